@@ -1,0 +1,444 @@
+-- The producer's side of Jetbox: queues, messages, and what the relay knows about them.
+
+create schema if not exists outbox;
+
+-- Programs read this rather than a migration history, so that any migration tool can apply the schema.
+create table outbox.schema_version (
+    version bigint not null,
+    -- The oldest version whose programs still work against this schema.
+    works_from bigint not null
+);
+insert into outbox.schema_version values (1, 1);
+
+---------------------------------------------------------------------------------------------------------------- Tables
+
+create table outbox.queue (
+    id integer generated always as identity primary key,
+    name text collate "C" not null unique,
+    -- Written into the stream's description, so that a relay can tell its own stream from another database's.
+    source_id uuid not null default gen_random_uuid(),
+    position_sequence regclass,
+    partitions integer not null,
+    replicas integer not null default 1,
+    owner text,
+    max_payload_bytes integer not null default 524288,
+    outbox_retention interval not null default '3 days',
+    stream_retention interval not null default '7 days',
+    -- 0 means no limit.
+    stream_max_bytes bigint not null default 0,
+    paused boolean not null default false,
+    created_at timestamptz not null default now()
+);
+
+-- Apart from outbox.queue, because this row changes with every batch and that one is read by every enqueue.
+create table outbox.relay_state (
+    queue_id integer primary key references outbox.queue on delete cascade,
+    -- Every message up to here has a receipt, or its aggregate is in outbox.failure.
+    floor_position bigint not null default 0,
+    namespace text,
+    generation integer,
+    repairing boolean not null default false,
+    repairs integer not null default 0,
+    repaired_at timestamptz,
+    -- The highest sequence that the broker confirmed, and the Nats-Msg-Id that must be found there.
+    anchor_sequence bigint,
+    anchor_id text,
+    -- The latest enqueue time among pruned messages.
+    pruned_through timestamptz,
+    leader text,
+    heartbeat_at timestamptz,
+    last_error text
+) with (fillfactor = 50);
+
+-- No foreign key to outbox.queue: it would make all producers share a lock on one row.
+create table outbox.message (
+    position bigint not null,
+    enqueued_at timestamptz not null,
+    occurred_at timestamptz not null,
+    queue_id integer not null,
+    event_version integer not null,
+    message_id text collate "C" not null,
+    event_type text collate "C" not null,
+    aggregate_type text collate "C" not null,
+    aggregate_id text collate "C" not null,
+    correlation_id text collate "C",
+    causation_id text collate "C",
+    traceparent text,
+    -- Text, because jsonb would reorder keys, and because the length of text is known without decompressing it.
+    payload text,
+    primary key (queue_id, position),
+    unique (message_id, queue_id)
+);
+create index message_aggregate on outbox.message (aggregate_id);
+create index message_correlation on outbox.message (correlation_id) where correlation_id is not null;
+
+-- A message without a receipt is pending.
+create table outbox.receipt (
+    position bigint not null,
+    -- Null for a message that an operator discarded.
+    stream_sequence bigint,
+    recorded_at timestamptz not null default now(),
+    queue_id integer not null,
+    -- The prefix of the stored copy's Nats-Msg-Id: the generation, or the tag of a replay.
+    tag integer,
+    primary key (queue_id, position)
+);
+
+-- A message that the broker can never take. While the row exists, the rest of its aggregate is held.
+create table outbox.failure (
+    id bigint generated always as identity primary key,
+    queue_id integer not null references outbox.queue on delete cascade,
+    aggregate_type text collate "C" not null,
+    aggregate_id text collate "C" not null,
+    position bigint not null,
+    error text not null,
+    failed_at timestamptz not null default now(),
+    -- Set by a retry or a discard. The relay deletes the row once it has published what was held.
+    released boolean not null default false,
+    unique (queue_id, aggregate_id, aggregate_type)
+);
+
+-- Published messages that an operator asked to have sent again.
+create table outbox.replay (
+    queue_id integer not null references outbox.queue on delete cascade,
+    position bigint not null,
+    tag integer not null,
+    primary key (queue_id, position)
+);
+
+-- Consumers that the relay has seen on the broker. A row stays until an operator removes it.
+create table outbox.consumer (
+    queue_id integer not null references outbox.queue on delete cascade,
+    name text collate "C" not null,
+    backlog bigint not null,
+    -- It had acknowledged everything up to here.
+    settled_sequence bigint not null,
+    seen_at timestamptz not null default now(),
+    primary key (queue_id, name)
+);
+
+create table outbox.action (
+    id bigint generated always as identity primary key,
+    queue_id integer not null references outbox.queue on delete cascade,
+    message_id text collate "C",
+    action text not null,
+    actor text not null,
+    reason text not null,
+    acted_at timestamptz not null default now()
+);
+create index action_message on outbox.action (message_id);
+
+create view outbox.message_status as
+select q.name as queue, m.message_id, m.event_type, m.aggregate_type, m.aggregate_id, m.correlation_id, m.enqueued_at,
+    case
+        when r.stream_sequence is not null then 'published'
+        when r.position is not null then 'discarded'
+        when f.position = m.position then 'failed'
+        when f.position is not null then 'held'
+        else 'pending'
+    end as status,
+    case when r.stream_sequence is not null then r.recorded_at end as published_at,
+    r.stream_sequence,
+    case
+        when r.position is not null then null
+        when f.position = m.position then f.error
+        when f.position is null then s.last_error
+    end as last_error
+from outbox.message m
+join outbox.queue q on q.id = m.queue_id
+left join outbox.relay_state s on s.queue_id = m.queue_id
+left join outbox.receipt r on r.queue_id = m.queue_id and r.position = m.position
+left join outbox.failure f
+    on f.queue_id = m.queue_id and f.aggregate_id = m.aggregate_id and f.aggregate_type = m.aggregate_type
+    and not f.released;
+
+---------------------------------------------------------------------------------------------------------------- Queues
+
+-- The value is shown as JSON, so that a stray space can be seen and a control character does nothing.
+create function outbox.refuse(name text, value text, rule text) returns boolean
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    raise invalid_parameter_value using column = name, message = format(
+        '%s must be %s, but is %s', name, rule,
+        case
+            when value is null then 'null'
+            when length(value) > 130 then format('%s... (%s characters)', to_json(left(value, 40)), length(value))
+            else to_json(value)::text
+        end);
+end
+$$;
+
+-- Creates the queue, or changes the options that are given. An option left out keeps its value.
+create function outbox.create_queue(
+    name text,
+    partitions integer default null,
+    replicas integer default null,
+    owner text default null,
+    max_payload_bytes integer default null,
+    outbox_retention interval default null,
+    stream_retention interval default null,
+    stream_max_bytes bigint default null
+) returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+#variable_conflict use_variable
+declare
+    existing outbox.queue;
+    sequence_name text;
+begin
+    perform case
+        when name is null or length(name) > 64 or name !~ '^[a-z0-9_-]+$'
+            then outbox.refuse('queue name', name, '1 to 64 of a-z 0-9 _ -')
+        when partitions not between 1 and 256 then outbox.refuse('partitions', partitions::text, '1 to 256')
+        when replicas not between 1 and 5 then outbox.refuse('replicas', replicas::text, '1 to 5')
+        when length(owner) not between 1 and 255 then outbox.refuse('owner', owner, '1 to 255 characters')
+        when max_payload_bytes not between 1 and 67108864
+            then outbox.refuse('max_payload_bytes', max_payload_bytes::text, '1 to 67108864')
+        when outbox_retention not between '1 second' and '100 years'
+            then outbox.refuse('outbox_retention', outbox_retention::text, '1 second to 100 years')
+        when stream_retention not between '1 second' and '100 years'
+            then outbox.refuse('stream_retention', stream_retention::text, '1 second to 100 years')
+        when stream_max_bytes < 0
+            then outbox.refuse('stream_max_bytes', stream_max_bytes::text, 'a size, or 0 for no limit')
+    end;
+
+    -- Replicas of one service start together, and all of them call this.
+    perform pg_advisory_xact_lock(x'4a425843'::integer, hashtext(name));
+    select * into existing from outbox.queue q where q.name = name;
+    if not found then
+        insert into outbox.queue (name, partitions) values (name, coalesce(partitions, 16)) returning * into existing;
+        insert into outbox.relay_state (queue_id) values (existing.id);
+        sequence_name := format('outbox.%I', 'position_' || existing.id);
+        -- With a larger cache, a later enqueue in another session could draw a lower position.
+        execute format('create sequence %s cache 1', sequence_name);
+        existing.position_sequence := sequence_name::regclass;
+    elsif partitions <> existing.partitions then
+        raise invalid_parameter_value using
+            message = format('queue %s has %s partitions, which cannot change to %s',
+                name, existing.partitions, partitions),
+            hint = 'Another count would move aggregates between partitions and break their order. Use a new queue.';
+    end if;
+
+    update outbox.queue q
+    set position_sequence = existing.position_sequence,
+        replicas = coalesce(replicas, q.replicas),
+        owner = coalesce(owner, q.owner),
+        max_payload_bytes = coalesce(max_payload_bytes, q.max_payload_bytes),
+        outbox_retention = coalesce(outbox_retention, q.outbox_retention),
+        stream_retention = coalesce(stream_retention, q.stream_retention),
+        stream_max_bytes = coalesce(stream_max_bytes, q.stream_max_bytes)
+    where q.id = existing.id;
+end
+$$;
+
+create function outbox.refuse_queue(name text) returns integer
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    perform outbox.refuse('queue name', name, '1 to 64 of a-z 0-9 _ -')
+    where name is null or length(name) > 64 or name !~ '^[a-z0-9_-]+$';
+    raise undefined_object using message = format(
+        'queue %s does not exist; create it with: select outbox.create_queue(%L)', to_json(name), name);
+end
+$$;
+
+create function outbox.queue_id(name text) returns integer
+language sql set search_path = pg_catalog, pg_temp as $$
+    select coalesce((select q.id from outbox.queue q where q.name = $1), outbox.refuse_queue($1))
+$$;
+
+-- A queue stays in the namespace of its first relay. After a move, what the outbox keeps is published again there.
+create function outbox.move_queue(queue text, namespace text) returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    moved integer := outbox.queue_id(queue);
+begin
+    perform outbox.refuse('namespace', namespace, '1 to 32 of a-z 0-9 -')
+    where namespace is null or length(namespace) > 32 or namespace !~ '^[a-z0-9-]+$';
+    update outbox.relay_state s set namespace = move_queue.namespace where s.queue_id = moved;
+end
+$$;
+
+-- A copy of the tables without their sequences leaves new messages under the floor, where no read looks.
+-- Moves the sequence, and the messages that were numbered too low, past everything older. True if it had to.
+create function outbox.realign_positions(queue_id integer) returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+#variable_conflict use_variable
+declare
+    positions regclass;
+    floor_position bigint;
+    top outbox.message;
+    base bigint;
+    drawn bigint;
+begin
+    select q.position_sequence, s.floor_position into strict positions, floor_position
+    from outbox.queue q join outbox.relay_state s on s.queue_id = q.id where q.id = queue_id;
+    select * into top from outbox.message m where m.queue_id = queue_id order by m.position desc limit 1;
+    base := greatest(floor_position, top.position);
+    -- Read last: a healthy sequence is then at or past every row seen above.
+    drawn := coalesce(pg_sequence_last_value(positions), 0);
+    if drawn >= base then
+        return false;
+    end if;
+
+    perform setval(positions, 2 * base);
+    update outbox.message m set position = m.position + base
+    where m.queue_id = queue_id and m.position < base and m.enqueued_at > top.enqueued_at
+        and not exists (select from outbox.receipt r where r.queue_id = queue_id and r.position = m.position)
+        and not exists (select from outbox.failure f where f.queue_id = queue_id and f.position = m.position);
+    update outbox.relay_state s set floor_position = 0 where s.queue_id = queue_id;
+    return true;
+end
+$$;
+
+--------------------------------------------------------------------------------------------------------------- Enqueue
+
+create function outbox.enqueue(
+    queue text,
+    event_type text,
+    aggregate_type text,
+    aggregate_id text,
+    payload text default null,
+    event_version integer default null,
+    message_id text default null,
+    occurred_at timestamptz default null,
+    correlation_id text default null,
+    causation_id text default null,
+    traceparent text default null
+) returns text
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+#variable_conflict use_variable
+declare
+    target record;
+    kept outbox.message;
+    enqueued_at timestamptz := clock_timestamp();
+    id text;
+begin
+    select q.id, q.position_sequence, q.max_payload_bytes into target from outbox.queue q where q.name = queue;
+    if not found then
+        perform outbox.refuse_queue(queue);
+    end if;
+
+    if (case
+        when event_type is null or length(event_type) > 128 or event_type !~ '^[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*$'
+            then outbox.refuse('event_type', event_type, '1 to 128 of A-Z a-z 0-9 _ - and single inner dots')
+        when aggregate_type is null or length(aggregate_type) not between 1 and 255
+            then outbox.refuse('aggregate_type', aggregate_type, '1 to 255 characters')
+        when aggregate_id is null or length(aggregate_id) not between 1 and 255
+            then outbox.refuse('aggregate_id', aggregate_id, '1 to 255 characters')
+        when event_version < 1 then outbox.refuse('event_version', event_version::text, '1 or more')
+        when length(message_id) > 100 or message_id !~ '^[!-~]+$'
+            then outbox.refuse('message_id', message_id, '1 to 100 visible ASCII characters')
+        when occurred_at < '0001-01-01 00:00Z' or occurred_at >= '10000-01-01 00:00Z'
+            then outbox.refuse('occurred_at', occurred_at::text, 'in the years 1 to 9999')
+        when length(correlation_id) not between 1 and 255
+            then outbox.refuse('correlation_id', correlation_id, '1 to 255 characters')
+        when length(causation_id) not between 1 and 255
+            then outbox.refuse('causation_id', causation_id, '1 to 255 characters')
+        when traceparent !~ '^[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$'
+            then outbox.refuse('traceparent', traceparent, 'a W3C trace context in lower-case hex')
+        when octet_length(payload) > target.max_payload_bytes
+            then outbox.refuse('payload size', octet_length(payload)::text,
+                format('at most %s bytes (max_payload_bytes of queue %s)', target.max_payload_bytes, queue))
+        -- The cast raises PostgreSQL's own error, which points at the place in the text.
+        else payload::json is null
+    end) then
+        payload := null;
+    end if;
+
+    -- Otherwise the relay could publish a row that a crash then erases.
+    if current_setting('synchronous_commit') = 'off' then
+        perform set_config('synchronous_commit', 'on', true);
+    end if;
+
+    -- The transaction id must come before the position: the relay closes a gap once all older ids have ended.
+    -- A sleeping relay holds this lock. Only then is NOTIFY, which queues commits behind one lock, worth its cost.
+    if pg_current_xact_id() is not null and not pg_try_advisory_xact_lock_shared(x'4a425857'::integer, target.id) then
+        perform pg_notify('outbox_wake', target.id::text);
+    end if;
+
+    -- A UUIDv7: 48 bits of milliseconds, the version digit, and the random tail of a UUIDv4.
+    id := coalesce(message_id,
+        overlay(lpad(to_hex((date_part('epoch', enqueued_at) * 1000)::bigint), 12, '0') placing '-' from 9 for 0)
+        || '-7' || substr(gen_random_uuid()::text, 16));
+
+    insert into outbox.message (position, enqueued_at, occurred_at, queue_id, event_version, message_id, event_type,
+        aggregate_type, aggregate_id, correlation_id, causation_id, traceparent, payload)
+    values (nextval(target.position_sequence), enqueued_at, coalesce(occurred_at, now()), target.id,
+        coalesce(event_version, 1), id, event_type, aggregate_type, aggregate_id, correlation_id, causation_id,
+        traceparent, payload)
+    on conflict on constraint message_message_id_queue_id_key do nothing;
+    if found then
+        return id;
+    end if;
+
+    select * into kept from outbox.message m where m.message_id = id and m.queue_id = target.id;
+    if (kept.event_type, kept.event_version, kept.aggregate_type, kept.aggregate_id)
+            <> (event_type, coalesce(event_version, 1), aggregate_type, aggregate_id)
+        or (case when kept.payload = payload then false else kept.payload::jsonb is distinct from payload::jsonb end)
+    then
+        raise unique_violation using column = 'message_id', message = format(
+            'message_id %s is already used in queue %s, with another type, version, aggregate or payload',
+            to_json(id), queue);
+    end if;
+    return id;
+end
+$$;
+
+-- With only one of the next two, a quoted literal would be ambiguous; with both, it resolves to text.
+create function outbox.enqueue(
+    queue text, event_type text, aggregate_type text, aggregate_id text, payload json,
+    event_version integer default null, message_id text default null, occurred_at timestamptz default null,
+    correlation_id text default null, causation_id text default null, traceparent text default null
+) returns text
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    return outbox.enqueue($1, $2, $3, $4, $5::text, $6, $7, $8, $9, $10, $11);
+end
+$$;
+
+create function outbox.enqueue(
+    queue text, event_type text, aggregate_type text, aggregate_id text, payload jsonb,
+    event_version integer default null, message_id text default null, occurred_at timestamptz default null,
+    correlation_id text default null, causation_id text default null, traceparent text default null
+) returns text
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    return outbox.enqueue($1, $2, $3, $4, $5::text, $6, $7, $8, $9, $10, $11);
+end
+$$;
+
+---------------------------------------------------------------------------------------------------------------- Access
+
+-- Gives an existing role what one job needs and no more. Run it as the schema's owner.
+create function outbox.grant_access(role text, job text) returns void
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    privilege text;
+    privileges text[] := case lower(trim(job))
+        when 'producer' then array(
+            select format('execute on function %s', p.oid::regprocedure) from pg_proc p
+            where p.pronamespace = 'outbox'::regnamespace and p.proname = 'enqueue')
+        when 'relay' then array[
+            'select on all tables in schema outbox',
+            'delete on outbox.message, outbox.replay',
+            'update on outbox.relay_state',
+            'insert, update, delete on outbox.receipt, outbox.failure, outbox.consumer',
+            'execute on function outbox.realign_positions']
+        when 'reader' then array['select on all tables in schema outbox']
+        when 'operator' then array[
+            'select on all tables in schema outbox',
+            'insert on outbox.receipt, outbox.action, outbox.replay',
+            'update (released) on outbox.failure',
+            'update (paused) on outbox.queue',
+            'delete on outbox.consumer',
+            'execute on function outbox.create_queue, outbox.move_queue']
+    end;
+begin
+    perform outbox.refuse('job', job, 'producer, relay, reader or operator') where privileges is null;
+    foreach privilege in array array['usage on schema outbox', 'select on outbox.schema_version'] || privileges loop
+        execute format('grant %s to %I', privilege, role);
+    end loop;
+end
+$$;
+
+revoke execute on all functions in schema outbox from public;
+grant execute on function outbox.refuse, outbox.refuse_queue, outbox.queue_id to public;

@@ -1,0 +1,91 @@
+use sqlx::{PgConnection, Postgres};
+
+use crate::{Error, Outgoing};
+
+/// An open transaction. A pool or a bare connection is not one: its message would commit apart from the business rows.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a transaction",
+    note = "enqueue in the transaction that writes the business rows: `let mut tx = pool.begin().await?`"
+)]
+pub trait InTransaction: Send {
+    /// The connection on which the transaction is open.
+    fn connection(&mut self) -> &mut PgConnection;
+}
+
+impl InTransaction for sqlx::Transaction<'_, Postgres> {
+    fn connection(&mut self) -> &mut PgConnection {
+        self
+    }
+}
+
+/// Adds a message to the outbox and returns its id. It is published if, and only if, `tx` commits.
+///
+/// To keep an aggregate's messages in order, enqueue after writing its row: the row lock then orders the writers.
+///
+/// A pool does not compile:
+///
+/// ```compile_fail,E0277
+/// async fn wrong(mut pool: sqlx::PgPool, message: jetbox_core::Outgoing) {
+///     jetbox_core::enqueue(&mut pool, message).await.unwrap();
+/// }
+/// ```
+///
+/// A transaction does:
+///
+/// ```
+/// async fn right(mut tx: sqlx::PgTransaction<'_>, message: jetbox_core::Outgoing) {
+///     jetbox_core::enqueue(&mut tx, message).await.unwrap();
+/// }
+/// ```
+pub async fn enqueue(tx: &mut impl InTransaction, message: Outgoing) -> Result<String, Error> {
+    let id = sqlx::query_scalar("select outbox.enqueue($1, $2, $3, $4, $5::text, $6, $7, $8, $9, $10, $11)")
+        .bind(message.queue)
+        .bind(message.event_type)
+        .bind(message.aggregate_type)
+        .bind(message.aggregate_id)
+        .bind(message.payload.map_err(Error::Serialize)?)
+        .bind(message.event_version)
+        .bind(message.message_id)
+        .bind(message.occurred_at)
+        .bind(message.correlation_id)
+        .bind(message.causation_id)
+        .bind(message.traceparent)
+        .fetch_one(tx.connection())
+        .await?;
+    Ok(id)
+}
+
+/// Like [`enqueue`], for many messages in one round trip. They keep their order, and so do the returned ids.
+pub async fn enqueue_all(
+    tx: &mut impl InTransaction,
+    messages: impl IntoIterator<Item = Outgoing>,
+) -> Result<Vec<String>, Error> {
+    let mut messages: Vec<Outgoing> = messages.into_iter().collect();
+    let payloads = messages
+        .iter_mut()
+        .map(|message| std::mem::replace(&mut message.payload, Ok(String::new())))
+        .collect::<Result<Vec<_>, _>>()
+        .map_err(Error::Serialize)?;
+    fn column<'a, T>(messages: &'a [Outgoing], field: impl Fn(&'a Outgoing) -> T) -> Vec<T> {
+        messages.iter().map(field).collect()
+    }
+    let ids = sqlx::query_scalar(
+        "select outbox.enqueue(a, b, c, d, e, f, g, h, i, j, k)
+         from unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11) with ordinality m (a, b, c, d, e, f, g, h, i, j, k, n)
+         order by n",
+    )
+    .bind(column(&messages, |m| m.queue.as_str()))
+    .bind(column(&messages, |m| m.event_type))
+    .bind(column(&messages, |m| m.aggregate_type))
+    .bind(column(&messages, |m| m.aggregate_id.as_str()))
+    .bind(payloads)
+    .bind(column(&messages, |m| m.event_version))
+    .bind(column(&messages, |m| m.message_id.as_deref()))
+    .bind(column(&messages, |m| m.occurred_at))
+    .bind(column(&messages, |m| m.correlation_id.as_deref()))
+    .bind(column(&messages, |m| m.causation_id.as_deref()))
+    .bind(column(&messages, |m| m.traceparent.as_deref()))
+    .fetch_all(tx.connection())
+    .await?;
+    Ok(ids)
+}

@@ -1,0 +1,89 @@
+use chrono::{DateTime, Utc};
+use serde::Serialize;
+
+use crate::Envelope;
+
+/// A fact about one aggregate. The implementing type is the payload; the aggregate's id travels in the envelope.
+///
+/// The payload can be as little as `struct OrderPaid {}` (ids only), a few chosen fields, or a whole snapshot.
+pub trait Event {
+    /// The name on the wire: 1 to 128 of `A-Z a-z 0-9 _ -` and single inner dots.
+    const TYPE: &str;
+    /// Raise it when the payload changes in a way that an old consumer could not read.
+    const VERSION: i32 = 1;
+    /// The kind of thing that the event is about, such as `Order`. Order is kept per aggregate.
+    const AGGREGATE: &str;
+}
+
+/// An event addressed to a queue, ready for [`enqueue`](crate::enqueue).
+#[derive(Debug)]
+#[must_use = "nothing is sent until this is passed to `enqueue`"]
+pub struct Outgoing {
+    pub(crate) queue: String,
+    pub(crate) event_type: &'static str,
+    pub(crate) event_version: i32,
+    pub(crate) aggregate_type: &'static str,
+    pub(crate) aggregate_id: String,
+    pub(crate) payload: serde_json::Result<String>,
+    pub(crate) message_id: Option<String>,
+    pub(crate) occurred_at: Option<DateTime<Utc>>,
+    pub(crate) correlation_id: Option<String>,
+    pub(crate) causation_id: Option<String>,
+    pub(crate) traceparent: Option<String>,
+}
+
+impl Outgoing {
+    /// `event` happened to the aggregate `aggregate_id`, and goes to `queue`.
+    pub fn new<E: Event + Serialize>(queue: &str, aggregate_id: impl ToString, event: &E) -> Self {
+        Self {
+            queue: queue.to_owned(),
+            event_type: E::TYPE,
+            event_version: E::VERSION,
+            aggregate_type: E::AGGREGATE,
+            aggregate_id: aggregate_id.to_string(),
+            payload: serde_json::to_string(event),
+            message_id: None,
+            occurred_at: None,
+            correlation_id: None,
+            causation_id: None,
+            traceparent: None,
+        }
+    }
+
+    /// Replaces the generated UUIDv7. Enqueueing the same message with the same id again does nothing.
+    pub fn message_id(mut self, id: impl Into<String>) -> Self {
+        self.message_id = Some(id.into());
+        self
+    }
+
+    /// When it happened. The default is the start of the transaction.
+    pub fn occurred_at(mut self, time: impl Into<DateTime<Utc>>) -> Self {
+        self.occurred_at = Some(time.into());
+        self
+    }
+
+    /// Ties together all messages that stem from one request.
+    pub fn correlation_id(mut self, id: impl Into<String>) -> Self {
+        self.correlation_id = Some(id.into());
+        self
+    }
+
+    /// The id of the message or command that led to this one.
+    pub fn causation_id(mut self, id: impl Into<String>) -> Self {
+        self.causation_id = Some(id.into());
+        self
+    }
+
+    /// A W3C trace context, passed to consumers in the `traceparent` header.
+    pub fn traceparent(mut self, traceparent: impl Into<String>) -> Self {
+        self.traceparent = Some(traceparent.into());
+        self
+    }
+
+    /// Takes the correlation id of `cause`, and its message id as the causation id, unless they are already set.
+    pub fn caused_by(mut self, cause: &Envelope) -> Self {
+        self.correlation_id = self.correlation_id.or_else(|| cause.correlation_id.clone());
+        self.causation_id = self.causation_id.or_else(|| Some(cause.message_id.clone()));
+        self
+    }
+}

@@ -1,0 +1,44 @@
+//! The producer's side of Jetbox: write an event in the same transaction as the rows that it speaks of.
+//!
+//! ```no_run
+//! use jetbox_core::{Event, Outgoing, enqueue};
+//!
+//! #[derive(serde::Serialize)]
+//! struct OrderPaid {
+//!     amount: i64,
+//! }
+//!
+//! impl Event for OrderPaid {
+//!     const TYPE: &str = "OrderPaid";
+//!     const AGGREGATE: &str = "Order";
+//! }
+//!
+//! # async fn pay(pool: sqlx::PgPool) -> Result<(), Box<dyn std::error::Error>> {
+//! let mut tx = pool.begin().await?;
+//! sqlx::query("update orders set status = 'paid' where id = 'ord-1001'").execute(&mut *tx).await?;
+//! enqueue(&mut tx, Outgoing::new("orders", "ord-1001", &OrderPaid { amount: 129_000 })).await?;
+//! tx.commit().await?;
+//! # Ok(()) }
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Create the tables | [`OUTBOX`], a [`Schema`] |
+//! | Create a queue | [`Queue`] |
+//! | Declare and send events | [`Event`], [`Outgoing`], [`enqueue`], [`enqueue_all`] |
+//! | Read what is on the stream | [`Envelope`], [`wire`] |
+
+mod enqueue;
+mod envelope;
+mod error;
+mod event;
+mod queue;
+mod schema;
+pub mod wire;
+
+pub use enqueue::{InTransaction, enqueue, enqueue_all};
+pub use envelope::{Envelope, InvalidEnvelope};
+pub use error::Error;
+pub use event::{Event, Outgoing};
+pub use queue::Queue;
+pub use schema::{OUTBOX, Schema, SchemaError};

@@ -1,0 +1,102 @@
+use std::time::Duration;
+
+use sqlx::PgExecutor;
+
+use crate::Error;
+
+/// A queue's settings, for `outbox.create_queue`. One that is not given keeps its value, or starts at its default.
+///
+/// ```no_run
+/// # async fn start(pool: sqlx::PgPool) -> Result<(), jetbox_core::Error> {
+/// jetbox_core::Queue::new("orders").owner("team-orders").replicas(3).create(&pool).await
+/// # }
+/// ```
+#[derive(Debug, Clone)]
+#[must_use = "nothing happens until `create` is called"]
+pub struct Queue {
+    name: String,
+    partitions: Option<u16>,
+    replicas: Option<u8>,
+    owner: Option<String>,
+    max_payload_bytes: Option<u32>,
+    outbox_retention: Option<Duration>,
+    stream_retention: Option<Duration>,
+    stream_max_bytes: Option<u64>,
+}
+
+impl Queue {
+    /// `name` is 1 to 64 of `a-z 0-9 _ -`.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            partitions: None,
+            replicas: None,
+            owner: None,
+            max_payload_bytes: None,
+            outbox_retention: None,
+            stream_retention: None,
+            stream_max_bytes: None,
+        }
+    }
+
+    /// How many instances of one consumer can share the work: 1 to 256, by default 16. It can never change.
+    pub fn partitions(mut self, count: u16) -> Self {
+        self.partitions = Some(count);
+        self
+    }
+
+    /// How many JetStream nodes keep the stream: 1 to 5, by default 1.
+    pub fn replicas(mut self, count: u8) -> Self {
+        self.replicas = Some(count);
+        self
+    }
+
+    /// Whom to call about this queue.
+    pub fn owner(mut self, owner: impl Into<String>) -> Self {
+        self.owner = Some(owner.into());
+        self
+    }
+
+    /// The largest payload that `enqueue` accepts, by default 512 KiB. The broker's `max_payload` must leave room.
+    pub fn max_payload_bytes(mut self, bytes: u32) -> Self {
+        self.max_payload_bytes = Some(bytes);
+        self
+    }
+
+    /// How long a published message stays in the outbox, for repair and replay. By default 3 days.
+    pub fn outbox_retention(mut self, retention: Duration) -> Self {
+        self.outbox_retention = Some(retention);
+        self
+    }
+
+    /// How long a message stays on the stream, read or not. By default 7 days.
+    pub fn stream_retention(mut self, retention: Duration) -> Self {
+        self.stream_retention = Some(retention);
+        self
+    }
+
+    /// The size at which the stream takes no more, and messages wait in the outbox. By default 0, which is no limit.
+    pub fn stream_max_bytes(mut self, bytes: u64) -> Self {
+        self.stream_max_bytes = Some(bytes);
+        self
+    }
+
+    /// Creates the queue, or changes the settings that were given. Safe to call at every start.
+    pub async fn create(self, database: impl PgExecutor<'_>) -> Result<(), Error> {
+        sqlx::query(
+            "select outbox.create_queue($1, $2, $3, $4, $5::integer,
+                 justify_hours(make_interval(secs => $6)), justify_hours(make_interval(secs => $7)), $8)",
+        )
+        .bind(self.name)
+        .bind(self.partitions.map(i32::from))
+        .bind(self.replicas.map(i32::from))
+        .bind(self.owner)
+        .bind(self.max_payload_bytes.map(i64::from))
+        .bind(self.outbox_retention.map(|retention| retention.as_secs_f64()))
+        .bind(self.stream_retention.map(|retention| retention.as_secs_f64()))
+        .bind(self.stream_max_bytes.map(|bytes| i64::try_from(bytes).unwrap_or(i64::MAX)))
+        .execute(database)
+        .await?;
+        Ok(())
+    }
+}

@@ -1,0 +1,124 @@
+//! The names that Jetbox uses on the broker.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+/// The header with a message's position in its outbox queue. A reader must do without it.
+pub const POSITION_HEADER: &str = "Outbox-Position";
+/// The header with the producer's W3C trace context, if it gave one.
+pub const TRACEPARENT_HEADER: &str = "traceparent";
+
+/// The partition of an aggregate: the CRC-32 of `<type>:<id>`, modulo the count.
+///
+/// ```
+/// assert_eq!(jetbox_core::wire::partition("Order", "ord-1001", 16), 10);
+/// ```
+pub fn partition(aggregate_type: &str, aggregate_id: &str, partitions: u16) -> u16 {
+    let mut crc = crc32fast::Hasher::new();
+    crc.update(aggregate_type.as_bytes());
+    crc.update(b":");
+    crc.update(aggregate_id.as_bytes());
+    (crc.finalize() % u32::from(partitions)) as u16
+}
+
+/// A name that would not be safe in a subject.
+#[derive(Debug, thiserror::Error)]
+#[error("{what} must be {rule}, but is {name:?}")]
+pub struct InvalidName {
+    what: &'static str,
+    rule: &'static str,
+    name: String,
+}
+
+/// Checks the name of a queue or a consumer: 1 to 64 of `a-z 0-9 _ -`. `what` names it in the error.
+pub fn check_name(what: &'static str, name: &str) -> Result<(), InvalidName> {
+    if fits(name, 64, b"_-") {
+        return Ok(());
+    }
+    Err(InvalidName { what, rule: "1 to 64 of a-z 0-9 _ -", name: name.to_owned() })
+}
+
+fn fits(name: &str, limit: usize, punctuation: &[u8]) -> bool {
+    (1..=limit).contains(&name.len())
+        && name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || punctuation.contains(&byte))
+}
+
+/// The first part of every stream's name and subject, which keeps environments apart. By default `outbox`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Namespace(String);
+
+impl Namespace {
+    /// `<namespace>_<queue>`
+    pub fn stream(&self, queue: &str) -> String {
+        format!("{}_{queue}", self.0)
+    }
+
+    /// `<namespace>.<queue>.<partition>.<eventType>`
+    pub fn subject(&self, queue: &str, partition: u16, event_type: &str) -> String {
+        format!("{}.{queue}.{partition}.{event_type}", self.0)
+    }
+
+    /// The filter for everything in one partition.
+    pub fn partition_subjects(&self, queue: &str, partition: u16) -> String {
+        self.subject(queue, partition, ">")
+    }
+
+    /// The filter for everything in a queue.
+    pub fn queue_subjects(&self, queue: &str) -> String {
+        format!("{}.{queue}.>", self.0)
+    }
+
+    /// The name itself.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Default for Namespace {
+    fn default() -> Self {
+        Self("outbox".to_owned())
+    }
+}
+
+impl FromStr for Namespace {
+    type Err = InvalidName;
+
+    fn from_str(name: &str) -> Result<Self, InvalidName> {
+        // No underscore, or `a_b` with queue `c` would share a stream with `a` and queue `b_c`.
+        if fits(name, 32, b"-") {
+            return Ok(Self(name.to_owned()));
+        }
+        Err(InvalidName { what: "namespace", rule: "1 to 32 of a-z 0-9 -", name: name.to_owned() })
+    }
+}
+
+impl fmt::Display for Namespace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// What the relay writes, as JSON, into a stream's description. Stream metadata would do, but NATS 2.9 drops it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct StreamLabel {
+    /// The random id of the queue that feeds the stream.
+    pub source: Uuid,
+    /// Random, and new with each stream and each repair.
+    pub generation: i32,
+    /// How many partitions the subjects are split into.
+    pub partitions: u16,
+    /// How long the outbox can still send a copy of a message.
+    pub outbox_retention_seconds: u64,
+}
+
+impl StreamLabel {
+    /// A label with these fields.
+    pub fn new(source: Uuid, generation: i32, partitions: u16, outbox_retention_seconds: u64) -> Self {
+        Self { source, generation, partitions, outbox_retention_seconds }
+    }
+}

@@ -1,0 +1,88 @@
+//! JetStream confirms a message before it syncs it, so it can forget what it confirmed. Anchors notice that.
+
+use std::time::Duration;
+
+use async_nats::header::NATS_MESSAGE_ID;
+use jetbox_runtime::BrokerError;
+use jetbox_runtime::internal::Stream;
+
+/// A confirmed message. While it is still there, so is everything that was confirmed before it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Anchor {
+    pub sequence: i64,
+    /// Its `Nats-Msg-Id`.
+    pub id: String,
+}
+
+impl Anchor {
+    /// Whether the message is where it was confirmed, or has expired.
+    pub async fn holds(&self, stream: &Stream) -> Result<bool, BrokerError> {
+        let sequence = self.sequence.unsigned_abs();
+        if let Some(message) = stream.message(sequence).await? {
+            return Ok(message.headers.get(NATS_MESSAGE_ID).is_some_and(|id| id.as_str() == self.id));
+        }
+        Ok(stream.info().await?.is_some_and(|info| sequence < info.state.first_seq))
+    }
+
+    /// Asks twice before it says no: a cluster's new leader answers before it has applied its whole log.
+    pub async fn holds_on_second_thought(&self, stream: &Stream) -> Result<bool, BrokerError> {
+        if self.holds(stream).await? {
+            return Ok(true);
+        }
+        tokio::time::sleep(Duration::from_millis(250)).await;
+        self.holds(stream).await
+    }
+}
+
+/// Follows confirmations as they arrive, and picks out those that the latest anchor does not vouch for.
+#[derive(Debug)]
+pub(crate) struct Chain {
+    pub highest: Option<Anchor>,
+    pub doubts: Vec<Anchor>,
+}
+
+impl Chain {
+    pub fn confirm(&mut self, confirmed: Anchor, duplicate: bool) {
+        let highest = self.highest.as_ref().map_or(0, |highest| highest.sequence);
+        if duplicate {
+            // This answer came from the broker's table of recent ids, which can outlive the message.
+            self.doubts.push(confirmed.clone());
+        }
+        let follows = confirmed.sequence == highest + 1 || (duplicate && confirmed.sequence <= highest);
+        if !follows && self.doubts.last() != self.highest.as_ref() {
+            // Another publisher came between, or the broker lost its tail and is counting from further back.
+            self.doubts.extend(self.highest.clone());
+        }
+        if confirmed.sequence > highest {
+            self.highest = Some(confirmed);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn doubts(confirmations: &[(i64, bool)]) -> Vec<String> {
+        let mut chain = Chain { highest: None, doubts: Vec::new() };
+        for (index, &(sequence, duplicate)) in confirmations.iter().enumerate() {
+            chain.confirm(Anchor { sequence, id: format!("m{index}") }, duplicate);
+        }
+        chain.doubts.into_iter().map(|anchor| anchor.id).collect()
+    }
+
+    #[test]
+    fn an_unbroken_run_needs_only_its_last_message_checked() {
+        assert_eq!(doubts(&[(1, false), (2, false), (3, false)]), [""; 0]);
+    }
+
+    #[test]
+    fn a_tail_that_is_lost_and_written_over_within_one_batch_is_doubted() {
+        assert_eq!(doubts(&[(1, false), (2, false), (3, false), (2, false), (3, false), (4, false)]), ["m2"]);
+    }
+
+    #[test]
+    fn every_duplicate_is_doubted() {
+        assert_eq!(doubts(&[(1, false), (2, false), (1, true), (3, false)]), ["m2"]);
+    }
+}

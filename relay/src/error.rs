@@ -1,0 +1,41 @@
+use jetbox_core::SchemaError;
+use jetbox_core::wire::InvalidName;
+use jetbox_runtime::BrokerError;
+
+/// Why a relay could not start, or an operator's request failed. A running relay waits out everything else.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A queue was named that cannot exist.
+    #[error(transparent)]
+    Name(#[from] InvalidName),
+    /// The outbox schema is missing, or does not fit this program.
+    #[error(transparent)]
+    Schema(#[from] SchemaError),
+    /// The broker's settings or login are wrong.
+    #[error(transparent)]
+    Broker(#[from] BrokerError),
+    /// The connection leads through a pooler that hands each transaction to another session.
+    #[error(
+        "the database URL leads through a pooler in transaction mode, where the relay's locks and LISTEN do not \
+         work; give the relay a direct connection, or a pool in session mode"
+    )]
+    Pooler,
+    /// The database failed.
+    #[error(transparent)]
+    Database(#[from] sqlx::Error),
+}
+
+/// What ends a leader's round. It is shown as the queue's last error, and the round is tried again.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Trouble {
+    #[error(transparent)]
+    Database(#[from] sqlx::Error),
+    #[error(transparent)]
+    Broker(#[from] BrokerError),
+    #[error("the broker no longer has a message that it confirmed at sequence {0}; repairing")]
+    Lost(i64),
+    /// Only a person can fix this; the text says how.
+    #[error("{0}")]
+    Refused(String),
+}

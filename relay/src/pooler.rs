@@ -1,0 +1,24 @@
+use std::time::Duration;
+
+use jetbox_runtime::internal::{Connections, timed_out};
+use sqlx::{PgConnection, PgPool, Row};
+
+use crate::Error;
+
+/// Fails if two connections do not each keep a session of their own. It runs before anything sets session state,
+/// which a pooler would pass on to other clients.
+pub(crate) async fn refuse(pool: &PgPool) -> Result<(), Error> {
+    async fn backend(connection: &mut PgConnection) -> sqlx::Result<i32> {
+        sqlx::raw_sql("select pg_backend_pid()").fetch_one(connection).await?.try_get(0)
+    }
+    let mut first = Connections::connect(pool, "").await?;
+    let mut second = Connections::connect(pool, "").await?;
+    let probe = async {
+        let (own, again) = (backend(&mut first).await?, backend(&mut first).await?);
+        // A pooler that reuses its latest session shows in the other connection; one that rotates, in this one.
+        let other = backend(&mut second).await?;
+        Ok::<_, sqlx::Error>(own != again || own == other || own != backend(&mut first).await?)
+    };
+    let pooled = tokio::time::timeout(Duration::from_secs(5), probe).await.map_err(|_| timed_out())??;
+    if pooled { Err(Error::Pooler) } else { Ok(()) }
+}

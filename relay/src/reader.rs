@@ -1,0 +1,89 @@
+//! Reads pending messages in position order, and decides when to read again.
+
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::error::Trouble;
+use crate::gaps::{Gaps, Sighting};
+use crate::leader::Leader;
+use crate::outbound::Outbound;
+use crate::stream::Target;
+use crate::wake::Sleep;
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
+/// Pauses double up to this before the reader tries to sleep, so steady traffic costs producers no NOTIFY.
+const LINGER: Duration = Duration::from_millis(8);
+/// The longest pause while an open producer transaction keeps the reader from sleeping.
+const WAKEFUL_PAUSE: Duration = Duration::from_millis(50);
+const PULSE_INTERVAL: Duration = Duration::from_secs(10);
+
+pub(crate) struct Page {
+    pub messages: Vec<Outbound>,
+    /// The floor once this page, and those before it, are recorded.
+    pub floor: i64,
+}
+
+pub(crate) async fn run(
+    leader: &Leader,
+    target: &Target,
+    floor: i64,
+    pages: mpsc::Sender<Page>,
+) -> Result<(), Trouble> {
+    let skip = leader.store.skippable().await?;
+    let mut gaps = Gaps::above(floor);
+    let mut pause = SHORTEST_PAUSE;
+    let mut asleep: Option<Sleep> = None;
+    loop {
+        leader.pulse.beat();
+        let floor = gaps.floor();
+        let read = leader.store.read(&gaps, &skip, target).await?;
+        let (complete, oldest_running, marker) = (read.complete, read.oldest_running, read.marker);
+        gaps.observe(&Sighting { positions: &read.positions, complete, oldest_running, marker });
+        if !read.positions.is_empty() {
+            (asleep, pause) = (None, SHORTEST_PAUSE);
+        }
+        let has_news = !read.messages.is_empty() || gaps.floor() > floor;
+        if has_news && pages.send(Page { messages: read.messages, floor: gaps.floor() }).await.is_err() {
+            return Ok(());
+        }
+        if !complete {
+            continue;
+        }
+
+        if let Some(sleeping) = &asleep {
+            if wait(leader, leader.relay.safety_poll, sleeping.woken()).await {
+                (asleep, pause) = (None, SHORTEST_PAUSE);
+            }
+        } else if let Some(waker) = &leader.waker {
+            if pause > LINGER {
+                asleep = waker.try_sleep(leader.store.queue_id()).await;
+            }
+            // Once asleep, read again first: a producer may have committed, without notifying, since the last read.
+            if asleep.is_none() {
+                sleep(pause).await;
+                pause = (pause * 2).min(WAKEFUL_PAUSE);
+            }
+        } else {
+            wait(leader, Some(pause), std::future::pending()).await;
+            pause = pause.saturating_mul(2).min(leader.relay.poll_interval).max(SHORTEST_PAUSE);
+        }
+    }
+}
+
+/// Whether `event` came within `limit`. However long that is, the reader does not count as stuck.
+async fn wait(leader: &Leader, limit: Option<Duration>, event: impl Future<Output = ()>) -> bool {
+    let mut event = std::pin::pin!(event);
+    let began = Instant::now();
+    loop {
+        let left = limit.map_or(Duration::MAX, |limit| limit.saturating_sub(began.elapsed()));
+        if timeout(left.min(PULSE_INTERVAL), &mut event).await.is_ok() {
+            return true;
+        }
+        if left <= PULSE_INTERVAL {
+            return false;
+        }
+        leader.pulse.beat();
+    }
+}

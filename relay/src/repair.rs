@@ -1,0 +1,67 @@
+//! After the broker has lost messages, takes back their receipts. The normal path then publishes them again.
+//!
+//! Every step can be repeated, and the mark stays until the last one, so a crash anywhere only restarts the repair.
+
+use jetbox_runtime::internal::StreamInfo;
+use metrics::counter;
+
+use crate::anchor::Anchor;
+use crate::error::Trouble;
+use crate::leader::Leader;
+use crate::store::QueueRow;
+use crate::stream;
+
+/// Also makes a queue's first stream, which is a repair with nothing to take back.
+pub(crate) async fn run(leader: &Leader, row: &QueueRow, current: Option<&StreamInfo>) -> Result<(), Trouble> {
+    let generation = std::iter::repeat_with(|| fastrand::i32(1..)).find(|new| Some(*new) != row.generation);
+    let generation = generation.expect("the iterator is endless");
+    leader.store.begin_repair(generation, &leader.stream.jetstream.namespace).await?;
+    stream::apply(leader, &row.settings, generation, current).await?;
+
+    // Late commits and replays put high sequences at low positions, so every receipt has to be looked at.
+    let mut survivor = None;
+    let mut below = i64::MAX;
+    let mut taken_back = 0;
+    loop {
+        leader.pulse.beat();
+        if survivor.is_none() && current.is_some() {
+            survivor = last_survivor(leader, leader.store.receipts_below(below).await?).await?;
+        }
+        let keep_through = survivor.as_ref().map_or(0, |survivor| survivor.sequence);
+        let (lowest, deleted) = leader.store.take_back(below, keep_through).await?;
+        taken_back += deleted;
+        match lowest {
+            Some(position) => below = position,
+            None => break,
+        }
+    }
+
+    let had_published = row.anchor().is_some();
+    leader.store.finish_repair(survivor.as_ref(), had_published).await?;
+    if had_published {
+        counter!("jetbox_relay_repairs_total", "queue" => leader.queue.clone()).increment(1);
+        tracing::warn!(
+            queue = leader.queue,
+            messages = taken_back,
+            "repaired the stream; publishing again what it lost"
+        );
+    }
+    Ok(())
+}
+
+/// The stream keeps a prefix of what was confirmed, so among receipts in sequence order the survivors come first.
+async fn last_survivor(leader: &Leader, mut receipts: Vec<Anchor>) -> Result<Option<Anchor>, Trouble> {
+    let (mut survivors, mut unknown_until) = (0, receipts.len());
+    // The lowest first: where a whole batch is lost, that is the only question.
+    let mut probe = 0;
+    while survivors < unknown_until {
+        if receipts[probe].holds(&leader.stream).await? {
+            survivors = probe + 1;
+        } else {
+            unknown_until = probe;
+        }
+        probe = usize::midpoint(survivors, unknown_until);
+    }
+    receipts.truncate(survivors);
+    Ok(receipts.pop())
+}

@@ -1,0 +1,115 @@
+//! A queue's settings, and the relay's state beside them.
+
+use jetbox_core::wire::Namespace;
+use uuid::Uuid;
+
+use super::Store;
+use crate::anchor::Anchor;
+
+#[derive(PartialEq, sqlx::FromRow)]
+pub(crate) struct QueueSettings {
+    pub source_id: Uuid,
+    pub partitions: i32,
+    pub replicas: i32,
+    pub outbox_retention_seconds: i64,
+    pub stream_retention_seconds: i64,
+    pub stream_max_bytes: i64,
+    pub paused: bool,
+}
+
+#[derive(sqlx::FromRow)]
+pub(crate) struct QueueRow {
+    #[sqlx(flatten)]
+    pub settings: QueueSettings,
+    pub floor_position: i64,
+    pub generation: Option<i32>,
+    pub repairing: bool,
+    /// An operator has asked for a retry, a discard or a replay.
+    pub has_requests: bool,
+    namespace: Option<String>,
+    anchor_sequence: Option<i64>,
+    anchor_id: Option<String>,
+}
+
+impl QueueRow {
+    pub fn anchor(&self) -> Option<Anchor> {
+        Some(Anchor { sequence: self.anchor_sequence?, id: self.anchor_id.clone()? })
+    }
+
+    pub fn is_open_to(&self, namespace: &Namespace) -> bool {
+        self.namespace.as_deref().is_none_or(|pinned| pinned == namespace.as_str())
+    }
+}
+
+impl Store {
+    pub async fn queue(&self) -> sqlx::Result<Option<QueueRow>> {
+        let query = self.query(
+            "select q.source_id, q.partitions, q.replicas, q.stream_max_bytes, q.paused,
+                 extract(epoch from q.outbox_retention)::bigint as outbox_retention_seconds,
+                 extract(epoch from q.stream_retention)::bigint as stream_retention_seconds,
+                 s.floor_position, s.generation, s.repairing, s.namespace, s.anchor_sequence, s.anchor_id,
+                 exists (select from outbox.failure where queue_id = $1 and released)
+                     or exists (select from outbox.replay where queue_id = $1) as has_requests
+             from outbox.queue q join outbox.relay_state s on s.queue_id = q.id where q.id = $1",
+        );
+        self.session().optional(query).await
+    }
+
+    pub async fn arrive(&self, leader: &str) -> sqlx::Result<()> {
+        let query = self.query("update outbox.relay_state set leader = $2, heartbeat_at = now() where queue_id = $1");
+        self.session().execute(query.bind(leader)).await
+    }
+
+    pub async fn heartbeat(&self, leader: &str, error: Option<&str>) -> sqlx::Result<()> {
+        let query = self.query(
+            "update outbox.relay_state set leader = $2, heartbeat_at = now(), last_error = $3 where queue_id = $1",
+        );
+        self.session().execute(query.bind(leader).bind(error)).await
+    }
+
+    pub async fn leave(&self) -> sqlx::Result<()> {
+        self.session().execute(self.query("update outbox.relay_state set leader = null where queue_id = $1")).await
+    }
+
+    pub async fn realign_positions(&self) -> sqlx::Result<bool> {
+        self.session().one(self.query("select outbox.realign_positions($1)")).await.map(|(moved,)| moved)
+    }
+
+    pub async fn lower_floor(&self, floor: i64) -> sqlx::Result<()> {
+        let query =
+            self.query("update outbox.relay_state set floor_position = least(floor_position, $2) where queue_id = $1");
+        self.session().execute(query.bind(floor)).await
+    }
+
+    pub async fn ask_for_repair(&self) -> sqlx::Result<()> {
+        self.session().execute(self.query("update outbox.relay_state set repairing = true where queue_id = $1")).await
+    }
+
+    /// This also ties the queue to the namespace, for a first stream is made this way.
+    pub async fn begin_repair(&self, generation: i32, namespace: &Namespace) -> sqlx::Result<()> {
+        let query = self.query(
+            "update outbox.relay_state set repairing = true, generation = $2, namespace = coalesce(namespace, $3)
+             where queue_id = $1",
+        );
+        self.session().execute(query.bind(generation).bind(namespace.as_str())).await
+    }
+
+    pub async fn finish_repair(&self, anchor: Option<&Anchor>, counts: bool) -> sqlx::Result<()> {
+        let query = self.query(
+            "update outbox.relay_state
+             set repairing = false, anchor_sequence = $2, anchor_id = $3, repairs = repairs + $4::integer,
+                 repaired_at = case when $4 then now() else repaired_at end
+             where queue_id = $1",
+        );
+        let (sequence, id) = anchor.map(|anchor| (anchor.sequence, &anchor.id)).unzip();
+        self.session().execute(query.bind(sequence).bind(id).bind(counts)).await
+    }
+
+    pub async fn saw_consumer(&self, name: &str, backlog: u64, settled_sequence: u64) -> sqlx::Result<()> {
+        let query = self.query(
+            "insert into outbox.consumer (queue_id, name, backlog, settled_sequence) values ($1, $2, $3, $4)
+             on conflict (queue_id, name) do update set backlog = $3, settled_sequence = $4, seen_at = now()",
+        );
+        self.session().execute(query.bind(name).bind(backlog.cast_signed()).bind(settled_sequence.cast_signed())).await
+    }
+}

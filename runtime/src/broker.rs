@@ -1,0 +1,180 @@
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use async_nats::{ConnectErrorKind, ConnectOptions, Event, ServerAddr};
+use jetbox_core::wire::Namespace;
+use percent_encoding::percent_decode_str;
+
+/// Where NATS is, how to log in, and which namespace to use.
+///
+/// ```
+/// let broker = jetbox_runtime::Broker::new("nats://points:secret@nats-1:4222, nats-2:4222")?;
+/// assert!(!format!("{broker:?}").contains("secret"));
+/// # Ok::<(), jetbox_runtime::BrokerError>(())
+/// ```
+#[derive(Clone)]
+pub struct Broker {
+    servers: Vec<ServerAddr>,
+    login: Option<(String, Option<String>)>,
+    credentials_file: Option<PathBuf>,
+    ca_file: Option<PathBuf>,
+    client_certificate: Option<(PathBuf, PathBuf)>,
+    pub(crate) namespace: Namespace,
+}
+
+/// Why the broker could not be used.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum BrokerError {
+    /// A URL, a file or a login is wrong. Waiting will not help.
+    #[error("{0}")]
+    Settings(String),
+    /// The broker did not answer. It may later.
+    #[error("NATS is unavailable: {0}")]
+    Unavailable(String),
+    /// JetStream answered with an error.
+    #[error("JetStream refused: {description} (error {code})")]
+    #[non_exhaustive]
+    Refused {
+        /// JetStream's `err_code`.
+        code: u64,
+        /// Its own words.
+        description: String,
+    },
+}
+
+impl Broker {
+    /// One URL, or several with commas between. `user:password@` or `token@` in any of them logs in to all of them.
+    pub fn new(urls: &str) -> Result<Self, BrokerError> {
+        let mut servers = Vec::new();
+        let mut login = None;
+        for (index, text) in urls.split(',').map(str::trim).filter(|text| !text.is_empty()).enumerate() {
+            // The error never repeats the URL, which may hold a password.
+            let invalid = || {
+                BrokerError::Settings(format!(
+                    "NATS URL number {} is not like nats://[user:password@]host:4222 or tls://host:4222; \
+                     percent-encode any , / # or ? in a password",
+                    index + 1
+                ))
+            };
+            let mut url = text.parse::<ServerAddr>().map_err(|_| invalid())?.into_inner();
+            if !matches!(url.path(), "" | "/") || url.query().is_some() || url.fragment().is_some() {
+                return Err(invalid());
+            }
+            if !url.username().is_empty() {
+                let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+                login = Some((decode(url.username()), url.password().map(decode)));
+            }
+            url.set_password(None).and(url.set_username("")).map_err(|()| invalid())?;
+            servers.push(ServerAddr::from_url(url).map_err(|_| invalid())?);
+        }
+        if servers.is_empty() {
+            return Err(BrokerError::Settings("the NATS URL is empty; give one like nats://localhost:4222".into()));
+        }
+        let namespace = Namespace::default();
+        Ok(Self { servers, login, credentials_file: None, ca_file: None, client_certificate: None, namespace })
+    }
+
+    /// Uses this namespace instead of `outbox`.
+    pub fn namespace(mut self, namespace: Namespace) -> Self {
+        self.namespace = namespace;
+        self
+    }
+
+    /// Logs in with a `.creds` file, which holds a user's JWT and seed.
+    pub fn credentials_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.credentials_file = Some(path.into());
+        self
+    }
+
+    /// Requires TLS, and trusts the certificates in this PEM file.
+    pub fn ca_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.ca_file = Some(path.into());
+        self
+    }
+
+    /// Requires TLS, and shows this certificate to the server.
+    pub fn client_certificate(mut self, certificate: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
+        self.client_certificate = Some((certificate.into(), key.into()));
+        self
+    }
+
+    pub(crate) async fn connect(&self, client_name: &str) -> Result<async_nats::Client, BrokerError> {
+        let mut options = ConnectOptions::new()
+            .name(client_name)
+            // Three missed pings drop the connection. At the default interval a silent one lasts three minutes.
+            .ping_interval(Duration::from_secs(2))
+            .connection_timeout(Duration::from_secs(3))
+            .reconnect_delay_callback(|attempt| Duration::from_millis(50 * attempt.saturating_sub(1).min(20) as u64))
+            .event_callback(|event| async move {
+                match event {
+                    Event::Connected | Event::Closed => tracing::debug!(%event, "NATS connection"),
+                    _ => tracing::warn!(%event, "NATS connection"),
+                }
+            });
+        options = match self.login.clone() {
+            Some((user, Some(password))) => options.user_and_password(user, password),
+            Some((token, None)) => options.token(token),
+            None => options,
+        };
+        let unreadable = |path: &PathBuf, error| BrokerError::Settings(format!("cannot use {path:?}: {error}"));
+        if let Some(path) = &self.credentials_file {
+            options = options.credentials_file(path).await.map_err(|error| unreadable(path, error))?;
+        }
+        for path in self.ca_file.iter().chain(self.client_certificate.iter().flat_map(|(a, b)| [a, b])) {
+            std::fs::File::open(path).map_err(|error| unreadable(path, error))?;
+        }
+        if let Some(path) = self.ca_file.clone() {
+            options = options.add_root_certificates(path);
+        }
+        if let Some((certificate, key)) = self.client_certificate.clone() {
+            options = options.add_client_certificate(certificate, key);
+        }
+        options.connect(&self.servers).await.map_err(|error| match error.kind() {
+            // A certificate that fails verification is reported as an I/O error.
+            ConnectErrorKind::Io if error.to_string().contains("certificate") => {
+                BrokerError::Settings(format!("NATS at {self} failed the TLS check ({error}); check the CA file"))
+            }
+            ConnectErrorKind::Io | ConnectErrorKind::TimedOut | ConnectErrorKind::Dns => {
+                BrokerError::Unavailable(format!("{self}: {error}"))
+            }
+            _ => BrokerError::Settings(format!("NATS at {self} refused the connection ({error}); check the login")),
+        })
+    }
+}
+
+/// The hosts and ports, and never a login.
+impl fmt::Display for Broker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let servers: Vec<_> =
+            self.servers.iter().map(|server| format!("{}:{}", server.host(), server.port())).collect();
+        f.write_str(&servers.join(","))
+    }
+}
+
+impl fmt::Debug for Broker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Broker({self}, namespace {})", self.namespace)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn urls_are_read_as_people_type_them() {
+        let broker = Broker::new(" NATS://us%40er:p%2Fw@one:4223/ , two,\n").unwrap();
+        assert_eq!(broker.to_string(), "one:4223,two:4222");
+        assert_eq!(broker.login, Some(("us@er".into(), Some("p/w".into()))));
+    }
+
+    #[test]
+    fn a_bad_url_is_refused_without_its_password() {
+        for url in ["nats://user:hunter2/x@host", "http://user:hunter2@host", "nats://user:12#hunter2@host", " "] {
+            let error = Broker::new(url).unwrap_err().to_string();
+            assert!(error.contains("nats://") && !error.contains("hunter2"), "{error}");
+        }
+    }
+}

@@ -1,0 +1,116 @@
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
+
+/// Whether a relay or a consumer is working, for a liveness and a readiness probe. Clones share their state.
+#[derive(Debug, Clone, Default)]
+pub struct Health(Arc<State>);
+
+#[derive(Debug, Default)]
+struct State {
+    loops: Mutex<Vec<Weak<Loop>>>,
+    ready: AtomicBool,
+    ended: AtomicBool,
+}
+
+#[derive(Debug)]
+struct Loop {
+    name: String,
+    patience: Duration,
+    last_turn: Mutex<Instant>,
+}
+
+/// One loop's proof of life. Dropping it says that the loop has ended on purpose.
+#[derive(Debug)]
+pub struct Pulse(Arc<Loop>);
+
+/// Marks the work as ended when it is dropped, by a panic too.
+#[derive(Debug)]
+pub struct Running(Health);
+
+impl Health {
+    /// Fails, with the reason, if the work has ended or one of its loops is stuck. A restart would help.
+    ///
+    /// An outage of a server does not fail it: the loops keep turning while they wait.
+    pub fn live(&self) -> Result<(), String> {
+        if self.0.ended.load(Ordering::Relaxed) {
+            return Err("stopped".to_owned());
+        }
+        for watched in self.0.loops.lock().unwrap().iter().filter_map(Weak::upgrade) {
+            let silence = watched.last_turn.lock().unwrap().elapsed();
+            if silence > watched.patience {
+                return Err(format!("{} has been stuck for {} s", watched.name, silence.as_secs()));
+            }
+        }
+        Ok(())
+    }
+
+    /// Like [`live`](Self::live), and also fails until the database has been reached and its schema checked.
+    ///
+    /// Standing by, or waiting for the broker, is ready: a sidecar must not take its pod out of service for that.
+    pub fn ready(&self) -> Result<(), String> {
+        self.live()?;
+        if self.0.ready.load(Ordering::Relaxed) { Ok(()) } else { Err("waiting for the database".to_owned()) }
+    }
+
+    #[doc(hidden)]
+    pub fn watch(&self, name: impl Into<String>, patience: Duration) -> Pulse {
+        let watched = Arc::new(Loop { name: name.into(), patience, last_turn: Mutex::new(Instant::now()) });
+        let mut loops = self.0.loops.lock().unwrap();
+        loops.retain(|other| other.strong_count() > 0);
+        loops.push(Arc::downgrade(&watched));
+        Pulse(watched)
+    }
+
+    #[doc(hidden)]
+    pub fn running(&self) -> Running {
+        Running(self.clone())
+    }
+}
+
+impl Pulse {
+    /// Says that the loop has turned.
+    pub fn beat(&self) {
+        *self.0.last_turn.lock().unwrap() = Instant::now();
+    }
+}
+
+impl Running {
+    /// Says that start-up has succeeded.
+    pub fn set_ready(&self) {
+        self.0.0.ready.store(true, Ordering::Relaxed);
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.0.ended.store(true, Ordering::Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn liveness_fails_while_a_loop_is_stuck() {
+        let health = Health::default();
+        let pulse = health.watch("the reader", Duration::from_secs(5));
+        assert_eq!(health.live(), Ok(()));
+        *pulse.0.last_turn.lock().unwrap() -= Duration::from_secs(6);
+        assert_eq!(health.live(), Err("the reader has been stuck for 6 s".into()));
+        pulse.beat();
+        assert_eq!(health.live(), Ok(()));
+    }
+
+    #[test]
+    fn health_is_not_green_before_the_start_or_after_the_end() {
+        let health = Health::default();
+        let running = health.running();
+        assert!(health.ready().is_err());
+        running.set_ready();
+        assert_eq!(health.ready(), Ok(()));
+        drop(running);
+        assert!(health.live().is_err() && health.ready().is_err());
+    }
+}

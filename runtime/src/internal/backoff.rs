@@ -1,0 +1,50 @@
+use std::time::{Duration, Instant};
+
+/// The wait after failure number `failures`: doubling from `first` up to `longest`, less up to a quarter at random.
+pub fn delay(first: Duration, longest: Duration, failures: u32) -> Duration {
+    let doubled = first.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(longest);
+    doubled - (doubled / 4).mul_f64(fastrand::f64())
+}
+
+/// Paces a loop that retries through an outage. It starts over once the loop has run for a while without failing.
+#[derive(Debug, Default)]
+pub struct Backoff {
+    failures: u32,
+    resumed: Option<Instant>,
+}
+
+impl Backoff {
+    const FIRST: Duration = Duration::from_millis(50);
+    const LONGEST: Duration = Duration::from_secs(2);
+    const HEALTHY_AFTER: Duration = Duration::from_secs(10);
+
+    pub async fn wait(&mut self) {
+        if self.resumed.is_some_and(|resumed| resumed.elapsed() > Self::HEALTHY_AFTER) {
+            self.failures = 0;
+        }
+        self.failures = self.failures.saturating_add(1);
+        tokio::time::sleep(delay(Self::FIRST, Self::LONGEST, self.failures)).await;
+        self.resumed = Some(Instant::now());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_delay_stays_positive_and_capped_at_any_attempt() {
+        let (first, longest) = (Duration::from_secs(1), Duration::from_secs(300));
+        for failures in (0..5000).chain([u32::MAX]) {
+            let full = Duration::from_secs(1 << failures.saturating_sub(1).min(20)).min(longest);
+            let waited = delay(first, longest, failures);
+            assert!(waited >= full * 3 / 4 && waited <= full, "{waited:?} after {failures}");
+        }
+    }
+
+    #[test]
+    fn delays_are_spread() {
+        let second = Duration::from_secs(1);
+        assert_ne!(delay(second, second, 1), delay(second, second, 1));
+    }
+}

@@ -1,0 +1,272 @@
+//! The few JetStream calls that Jetbox makes, each with a deadline.
+//!
+//! A stream's configuration passes through as JSON, so that an update keeps settings that this client does not know.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use async_nats::connection::State;
+use async_nats::jetstream::message::StreamMessage;
+use async_nats::jetstream::stream::RawMessage;
+use async_nats::{Client, RequestErrorKind};
+use chrono::{DateTime, Utc};
+use jetbox_core::wire::{Namespace, StreamLabel};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::{Backoff, Pulse};
+use crate::{Broker, BrokerError};
+
+const DEADLINE: Duration = Duration::from_secs(3);
+/// Changes need a quorum, and take seconds while a node of the cluster is down.
+const CHANGE_DEADLINE: Duration = Duration::from_secs(10);
+
+const STREAM_NOT_FOUND: u64 = 10059;
+const MESSAGE_NOT_FOUND: u64 = 10037;
+
+#[derive(Debug, Clone)]
+pub struct JetStream {
+    pub client: Client,
+    pub namespace: Namespace,
+}
+
+/// One queue's stream, which may not exist.
+#[derive(Debug, Clone)]
+pub struct Stream {
+    pub jetstream: JetStream,
+    pub name: String,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct StreamInfo {
+    pub config: StreamConfig,
+    pub state: StreamState,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StreamConfig {
+    pub name: String,
+    pub description: String,
+    pub subjects: Vec<String>,
+    pub retention: String,
+    pub storage: String,
+    pub discard: String,
+    pub num_replicas: i32,
+    /// In nanoseconds.
+    pub max_age: i64,
+    pub duplicate_window: i64,
+    pub max_bytes: i64,
+    #[serde(flatten)]
+    pub other: Map<String, Value>,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+pub struct StreamState {
+    pub messages: u64,
+    pub bytes: u64,
+    pub first_seq: u64,
+    pub first_ts: DateTime<Utc>,
+    pub last_seq: u64,
+    pub last_ts: DateTime<Utc>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct DurableInfo {
+    pub name: String,
+    pub created: DateTime<Utc>,
+    pub config: Value,
+    pub delivered: Sequences,
+    pub ack_floor: Sequences,
+    pub num_ack_pending: u64,
+    pub num_pending: u64,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct Sequences {
+    pub stream_seq: u64,
+}
+
+impl StreamConfig {
+    /// `None` if Jetbox did not make this stream.
+    pub fn label(&self) -> Option<StreamLabel> {
+        serde_json::from_str(&self.description).ok().filter(|label: &StreamLabel| label.partitions > 0)
+    }
+
+    /// The settings under which the stream would drop or divert messages that nobody has read.
+    pub fn lossy_settings(&self) -> Vec<&'static str> {
+        let number = |key| self.other.get(key).and_then(Value::as_i64).unwrap_or(0);
+        let is = |key, value: Value| self.other.get(key) == Some(&value);
+        [
+            (self.retention != "limits", "retention must be limits"),
+            (self.storage != "file", "storage must be file"),
+            (self.discard != "new", "discard must be new"),
+            (number("max_msgs_per_subject") > 0, "max_msgs_per_subject must be unlimited"),
+            (is("no_ack", json!(true)), "no_ack must be off"),
+            (is("persist_mode", json!("async")), "persist_mode must be default"),
+            (self.other.get("subject_transform").is_some_and(Value::is_object), "subject_transform must be unset"),
+        ]
+        .into_iter()
+        .filter_map(|(lossy, rule)| lossy.then_some(rule))
+        .collect()
+    }
+}
+
+impl JetStream {
+    pub async fn connect(broker: &Broker, client_name: &str) -> Result<Self, BrokerError> {
+        Ok(Self { client: broker.connect(client_name).await?, namespace: broker.namespace.clone() })
+    }
+
+    /// Waits through an outage, but not through a wrong login. The client reconnects by itself afterwards.
+    pub async fn wait_for(broker: &Broker, client_name: &str, pulse: &Pulse) -> Result<Self, BrokerError> {
+        let mut backoff = Backoff::default();
+        loop {
+            pulse.beat();
+            match Self::connect(broker, client_name).await {
+                Err(error @ BrokerError::Unavailable(_)) => tracing::warn!(%error, "waiting for NATS"),
+                result => return result,
+            }
+            backoff.wait().await;
+        }
+    }
+
+    /// Counts connections, and is `None` between them. A change means that the server may have restarted.
+    pub fn connection(&self) -> Option<u64> {
+        let connected = self.client.connection_state() == State::Connected;
+        connected.then(|| self.client.statistics().connects.load(Ordering::Relaxed))
+    }
+
+    pub fn stream(&self, queue: &str) -> Stream {
+        Stream { jetstream: self.clone(), name: self.namespace.stream(queue) }
+    }
+
+    /// Reads an answer of JetStream's, which is either an error or a `T`.
+    pub fn read_reply<T: DeserializeOwned>(reply: &[u8]) -> Result<T, BrokerError> {
+        #[derive(Deserialize)]
+        struct Reply {
+            error: Option<Refusal>,
+        }
+        #[derive(Deserialize)]
+        struct Refusal {
+            #[serde(default)]
+            err_code: u64,
+            #[serde(default)]
+            description: String,
+        }
+        let unreadable = |error| BrokerError::Unavailable(format!("unreadable answer: {error}"));
+        match serde_json::from_slice::<Reply>(reply).map_err(unreadable)?.error {
+            Some(Refusal { err_code: code, description }) => Err(BrokerError::Refused { code, description }),
+            None => serde_json::from_slice(reply).map_err(unreadable),
+        }
+    }
+
+    async fn call<T: DeserializeOwned>(&self, api: &str, body: Value, deadline: Duration) -> Result<T, BrokerError> {
+        let unavailable = |why: &str| BrokerError::Unavailable(format!("{why} ({api})"));
+        // Otherwise the request would wait in the client's buffer, and be sent long after it was given up.
+        self.connection().ok_or_else(|| unavailable("not connected"))?;
+        let body = if body.is_null() { String::new() } else { body.to_string() };
+        let request = async_nats::Request::new().payload(body.into()).timeout(Some(deadline));
+        let reply = tokio::time::timeout(deadline, self.client.send_request(format!("$JS.API.{api}"), request)).await;
+        match reply {
+            Ok(Ok(reply)) => Self::read_reply(&reply.payload),
+            Ok(Err(error)) if error.kind() == RequestErrorKind::NoResponders => {
+                Err(unavailable("JetStream is not answering; it may be starting, or not enabled"))
+            }
+            _ => Err(unavailable("no answer in time; if this lasts, check the user's NATS permissions")),
+        }
+    }
+}
+
+fn absent_if<T>(not_found: u64, result: Result<T, BrokerError>) -> Result<Option<T>, BrokerError> {
+    match result {
+        Err(BrokerError::Refused { code, .. }) if code == not_found => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+impl Stream {
+    async fn ask<T: DeserializeOwned>(&self, api: &str, body: Value) -> Result<T, BrokerError> {
+        self.jetstream.call(&format!("{api}.{}", self.name), body, DEADLINE).await
+    }
+
+    pub async fn info(&self) -> Result<Option<StreamInfo>, BrokerError> {
+        #[derive(Deserialize)]
+        struct Reply {
+            #[serde(flatten)]
+            info: StreamInfo,
+            cluster: Option<Value>,
+        }
+        let Some(Reply { info, cluster }) = absent_if(STREAM_NOT_FOUND, self.ask("STREAM.INFO", Value::Null).await)?
+        else {
+            return Ok(None);
+        };
+        // Without a leader any replica answers, and one that is behind would look like a stream that lost its tail.
+        if cluster.is_some_and(|cluster| cluster["leader"].is_null() && cluster["replicas"].is_array()) {
+            return Err(BrokerError::Unavailable(format!("stream {} has no leader", self.name)));
+        }
+        Ok(Some(info))
+    }
+
+    pub async fn create(&self, config: &StreamConfig) -> Result<StreamInfo, BrokerError> {
+        self.jetstream.call(&format!("STREAM.CREATE.{}", self.name), json!(config), CHANGE_DEADLINE).await
+    }
+
+    pub async fn update(&self, config: &StreamConfig) -> Result<StreamInfo, BrokerError> {
+        self.jetstream.call(&format!("STREAM.UPDATE.{}", self.name), json!(config), CHANGE_DEADLINE).await
+    }
+
+    pub async fn message(&self, sequence: u64) -> Result<Option<StreamMessage>, BrokerError> {
+        self.find(json!({ "seq": sequence })).await
+    }
+
+    /// The first message at or after `sequence` whose subject fits `filter`.
+    pub async fn next_message(&self, sequence: u64, filter: &str) -> Result<Option<StreamMessage>, BrokerError> {
+        self.find(json!({ "seq": sequence, "next_by_subj": filter })).await
+    }
+
+    async fn find(&self, request: Value) -> Result<Option<StreamMessage>, BrokerError> {
+        #[derive(Deserialize)]
+        struct Reply {
+            message: RawMessage,
+        }
+        let reply: Option<Reply> = absent_if(MESSAGE_NOT_FOUND, self.ask("STREAM.MSG.GET", request).await)?;
+        let message = reply.map(|reply| StreamMessage::try_from(reply.message)).transpose();
+        message.map_err(|error| BrokerError::Unavailable(format!("unreadable message: {error}")))
+    }
+
+    pub async fn durables(&self) -> Result<Vec<DurableInfo>, BrokerError> {
+        self.list("CONSUMER.LIST").await
+    }
+
+    pub async fn durable_names(&self) -> Result<Vec<String>, BrokerError> {
+        self.list("CONSUMER.NAMES").await
+    }
+
+    async fn list<T: DeserializeOwned>(&self, api: &str) -> Result<Vec<T>, BrokerError> {
+        #[derive(Deserialize)]
+        struct Page<T> {
+            total: usize,
+            consumers: Option<Vec<T>>,
+        }
+        let mut all = Vec::new();
+        loop {
+            let page: Page<T> = self.ask(api, json!({ "offset": all.len() })).await?;
+            let before = all.len();
+            all.extend(page.consumers.into_iter().flatten());
+            if all.len() >= page.total || all.len() == before {
+                return Ok(all);
+            }
+        }
+    }
+
+    pub async fn create_durable(&self, name: &str, config: Value) -> Result<DurableInfo, BrokerError> {
+        let request = json!({ "stream_name": self.name, "config": config });
+        self.jetstream.call(&format!("CONSUMER.DURABLE.CREATE.{}.{name}", self.name), request, CHANGE_DEADLINE).await
+    }
+
+    pub async fn delete_durable(&self, name: &str) -> Result<(), BrokerError> {
+        let api = format!("CONSUMER.DELETE.{}.{name}", self.name);
+        self.jetstream.call::<IgnoredAny>(&api, Value::Null, CHANGE_DEADLINE).await.map(drop)
+    }
+}
