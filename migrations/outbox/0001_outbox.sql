@@ -311,13 +311,16 @@ declare
     kept outbox.message;
     enqueued_at timestamptz := clock_timestamp();
     id text;
+    refused boolean;
+    checked json;
+    problem text;
 begin
     select q.id, q.position_sequence, q.max_payload_bytes into target from outbox.queue q where q.name = queue;
     if not found then
         perform outbox.refuse_queue(queue);
     end if;
 
-    if (case
+    refused := case
         when event_type is null or length(event_type) > 128 or event_type !~ '^[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*$'
             then outbox.refuse('event_type', event_type, '1 to 128 of A-Z a-z 0-9 _ - and single inner dots')
         when aggregate_type is null or length(aggregate_type) not between 1 and 255
@@ -338,10 +341,15 @@ begin
         when octet_length(payload) > target.max_payload_bytes
             then outbox.refuse('payload size', octet_length(payload)::text,
                 format('at most %s bytes (max_payload_bytes of queue %s)', target.max_payload_bytes, queue))
-        -- The cast raises PostgreSQL's own error, which points at the place in the text.
-        else payload::json is null
-    end) then
-        payload := null;
+    end;
+    if payload is not null then
+        -- Nothing is written in this block, so its subtransaction never gets an id.
+        begin
+            checked := payload::json;
+        exception when invalid_text_representation then
+            get stacked diagnostics problem = pg_exception_detail;
+            perform outbox.refuse('payload', payload, format('JSON (%s)', problem));
+        end;
     end if;
 
     -- Otherwise the relay could publish a row that a crash then erases.

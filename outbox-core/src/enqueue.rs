@@ -1,6 +1,6 @@
 use sqlx::{PgConnection, Postgres};
 
-use crate::{Error, Outgoing};
+use crate::{Envelope, Error, Outgoing};
 
 /// An open transaction. A pool or a bare connection is not one: its message would commit apart from the business rows.
 #[diagnostic::on_unimplemented(
@@ -10,6 +10,11 @@ use crate::{Error, Outgoing};
 pub trait InTransaction: Send {
     /// The connection on which the transaction is open.
     fn connection(&mut self) -> &mut PgConnection;
+
+    /// The message that this transaction handles, if any. What is enqueued is [caused by](Outgoing::caused_by) it.
+    fn cause(&self) -> Option<&Envelope> {
+        None
+    }
 }
 
 impl InTransaction for sqlx::Transaction<'_, Postgres> {
@@ -38,6 +43,7 @@ impl InTransaction for sqlx::Transaction<'_, Postgres> {
 /// }
 /// ```
 pub async fn enqueue(tx: &mut impl InTransaction, message: Outgoing) -> Result<String, Error> {
+    let message = with_cause(tx, message);
     let id = sqlx::query_scalar("select outbox.enqueue($1, $2, $3, $4, $5::text, $6, $7, $8, $9, $10, $11)")
         .bind(message.queue)
         .bind(message.event_type)
@@ -60,7 +66,7 @@ pub async fn enqueue_all(
     tx: &mut impl InTransaction,
     messages: impl IntoIterator<Item = Outgoing>,
 ) -> Result<Vec<String>, Error> {
-    let mut messages: Vec<Outgoing> = messages.into_iter().collect();
+    let mut messages: Vec<Outgoing> = messages.into_iter().map(|message| with_cause(tx, message)).collect();
     let payloads = messages
         .iter_mut()
         .map(|message| std::mem::replace(&mut message.payload, Ok(String::new())))
@@ -88,4 +94,11 @@ pub async fn enqueue_all(
     .fetch_all(tx.connection())
     .await?;
     Ok(ids)
+}
+
+fn with_cause(tx: &impl InTransaction, message: Outgoing) -> Outgoing {
+    match tx.cause() {
+        Some(cause) => message.caused_by(cause),
+        None => message,
+    }
 }

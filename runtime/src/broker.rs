@@ -100,6 +100,11 @@ impl Broker {
         self
     }
 
+    /// The namespace in use.
+    pub fn current_namespace(&self) -> &Namespace {
+        &self.namespace
+    }
+
     pub(crate) async fn connect(&self, client_name: &str) -> Result<async_nats::Client, BrokerError> {
         let mut options = ConnectOptions::new()
             .name(client_name)

@@ -1,0 +1,71 @@
+//! A message as it came from the broker, whether it is still fresh or has been parked since.
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use async_nats::HeaderMap;
+use bytes::Bytes;
+use chrono::{DateTime, Datelike, Utc};
+use jetbox_core::{Envelope, wire};
+use sha2::{Digest, Sha256};
+
+use crate::routes::{Route, Routes};
+
+pub(crate) struct Arrival {
+    /// The message id, or a hash of bytes that are no envelope.
+    pub id: String,
+    pub envelope: Option<Arc<Envelope>>,
+    pub route: Route,
+    pub body: Bytes,
+    pub position: Option<i64>,
+    pub traceparent: Option<String>,
+    pub sequence: i64,
+    pub enqueued_at: DateTime<Utc>,
+    pub delivered_at: DateTime<Utc>,
+}
+
+impl Arrival {
+    /// `stored_at` stands in for an enqueue time that the envelope lacks.
+    pub fn new(routes: &Routes, body: Bytes, sequence: i64, stored_at: DateTime<Utc>) -> Self {
+        let (id, envelope, route) = match Envelope::from_slice(&body).map(Arc::new) {
+            Ok(envelope) => (envelope.message_id.clone(), Some(envelope.clone()), routes.route(&envelope)),
+            Err(error) => (hash(&body), None, Route::Unreadable(error.to_string())),
+        };
+        let enqueued_at = envelope.as_ref().and_then(|envelope| envelope.enqueued_at);
+        // The inbox could not store a year that chrono reads but PostgreSQL does not.
+        let enqueued_at = enqueued_at.filter(|time| (1..=9999).contains(&time.year())).map_or(stored_at, Into::into);
+        let delivered_at = Utc::now();
+        Self { id, envelope, route, body, position: None, traceparent: None, sequence, enqueued_at, delivered_at }
+    }
+
+    pub fn with_headers(mut self, headers: Option<&HeaderMap>) -> Self {
+        let header = |name| Some(headers?.get(name)?.as_str());
+        self.position = header(wire::POSITION_HEADER).and_then(|position| position.parse().ok());
+        let is_plain = |text: &&str| text.len() <= 128 && text.bytes().all(|byte| byte.is_ascii_graphic());
+        self.traceparent = header(wire::TRACEPARENT_HEADER).filter(is_plain).map(str::to_owned);
+        self
+    }
+
+    pub fn event_type(&self) -> Option<&str> {
+        Some(&self.envelope.as_ref()?.event_type)
+    }
+
+    pub fn aggregate_type(&self) -> Option<&str> {
+        Some(&self.envelope.as_ref()?.aggregate_type)
+    }
+
+    pub fn aggregate_id(&self) -> Option<&str> {
+        Some(&self.envelope.as_ref()?.aggregate_id)
+    }
+
+    pub fn correlation_id(&self) -> Option<&str> {
+        self.envelope.as_ref()?.correlation_id.as_deref()
+    }
+}
+
+fn hash(body: &[u8]) -> String {
+    Sha256::digest(body).iter().fold("sha256:".to_owned(), |mut text, byte| {
+        let _ = write!(text, "{byte:02x}");
+        text
+    })
+}

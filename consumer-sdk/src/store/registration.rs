@@ -1,0 +1,58 @@
+//! What a consumer stores about itself when it starts.
+
+use chrono::{DateTime, Utc};
+use jetbox_runtime::internal::Connections;
+use sqlx::PgPool;
+
+use super::{DEADLINE, seconds};
+use crate::{Consumer, Order, Start};
+
+#[derive(sqlx::FromRow)]
+pub(crate) struct Registered {
+    pub id: i32,
+    pub namespace: String,
+    pub start_at: Option<DateTime<Utc>>,
+}
+
+/// The start and the namespace stay as they were first stored. The rest follows the latest instance.
+pub(crate) async fn register(pool: &PgPool, consumer: &Consumer, namespace: &str) -> sqlx::Result<Registered> {
+    let query = sqlx::query(
+        "insert into inbox.consumer as c
+             (name, queue, namespace, start_at, ordering, owner, latency_objective, dead_letter_objective, retention)
+         values ($1, $2, $3, case when $4 then now() else $5 end, $6, $7,
+             make_interval(secs => $8), make_interval(secs => $9), make_interval(secs => $10))
+         on conflict (name, queue) do update
+         set (ordering, owner, latency_objective, dead_letter_objective, retention) = (excluded.ordering,
+             excluded.owner, excluded.latency_objective, excluded.dead_letter_objective, excluded.retention)
+         returning id, namespace, start_at",
+    );
+    let ordering = match consumer.order {
+        Order::Strict => "strict",
+        Order::PastDeadLetters => "past_dead_letters",
+        Order::None => "none",
+    };
+    let query = query
+        .bind(&consumer.name)
+        .bind(&consumer.queue)
+        .bind(namespace)
+        .bind(consumer.start == Start::Now)
+        .bind(if let Start::At(time) = consumer.start { Some(time) } else { None })
+        .bind(ordering)
+        .bind(&consumer.owner)
+        .bind(consumer.latency_objective.map(seconds))
+        .bind(consumer.dead_letter_objective.map(seconds))
+        .bind(seconds(consumer.retention));
+    Connections::session(pool, "", DEADLINE).await?.one(query).await
+}
+
+/// Adds the rows unless the consumer has some, and returns how many it has.
+pub(crate) async fn add_partitions(pool: &PgPool, consumer_id: i32, partitions: u16) -> sqlx::Result<i64> {
+    let session = Connections::session(pool, "", DEADLINE).await?;
+    let add = sqlx::query(
+        "insert into inbox.partition (consumer_id, partition) select $1, generate_series(0, $2 - 1)
+         where not exists (select from inbox.partition where consumer_id = $1) on conflict do nothing",
+    );
+    session.execute(add.bind(consumer_id).bind(i32::from(partitions))).await?;
+    let count = sqlx::query("select count(*) from inbox.partition where consumer_id = $1").bind(consumer_id);
+    session.one(count).await.map(|(count,)| count)
+}

@@ -1,0 +1,13 @@
+//! The `jetbox-relay` binary, against real servers.
+
+mod failures;
+mod guarantees;
+mod leadership;
+mod outages;
+mod program;
+mod pruning;
+mod repair;
+mod restores;
+mod streams;
+mod wake;
+mod world;

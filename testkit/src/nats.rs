@@ -1,0 +1,149 @@
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use crate::programs::nats_server;
+use crate::{Process, Sandbox, eventually, free_port};
+
+/// A private NATS server with JetStream.
+#[derive(Debug)]
+pub struct Nats {
+    server: Process,
+    name: String,
+    port: u16,
+    monitor_port: u16,
+    folder: Sandbox,
+}
+
+/// A server's store as it once was.
+#[derive(Debug)]
+pub struct StoreCopy(Sandbox);
+
+impl Nats {
+    /// Starts one.
+    pub async fn start() -> Self {
+        Self::start_with("").await
+    }
+
+    /// Starts one with more lines of configuration, such as `max_payload: 2048`.
+    pub async fn start_with(config: &str) -> Self {
+        let mut nats = Self::launch("solo", config);
+        nats.wait_until_up().await;
+        nats
+    }
+
+    /// Starts three that form a cluster, named `n0`, `n1` and `n2`.
+    pub async fn cluster() -> Vec<Self> {
+        let ports = [free_port(), free_port(), free_port()];
+        let routes = ports.map(|port| format!("nats://127.0.0.1:{port}")).join(", ");
+        let launch = |(index, port)| {
+            // Not advertised, or a client would find its way around a proxy.
+            let cluster = format!("name: test, listen: 127.0.0.1:{port}, routes: [{routes}], no_advertise: true");
+            Self::launch(&format!("n{index}"), &format!("cluster {{ {cluster} }}"))
+        };
+        let mut nodes: Vec<_> = ports.into_iter().enumerate().map(launch).collect();
+        for node in &mut nodes {
+            node.wait_until_up().await;
+            eventually(true, async || node.is_healthy("/healthz").await).await;
+        }
+        nodes
+    }
+
+    fn launch(name: &str, config: &str) -> Self {
+        let folder = Sandbox::new("nats");
+        let (port, monitor_port) = (free_port(), free_port());
+        let config = format!(
+            "server_name: {name}\nlisten: 127.0.0.1:{port}\nhttp: 127.0.0.1:{monitor_port}\n\
+             jetstream {{ store_dir: {:?} }}\n{config}\n",
+            folder.path().join("store")
+        );
+        let mut command = Command::new(nats_server());
+        command.arg("--config").arg(folder.write("nats.conf", config));
+        Self { server: Process::start(command), name: name.to_owned(), port, monitor_port, folder }
+    }
+
+    /// The client port opens last, after JetStream has read its store.
+    async fn wait_until_up(&mut self) {
+        eventually(true, async || {
+            assert!(self.server.is_running(), "nats-server did not start");
+            TcpStream::connect(("127.0.0.1", self.port)).await.is_ok()
+        })
+        .await;
+    }
+
+    async fn is_healthy(&self, path: &str) -> bool {
+        let ask = async {
+            let mut monitor = TcpStream::connect(("127.0.0.1", self.monitor_port)).await?;
+            monitor.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
+            let mut answer = String::new();
+            monitor.read_to_string(&mut answer).await.map(|_| answer)
+        };
+        ask.await.is_ok_and(|answer| answer.starts_with("HTTP/1.0 200"))
+    }
+
+    /// Its URL.
+    pub fn url(&self) -> String {
+        format!("nats://127.0.0.1:{}", self.port)
+    }
+
+    /// Its port on 127.0.0.1.
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// Its `server_name`.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The process, to freeze it or read its log.
+    pub fn process(&mut self) -> &mut Process {
+        &mut self.server
+    }
+
+    /// Stops it at once, as a crash would.
+    pub fn kill(&mut self) {
+        self.server.kill();
+    }
+
+    /// Kills it if it runs, and starts it again on the same port and store.
+    pub async fn restart(&mut self) {
+        self.server.restart();
+        self.wait_until_up().await;
+    }
+
+    /// Adds lines to its configuration, for the next restart.
+    pub fn configure(&self, config: &str) {
+        let before = std::fs::read_to_string(self.folder.path().join("nats.conf")).unwrap();
+        self.folder.write("nats.conf", format!("{before}{config}\n"));
+    }
+
+    /// Copies its store, as a disk snapshot would. It is frozen meanwhile.
+    pub fn copy_store(&mut self) -> StoreCopy {
+        let copy = Sandbox::new("nats-copy");
+        self.server.freeze();
+        copy_folder(&self.store(), &copy.path().join("store"));
+        self.server.thaw();
+        StoreCopy(copy)
+    }
+
+    /// Kills it, and replaces its store with an older copy, or with nothing. [`restart`](Self::restart) comes next.
+    pub fn replace_store(&mut self, copy: Option<&StoreCopy>) {
+        self.kill();
+        std::fs::remove_dir_all(self.store()).unwrap();
+        if let Some(StoreCopy(copy)) = copy {
+            copy_folder(&copy.path().join("store"), &self.store());
+        }
+    }
+
+    fn store(&self) -> PathBuf {
+        self.folder.path().join("store")
+    }
+}
+
+fn copy_folder(from: &Path, to: &Path) {
+    let copied = Command::new("cp").arg("-R").arg(from).arg(to).status().expect("cannot start cp");
+    assert!(copied.success(), "cannot copy {from:?}");
+}

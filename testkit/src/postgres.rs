@@ -1,0 +1,143 @@
+use std::os::unix::fs::chown;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use nix::sys::signal::Signal;
+use nix::unistd::{Uid, User};
+use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
+
+use crate::programs::postgres_folder;
+use crate::{Database, Process, Sandbox, eventually, free_port};
+
+/// A private PostgreSQL server. Its superuser is `jetbox`, with a random password.
+#[derive(Debug)]
+pub struct Postgres {
+    server: Process,
+    port: u16,
+    password: String,
+    folder: Sandbox,
+}
+
+/// PostgreSQL refuses to run as root.
+fn unprivileged() -> Option<User> {
+    Uid::effective().is_root().then(|| User::from_name("nobody").ok().flatten().expect("there is no user nobody"))
+}
+
+fn server_command(program: &str, folder: &Sandbox) -> Command {
+    let mut command = Command::new(postgres_folder().join(program));
+    command.current_dir(folder.path()).env("LC_ALL", "C").args(["-D", "data"]);
+    if let Some(user) = unprivileged() {
+        command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
+    }
+    command
+}
+
+impl Postgres {
+    /// Starts one with `fsync` off. It still loses nothing when it is killed, because the machine keeps running.
+    pub async fn start() -> Self {
+        Self::start_with(&["fsync=off"]).await
+    }
+
+    /// Starts one with PostgreSQL's defaults, and these `name=value` settings.
+    pub async fn start_with(settings: &[&str]) -> Self {
+        let folder = Sandbox::new("postgres");
+        let password: String = std::iter::repeat_with(fastrand::alphanumeric).take(16).collect();
+        folder.write("password", &password);
+        hand_over(folder.path());
+        hand_over(&folder.path().join("password"));
+        let mut initdb = server_command("initdb", &folder);
+        initdb.args(["--no-sync", "--encoding=UTF8", "--username=jetbox", "--auth=password", "--pwfile=password"]);
+        let made = tokio::task::spawn_blocking(move || initdb.output()).await.unwrap().expect("cannot start initdb");
+        assert!(made.status.success(), "initdb failed: {}", String::from_utf8_lossy(&made.stderr));
+
+        let port = free_port();
+        let mut server = server_command("postgres", &folder);
+        server.args(["-h", "127.0.0.1", "-k", "", "-p", &port.to_string(), "-c", "max_connections=200"]);
+        server.args(settings.iter().flat_map(|setting| ["-c", setting]));
+        // SIGQUIT is as abrupt as SIGKILL, but takes the server's children and shared memory with it.
+        let mut postgres = Self { server: Process::start_with(server, Signal::SIGQUIT), port, password, folder };
+        postgres.wait_until_up().await;
+        postgres
+    }
+
+    async fn wait_until_up(&mut self) {
+        let url = self.url("postgres");
+        eventually(true, async || {
+            assert!(self.server.is_running(), "PostgreSQL did not start");
+            PgConnection::connect(&url).await.is_ok()
+        })
+        .await;
+    }
+
+    /// The superuser's URL for a database.
+    pub fn url(&self, database: &str) -> String {
+        format!("postgres://jetbox:{}@127.0.0.1:{}/{database}", self.password, self.port)
+    }
+
+    /// Its port on 127.0.0.1.
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// The superuser's password.
+    pub fn password(&self) -> &str {
+        &self.password
+    }
+
+    /// Creates an empty database.
+    pub async fn database(&self, name: &str) -> Database {
+        let mut admin = PgConnection::connect(&self.url("postgres")).await.unwrap();
+        admin.execute(AssertSqlSafe(format!("create database \"{}\"", name.replace('"', "\"\"")))).await.unwrap();
+        Database::at(&self.url(name))
+    }
+
+    /// Creates a database with the outbox schema.
+    pub async fn outbox(&self, name: &str) -> Database {
+        let database = self.database(name).await;
+        jetbox_core::OUTBOX.migrate(database.pool()).await.unwrap();
+        database
+    }
+
+    /// Stops it at once, as a crash would.
+    pub fn kill(&mut self) {
+        self.server.kill();
+    }
+
+    /// Kills it if it runs, and starts it again on the same port and data.
+    pub async fn restart(&mut self) {
+        self.server.restart();
+        self.wait_until_up().await;
+    }
+
+    /// What `pg_dump` makes of a database, as SQL that first drops what it creates.
+    pub fn dump(&self, database: &str) -> String {
+        client("pg_dump", &["--clean", "--if-exists", &self.url(database)])
+    }
+
+    /// Runs a dump in a database, in one transaction.
+    pub fn restore(&self, dump: &str, database: &str) {
+        let file = self.folder.write("dump.sql", dump);
+        client("psql", &["-X1", "-v", "ON_ERROR_STOP=1", "-f", &file.to_string_lossy(), &self.url(database)]);
+    }
+
+    /// Writes a file that only the server can read, such as a TLS key, and returns its path.
+    pub fn private_file(&self, name: &str, contents: &str) -> PathBuf {
+        let path = self.folder.write(name, contents);
+        std::fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o600)).unwrap();
+        hand_over(&path);
+        path
+    }
+}
+
+fn client(program: &str, arguments: &[&str]) -> String {
+    let output = Command::new(postgres_folder().join(program)).args(arguments).output().unwrap();
+    assert!(output.status.success(), "{program} failed: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).into_owned()
+}
+
+fn hand_over(path: &std::path::Path) {
+    if let Some(user) = unprivileged() {
+        chown(path, Some(user.uid.as_raw()), Some(user.gid.as_raw())).unwrap();
+    }
+}
