@@ -33,10 +33,12 @@ pub(crate) async fn run(
     let mut warned = HashSet::new();
     let mut broker_seen = Instant::now();
 
-    while broker_seen.elapsed() < STEP_DOWN_AFTER {
+    loop {
         pulse.beat();
         if jetstream.connection().is_some() {
             broker_seen = Instant::now();
+        } else if broker_seen.elapsed() > STEP_DOWN_AFTER {
+            break;
         }
         // This is also the heartbeat that keeps the server from closing the session as idle.
         let held: Vec<i32> = led.values().copied().collect();

@@ -29,6 +29,11 @@ pub struct Pulse(Arc<Loop>);
 pub struct Running(Health);
 
 impl Health {
+    /// For a program that runs no relay or consumer, and is well as long as it answers.
+    pub fn serving() -> Self {
+        Self(Arc::new(State { ready: AtomicBool::new(true), ..State::default() }))
+    }
+
     /// Fails, with the reason, if the work has ended or one of its loops is stuck. A restart would help.
     ///
     /// An outage of a server does not fail it: the loops keep turning while they wait.

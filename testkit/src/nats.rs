@@ -46,7 +46,7 @@ impl Nats {
         let mut nodes: Vec<_> = ports.into_iter().enumerate().map(launch).collect();
         for node in &mut nodes {
             node.wait_until_up().await;
-            eventually(true, async || node.is_healthy("/healthz").await).await;
+            node.wait_until_healthy().await;
         }
         nodes
     }
@@ -73,10 +73,16 @@ impl Nats {
         .await;
     }
 
-    async fn is_healthy(&self, path: &str) -> bool {
+    /// In a cluster, waits until this node has a leader and has caught up with it.
+    pub async fn wait_until_healthy(&self) {
+        eventually(true, async || self.is_healthy().await).await;
+    }
+
+    /// What the server's own health check says.
+    pub async fn is_healthy(&self) -> bool {
         let ask = async {
             let mut monitor = TcpStream::connect(("127.0.0.1", self.monitor_port)).await?;
-            monitor.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
+            monitor.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").await?;
             let mut answer = String::new();
             monitor.read_to_string(&mut answer).await.map(|_| answer)
         };

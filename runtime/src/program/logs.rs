@@ -30,6 +30,7 @@ impl LogFlags {
             Format::Text => lines.with_ansi(stderr().is_terminal()).boxed(),
             Format::Json => lines.json().flatten_event(true).boxed(),
         };
-        tracing_subscriber::registry().with(lines.with_filter(levels)).init();
+        // For the whole subscriber: with a filter on the layer, each of sqlx's `enabled!` checks swallows the next event.
+        tracing_subscriber::registry().with(levels).with(lines).init();
     }
 }
