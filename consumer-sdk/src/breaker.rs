@@ -1,62 +1,98 @@
 //! Tells a broken dependency from a bad message: only the first makes many different aggregates fail in a row.
 //!
-//! While the breaker is open, its handler takes one message at a time, with a growing pause, and failures do not count
-//! towards the attempt limit. One success closes it.
+//! While a handler's breaker is open, it gets one message at a time, as a probe, with a growing pause between them, and
+//! failures do not count towards the attempt limit. One success closes it. Only the messages further on can show that
+//! a long run of bad ones is over, so those that find no probe free are parked untried, up to a limit.
 
 use std::sync::Mutex;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use tokio::sync::MutexGuard;
+use jetbox_runtime::internal::delay;
 
 const AGGREGATES_TO_OPEN: usize = 10;
-/// The pause grows this slowly because only the messages further on can show whether a long run of bad ones is over.
-const PAUSE_PER_FAILURE: Duration = Duration::from_micros(20);
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// Past this many, the rest of an outage waits on the stream and not in the database.
+const LOOK_AHEAD: u32 = 20_000;
 
 #[derive(Default)]
-pub(crate) struct Breaker {
-    streak: Mutex<Streak>,
-    probe: tokio::sync::Mutex<()>,
-}
+pub(crate) struct Breaker(Mutex<Streak>);
 
 #[derive(Default)]
 struct Streak {
     aggregates: Vec<u64>,
-    failures: u32,
+    failed_probes: u32,
+    probing: bool,
+    next_probe: Option<Instant>,
+    passed_over: u32,
+}
+
+impl Streak {
+    fn is_open(&self) -> bool {
+        self.aggregates.len() >= AGGREGATES_TO_OPEN
+    }
+
+    fn wants_probe(&self) -> bool {
+        !self.probing && self.next_probe.is_none_or(|time| time <= Instant::now())
+    }
+}
+
+/// Lets one message through. If it is a probe, no other goes until it is dropped.
+pub(crate) struct Pass<'a>(Option<&'a Breaker>);
+
+impl Drop for Pass<'_> {
+    fn drop(&mut self) {
+        if let Some(breaker) = self.0 {
+            breaker.0.lock().unwrap().probing = false;
+        }
+    }
 }
 
 impl Breaker {
     pub fn is_open(&self) -> bool {
-        self.pause().is_some()
+        self.0.lock().unwrap().is_open()
     }
 
-    fn pause(&self) -> Option<Duration> {
-        let streak = self.streak.lock().unwrap();
-        let pause = PAUSE_PER_FAILURE.saturating_mul(streak.failures).min(LONGEST_PAUSE);
-        (streak.aggregates.len() >= AGGREGATES_TO_OPEN).then_some(pause)
+    pub fn wants_probe(&self) -> bool {
+        let streak = self.0.lock().unwrap();
+        streak.is_open() && streak.wants_probe()
+    }
+
+    pub fn admit(&self) -> Option<Pass<'_>> {
+        let mut streak = self.0.lock().unwrap();
+        if !streak.is_open() {
+            return Some(Pass(None));
+        }
+        streak.wants_probe().then(|| {
+            streak.probing = true;
+            Pass(Some(self))
+        })
+    }
+
+    /// Whether one more message may be parked untried.
+    pub fn may_pass_over(&self) -> bool {
+        let mut streak = self.0.lock().unwrap();
+        streak.passed_over = streak.passed_over.saturating_add(1);
+        streak.passed_over <= LOOK_AHEAD
     }
 
     /// Returns whether this closed it.
     pub fn succeeded(&self) -> bool {
-        std::mem::take(&mut *self.streak.lock().unwrap()).aggregates.len() >= AGGREGATES_TO_OPEN
+        std::mem::take(&mut *self.0.lock().unwrap()).is_open()
     }
 
     /// Returns whether this opened it.
     pub fn failed(&self, aggregate: u64) -> bool {
-        let mut streak = self.streak.lock().unwrap();
-        streak.failures = streak.failures.saturating_add(1);
-        let is_new = streak.aggregates.len() < AGGREGATES_TO_OPEN && !streak.aggregates.contains(&aggregate);
-        if is_new {
+        let mut streak = self.0.lock().unwrap();
+        if streak.is_open() {
+            streak.failed_probes = streak.failed_probes.saturating_add(1);
+            streak.next_probe = Some(Instant::now() + delay(FIRST_PAUSE, LONGEST_PAUSE, streak.failed_probes));
+            return false;
+        }
+        if !streak.aggregates.contains(&aggregate) {
             streak.aggregates.push(aggregate);
         }
-        is_new && streak.aggregates.len() == AGGREGATES_TO_OPEN
-    }
-
-    /// Waits for the turn to probe, which lasts as long as the guard. `None` if the breaker has closed meanwhile.
-    pub async fn turn(&self) -> Option<MutexGuard<'_, ()>> {
-        let turn = self.probe.lock().await;
-        tokio::time::sleep(self.pause()?).await;
-        Some(turn)
+        streak.is_open()
     }
 }
 
@@ -72,11 +108,15 @@ mod tests {
     }
 
     #[test]
-    fn many_aggregates_in_a_row_open_it_until_one_succeeds() {
+    fn many_aggregates_in_a_row_open_it_to_one_probe_at_a_time_until_one_succeeds() {
         let breaker = Breaker::default();
-        assert_eq!((0..100_000).filter(|aggregate| breaker.failed(*aggregate)).collect::<Vec<_>>(), [9]);
-        assert_eq!(breaker.pause(), Some(LONGEST_PAUSE));
+        assert_eq!((0..10).filter(|aggregate| breaker.failed(*aggregate)).collect::<Vec<_>>(), [9]);
+        let probe = breaker.admit();
+        assert!(probe.is_some() && breaker.admit().is_none());
+        drop(probe);
+        assert!(breaker.wants_probe());
+        assert_eq!((0..30_000).filter(|_| breaker.may_pass_over()).count(), 20_000);
         assert!(breaker.succeeded());
-        assert!(!breaker.is_open());
+        assert!(!breaker.is_open() && breaker.may_pass_over());
     }
 }

@@ -62,19 +62,22 @@ pub(crate) async fn run(term: Arc<Term>) {
 
 /// Returns whether more may be due than there was room for.
 async fn pass(term: &Term) -> sqlx::Result<bool> {
-    let settings = &term.instance.settings;
-    // With a breaker open, fresh messages are the better probe, so retries must not crowd them out.
-    let probing = term.instance.routes.handlers.iter().any(|handler| handler.breaker.is_open());
-    let limit = if probing { 1 } else { settings.concurrency * 4 };
+    let (settings, handlers) = (&term.instance.settings, &term.instance.routes.handlers);
     let queued = term.due.ids();
+    let limit = settings.concurrency * 4;
     if queued.len() > limit / 2 {
         return Ok(true);
     }
     let owned = term.owned();
     let partitions: Vec<i32> = owned.iter().map(|owned| owned.partition.into()).collect();
+    let broken = handlers.iter().filter(|handler| handler.breaker.is_open()).map(|handler| handler.event_type);
     let room = limit - queued.len();
-    let rows = term.store.due(&partitions, &queued, room).await?;
+    let mut rows = term.store.due(&partitions, &queued, &broken.collect::<Vec<_>>(), room).await?;
     let more = rows.len() == room;
+    for handler in handlers.iter().filter(|handler| handler.breaker.wants_probe()) {
+        rows.extend(term.store.probe(&partitions, handler.event_type).await?);
+    }
+
     let jobs = rows.into_iter().filter_map(|row| {
         let owned = owned.iter().find(|owned| i32::from(owned.partition) == row.partition)?;
         let aggregate = row.aggregate_type.as_deref().zip(row.aggregate_id.as_deref());

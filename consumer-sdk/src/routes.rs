@@ -11,7 +11,7 @@ use crate::{Consumer, Retry};
 
 /// A handler with the consumer's defaults filled in.
 pub(crate) struct Bound {
-    event_type: &'static str,
+    pub event_type: &'static str,
     version: i32,
     pub kind: Kind,
     pub retry: Retry,

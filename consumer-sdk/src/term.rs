@@ -82,7 +82,7 @@ pub(crate) async fn run(
     let mut readers = JoinSet::new();
     let mut broker_seen = Instant::now();
     let mut stopping_since = None;
-    for beat in 0.. {
+    loop {
         pulse.beat();
         if instance.stream.jetstream.connection().is_some() {
             broker_seen = Instant::now();
@@ -95,7 +95,7 @@ pub(crate) async fn run(
             }
         }
         let leaving = stop.is_cancelled() || broker_seen.elapsed() > instance.settings.lease;
-        let roster = term.store.renew(beat, leaving).await?;
+        let roster = term.store.renew(leaving).await?;
         let roster = roster.ok_or_else(|| io::Error::other("its lease has lapsed, or the database was restored"))?;
         if roster.has_lapsed {
             term.store.evict(None).await?;

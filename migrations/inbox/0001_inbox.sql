@@ -321,6 +321,10 @@ declare
     owned inbox.partition := inbox.fence(lease);
     gone record;
 begin
+    -- If a handler has rolled back by itself, this runs outside its transaction, and would lose the message.
+    if not exists (select from inbox.outcome o where o.message_id = message_id and o.consumer_id = owned.consumer_id) then
+        raise no_active_sql_transaction;
+    end if;
     delete from inbox.parked p where p.message_id = message_id and p.consumer_id = owned.consumer_id
     returning p.aggregate_type, p.aggregate_id, p.attempts into gone;
     if ran_for is not null and gone.attempts > 0 then

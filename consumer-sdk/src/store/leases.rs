@@ -1,5 +1,7 @@
 //! Membership, leases and checkpoints.
 
+use std::sync::atomic::Ordering;
+
 use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
@@ -39,7 +41,7 @@ impl Store {
     }
 
     /// `None` if the term's row is gone, or is not as the last renewal left it.
-    pub async fn renew(&self, beat: i64, leaving: bool) -> sqlx::Result<Option<Roster>> {
+    pub async fn renew(&self, leaving: bool) -> sqlx::Result<Option<Roster>> {
         let query = self.query(
             "update inbox.instance set beat = beat + 1, leaving = $4, expires_at = now() + make_interval(secs => $5)
              where id = $2 and beat = $3
@@ -51,7 +53,10 @@ impl Store {
                      as has_lapsed,
                  array(select lease from inbox.partition where consumer_id = $1 and owner = $2) as leases",
         );
-        self.session.optional(query.bind(self.id).bind(beat).bind(leaving).bind(seconds(self.lease))).await
+        let query = query.bind(self.id).bind(self.beat.load(Ordering::Relaxed)).bind(leaving).bind(seconds(self.lease));
+        let roster: Option<Roster> = self.session.optional(query).await?;
+        self.beat.fetch_add(roster.is_some().into(), Ordering::Relaxed);
+        Ok(roster)
     }
 
     /// Removes the instances whose lease has lapsed, and `also`. Their open transactions are ended too: a frozen

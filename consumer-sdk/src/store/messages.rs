@@ -1,11 +1,13 @@
 //! The statements about one message, or one batch, inside a worker's transaction.
 
+use std::io;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use sqlx::Postgres;
-use sqlx::postgres::PgArguments;
+use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::query::QueryScalar;
+use sqlx::{FromRow, Postgres};
 use uuid::Uuid;
 
 use super::link::in_time;
@@ -84,6 +86,24 @@ fn bind_facts<'q, T>(
 }
 
 impl Link {
+    /// Binds the term and its beat, by which `query` must test that the database has not gone back in time. If it has,
+    /// earlier messages have lost their effect, and these would overtake them before the next renewal noticed.
+    async fn while_current<T: Send + Unpin>(
+        &mut self,
+        query: QueryScalar<'_, Postgres, T, PgArguments>,
+    ) -> sqlx::Result<Vec<T>>
+    where
+        (T,): for<'r> FromRow<'r, PgRow>,
+    {
+        let query = query.bind(self.store.id).bind(self.store.beat.load(Ordering::Relaxed));
+        let rows = in_time(query.fetch_all(self.connection().await?)).await?;
+        if rows.is_empty() {
+            Err(io::Error::other("the lease has lapsed, or the database was restored").into())
+        } else {
+            Ok(rows)
+        }
+    }
+
     pub async fn claim(&mut self, arrivals: &[&Arrival], claim: Claim) -> sqlx::Result<Vec<Claimed>> {
         let (status, attempts) = match claim {
             Claim::InOrder => ("processed", 1),
@@ -95,10 +115,11 @@ impl Link {
         let query = sqlx::query_scalar::<_, String>(
             "select inbox.claim($1, $2, $3, a, b, c, d, e, f, g, h, i)
              from unnest($4, $5, $6, $7, $8, $9, $10, $11, $12) with ordinality m (a, b, c, d, e, f, g, h, i, n)
+             where (select beat >= $14 from inbox.instance where id = $13)
              order by n",
         );
         let query = bind_facts(query.bind(self.store.consumer_id).bind(status).bind(attempts), arrivals);
-        let verdicts = in_time(query.bind(column(arrivals, rank)).fetch_all(self.connection().await?)).await?;
+        let verdicts = self.while_current(query.bind(column(arrivals, rank))).await?;
         let read = |verdict: String| match verdict.as_str() {
             "claimed" => Claimed::Yes,
             "held" => Claimed::Held,
@@ -113,6 +134,7 @@ impl Link {
             "select inbox.park($1, $2, $3, $4, a, b, c, d, e, f, g, h, i, j, k)
              from unnest($5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)
                  with ordinality m (a, b, c, d, e, f, g, h, i, j, k, n)
+             where (select beat >= $17 from inbox.instance where id = $16)
              order by n",
         );
         let query = query.bind(lease).bind(self.store.consumer_id).bind(wait == Wait::Yes).bind(holds);
@@ -120,7 +142,7 @@ impl Link {
             .bind(column(arrivals, |arrival| arrival.position))
             .bind(column(arrivals, |arrival| arrival.traceparent.as_deref()))
             .bind(column(arrivals, |arrival| &arrival.body[..]));
-        Ok(in_time(query.fetch_all(self.connection().await?)).await?.contains(&true))
+        Ok(self.while_current(query).await?.contains(&true))
     }
 
     /// `None` if the message may not run now. The statement may have tidied up, so commit then.

@@ -6,6 +6,7 @@ mod messages;
 mod registration;
 
 use std::collections::HashSet;
+use std::sync::atomic::AtomicI64;
 use std::time::Duration;
 
 use jetbox_runtime::internal::{Connections, Query};
@@ -29,6 +30,8 @@ pub(crate) struct Store {
     pub id: Uuid,
     consumer_id: i32,
     lease: Duration,
+    /// How many renewals have succeeded.
+    beat: AtomicI64,
     /// Renewals and checkpoints. It is never replaced, so a checkpoint is never written across a restart.
     session: Connections,
     others: Connections,
@@ -58,6 +61,7 @@ impl Store {
             id: Uuid::new_v4(),
             consumer_id: instance.consumer_id,
             lease: instance.settings.lease,
+            beat: AtomicI64::new(0),
             session: Connections::session(&instance.pool, "", DEADLINE).await?,
             others: Connections::pool(&instance.pool, "", 2, DEADLINE),
         })
@@ -79,13 +83,30 @@ impl Store {
         Ok((known.into_iter().collect(), Committed(())))
     }
 
-    pub async fn due(&self, partitions: &[i32], except: &[String], limit: usize) -> sqlx::Result<Vec<DueRow>> {
+    pub async fn due(
+        &self,
+        partitions: &[i32],
+        except_ids: &[String],
+        except_types: &[&str],
+        limit: usize,
+    ) -> sqlx::Result<Vec<DueRow>> {
         let query = self.query(
             "select message_id, partition, aggregate_type, aggregate_id from inbox.parked
              where consumer_id = $1 and due_at <= now() and partition = any($2) and message_id <> all($3)
-             order by due_at limit $4",
+                 and coalesce(event_type, '') <> all($4)
+             order by due_at limit $5",
         );
-        self.others.all(query.bind(partitions).bind(except).bind(limit as i64)).await
+        self.others.all(query.bind(partitions).bind(except_ids).bind(except_types).bind(limit as i64)).await
+    }
+
+    /// The due message of this type that is least likely to be a bad one: the least tried, and of those the latest.
+    pub async fn probe(&self, partitions: &[i32], event_type: &str) -> sqlx::Result<Option<DueRow>> {
+        let query = self.query(
+            "select message_id, partition, aggregate_type, aggregate_id from inbox.parked
+             where consumer_id = $1 and due_at <= now() and partition = any($2) and event_type = $3
+             order by attempts, arrival desc limit 1",
+        );
+        self.others.optional(query.bind(partitions).bind(event_type)).await
     }
 
     /// Ends the sessions that are in a transaction under this name, so that their locks are freed now.

@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use jetbox_core::Envelope;
 use jetbox_runtime::internal::is_connection_lost;
-use tokio::sync::{MutexGuard, RwLockReadGuard, RwLockWriteGuard};
 
+use super::Worker;
 use super::invoke::Ran;
-use super::{PULSE_INTERVAL, Worker};
 use crate::arrival::Arrival;
 use crate::handler::Kind;
 use crate::instance::Instance;
@@ -42,16 +41,10 @@ pub(super) enum Attempted {
     Held(Vec<usize>),
     /// Rolled back, and not yet recorded.
     Failed(Ran),
+    /// Nothing ran, because the handler's breaker is open and another message is the probe.
+    PassedOver,
     /// Nothing ran, because a partition is being given up.
     Stopped,
-}
-
-/// The right to run a handler, until it is dropped.
-#[derive(Default)]
-struct Turn<'a> {
-    _probe: Option<MutexGuard<'a, ()>>,
-    _shared: Option<RwLockReadGuard<'a, ()>>,
-    _alone: Option<RwLockWriteGuard<'a, ()>>,
 }
 
 impl<'a> Try<'a> {
@@ -73,7 +66,7 @@ impl<'a> Try<'a> {
     }
 }
 
-impl<'w> Worker<'w> {
+impl Worker<'_> {
     /// More than one try is a batch, and then none of them is parked.
     pub(super) async fn attempt(&mut self, handler: &Bound, tries: &[Try<'_>]) -> sqlx::Result<Attempted> {
         let instance = &*self.term.instance;
@@ -83,7 +76,10 @@ impl<'w> Worker<'w> {
 
         let (claims, ran) = match &handler.kind {
             Kind::Transactional { run, batch } => {
-                let Some(_turn) = self.turn(handler, first).await? else { return Ok(Attempted::Stopped) };
+                let _turn = match self.turn(handler, first).await? {
+                    Ok(turn) => turn,
+                    Err(unrun) => return Ok(unrun),
+                };
                 let claims = self.link.claim(&arrivals, claim).await?;
                 if let Some(unrun) = self.without_running(tries, &claims).await? {
                     return Ok(unrun);
@@ -104,7 +100,10 @@ impl<'w> Worker<'w> {
                             return Ok(unrun);
                         }
                         self.link.release().await;
-                        let Some(_turn) = self.turn(handler, first).await? else { return Ok(Attempted::Stopped) };
+                        let _turn = match self.turn(handler, first).await? {
+                            Ok(turn) => turn,
+                            Err(unrun) => return Ok(unrun),
+                        };
                         self.link.release().await;
                         let ran = self.invoke_call(handler, first.arrival, run.clone(), first.message(instance)).await;
                         self.unrecorded.insert(ran).clone()
@@ -190,50 +189,6 @@ impl<'w> Worker<'w> {
             self.follow_with(one.job, released);
         }
         Ok(proof)
-    }
-
-    /// Waits for the breaker, the rate limit and any suspect that runs alone, and then records the attempt if it must.
-    /// `None` if the partition is given up meanwhile.
-    async fn turn<'t>(&mut self, handler: &'t Bound, one: &Try<'_>) -> sqlx::Result<Option<Turn<'t>>>
-    where
-        'w: 't,
-    {
-        let instance = &*self.term.instance;
-        let History { alone, record_ahead, .. } = one.history();
-        let pace = instance.pace.as_ref().filter(|_| matches!(handler.kind, Kind::Call { .. }));
-        let is_free = !alone && pace.is_none() && !handler.breaker.is_open();
-        let turn = if let Some(shared) = is_free.then(|| instance.stage.try_read().ok()).flatten() {
-            Turn { _shared: Some(shared), ..Turn::default() }
-        } else {
-            self.link.release().await;
-            let wait = async {
-                let mut turn = Turn { _probe: handler.breaker.turn().await, ..Turn::default() };
-                if alone {
-                    turn._alone = Some(instance.stage.write().await);
-                } else {
-                    turn._shared = Some(instance.stage.read().await);
-                }
-                if let Some(pace) = pace {
-                    pace.lock().await.tick().await;
-                }
-                turn
-            };
-            let mut wait = std::pin::pin!(one.job.owned.stopping.run_until_cancelled(wait));
-            loop {
-                self.pulse.beat();
-                match tokio::time::timeout(PULSE_INTERVAL, &mut wait).await {
-                    Ok(Some(turn)) => break turn,
-                    Ok(None) => return Ok(None),
-                    Err(_) => {}
-                }
-            }
-        };
-        if record_ahead {
-            self.link.begin_attempt(one.job.owned.lease, &one.arrival.id, instance.process, alone).await?;
-            self.link.commit().await?;
-            one.job.owned.count_attempt();
-        }
-        Ok(Some(turn))
     }
 }
 

@@ -25,6 +25,7 @@ impl Worker<'_> {
                 match self.attempt(handler, std::slice::from_ref(&first)).await? {
                     Attempted::Done(proof) => ticket.ack(&proof).await,
                     Attempted::Stopped => {}
+                    Attempted::PassedOver => drop(self.park(job, fresh).await?),
                     Attempted::Held(_) => {
                         if self.park(job, fresh).await? {
                             report.held(arrival);
@@ -76,6 +77,7 @@ impl Worker<'_> {
             // Only some of their partitions may be stopping.
             Attempted::Stopped => vec![jobs.to_vec()],
             Attempted::Failed(_) => halves(),
+            Attempted::PassedOver => jobs.iter().map(|job| vec![job.clone()]).collect(),
             // Whole lanes go singly, or a release in between could let a later message overtake a held one.
             Attempted::Held(held) => {
                 let lanes: HashSet<_> = held.into_iter().map(|index| jobs[index].lane).collect();

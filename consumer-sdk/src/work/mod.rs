@@ -7,6 +7,7 @@ mod fresh;
 mod invoke;
 mod parked;
 mod setback;
+mod turn;
 
 use std::sync::Arc;
 use std::time::Duration;

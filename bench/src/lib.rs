@@ -1,0 +1,12 @@
+//! Runs real relays and consumers as processes: the fault [`campaign`], and the figures in [`measure`].
+//!
+//! A [`Rig`] holds the servers, [`load`] writes, [`worker`] is the consumer, and [`checker`] judges the result.
+
+pub mod campaign;
+pub mod checker;
+pub mod load;
+pub mod measure;
+mod rig;
+pub mod worker;
+
+pub use rig::{Rig, Topology};

@@ -1,0 +1,34 @@
+//! The command line of the campaign and the measurements.
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use jetbox_bench::{campaign, measure, worker};
+
+/// Starts its own servers, and needs jetbox-relay beside it. scripts/bench builds both and runs this.
+#[derive(Parser)]
+enum Command {
+    /// Runs load under a seeded schedule of faults, then checks every effect
+    Campaign(campaign::Flags),
+    /// Times how soon a killed, frozen or stopped consumer's partitions move
+    Handover,
+    /// Compares a consumer's rate and memory with and without parked messages
+    Parked,
+    /// Measures the relay's memory as it drains large messages, and one huge transaction
+    Memory,
+    /// The consumer that the others start
+    #[command(hide = true)]
+    Worker(Box<worker::Flags>),
+}
+
+#[tokio::main]
+async fn main() -> anyhow::Result<ExitCode> {
+    let passed = match Command::parse() {
+        Command::Campaign(flags) => campaign::run(&flags).await,
+        Command::Handover => measure::handover().await,
+        Command::Parked => measure::parked().await,
+        Command::Memory => measure::memory().await,
+        Command::Worker(flags) => worker::run(*flags).await.map(|()| true)?,
+    };
+    Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

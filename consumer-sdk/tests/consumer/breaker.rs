@@ -1,0 +1,52 @@
+use std::time::Duration;
+
+use jetbox_consumer::{Failure, Message, Retry, Transaction};
+
+use crate::world::{Counted, Switch, World, apply, points};
+
+#[tokio::test]
+async fn a_broken_dependency_slows_the_consumer_down_and_makes_no_dead_letters() {
+    let world = World::start().await;
+    world.enqueue(1..=240, "n % 12").await;
+    world.wait_until_published().await;
+    let mended = Switch::off();
+    let dependency = mended.clone();
+    let retry = Retry::attempts(2).backoff(Duration::from_secs(3), Duration::from_secs(3));
+    let _consumer = world.run(points().retry(retry).on(move |tx: Transaction, message: Message<Counted>| {
+        let is_up = dependency.is_on();
+        async move { if is_up { apply(tx, message).await } else { Err(Failure::retry("connection refused")) } }
+    }));
+    // Every aggregate's head has used up what would have been its attempts.
+    world
+        .db
+        .wait_for("select count(*) from inbox.message_status where status = 'retrying' and attempts >= 2", "12")
+        .await;
+    world.wait_for("held 228, retrying 12").await;
+
+    let calls = mended.visits();
+    world.enqueue(241..=1240, "n").await;
+    world.wait_for("held 228, retrying 1012").await;
+    assert!(mended.visits() - calls < 200, "new messages wait untried, but for the probes");
+
+    mended.turn_on();
+    world.wait_for("processed 1240").await;
+    world.assert_once_each_in_order(1240).await;
+}
+
+#[tokio::test]
+async fn a_long_run_of_bad_messages_is_probed_past_and_then_dies_as_usual() {
+    let world = World::with_queue("'orders', partitions => 1").await;
+    let _consumer = world.run(points().prefetch(20, 1 << 20).on(async |tx: Transaction, message: Message<Counted>| {
+        if message.event.0 <= 100 { Err("bad".into()) } else { apply(tx, message).await }
+    }));
+    world.enqueue(1..=110, "n").await;
+    world.db.wait_for("select count(*) from effect", "10").await;
+    let mut last = 110;
+    jetbox_testkit::eventually(100, async || {
+        world.enqueue(last + 1..=last + 20, "n").await;
+        last += 20;
+        world.db.number("select count(*) from inbox.message_status where status = 'dead'").await
+    })
+    .await;
+    world.wait_for(&format!("dead 100, processed {}", last - 100)).await;
+}
