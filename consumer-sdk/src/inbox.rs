@@ -43,6 +43,8 @@ pub struct DeadLetter {
     pub failed_at: DateTime<Utc>,
     /// How many later messages of the aggregate wait behind it.
     pub held: i64,
+    /// It is not dead yet. Only [`DeadLetterFilter::retrying`] lists these.
+    pub retrying: bool,
 }
 
 /// One run of a handler.
@@ -80,6 +82,8 @@ pub struct DeadLetterFilter {
     pub since: Option<DateTime<Utc>>,
     /// Only those that died before this time.
     pub until: Option<DateTime<Utc>>,
+    /// Also the messages that have failed and are still being retried, or that wait for a handler.
+    pub retrying: bool,
 }
 
 /// How far to rewind a consumer. Messages that have an outcome are absorbed as duplicates.
@@ -123,12 +127,13 @@ impl Inbox {
         let query = sqlx::query_as(
             "select p.arrival as cursor, c.name as consumer, c.queue, p.message_id, p.event_type, p.aggregate_type,
                  p.aggregate_id, p.correlation_id, p.attempts, p.last_error as error, p.enqueued_at,
-                 p.updated_at as failed_at,
+                 p.updated_at as failed_at, not p.dead as retrying,
                  (select count(*) from inbox.parked h
                   where (h.aggregate_id, h.aggregate_type, h.consumer_id) = (p.aggregate_id, p.aggregate_type, p.consumer_id)
                       and p.holds and not h.dead and (h.rank, h.arrival) > (p.rank, p.arrival)) as held
              from inbox.parked p join inbox.consumer c on c.id = p.consumer_id
-             where p.dead and p.arrival > $1 and ($3 is null or c.name = $3) and ($4 is null or c.queue = $4)
+             where p.last_error is not null and (p.dead or $10) and p.arrival > $1
+                 and ($3 is null or c.name = $3) and ($4 is null or c.queue = $4)
                  and (cardinality($5) = 0 or p.message_id = any($5) or p.aggregate_id = any($5))
                  and ($6 is null or lower(p.event_type) = lower($6))
                  and ($7 is null or strpos(lower(p.last_error), lower($7)) > 0)
@@ -138,6 +143,7 @@ impl Inbox {
         let query =
             query.bind(after).bind(i32::from(limit)).bind(&filter.consumer).bind(&filter.queue).bind(&filter.ids);
         let query = query.bind(&filter.event_type).bind(&filter.error_contains).bind(filter.since).bind(filter.until);
+        let query = query.bind(filter.retrying);
         Ok(query.fetch_all(&self.pool).await?)
     }
 

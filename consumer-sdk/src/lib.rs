@@ -44,6 +44,7 @@
 //                                  ├─ lanes ──► workers ──► commit ──► ack
 //     due ──────parked messages───►┘
 mod arrival;
+mod backlog;
 mod breaker;
 mod consumer;
 mod due;

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use chrono::Utc;
-use metrics::{Counter, Histogram, counter, histogram};
+use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
 
 use crate::arrival::Arrival;
 
@@ -18,6 +18,8 @@ pub(crate) struct Report {
     duplicates: Counter,
     expiries: Counter,
     rewinds: Counter,
+    lag: Gauge,
+    oldest_age: Gauge,
     processing: Histogram,
     enqueue_to_effect: Histogram,
 }
@@ -52,6 +54,8 @@ impl Report {
             duplicates: counter!("jetbox_consumer_duplicates_total", &labels),
             expiries: counter!("jetbox_consumer_expired_unread_total", &labels),
             rewinds: counter!("jetbox_consumer_rewinds_total", &labels),
+            lag: gauge!("jetbox_consumer_lag_messages", &labels),
+            oldest_age: gauge!("jetbox_consumer_oldest_message_age_seconds", &labels),
             processing: histogram!("jetbox_consumer_processing_seconds", &labels),
             enqueue_to_effect: histogram!("jetbox_consumer_enqueue_to_effect_seconds", &labels),
         }
@@ -111,6 +115,17 @@ impl Report {
         self.rewinds.increment(1);
         let Self { consumer, queue, .. } = self;
         tracing::warn!(consumer, queue, partition, "the stream's history has changed; reading it again");
+    }
+
+    pub fn doubt(&self, partition: u16, why: &dyn Display) {
+        let Self { consumer, queue, .. } = self;
+        tracing::warn!(consumer, queue, partition, error = why.to_string(), "reading again from the checkpoint");
+    }
+
+    /// For this instance's partitions.
+    pub fn backlog(&self, lag: u64, oldest_age: Duration) {
+        self.lag.set(lag as f64);
+        self.oldest_age.set(oldest_age);
     }
 
     pub fn trouble(&self, what: &'static str, error: &dyn Display) {

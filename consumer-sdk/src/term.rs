@@ -19,7 +19,7 @@ use crate::partition::{self, Head, Owned};
 use crate::scheduler::Scheduler;
 use crate::share::share;
 use crate::store::{Link, Roster, Store};
-use crate::{prune, work};
+use crate::{backlog, prune, work};
 
 const LONGEST_TICK: Duration = Duration::from_millis(500);
 
@@ -76,6 +76,7 @@ pub(crate) async fn run(
         helpers.spawn(work::run(term.clone()));
     }
     helpers.spawn(due::run(term.clone()));
+    helpers.spawn(backlog::run(term.clone()));
     helpers.spawn(prune::run(term.clone()));
     helpers.spawn(partition::watch_head(term.clone()));
 

@@ -26,6 +26,8 @@ create table inbox.consumer (
     retention interval not null,
     -- Outcomes older than this are gone, so a copy of such a message would run again.
     pruned_before timestamptz,
+    -- Left out of reports, until it runs again.
+    retired boolean not null default false,
     created_at timestamptz not null default now(),
     unique (name, queue)
 );
@@ -54,7 +56,7 @@ create table inbox.partition (
     generation integer,
     sequence bigint,
     stored_at_nanos bigint,
-    -- Where to begin when there is no checkpoint.
+    -- Where to begin when there is no generation, and so no checkpoint.
     rewound_to timestamptz,
     -- The stream dropped these sequences before this partition had been read up to them.
     expired_from bigint,
@@ -123,7 +125,7 @@ create table inbox.parked (
 );
 create index parked_order on inbox.parked (aggregate_id, aggregate_type, consumer_id, rank, arrival);
 create index parked_due on inbox.parked (consumer_id, due_at) where due_at is not null;
-create index parked_dead on inbox.parked (arrival) where dead;
+create index parked_failed on inbox.parked (arrival) where last_error is not null;
 create index parked_correlation on inbox.parked (correlation_id) where correlation_id is not null;
 
 -- A message that succeeds at once has no row here; its outcome says it all.
@@ -156,7 +158,8 @@ select c.name as consumer, c.queue, o.message_id, o.event_type, o.aggregate_type
      where a.message_id = o.message_id and a.consumer_id = o.consumer_id and a.error is not null
          and (o.attempts > 1 or o.status = 'discarded')
      order by a.number desc limit 1) as last_error,
-    o.resolved_at as updated_at, o.enqueued_at, o.delivered_at, o.stream_sequence, null::timestamptz as due_at
+    o.resolved_at as updated_at, o.enqueued_at, o.delivered_at, o.stream_sequence, null::timestamptz as due_at,
+    o.consumer_id
 from inbox.outcome o join inbox.consumer c on c.id = o.consumer_id
 union all
 select c.name, c.queue, p.message_id, p.event_type, p.aggregate_type, p.aggregate_id, p.correlation_id,
@@ -168,7 +171,8 @@ select c.name, c.queue, p.message_id, p.event_type, p.aggregate_type, p.aggregat
               order by e.rank, e.arrival limit 1) then 'held'
         else 'retrying'
     end,
-    p.attempts, p.last_error, p.updated_at, p.enqueued_at, p.delivered_at, p.stream_sequence, nullif(p.due_at, 'infinity')
+    p.attempts, p.last_error, p.updated_at, p.enqueued_at, p.delivered_at, p.stream_sequence, nullif(p.due_at, 'infinity'),
+    p.consumer_id
 from inbox.parked p join inbox.consumer c on c.id = p.consumer_id
 where not exists (select from inbox.outcome o where o.message_id = p.message_id and o.consumer_id = p.consumer_id);
 
@@ -519,14 +523,15 @@ begin
     where rerun_ignored and o.consumer_id = known.id and o.status = 'ignored'
         and o.enqueued_at >= coalesce(since, '-infinity');
     get diagnostics forgotten = row_count;
-    -- Taking the lease fences the owner, whose next checkpoint would undo this.
+    -- Taking the lease fences the owner, whose next checkpoint would undo this. It hands over once its handlers end.
+    -- The sequence stays only to tell what expired before the partition was read.
     update inbox.partition t
-    set owner = null, lease = null, generation = null, sequence = null, stored_at_nanos = null,
+    set lease = null, generation = null, stored_at_nanos = null,
         -- A partition that is further behind than `since` must not be moved forward.
         rewound_to = case
             when since is null then null
             when t.stored_at_nanos is not null then least(since, to_timestamp(t.stored_at_nanos / 1e9))
-            when t.sequence is null and t.rewound_to is not null then least(since, t.rewound_to)
+            when t.generation is null and t.rewound_to is not null then least(since, t.rewound_to)
         end
     where t.consumer_id = known.id;
     insert into inbox.action (consumer_id, action, actor, reason) values (known.id, 'rewind', actor, reason);
@@ -549,7 +554,8 @@ declare
             'execute on function inbox.fence, inbox.first_holder, inbox.wake, inbox.claim, inbox.park, inbox.unpark, '
                 'inbox.take, inbox.begin_attempt, inbox.fail, inbox.known, inbox.prune']
         when 'reader' then array[]::text[]
-        when 'operator' then array['execute on function inbox.retry, inbox.discard, inbox.rewind']
+        when 'operator' then array[
+            'update (retired) on inbox.consumer', 'execute on function inbox.retry, inbox.discard, inbox.rewind']
     end;
 begin
     if privileges is null then

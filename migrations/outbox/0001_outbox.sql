@@ -26,6 +26,9 @@ create table outbox.queue (
     stream_retention interval not null default '7 days',
     -- 0 means no limit.
     stream_max_bytes bigint not null default 0,
+    -- Past either of these, outbox.pressure asks producers to slow down. 0 means never.
+    max_backlog bigint not null default 100000,
+    max_age interval not null default '10 minutes',
     paused boolean not null default false,
     created_at timestamptz not null default now()
 );
@@ -84,7 +87,7 @@ create table outbox.receipt (
     primary key (queue_id, position)
 );
 
--- A message that the broker can never take. While the row exists, the rest of its aggregate is held.
+-- A message that the broker can never take. While the row exists, later ones of its aggregate are held.
 create table outbox.failure (
     id bigint generated always as identity primary key,
     queue_id integer not null references outbox.queue on delete cascade,
@@ -113,6 +116,8 @@ create table outbox.consumer (
     backlog bigint not null,
     -- It had acknowledged everything up to here.
     settled_sequence bigint not null,
+    -- Of its oldest waiting message, when the relay last looked.
+    oldest_age interval,
     seen_at timestamptz not null default now(),
     primary key (queue_id, name)
 );
@@ -143,14 +148,15 @@ select q.name as queue, m.message_id, m.event_type, m.aggregate_type, m.aggregat
         when r.position is not null then null
         when f.position = m.position then f.error
         when f.position is null then s.last_error
-    end as last_error
+    end as last_error,
+    m.queue_id, m.position
 from outbox.message m
 join outbox.queue q on q.id = m.queue_id
 left join outbox.relay_state s on s.queue_id = m.queue_id
 left join outbox.receipt r on r.queue_id = m.queue_id and r.position = m.position
 left join outbox.failure f
     on f.queue_id = m.queue_id and f.aggregate_id = m.aggregate_id and f.aggregate_type = m.aggregate_type
-    and not f.released;
+    and f.position <= m.position and not f.released;
 
 ---------------------------------------------------------------------------------------------------------------- Queues
 
@@ -177,7 +183,9 @@ create function outbox.create_queue(
     max_payload_bytes integer default null,
     outbox_retention interval default null,
     stream_retention interval default null,
-    stream_max_bytes bigint default null
+    stream_max_bytes bigint default null,
+    max_backlog bigint default null,
+    max_age interval default null
 ) returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_variable
@@ -199,6 +207,8 @@ begin
             then outbox.refuse('stream_retention', stream_retention::text, '1 second to 100 years')
         when stream_max_bytes < 0
             then outbox.refuse('stream_max_bytes', stream_max_bytes::text, 'a size, or 0 for no limit')
+        when max_backlog < 0 then outbox.refuse('max_backlog', max_backlog::text, 'a count, or 0 for never')
+        when max_age < '0' then outbox.refuse('max_age', max_age::text, 'a time, or 0 for never')
     end;
 
     -- Replicas of one service start together, and all of them call this.
@@ -225,7 +235,9 @@ begin
         max_payload_bytes = coalesce(max_payload_bytes, q.max_payload_bytes),
         outbox_retention = coalesce(outbox_retention, q.outbox_retention),
         stream_retention = coalesce(stream_retention, q.stream_retention),
-        stream_max_bytes = coalesce(stream_max_bytes, q.stream_max_bytes)
+        stream_max_bytes = coalesce(stream_max_bytes, q.stream_max_bytes),
+        max_backlog = coalesce(max_backlog, q.max_backlog),
+        max_age = coalesce(max_age, q.max_age)
     where q.id = existing.id;
 end
 $$;
@@ -264,27 +276,34 @@ language plpgsql security definer set search_path = pg_catalog, pg_temp set enab
 #variable_conflict use_variable
 declare
     positions regclass;
-    floor_position bigint;
-    top outbox.message;
     base bigint;
     drawn bigint;
+    last_sound timestamptz;
 begin
-    select q.position_sequence, s.floor_position into strict positions, floor_position
-    from outbox.queue q join outbox.relay_state s on s.queue_id = q.id where q.id = queue_id;
-    select * into top from outbox.message m where m.queue_id = queue_id order by m.position desc limit 1;
-    base := greatest(floor_position, top.position);
-    -- Read last: a healthy sequence is then at or past every row seen above.
-    drawn := coalesce(pg_sequence_last_value(positions), 0);
-    if drawn >= base then
-        return false;
-    end if;
+    for is_locked in 0..1 loop
+        select q.position_sequence,
+            greatest(s.floor_position, (select max(m.position) from outbox.message m where m.queue_id = queue_id))
+        into strict positions, base
+        from outbox.queue q join outbox.relay_state s on s.queue_id = q.id where q.id = queue_id;
+        -- Read last: a healthy sequence is then at or past every row seen above.
+        drawn := coalesce(pg_sequence_last_value(positions), 0);
+        if is_locked = 0 and drawn >= base then
+            return false;
+        end if;
+        -- Changes nothing, but waits for this queue's producers and keeps them out until the commit.
+        execute format('alter sequence %s cache 1', positions);
+    end loop;
 
-    perform setval(positions, 2 * base);
+    select m.enqueued_at into last_sound from outbox.message m
+    where m.queue_id = queue_id and m.position > drawn order by m.position desc limit 1;
+    base := greatest(base, drawn);
     update outbox.message m set position = m.position + base
-    where m.queue_id = queue_id and m.position < base and m.enqueued_at > top.enqueued_at
+    where m.queue_id = queue_id and m.position <= drawn and m.enqueued_at > coalesce(last_sound, '-infinity')
         and not exists (select from outbox.receipt r where r.queue_id = queue_id and r.position = m.position)
         and not exists (select from outbox.failure f where f.queue_id = queue_id and f.position = m.position);
-    update outbox.relay_state s set floor_position = 0 where s.queue_id = queue_id;
+    -- Unlike setval, this is undone with the rest if the transaction fails.
+    execute format('alter sequence %s restart with %s', positions, base + drawn + 1);
+    perform nextval(positions);
     return true;
 end
 $$;
@@ -414,6 +433,46 @@ begin
 end
 $$;
 
+-- The positions past the last receipt, and the age of the first message among them: a few index lookups at any size.
+create function outbox.unsent(queue_id integer, out backlog bigint, out age interval)
+language plpgsql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+declare
+    sent bigint;
+begin
+    select greatest(s.floor_position, (select max(r.position) from outbox.receipt r where r.queue_id = $1))
+    into sent from outbox.relay_state s where s.queue_id = $1;
+    select (select max(l.position) from outbox.message l where l.queue_id = $1) - m.position + 1,
+        clock_timestamp() - m.enqueued_at
+    into backlog, age
+    from outbox.message m where m.queue_id = $1 and m.position > sent order by m.position limit 1;
+end
+$$;
+
+-- Whether producers should slow down, because the relay or a consumer is past one of the queue's thresholds.
+create function outbox.pressure(queue text, out slow_down boolean, out reason text, out retry_after_seconds integer)
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+declare
+    limits outbox.queue;
+begin
+    select * into limits from outbox.queue q where q.name = queue;
+    if not found then
+        perform outbox.refuse_queue(queue);
+    end if;
+    select format('%s has %s messages waiting, the oldest for %s s', stage, backlog, floor(extract(epoch from age))),
+        least(ceil(5 * (overload - 1)) + 1, 60)
+    into reason, retry_after_seconds
+    from (
+        select 'the relay' as stage, u.age, u.backlog from outbox.unsent(limits.id) u
+        union all
+        select 'consumer ' || c.name, c.oldest_age, c.backlog from outbox.consumer c where c.queue_id = limits.id
+    ) stages,
+    greatest(backlog::numeric / nullif(limits.max_backlog, 0),
+        extract(epoch from age) / nullif(extract(epoch from limits.max_age), 0)) as overload
+    where overload > 1 order by overload desc limit 1;
+    slow_down := found;
+end
+$$;
+
 ---------------------------------------------------------------------------------------------------------------- Access
 
 -- Gives an existing role what one job needs and no more. Run it as the schema's owner.
@@ -424,21 +483,21 @@ declare
     privileges text[] := case lower(trim(job))
         when 'producer' then array(
             select format('execute on function %s', p.oid::regprocedure) from pg_proc p
-            where p.pronamespace = 'outbox'::regnamespace and p.proname = 'enqueue')
+            where p.pronamespace = 'outbox'::regnamespace and p.proname in ('enqueue', 'pressure'))
         when 'relay' then array[
             'select on all tables in schema outbox',
             'delete on outbox.message, outbox.replay',
             'update on outbox.relay_state',
             'insert, update, delete on outbox.receipt, outbox.failure, outbox.consumer',
-            'execute on function outbox.realign_positions']
-        when 'reader' then array['select on all tables in schema outbox']
+            'execute on function outbox.realign_positions, outbox.unsent']
+        when 'reader' then array['select on all tables in schema outbox', 'execute on function outbox.pressure']
         when 'operator' then array[
             'select on all tables in schema outbox',
             'insert on outbox.receipt, outbox.action, outbox.replay',
             'update (released) on outbox.failure',
             'update (paused) on outbox.queue',
             'delete on outbox.consumer',
-            'execute on function outbox.create_queue, outbox.move_queue']
+            'execute on function outbox.create_queue, outbox.move_queue, outbox.pressure']
     end;
 begin
     perform outbox.refuse('job', job, 'producer, relay, reader or operator') where privileges is null;

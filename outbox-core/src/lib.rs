@@ -26,12 +26,14 @@
 //! | Create the tables | [`OUTBOX`], a [`Schema`] |
 //! | Create a queue | [`Queue`] |
 //! | Declare and send events | [`Event`], [`Outgoing`], [`enqueue`], [`enqueue_all`] |
+//! | Ask whether to slow down | [`pressure`] |
 //! | Read what is on the stream | [`Envelope`], [`wire`] |
 
 mod enqueue;
 mod envelope;
 mod error;
 mod event;
+mod pressure;
 mod queue;
 mod schema;
 pub mod wire;
@@ -40,5 +42,6 @@ pub use enqueue::{InTransaction, enqueue, enqueue_all};
 pub use envelope::{Envelope, InvalidEnvelope};
 pub use error::Error;
 pub use event::{Event, Outgoing};
+pub use pressure::{SlowDown, pressure};
 pub use queue::Queue;
 pub use schema::{OUTBOX, Schema, SchemaError};

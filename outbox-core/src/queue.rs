@@ -22,6 +22,8 @@ pub struct Queue {
     outbox_retention: Option<Duration>,
     stream_retention: Option<Duration>,
     stream_max_bytes: Option<u64>,
+    max_backlog: Option<u64>,
+    max_age: Option<Duration>,
 }
 
 impl Queue {
@@ -36,6 +38,8 @@ impl Queue {
             outbox_retention: None,
             stream_retention: None,
             stream_max_bytes: None,
+            max_backlog: None,
+            max_age: None,
         }
     }
 
@@ -81,11 +85,25 @@ impl Queue {
         self
     }
 
+    /// How many messages may wait for the relay, or for any one consumer, before [`pressure`](crate::pressure) says to
+    /// slow down. By default 100,000; 0 is never.
+    pub fn max_backlog(mut self, messages: u64) -> Self {
+        self.max_backlog = Some(messages);
+        self
+    }
+
+    /// How old the oldest of those may be. By default 10 minutes; zero is never.
+    pub fn max_age(mut self, age: Duration) -> Self {
+        self.max_age = Some(age);
+        self
+    }
+
     /// Creates the queue, or changes the settings that were given. Safe to call at every start.
     pub async fn create(self, database: impl PgExecutor<'_>) -> Result<(), Error> {
         sqlx::query(
             "select outbox.create_queue($1, $2, $3, $4, $5::integer,
-                 justify_hours(make_interval(secs => $6)), justify_hours(make_interval(secs => $7)), $8)",
+                 justify_hours(make_interval(secs => $6)), justify_hours(make_interval(secs => $7)), $8,
+                 $9, make_interval(secs => $10))",
         )
         .bind(self.name)
         .bind(self.partitions.map(i32::from))
@@ -95,6 +113,8 @@ impl Queue {
         .bind(self.outbox_retention.map(|retention| retention.as_secs_f64()))
         .bind(self.stream_retention.map(|retention| retention.as_secs_f64()))
         .bind(self.stream_max_bytes.map(|bytes| i64::try_from(bytes).unwrap_or(i64::MAX)))
+        .bind(self.max_backlog.map(|messages| i64::try_from(messages).unwrap_or(i64::MAX)))
+        .bind(self.max_age.map(|age| age.as_secs_f64()))
         .execute(database)
         .await?;
         Ok(())

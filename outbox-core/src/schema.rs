@@ -75,6 +75,12 @@ impl Schema {
     pub async fn check(&self, connection: &mut PgConnection) -> Result<(), SchemaError> {
         let Self { name, command, .. } = self;
         let needed = self.version();
+        let encoding: String =
+            sqlx::query_scalar("select current_setting('server_encoding')").fetch_one(&mut *connection).await?;
+        // An id in another script could be neither stored nor recorded as a failure. SQL_ASCII takes any bytes.
+        if !matches!(encoding.as_str(), "UTF8" | "SQL_ASCII") {
+            return Err(SchemaError::Mismatch(format!("the database's encoding is {encoding}; the {name} needs UTF8")));
+        }
         let problem = match self.installed(connection).await? {
             (0, _) => format!("this database has no {name} schema; check the database URL, or run `{command}`"),
             (found, _) if found < needed => {

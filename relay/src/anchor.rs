@@ -15,13 +15,18 @@ pub(crate) struct Anchor {
 }
 
 impl Anchor {
+    /// Whether the message at its sequence is this one. `None` if there is no message.
+    pub async fn is_present(&self, stream: &Stream) -> Result<Option<bool>, BrokerError> {
+        let message = stream.message(self.sequence.unsigned_abs()).await?;
+        Ok(message.map(|message| message.headers.get(NATS_MESSAGE_ID).is_some_and(|id| id.as_str() == self.id)))
+    }
+
     /// Whether the message is where it was confirmed, or has expired.
     pub async fn holds(&self, stream: &Stream) -> Result<bool, BrokerError> {
-        let sequence = self.sequence.unsigned_abs();
-        if let Some(message) = stream.message(sequence).await? {
-            return Ok(message.headers.get(NATS_MESSAGE_ID).is_some_and(|id| id.as_str() == self.id));
+        match self.is_present(stream).await? {
+            Some(is_present) => Ok(is_present),
+            None => Ok(stream.info().await?.is_some_and(|info| self.sequence.unsigned_abs() < info.state.first_seq)),
         }
-        Ok(stream.info().await?.is_some_and(|info| sequence < info.state.first_seq))
     }
 
     /// Asks twice before it says no: a cluster's new leader answers before it has applied its whole log.

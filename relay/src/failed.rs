@@ -33,7 +33,7 @@ pub struct FailedPublish {
     pub error: String,
     /// When it was refused.
     pub failed_at: DateTime<Utc>,
-    /// How many other messages of the aggregate wait behind it.
+    /// How many later messages of the aggregate wait behind it.
     pub held: i64,
 }
 
@@ -50,7 +50,7 @@ impl FailedPublishes {
                  f.error, f.failed_at,
                  (select count(*) from outbox.message h
                   where h.aggregate_id = f.aggregate_id and h.aggregate_type = f.aggregate_type
-                      and h.queue_id = f.queue_id and h.position <> f.position
+                      and h.queue_id = f.queue_id and h.position > f.position
                       and not exists (select from outbox.receipt r
                                       where r.queue_id = h.queue_id and r.position = h.position)) as held
              from outbox.failure f

@@ -47,7 +47,14 @@ impl Leader {
     /// Runs rounds until `resign`, or until the queue is gone or has moved to another namespace.
     pub async fn run(self, resign: CancellationToken) {
         tracing::info!(queue = self.queue, "leading");
-        gauge!("jetbox_relay_leader", "queue" => self.queue.clone()).set(1);
+        self.set_gauges(1, 0, 0.0);
+        // From zero, or a rate would miss each counter's first event.
+        for kind in ["passing", "permanent"] {
+            counter!("jetbox_relay_publish_failures_total", "queue" => self.queue.clone(), "kind" => kind).increment(0);
+        }
+        for name in ["jetbox_relay_published_total", "jetbox_relay_repairs_total"] {
+            counter!(name, "queue" => self.queue.clone()).increment(0);
+        }
         let mut backoff = Backoff::default();
         while !resign.is_cancelled() {
             self.pulse.beat();
@@ -67,6 +74,20 @@ impl Leader {
         tracing::info!(queue = self.queue, "no longer leading");
     }
 
+    /// Says that this relay leads, and with what error, and measures what waits for it.
+    pub async fn heartbeat(&self, error: Option<&str>) -> sqlx::Result<()> {
+        let (pending, oldest_age) = self.store.heartbeat(&self.relay.name, error).await?;
+        self.set_gauges(1, pending, oldest_age);
+        Ok(())
+    }
+
+    fn set_gauges(&self, leading: u8, pending: i64, oldest_age: f64) {
+        let labels = [("queue", self.queue.clone())];
+        gauge!("jetbox_relay_leader", &labels).set(leading);
+        gauge!("jetbox_outbox_pending_messages", &labels).set(pending as f64);
+        gauge!("jetbox_outbox_oldest_message_age_seconds", &labels).set(oldest_age);
+    }
+
     async fn report(&self, trouble: Trouble) {
         let error = trouble.to_string();
         match trouble {
@@ -74,7 +95,7 @@ impl Leader {
             _ => tracing::warn!(queue = self.queue, error, "publishing is interrupted; trying again"),
         }
         counter!("jetbox_relay_interruptions_total", "queue" => self.queue.clone()).increment(1);
-        if let Err(error) = self.store.heartbeat(&self.relay.name, Some(&error)).await {
+        if let Err(error) = self.heartbeat(Some(&error)).await {
             tracing::debug!(queue = self.queue, %error, "could not record the error");
         }
     }
@@ -82,7 +103,7 @@ impl Leader {
     async fn round(&self, row: QueueRow, resign: &CancellationToken) -> Result<(), Trouble> {
         if row.settings.paused {
             let paused = format!("the queue is paused; resume it with `jetbox queue resume {}`", self.queue);
-            self.store.heartbeat(&self.relay.name, Some(&paused)).await?;
+            self.heartbeat(Some(&paused)).await?;
             resign.run_until_cancelled(tokio::time::sleep(Duration::from_millis(500))).await;
             return Ok(());
         }
@@ -122,7 +143,7 @@ impl Leader {
 
 impl Drop for Leader {
     fn drop(&mut self) {
-        gauge!("jetbox_relay_leader", "queue" => self.queue.clone()).set(0);
+        self.set_gauges(0, 0, 0.0);
     }
 }
 

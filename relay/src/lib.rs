@@ -43,4 +43,5 @@ mod wake;
 pub use error::Error;
 pub use failed::{FailedPublish, FailedPublishes};
 pub use jetbox_runtime::{Broker, Health};
+pub use pooler::check_connection;
 pub use relay::{Relay, Wake};

@@ -5,9 +5,10 @@ use sqlx::{PgConnection, PgPool, Row};
 
 use crate::Error;
 
-/// Fails if two connections do not each keep a session of their own. It runs before anything sets session state,
-/// which a pooler would pass on to other clients.
-pub(crate) async fn refuse(pool: &PgPool) -> Result<(), Error> {
+/// Fails with [`Error::Pooler`] if connections like those of `pool` do not each keep a session of their own.
+///
+/// A relay does this first, before it sets any session state, which a pooler would pass on to other clients.
+pub async fn check_connection(pool: &PgPool) -> Result<(), Error> {
     async fn backend(connection: &mut PgConnection) -> sqlx::Result<i32> {
         sqlx::raw_sql("select pg_backend_pid()").fetch_one(connection).await?.try_get(0)
     }

@@ -112,7 +112,7 @@ impl Relay {
             self.queues.iter().try_for_each(|queue| check_name("a queue's name", queue))?;
             loop {
                 wait_for_schema(&self.pool, &OUTBOX, &pulse).await?;
-                match pooler::refuse(&self.pool).await {
+                match pooler::check_connection(&self.pool).await {
                     Err(Error::Database(error)) if is_passing(&error) => backoff.wait().await,
                     result => break result?,
                 }

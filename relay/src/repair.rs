@@ -50,12 +50,17 @@ pub(crate) async fn run(leader: &Leader, row: &QueueRow, current: Option<&Stream
 }
 
 /// The stream keeps a prefix of what was confirmed, so among receipts in sequence order the survivors come first.
-async fn last_survivor(leader: &Leader, mut receipts: Vec<Anchor>) -> Result<Option<Anchor>, Trouble> {
+async fn last_survivor(leader: &Leader, mut receipts: Vec<(Anchor, bool)>) -> Result<Option<Anchor>, Trouble> {
     let (mut survivors, mut unknown_until) = (0, receipts.len());
     // The lowest first: where a whole batch is lost, that is the only question.
     let mut probe = 0;
     while survivors < unknown_until {
-        if receipts[probe].holds(&leader.stream).await? {
+        // In a stream with another history, a sequence under the first proves nothing unless the age agrees.
+        let (receipt, is_old) = &receipts[probe];
+        let stream = &leader.stream;
+        let survives =
+            if *is_old { receipt.holds(stream).await? } else { receipt.is_present(stream).await? == Some(true) };
+        if survives {
             survivors = probe + 1;
         } else {
             unknown_until = probe;
@@ -63,5 +68,5 @@ async fn last_survivor(leader: &Leader, mut receipts: Vec<Anchor>) -> Result<Opt
         probe = usize::midpoint(survivors, unknown_until);
     }
     receipts.truncate(survivors);
-    Ok(receipts.pop())
+    Ok(receipts.pop().map(|(survivor, _)| survivor))
 }

@@ -34,7 +34,7 @@ pub(crate) async fn run(
         if trouble.is_some() || failed_again || resign.is_cancelled() {
             return trouble.map_or(Ok(()), Err);
         }
-        store.heartbeat(&leader.relay.name, None).await?;
+        leader.heartbeat(None).await?;
     }
 
     while !resign.is_cancelled() {
@@ -46,7 +46,7 @@ pub(crate) async fn run(
         let Outcome { confirmed, trouble } = publisher.publish(page).await;
         recorder.record_replays(confirmed).await?;
         trouble.map_or(Ok(()), Err)?;
-        store.heartbeat(&leader.relay.name, None).await?;
+        leader.heartbeat(None).await?;
     }
     Ok(())
 }

@@ -1,9 +1,9 @@
 //! Beside the pipeline: says that the leader is alive, notices changes, and records the consumers that it sees.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use jetbox_runtime::internal::{DurableInfo, DurableName};
+use jetbox_runtime::internal::Progress;
 
 use crate::error::Trouble;
 use crate::leader::Leader;
@@ -33,41 +33,46 @@ async fn watch_for_change(leader: &Leader, row: &QueueRow, target: &Target) -> R
         if !unchanged || !current || !same_connection || leader.store.realign_positions().await? {
             return Ok(());
         }
-        leader.store.heartbeat(&leader.relay.name, None).await?;
+        leader.heartbeat(None).await?;
     }
 }
 
 async fn watch_consumers(leader: &Leader) -> sqlx::Error {
     loop {
-        tokio::time::sleep(CONSUMER_TICK).await;
         // Listing stalls while a node of the cluster is down, which is no reason to stop publishing.
-        let Ok(Some(info)) = leader.stream.info().await else { continue };
-        let Ok(durables) = leader.stream.durables().await else { continue };
-        for (name, (backlog, settled)) in progress(durables, info.state.last_seq) {
-            if let Err(error) = leader.store.saw_consumer(&name, backlog, settled).await {
-                return error;
-            }
+        if let Err(Trouble::Database(error)) = record_consumers(leader).await {
+            return error;
         }
+        tokio::time::sleep(CONSUMER_TICK).await;
     }
 }
 
-/// Each consumer's backlog, and the sequence up to which it has acknowledged everything.
-fn progress(mut durables: Vec<DurableInfo>, last_sequence: u64) -> BTreeMap<String, (u64, u64)> {
-    // A partition's earlier owners may have left durables behind. The newest replaces them in the map.
-    durables.sort_by_key(|durable| durable.created);
-    let newest: HashMap<_, _> = durables
-        .into_iter()
-        .filter_map(|durable| DurableName::parse(&durable.name).map(|name| ((name.consumer, name.partition), durable)))
-        .collect();
-    let mut consumers = BTreeMap::new();
-    for ((consumer, _), durable) in newest {
-        let (backlog, settled) = consumers.entry(consumer).or_insert((0, last_sequence));
-        let waiting = durable.num_pending + durable.num_ack_pending;
-        if waiting > 0 {
-            let start = durable.config["opt_start_seq"].as_u64().unwrap_or(0).saturating_sub(1);
-            *backlog += waiting;
-            *settled = durable.ack_floor.stream_seq.max(start).min(*settled);
-        }
+/// Their lag goes into the producer's database, where back-pressure can read it.
+async fn record_consumers(leader: &Leader) -> Result<(), Trouble> {
+    let Leader { stream, store, queue, .. } = leader;
+    let Some(state) = stream.info().await?.map(|info| info.state) else { return Ok(()) };
+    let mut recorded: BTreeMap<String, Option<i64>> =
+        store.consumers().await?.into_iter().map(|(name, settled)| (name, Some(settled))).collect();
+    let progress = Progress::new(stream.durables().await?);
+    recorded.extend(progress.consumers().map(|name| (name.clone(), None)));
+
+    let namespace = &stream.jetstream.namespace;
+    for (name, last_known) in recorded {
+        let slowest = progress.of(&name).filter(|(_, place)| place.waiting > 0).min_by_key(|(_, place)| place.settled);
+        let (settled, backlog, filter) = match (last_known, slowest) {
+            // It has been stopped for so long that its durables have expired.
+            (Some(settled), _) => {
+                let settled = settled.unsigned_abs().min(state.last_seq);
+                (settled, (state.last_seq - settled).min(state.messages), namespace.queue_subjects(queue))
+            }
+            (None, Some((partition, place))) => {
+                let backlog = progress.of(&name).map(|(_, place)| place.waiting).sum();
+                (place.settled, backlog, namespace.partition_subjects(queue, partition))
+            }
+            (None, None) => (state.last_seq, 0, String::new()),
+        };
+        let oldest = if backlog > 0 { stream.next_enqueued(settled, &filter).await? } else { None };
+        store.record_consumer(&name, last_known.is_none(), backlog, settled, oldest).await?;
     }
-    consumers
+    Ok(())
 }

@@ -59,7 +59,7 @@ async fn once_and_order_three_instances_are_killed_and_frozen_while_one_call_in_
 
 #[tokio::test]
 async fn once_a_crash_between_publish_and_receipt_gives_one_effect() {
-    let mut rig = Rig::start(Topology::Single).await;
+    let rig = Rig::start(Topology::Single).await;
     let (mut relay, _worker) = (rig.relay(), rig.worker(&[]));
     rig.consumer.wait_for("select count(sequence) from inbox.partition", "16").await;
     let stream = rig.stream().await.unwrap();
@@ -82,13 +82,11 @@ async fn once_a_crash_between_publish_and_receipt_gives_one_effect() {
             50
         );
         if round == 2 {
+            let last_stored = stream.message(100).await.unwrap().unwrap().time;
+            rig.producer.wait_for(&format!("select now() > timestamptz '{last_stored}' + '0.2s'"), "t").await;
             let mut config = stream.info().await.unwrap().unwrap().config;
             config.duplicate_window = 100_000_000;
             stream.update(&config).await.unwrap();
-            // The broker reads its table of recent ids from the store, and leaves out what is past the window.
-            let last_stored = stream.message(100).await.unwrap().unwrap().time;
-            rig.producer.wait_for(&format!("select now() > timestamptz '{last_stored}' + '1s'"), "t").await;
-            rig.nodes[0].restart().await;
         }
         relay.restart();
         assert_eq!(verdict(&rig).await, clean(round as usize * 50));

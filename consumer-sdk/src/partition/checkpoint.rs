@@ -23,6 +23,8 @@ pub(super) struct Checkpoint<'a> {
     /// What the database has: a generation and a mark.
     stored: Option<(i32, Mark)>,
     rewound_to: Option<DateTime<Utc>>,
+    /// How far the partition had been read before a rewind.
+    reached: Option<Mark>,
     /// The furthest mark known to be in one history with `stored`, and when reading resumed from there.
     verified: Mark,
     resumed_at: Instant,
@@ -33,7 +35,15 @@ impl<'a> Checkpoint<'a> {
         let sequence = lease.sequence.unwrap_or(0).unsigned_abs();
         let mark = Mark { sequence, stored_at_nanos: lease.stored_at_nanos };
         let stored = lease.generation.map(|generation| (generation, mark));
-        Self { term, owned, stored, rewound_to: lease.rewound_to, verified: mark, resumed_at: Instant::now() }
+        Self {
+            term,
+            owned,
+            stored,
+            rewound_to: lease.rewound_to,
+            reached: lease.sequence.map(|_| mark),
+            verified: mark,
+            resumed_at: Instant::now(),
+        }
     }
 
     /// The place for a new durable to start after: the checkpoint, or after a mismatch the consumer's start.
@@ -43,9 +53,15 @@ impl<'a> Checkpoint<'a> {
         if head.partitions != instance.partitions {
             return Err(Doubt::Because("the stream has another partition count; its queue was made anew"));
         }
-        let start = match self.stored {
-            Some((generation, mark)) if generation == head.generation && mark.holds(&instance.stream).await? => {
-                self.pass_expired(mark, &head).await?
+        let past_expired = match self.stored.map(|(_, mark)| mark).or(self.reached) {
+            Some(reached) => Some(self.pass_expired(reached, &head).await?),
+            None => None,
+        };
+        let start = match self.stored.zip(past_expired) {
+            Some(((generation, mark), start))
+                if generation == head.generation && mark.holds(&instance.stream).await? =>
+            {
+                start
             }
             Some(_) => {
                 instance.report.rewound(self.owned.partition);
@@ -53,7 +69,9 @@ impl<'a> Checkpoint<'a> {
             }
             None => self.find(instance.start_at.max(self.rewound_to), &head).await?,
         };
-        self.store(head.generation, start).await?;
+        if !self.store(head.generation, start).await? {
+            return Err(Doubt::Because("the partition's row is locked, or has another owner"));
+        }
         (self.verified, self.resumed_at) = (start, Instant::now());
         Ok(start)
     }
@@ -85,12 +103,12 @@ impl<'a> Checkpoint<'a> {
         Ok(Mark { sequence: head.gone_through, stored_at_nanos: None })
     }
 
-    async fn store(&mut self, generation: i32, mark: Mark) -> Result<(), Doubt> {
-        if self.stored != Some((generation, mark)) {
-            self.term.store.checkpoint(self.owned.lease, generation, mark).await?;
-            self.stored = Some((generation, mark));
+    async fn store(&mut self, generation: i32, mark: Mark) -> Result<bool, Doubt> {
+        let checkpoint = Some((generation, mark));
+        if self.stored != checkpoint && self.term.store.checkpoint(self.owned.lease, generation, mark).await? {
+            self.stored = checkpoint;
         }
-        Ok(())
+        Ok(self.stored == checkpoint)
     }
 
     pub async fn keep_up(&mut self, cursor: &Cursor) -> Result<Infallible, Doubt> {
@@ -156,7 +174,7 @@ impl<'a> Checkpoint<'a> {
             return Err(Doubt::Because("the stream has lost messages that it delivered"));
         };
         self.verified = read;
-        self.store(generation, settled).await
+        self.store(generation, settled).await.map(drop)
     }
 
     /// Saves the next owner some duplicates, if it can be done quickly.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use async_nats::{Message, StatusCode, Subscriber, jetstream};
 use chrono::{DateTime, Utc};
 use futures_util::{FutureExt, StreamExt};
+use jetbox_runtime::BrokerError;
 use jetbox_runtime::internal::{DurableName, Stream};
 use serde_json::json;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -40,6 +41,8 @@ pub(super) struct Delivery {
     pub message: Message,
     pub sequence: u64,
     pub stored_at: DateTime<Utc>,
+    /// How many more the broker has.
+    pub pending: u64,
 }
 
 impl Durable {
@@ -57,7 +60,12 @@ impl Durable {
             "max_ack_pending": -1,
             "inactive_threshold": INACTIVE_THRESHOLD.as_nanos(),
         });
-        let made = stream.create_durable(&name.to_string(), config.clone()).await?;
+        let made = stream.create_durable(&name.to_string(), config.clone()).await;
+        if matches!(made, Err(BrokerError::Refused { .. })) {
+            // The broker may be at its limit of consumers, with this partition's old one among them.
+            delete_older(stream.clone(), name.clone()).await;
+        }
+        let made = made?;
         // An older server ignores what it does not understand, without a word.
         if ["filter_subject", "opt_start_seq", "ack_policy", "ack_wait"]
             .iter()
@@ -140,7 +148,7 @@ impl Durable {
 
         let message = jetstream::Message { message, context: self.context.clone() };
         let info = message.info().map_err(|_| Doubt::Because("a delivery cannot be acknowledged"))?;
-        let (sequence, stored_at) = (info.stream_sequence, info.published);
+        let (sequence, stored_at, pending) = (info.stream_sequence, info.published, info.pending);
         self.deliveries += 1;
         if info.delivered != 1 || info.consumer_sequence != self.deliveries {
             return Err(Doubt::Because("a delivery was repeated or went missing"));
@@ -149,7 +157,7 @@ impl Durable {
             return Err(Doubt::Because("the stream's sequence went backwards"));
         }
         self.open_pull = self.open_pull.filter(|(left, _)| *left > 1).map(|(left, deadline)| (left - 1, deadline));
-        Ok(Some(Delivery { message: message.message, sequence, stored_at }))
+        Ok(Some(Delivery { message: message.message, sequence, stored_at, pending }))
     }
 }
 

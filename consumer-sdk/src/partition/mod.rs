@@ -86,6 +86,10 @@ impl Owned {
         let _ = self.wary_attempts.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1));
     }
 
+    pub fn lag(&self) -> u64 {
+        self.window.used().0 as u64 + self.window.unfetched.load(Ordering::Relaxed)
+    }
+
     /// A worker has met a duplicate, so the next messages are worth checking in bulk.
     pub fn expect_duplicates(&self) {
         self.window.expects_duplicates.store(true, Ordering::Relaxed);
@@ -99,7 +103,7 @@ pub(crate) async fn run(term: Arc<Term>, owned: Arc<Owned>, lease: Lease) -> sql
     let mut checkpoint = Checkpoint::new(&term, &owned, &lease);
     let mut cursor: Option<Arc<Cursor>> = None;
     let mut backoff = Backoff::default();
-    let mut has_unknown = true;
+    let (mut has_unknown, mut failed_opens) = (true, 0u64);
     let read = async {
         loop {
             pulse.beat();
@@ -119,15 +123,15 @@ pub(crate) async fn run(term: Arc<Term>, owned: Arc<Owned>, lease: Lease) -> sql
                 }
             };
             let Err(doubt) = follow.await;
-            cursor = None;
+            failed_opens = if cursor.take().is_some() { 0 } else { failed_opens + 1 };
             if matches!(&doubt, Doubt::Database(error) if is_fenced(error)) {
                 return;
             }
-            // One partition speaks for all, which mostly share their trouble.
-            if term.owned().first().is_some_and(|first| Arc::ptr_eq(first, &owned)) {
-                instance.report.trouble("reading again from the checkpoint", &doubt);
+            // One partition speaks for all, which mostly share their trouble, unless another's lasts.
+            let speaks = term.owned().first().is_some_and(|first| Arc::ptr_eq(first, &owned));
+            if speaks || failed_opens % 10 == 9 {
+                instance.report.doubt(owned.partition, &doubt);
             }
-            tracing::debug!(partition = owned.partition, %doubt, "replacing the durable");
             backoff.wait().await;
         }
     };
@@ -141,6 +145,6 @@ pub(crate) async fn run(term: Arc<Term>, owned: Arc<Owned>, lease: Lease) -> sql
     if let Some(cursor) = cursor {
         checkpoint.last_words(&cursor).await;
     }
-    term.store.release(owned.lease).await?;
+    term.store.release(owned.partition).await?;
     Ok(owned.partition)
 }

@@ -60,7 +60,8 @@ async fn dispatch(
 ) -> Result<(), Doubt> {
     let instance = &term.instance;
     let mut batch = Vec::with_capacity(deliveries.len());
-    for Delivery { message, sequence, stored_at } in deliveries {
+    for Delivery { message, sequence, stored_at, pending } in deliveries {
+        owned.window.unfetched.store(pending, Ordering::Relaxed);
         let reply = message.reply.ok_or(Doubt::Because("a delivery cannot be acknowledged"))?;
         let ticket = Ticket::new(cursor, &owned.window, sequence, message.length, reply);
         let arrival = Arrival::new(&instance.routes, message.payload, sequence.cast_signed(), stored_at);

@@ -1,6 +1,6 @@
 //! What a partition has fetched and not yet finished, and the only way to acknowledge a message.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -18,6 +18,8 @@ const ACK_DEADLINE: Duration = Duration::from_secs(1);
 pub(super) struct Window {
     messages: AtomicUsize,
     bytes: AtomicUsize,
+    /// What the broker still had for the partition at its last delivery.
+    pub unfetched: AtomicU64,
     pub freed: Notify,
     pub expects_duplicates: AtomicBool,
 }

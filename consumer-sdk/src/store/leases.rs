@@ -51,7 +51,8 @@ impl Store {
                        order by joined_at, id) as staying,
                  exists (select from inbox.instance where consumer_id = $1 and id <> $2 and expires_at <= now())
                      as has_lapsed,
-                 array(select lease from inbox.partition where consumer_id = $1 and owner = $2) as leases",
+                 array(select lease from inbox.partition where consumer_id = $1 and owner = $2 and lease is not null)
+                     as leases",
         );
         let query = query.bind(self.id).bind(self.beat.load(Ordering::Relaxed)).bind(leaving).bind(seconds(self.lease));
         let roster: Option<Roster> = self.session.optional(query).await?;
@@ -109,18 +110,21 @@ impl Store {
         self.others.one(query.bind(lease).bind(parked_before)).await.map(|(more,)| more)
     }
 
-    pub async fn release(&self, lease: Uuid) -> sqlx::Result<()> {
-        let query = sqlx::query("update inbox.partition set owner = null, lease = null where lease = $1");
-        self.session.execute(query.bind(lease)).await
+    pub async fn release(&self, partition: u16) -> sqlx::Result<()> {
+        let query = self.query("update inbox.partition set owner = null, lease = null where consumer_id = $1 and partition = $2 and owner = $3");
+        self.session.execute(query.bind(i32::from(partition)).bind(self.id)).await
     }
 
-    pub async fn checkpoint(&self, lease: Uuid, generation: i32, mark: Mark) -> sqlx::Result<()> {
+    /// False if the lease is gone, or if the row is locked: waiting for it would hold up the renewals.
+    pub async fn checkpoint(&self, lease: Uuid, generation: i32, mark: Mark) -> sqlx::Result<bool> {
         let query = self.query(
             "update inbox.partition set generation = $3, sequence = $4, stored_at_nanos = $5, rewound_to = null
-             where consumer_id = $1 and partition = (select partition from inbox.fence($2))",
+             where consumer_id = $1
+                 and partition = (select partition from inbox.partition where lease = $2 for no key update skip locked)
+             returning true",
         );
         let query = query.bind(lease).bind(generation).bind(mark.sequence.cast_signed()).bind(mark.stored_at_nanos);
-        self.session.execute(query).await
+        Ok(!self.session.rows(query).await?.is_empty())
     }
 
     pub async fn note_expired(&self, lease: Uuid, first: u64, last: u64) -> sqlx::Result<()> {
@@ -128,6 +132,6 @@ impl Store {
             "update inbox.partition set expired_from = least(expired_from, $3), expired_through = $4, expired_at = now()
              where consumer_id = $1 and partition = (select partition from inbox.fence($2))",
         );
-        self.session.execute(query.bind(lease).bind(first.cast_signed()).bind(last.cast_signed())).await
+        self.others.execute(query.bind(lease).bind(first.cast_signed()).bind(last.cast_signed())).await
     }
 }

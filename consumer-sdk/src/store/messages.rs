@@ -21,7 +21,7 @@ pub(crate) enum Claim {
     /// For a message whose turn is settled, and which has had this many attempts, the present one included.
     Outright(u32),
     /// An ignored message has no effect, so it need not wait for its turn.
-    Ignored,
+    Ignored { parked: bool },
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -108,10 +108,15 @@ impl Link {
         let (status, attempts) = match claim {
             Claim::InOrder => ("processed", 1),
             Claim::Outright(attempts) => ("processed", attempts.cast_signed()),
-            Claim::Ignored => ("ignored", 0),
+            Claim::Ignored { .. } => ("ignored", 0),
         };
-        // Without a position, a message comes after everything that is parked.
-        let rank = |arrival: &Arrival| (claim == Claim::InOrder).then(|| arrival.position.unwrap_or(i64::MAX));
+        let rank = |arrival: &Arrival| match claim {
+            // Without a position, a message comes after everything that is parked.
+            Claim::InOrder => Some(arrival.position.unwrap_or(i64::MAX)),
+            // Nothing holds it, but it may be a copy of a dead letter, whose row would then hold its aggregate for ever.
+            Claim::Ignored { parked: false } => Some(i64::MIN),
+            _ => None,
+        };
         let query = sqlx::query_scalar::<_, String>(
             "select inbox.claim($1, $2, $3, a, b, c, d, e, f, g, h, i)
              from unnest($4, $5, $6, $7, $8, $9, $10, $11, $12) with ordinality m (a, b, c, d, e, f, g, h, i, n)

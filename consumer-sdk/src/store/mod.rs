@@ -9,6 +9,7 @@ use std::collections::HashSet;
 use std::sync::atomic::AtomicI64;
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use jetbox_runtime::internal::{Connections, Query};
 pub(crate) use leases::{Lease, Roster};
 pub(crate) use link::Link;
@@ -107,6 +108,14 @@ impl Store {
              order by attempts, arrival desc limit 1",
         );
         self.others.optional(query.bind(partitions).bind(event_type)).await
+    }
+
+    /// When the oldest retrying or held message was enqueued.
+    pub async fn oldest_parked(&self, partitions: &[i32]) -> sqlx::Result<Option<DateTime<Utc>>> {
+        let query = self.query(
+            "select min(enqueued_at) from inbox.parked where consumer_id = $1 and partition = any($2) and not dead",
+        );
+        self.others.one(query.bind(partitions)).await.map(|(oldest,)| oldest)
     }
 
     /// Ends the sessions that are in a transaction under this name, so that their locks are freed now.

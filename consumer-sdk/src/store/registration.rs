@@ -22,8 +22,8 @@ pub(crate) async fn register(pool: &PgPool, consumer: &Consumer, namespace: &str
          values ($1, $2, $3, case when $4 then now() else $5 end, $6, $7,
              make_interval(secs => $8), make_interval(secs => $9), make_interval(secs => $10))
          on conflict (name, queue) do update
-         set (ordering, owner, latency_objective, dead_letter_objective, retention) = (excluded.ordering,
-             excluded.owner, excluded.latency_objective, excluded.dead_letter_objective, excluded.retention)
+         set (ordering, owner, latency_objective, dead_letter_objective, retention, retired) = (excluded.ordering,
+             excluded.owner, excluded.latency_objective, excluded.dead_letter_objective, excluded.retention, false)
          returning id, namespace, start_at",
     );
     let ordering = match consumer.order {

@@ -16,7 +16,7 @@ impl Worker<'_> {
         let Fresh { arrival, ticket } = fresh;
         match &arrival.route {
             Route::Ignore => {
-                let claimed = self.link.claim(&[arrival], Claim::Ignored).await?;
+                let claimed = self.link.claim(&[arrival], Claim::Ignored { parked: false }).await?;
                 ticket.ack(&self.link.commit().await?).await;
                 if claimed == [Claimed::Yes] { report.ignored(arrival) } else { report.duplicate(arrival) }
             }

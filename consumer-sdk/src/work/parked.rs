@@ -21,7 +21,7 @@ impl Worker<'_> {
             Route::Unknown(why) => return self.wait_for_handler(job, &arrival, why).await,
             Route::Unreadable(why) => return self.bury_unreadable(job, &arrival, why).await,
             Route::Ignore => {
-                self.link.claim(&[&arrival], Claim::Ignored).await?;
+                self.link.claim(&[&arrival], Claim::Ignored { parked: true }).await?;
                 let released = self.link.unpark(job.owned.lease, id, None, &instance.name).await?;
                 self.link.commit().await?;
                 instance.report.ignored(&arrival);

@@ -129,3 +129,18 @@ async fn a_consumer_records_its_owner_and_objectives() {
     let recorded = "select owner, latency_objective, dead_letter_objective from inbox.consumer";
     world.db.wait_for(recorded, "team-loyalty|00:00:05|01:00:00").await;
 }
+
+#[tokio::test]
+async fn a_lock_left_on_one_partitions_row_holds_up_only_its_checkpoint() {
+    let world = World::start().await;
+    let _consumer = world.run(points().on(apply));
+    world.wait_until_caught_up().await;
+    let term = world.db.rows("select id from inbox.instance").await;
+    let mut operator = world.db.pool().begin().await.unwrap();
+    sqlx::query("select from inbox.partition where partition = 0 for update").execute(&mut *operator).await.unwrap();
+    world.enqueue(1..=100, "n").await;
+    world.db.wait_for("select count(*) from inbox.partition where sequence = 100", "15").await;
+    operator.rollback().await.unwrap();
+    world.wait_until_caught_up().await;
+    assert_eq!(world.db.rows("select id from inbox.instance").await, term);
+}

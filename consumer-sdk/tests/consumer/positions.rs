@@ -107,6 +107,8 @@ async fn accounted_for_what_expired_unread_raises_an_alarm_and_what_was_read_doe
     world.wait_until_published().await;
     expiry().await;
     assert_eq!(world.db.rows(alarms).await, "0||");
+    // A rewind must not wipe the evidence.
+    world.inbox().rewind("points", "orders", Rewind::to_start(), "sam", "a look").await.unwrap();
     let _consumer = world.run(points().on(apply));
     world.db.wait_for(alarms, "16|6|10").await;
     world.enqueue(11..=11, "1").await;

@@ -98,3 +98,19 @@ async fn bytes_that_are_no_envelope_and_payloads_that_do_not_fit_are_dead_at_onc
     assert!(world.inbox().discard("points", "orders", &id, "sam", "junk").await.unwrap());
     world.wait_for("dead 3, discarded 1, processed 1").await;
 }
+
+#[tokio::test]
+async fn a_copy_of_a_dead_letter_whose_type_is_ignored_since_leaves_it_for_the_operator() {
+    let world = World::start().await;
+    let consumer =
+        world.run(points().on(apply).on(async |_: Transaction, _: Message<Added>| Err(Failure::reject("no"))));
+    world.enqueue_as("case when n = 1 then 'Added' else 'Counted' end", 1, 1..=2, "1").await;
+    world.wait_for_each("m1 dead, m2 held").await;
+    consumer.stop().await;
+    let _consumer = world.run(points().on(apply).ignore("Added"));
+    world.publish_copy(1).await;
+    world.wait_until_caught_up().await;
+    world.wait_for_each("m1 dead, m2 held").await;
+    assert!(world.inbox().discard("points", "orders", "m1", "sam", "retired type").await.unwrap());
+    world.wait_for_each("m1 discarded, m2 processed").await;
+}

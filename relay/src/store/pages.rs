@@ -94,7 +94,8 @@ impl Store {
                          (m.position <= $7 and (select true from outbox.receipt r
                               where r.queue_id = $1 and r.position = m.position) is not null)
                          or ($8 and (select true from outbox.failure f where f.queue_id = $1
-                              and f.aggregate_id = m.aggregate_id and f.aggregate_type = m.aggregate_type) is not null)
+                              and f.aggregate_id = m.aggregate_id and f.aggregate_type = m.aggregate_type
+                              and f.position <= m.position) is not null)
                          as skip
                      from outbox.message m
                      where m.queue_id = $1 and m.position between gap.first and gap.last

@@ -34,13 +34,13 @@ impl Store {
         self.session().execute(bind_confirmed(query, batch)).await
     }
 
-    /// Moves the receipts to the new copies. A receipt that a repair has taken back stays away.
+    /// Moves the receipts to the new copies. Their time stays, or replays could keep a message past the inbox's memory.
     pub async fn record_replays(&self, batch: &Confirmed) -> sqlx::Result<()> {
         let query = self.query(
             "with copies (position, sequence, tag) as (
                  select * from unnest($2::bigint[], $3::bigint[], $4::integer[])
              ), receipts as (
-                 update outbox.receipt r set stream_sequence = c.sequence, tag = c.tag, recorded_at = now()
+                 update outbox.receipt r set stream_sequence = c.sequence, tag = c.tag
                  from copies c where r.queue_id = $1 and r.position = c.position
              ), done as (
                  delete from outbox.replay r using copies c
@@ -96,16 +96,21 @@ impl Store {
         self.session().execute(query.bind(ids)).await
     }
 
-    /// The receipts that [`Self::take_back`] would look at, in sequence order.
-    pub async fn receipts_below(&self, below: i64) -> sqlx::Result<Vec<Anchor>> {
+    /// The receipts that [`Self::take_back`] would look at, in sequence order, and whether each is old enough to have
+    /// expired from the stream.
+    pub async fn receipts_below(&self, below: i64) -> sqlx::Result<Vec<(Anchor, bool)>> {
         let query = self.query(
-            "select r.stream_sequence, r.tag, m.message_id
+            "select r.stream_sequence, r.tag, m.message_id,
+                 r.recorded_at < (select now() - stream_retention from outbox.queue where id = $1)
              from (select * from outbox.receipt where queue_id = $1 and position < $2 order by position desc limit $3) r
              join outbox.message m on m.queue_id = $1 and m.position = r.position
              where r.stream_sequence is not null order by r.stream_sequence",
         );
-        let rows: Vec<(i64, i32, String)> = self.readers().all(query.bind(below).bind(REPAIR_BATCH)).await?;
-        Ok(rows.into_iter().map(|(sequence, tag, id)| Anchor { sequence, id: nats_message_id(tag, &id) }).collect())
+        let rows: Vec<(i64, i32, String, bool)> = self.readers().all(query.bind(below).bind(REPAIR_BATCH)).await?;
+        Ok(rows
+            .into_iter()
+            .map(|(sequence, tag, id, old)| (Anchor { sequence, id: nats_message_id(tag, &id) }, old))
+            .collect())
     }
 
     /// Among the next receipts under `below`, deletes those past a sequence, and lowers the floor under them.
@@ -160,6 +165,7 @@ impl Store {
                  min(position) filter (where recorded_at is null and (
                      select true from outbox.failure f
                      where f.queue_id = $1 and f.aggregate_id = b.aggregate_id and f.aggregate_type = b.aggregate_type
+                         and f.position <= b.position
                  ) is null) as stray
              from batch b",
         );

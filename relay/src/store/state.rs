@@ -1,5 +1,6 @@
 //! A queue's settings, and the relay's state beside them.
 
+use chrono::{DateTime, Utc};
 use jetbox_core::wire::Namespace;
 use uuid::Uuid;
 
@@ -60,11 +61,15 @@ impl Store {
         self.session().execute(query.bind(leader)).await
     }
 
-    pub async fn heartbeat(&self, leader: &str, error: Option<&str>) -> sqlx::Result<()> {
+    /// Returns how many positions lie past the last receipt, and the age in seconds of the first message there.
+    pub async fn heartbeat(&self, leader: &str, error: Option<&str>) -> sqlx::Result<(i64, f64)> {
         let query = self.query(
-            "update outbox.relay_state set leader = $2, heartbeat_at = now(), last_error = $3 where queue_id = $1",
+            "with state as (
+                 update outbox.relay_state set leader = $2, heartbeat_at = now(), last_error = $3 where queue_id = $1
+             )
+             select coalesce(backlog, 0), coalesce(extract(epoch from age), 0)::float8 from outbox.unsent($1)",
         );
-        self.session().execute(query.bind(leader).bind(error)).await
+        self.session().one(query.bind(leader).bind(error)).await
     }
 
     pub async fn leave(&self) -> sqlx::Result<()> {
@@ -105,11 +110,29 @@ impl Store {
         self.session().execute(query.bind(sequence).bind(id).bind(counts)).await
     }
 
-    pub async fn saw_consumer(&self, name: &str, backlog: u64, settled_sequence: u64) -> sqlx::Result<()> {
+    /// Each one's name and settled sequence.
+    pub async fn consumers(&self) -> sqlx::Result<Vec<(String, i64)>> {
+        self.readers().all(self.query("select name, settled_sequence from outbox.consumer where queue_id = $1")).await
+    }
+
+    /// One that is not `seen` is only updated, for an operator may just have removed it.
+    pub async fn record_consumer(
+        &self,
+        name: &str,
+        seen: bool,
+        backlog: u64,
+        settled: u64,
+        oldest: Option<DateTime<Utc>>,
+    ) -> sqlx::Result<()> {
         let query = self.query(
-            "insert into outbox.consumer (queue_id, name, backlog, settled_sequence) values ($1, $2, $3, $4)
-             on conflict (queue_id, name) do update set backlog = $3, settled_sequence = $4, seen_at = now()",
+            "insert into outbox.consumer as c (queue_id, name, backlog, settled_sequence, oldest_age)
+             select $1, $2, $4, $5, now() - $6
+             where $3 or exists (select from outbox.consumer where queue_id = $1 and name = $2)
+             on conflict (queue_id, name) do update
+             set backlog = $4, settled_sequence = $5, oldest_age = now() - $6,
+                 seen_at = case when $3 then now() else c.seen_at end",
         );
-        self.session().execute(query.bind(name).bind(backlog.cast_signed()).bind(settled_sequence.cast_signed())).await
+        let query = query.bind(name).bind(seen).bind(backlog.cast_signed()).bind(settled.cast_signed()).bind(oldest);
+        self.session().execute(query).await
     }
 }

@@ -132,3 +132,36 @@ async fn a_crash_at_each_step_of_a_repair_is_made_good() {
         world.assert_whole_and_in_order(5100).await;
     }
 }
+
+#[tokio::test]
+async fn receipt_a_backup_of_an_earlier_stream_does_not_pass_for_expiry() {
+    let mut world = World::start().await;
+    let _relay = world.relay(&[]);
+    world.publish(1, 100).await;
+    world.wreck_stream("PURGE").await;
+    world.db.run("delete from outbox.message; delete from outbox.receipt").await;
+    let backup = world.nats.copy_store();
+    world.wreck_stream("DELETE").await;
+    world.db.wait_for(REPAIRS, "1|f").await;
+    world.enqueue(101, 110).await;
+    world.wait_for("published 10").await;
+
+    // Sequences 1 to 10 all lie under the backup's first.
+    lose_tail(&mut world, &backup).await;
+    world.db.wait_for(REPAIRS, "2|f").await;
+    world.wait_for("published 10").await;
+    world.assert_whole_and_in_order(10).await;
+}
+
+#[tokio::test]
+async fn receipt_a_lost_message_is_not_held_behind_a_later_one_that_failed() {
+    let world = World::start_with("max_payload: 4096").await;
+    let _relay = world.relay(&[]);
+    world.enqueue(1, 1).await;
+    world.db.run("select outbox.enqueue('orders', 'T', 'Order', 'ord-1', to_json(repeat('x', 5000)))").await;
+    world.wait_for("failed 1, published 1").await;
+    world.wreck_stream("DELETE").await;
+    world.db.wait_for(REPAIRS, "1|f").await;
+    world.wait_for("failed 1, published 1").await;
+    assert_eq!(world.ids().await, ["m1"]);
+}

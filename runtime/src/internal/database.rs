@@ -61,22 +61,24 @@ impl Connections {
     }
 
     pub async fn connect(like: &PgPool, setup: &'static str) -> sqlx::Result<PgConnection> {
+        // The pool retries a refused connection until its deadline and then hides the cause. A direct attempt shows it.
+        let refusal = async {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            drop(PgConnection::connect_with(&like.connect_options()).await?);
+            std::future::pending().await
+        };
         let connect = async {
-            let mut connection = match Self::single(like).acquire().await {
-                Ok(connection) => connection.detach(),
-                // The pool retries a refused connection and then hides the cause, which a direct attempt shows.
-                Err(sqlx::Error::PoolTimedOut) => {
-                    PgConnection::connect_with(&like.connect_options()).await?;
-                    return Err(timed_out());
-                }
-                Err(error) => return Err(error),
+            let pool = Self::single(like);
+            let mut connection = tokio::select! {
+                connection = pool.acquire() => connection?.detach(),
+                refused = refusal => return refused,
             };
             if !setup.is_empty() {
                 connection.execute(setup).await?;
             }
             Ok(connection)
         };
-        timeout(CONNECT_DEADLINE + Duration::from_secs(1), connect).await.map_err(|_| timed_out())?
+        timeout(CONNECT_DEADLINE, connect).await.map_err(|_| timed_out())?
     }
 
     /// Completes once a connection has failed.

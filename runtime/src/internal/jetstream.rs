@@ -10,6 +10,7 @@ use async_nats::jetstream::message::StreamMessage;
 use async_nats::jetstream::stream::RawMessage;
 use async_nats::{Client, RequestErrorKind};
 use chrono::{DateTime, Utc};
+use jetbox_core::Envelope;
 use jetbox_core::wire::{Namespace, StreamLabel};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
@@ -81,6 +82,8 @@ pub struct DurableInfo {
     pub ack_floor: Sequences,
     pub num_ack_pending: u64,
     pub num_pending: u64,
+    /// Open pulls.
+    pub num_waiting: u64,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -223,6 +226,14 @@ impl Stream {
     /// The first message at or after `sequence` whose subject fits `filter`.
     pub async fn next_message(&self, sequence: u64, filter: &str) -> Result<Option<StreamMessage>, BrokerError> {
         self.find(json!({ "seq": sequence, "next_by_subj": filter })).await
+    }
+
+    /// When the first message after `sequence` that fits `filter` was enqueued or, failing that, stored.
+    pub async fn next_enqueued(&self, sequence: u64, filter: &str) -> Result<Option<DateTime<Utc>>, BrokerError> {
+        Ok(self.next_message(sequence + 1, filter).await?.map(|message| {
+            let enqueued_at = Envelope::from_slice(&message.payload).ok().and_then(|envelope| envelope.enqueued_at);
+            enqueued_at.map_or(message.time, Into::into)
+        }))
     }
 
     async fn find(&self, request: Value) -> Result<Option<StreamMessage>, BrokerError> {

@@ -4,11 +4,14 @@ mod backoff;
 mod database;
 mod durable_name;
 mod jetstream;
+mod progress;
 
 pub use backoff::{Backoff, delay};
 pub use database::{Connections, Query, is_connection_lost, is_passing, timed_out, wait_for_schema};
 pub use durable_name::DurableName;
 pub use jetstream::{DurableInfo, JetStream, Stream, StreamConfig, StreamInfo, StreamState};
+
+pub use progress::{Place, Progress};
 
 pub use crate::health::{Pulse, Running};
 

@@ -24,22 +24,22 @@ pub struct DatabaseFlags {
 #[group(skip)]
 pub struct BrokerFlags {
     /// NATS, as nats://[user:password@ or token@]host:4222; several with commas between
-    #[arg(long, env = "NATS_URL", value_name = "URL", hide_env_values = true)]
+    #[arg(long, global = true, env = "NATS_URL", value_name = "URL", hide_env_values = true)]
     nats_url: Option<String>,
     /// A .creds file to log in to NATS with
-    #[arg(long, env = "NATS_CREDS", value_name = "FILE")]
+    #[arg(long, global = true, env = "NATS_CREDS", value_name = "FILE")]
     nats_creds: Option<PathBuf>,
     /// Require TLS to NATS, and trust this PEM file
-    #[arg(long, env = "NATS_CA", value_name = "FILE")]
+    #[arg(long, global = true, env = "NATS_CA", value_name = "FILE")]
     nats_ca: Option<PathBuf>,
     /// A client certificate for NATS
-    #[arg(long, env = "NATS_CERT", value_name = "FILE", requires = "nats_key")]
+    #[arg(long, global = true, env = "NATS_CERT", value_name = "FILE", requires = "nats_key")]
     nats_cert: Option<PathBuf>,
     /// The client certificate's key
-    #[arg(long, env = "NATS_KEY", value_name = "FILE", requires = "nats_cert")]
+    #[arg(long, global = true, env = "NATS_KEY", value_name = "FILE", requires = "nats_cert")]
     nats_key: Option<PathBuf>,
     /// The first part of stream names and subjects, which keeps environments apart [default: outbox]
-    #[arg(long, env = "JETBOX_NAMESPACE", value_name = "NAME")]
+    #[arg(long, global = true, env = "JETBOX_NAMESPACE", value_name = "NAME")]
     namespace: Option<String>,
 }
 

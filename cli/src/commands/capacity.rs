@@ -1,0 +1,111 @@
+use anyhow::Context as _;
+use indicatif::HumanCount;
+
+use super::Context;
+use crate::output::{Text, counted};
+use crate::query::capacity::{self, Inputs, Plan};
+use crate::query::{Verdict, queues};
+use crate::typed;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Flags {
+    /// The producer's transactions per second, at the peak
+    #[arg(long, value_name = "RATE", value_parser = typed::positive, required_unless_present = "queue")]
+    peak_tps: Option<f64>,
+    /// Messages per transaction
+    #[arg(long, value_name = "COUNT", value_parser = typed::positive, default_value = "1", requires = "peak_tps")]
+    fanout: f64,
+    /// Messages per second that one consumer instance handles
+    #[arg(long, value_name = "RATE", value_parser = typed::positive, required_unless_present = "queue")]
+    consumer_rate: Option<f64>,
+    /// Spare capacity, as 0.3 or 30%
+    #[arg(long, value_name = "SHARE", value_parser = typed::share, default_value = "0.3")]
+    headroom: f64,
+    /// The queue's partitions [default: 16]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..=256))]
+    partitions: Option<u32>,
+    /// Handlers that one instance runs at once
+    #[arg(long, value_name = "COUNT", default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    concurrency: u32,
+    /// Database connections that all instances together may use
+    #[arg(long, value_name = "COUNT")]
+    max_connections: Option<u32>,
+    /// Calls per second that an outside API allows in all
+    #[arg(long, value_name = "RATE", value_parser = typed::positive)]
+    rate_limit: Option<f64>,
+    /// The hottest aggregate's share of all messages, as 0.05 or 5%
+    #[arg(long, value_name = "SHARE", value_parser = typed::share)]
+    hot_share: Option<f64>,
+    /// Take what is not given from this queue's latest 100,000 messages; exit with 1 if a limit is too low
+    #[arg(long, value_name = "NAME", value_parser = typed::name)]
+    queue: Option<String>,
+    /// With --queue, whose busiest second to take as the rate
+    #[arg(long, value_name = "NAME", value_parser = typed::name, requires = "queue")]
+    consumer: Option<String>,
+}
+
+pub async fn run(context: &Context, mut flags: Flags) -> anyhow::Result<Verdict> {
+    let mut load = flags.peak_tps.map(|transactions| transactions * flags.fanout);
+    let is_observed = flags.consumer_rate.is_none();
+    if let Some(name) = &flags.queue {
+        let deployment = context.open_databases().await?;
+        let queue = queues::named(deployment.outbox()?, name).await?;
+        let traffic = capacity::traffic(deployment.outbox()?, &queue).await?;
+        load = load.or(traffic.as_ref().map(|traffic| traffic.peak_per_second as f64));
+        flags.hot_share = flags.hot_share.or(traffic.map(|traffic| traffic.hot_share));
+        flags.partitions = flags.partitions.or(Some(queue.partitions.unsigned_abs()));
+        if is_observed {
+            flags.consumer_rate = Some(capacity::observed_rate(&deployment, &queue, flags.consumer.as_deref()).await?);
+        }
+    }
+    let plan = capacity::plan(Inputs {
+        messages_per_second: load.context("the queue has no messages to take a rate from; give --peak-tps")?,
+        consumer_rate: flags.consumer_rate.context("give --consumer-rate")?,
+        headroom: flags.headroom,
+        partitions: flags.partitions.unwrap_or(16),
+        concurrency: flags.concurrency,
+        max_connections: flags.max_connections,
+        rate_limit: flags.rate_limit,
+        hot_share: flags.hot_share,
+    });
+    context.print(&plan, |text, plan| write(text, plan, is_observed));
+    Ok(Verdict::Problem.when(flags.queue.is_some() && !plan.limits[0].suffices))
+}
+
+fn write(text: &mut Text, plan: &Plan, is_observed: bool) {
+    let rate = |rate: f64| {
+        if rate < 100.0 { format!("{:.1} messages/s", rate) } else { format!("{} messages/s", HumanCount(rate as u64)) }
+    };
+    let Plan { inputs, consumers, consumers_with_headroom, limits } = plan;
+    text.line(format!(
+        "{} need {} at {} each, and {consumers_with_headroom} with {:.0}% headroom.",
+        rate(inputs.messages_per_second),
+        counted(*consumers, "consumer"),
+        rate(inputs.consumer_rate),
+        inputs.headroom * 100.0
+    ));
+    if is_observed {
+        text.line("That is its busiest second so far. If it has never been behind, it can do more.");
+    }
+    let lowest = &limits[0];
+    let enough = if lowest.suffices { "which is enough" } else { "which is too low" };
+    text.gap();
+    text.judged(
+        Verdict::Problem.when(!lowest.suffices),
+        format!("The real limit is the {}: {}, {enough}.", lowest.name, rate(lowest.messages_per_second)),
+    );
+    text.table(
+        &[],
+        limits.iter().map(|limit| vec![limit.name.to_owned(), rate(limit.messages_per_second), limit.advice.clone()]),
+    );
+    let unknown = [
+        (inputs.max_connections.is_none(), "--max-connections"),
+        (inputs.rate_limit.is_none(), "--rate-limit"),
+        (inputs.hot_share.is_none(), "--hot-share"),
+    ];
+    let unknown: Vec<_> = unknown.into_iter().filter_map(|(is_unknown, flag)| is_unknown.then_some(flag)).collect();
+    if !unknown.is_empty() {
+        text.line(format!("Not considered, for want of {}.", unknown.join(", ")));
+    }
+}

@@ -1,0 +1,233 @@
+use anyhow::ensure;
+use chrono::{DateTime, Utc};
+use jetbox_consumer::DeadLetterFilter;
+use serde_json::json;
+
+use super::change::ChangeFlags;
+use super::{Context, write_next, write_not_checked};
+use crate::output::{self, Text, brief, counted, moment, operand};
+use crate::query::Verdict;
+use crate::query::dead::{self, Action, Detail, Entry, Filter, Listing};
+use crate::typed;
+
+/// More than this is for `--raw` or `--json`.
+const BODY_SHOWN: usize = 4000;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Group them by error
+    List {
+        #[command(flatten)]
+        selector: Selector,
+        /// How many messages to show of each group
+        #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..=1000))]
+        limit: u16,
+    },
+    /// Show one whole: its attempts, what it holds, and its body
+    #[command(mut_arg("ids", |ids| ids.required(true)))]
+    Show {
+        #[command(flatten)]
+        selector: Selector,
+        /// Write only the body, byte for byte, to a file or a pipe
+        #[arg(long)]
+        raw: bool,
+    },
+    /// Try them again, and then what they hold
+    Retry(Change),
+    /// Give them up for good, and release what they hold
+    Discard(Change),
+}
+
+#[derive(clap::Args)]
+pub struct Change {
+    #[command(flatten)]
+    selector: Selector,
+    /// Select everything
+    #[arg(long)]
+    all: bool,
+    #[command(flatten)]
+    change: ChangeFlags,
+}
+
+#[derive(clap::Args, Default, PartialEq)]
+pub struct Selector {
+    /// Message ids or aggregate ids
+    #[arg(value_name = "ID", value_parser = typed::word)]
+    ids: Vec<String>,
+    /// Only this queue
+    #[arg(long, value_name = "NAME", value_parser = typed::name)]
+    queue: Option<String>,
+    /// Only this consumer's dead letters
+    #[arg(long, value_name = "NAME", value_parser = typed::name)]
+    consumer: Option<String>,
+    /// Only the relay's failed publishes
+    #[arg(long, conflicts_with = "consumer")]
+    publishes: bool,
+    /// Also messages that are still being retried, or wait for a handler
+    #[arg(long)]
+    retrying: bool,
+    /// Only this event type
+    #[arg(long = "type", value_name = "TYPE", value_parser = typed::word)]
+    event_type: Option<String>,
+    /// Only errors that contain this
+    #[arg(long, value_name = "TEXT", value_parser = typed::word)]
+    error: Option<String>,
+    /// Only those that failed since then: 2h, a date, or RFC 3339
+    #[arg(long, value_name = "TIME", value_parser = typed::time)]
+    since: Option<DateTime<Utc>>,
+    /// Only those that failed before then
+    #[arg(long, value_name = "TIME", value_parser = typed::time)]
+    until: Option<DateTime<Utc>>,
+}
+
+impl Selector {
+    fn filter(self) -> Filter {
+        let mut letters = DeadLetterFilter::default();
+        (letters.ids, letters.queue, letters.consumer) = (self.ids, self.queue, self.consumer);
+        (letters.event_type, letters.error_contains, letters.retrying) = (self.event_type, self.error, self.retrying);
+        (letters.since, letters.until) = (self.since, self.until);
+        Filter { letters, only_publishes: self.publishes, pattern: None }
+    }
+}
+
+pub async fn run(context: &Context, command: Command) -> anyhow::Result<Verdict> {
+    match command {
+        Command::List { selector, limit } => {
+            let listing = dead::list(&context.open_databases().await?, &selector.filter(), limit.into()).await?;
+            context.print(&listing, |text, listing| {
+                write_listing(text, listing);
+                if let Some(first) = listing.groups.first().and_then(|group| group.messages.first()) {
+                    write_next(text, &command_for("show", first));
+                }
+            });
+            Ok(listing.verdict)
+        }
+        Command::Show { selector, raw } => show(context, Selector { retrying: true, ..selector }, raw).await,
+        Command::Retry(change) => apply(context, change, Action::Retry).await,
+        Command::Discard(change) => apply(context, change, Action::Discard).await,
+    }
+}
+
+fn command_for(verb: &str, entry: &Entry) -> String {
+    let side = entry.consumer.as_ref().map_or("--publishes".to_owned(), |consumer| format!("--consumer {consumer}"));
+    let retrying = if entry.kind == "retrying" && verb != "show" { " --retrying" } else { "" };
+    format!("jetbox dlq {verb} --queue {} {side}{retrying} {}", entry.queue, operand(&entry.message_id))
+}
+
+fn kind(kind: &str, consumer: Option<&str>, count: u64) -> String {
+    match consumer {
+        Some(consumer) if kind == "retrying" => {
+            format!("{} of consumer {consumer}", counted(count, "retrying message"))
+        }
+        Some(consumer) => format!("{} of consumer {consumer}", counted(count, "dead letter")),
+        None => format!("{count} failed publish{}", if count == 1 { "" } else { "es" }),
+    }
+}
+
+fn about(entry: &Entry) -> String {
+    let parts = [&entry.event_type, &entry.aggregate_type, &entry.aggregate_id];
+    parts.into_iter().flatten().map(String::as_str).collect::<Vec<_>>().join(" ")
+}
+
+fn write_listing(text: &mut Text, listing: &Listing) {
+    if listing.groups.is_empty() {
+        text.judged(listing.verdict, "No dead letter or failed publish matches.");
+    }
+    for group in &listing.groups {
+        let what = kind(group.kind, group.consumer.as_deref(), group.count);
+        text.heading(format!("{what} on {}, holding {} more: {}", group.queue, group.held, group.pattern));
+        let row = |entry: &Entry| {
+            vec![entry.message_id.clone(), about(entry), moment(entry.failed_at), entry.held.to_string()]
+        };
+        text.table(&["MESSAGE", "EVENT", "FAILED", "HOLDS"], group.messages.iter().map(row));
+        if group.count > group.messages.len() as u64 {
+            text.line(format!("  and {} more", group.count - group.messages.len() as u64));
+        }
+    }
+    write_not_checked(text, &listing.not_checked);
+}
+
+async fn show(context: &Context, selector: Selector, raw: bool) -> anyhow::Result<Verdict> {
+    let hint = format!("jetbox trace {}", operand(&selector.ids[0]));
+    let listing = dead::list(&context.open_databases().await?, &selector.filter(), 10).await?;
+    let unchecked = listing.not_checked.iter().map(|reason| format!("; not checked: {reason}")).collect::<String>();
+    ensure!(
+        listing.total > 0,
+        "no dead letter, retrying message or failed publish has that id{unchecked}; try: {hint}"
+    );
+    let mut details = Vec::new();
+    for entry in listing.groups.into_iter().flat_map(|group| group.messages).take(10) {
+        details.push(entry.detail().await?);
+    }
+    if raw {
+        ensure!(listing.total == 1, "{} match; narrow it with --queue, --consumer or --publishes", listing.total);
+        ensure!(
+            !std::io::IsTerminal::is_terminal(&std::io::stdout()),
+            "raw bytes could drive a terminal; redirect them to a file"
+        );
+        output::print_bytes(&details[0].bytes);
+        return Ok(Verdict::Fine);
+    }
+    context
+        .print(&json!({ "messages": details }), |text, _| details.iter().for_each(|detail| write_detail(text, detail)));
+    Ok(Verdict::Fine)
+}
+
+fn write_detail(text: &mut Text, Detail { entry, attempts, followers, body, .. }: &Detail) {
+    text.heading(format!("{} {} on {}", about(entry), entry.message_id, entry.queue));
+    text.line(format!("  {}, at {}", kind(entry.kind, entry.consumer.as_deref(), 1), moment(entry.failed_at)));
+    entry.error.lines().for_each(|line| text.judged(Verdict::Problem, format!("  {line}")));
+    text.gap();
+    let row = |attempt: &jetbox_consumer::Attempt| {
+        let (by, error) =
+            (attempt.instance.clone().unwrap_or("-".into()), attempt.error.as_deref().map_or("-".into(), brief));
+        vec![attempt.number.to_string(), moment(attempt.started_at), by, error]
+    };
+    text.table(&["ATTEMPT", "STARTED", "INSTANCE", "ERROR"], attempts.iter().map(row));
+    if entry.held > 0 {
+        text.heading(format!("It holds {}", counted(entry.held, "message")));
+        followers.iter().for_each(|id| text.line(format!("  {id}")));
+    }
+    text.heading("Body");
+    let shown = body.floor_char_boundary(BODY_SHOWN);
+    body[..shown].lines().for_each(|line| text.line(format!("  {line}")));
+    if shown < body.len() {
+        text.line(format!("  ... of {} bytes; --raw gives them all", body.len()));
+    }
+    write_next(text, &command_for("retry --reason 'the cause is fixed'", entry));
+}
+
+async fn apply(context: &Context, Change { selector, all, change }: Change, action: Action) -> anyhow::Result<Verdict> {
+    ensure!(all || selector != Selector::default(), "say which: ids, --consumer, --type, --error, --since, or --all");
+    let (deployment, filter) = (context.open_databases().await?, selector.filter());
+    let listing = dead::list(&deployment, &filter, 5).await?;
+    let held: i64 = listing.groups.iter().map(|group| group.held).sum();
+    let (verb, done) = if action == Action::Retry { ("Retry", "Retried") } else { ("Discard", "Discarded") };
+    if !context.json {
+        let mut text = Text::default();
+        write_listing(&mut text, &listing);
+        if action == Action::Discard && listing.total > 0 {
+            text.heading(format!(
+                "A discard is for good. It releases {}, to run without them.",
+                counted(held, "held message")
+            ));
+        }
+        text.print();
+    }
+
+    let mut changed = 0;
+    if !change.dry_run && listing.total > 0 {
+        let is_bulk = listing.total > 1 || filter.letters.ids.is_empty();
+        let author = change.confirm(&format!("{verb} {}?", counted(listing.total, "message")), is_bulk)?;
+        let bar = output::progress("messages");
+        changed = dead::act(&deployment, &listing.freeze(filter), action, &author, |count| bar.inc(count)).await?;
+    }
+    let report = json!({ "dryRun": change.dry_run, "changed": changed, "held": held, "selected": listing });
+    context.print(&report, |text, _| match change.dry_run {
+        true => text.line(format!("Dry run: would {} {}.", verb.to_lowercase(), counted(listing.total, "message"))),
+        false => text.line(format!("{done} {}.", counted(changed, "message"))),
+    });
+    Ok(Verdict::NotChecked
+        .when(!listing.not_checked.is_empty())
+        .max(Verdict::Problem.when(listing.total == 0 && listing.not_checked.is_empty() && !all)))
+}

@@ -1,0 +1,152 @@
+//! The commands. Each reads its flags, asks [`crate::query`], and prints.
+
+mod audit;
+mod capacity;
+mod change;
+mod dlq;
+mod doctor;
+mod migrate;
+mod queue;
+mod reconcile;
+mod replay;
+mod status;
+mod trace;
+
+use clap::{CommandFactory, Parser};
+use jetbox_runtime::program::BrokerFlags;
+use serde::Serialize;
+
+use crate::output::{self, Text};
+use crate::query::findings::Finding;
+use crate::query::{Database, Deployment, Sources, Verdict};
+
+/// Looks into a Jetbox deployment, and mends it. It works while relays and consumers are down.
+#[derive(Parser)]
+#[command(name = "jetbox", version, after_help = "Exit code 0: fine. 1: found a problem. 2: could not check.")]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten, next_help_heading = "Connections")]
+    context: Context,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Where is my message? Takes a message, aggregate or correlation id
+    Trace(trace::Flags),
+    /// How each queue and consumer is doing
+    Status(status::Flags),
+    /// List, show, retry or discard dead letters and failed publishes
+    #[command(subcommand)]
+    Dlq(dlq::Command),
+    /// Did we lose anything? Accounts for every message from outbox to inbox
+    Audit(audit::Flags),
+    /// Send kept messages again, or rewind one consumer
+    Replay(replay::Flags),
+    /// Is the business result right? Compares a query on each side
+    Reconcile(reconcile::Flags),
+    /// Check a deployment, with a remedy for each finding
+    Doctor(doctor::Flags),
+    /// How many consumers a load needs, and what limits them
+    Capacity(capacity::Flags),
+    /// List, create, change, pause or resume queues, or forget a retired consumer
+    Queue(queue::Flags),
+    /// Create or upgrade the outbox schema, or with --inbox the inbox schema
+    Migrate(migrate::Flags),
+    /// Print completions for a shell
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+}
+
+/// The flags that every command has. URLs are read later, because clap would repeat a bad one, password and all.
+#[derive(clap::Args)]
+pub struct Context {
+    /// The producer's database, as postgres://user:password@host:5432/database
+    #[arg(long, global = true, env = "DATABASE_URL", value_name = "URL", hide_env_values = true)]
+    database_url: Option<String>,
+    /// A consumer's database; may be repeated, or given with spaces between
+    #[arg(long, global = true, env = "JETBOX_INBOX_URL", value_name = "URL", hide_env_values = true)]
+    inbox_url: Vec<String>,
+    #[command(flatten)]
+    broker: BrokerFlags,
+    /// Print JSON
+    #[arg(long, global = true, help_heading = None)]
+    json: bool,
+}
+
+impl Cli {
+    pub async fn run(self) -> anyhow::Result<Verdict> {
+        let context = &self.context;
+        match self.command {
+            Command::Trace(flags) => trace::run(context, flags).await,
+            Command::Status(flags) => status::run(context, flags).await,
+            Command::Dlq(command) => dlq::run(context, command).await,
+            Command::Audit(flags) => audit::run(context, flags).await,
+            Command::Replay(flags) => replay::run(context, flags).await,
+            Command::Reconcile(flags) => reconcile::run(context, flags).await,
+            Command::Doctor(flags) => doctor::run(context, flags).await,
+            Command::Capacity(flags) => capacity::run(context, flags).await,
+            Command::Queue(flags) => queue::run(context, flags).await,
+            Command::Migrate(flags) => migrate::run(context, flags).await,
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "jetbox", &mut script);
+                output::print_bytes(&script);
+                Ok(Verdict::Fine)
+            }
+        }
+    }
+}
+
+impl Context {
+    fn sources(&self) -> anyhow::Result<Sources> {
+        let inboxes = self.inbox_url.iter().flat_map(|urls| urls.split_whitespace()).map(Database::at);
+        Ok(Sources {
+            producer: self.database_url.as_deref().map(Database::at).transpose()?,
+            inboxes: inboxes.collect::<anyhow::Result<_>>()?,
+            broker: self.broker.is_given().then(|| self.broker.broker()).transpose()?,
+        })
+    }
+
+    async fn open(&self) -> anyhow::Result<Deployment> {
+        Ok(self.sources()?.open().await)
+    }
+
+    /// For a command that has no use for the broker, and so need not wait for one that is down.
+    async fn open_databases(&self) -> anyhow::Result<Deployment> {
+        Ok(Sources { broker: None, ..self.sources()? }.open().await)
+    }
+
+    fn print<T: Serialize>(&self, report: &T, write: impl FnOnce(&mut Text, &T)) {
+        if self.json {
+            output::print_json(report, true);
+        } else {
+            let mut text = Text::default();
+            write(&mut text, report);
+            text.print();
+        }
+    }
+}
+
+fn write_finding(text: &mut Text, subject: &str, finding: &Finding) {
+    let (label, colour) = match finding.verdict {
+        Verdict::Problem => ("problem", Verdict::Problem),
+        Verdict::NotChecked => ("not checked", Verdict::NotChecked),
+        Verdict::Fine => ("advice", Verdict::NotChecked),
+    };
+    text.judged(colour, format!("{subject}{label}: {}", finding.text));
+    text.line(format!("    {}", finding.remedy));
+}
+
+fn write_not_checked(text: &mut Text, reasons: &[String]) {
+    for reason in reasons {
+        text.judged(Verdict::NotChecked, format!("not checked: {reason}"));
+    }
+}
+
+fn write_next(text: &mut Text, command: &str) {
+    text.gap();
+    text.line(format!("Next: {command}"));
+}

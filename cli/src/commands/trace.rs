@@ -1,0 +1,50 @@
+use super::{Context, write_next, write_not_checked};
+use crate::output::{Text, brief, moment};
+use crate::query::Verdict;
+use crate::query::trace::{self, Step, Trace};
+use crate::typed;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Flags {
+    /// A message id, an aggregate id or a correlation id
+    #[arg(value_parser = typed::word)]
+    id: String,
+}
+
+pub async fn run(context: &Context, flags: Flags) -> anyhow::Result<Verdict> {
+    let trace = trace::report(&context.open().await?, &flags.id).await?;
+    context.print(&trace, write);
+    Ok(trace.verdict)
+}
+
+fn write(text: &mut Text, trace: &Trace) {
+    text.judged(trace.verdict, &trace.summary);
+    write_not_checked(text, &trace.not_checked);
+    if trace.truncated {
+        text.line("There are more messages. These are the latest, and the first that are stuck.");
+    }
+    for journey in &trace.messages {
+        let mut heading = format!(
+            "{} {} on {}",
+            journey.event_type.as_deref().unwrap_or("Message"),
+            journey.message_id,
+            journey.queue
+        );
+        if let Some((kind, id)) = journey.aggregate_type.as_ref().zip(journey.aggregate_id.as_ref()) {
+            heading += &format!(", {kind} {id}");
+        }
+        if let Some(id) = &journey.correlation_id {
+            heading += &format!(", correlation {id}");
+        }
+        text.heading(heading);
+        let row = |who: &str, step: &Step| {
+            vec![step.at.map_or("now".into(), moment), who.into(), step.what.clone(), brief(&step.detail)]
+        };
+        let legs = journey.consumers.iter().flat_map(|leg| leg.steps.iter().map(|step| row(&leg.consumer, step)));
+        text.table(&[], journey.steps.iter().map(|step| row("outbox", step)).chain(legs));
+    }
+    if let Some(command) = &trace.next_command {
+        write_next(text, command);
+    }
+}

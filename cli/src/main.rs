@@ -1,0 +1,21 @@
+//! The `jetbox` command. [`query`] finds things out, and [`commands`] reads flags and prints.
+
+mod commands;
+mod output;
+mod query;
+mod typed;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    match commands::Cli::parse().run().await {
+        Ok(verdict) => ExitCode::from(verdict.exit_code()),
+        Err(error) => {
+            eprintln!("error: {}", output::plain(&query::describe(&error)));
+            ExitCode::from(query::Verdict::NotChecked.exit_code())
+        }
+    }
+}

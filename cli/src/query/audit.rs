@@ -1,0 +1,150 @@
+//! Accounts for every kept message, from the outbox to the stream to each inbox.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
+use futures_util::future::try_join_all;
+use serde::Serialize;
+
+use super::fate::{self, Fate};
+use super::queues::{self, Queue};
+use super::scan::{self, Kept, Scan};
+use super::stream::StreamView;
+use super::{Deployment, Selection, Verdict, age, consumers};
+
+const LISTED: usize = 100;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Audit {
+    pub verdict: Verdict,
+    pub queues: Vec<QueueAudit>,
+    pub not_checked: Vec<String>,
+}
+
+#[derive(Serialize, Default)]
+#[serde(rename_all = "camelCase")]
+pub struct QueueAudit {
+    pub queue: String,
+    pub committed: u64,
+    /// By outbox status.
+    pub outbox: BTreeMap<String, u64>,
+    /// Published, and no longer on the stream. That is a loss only if a consumer still needs the message.
+    pub gone_from_stream: u64,
+    pub consumers: BTreeMap<String, BTreeMap<Fate, u64>>,
+    pub lost: u64,
+    /// The first hundred.
+    pub lost_messages: Vec<LostMessage>,
+    /// The enqueue times of the first and last lost message.
+    pub lost_between: Option<(DateTime<Utc>, DateTime<Utc>)>,
+    /// If the period reaches back past what the outbox keeps: the time up to which it has been pruned.
+    pub pruned_through: Option<DateTime<Utc>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LostMessage {
+    pub message_id: String,
+    pub aggregate_type: String,
+    pub aggregate_id: String,
+    pub enqueued_at: DateTime<Utc>,
+    /// Those that lack it. Empty if the queue has no consumer yet.
+    pub consumers: Vec<String>,
+}
+
+pub async fn report(
+    deployment: &Deployment,
+    only: Option<&str>,
+    period: &Selection,
+    progress: impl Fn(u64),
+) -> anyhow::Result<Audit> {
+    let mut audit = Audit { verdict: Verdict::Fine, queues: Vec::new(), not_checked: deployment.unusable.clone() };
+    for queue in queues::list(deployment.outbox()?, only).await? {
+        let found = of_queue(deployment, &queue, period, &progress, &mut audit.not_checked).await?;
+        audit.queues.push(found);
+    }
+    let has_lost = audit.queues.iter().any(|queue| queue.lost > 0);
+    audit.verdict = Verdict::Problem.when(has_lost).max(Verdict::NotChecked.when(!audit.not_checked.is_empty()));
+    Ok(audit)
+}
+
+async fn of_queue(
+    deployment: &Deployment,
+    queue: &Queue,
+    period: &Selection,
+    progress: impl Fn(u64),
+    not_checked: &mut Vec<String>,
+) -> anyhow::Result<QueueAudit> {
+    let consumers = consumers::of(deployment, queue).await?;
+    for consumer in consumers.iter().filter(|consumer| consumer.inbox.is_none()) {
+        not_checked
+            .push(format!("consumer {} of queue {}: give its database with --inbox-url", consumer.name, queue.name));
+    }
+    let view = StreamView::of(deployment, queue).await;
+    if let Err(why) = &view {
+        not_checked.push(format!("the stream of queue {}: {why}", queue.name));
+    }
+    let pruned_through = queue.pruned_through.filter(|pruned| period.since.is_none_or(|since| since <= *pruned));
+    if let (Some(pruned), Some(_)) = (pruned_through, period.since) {
+        not_checked.push(format!(
+            "queue {} up to {}: the outbox has pruned those messages",
+            queue.name,
+            crate::output::moment(pruned)
+        ));
+    }
+
+    let mut audit = QueueAudit { queue: queue.name.clone(), pruned_through, ..QueueAudit::default() };
+    audit.consumers.extend(consumers.iter().map(|consumer| (consumer.name.clone(), BTreeMap::new())));
+    let mut scan = Scan::new(deployment.outbox()?, queue, period).await?;
+    while let Some(page) = scan.next().await? {
+        // The stream first: a message that is read and then expires between the two questions is not lost.
+        let on_stream = on_stream(view.as_ref().ok(), &page).await?;
+        let statuses = try_join_all(consumers.iter().map(|consumer| scan::statuses(consumer, &page))).await?;
+        progress(page.len() as u64);
+        for (kept, on_stream) in page.into_iter().zip(on_stream) {
+            let mut lacking = Vec::new();
+            for (consumer, statuses) in consumers.iter().zip(&statuses) {
+                let status = statuses.get(&kept.message_id).map(String::as_str);
+                let fate = fate::given_stream(fate::judge(queue, consumer, &kept, status), on_stream);
+                *audit.consumers.get_mut(&consumer.name).expect("added above").entry(fate).or_default() += 1;
+                lacking.extend((fate == Fate::Lost).then(|| consumer.name.clone()));
+            }
+            let is_gone = on_stream == Some(false);
+            let was_dropped_early = is_gone && age(kept.enqueued_at) < queue.stream_retention_seconds;
+            audit.count(
+                kept,
+                is_gone,
+                (!lacking.is_empty() || (consumers.is_empty() && was_dropped_early)).then_some(lacking),
+            );
+        }
+    }
+    Ok(audit)
+}
+
+async fn on_stream(view: Option<&StreamView>, page: &[Kept]) -> anyhow::Result<Vec<Option<bool>>> {
+    let mut answers = Vec::with_capacity(page.len());
+    for some in page.chunks(16) {
+        let ask = async |kept: &Kept| match view.zip(kept.stream_sequence) {
+            Some((view, sequence)) => view.holds(sequence, &kept.message_id).await.map(Some),
+            None => Ok(None),
+        };
+        answers.extend(try_join_all(some.iter().map(ask)).await?);
+    }
+    Ok(answers)
+}
+
+impl QueueAudit {
+    fn count(&mut self, kept: Kept, is_gone: bool, lost_for: Option<Vec<String>>) {
+        let Kept { message_id, aggregate_type, aggregate_id, enqueued_at, status, .. } = kept;
+        self.committed += 1;
+        self.gone_from_stream += u64::from(is_gone);
+        *self.outbox.entry(status).or_default() += 1;
+        let Some(consumers) = lost_for else { return };
+        self.lost += 1;
+        let (first, last) = self.lost_between.unwrap_or((enqueued_at, enqueued_at));
+        self.lost_between = Some((first.min(enqueued_at), last.max(enqueued_at)));
+        if self.lost_messages.len() < LISTED {
+            self.lost_messages.push(LostMessage { message_id, aggregate_type, aggregate_id, enqueued_at, consumers });
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! How many instances a load needs, and what stops more of them from helping.
+
+use anyhow::Context;
+use serde::Serialize;
+
+use super::queues::Queue;
+use super::{Database, Deployment, consumers};
+
+/// Beside one for each running handler.
+const CONNECTIONS_PER_INSTANCE: u32 = 4;
+/// How many of the latest messages a live rate is taken from.
+const SAMPLE: i64 = 100_000;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Inputs {
+    pub messages_per_second: f64,
+    /// What one instance handles per second.
+    pub consumer_rate: f64,
+    pub headroom: f64,
+    pub partitions: u32,
+    pub concurrency: u32,
+    pub max_connections: Option<u32>,
+    pub rate_limit: Option<f64>,
+    pub hot_share: Option<f64>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Plan {
+    #[serde(flatten)]
+    pub inputs: Inputs,
+    pub consumers: u32,
+    pub consumers_with_headroom: u32,
+    /// Lowest first. The first is the real limit.
+    pub limits: Vec<Limit>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Limit {
+    pub name: &'static str,
+    pub messages_per_second: f64,
+    /// Whether it leaves the load its headroom.
+    pub suffices: bool,
+    pub advice: String,
+}
+
+/// 10 * 1.1 is a hair over 11 in binary, and must not become 12.
+fn round_up(number: f64) -> u32 {
+    (number - 1e-9).ceil().max(1.0) as u32
+}
+
+pub fn plan(inputs: Inputs) -> Plan {
+    let Inputs { messages_per_second: load, consumer_rate: rate, partitions, concurrency, .. } = inputs;
+    let consumers = round_up(load / rate);
+    let wanted = round_up(f64::from(consumers) * (1.0 + inputs.headroom));
+    let mut limits = Vec::new();
+    let mut limit = |name, messages_per_second: f64, advice| {
+        let suffices = messages_per_second + 1e-6 >= load * (1.0 + inputs.headroom);
+        limits.push(Limit { name, messages_per_second, suffices, advice });
+    };
+
+    // The instance with the most partitions is the first to fall behind.
+    let busiest = partitions.div_ceil(wanted);
+    let advice = match wanted {
+        257.. => {
+            format!("{wanted} instances are more than any queue's 256 partitions; split the load over several queues")
+        }
+        _ if wanted > partitions => format!(
+            "{wanted} instances need more than {partitions} partitions, spread evenly; use a queue with a multiple of {wanted}"
+        ),
+        _ => format!("{partitions} partitions over {wanted} instances give the busiest {busiest}"),
+    };
+    limit("partitions", rate * f64::from(partitions) / f64::from(busiest), advice);
+    if let Some(allowed) = inputs.max_connections {
+        let each = concurrency + CONNECTIONS_PER_INSTANCE;
+        let advice = format!(
+            "{wanted} instances of {each} connections need {}, and {allowed} are allowed",
+            u64::from(wanted) * u64::from(each)
+        );
+        limit("database pool", rate * f64::from(allowed / each), advice);
+    }
+    if let Some(calls) = inputs.rate_limit {
+        limit(
+            "outside rate limit",
+            calls,
+            format!("give each of {wanted} instances {:.1} calls a second", calls / f64::from(wanted)),
+        );
+    }
+    if let Some(share) = inputs.hot_share.filter(|share| *share > 0.0) {
+        let lane = rate / f64::from(concurrency);
+        let advice = format!("it gets {:.1} messages a second and, one at a time, can take {lane:.1}", load * share);
+        limit("hottest aggregate", lane / share, advice);
+    }
+    limits.sort_by(|a, b| a.messages_per_second.total_cmp(&b.messages_per_second));
+    Plan { inputs, consumers, consumers_with_headroom: wanted, limits }
+}
+
+#[derive(sqlx::FromRow)]
+pub struct Traffic {
+    pub sampled: i64,
+    pub peak_per_second: i64,
+    pub hottest_aggregate: String,
+    pub hot_share: f64,
+}
+
+/// Of the queue's latest messages. `None` if it has none.
+pub async fn traffic(outbox: &Database, queue: &Queue) -> anyhow::Result<Option<Traffic>> {
+    let query = sqlx::query(
+        "with latest as (
+             select enqueued_at, aggregate_type, aggregate_id from outbox.message
+             where queue_id = $1 order by position desc limit $2
+         )
+         select (select count(*) from latest) as sampled,
+             (select count(*) from latest group by date_trunc('second', enqueued_at) order by 1 desc limit 1) as peak_per_second,
+             aggregate_type || ':' || aggregate_id as hottest_aggregate,
+             count(*)::float8 / (select count(*) from latest) as hot_share
+         from latest group by aggregate_type, aggregate_id order by count(*) desc limit 1",
+    );
+    Ok(outbox.sql.optional(query.bind(queue.id).bind(SAMPLE)).await?)
+}
+
+/// The consumer's busiest second, per instance. It can do at least that; more, if it was never behind.
+pub async fn observed_rate(deployment: &Deployment, queue: &Queue, name: Option<&str>) -> anyhow::Result<f64> {
+    let consumers = consumers::of(deployment, queue).await?;
+    let mut fitting = consumers.iter().filter(|consumer| name.is_none_or(|name| consumer.name == name));
+    let only = fitting.next().filter(|_| fitting.next().is_none()).and_then(|consumer| consumer.inbox.as_ref());
+    let inbox = only.context("give --consumer-rate, or one --consumer and its database with --inbox-url")?;
+    let query = sqlx::query(
+        "select count(*) from (
+             select resolved_at from inbox.outcome where consumer_id = $1 and resolved_at > '-infinity'
+             order by resolved_at desc limit $2
+         ) latest group by date_trunc('second', resolved_at) order by 1 desc limit 1",
+    );
+    let peak: Option<(i64,)> = inbox.database.sql.optional(query.bind(inbox.id).bind(SAMPLE)).await?;
+    let (peak,) = peak.context("the consumer has processed nothing yet; give --consumer-rate")?;
+    Ok(peak as f64 / inbox.instances.max(1) as f64)
+}

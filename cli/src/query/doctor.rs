@@ -1,0 +1,162 @@
+//! What is wrong with a deployment now, and what will go wrong later.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::findings::{Finding, Stage};
+use super::status::{self, QueueStatus};
+use super::{Database, Deployment, Verdict, capacity, consumers, describe};
+use crate::output::span;
+
+/// Under this many messages, one aggregate's share says nothing.
+const SMALLEST_SAMPLE: i64 = 1000;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Diagnosis {
+    pub verdict: Verdict,
+    pub findings: Vec<Entry>,
+}
+
+/// A finding whose verdict is `fine` is advice: nothing is broken yet.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    pub queue: Option<String>,
+    #[serde(flatten)]
+    pub finding: Finding,
+}
+
+pub async fn examine(deployment: &Deployment, old_transaction: Duration) -> anyhow::Result<Diagnosis> {
+    let unusable = |stage: Stage, why: &str| match why.rsplit_once("; ").filter(|_| why.contains("jetbox migrate")) {
+        Some((text, remedy)) => stage.finding(Verdict::Problem, "schema", text, remedy),
+        None => {
+            stage.finding(Verdict::NotChecked, "database-not-checked", why, "check the URL, the login and the server")
+        }
+    };
+    let mut general: Vec<_> = deployment.unusable.iter().map(|why| unusable(Stage::Consumer, why)).collect();
+    let mut findings = Vec::new();
+    match deployment.outbox() {
+        Err(error) => general.push(unusable(Stage::Producer, &describe(&error))),
+        Ok(outbox) => {
+            general.extend(of_database(outbox, old_transaction).await?);
+            let status = status::report(deployment, None).await?;
+            if status.queues.is_empty() {
+                general.push(Stage::Producer.finding(
+                    Verdict::Fine,
+                    "no-queue",
+                    "there is no queue",
+                    "jetbox queue create NAME",
+                ));
+            }
+            for queue in &status.queues {
+                let found = queue.all_findings().cloned().chain(of_queue(deployment, queue).await?);
+                findings.extend(found.map(|finding| Entry { queue: Some(queue.queue.name.clone()), finding }));
+            }
+        }
+    }
+    findings.extend(general.into_iter().map(|finding| Entry { queue: None, finding }));
+    findings.sort_by_key(|entry| std::cmp::Reverse(entry.finding.verdict));
+    Ok(Diagnosis { verdict: Verdict::of(findings.iter().map(|entry| entry.finding.verdict)), findings })
+}
+
+async fn of_database(outbox: &Database, old_transaction: Duration) -> anyhow::Result<Vec<Finding>> {
+    let mut findings = Vec::new();
+    match jetbox_relay::check_connection(&outbox.pool).await {
+        Err(jetbox_relay::Error::Pooler) => findings.push(Stage::Relay.finding(
+            Verdict::Problem,
+            "pooler",
+            "this URL leads through a pooler in transaction mode, where a relay refuses to run",
+            "give the relay a direct connection, or a pool in session mode",
+        )),
+        other => other?,
+    }
+    let query = sqlx::query(
+        "select * from (
+             select format('session %s of %s', pid, usename), extract(epoch from now() - xact_start)::float8 as age,
+                 format('select pg_terminate_backend(%s)', pid)
+             from pg_stat_activity where backend_type = 'client backend' and (backend_xid is not null or backend_xmin is not null)
+             union all
+             select format('prepared transaction %L', gid), extract(epoch from now() - prepared)::float8,
+                 format('rollback prepared %L', gid)
+             from pg_prepared_xacts
+         ) open where age > $1 order by age desc limit 5",
+    );
+    let old: Vec<(String, f64, String)> = outbox.sql.all(query.bind(old_transaction.as_secs_f64())).await?;
+    findings.extend(old.into_iter().map(|(who, age, end)| {
+        let text = format!("{who} has been in a transaction for {}, which holds back vacuum and pruning", span(age));
+        Stage::Producer.finding(Verdict::Problem, "old-transaction", text, format!("let it finish, or end it: {end}"))
+    }));
+    Ok(findings)
+}
+
+async fn of_queue(deployment: &Deployment, status: &QueueStatus) -> anyhow::Result<Vec<Finding>> {
+    let queue = &status.queue;
+    let mut findings = Vec::new();
+    let mut advise = |stage: Stage, code, text: String, remedy: String| {
+        findings.push(stage.finding(Verdict::Fine, code, text, remedy))
+    };
+    let set = |flag: &str| format!("jetbox queue set {} {flag}", queue.name);
+    let (outbox, stream) = (queue.outbox_retention_seconds, queue.stream_retention_seconds);
+    if queue.owner.is_none() {
+        advise(Stage::Producer, "no-owner", "the queue has no owner".into(), set("--owner TEAM"));
+    }
+    if queue.replicas == 1 {
+        let text = "the stream has one replica, so delivery stops while that server is down".into();
+        advise(Stage::Stream, "one-replica", text, format!("on a cluster: {}", set("--replicas 3")));
+    }
+    if stream < outbox {
+        let text = format!(
+            "the stream keeps {}, less than the outbox's {}, so a consumer that is down loses messages early",
+            span(stream),
+            span(outbox)
+        );
+        advise(Stage::Stream, "retention", text, set(&format!("--stream-retention {}s", outbox as u64)));
+    }
+    if outbox < 3600.0 {
+        let text =
+            format!("the outbox keeps only {}, which is all that a repair or a replay can bring back", span(outbox));
+        advise(Stage::Producer, "retention", text, set("--outbox-retention 3d"));
+    }
+    if let Some(traffic) = capacity::traffic(deployment.outbox()?, queue).await?
+        && traffic.sampled >= SMALLEST_SAMPLE
+        && traffic.hot_share > 0.2
+    {
+        let (aggregate, share) = (traffic.hottest_aggregate, traffic.hot_share * 100.0);
+        let text = format!("aggregate {aggregate} has {share:.0}% of the latest messages, and they run one at a time");
+        advise(Stage::Producer, "hot-aggregate", text, "use a finer aggregate id, or a batch handler".into());
+    }
+
+    let consumers = consumers::of(deployment, queue).await?;
+    for (name, inbox) in consumers.iter().filter_map(|consumer| Some((&consumer.name, consumer.inbox.as_ref()?))) {
+        if inbox.owner.is_none() {
+            advise(Stage::Consumer, "no-owner", format!("consumer {name} has no owner"), "call Consumer::owner".into());
+        }
+        if inbox.instances > queue.partitions.into() {
+            let text = format!(
+                "consumer {name} has {} instances for {} partitions, so some are idle",
+                inbox.instances, queue.partitions
+            );
+            advise(Stage::Consumer, "idle-instances", text, "run fewer instances, each with more concurrency".into());
+        }
+        if inbox.retention < outbox + stream {
+            let text = format!(
+                "consumer {name} asks to keep outcomes for {}, but must keep them for {}",
+                span(inbox.retention),
+                span(outbox + stream)
+            );
+            advise(
+                Stage::Consumer,
+                "retention",
+                text,
+                "allow disk for the longer time, or shorten the queue's retentions".into(),
+            );
+        }
+    }
+    if consumers.is_empty() {
+        let remedy = "start one before its messages expire, or give its database with --inbox-url";
+        findings.push(Stage::Consumer.finding(Verdict::Problem, "no-consumer", "no consumer reads this queue", remedy));
+    }
+    Ok(findings)
+}

@@ -1,0 +1,91 @@
+//! What has become of one message for one consumer. `trace`, `audit` and `replay` all judge by this.
+
+use chrono::{DateTime, Utc};
+use jetbox_core::wire;
+use serde::Serialize;
+
+use super::consumers::Consumer;
+use super::queues::Queue;
+use super::scan::Kept;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Fate {
+    Processed,
+    Ignored,
+    Discarded,
+    Retrying,
+    Held,
+    Dead,
+    /// The consumer starts after it.
+    BeforeStart,
+    /// Still in the outbox, or given up there.
+    NotPublished,
+    /// On the stream, and ahead of the consumer.
+    InFlight,
+    /// Older than the outcomes that the inbox keeps.
+    Pruned,
+    /// The consumer has no record of it, and will not get it.
+    Lost,
+    NotChecked,
+}
+
+impl Fate {
+    pub fn from_status(status: &str) -> Self {
+        match status {
+            "processed" => Self::Processed,
+            "ignored" => Self::Ignored,
+            "discarded" => Self::Discarded,
+            "retrying" => Self::Retrying,
+            "held" => Self::Held,
+            "dead" => Self::Dead,
+            _ => Self::NotChecked,
+        }
+    }
+
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Processed => "processed",
+            Self::Ignored => "ignored",
+            Self::Discarded => "discarded",
+            Self::Retrying => "retrying",
+            Self::Held => "held",
+            Self::Dead => "dead",
+            Self::BeforeStart => "before its start",
+            Self::NotPublished => "not published",
+            Self::InFlight => "in flight",
+            Self::Pruned => "outcome pruned",
+            Self::Lost => "lost",
+            Self::NotChecked => "not checked",
+        }
+    }
+}
+
+impl Kept {
+    pub fn partition(&self, queue: &Queue) -> u16 {
+        wire::partition(&self.aggregate_type, &self.aggregate_id, queue.partitions as u16)
+    }
+}
+
+/// The answer [`Fate::InFlight`] holds only if the stream still has the message; see [`given_stream`].
+pub fn judge(queue: &Queue, consumer: &Consumer, kept: &Kept, status: Option<&str>) -> Fate {
+    let Some(inbox) = &consumer.inbox else { return Fate::NotChecked };
+    let is_before = |time: Option<DateTime<Utc>>| time.is_some_and(|time| kept.enqueued_at < time);
+    match (status, kept.stream_sequence) {
+        (Some(status), _) => Fate::from_status(status),
+        _ if is_before(inbox.start_at) => Fate::BeforeStart,
+        (None, None) => Fate::NotPublished,
+        _ if is_before(inbox.pruned_before) => Fate::Pruned,
+        (None, Some(sequence)) if sequence.unsigned_abs() <= inbox.checkpoint(kept.partition(queue)) => Fate::Lost,
+        (None, Some(_)) => Fate::InFlight,
+    }
+}
+
+/// `on_stream` is `None` if the broker could not be asked.
+pub fn given_stream(fate: Fate, on_stream: Option<bool>) -> Fate {
+    match (fate, on_stream) {
+        (Fate::InFlight, None) => Fate::NotChecked,
+        (Fate::InFlight, Some(false)) => Fate::Lost,
+        _ => fate,
+    }
+}

@@ -1,0 +1,81 @@
+//! What the commands and the dashboard ask of a deployment. Reports only read, and need no relay or consumer to run.
+//!
+//! The types that derive `Serialize` are the `--json` output: fields may be added, but none renamed or removed.
+
+pub mod audit;
+pub mod capacity;
+mod consumers;
+pub mod dead;
+mod deployment;
+pub mod doctor;
+pub mod fate;
+pub mod findings;
+pub mod queues;
+pub mod reconcile;
+pub mod replay;
+mod scan;
+pub mod status;
+mod stream;
+pub mod trace;
+
+use chrono::{DateTime, Utc};
+pub use deployment::{Database, Deployment, Sources};
+pub use scan::Selection;
+use serde::Serialize;
+
+/// What a report comes to. Of several, the greatest stands: a problem found matters more than a part not checked.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Verdict {
+    #[default]
+    Fine,
+    NotChecked,
+    Problem,
+}
+
+impl Verdict {
+    pub fn exit_code(self) -> u8 {
+        match self {
+            Self::Fine => 0,
+            Self::Problem => 1,
+            Self::NotChecked => 2,
+        }
+    }
+
+    pub fn of(verdicts: impl IntoIterator<Item = Self>) -> Self {
+        verdicts.into_iter().max().unwrap_or_default()
+    }
+
+    pub fn when(self, condition: bool) -> Self {
+        if condition { self } else { Self::Fine }
+    }
+}
+
+/// Who asks for a change, and why. It is stored with the change.
+pub struct Author {
+    pub actor: String,
+    pub reason: String,
+}
+
+/// How long a message may be on its way before it counts as late, where its consumer states no objective.
+const LATE_AFTER_SECONDS: f64 = 60.0;
+
+pub fn age(time: DateTime<Utc>) -> f64 {
+    ((Utc::now() - time).num_milliseconds() as f64 / 1000.0).max(0.0)
+}
+
+/// An error with its causes, each said once, and without sqlx's framing.
+pub fn describe(error: &anyhow::Error) -> String {
+    let mut text = String::new();
+    for cause in error.chain() {
+        let server = cause.downcast_ref::<sqlx::Error>().and_then(sqlx::Error::as_database_error);
+        let said = server.map_or_else(|| cause.to_string(), |error| error.message().to_owned());
+        if !text.contains(&said) {
+            text = if text.is_empty() { said } else { format!("{text}: {said}") };
+        }
+        if server.is_some() {
+            break;
+        }
+    }
+    text
+}

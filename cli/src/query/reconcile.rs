@@ -1,0 +1,169 @@
+//! Compares the business result on both sides. Both queries are read in key order through cursors, and merged.
+
+use std::cmp::Ordering;
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use serde::Serialize;
+use sqlx::{AssertSqlSafe, Column, Executor, PgConnection, SqlSafeStr, Statement, TypeInfo};
+
+use super::{Database, Verdict};
+
+const LISTED: usize = 100;
+/// More mismatches than this are not looked at again: they cannot all be messages in flight.
+const RECHECKED: usize = 10_000;
+
+#[derive(Clone)]
+pub struct Comparison {
+    pub expected: (Database, String),
+    pub actual: (Database, String),
+    pub key_columns: usize,
+    pub recheck_after: Duration,
+    pub timeout: Duration,
+}
+
+#[derive(Serialize, Default)]
+#[serde(rename_all = "camelCase")]
+pub struct Reconciliation {
+    pub verdict: Verdict,
+    pub matching: u64,
+    pub missing: u64,
+    pub extra: u64,
+    pub different: u64,
+    /// The first hundred, in key order.
+    pub mismatches: Vec<Mismatch>,
+}
+
+type Cells = Vec<Option<String>>;
+
+#[derive(Serialize, PartialEq)]
+#[serde(rename_all = "camelCase")]
+pub struct Mismatch {
+    /// `missing`, `extra` or `different`.
+    pub kind: &'static str,
+    pub key: Cells,
+    pub expected: Option<Cells>,
+    pub actual: Option<Cells>,
+}
+
+struct Side {
+    connection: PgConnection,
+    name: &'static str,
+    columns: usize,
+    rows: VecDeque<Cells>,
+    timeout: Duration,
+}
+
+impl Side {
+    async fn open(name: &'static str, (database, sql): &(Database, String), how: &Comparison) -> anyhow::Result<Self> {
+        let mut connection = database.connect().await?;
+        // The line break ends a trailing comment.
+        let sql = format!("select * from ({}\n) q", sql.trim().trim_end_matches(';'));
+        let declare = async {
+            let limit = how.timeout.as_millis();
+            let begin = format!(
+                "begin read only; set local statement_timeout = {limit}; set local timezone = 'UTC'; set local datestyle = 'ISO'"
+            );
+            connection.execute(AssertSqlSafe(begin)).await?;
+            let statement = connection.prepare(AssertSqlSafe(sql.clone()).into_sql_str()).await?;
+            let columns = statement.columns();
+            ensure!(
+                columns.len() >= how.key_columns,
+                "it has {} columns, fewer than the key's {}",
+                columns.len(),
+                how.key_columns
+            );
+            // So that 12.00 on one side equals 12 on the other.
+            let as_text = |column: &sqlx::postgres::PgColumn| match column.type_info().name() {
+                "NUMERIC" => format!("trim_scale(c{})::text", column.ordinal()),
+                _ => format!("c{}::text", column.ordinal()),
+            };
+            let cells: Vec<_> = columns.iter().map(as_text).collect();
+            let names: Vec<_> = (0..cells.len()).map(|index| format!("c{index}")).collect();
+            // As bytes, which is the order that the merge compares in, whatever each database's collation.
+            let order: Vec<_> = cells.iter().map(|cell| format!("convert_to({cell}, 'UTF8') nulls first")).collect();
+            let cursor = format!(
+                "declare side no scroll cursor for select array[{}] from ({sql}) q ({}) order by {}",
+                cells.join(" collate \"C\", ") + " collate \"C\"",
+                names.join(", "),
+                order.join(", ")
+            );
+            // Prepared, so that it is one statement and cannot end the read-only transaction.
+            sqlx::query(AssertSqlSafe(cursor)).execute(&mut connection).await?;
+            Ok(cells.len())
+        };
+        let columns = database.in_time(declare).await.with_context(|| format!("the {name} query"))?;
+        Ok(Self { connection, name, columns, rows: VecDeque::new(), timeout: how.timeout })
+    }
+
+    async fn fill(&mut self) -> anyhow::Result<()> {
+        if self.rows.is_empty() && self.columns > 0 {
+            let fetch = sqlx::query_scalar("fetch 5000 from side").fetch_all(&mut self.connection);
+            let rows =
+                tokio::time::timeout(self.timeout + Duration::from_secs(5), fetch).await.context("no answer in time");
+            self.rows = rows.and_then(|rows| Ok(rows?)).with_context(|| format!("the {} query", self.name))?.into();
+            if self.rows.is_empty() {
+                self.columns = 0;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Comparison {
+    /// A mismatch counts only if it is still there a little later, for its message may have been in flight.
+    pub async fn run(&self, progress: impl Fn(u64)) -> anyhow::Result<Reconciliation> {
+        let mut result = self.compare(&progress, |_| true).await?;
+        let total = result.missing + result.extra + result.different;
+        if total > 0 && total <= RECHECKED as u64 && !self.recheck_after.is_zero() {
+            tokio::time::sleep(self.recheck_after).await;
+            let suspects: std::collections::HashSet<_> =
+                result.mismatches.into_iter().map(|mismatch| mismatch.key).collect();
+            result = self.compare(&progress, |key| suspects.contains(key)).await?;
+        }
+        result.mismatches.truncate(LISTED);
+        result.verdict = Verdict::Problem.when(!result.mismatches.is_empty());
+        Ok(result)
+    }
+
+    async fn compare(&self, progress: impl Fn(u64), counts: impl Fn(&Cells) -> bool) -> anyhow::Result<Reconciliation> {
+        let (mut expected, mut actual) =
+            tokio::try_join!(Side::open("expected", &self.expected, self), Side::open("actual", &self.actual, self))?;
+        let (left, right, keys) = (expected.columns, actual.columns, self.key_columns);
+        ensure!(left == right, "the expected query has {left} columns and the actual one has {right}; they must agree");
+
+        let mut result = Reconciliation::default();
+        loop {
+            tokio::try_join!(expected.fill(), actual.fill())?;
+            let order = match (expected.rows.front(), actual.rows.front()) {
+                (None, None) => return Ok(result),
+                (Some(left), Some(right)) => left[..keys].cmp(&right[..keys]),
+                (Some(_), None) => Ordering::Less,
+                (None, Some(_)) => Ordering::Greater,
+            };
+            // A key that one side has twice pairs off once, and its other row is missing or extra.
+            let (left, right) =
+                (expected.rows.pop_front_if(|_| order.is_le()), actual.rows.pop_front_if(|_| order.is_ge()));
+            progress(1);
+            if left == right {
+                result.matching += 1;
+                continue;
+            }
+            let key = left.as_ref().or(right.as_ref()).map(|row| row[..keys].to_vec()).unwrap_or_default();
+            if !counts(&key) {
+                continue;
+            }
+            let (kind, count) = match order {
+                Ordering::Less => ("missing", &mut result.missing),
+                Ordering::Greater => ("extra", &mut result.extra),
+                Ordering::Equal => ("different", &mut result.different),
+            };
+            *count += 1;
+            if result.mismatches.len() < RECHECKED {
+                let values = |row: Option<Cells>| row.map(|mut row| row.split_off(keys));
+                result.mismatches.push(Mismatch { kind, key, expected: values(left), actual: values(right) });
+            }
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! What the broker says of a queue's stream.
+
+use chrono::{DateTime, Utc};
+use jetbox_core::Envelope;
+use jetbox_runtime::BrokerError;
+use jetbox_runtime::internal::{Progress, Stream, StreamInfo};
+
+use super::Deployment;
+use super::queues::Queue;
+
+pub struct StreamView {
+    pub stream: Stream,
+    /// `None` if there is no such stream, or it belongs to another database.
+    pub info: Option<StreamInfo>,
+    /// Every receipt within the stream's ends is true, so no message has to be fetched to check one.
+    is_intact: bool,
+}
+
+/// In the namespace that the queue is published in, whatever `--namespace` says.
+pub fn handle(deployment: &Deployment, queue: &Queue) -> Result<Stream, String> {
+    let mut jetstream = deployment.jetstream.clone()?;
+    if let Some(namespace) = queue.namespace.as_ref().and_then(|namespace| namespace.parse().ok()) {
+        jetstream.namespace = namespace;
+    }
+    Ok(jetstream.stream(&queue.name))
+}
+
+impl StreamView {
+    /// The error says why the broker could not be asked.
+    pub async fn of(deployment: &Deployment, queue: &Queue) -> Result<Self, String> {
+        Self::ask(handle(deployment, queue)?, queue).await.map_err(|error| error.to_string())
+    }
+
+    async fn ask(stream: Stream, queue: &Queue) -> Result<Self, BrokerError> {
+        let is_ours = |info: &StreamInfo| info.config.label().is_some_and(|label| label.source == queue.source_id);
+        let info = stream.info().await?.filter(is_ours);
+        let mut is_intact = false;
+        if let (Some(StreamInfo { state, .. }), Some(sequence)) = (&info, queue.anchor_sequence)
+            && state.messages == (state.last_seq + 1).saturating_sub(state.first_seq)
+        {
+            let anchor = stream.message(sequence.unsigned_abs()).await?;
+            is_intact = anchor.is_some_and(|message| {
+                message.headers.get("Nats-Msg-Id").map(|id| id.as_str()) == queue.anchor_id.as_deref()
+            });
+        }
+        Ok(Self { stream, info, is_intact })
+    }
+
+    /// Whether the message is still at the sequence on its receipt.
+    pub async fn holds(&self, sequence: i64, message_id: &str) -> Result<bool, BrokerError> {
+        let sequence = sequence.unsigned_abs();
+        match &self.info {
+            None => return Ok(false),
+            Some(info) if sequence < info.state.first_seq => return Ok(false),
+            Some(info) if self.is_intact && sequence <= info.state.last_seq => return Ok(true),
+            Some(_) => {}
+        }
+        let found =
+            self.stream.message(sequence).await?.and_then(|message| Envelope::from_slice(&message.payload).ok());
+        Ok(found.is_some_and(|envelope| envelope.message_id == message_id))
+    }
+
+    pub async fn progress(&self) -> Result<Progress, BrokerError> {
+        Ok(Progress::new(if self.info.is_some() { self.stream.durables().await? } else { Vec::new() }))
+    }
+
+    /// When the partition's first message after `sequence` was enqueued.
+    pub async fn next_enqueued(
+        &self,
+        queue: &str,
+        partition: u16,
+        after: u64,
+    ) -> Result<Option<DateTime<Utc>>, BrokerError> {
+        if self.info.as_ref().is_none_or(|info| info.state.last_seq <= after) {
+            return Ok(None);
+        }
+        self.stream.next_enqueued(after, &self.stream.jetstream.namespace.partition_subjects(queue, partition)).await
+    }
+}

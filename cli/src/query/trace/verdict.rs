@@ -1,0 +1,86 @@
+//! The one sentence that a trace comes to.
+
+use chrono::DateTime;
+use uuid::Uuid;
+
+use super::{Journey, State, Trace};
+use crate::output::{counted, moment, operand};
+use crate::query::fate::Fate;
+use crate::query::queues::Queue;
+
+pub(super) fn reach(
+    id: &str,
+    messages: Vec<Journey>,
+    truncated: bool,
+    queues: &[Queue],
+    not_checked: Vec<String>,
+) -> Trace {
+    let (state, summary, next_command) =
+        if messages.is_empty() { of_nothing(id, queues) } else { of_some(id, &messages) };
+    let verdict = state.verdict().max(State::NotChecked.verdict().when(!not_checked.is_empty()));
+    Trace { id: id.to_owned(), verdict, state, summary, messages, truncated, not_checked, next_command }
+}
+
+fn of_nothing(id: &str, queues: &[Queue]) -> (State, String, Option<String>) {
+    // A generated message id tells when it was made.
+    let made = Uuid::parse_str(id).ok().filter(|id| id.get_version_num() == 7).and_then(|id| id.get_timestamp());
+    let made = made.and_then(|time| DateTime::from_timestamp(time.to_unix().0.cast_signed(), time.to_unix().1));
+    match queues.iter().filter_map(|queue| queue.pruned_through).max() {
+        Some(pruned) if made.is_none_or(|made| made <= pruned) => (
+            State::MayHaveBeenPruned,
+            format!(
+                "May have been pruned: nothing has the id {id}, but messages up to {} are no longer kept.",
+                moment(pruned)
+            ),
+            None,
+        ),
+        _ => (
+            State::NeverEnqueued,
+            format!(
+                "Never enqueued: no committed message has the id {id}, and none can have been pruned. Look at the producer."
+            ),
+            None,
+        ),
+    }
+}
+
+fn of_some(id: &str, messages: &[Journey]) -> (State, String, Option<String>) {
+    let standings = messages.iter().flat_map(|journey| {
+        journey
+            .standing
+            .iter()
+            .chain(journey.consumers.iter().map(|leg| &leg.standing))
+            .map(move |standing| (journey, standing))
+    });
+    let behind = standings.clone().filter(|(_, standing)| !standing.is_cause).count();
+    // Reversed, because of equal ones the last wins, and the earliest is the one to act on.
+    let worst = standings.rev().max_by_key(|(_, standing)| (standing.state, standing.is_cause));
+    let Some((journey, standing)) = worst else {
+        let summary = format!("Published: {}, on a queue with no known consumer.", counted(messages.len(), "message"));
+        return (State::InFlight, summary, Some("jetbox doctor".to_owned()));
+    };
+
+    let subject = format!("{} {}", journey.event_type.as_deref().unwrap_or("Message"), journey.message_id);
+    let sentence = format!("{subject} {}", standing.sentence.trim_end_matches('.'));
+    let again = Some(format!("jetbox trace {}", operand(id)));
+    match standing.state {
+        State::Stuck if standing.is_cause && behind > 0 => {
+            (State::Stuck, format!("Stuck: {sentence}. It holds {} more.", behind), standing.command.clone())
+        }
+        State::Stuck => (State::Stuck, format!("Stuck: {sentence}."), standing.command.clone()),
+        State::InFlight => (State::InFlight, format!("On its way: {sentence}."), again),
+        State::NotChecked => (State::NotChecked, format!("Not fully checked: {sentence}."), None),
+        _ => {
+            let is_processed = |journey: &&Journey| journey.consumers.iter().all(|leg| leg.fate == Fate::Processed);
+            let summary = match messages.iter().find(|journey| !is_processed(journey) || journey.standing.is_some()) {
+                None => format!("Done: {} processed by every consumer.", counted(messages.len(), "message")),
+                Some(odd) => {
+                    let leg = odd.consumers.iter().find(|leg| leg.fate != Fate::Processed).map(|leg| &leg.standing);
+                    let why = odd.standing.as_ref().or(leg).map_or("", |standing| &standing.sentence);
+                    format!("Done, but {} {why}.", odd.message_id)
+                }
+            };
+            (State::Done, summary, None)
+        }
+    }
+}
