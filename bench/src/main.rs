@@ -16,6 +16,8 @@ enum Command {
     Parked,
     /// Measures the relay's memory as it drains large messages, and one huge transaction
     Memory,
+    /// Times the jetbox command with 5,000,000 messages kept
+    Reports,
     /// The consumer that the others start
     #[command(hide = true)]
     Worker(Box<worker::Flags>),
@@ -28,6 +30,7 @@ async fn main() -> anyhow::Result<ExitCode> {
         Command::Handover => measure::handover().await,
         Command::Parked => measure::parked().await,
         Command::Memory => measure::memory().await,
+        Command::Reports => measure::reports().await,
         Command::Worker(flags) => worker::run(*flags).await.map(|()| true)?,
     };
     Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })

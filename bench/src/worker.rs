@@ -83,7 +83,7 @@ async fn apply(mut tx: Transaction, payloads: Vec<Payload>, fail_one_in: Option<
 
 /// Runs until SIGTERM.
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
-    flags.log.install();
+    let _logs = flags.log.install()?;
     let failing = flags.fail_one_in;
     let mut consumer = Consumer::new("counter", "counts", Start::Beginning)
         .on(move |tx, message: Message<Single>| apply(tx, vec![message.event.0], failing))

@@ -1,6 +1,7 @@
-//! The `jetbox` command. [`query`] finds things out, and [`commands`] reads flags and prints.
+//! The `jetbox` command. [`query`] finds things out, [`commands`] prints them, and [`dashboard`] serves them.
 
 mod commands;
+mod dashboard;
 mod output;
 mod query;
 mod typed;

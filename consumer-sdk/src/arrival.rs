@@ -3,7 +3,6 @@
 use std::fmt::Write;
 use std::sync::Arc;
 
-use async_nats::HeaderMap;
 use bytes::Bytes;
 use chrono::{DateTime, Datelike, Utc};
 use jetbox_core::{Envelope, wire};
@@ -18,32 +17,44 @@ pub(crate) struct Arrival {
     pub route: Route,
     pub body: Bytes,
     pub position: Option<i64>,
-    pub traceparent: Option<String>,
     pub sequence: i64,
     pub enqueued_at: DateTime<Utc>,
     pub delivered_at: DateTime<Utc>,
 }
 
 impl Arrival {
+    pub fn delivered(routes: &Routes, message: async_nats::Message, sequence: i64, stored_at: DateTime<Utc>) -> Self {
+        let header = |name| Some(message.headers.as_ref()?.get(name)?.as_str());
+        let position = header(wire::POSITION_HEADER).and_then(|position| position.parse().ok());
+        let is_plain = |text: &&str| text.len() <= 128 && text.bytes().all(|byte| byte.is_ascii_graphic());
+        let traceparent = header(wire::TRACEPARENT_HEADER).filter(is_plain).map(str::to_owned);
+        Self { position, ..Self::new(routes, message.payload, traceparent, sequence, stored_at) }
+    }
+
     /// `stored_at` stands in for an enqueue time that the envelope lacks.
-    pub fn new(routes: &Routes, body: Bytes, sequence: i64, stored_at: DateTime<Utc>) -> Self {
-        let (id, envelope, route) = match Envelope::from_slice(&body).map(Arc::new) {
-            Ok(envelope) => (envelope.message_id.clone(), Some(envelope.clone()), routes.route(&envelope)),
+    pub fn new(
+        routes: &Routes,
+        body: Bytes,
+        traceparent: Option<String>,
+        sequence: i64,
+        stored_at: DateTime<Utc>,
+    ) -> Self {
+        let (id, envelope, route) = match Envelope::from_slice(&body) {
+            Ok(mut envelope) => {
+                envelope.traceparent = traceparent;
+                let envelope = Arc::new(envelope);
+                (envelope.message_id.clone(), Some(envelope.clone()), routes.route(&envelope))
+            }
             Err(error) => (hash(&body), None, Route::Unreadable(error.to_string())),
         };
         let enqueued_at = envelope.as_ref().and_then(|envelope| envelope.enqueued_at);
         // The inbox could not store a year that chrono reads but PostgreSQL does not.
         let enqueued_at = enqueued_at.filter(|time| (1..=9999).contains(&time.year())).map_or(stored_at, Into::into);
-        let delivered_at = Utc::now();
-        Self { id, envelope, route, body, position: None, traceparent: None, sequence, enqueued_at, delivered_at }
+        Self { id, envelope, route, body, position: None, sequence, enqueued_at, delivered_at: Utc::now() }
     }
 
-    pub fn with_headers(mut self, headers: Option<&HeaderMap>) -> Self {
-        let header = |name| Some(headers?.get(name)?.as_str());
-        self.position = header(wire::POSITION_HEADER).and_then(|position| position.parse().ok());
-        let is_plain = |text: &&str| text.len() <= 128 && text.bytes().all(|byte| byte.is_ascii_graphic());
-        self.traceparent = header(wire::TRACEPARENT_HEADER).filter(is_plain).map(str::to_owned);
-        self
+    pub fn traceparent(&self) -> Option<&str> {
+        self.envelope.as_ref()?.traceparent.as_deref()
     }
 
     pub fn event_type(&self) -> Option<&str> {

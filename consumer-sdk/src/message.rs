@@ -12,8 +12,6 @@ pub struct Message<E> {
     pub envelope: Arc<Envelope>,
     /// 1 for the first try. A try that was cut short by an outage is not counted.
     pub attempt: u32,
-    /// The producer's W3C trace context, if it gave one.
-    pub traceparent: Option<String>,
     pub(crate) scope: Arc<str>,
 }
 
@@ -26,12 +24,6 @@ impl<E> Message<E> {
 
 impl Message<()> {
     pub(crate) fn with<E>(self, event: E) -> Message<E> {
-        Message {
-            event,
-            envelope: self.envelope,
-            attempt: self.attempt,
-            traceparent: self.traceparent,
-            scope: self.scope,
-        }
+        Message { event, envelope: self.envelope, attempt: self.attempt, scope: self.scope }
     }
 }

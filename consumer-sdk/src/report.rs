@@ -36,6 +36,7 @@ macro_rules! message_event {
             aggregate_type = $arrival.aggregate_type(),
             aggregate_id = $arrival.aggregate_id(),
             correlation_id = $arrival.correlation_id(),
+            traceparent = $arrival.traceparent(),
             $($rest)*
         )
     };

@@ -31,6 +31,9 @@ pub struct Envelope {
     /// The JSON that was enqueued, byte for byte.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub payload: Option<Box<RawValue>>,
+    /// The producer's W3C trace context. It travels in a header, so [`from_slice`](Self::from_slice) leaves it out.
+    #[serde(skip)]
+    pub traceparent: Option<String>,
 }
 
 /// Why some bytes are not an [`Envelope`].

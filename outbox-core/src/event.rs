@@ -1,7 +1,7 @@
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 
-use crate::Envelope;
+use crate::{Envelope, trace_context};
 
 /// A fact about one aggregate. The implementing type is the payload; the aggregate's id travels in the envelope.
 ///
@@ -46,7 +46,7 @@ impl Outgoing {
             occurred_at: None,
             correlation_id: None,
             causation_id: None,
-            traceparent: None,
+            traceparent: trace_context::current(),
         }
     }
 
@@ -74,16 +74,18 @@ impl Outgoing {
         self
     }
 
-    /// A W3C trace context, passed to consumers in the `traceparent` header.
-    pub fn traceparent(mut self, traceparent: impl Into<String>) -> Self {
-        self.traceparent = Some(traceparent.into());
+    /// Passes a request's `traceparent` header on to consumers, unless the message has the context of a span already.
+    /// A malformed one is left out, as the W3C asks, and never fails the transaction.
+    pub fn continue_trace(mut self, traceparent: &str) -> Self {
+        self.traceparent =
+            self.traceparent.or_else(|| trace_context::is_well_formed(traceparent).then(|| traceparent.to_owned()));
         self
     }
 
-    /// Takes the correlation id of `cause`, and its message id as the causation id, unless they are already set.
+    /// Takes the correlation id and trace of `cause`, and its message id as the causation id, unless they are set.
     pub fn caused_by(mut self, cause: &Envelope) -> Self {
         self.correlation_id = self.correlation_id.or_else(|| cause.correlation_id.clone());
         self.causation_id = self.causation_id.or_else(|| Some(cause.message_id.clone()));
-        self
+        self.continue_trace(cause.traceparent.as_deref().unwrap_or_default())
     }
 }

@@ -27,6 +27,7 @@
 //! | Create a queue | [`Queue`] |
 //! | Declare and send events | [`Event`], [`Outgoing`], [`enqueue`], [`enqueue_all`] |
 //! | Ask whether to slow down | [`pressure`] |
+//! | Carry a trace to consumers | [`trace_context`] |
 //! | Read what is on the stream | [`Envelope`], [`wire`] |
 
 mod enqueue;
@@ -36,6 +37,7 @@ mod event;
 mod pressure;
 mod queue;
 mod schema;
+pub mod trace_context;
 pub mod wire;
 
 pub use enqueue::{InTransaction, enqueue, enqueue_all};

@@ -46,7 +46,7 @@ async fn main() -> ExitCode {
 }
 
 async fn run(flags: Flags) -> Result<(), Box<dyn Error>> {
-    flags.log.install();
+    let _logs = flags.log.install()?;
     let shutdown = program::shutdown_on_signal()?;
     let relay = Relay::new(flags.database.lazy_pool()?, flags.broker.broker()?)
         .wake(flags.wake)

@@ -7,7 +7,7 @@ use super::change::ChangeFlags;
 use super::{Context, write_next, write_not_checked};
 use crate::output::{self, Text, brief, counted, moment, operand};
 use crate::query::Verdict;
-use crate::query::dead::{self, Action, Detail, Entry, Filter, Listing};
+use crate::query::dead::{self, Action, Detail, Entry, Filter, Listing, describe_kind};
 use crate::typed;
 
 /// More than this is for `--raw` or `--json`.
@@ -86,7 +86,7 @@ impl Selector {
         (letters.ids, letters.queue, letters.consumer) = (self.ids, self.queue, self.consumer);
         (letters.event_type, letters.error_contains, letters.retrying) = (self.event_type, self.error, self.retrying);
         (letters.since, letters.until) = (self.since, self.until);
-        Filter { letters, only_publishes: self.publishes, pattern: None }
+        Filter { letters, only_publishes: self.publishes, ..Filter::default() }
     }
 }
 
@@ -114,16 +114,6 @@ fn command_for(verb: &str, entry: &Entry) -> String {
     format!("jetbox dlq {verb} --queue {} {side}{retrying} {}", entry.queue, operand(&entry.message_id))
 }
 
-fn kind(kind: &str, consumer: Option<&str>, count: u64) -> String {
-    match consumer {
-        Some(consumer) if kind == "retrying" => {
-            format!("{} of consumer {consumer}", counted(count, "retrying message"))
-        }
-        Some(consumer) => format!("{} of consumer {consumer}", counted(count, "dead letter")),
-        None => format!("{count} failed publish{}", if count == 1 { "" } else { "es" }),
-    }
-}
-
 fn about(entry: &Entry) -> String {
     let parts = [&entry.event_type, &entry.aggregate_type, &entry.aggregate_id];
     parts.into_iter().flatten().map(String::as_str).collect::<Vec<_>>().join(" ")
@@ -134,7 +124,7 @@ fn write_listing(text: &mut Text, listing: &Listing) {
         text.judged(listing.verdict, "No dead letter or failed publish matches.");
     }
     for group in &listing.groups {
-        let what = kind(group.kind, group.consumer.as_deref(), group.count);
+        let what = describe_kind(group.kind, group.consumer.as_deref(), group.count);
         text.heading(format!("{what} on {}, holding {} more: {}", group.queue, group.held, group.pattern));
         let row = |entry: &Entry| {
             vec![entry.message_id.clone(), about(entry), moment(entry.failed_at), entry.held.to_string()]
@@ -175,7 +165,7 @@ async fn show(context: &Context, selector: Selector, raw: bool) -> anyhow::Resul
 
 fn write_detail(text: &mut Text, Detail { entry, attempts, followers, body, .. }: &Detail) {
     text.heading(format!("{} {} on {}", about(entry), entry.message_id, entry.queue));
-    text.line(format!("  {}, at {}", kind(entry.kind, entry.consumer.as_deref(), 1), moment(entry.failed_at)));
+    text.line(format!("  {}, at {}", describe_kind(entry.kind, entry.consumer.as_deref(), 1), moment(entry.failed_at)));
     entry.error.lines().for_each(|line| text.judged(Verdict::Problem, format!("  {line}")));
     text.gap();
     let row = |attempt: &jetbox_consumer::Attempt| {

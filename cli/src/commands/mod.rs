@@ -3,6 +3,7 @@
 mod audit;
 mod capacity;
 mod change;
+mod dashboard;
 mod dlq;
 mod doctor;
 mod migrate;
@@ -51,6 +52,8 @@ enum Command {
     Capacity(capacity::Flags),
     /// List, create, change, pause or resume queues, or forget a retired consumer
     Queue(queue::Flags),
+    /// Serve a web dashboard, and metrics that go on while relays and consumers are down
+    Dashboard(dashboard::Flags),
     /// Create or upgrade the outbox schema, or with --inbox the inbox schema
     Migrate(migrate::Flags),
     /// Print completions for a shell
@@ -89,6 +92,7 @@ impl Cli {
             Command::Doctor(flags) => doctor::run(context, flags).await,
             Command::Capacity(flags) => capacity::run(context, flags).await,
             Command::Queue(flags) => queue::run(context, flags).await,
+            Command::Dashboard(flags) => dashboard::run(context, flags).await,
             Command::Migrate(flags) => migrate::run(context, flags).await,
             Command::Completions { shell } => {
                 let mut script = Vec::new();

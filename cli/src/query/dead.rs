@@ -8,6 +8,7 @@ use jetbox_relay::{FailedPublish, FailedPublishes};
 use serde::Serialize;
 
 use super::{Author, Database, Deployment, Verdict, consumers, queues};
+use crate::output::counted;
 
 const PAGE: u16 = 500;
 const MOST_GROUPS: usize = 200;
@@ -19,6 +20,8 @@ pub struct Filter {
     pub only_publishes: bool,
     /// Only errors with this [`pattern`].
     pub pattern: Option<String>,
+    /// Only this very message, and not an aggregate with the same id.
+    pub message_id: Option<String>,
 }
 
 #[derive(Clone, Serialize)]
@@ -84,6 +87,16 @@ pub struct Detail {
 pub enum Action {
     Retry,
     Discard,
+}
+
+pub fn describe_kind(kind: &str, consumer: Option<&str>, count: u64) -> String {
+    match consumer {
+        Some(consumer) if kind == "retrying" => {
+            format!("{} of consumer {consumer}", counted(count, "retrying message"))
+        }
+        Some(consumer) => format!("{} of consumer {consumer}", counted(count, "dead letter")),
+        None => format!("{count} failed publish{}", if count == 1 { "" } else { "es" }),
+    }
 }
 
 /// Errors that differ only in a number or an id have one cause.
@@ -260,6 +273,7 @@ impl<'a> Walk<'a> {
             self.left.pop();
         }
         entries.retain(|entry| self.filter.pattern.as_ref().is_none_or(|wanted| pattern(&entry.error) == *wanted));
+        entries.retain(|entry| self.filter.message_id.as_ref().is_none_or(|id| entry.message_id == *id));
         Ok(Some(entries))
     }
 }

@@ -58,7 +58,7 @@ pub struct Author {
 }
 
 /// How long a message may be on its way before it counts as late, where its consumer states no objective.
-const LATE_AFTER_SECONDS: f64 = 60.0;
+pub const LATE_AFTER_SECONDS: f64 = 60.0;
 
 pub fn age(time: DateTime<Utc>) -> f64 {
     ((Utc::now() - time).num_milliseconds() as f64 / 1000.0).max(0.0)

@@ -60,15 +60,15 @@ async fn dispatch(
 ) -> Result<(), Doubt> {
     let instance = &term.instance;
     let mut batch = Vec::with_capacity(deliveries.len());
-    for Delivery { message, sequence, stored_at, pending } in deliveries {
+    for Delivery { mut message, sequence, stored_at, pending } in deliveries {
         owned.window.unfetched.store(pending, Ordering::Relaxed);
-        let reply = message.reply.ok_or(Doubt::Because("a delivery cannot be acknowledged"))?;
+        let reply = message.reply.take().ok_or(Doubt::Because("a delivery cannot be acknowledged"))?;
         let ticket = Ticket::new(cursor, &owned.window, sequence, message.length, reply);
-        let arrival = Arrival::new(&instance.routes, message.payload, sequence.cast_signed(), stored_at);
+        let arrival = Arrival::delivered(&instance.routes, message, sequence.cast_signed(), stored_at);
         if instance.start_at.is_some_and(|start| arrival.enqueued_at < start) {
             ticket.settle().await;
         } else {
-            batch.push(Fresh { arrival: arrival.with_headers(message.headers.as_ref()), ticket });
+            batch.push(Fresh { arrival, ticket });
         }
     }
 

@@ -68,7 +68,7 @@ impl Link {
     pub async fn take(&mut self) -> sqlx::Result<PgTransaction<'static>> {
         match self.open.take() {
             Some(open) => Ok(open),
-            None => in_time(self.pool.begin_with(AssertSqlSafe(self.sql.begin.clone()))).await,
+            None => in_time(Box::pin(self.pool.begin_with(AssertSqlSafe(self.sql.begin.clone())))).await,
         }
     }
 

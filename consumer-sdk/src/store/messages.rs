@@ -145,7 +145,7 @@ impl Link {
         let query = query.bind(lease).bind(self.store.consumer_id).bind(wait == Wait::Yes).bind(holds);
         let query = bind_facts(query, arrivals)
             .bind(column(arrivals, |arrival| arrival.position))
-            .bind(column(arrivals, |arrival| arrival.traceparent.as_deref()))
+            .bind(column(arrivals, Arrival::traceparent))
             .bind(column(arrivals, |arrival| &arrival.body[..]));
         Ok(self.while_current(query).await?.contains(&true))
     }

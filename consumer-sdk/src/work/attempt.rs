@@ -61,8 +61,12 @@ impl<'a> Try<'a> {
     }
 
     fn message(&self, instance: &Instance) -> Message<()> {
-        let (envelope, traceparent) = (self.envelope.clone(), self.arrival.traceparent.clone());
-        Message { event: (), envelope, attempt: self.number(), traceparent, scope: instance.idempotency_scope.clone() }
+        Message {
+            event: (),
+            envelope: self.envelope.clone(),
+            attempt: self.number(),
+            scope: instance.idempotency_scope.clone(),
+        }
     }
 }
 

@@ -74,8 +74,11 @@ impl Worker<'_> {
             consumer = settings.name,
             message_id = arrival.id,
             correlation_id = arrival.correlation_id(),
-            traceparent = arrival.traceparent,
+            traceparent = arrival.traceparent(),
         );
+        if let Some(traceparent) = arrival.traceparent() {
+            jetbox_core::trace_context::adopt(&span, traceparent);
+        }
         AbortOnDropHandle::new(tokio::spawn(handler.instrument(span)))
     }
 }

@@ -13,8 +13,9 @@ impl Worker<'_> {
         let Some(row) = self.link.take_parked(job.owned.lease, id).await? else {
             return self.link.commit().await.map(drop);
         };
-        let mut arrival = Arrival::new(&instance.routes, row.body.into(), row.stream_sequence, row.enqueued_at);
-        (arrival.delivered_at, arrival.traceparent) = (row.delivered_at, row.traceparent);
+        let mut arrival =
+            Arrival::new(&instance.routes, row.body.into(), row.traceparent, row.stream_sequence, row.enqueued_at);
+        arrival.delivered_at = row.delivered_at;
 
         let (handler, envelope) = match &arrival.route {
             Route::Handle(handler, envelope) => (handler, envelope),

@@ -58,7 +58,7 @@ async fn notify(client: Client, url: Url, paid: Message<OrderPaid>) -> Result<()
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let flags = Flags::parse();
-    flags.log.install();
+    let _logs = flags.log.install()?;
     let (broker, shutdown) = (flags.broker.broker()?, program::shutdown_on_signal()?);
     let url = Url::parse(flags.notify_url.trim()).ok().filter(|url| url.scheme() == "http");
     let url = url.ok_or_else(|| anyhow::anyhow!("--notify-url must be like http://host:port/path"))?;

@@ -1,41 +1,53 @@
-//! What every route needs of HTTP: the request's id, and errors as JSON.
+//! What every route needs of HTTP: where a request comes from, and errors as JSON.
+
+use std::time::Duration;
 
 use axum::Json;
-use axum::extract::FromRequestParts;
-use axum::http::StatusCode;
-use axum::http::request::Parts;
-use axum::response::{IntoResponse, Response};
-use jetbox_core::Outgoing;
+use axum::extract::Request;
+use axum::http::{StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{AppendHeaders, IntoResponse, Response};
+use jetbox_core::{Outgoing, SlowDown, trace_context};
+use tracing::Instrument;
 
-/// `X-Request-Id`, if the caller sent one.
-pub struct RequestId(Option<String>);
+/// The request's `X-Request-Id` and `traceparent`.
+#[derive(Clone)]
+pub struct Origin {
+    request_id: Option<String>,
+    traceparent: String,
+}
 
-impl RequestId {
-    /// Makes it the message's correlation id, so that the message can be found by it.
+impl Origin {
+    /// So that the message can be found by the request's id, and its handlers join the request's trace.
     pub fn stamp(&self, message: Outgoing) -> Outgoing {
-        self.0.iter().fold(message, Outgoing::correlation_id)
+        self.request_id.iter().fold(message, Outgoing::correlation_id).continue_trace(&self.traceparent)
     }
 }
 
-impl<S: Sync> FromRequestParts<S> for RequestId {
-    type Rejection = Problem;
-
-    async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Self, Problem> {
-        let Some(header) = request.headers.get("x-request-id").filter(|id| !id.is_empty()) else {
-            return Ok(Self(None));
-        };
-        match str::from_utf8(header.as_bytes()) {
-            Ok(id) if id.chars().count() <= 255 => Ok(Self(Some(id.to_owned()))),
-            _ => Err(Problem::new(StatusCode::BAD_REQUEST, "X-Request-Id must be at most 255 characters of UTF-8")),
-        }
+/// Gives each request its [`Origin`] and a span.
+pub async fn note_origin(mut request: Request, next: Next) -> Result<Response, Problem> {
+    let headers = request.headers();
+    let header = |name| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
+    let (request_id, traceparent) =
+        (header("x-request-id").filter(|id| !id.is_empty()), header("traceparent").unwrap_or_default());
+    if request_id.as_ref().is_some_and(|id| id.chars().count() > 255) {
+        return Err(Problem::new(StatusCode::BAD_REQUEST, "X-Request-Id must be at most 255 characters"));
     }
+    let span = tracing::info_span!("request", path = request.uri().path(), request_id);
+    trace_context::adopt(&span, &traceparent);
+    request.extensions_mut().insert(Origin { request_id, traceparent });
+    Ok(next.run(request).instrument(span).await)
 }
 
-pub struct Problem(StatusCode, String);
+pub struct Problem {
+    status: StatusCode,
+    error: String,
+    retry_after: Option<Duration>,
+}
 
 impl Problem {
     pub fn new(status: StatusCode, error: impl Into<String>) -> Self {
-        Self(status, error.into())
+        Self { status, error: error.into(), retry_after: None }
     }
 
     fn internal(error: &dyn std::error::Error) -> Self {
@@ -61,8 +73,15 @@ impl From<jetbox_core::Error> for Problem {
     }
 }
 
+impl From<SlowDown> for Problem {
+    fn from(slow_down: SlowDown) -> Self {
+        Self { retry_after: Some(slow_down.retry_after), ..Self::new(StatusCode::TOO_MANY_REQUESTS, slow_down.reason) }
+    }
+}
+
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        (self.0, Json(serde_json::json!({ "error": self.1 }))).into_response()
+        let retry_after = AppendHeaders(self.retry_after.map(|wait| (header::RETRY_AFTER, wait.as_secs())));
+        (self.status, retry_after, Json(serde_json::json!({ "error": self.error }))).into_response()
     }
 }

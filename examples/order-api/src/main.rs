@@ -24,7 +24,7 @@ struct Flags {
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let flags = Flags::parse();
-    flags.log.install();
+    let _logs = flags.log.install()?;
 
     let pool = flags.database.connect().await?;
     OUTBOX.migrate(&pool).await?;

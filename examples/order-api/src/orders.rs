@@ -4,13 +4,13 @@ use axum::extract::rejection::JsonRejection;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::routing::{get, post};
-use axum::{Json, Router};
-use jetbox_core::{Outgoing, enqueue, enqueue_all};
+use axum::{Extension, Json, Router, middleware};
+use jetbox_core::{Outgoing, enqueue, enqueue_all, pressure};
 use serde::{Deserialize, Serialize};
 use sqlx::{PgExecutor, PgPool};
 
 use crate::events::{OrderPaid, OrderRefunded};
-use crate::http::{Problem, RequestId};
+use crate::http::{Origin, Problem, note_origin};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -35,10 +35,19 @@ pub fn routes(pool: PgPool) -> Router {
         .route("/orders/{id}", get(show))
         .route("/orders/{id}/pay", post(pay))
         .route("/orders/{id}/refund", post(refund))
+        .layer(middleware::from_fn(note_origin))
         .with_state(pool)
 }
 
-async fn pay(State(pool): State<PgPool>, Path(id): Path<String>, request: RequestId) -> Result<Json<Order>, Problem> {
+async fn pay(
+    State(pool): State<PgPool>,
+    Path(id): Path<String>,
+    Extension(origin): Extension<Origin>,
+) -> Result<Json<Order>, Problem> {
+    // Only this queue: late notifications are no reason to turn a payment away.
+    if let Some(slow_down) = pressure(&pool, "orders").await? {
+        return Err(slow_down.into());
+    }
     let mut tx = pool.begin().await?;
     // The row lock makes a second payment wait and then find nothing to do, and keeps the order's events in order.
     let order = match lock(&mut *tx, &id).await? {
@@ -48,7 +57,7 @@ async fn pay(State(pool): State<PgPool>, Path(id): Path<String>, request: Reques
     };
     let paid = OrderPaid { customer_id: &order.customer_id, amount: order.amount };
     // Two queues, so that a slow or failing notification never delays points.
-    let messages = ["orders", "notifications"].map(|queue| request.stamp(Outgoing::new(queue, &id, &paid)));
+    let messages = ["orders", "notifications"].map(|queue| origin.stamp(Outgoing::new(queue, &id, &paid)));
     enqueue_all(&mut tx, messages).await?;
     tx.commit().await?;
     Ok(Json(order))
@@ -57,7 +66,7 @@ async fn pay(State(pool): State<PgPool>, Path(id): Path<String>, request: Reques
 async fn refund(
     State(pool): State<PgPool>,
     Path(id): Path<String>,
-    request: RequestId,
+    Extension(origin): Extension<Origin>,
 ) -> Result<Json<Order>, Problem> {
     let mut tx = pool.begin().await?;
     let order = match lock(&mut *tx, &id).await? {
@@ -65,7 +74,7 @@ async fn refund(
         order if order.status == "refunded" => return Ok(Json(order)),
         _ => return Err(Problem::new(StatusCode::CONFLICT, "status: an unpaid order cannot be refunded")),
     };
-    enqueue(&mut tx, request.stamp(Outgoing::new("orders", &id, &OrderRefunded {}))).await?;
+    enqueue(&mut tx, origin.stamp(Outgoing::new("orders", &id, &OrderRefunded {}))).await?;
     tx.commit().await?;
     Ok(Json(order))
 }

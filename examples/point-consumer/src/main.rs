@@ -31,7 +31,7 @@ struct Flags {
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let flags = Flags::parse();
-    flags.log.install();
+    let _logs = flags.log.install()?;
     let (broker, shutdown) = (flags.broker.broker()?, program::shutdown_on_signal()?);
 
     let pool = flags.database.connect().await?;

@@ -22,7 +22,7 @@ async fn one_message_and_many_store_the_same_fields() {
     let message = |id: &str| {
         let time = chrono::DateTime::parse_from_rfc3339("2026-06-30T10:00:00+09:00").unwrap();
         let message = Outgoing::new("orders", 1001, &Paid([7])).message_id(id).occurred_at(time);
-        message.correlation_id("req-1").causation_id("cmd-1").traceparent(traceparent)
+        message.correlation_id("req-1").causation_id("cmd-1").continue_trace("not one").continue_trace(traceparent)
     };
     let mut tx = db.pool().begin().await.unwrap();
     assert_eq!(enqueue(&mut tx, message("a")).await.unwrap(), "a");

@@ -60,17 +60,22 @@ impl Connections {
         options.acquire_timeout(CONNECT_DEADLINE).connect_lazy_with((*like.connect_options()).clone())
     }
 
-    pub async fn connect(like: &PgPool, setup: &'static str) -> sqlx::Result<PgConnection> {
+    /// Boxed: the future is large, and every caller's would grow by it, until a debug build overflowed its stack.
+    pub fn connect(like: &PgPool, setup: &'static str) -> impl Future<Output = sqlx::Result<PgConnection>> {
+        Box::pin(Self::dial(like, setup))
+    }
+
+    async fn dial(like: &PgPool, setup: &'static str) -> sqlx::Result<PgConnection> {
         // The pool retries a refused connection until its deadline and then hides the cause. A direct attempt shows it.
         let refusal = async {
             tokio::time::sleep(Duration::from_millis(500)).await;
-            drop(PgConnection::connect_with(&like.connect_options()).await?);
+            drop(Box::pin(PgConnection::connect_with(&like.connect_options())).await?);
             std::future::pending().await
         };
         let connect = async {
             let pool = Self::single(like);
             let mut connection = tokio::select! {
-                connection = pool.acquire() => connection?.detach(),
+                connection = Box::pin(pool.acquire()) => connection?.detach(),
                 refused = refusal => return refused,
             };
             if !setup.is_empty() {

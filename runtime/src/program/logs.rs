@@ -4,6 +4,8 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{EnvFilter, Layer, fmt};
 
+use super::StartError;
+
 /// `--log-format`. `RUST_LOG` chooses the levels.
 #[derive(Debug, Clone, clap::Args)]
 pub struct LogFlags {
@@ -21,9 +23,19 @@ enum Format {
 /// The clients' own logs repeat what Jetbox reports with more context.
 const DEFAULT_LEVELS: &str = "info,async_nats=off,sqlx=error";
 
+/// Keep it until the program ends, when it sends the last spans.
+#[derive(Debug)]
+#[must_use]
+pub struct Logs {
+    #[cfg(feature = "otlp")]
+    _exporter: Option<super::otlp::Exporter>,
+}
+
 impl LogFlags {
     /// Sends logs to standard error. Call it once, first.
-    pub fn install(&self) {
+    ///
+    /// With the feature `otlp`, it also exports spans if `OTEL_EXPORTER_OTLP_ENDPOINT` is set.
+    pub fn install(&self) -> Result<Logs, StartError> {
         let levels = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(DEFAULT_LEVELS));
         let lines = fmt::layer().with_writer(stderr);
         let lines = match self.log_format {
@@ -31,6 +43,17 @@ impl LogFlags {
             Format::Json => lines.json().flatten_event(true).boxed(),
         };
         // For the whole subscriber: with a filter on the layer, each of sqlx's `enabled!` checks swallows the next event.
-        tracing_subscriber::registry().with(levels).with(lines).init();
+        let subscriber = tracing_subscriber::registry().with(levels).with(lines);
+        #[cfg(feature = "otlp")]
+        let exporter = super::otlp::Exporter::from_environment()
+            .map_err(|error| StartError(format!("cannot export spans: {error}")))?;
+        #[cfg(feature = "otlp")]
+        let subscriber = subscriber
+            .with(exporter.as_ref().map(|exporter| tracing_opentelemetry::layer().with_tracer(exporter.tracer())));
+        subscriber.try_init().map_err(|error| StartError(format!("cannot write logs: {error}")))?;
+        Ok(Logs {
+            #[cfg(feature = "otlp")]
+            _exporter: exporter,
+        })
     }
 }

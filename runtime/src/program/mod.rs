@@ -2,14 +2,16 @@
 
 mod flags;
 mod logs;
+#[cfg(feature = "otlp")]
+mod otlp;
 mod routes;
 
 use std::fmt::Display;
 use std::process::ExitCode;
 
 pub use flags::{BrokerFlags, DatabaseFlags, parse_database_url};
-pub use logs::LogFlags;
-pub use routes::{routes, serve};
+pub use logs::{LogFlags, Logs};
+pub use routes::{listen, routes, serve, serve_on};
 use tokio::signal::unix::{SignalKind, signal};
 pub use tokio_util::sync::CancellationToken;
 

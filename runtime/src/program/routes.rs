@@ -39,10 +39,13 @@ pub fn routes(health: Health) -> Result<Router, StartError> {
         ))
 }
 
-/// Listens on `address` (`host:port`, or `:port` for every interface) and serves in the background.
-///
-/// The task ends once `shutdown` is cancelled and open requests have finished, or after 10 s more.
+/// [`listen`], and then [`serve_on`].
 pub async fn serve(address: &str, router: Router, shutdown: CancellationToken) -> Result<JoinHandle<()>, StartError> {
+    Ok(serve_on(listen(address).await?, router, shutdown))
+}
+
+/// `address` is `host:port`, or `:port` for every interface.
+pub async fn listen(address: &str) -> Result<TcpListener, StartError> {
     let address = address.trim();
     let full = if address.starts_with(':') { format!("0.0.0.0{address}") } else { address.to_owned() };
     let listen = async {
@@ -50,10 +53,14 @@ pub async fn serve(address: &str, router: Router, shutdown: CancellationToken) -
         tracing::info!(address = %listener.local_addr()?, "serving HTTP");
         std::io::Result::Ok(listener)
     };
-    let listener = listen.await.map_err(|error| {
+    listen.await.map_err(|error| {
         StartError(format!("cannot listen on {address:?}: {error}; give --http-addr a free host:port"))
-    })?;
-    Ok(tokio::spawn(async move {
+    })
+}
+
+/// Serves in the background. The task ends once `shutdown` is cancelled and open requests have finished, or 10 s later.
+pub fn serve_on(listener: TcpListener, router: Router, shutdown: CancellationToken) -> JoinHandle<()> {
+    tokio::spawn(async move {
         let server = axum::serve(listener, router).with_graceful_shutdown(shutdown.clone().cancelled_owned());
         let deadline = async {
             shutdown.cancelled().await;
@@ -63,5 +70,5 @@ pub async fn serve(address: &str, router: Router, shutdown: CancellationToken) -
             _ = server => {}
             () = deadline => tracing::warn!("closing HTTP requests that did not finish"),
         }
-    }))
+    })
 }

@@ -1,0 +1,39 @@
+use std::time::Duration;
+
+use super::{Context, reconcile};
+use crate::dashboard::{self, Settings};
+use crate::query::Verdict;
+use crate::typed;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Flags {
+    /// Where to serve the pages, /metrics, /healthz and /readyz; anything but loopback needs --token
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:7878")]
+    http_addr: String,
+    /// The password that browsers must give, or the bearer token; at least 16 characters
+    #[arg(long, env = "JETBOX_DASHBOARD_TOKEN", hide_env_values = true, value_parser = typed::word)]
+    token: Option<String>,
+    /// Let viewers retry and discard
+    #[arg(long)]
+    allow_changes: bool,
+    /// How often to ask the servers
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = typed::span)]
+    refresh: Duration,
+    /// With --expected and --actual, how often to compare them
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = typed::span, requires = "expected")]
+    reconcile_every: Duration,
+    #[command(flatten)]
+    reconcile: reconcile::Flags,
+}
+
+pub async fn run(context: &Context, flags: Flags) -> anyhow::Result<Verdict> {
+    let Flags { http_addr: address, token, allow_changes, .. } = flags;
+    let sources = context.sources()?;
+    let bounded = |interval: Duration| interval.clamp(Duration::from_millis(100), Duration::from_secs(7 * 86_400));
+    let comparison = flags.reconcile.expected.as_ref().map(|_| flags.reconcile.comparison(&sources)).transpose()?;
+    let reconcile = comparison.map(|comparison| (comparison, bounded(flags.reconcile_every)));
+    dashboard::serve(Settings { sources, address, token, allow_changes, refresh: bounded(flags.refresh), reconcile })
+        .await?;
+    Ok(Verdict::Fine)
+}

@@ -1,0 +1,69 @@
+//! The latest sample as Prometheus metrics. These go on while the relay, or every consumer, is down.
+
+use metrics::gauge;
+use metrics_exporter_prometheus::PrometheusBuilder;
+
+use super::sampler::{QueueTrend, Reconciled, Sample};
+use crate::query::LATE_AFTER_SECONDS;
+use crate::query::status::{ConsumerStatus, QueueStatus};
+
+/// With a recorder of its own each time, so that what could not be measured is absent, not stale.
+pub(super) fn render(sample: Option<&Sample>, reconciled: Option<&Reconciled>) -> String {
+    let recorder = PrometheusBuilder::new().build_recorder();
+    metrics::with_local_recorder(&recorder, || {
+        let status = sample.and_then(|sample| Some((sample, sample.status.as_ref().ok()?)));
+        gauge!("jetbox_dashboard_up").set(u8::from(status.is_some()));
+        if let Some((sample, status)) = status {
+            status.queues.iter().for_each(|queue| of_queue(queue, &sample.trends[&queue.queue.name]));
+        }
+        if let Some(Reconciled { result, error }) = reconciled {
+            gauge!("jetbox_reconcile_up").set(u8::from(error.is_none()));
+            for (found, _) in result.iter().filter(|_| error.is_none()) {
+                for (kind, count) in
+                    [("missing", found.missing), ("extra", found.extra), ("different", found.different)]
+                {
+                    gauge!("jetbox_reconcile_mismatches", "kind" => kind).set(count as f64);
+                }
+            }
+        }
+    });
+    recorder.handle().render()
+}
+
+fn of_queue(status: &QueueStatus, trend: &QueueTrend) {
+    let QueueStatus { queue, backlog, .. } = status;
+    let labels = [("queue", queue.name.clone())];
+    gauge!("jetbox_outbox_pending_messages", &labels).set(backlog.pending as f64);
+    gauge!("jetbox_outbox_oldest_message_age_seconds", &labels).set(backlog.oldest_pending_seconds.unwrap_or(0.0));
+    gauge!("jetbox_outbox_failed_messages", &labels).set(backlog.failed as f64);
+    gauge!("jetbox_queue_has_leader", &labels).set(u8::from(queue.leader.is_some()));
+    gauge!("jetbox_queue_slow_down", &labels).set(u8::from(backlog.slow_down.is_some()));
+    gauge!("jetbox_stream_up", &labels).set(u8::from(status.stream.is_some()));
+    if let Some(stream) = &status.stream {
+        gauge!("jetbox_stream_fill_ratio", &labels).set(stream.fill.unwrap_or(0.0));
+    }
+    for consumer in &status.consumers {
+        of_consumer(&queue.name, consumer, trend);
+    }
+}
+
+fn of_consumer(queue: &str, consumer: &ConsumerStatus, trend: &QueueTrend) {
+    let labels = [("queue", queue.to_owned()), ("consumer", consumer.name.clone())];
+    gauge!("jetbox_consumer_checked", &labels).set(u8::from(consumer.inbox.is_some()));
+    if let Some(lag) = consumer.lag {
+        gauge!("jetbox_consumer_lag_messages", &labels).set(lag as f64);
+    }
+    let Some(inbox) = &consumer.inbox else { return };
+    // With the broker out of reach, a zero would hide whatever waits on the stream.
+    if let Some(age) = inbox.oldest_unprocessed_seconds.or(consumer.lag.map(|_| 0.0)) {
+        gauge!("jetbox_consumer_oldest_message_age_seconds", &labels).set(age);
+    }
+    gauge!("jetbox_consumer_latency_objective_seconds", &labels)
+        .set(inbox.latency_objective_seconds.unwrap_or(LATE_AFTER_SECONDS));
+    gauge!("jetbox_consumer_instances", &labels).set(inbox.instances as f64);
+    gauge!("jetbox_consumer_instances_needed", &labels).set(trend.consumers[&consumer.name].instances_needed);
+    for (status, count) in [("retrying", inbox.retrying), ("held", inbox.held), ("dead", inbox.dead)] {
+        let labels = [labels[0].clone(), labels[1].clone(), ("status", status.to_owned())];
+        gauge!("jetbox_consumer_parked_messages", &labels).set(count as f64);
+    }
+}

@@ -1,0 +1,62 @@
+//! Who may look, and who may change.
+
+use std::net::IpAddr;
+
+use axum::http::{HeaderMap, StatusCode, header};
+use base64::Engine;
+use subtle::ConstantTimeEq;
+
+pub(super) struct Guard {
+    token: Option<String>,
+    /// Every form carries this, and no other site can read it. `None` if changes are not allowed.
+    pub form_key: Option<String>,
+}
+
+type Refusal = (StatusCode, &'static str);
+
+fn same(given: &str, secret: &str) -> bool {
+    given.as_bytes().ct_eq(secret.as_bytes()).into()
+}
+
+impl Guard {
+    pub fn new(token: Option<String>, allow_changes: bool) -> Self {
+        Self { token, form_key: allow_changes.then(|| uuid::Uuid::new_v4().to_string()) }
+    }
+
+    /// Returns the user name that came with the token, if any.
+    pub fn admit(&self, headers: &HeaderMap) -> Result<Option<String>, Refusal> {
+        let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        let Some(token) = &self.token else {
+            // Another site can point its own name at 127.0.0.1, and its pages could then read ours.
+            let host = header(header::HOST).parse::<axum::http::uri::Authority>().ok();
+            let host = host.as_ref().map_or("", |authority| authority.host().trim_matches(['[', ']']));
+            let is_local =
+                host.eq_ignore_ascii_case("localhost") || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
+            return if is_local {
+                Ok(None)
+            } else {
+                Err((StatusCode::FORBIDDEN, "Without --token, the dashboard answers only as localhost."))
+            };
+        };
+        let (scheme, credentials) = header(header::AUTHORIZATION).split_once(' ').unwrap_or_default();
+        let basic = || String::from_utf8(base64::engine::general_purpose::STANDARD.decode(credentials).ok()?).ok();
+        let login = if scheme.eq_ignore_ascii_case("bearer") { Some(format!(":{credentials}")) } else { basic() };
+        match login.as_ref().and_then(|login| login.split_once(':')) {
+            Some((user, password)) if same(password.trim(), token) => {
+                Ok(Some(user.to_owned()).filter(|user| !user.is_empty()))
+            }
+            _ => Err((StatusCode::UNAUTHORIZED, "Give your name as the user, and the token as the password.")),
+        }
+    }
+
+    pub fn admit_change(&self, headers: &HeaderMap, form_key: &str) -> Result<(), Refusal> {
+        let key = self
+            .form_key
+            .as_ref()
+            .ok_or((StatusCode::FORBIDDEN, "The dashboard is read-only. Start it with --allow-changes."))?;
+        let is_ours = headers.get("sec-fetch-site").is_none_or(|site| site == "same-origin") && same(form_key, key);
+        is_ours
+            .then_some(())
+            .ok_or((StatusCode::FORBIDDEN, "That form is not from this dashboard, or is out of date. Reload the page."))
+    }
+}

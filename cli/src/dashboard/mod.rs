@@ -1,0 +1,71 @@
+//! `jetbox dashboard`: the same reports as the commands, as web pages and as metrics.
+//!
+//! One [`sampler`] asks the servers, and every viewer reads its latest sample. The other pages share a short-lived cache.
+
+mod cache;
+mod exporter;
+mod guard;
+mod pages;
+mod routes;
+mod sampler;
+mod scaling;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use jetbox_runtime::program;
+use tokio::sync::watch;
+
+use self::cache::Cache;
+use self::guard::Guard;
+use self::sampler::{Reconciled, Sample};
+use crate::query::Sources;
+use crate::query::reconcile::Comparison;
+
+pub struct Settings {
+    pub sources: Sources,
+    pub address: String,
+    pub token: Option<String>,
+    pub allow_changes: bool,
+    pub refresh: Duration,
+    pub reconcile: Option<(Comparison, Duration)>,
+}
+
+struct Dashboard {
+    guard: Guard,
+    cache: Cache,
+    refresh: Duration,
+    /// `None` until the servers have first been asked.
+    sample: watch::Sender<Option<Arc<Sample>>>,
+    reconciled: watch::Sender<Option<Arc<Reconciled>>>,
+}
+
+pub async fn serve(settings: Settings) -> anyhow::Result<()> {
+    let Settings { sources, address, token, allow_changes, refresh, reconcile } = settings;
+    ensure!(sources.producer.is_some(), "give the producer's database with --database-url or DATABASE_URL");
+    let listener = program::listen(&address).await?;
+    let is_local = listener.local_addr()?.ip().is_loopback();
+    ensure!(
+        is_local || token.is_some(),
+        "{address} is not a loopback address, so it needs --token or JETBOX_DASHBOARD_TOKEN"
+    );
+    ensure!(token.as_ref().is_none_or(|token| token.len() >= 16), "the token must have at least 16 characters");
+    println!("The dashboard is at http://{}", listener.local_addr()?);
+
+    let (guard, cache) = (Guard::new(token, allow_changes), Cache::new(refresh));
+    let dashboard = Arc::new(Dashboard {
+        guard,
+        cache,
+        refresh,
+        sample: watch::Sender::new(None),
+        reconciled: watch::Sender::new(None),
+    });
+    let server = program::serve_on(listener, routes::router(dashboard.clone()), program::shutdown_on_signal()?);
+    // In this task, so that the process ends if either of them panics.
+    tokio::select! {
+        served = server => served.context("the server failed"),
+        never = sampler::sample(&dashboard, &sources) => match never {},
+        never = sampler::reconcile(&dashboard, reconcile) => match never {},
+    }
+}

@@ -1,0 +1,100 @@
+//! The HTML. Maud escapes everything that is spliced in, and nothing here uses `PreEscaped`.
+
+pub mod dead;
+pub mod overview;
+pub mod trace;
+
+use axum::http::StatusCode;
+use maud::{DOCTYPE, Markup, html};
+
+use super::cache::Page;
+use crate::query::Verdict;
+
+#[derive(Default)]
+struct Frame<'a> {
+    title: &'a str,
+    /// The link in the header that leads here.
+    section: &'a str,
+    search: &'a str,
+    /// Whether the script keeps the page fresh.
+    live: bool,
+}
+
+fn framed(frame: Frame, content: Markup) -> Markup {
+    html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { (frame.title) " · Jetbox" }
+                link rel="icon" href="data:,";
+                link rel="stylesheet" href="/style.css";
+                script src="/live.js" {}
+            }
+            body {
+                a.skip href="#content" { "Skip to content" }
+                header.top {
+                    span.brand { "Jetbox" }
+                    nav aria-label="Pages" {
+                        @for (address, name) in [("/", "Overview"), ("/dead", "Dead letters")] {
+                            a href=(address) aria-current=[(frame.section == address).then_some("page")] { (name) }
+                        }
+                    }
+                    form role="search" action="/trace" {
+                        input #search type="search" name="id" value=(frame.search) required aria-label="Message, aggregate or correlation id"
+                            placeholder="Where is my message? Any id (press /)" autocomplete="off" spellcheck="false";
+                        button { "Trace" }
+                    }
+                    button #theme.quiet type="button" aria-label="Switch between light and dark" { "◐" }
+                }
+                p #connection role="status" {}
+                main #content tabindex="-1" data-live[frame.live] { (content) }
+            }
+        }
+    }
+}
+
+fn class(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Fine => "fine",
+        Verdict::NotChecked => "unsure",
+        Verdict::Problem => "problem",
+    }
+}
+
+fn banner(verdict: Verdict, text: &str) -> Markup {
+    html! { h1.banner.(class(verdict)) { (text) } }
+}
+
+fn not_checked(reasons: &[String]) -> Markup {
+    html! { @for reason in reasons { p.note.unsure { "Not checked: " (reason) } } }
+}
+
+fn notice(heading: &str, detail: Markup) -> Markup {
+    html! { section.notice { h1 { (heading) } (detail) } }
+}
+
+fn trace_link(id: &str) -> Markup {
+    let query = serde_urlencoded::to_string([("id", id)]).unwrap_or_default();
+    html! { a.id href={ "/trace?" (query) } { (id) } }
+}
+
+pub(super) fn loading() -> Page {
+    let content = notice(
+        "Connecting…",
+        html! { p aria-busy="true" { "Asking the databases and the broker for the first time." } },
+    );
+    Page(StatusCode::OK, framed(Frame { title: "Connecting", live: true, ..Frame::default() }, content))
+}
+
+pub(super) fn failure(error: &str) -> Page {
+    let content =
+        notice("Jetbox could not be read", html! { pre.problem { (error) } p { "This page tries again by itself." } });
+    Page(StatusCode::SERVICE_UNAVAILABLE, framed(Frame { title: "Error", live: true, ..Frame::default() }, content))
+}
+
+pub(super) fn refusal(status: StatusCode, why: &str) -> Page {
+    let title = status.canonical_reason().unwrap_or_default();
+    Page(status, framed(Frame { title, ..Frame::default() }, notice(title, html! { p { (why) } })))
+}

@@ -1,0 +1,169 @@
+//! Each queue as a flow: producer, relay, stream, consumers.
+
+use axum::http::StatusCode;
+use indicatif::{HumanBytes, HumanCount};
+use maud::{Markup, html};
+
+use super::dead::Selection;
+use super::{Frame, banner, class, framed, not_checked, notice, trace_link};
+use crate::dashboard::cache::Page;
+use crate::dashboard::sampler::{QueueTrend, Reconciled, Sample, Series};
+use crate::output::{brief, counted, optional_span, span};
+use crate::query::findings::{Finding, Stage};
+use crate::query::status::{ConsumerStatus, QueueStatus};
+use crate::query::{Verdict, age};
+
+pub(in crate::dashboard) fn page(sample: &Sample, reconciled: Option<&Reconciled>) -> Page {
+    let status = match &sample.status {
+        Ok(status) => status,
+        Err(error) => return super::failure(error),
+    };
+    let mismatched =
+        reconciled.and_then(|reconciled| reconciled.result.as_ref()).map_or(Verdict::Fine, |(found, _)| found.verdict);
+    let findings = status.queues.iter().flat_map(QueueStatus::all_findings).map(|finding| finding.verdict);
+    let problems = findings.chain([mismatched]).filter(|verdict| *verdict == Verdict::Problem).count();
+    let verdict = status.verdict.max(mismatched);
+    let headline = match verdict {
+        Verdict::Fine => "Everything is flowing".to_owned(),
+        Verdict::NotChecked => "No problem found, but not everything was checked".to_owned(),
+        Verdict::Problem => format!("{} to look at", counted(problems, "problem")),
+    };
+    let mut queues: Vec<_> = status.queues.iter().collect();
+    queues.sort_by_key(|queue| std::cmp::Reverse(Verdict::of(queue.all_findings().map(|finding| finding.verdict))));
+    let content = html! {
+        @if queues.is_empty() {
+            (notice("There are no queues yet", html! { p { "Make one with " code { "jetbox queue create orders" } ", and it appears here." } }))
+        } @else {
+            (banner(verdict, &headline))
+        }
+        (not_checked(&status.not_checked))
+        @for status in queues { (queue(status, &sample.trends[&status.queue.name])) }
+        @if let Some(reconciled) = reconciled { (reconciliation(reconciled)) }
+    };
+    Page(StatusCode::OK, framed(Frame { title: &headline, section: "/", live: true, ..Frame::default() }, content))
+}
+
+fn queue(status: &QueueStatus, trend: &QueueTrend) -> Markup {
+    let QueueStatus { queue, backlog, stream, .. } = status;
+    let of = |stage| {
+        Verdict::of(status.findings.iter().filter(|finding| finding.stage == stage).map(|finding| finding.verdict))
+    };
+    html! {
+        section.card {
+            header { h2 { (queue.name) } span.muted { (queue.owner.as_deref().unwrap_or("no owner")) " · " (counted(queue.partitions, "partition")) } }
+            ol.flow {
+                li { (stage("Producer", of(Stage::Producer), rate(&trend.enqueued.series, "enqueued/s"), html! {
+                    (fact("Back-pressure", if backlog.slow_down.is_some() { "on" } else { "off" }))
+                })) }
+                li { (stage("Relay", of(Stage::Relay), rate(&trend.published.series, "published/s"), html! {
+                    (fact("Pending", HumanCount(backlog.pending.unsigned_abs())))
+                    (fact("Oldest", optional_span(backlog.oldest_pending_seconds)))
+                    (fact("Failed", backlog.failed))
+                    (fact("Leader", queue.leader.as_deref().unwrap_or("none")))
+                })) }
+                li { (stage("Stream", of(Stage::Stream), figure(&trend.stored, stream.as_ref().map(|stream| HumanCount(stream.messages).to_string()), "messages"), html! {
+                    @if let Some(stream) = stream {
+                        (fact("Size", HumanBytes(stream.bytes)))
+                        (fact("Fill", stream.fill.map_or("no limit".to_owned(), |fill| format!("{:.0}%", fill * 100.0))))
+                        (fact("History", optional_span(stream.history_seconds)))
+                        (fact("Repairs", queue.repairs))
+                    }
+                })) }
+                li.consumers {
+                    @for status in &status.consumers { (consumer(&queue.name, status, trend)) }
+                    @if status.consumers.is_empty() { div.stage.unsure { p.muted { "No consumer has read this queue yet." } } }
+                }
+            }
+            @for found in status.all_findings() { (finding(&queue.name, found)) }
+        }
+    }
+}
+
+fn consumer(queue: &str, status: &ConsumerStatus, trend: &QueueTrend) -> Markup {
+    let verdict = Verdict::of(status.findings.iter().map(|finding| finding.verdict));
+    let lag = fact("Lag", status.lag.map_or("?".to_owned(), |lag| HumanCount(lag).to_string()));
+    let Some((inbox, trend)) = status.inbox.as_ref().zip(trend.consumers.get(&status.name)) else {
+        return stage(&status.name, verdict, figure(&Series::default(), None, "its database was not given"), lag);
+    };
+    let parked = Selection {
+        queue: Some(queue.to_owned()),
+        consumer: Some(status.name.clone()),
+        retrying: true,
+        ..Selection::default()
+    };
+    let linked = |name: &str, count: i64| {
+        html! {
+            div { dt { (name) } dd { @if count > 0 { a href=(parked.address("/dead")) { (count) } } @else { "0" } } }
+        }
+    };
+    let facts = html! {
+        (lag)
+        (linked("Retrying", inbox.retrying))
+        (fact("Oldest", optional_span(inbox.oldest_unprocessed_seconds)))
+        (linked("Held", inbox.held))
+        (fact("Objective", optional_span(inbox.latency_objective_seconds)))
+        (linked("Dead", inbox.dead))
+        (fact("Instances", format!("{} (needs {})", inbox.instances, trend.instances_needed)))
+        (fact("Owner", inbox.owner.as_deref().unwrap_or("none")))
+    };
+    stage(&status.name, verdict, rate(&trend.resolved, "handled/s"), facts)
+}
+
+/// The verdict is a word and a sign too, not only a colour.
+fn stage(name: &str, verdict: Verdict, headline: Markup, facts: Markup) -> Markup {
+    let word = match verdict {
+        Verdict::Fine => "✓ OK",
+        Verdict::NotChecked => "? Not checked",
+        Verdict::Problem => "! Problem",
+    };
+    html! { div.stage.(class(verdict)) { header { h3 { (name) } span.badge { (word) } } (headline) dl { (facts) } } }
+}
+
+fn fact(name: &str, value: impl ToString) -> Markup {
+    html! { div { dt { (name) } dd { (value.to_string()) } } }
+}
+
+fn rate(series: &Series, unit: &str) -> Markup {
+    let number = |rate: f64| if rate < 100.0 { format!("{rate:.1}") } else { HumanCount(rate as u64).to_string() };
+    figure(series, series.latest().map(number), unit)
+}
+
+fn figure(series: &Series, number: Option<String>, unit: &str) -> Markup {
+    let top = series.0.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
+    let step = 100.0 / series.0.len().saturating_sub(1).max(1) as f64;
+    let point = |(index, value): (usize, &f64)| format!("{:.1},{:.1}", index as f64 * step, 23.0 - 21.0 * value / top);
+    let points = series.0.iter().enumerate().map(point).collect::<Vec<_>>().join(" ");
+    html! {
+        p.figure { strong { (number.as_deref().unwrap_or("–")) } " " span.muted { (unit) } }
+        svg.chart viewBox="0 0 100 24" preserveAspectRatio="none" aria-hidden="true" {
+            @if series.0.len() > 1 { polygon points={ "0,24 " (points) " 100,24" } {} polyline points=(points) {} }
+        }
+    }
+}
+
+fn finding(queue: &str, finding: &Finding) -> Markup {
+    let leads_to_list = finding.remedy.starts_with("jetbox dlq list");
+    let list = Selection { queue: Some(queue.to_owned()), retrying: true, ..Selection::default() };
+    html! {
+        p.note.(if finding.verdict == Verdict::Problem { "problem" } else { "unsure" }) {
+            (brief(&finding.text)) " "
+            @if leads_to_list { a href=(list.address("/dead")) { "Show them" } } @else { span.muted { "→ " (finding.remedy) } }
+        }
+    }
+}
+
+fn reconciliation(reconciled: &Reconciled) -> Markup {
+    html! {
+        section.card {
+            header { h2 { "Business result" } span.muted { "the producer's rows against the consumer's" } }
+            @if let Some(error) = &reconciled.error { p.note.unsure { "The last comparison failed: " (error) } }
+            @if let Some((found, at)) = &reconciled.result {
+                p.note.(class(found.verdict)) {
+                    (found.matching) " keys agree; " (found.missing) " missing, " (found.extra) " extra, " (found.different) " different. "
+                    span.muted { "Compared " (span(age(*at))) " ago. " }
+                    @for key in found.mismatches.iter().take(10).filter_map(|mismatch| mismatch.key.first()?.as_ref()) { (trace_link(key)) " " }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,105 @@
+use serde_json::json;
+
+use crate::world::World;
+
+#[tokio::test]
+async fn in_flight_and_parked_messages_are_not_lost() {
+    let (world, relay, consumer) = World::with_every_state().await;
+    consumer.stop().await;
+    world
+        .shop
+        .run("select outbox.enqueue('orders', 'OrderPaid', 'Order', n::text, '{}') from generate_series(1, 6000) n")
+        .await;
+    world.wait_until_published().await;
+    relay.stop().await;
+    world.enqueue("pending", "{}").await;
+    world.read("audit").await.says(0, &["Nothing is lost: 6010 messages accounted for"]);
+    let audit = &world.read("audit --json --since 1h").await.json()["queues"][0];
+    assert_eq!(audit["outbox"], json!({"failed": 1, "held": 1, "pending": 1, "published": 6007}));
+    let fates = json!({
+        "processed": 1, "ignored": 1, "discarded": 1, "retrying": 1, "held": 1, "dead": 2, "notPublished": 3, "inFlight": 6000,
+    });
+    assert_eq!(audit["consumers"]["points"], fates);
+
+    world
+        .shop
+        .run("update outbox.message set enqueued_at = enqueued_at - interval '1 day' where position <= 100")
+        .await;
+    world.read("audit --since 1h").await.says(0, &["5910 messages"]);
+    world.read("audit --until 1h").await.says(0, &["100 messages"]);
+    world.read("audit --since 1h --until 2h").await.says(2, &["the period is empty"]);
+    world.without("NATS_URL", "audit").await.says(2, &["Not fully checked", "NATS_URL"]);
+}
+
+#[tokio::test]
+async fn audit_catches_a_purge_and_a_hole_and_replay_mends_them_inside_the_duplicate_window() {
+    let world = World::start().await;
+    let (_relay, consumer) = (world.relay(), world.consumer());
+    world.enqueue("a.1", "{}").await;
+    world.points.wait_for("select count(*) from effect", "1").await;
+    consumer.stop().await;
+    let client = world.stream().await.jetstream.client;
+    for (ids, api, body) in
+        [(["a.2", "a.3", "a.4"], "PURGE", ""), (["b.1", "b.2", "b.3"], "MSG.DELETE", r#"{"seq": 6}"#)]
+    {
+        for id in ids {
+            world.enqueue(id, "{}").await;
+        }
+        world.wait_until_published().await;
+        client.request(format!("$JS.API.STREAM.{api}.outbox_orders"), body.into()).await.unwrap();
+    }
+    world.read("audit").await.says(1, &["Lost: 4 of 7 messages", "a.2", "a.3", "a.4", "b.2"]);
+
+    // Once the consumer has passed them, they are lost by its checkpoint too.
+    let _consumer = world.consumer();
+    world.points.wait_for("select min(sequence) from inbox.partition", "7").await;
+    world.read("trace b.2").await.says(1, &["is lost to points", "no longer there", "Next: jetbox replay"]);
+    world.read("status").await.says(1, &["the stream dropped messages before consumer points had read"]);
+    let audit = world.read("audit").await;
+    world.jetbox(audit.next()).await.says(2, &["5 messages", "will absorb 1 and run 4", "add --yes"]);
+    world.jetbox(&format!("{} --yes", audit.next())).await.says(0, &["Asked the relay to send 5 messages again"]);
+    let effects = "select string_agg(message_id, ' ') filter (where message_id like 'a%'), count(*) from effect";
+    world.points.wait_for(effects, "a.1 a.2 a.3 a.4|7").await;
+    world.shop.wait_for("select count(*) from outbox.replay", "0").await;
+    world.read("audit").await.says(0, &["Nothing is lost"]);
+    assert_eq!(world.shop.rows("select action, actor, reason from outbox.action").await, "replay|sam|lost");
+}
+
+#[tokio::test]
+async fn replay_selects_by_id_or_aggregate_rewinds_a_consumer_and_refuses_what_could_run_twice() {
+    let world = World::start().await;
+    let (_relay, consumer) = (world.relay(), world.consumer());
+    for id in ["a.1", "a.2", "b.1", "ignored"] {
+        world.enqueue(id, "{}").await;
+    }
+    world.points.wait_for("select count(*) from inbox.outcome", "4").await;
+    world.shop.wait_for("select count(*), (select count(*) from outbox.receipt) from outbox.consumer", "1|4").await;
+    world.read("replay ord-a --dry-run").await.says(0, &["2 messages", "will absorb 2 and run 0", "Dry run"]);
+    world
+        .without("JETBOX_INBOX_URL", "replay b.1 --reason x")
+        .await
+        .says(2, &["not checked", "nothing was changed", "--unchecked"]);
+    world.jetbox("replay nothing --reason x").await.says(2, &["no published message"]);
+    world.jetbox("replay b.1 --reason 'a look'").await.says(0, &["send 1 message again"]);
+    world.points.wait_for("select min(sequence), (select count(*) from effect) from inbox.partition", "5|3").await;
+
+    consumer.stop().await;
+    let _consumer = world.consumer_with(|consumer| consumer);
+    world
+        .jetbox("replay --rewind points --rerun-ignored --yes --reason 'new handler'")
+        .await
+        .says(0, &["will absorb 3 and run 1", "Rewound"]);
+    world.points.wait_for("select status from inbox.message_status where message_id = 'ignored'", "retrying").await;
+
+    world
+        .points
+        .run("delete from inbox.outcome where message_id = 'a.1'; update inbox.consumer set pruned_before = now()")
+        .await;
+    for selection in ["a.1", "--since 1h", "--rewind points --since 1h"] {
+        world
+            .jetbox(&format!("replay {selection} --yes --reason x"))
+            .await
+            .says(2, &["could apply older messages twice"]);
+    }
+    assert_eq!(world.shop.number("select count(*) from outbox.action").await, 1);
+}

@@ -1,0 +1,219 @@
+//! A deployment with a message in each state.
+
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use jetbox_consumer::{Broker, Consumer, Event, Failure, INBOX, Message, Retry, Start, Transaction};
+use jetbox_relay::Relay;
+use jetbox_testkit::{Database, Nats, Postgres};
+use serde_json::Value;
+use tokio::task::JoinHandle;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+/// Says what its handler should do.
+#[derive(serde::Deserialize)]
+struct OrderPaid {
+    reject: Option<String>,
+    postpone: Option<String>,
+}
+
+impl Event for OrderPaid {
+    const TYPE: &str = "OrderPaid";
+    const AGGREGATE: &str = "Order";
+}
+
+pub struct Running(DropGuard, JoinHandle<()>);
+
+impl Running {
+    fn spawn<F: Future<Output = ()> + Send + 'static>(run: impl FnOnce(CancellationToken) -> F) -> Self {
+        let stop = CancellationToken::new();
+        Self(stop.clone().drop_guard(), tokio::spawn(run(stop)))
+    }
+
+    pub async fn stop(self) {
+        drop(self.0);
+        self.1.await.unwrap();
+    }
+}
+
+pub struct World {
+    pub postgres: Postgres,
+    pub nats: Nats,
+    pub shop: Database,
+    pub points: Database,
+    /// Makes the handler succeed whatever the message says.
+    pub mended: Arc<AtomicBool>,
+}
+
+pub struct Ran {
+    pub code: i32,
+    /// Standard output, then standard error.
+    pub text: String,
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn says(&self, code: i32, parts: &[&str]) -> &Self {
+        assert_eq!(self.code, code, "{}", self.text);
+        let mut rest = self.text.split_whitespace().collect::<Vec<_>>().join(" ");
+        for part in parts {
+            let at = rest.find(part).unwrap_or_else(|| panic!("no {part:?}, or not in that order, in:\n{}", self.text));
+            rest = rest.split_off(at + part.len());
+        }
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.text).unwrap_or_else(|_| panic!("not JSON: {}", self.text))
+    }
+
+    /// The arguments of the command that it suggests.
+    #[track_caller]
+    pub fn next(&self) -> &str {
+        self.text
+            .lines()
+            .last()
+            .and_then(|line| line.strip_prefix("Next: jetbox "))
+            .unwrap_or_else(|| panic!("{}", self.text))
+    }
+}
+
+pub fn bare(arguments: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_jetbox"));
+    command.env_clear().env("JETBOX_ACTOR", "sam").stdin(Stdio::null()).args(shlex::split(arguments).unwrap());
+    command
+}
+
+pub async fn run(mut command: Command) -> Ran {
+    let output = tokio::task::spawn_blocking(move || command.output()).await.unwrap().unwrap();
+    Ran {
+        code: output.status.code().unwrap(),
+        text: String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned(),
+    }
+}
+
+impl World {
+    pub async fn start() -> Self {
+        let (postgres, nats) = tokio::join!(Postgres::start(), Nats::start_with("max_payload: 8192"));
+        let (shop, points) = (postgres.outbox("shop").await, postgres.database("points").await);
+        INBOX.migrate(points.pool()).await.unwrap();
+        shop.run(
+            "select outbox.create_queue('orders', owner => 'team-orders'); create role on_call login password 'pw'",
+        )
+        .await;
+        shop.run("select outbox.grant_access('on_call', 'reader')").await;
+        points.run("select inbox.grant_access('on_call', 'reader'); create table effect (message_id text)").await;
+        Self { postgres, nats, shop, points, mended: Arc::default() }
+    }
+
+    pub fn relay(&self) -> Running {
+        let relay = Relay::new(self.shop.pool().clone(), Broker::new(&self.nats.url()).unwrap());
+        Running::spawn(|stop| async move { relay.run(stop.cancelled()).await.unwrap() })
+    }
+
+    pub fn consumer(&self) -> Running {
+        self.consumer_with(|consumer| {
+            consumer.owner("team-loyalty").latency_objective(Duration::from_secs(600)).ignore("OrderSeen")
+        })
+    }
+
+    pub fn consumer_with(&self, settings: impl FnOnce(Consumer) -> Consumer) -> Running {
+        let mended = self.mended.clone();
+        let handler = move |mut tx: Transaction, paid: Message<OrderPaid>| {
+            let is_mended = mended.load(Ordering::SeqCst);
+            async move {
+                match paid.event {
+                    OrderPaid { reject: Some(why), .. } if !is_mended && paid.attempt > 1 => {
+                        return Err(Failure::reject(why));
+                    }
+                    OrderPaid { reject: Some(why), .. } if !is_mended => {
+                        return Err(Failure::retry_after(Duration::ZERO, why));
+                    }
+                    OrderPaid { postpone: Some(why), .. } if !is_mended => return Err(Failure::retry(why)),
+                    _ => {}
+                }
+                sqlx::query("insert into effect values ($1)").bind(&paid.envelope.message_id).execute(&mut *tx).await?;
+                Ok(())
+            }
+        };
+        let hour = Duration::from_secs(3600);
+        let consumer = settings(
+            Consumer::new("points", "orders", Start::Beginning).retry(Retry::default().backoff(hour, hour)).on(handler),
+        );
+        let (pool, broker) = (self.points.pool().clone(), Broker::new(&self.nats.url()).unwrap());
+        Running::spawn(|stop| async move { consumer.run(pool, broker, stop.cancelled()).await.unwrap() })
+    }
+
+    /// Message `<id>` about `ord-<first part of the id>`, for request `req-<id>`.
+    pub async fn enqueue(&self, id: &str, payload: &str) {
+        let (order, event_type) =
+            (id.split('.').next().unwrap(), if id == "ignored" { "OrderSeen" } else { "OrderPaid" });
+        let query =
+            sqlx::query("select outbox.enqueue('orders', $1, 'Order', 'ord-' || $2, $3, 1, $4, null, 'req-' || $4)");
+        query.bind(event_type).bind(order).bind(payload).bind(id).execute(self.shop.pool()).await.unwrap();
+    }
+
+    /// Returns with the relay and the consumer running.
+    pub async fn with_every_state() -> (Self, Running, Running) {
+        let world = Self::start().await;
+        let running = (world.relay(), world.consumer());
+        let too_large = format!(r#"{{"pad": "{}"}}"#, "x".repeat(9000));
+        for (id, payload) in [
+            ("processed", "{}"),
+            ("ignored", "{}"),
+            ("dead", r#"{"reject": "account 17 is closed"}"#),
+            ("dead.held", "{}"),
+            ("also", r#"{"reject": "account 4711 is closed"}"#),
+            ("retrying", r#"{"postpone": "ledger is busy"}"#),
+            ("discarded", r#"{"reject": "a test order"}"#),
+            ("failed", &too_large),
+            ("failed.held", "{}"),
+        ] {
+            world.enqueue(id, payload).await;
+        }
+        let statuses = "select string_agg(status, ' ' order by status) from inbox.message_status where attempts <> 1 or due_at is null or due_at > now() + '1m'";
+        world.points.wait_for(statuses, "dead dead dead held ignored processed retrying").await;
+        world.points.run("select inbox.discard('points', 'orders', 'discarded', 'kim', 'only a test')").await;
+        world.shop.wait_for("select backlog from outbox.consumer", "0").await;
+        (world, running.0, running.1)
+    }
+
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = bare(arguments);
+        command
+            .env("DATABASE_URL", self.shop.url())
+            .env("JETBOX_INBOX_URL", self.points.url())
+            .env("NATS_URL", self.nats.url());
+        command
+    }
+
+    pub async fn jetbox(&self, arguments: &str) -> Ran {
+        run(self.command(arguments)).await
+    }
+
+    /// As the role that can only read.
+    pub async fn read(&self, arguments: &str) -> Ran {
+        let url = |database| format!("postgres://on_call:pw@127.0.0.1:{}/{database}", self.postgres.port());
+        let mut command = self.command(arguments);
+        command.env("DATABASE_URL", url("shop")).env("JETBOX_INBOX_URL", url("points"));
+        run(command).await
+    }
+
+    pub async fn without(&self, variable: &str, arguments: &str) -> Ran {
+        let mut command = self.command(arguments);
+        command.env_remove(variable);
+        run(command).await
+    }
+
+    pub async fn stream(&self) -> jetbox_runtime::internal::Stream {
+        let broker = Broker::new(&self.nats.url()).unwrap();
+        jetbox_runtime::internal::JetStream::connect(&broker, "test").await.unwrap().stream("orders")
+    }
+
+    pub async fn wait_until_published(&self) {
+        self.shop.wait_for("select count(*) from outbox.message_status where status = 'pending'", "0").await;
+    }
+}
