@@ -46,14 +46,7 @@ impl Failure {
 
 impl<E: Into<Box<dyn std::error::Error + Send + Sync>>> From<E> for Failure {
     fn from(error: E) -> Self {
-        let error = error.into();
-        let mut text = error.to_string();
-        for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string).take(16) {
-            if !text.contains(&cause) {
-                text = format!("{text}: {cause}");
-            }
-        }
-        Self::new(text, Next::Retry)
+        Self::new(jetbox_runtime::internal::describe(&*error.into()), Next::Retry)
     }
 }
 

@@ -13,7 +13,7 @@ use crate::store::{Candidate, Database};
 use crate::wake::Waker;
 use crate::{Relay, Wake};
 
-const TICK: Duration = Duration::from_millis(500);
+const TICK: Duration = Duration::from_millis(250);
 /// A leader that is cut off from the broker makes room for a standby that may not be.
 const STEP_DOWN_AFTER: Duration = Duration::from_secs(5);
 

@@ -89,13 +89,11 @@ async fn listen(
     let mut request = Some(first);
     loop {
         match request.take() {
-            Some(Request::Sleep { queue, waker, answer }) if !answer.is_closed() => {
-                if session.try_lock(queue).await? {
-                    let (id, alarm) = (fastrand::u64(..), connection.child_token());
-                    sleeping.insert(id, (queue, alarm.clone()));
-                    // If the reader has stopped waiting, this drops the sleep, which asks to unlock.
-                    let _ = answer.send(Sleep { id, waker, alarm });
-                }
+            Some(Request::Sleep { queue, waker, answer }) if !answer.is_closed() && session.try_lock(queue).await? => {
+                let (id, alarm) = (fastrand::u64(..), connection.child_token());
+                sleeping.insert(id, (queue, alarm.clone()));
+                // If the reader has stopped waiting, this drops the sleep, which asks to unlock.
+                let _ = answer.send(Sleep { id, waker, alarm });
             }
             Some(Request::Rise { sleep }) => {
                 if let Some((queue, _)) = sleeping.remove(&sleep) {

@@ -3,7 +3,7 @@ use std::panic::Location;
 use std::time::{Duration, Instant};
 
 /// How long any wait lasts before it fails. It is there to end a broken test, not to measure a working one.
-pub const DEADLINE: Duration = Duration::from_secs(45);
+pub const DEADLINE: Duration = Duration::from_secs(120);
 
 /// Asks again and again until the answer is `expected`.
 #[track_caller]

@@ -64,18 +64,6 @@ pub fn age(time: DateTime<Utc>) -> f64 {
     ((Utc::now() - time).num_milliseconds() as f64 / 1000.0).max(0.0)
 }
 
-/// An error with its causes, each said once, and without sqlx's framing.
 pub fn describe(error: &anyhow::Error) -> String {
-    let mut text = String::new();
-    for cause in error.chain() {
-        let server = cause.downcast_ref::<sqlx::Error>().and_then(sqlx::Error::as_database_error);
-        let said = server.map_or_else(|| cause.to_string(), |error| error.message().to_owned());
-        if !text.contains(&said) {
-            text = if text.is_empty() { said } else { format!("{text}: {said}") };
-        }
-        if server.is_some() {
-            break;
-        }
-    }
-    text
+    jetbox_runtime::internal::describe(error.as_ref())
 }

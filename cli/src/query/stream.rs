@@ -48,16 +48,18 @@ impl StreamView {
 
     /// Whether the message is still at the sequence on its receipt.
     pub async fn holds(&self, sequence: i64, message_id: &str) -> Result<bool, BrokerError> {
-        let sequence = sequence.unsigned_abs();
         match &self.info {
-            None => return Ok(false),
-            Some(info) if sequence < info.state.first_seq => return Ok(false),
-            Some(info) if self.is_intact && sequence <= info.state.last_seq => return Ok(true),
-            Some(_) => {}
+            Some(info) if sequence.unsigned_abs() < info.state.first_seq => Ok(false),
+            Some(info) if self.is_intact && sequence.unsigned_abs() <= info.state.last_seq => Ok(true),
+            _ => Ok(self.stored_at(sequence, message_id).await?.is_some()),
         }
-        let found =
-            self.stream.message(sequence).await?.and_then(|message| Envelope::from_slice(&message.payload).ok());
-        Ok(found.is_some_and(|envelope| envelope.message_id == message_id))
+    }
+
+    /// When the broker stored it, if it is still there. The receipt is written a little later, often after the delivery.
+    pub async fn stored_at(&self, sequence: i64, message_id: &str) -> Result<Option<DateTime<Utc>>, BrokerError> {
+        let found = if self.info.is_some() { self.stream.message(sequence.unsigned_abs()).await? } else { None };
+        let is_it = |body: &[u8]| Envelope::from_slice(body).is_ok_and(|envelope| envelope.message_id == message_id);
+        Ok(found.filter(|message| is_it(&message.payload)).map(|message| message.time))
     }
 
     pub async fn progress(&self) -> Result<Progress, BrokerError> {

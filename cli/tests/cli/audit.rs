@@ -84,13 +84,14 @@ async fn replay_selects_by_id_or_aggregate_rewinds_a_consumer_and_refuses_what_c
     world.points.wait_for("select min(sequence), (select count(*) from effect) from inbox.partition", "5|3").await;
 
     consumer.stop().await;
-    let _consumer = world.consumer_with(|consumer| consumer);
+    let consumer = world.consumer_with(|consumer| consumer);
     world
         .jetbox("replay --rewind points --rerun-ignored --yes --reason 'new handler'")
         .await
         .says(0, &["will absorb 3 and run 1", "Rewound"]);
     world.points.wait_for("select status from inbox.message_status where message_id = 'ignored'", "retrying").await;
 
+    consumer.stop().await;
     world
         .points
         .run("delete from inbox.outcome where message_id = 'a.1'; update inbox.consumer set pruned_before = now()")

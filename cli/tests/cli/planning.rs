@@ -79,6 +79,7 @@ async fn queue_creates_changes_pauses_resumes_and_forgets() {
     world.read("trace one").await.says(1, &["is pending: the queue is paused"]);
     world.jetbox("queue resume orders").await.says(0, &["orders open"]);
     world.points.wait_for("select count(*) from effect", "1").await;
+    world.wait_until_published().await;
 
     world.shop.wait_for("select count(*) from outbox.consumer", "1").await;
     world.jetbox("queue forget orders points").await.says(2, &["still running"]);

@@ -18,7 +18,7 @@ async fn trace_gives_the_verdict_the_timeline_and_the_next_command_for_each_stat
     trace("ignored").await.says(0, &["Done, but ignored was ignored by points"]);
     trace("discarded")
         .await
-        .says(0, &["was discarded by points", "attempt 2 failed: a test order", "by kim: only a test"]);
+        .says(0, &["was discarded by points", "attempt 1 failed: a test order", "by kim: only a test"]);
     trace("retrying").await.says(1, &["Stuck:", "being retried by points after 1 attempt: ledger is busy", "next at"]);
     trace("ord-failed").await.says(
         1,

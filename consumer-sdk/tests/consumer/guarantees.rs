@@ -83,7 +83,7 @@ async fn ack_after_commit_a_swallowed_sql_error_is_not_acked_as_processed() {
         record(&mut tx, &message).await?;
         match message.event.0 {
             1 => drop(tx.execute("select 1 / 0").await),
-            2 => drop(tx.execute("rollback").await?),
+            2 => tx.execute("rollback").await.map(drop)?,
             _ => {
                 // Inside a savepoint, an error is the handler's own business.
                 let mut savepoint = tx.begin().await?;

@@ -28,7 +28,8 @@ impl Store {
                  select $1, * from unnest($2::bigint[], $3::bigint[], $4::integer[])
              )
              update outbox.relay_state
-             set floor_position = coalesce($5, floor_position), anchor_sequence = $6, anchor_id = $7
+             set floor_position = coalesce($5, floor_position), anchor_sequence = $6, anchor_id = $7,
+                 last_error = case when $5 is null then last_error end
              where queue_id = $1",
         );
         self.session().execute(bind_confirmed(query, batch)).await

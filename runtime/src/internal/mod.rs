@@ -19,3 +19,21 @@ pub use crate::health::{Pulse, Running};
 pub fn process_name() -> String {
     format!("{}:{}", gethostname::gethostname().to_string_lossy(), std::process::id())
 }
+
+/// An error with its causes, each said once.
+pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut text = String::new();
+    for cause in std::iter::successors(Some(error), |cause| cause.source()).take(16) {
+        // sqlx adds a line number in PostgreSQL's own source, which readers take for a line of their SQL.
+        let wrapped = cause.downcast_ref::<Box<dyn sqlx::error::DatabaseError>>().map(AsRef::as_ref);
+        let server = cause.downcast_ref::<sqlx::Error>().and_then(sqlx::Error::as_database_error).or(wrapped);
+        let said = server.map_or_else(|| cause.to_string(), |error| error.message().to_owned());
+        if !text.contains(&said) {
+            text = if text.is_empty() { said } else { format!("{text}: {said}") };
+        }
+        if server.is_some() {
+            break;
+        }
+    }
+    text
+}

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use serde::{Deserialize, Serialize};
 
 use super::{Frame, banner, framed, not_checked, notice, trace_link};
-use crate::output::{counted, moment, span};
+use crate::output::{brief, counted, moment, span};
 use crate::query::dead::{Action, Detail, Entry, Filter, Group, Listing, describe_kind};
 use crate::query::{Verdict, age};
 
@@ -110,13 +110,13 @@ fn group(group: &Group, key: Option<&str>) -> Markup {
                 h2 { (describe_kind(group.kind, group.consumer.as_deref(), group.count)) }
                 span.muted { "on " (group.queue) " · holding " (group.held) " more · since " (span(age(group.first_failed_at))) " ago" }
             }
-            pre.problem { (group.pattern) }
+            pre.problem { @if let ([only], 1) = (&group.messages[..], group.count) { (brief(&only.error)) } @else { (group.pattern) } }
             table {
                 thead { tr { th { "Message" } th { "Event" } th { "Aggregate" } th { "Failed" } th { "Holds" } } }
                 tbody { @for entry in &group.messages { (row(entry)) } }
             }
             @if more > 0 { p { a href=(selection.address("/dead")) { "and " (more) " more" } } }
-            (form(&selection, &format!(" all {}", group.count), key))
+            (form(&selection, &if group.count > 1 { format!(" all {}", group.count) } else { String::new() }, key))
         }
     }
 }
@@ -164,9 +164,9 @@ pub(in crate::dashboard) fn message(
                     thead { tr { th { "Attempt" } th { "Started" } th { "Instance" } th { "Error" } } }
                     tbody { @for attempt in attempts { tr {
                         td data-name="Attempt" { (attempt.number) }
-                        td data-name="Started" { (moment(attempt.started_at)) }
-                        td data-name="Instance" { (attempt.instance.as_deref().unwrap_or("–")) }
-                        td data-name="Error" { (crate::output::brief(attempt.error.as_deref().unwrap_or("–"))) }
+                        td.whole data-name="Started" { (moment(attempt.started_at)) }
+                        td.whole data-name="Instance" { (attempt.instance.as_deref().unwrap_or("–")) }
+                        td data-name="Error" { (brief(attempt.error.as_deref().unwrap_or("–"))) }
                     } } }
                 }
             }

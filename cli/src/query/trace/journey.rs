@@ -17,12 +17,14 @@ fn step(at: Option<DateTime<Utc>>, what: &str, detail: impl Into<String>, state:
     Step { at, what: what.to_owned(), detail: detail.into(), verdict: state.verdict() }
 }
 
-fn events_of<'a>(events: &'a [Event], id: &'a str) -> impl Iterator<Item = Step> {
-    let state = |event: &Event| if event.failed { State::Stuck } else { State::Done };
-    events
-        .iter()
-        .filter(move |event| event.message_id == id)
-        .map(move |event| step(Some(event.at), &event.what, &event.detail, state(event)))
+fn events_of(events: &[Event], id: &str) -> impl Iterator<Item = Step> {
+    let (mut steps, mut previous) = (Vec::new(), None);
+    for event in events.iter().filter(|event| event.message_id == id) {
+        let is_repeat = previous.replace(&event.detail) == Some(&event.detail) && event.failed;
+        let detail = if is_repeat { "failed with the same error" } else { &event.detail };
+        steps.push(step(Some(event.at), &event.what, detail, if event.failed { State::Stuck } else { State::Done }));
+    }
+    steps.into_iter()
 }
 
 pub(super) async fn of(deployment: &Deployment, queue: &Queue, ids: &[&str]) -> anyhow::Result<Vec<Journey>> {
@@ -67,10 +69,11 @@ async fn published(
     actions: impl Iterator<Item = Step>,
 ) -> Journey {
     let kept = &row.kept;
-    let on_stream = match view.zip(kept.stream_sequence) {
-        Some((view, sequence)) => view.holds(sequence, &kept.message_id).await.ok(),
+    let stored_at = match view.zip(kept.stream_sequence) {
+        Some((view, sequence)) => view.stored_at(sequence, &kept.message_id).await.ok(),
         None => None,
     };
+    let on_stream = stored_at.map(|time| time.is_some());
     let dlq = |id: &str| Some(format!("jetbox dlq show --publishes --queue {} {}", queue.name, operand(id)));
     let status = Some(format!("jetbox status --queue {}", queue.name));
     let error = row.last_error.as_deref();
@@ -101,7 +104,7 @@ async fn published(
             let still =
                 on_stream.map_or("the broker was not asked", |is| if is { "still there" } else { "no longer there" });
             step(
-                row.published_at,
+                stored_at.flatten().or(row.published_at),
                 "stored",
                 format!("at sequence {}, {still}", kept.stream_sequence.unwrap_or_default()),
                 State::Done,

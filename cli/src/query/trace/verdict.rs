@@ -61,7 +61,7 @@ fn of_some(id: &str, messages: &[Journey]) -> (State, String, Option<String>) {
     };
 
     let subject = format!("{} {}", journey.event_type.as_deref().unwrap_or("Message"), journey.message_id);
-    let sentence = format!("{subject} {}", standing.sentence.trim_end_matches('.'));
+    let sentence = format!("{subject} {}", standing.sentence.strip_suffix('.').unwrap_or(&standing.sentence));
     let again = Some(format!("jetbox trace {}", operand(id)));
     match standing.state {
         State::Stuck if standing.is_cause && behind > 0 => {

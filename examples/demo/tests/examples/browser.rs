@@ -86,5 +86,14 @@ async fn an_operator_finds_a_stuck_order_by_keyboard_retries_it_and_sees_it_proc
     dashboard.process.kill();
     browser.wait_for_text("The dashboard does not answer").await;
     look(&browser, "offline").await;
+
+    // A database that takes the connection and never answers.
+    let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("postgres://app@{}/orders", silent.local_addr().unwrap());
+    let blind = Program::start(shop.jetbox_command(&["dashboard", "--database-url", &url])).await;
+    browser.open(&blind.url).await;
+    browser.screenshot("loading").await;
+    browser.wait_for_text("Jetbox could not be read").await;
+    look(&browser, "error").await;
     browser.quit().await;
 }
