@@ -16,11 +16,10 @@ pub fn time(text: &str) -> Result<DateTime<Utc>, String> {
     let (now, midnight) = (Utc::now(), |date: NaiveDate| date.and_time(NaiveTime::MIN).and_utc());
     let ago =
         || now.checked_sub_signed(TimeDelta::from_std(span(text.strip_suffix("AGO").unwrap_or(&text)).ok()?).ok()?);
-    let spaced = text.replacen('T', " ", 1).replace('/', "-");
+    let spaced = text.replace("UTC", "Z").replacen('T', " ", 1).replace('/', "-");
     let with_offset = || {
         let formats = ["%F %T%.f %#z", "%F %R %#z"];
-        let text = spaced.replace("UTC", "Z");
-        formats.iter().find_map(|format| DateTime::parse_from_str(&text, format).ok()).map(|time| time.to_utc())
+        formats.iter().find_map(|format| DateTime::parse_from_str(&spaced, format).ok()).map(|time| time.to_utc())
     };
     let in_utc = || ["%F %T%.f", "%F %R"].iter().find_map(|format| NaiveDateTime::parse_from_str(&spaced, format).ok());
     // Only with the year first: 01/02/2026 is January to some and February to others.

@@ -166,13 +166,13 @@ select c.name, c.queue, p.message_id, p.event_type, p.aggregate_type, p.aggregat
     case
         when p.dead then 'dead'
         when (select true from inbox.parked e
-              where (e.aggregate_id, e.aggregate_type, e.consumer_id) = (p.aggregate_id, p.aggregate_type, p.consumer_id)
-                  and e.holds and (e.rank, e.arrival) < (p.rank, p.arrival)
+              where (e.aggregate_id, e.aggregate_type) = (p.aggregate_id, p.aggregate_type)
+                  and e.consumer_id = p.consumer_id and e.holds and (e.rank, e.arrival) < (p.rank, p.arrival)
               order by e.rank, e.arrival limit 1) then 'held'
         else 'retrying'
     end,
-    p.attempts, p.last_error, p.updated_at, p.enqueued_at, p.delivered_at, p.stream_sequence, nullif(p.due_at, 'infinity'),
-    p.consumer_id
+    p.attempts, p.last_error, p.updated_at, p.enqueued_at, p.delivered_at, p.stream_sequence,
+    nullif(p.due_at, 'infinity'), p.consumer_id
 from inbox.parked p join inbox.consumer c on c.id = p.consumer_id
 where not exists (select from inbox.outcome o where o.message_id = p.message_id and o.consumer_id = p.consumer_id);
 
@@ -264,8 +264,8 @@ begin
         when exists (select from inbox.parked p where p.message_id = message_id and p.consumer_id = consumer_id)
             then 'duplicate'
         when exists (select from inbox.parked p
-                     where (p.aggregate_id, p.aggregate_type, p.consumer_id) = (aggregate_id, aggregate_type, consumer_id)
-                         and p.holds and p.rank <= rank)
+                     where (p.aggregate_id, p.aggregate_type) = (aggregate_id, aggregate_type)
+                         and p.consumer_id = consumer_id and p.holds and p.rank <= rank)
             then 'held'
     end into verdict;
     if verdict is null then
@@ -326,7 +326,8 @@ declare
     gone record;
 begin
     -- If a handler has rolled back by itself, this runs outside its transaction, and would lose the message.
-    if not exists (select from inbox.outcome o where o.message_id = message_id and o.consumer_id = owned.consumer_id) then
+    perform from inbox.outcome o where o.message_id = message_id and o.consumer_id = owned.consumer_id;
+    if not found then
         raise no_active_sql_transaction;
     end if;
     delete from inbox.parked p where p.message_id = message_id and p.consumer_id = owned.consumer_id
