@@ -9,6 +9,7 @@ use crate::{Rig, Topology};
 pub async fn handover() -> bool {
     let rig = Rig::start(Topology::Single).await;
     let (_relay, _survivor) = (rig.relay(), rig.worker(&[]));
+    rig.consumer.wait_for("select count(owner) from inbox.partition", "16").await;
     let mut passed = true;
     for (signal, limit) in [("SIGKILL", 15), ("SIGSTOP", 15), ("SIGTERM", 2)] {
         let mut slowest = Duration::ZERO;
