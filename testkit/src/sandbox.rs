@@ -1,4 +1,6 @@
 use std::ffi::OsStr;
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -24,7 +26,7 @@ impl Drop for LastWill {
     }
 }
 
-/// A temporary folder that is removed when it is dropped or the process dies, and kept after a panic.
+/// A private temporary folder that is removed when it is dropped or the process dies, and kept after a panic.
 #[derive(Debug)]
 pub struct Sandbox {
     path: PathBuf,
@@ -34,7 +36,10 @@ pub struct Sandbox {
 impl Sandbox {
     /// `purpose` becomes part of the folder's name.
     pub fn new(purpose: &str) -> Self {
-        let folder = tempfile::Builder::new().prefix(&format!("jetbox-{purpose}-")).tempdir();
+        let folder = tempfile::Builder::new()
+            .prefix(&format!("jetbox-{purpose}-"))
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir();
         let path = folder.expect("cannot make a temporary folder").keep();
         // The pause lets a server stop writing first.
         Self { _will: LastWill::new(r#"sleep 1; rm -rf "$1""#, &path), path }

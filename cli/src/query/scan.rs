@@ -78,13 +78,18 @@ impl<'a> Scan<'a> {
         if self.after >= self.last {
             return Ok(None);
         }
+        // Row by row: as a plain join, each page would merge with the receipts from their very first.
         macro_rules! page {
             ($filter:literal) => {
                 concat!(
-                    "select position, message_id, aggregate_type, aggregate_id, enqueued_at, status, stream_sequence
-                     from outbox.message_status where queue_id = $1 and position > $2 and position <= $3",
+                    "select s.* from (
+                         select position from outbox.message where queue_id = $1 and position > $2 and position <= $3",
                     $filter,
-                    " order by position limit $4"
+                    " order by position limit $4
+                     ) page cross join lateral (
+                         select position, message_id, aggregate_type, aggregate_id, enqueued_at, status, stream_sequence
+                         from outbox.message_status where queue_id = $1 and position = page.position offset 0
+                     ) s order by page.position"
                 )
             };
         }

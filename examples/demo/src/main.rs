@@ -166,8 +166,12 @@ async fn keep(shop: &Shop) {
         "  dashboard       {}\n  order-api       {}\n  point-consumer  {}\n",
         dashboard.url, shop.api.url, shop.points.url
     );
-    println!("  export DATABASE_URL={} NATS_URL={}", shop.orders_db.url(), shop.nats.url());
-    println!("  export JETBOX_INBOX_URL='{} {}'", shop.points_db.url(), shop.notifier_db.url());
+    // In a file, because the URLs hold the private server's password.
+    let (orders, points, notifier) = (shop.orders_db.url(), shop.points_db.url(), shop.notifier_db.url());
+    let folder = jetbox_testkit::Sandbox::new("demo");
+    let variables =
+        format!("export DATABASE_URL={orders} NATS_URL={} JETBOX_INBOX_URL='{points} {notifier}'\n", shop.nats.url());
+    println!("  source {}", folder.write("env", variables).display());
     println!("  {} status", jetbox_testkit::sibling_binary("jetbox").display());
 
     for number in 1u64.. {
