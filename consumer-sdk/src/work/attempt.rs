@@ -78,9 +78,11 @@ impl Worker<'_> {
         let arrivals: Vec<_> = tries.iter().map(|one| one.arrival).collect();
         let claim = if first.parked.is_some() { Claim::Outright(first.number()) } else { Claim::InOrder };
 
+        // Kept until the commit: a suspect that ran alone would be charged if the next handler killed the process first.
+        let _turn;
         let (claims, ran) = match &handler.kind {
             Kind::Transactional { run, batch } => {
-                let _turn = match self.turn(handler, first).await? {
+                _turn = match self.turn(handler, first).await? {
                     Ok(turn) => turn,
                     Err(unrun) => return Ok(unrun),
                 };
@@ -104,7 +106,7 @@ impl Worker<'_> {
                             return Ok(unrun);
                         }
                         self.link.release().await;
-                        let _turn = match self.turn(handler, first).await? {
+                        _turn = match self.turn(handler, first).await? {
                             Ok(turn) => turn,
                             Err(unrun) => return Ok(unrun),
                         };

@@ -107,7 +107,8 @@ async fn order_api_sheds_load_while_consumers_or_the_relay_are_stopped_and_recov
             shop.points.process.restart()
         };
         eventually(200, async || pay(&shop).await.status()).await;
+        let paid = shop.orders_db.rows("select count(*) from orders where status = 'paid'").await;
+        shop.points_db.wait_for("select count(*) from point_ledger", &paid).await;
+        shop.orders_db.wait_for("select backlog from outbox.consumer where name = 'points'", "0").await;
     }
-    let paid = shop.orders_db.rows("select count(*) from orders where status = 'paid'").await;
-    shop.points_db.wait_for("select count(*) from point_ledger", &paid).await;
 }
