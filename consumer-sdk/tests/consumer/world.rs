@@ -185,6 +185,9 @@ impl World {
     }
 
     pub async fn stream(&self) -> Stream {
+        // A stream that is still being made answers questions a moment before it takes messages.
+        let is_made = "select generation is not null and not repairing from outbox.relay_state where queue_id = 1";
+        self.shop.wait_for(is_made, "t").await;
         let stream = JetStream::connect(&self.broker(), "test").await.unwrap().stream("orders");
         eventually(true, async || matches!(stream.info().await, Ok(Some(_)))).await;
         stream
