@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use jetbox_runtime::Broker;
-use jetbox_runtime::internal::{Backoff, JetStream, Pulse, Stream, is_passing, process_name, wait_for_schema};
+use jetbox_runtime::internal::{Backoff, JetStream, Pulse, Stream, is_transient, process_name, wait_for_schema};
 use sqlx::PgPool;
 use tokio::sync::{Mutex, RwLock};
 use tokio::time::{Interval, MissedTickBehavior};
@@ -144,7 +144,7 @@ where
     loop {
         pulse.beat();
         match statement().await {
-            Err(error) if is_passing(&error) => report.trouble("waiting for PostgreSQL", &error),
+            Err(error) if is_transient(&error) => report.trouble("waiting for PostgreSQL", &error),
             result => return result,
         }
         backoff.wait().await;

@@ -13,41 +13,26 @@
 //!
 //! [`FailedPublishes`] lists, retries and discards the messages that the broker can never take.
 
-// `relay` runs one `election` after another, each on its own database session. For every queue that it wins, a
-// `leader` runs rounds: prepare the `stream`, `repair` it if need be, `resend` what operators asked for, and then
+// Each module uses only those listed below it.
 //
-//     reader ──pages──► publisher ──confirmations──► recorder     beside `upkeep`, `release` and `prune`.
+//     leadership    wins queues in an election, and runs rounds for each: `repair`, and then `pipeline` beside `upkeep`
+//     upkeep        the heartbeat, pruning, delayed messages, and watching for changes
+//     pipeline      reader ──pages──► publisher ──confirmations──► recorder
+//     repair        makes the stream, and takes back the receipts of what the broker has lost
+//     store         the SQL
+//     wire          a message as the broker gets it
+//     api           the public types
 //
-// Any trouble ends the round. The next one rebuilds everything from the database, so there is one way to recover.
-// Only `chores`, which publishing does not depend on, are tried again in place.
-mod ack;
-mod anchor;
-mod chores;
-mod election;
-mod error;
-mod failed;
-mod gaps;
-mod lanes;
-mod leader;
-mod outbound;
-mod page_size;
-mod pooler;
-mod prune;
-mod publisher;
-mod reader;
-mod recorder;
-mod relay;
-mod release;
+// Any `interruption` ends the round. The next one rebuilds everything from the database, so there is one way to recover.
+mod api;
+mod interruption;
+mod leadership;
+mod pipeline;
 mod repair;
-mod resend;
 mod store;
-mod stream;
 mod upkeep;
-mod wake;
+mod wire;
 
-pub use error::Error;
-pub use failed::{FailedPublish, FailedPublishes};
+pub use api::{Error, FailedPublish, FailedPublishes, Relay, Wake, check_connection};
 pub use jetbox_core::wire::Namespace;
 pub use jetbox_runtime::{Broker, BrokerError, Health};
-pub use pooler::check_connection;
-pub use relay::{Relay, Wake};

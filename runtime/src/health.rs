@@ -2,6 +2,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
+/// How long a loop may go without a turn before liveness fails, not counting the time allowed to a handler.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
 /// Whether a relay or a consumer is working, for a liveness and a readiness probe. Clones share their state.
 #[derive(Debug, Clone, Default)]
 pub struct Health(Arc<State>);

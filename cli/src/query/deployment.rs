@@ -7,7 +7,7 @@ use anyhow::{Context, anyhow};
 use jetbox_consumer::INBOX;
 use jetbox_core::{OUTBOX, Schema, SchemaError};
 use jetbox_runtime::Broker;
-use jetbox_runtime::internal::{Connections, JetStream, timed_out};
+use jetbox_runtime::internal::{Connections, JetStream, OPERATOR_LIMIT, Setup, timed_out};
 use jetbox_runtime::program::parse_database_url;
 use sqlx::PgPool;
 use sqlx::postgres::PgPoolOptions;
@@ -50,7 +50,7 @@ impl Database {
         let label = format!("{}:{}/{name}", options.get_host(), options.get_port());
         let pool =
             PgPoolOptions::new().max_connections(2).acquire_timeout(Duration::from_secs(10)).connect_lazy_with(options);
-        Ok(Self { label, sql: Arc::new(Connections::pool(&pool, "", 2, DEADLINE)), pool })
+        Ok(Self { label, sql: Arc::new(Connections::pool(&pool, Setup::EachStatement(""), 2, OPERATOR_LIMIT)), pool })
     }
 
     pub async fn connect(&self) -> anyhow::Result<sqlx::PgConnection> {

@@ -65,8 +65,9 @@ impl Store {
             consumer_id: instance.consumer_id,
             lease: instance.settings.lease,
             beat: AtomicI64::new(0),
-            session: Connections::session(&instance.pool, "", DEADLINE).await?,
-            others: Connections::pool(&instance.pool, "", 2, DEADLINE),
+            session: Connections::session(&instance.pool, jetbox_runtime::internal::Setup::EachStatement(""), DEADLINE)
+                .await?,
+            others: Connections::pool(&instance.pool, jetbox_runtime::internal::Setup::EachStatement(""), 2, DEADLINE),
         })
     }
 

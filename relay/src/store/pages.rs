@@ -4,11 +4,8 @@ use jetbox_runtime::internal::Query;
 use sqlx::postgres::PgRow;
 use sqlx::{FromRow, Row};
 
-use super::Store;
-use crate::gaps::{Gaps, Snapshot};
-use crate::outbound::{Encoder, Outbound, Stored};
-use crate::page_size::PageSize;
-use crate::stream::Target;
+use super::database::Store;
+use crate::wire::{Encoder, Outbound, Stored, Target};
 
 const RESEND_ROWS: i32 = 1000;
 /// A page ends with the payload that reaches this, so one message always fits.
@@ -39,6 +36,35 @@ macro_rules! page {
              where coalesce(bytes_before, 0) < $3"
         )
     };
+}
+
+/// What one read must cover, and how much it may bring.
+pub(crate) struct Wanted {
+    pub floor: i64,
+    /// The first and last position of each range. `None` for everything past the floor.
+    pub ranges: Option<(Vec<i64>, Vec<i64>)>,
+    /// Whether the statement should take a transaction id.
+    pub marker: bool,
+    pub rows: usize,
+    /// A larger payload ends the page.
+    pub largest_payload: usize,
+}
+
+/// Which transactions had not ended when a statement began.
+#[derive(Debug, Default, sqlx::FromRow)]
+pub(crate) struct Snapshot {
+    /// In rising order.
+    pub running: Vec<i64>,
+    /// `running` says nothing of this id and higher ones.
+    pub horizon: i64,
+    /// The statement's own transaction id, if [`Wanted::marker`].
+    pub marker: Option<i64>,
+}
+
+impl Snapshot {
+    pub fn all_ended_below(&self, marker: i64) -> bool {
+        *self.running.first().unwrap_or(&self.horizon) >= marker
+    }
 }
 
 /// What a read must pass over. Neither changes during a round, and usually both let the statement skip its lookups.
@@ -75,8 +101,8 @@ fn stored(row: &PgRow) -> sqlx::Result<Stored<'_>> {
     })
 }
 
-fn bind_size<'q>(query: Query<'q>, size: &PageSize) -> Query<'q> {
-    query.bind(size.rows() as i32).bind(i32::try_from(size.largest_payload()).unwrap_or(i32::MAX))
+fn bind_size<'q>(query: Query<'q>, wanted: &Wanted) -> Query<'q> {
+    query.bind(wanted.rows as i32).bind(i32::try_from(wanted.largest_payload).unwrap_or(i32::MAX))
 }
 
 impl Store {
@@ -93,18 +119,18 @@ impl Store {
     }
 
     /// The usual read, with no gap to cover and nothing to pass over, which costs the database far less.
-    async fn rows_past(&self, position: i64, size: &PageSize<'_>) -> sqlx::Result<Vec<PgRow>> {
+    async fn rows_past_floor(&self, wanted: &Wanted) -> sqlx::Result<Vec<PgRow>> {
         let query = self.query(concat!(
             "select ",
             columns!(),
             ", null::integer, case when octet_length(payload) <= $3 then payload end, coalesce(octet_length(payload), 0)
              from outbox.message where queue_id = $1 and position > $4 order by position limit $2"
         ));
-        self.readers().rows(bind_size(query, size).bind(position)).await
+        self.readers().rows(bind_size(query, wanted).bind(wanted.floor)).await
     }
 
     /// One statement, so that the rows and the proof that nothing else is there come from one snapshot.
-    async fn rows_with_proof(&self, gaps: &Gaps, skip: &Skippable, size: &PageSize<'_>) -> sqlx::Result<Vec<PgRow>> {
+    async fn rows_with_proof(&self, wanted: &Wanted, skip: &Skippable) -> sqlx::Result<Vec<PgRow>> {
         // Lateral joins are always nested loops, so rows come in the order of the gaps with no sort.
         let query = self.query(concat!(
             "select ",
@@ -131,22 +157,17 @@ impl Store {
                  limit $2
              ) m on true"
         ));
-        let (firsts, lasts) = gaps.ranges();
-        let query = bind_size(query, size).bind(firsts).bind(lasts).bind(gaps.wants_marker());
+        let (firsts, lasts) = wanted.ranges.clone().unwrap_or_else(|| (vec![wanted.floor + 1], vec![i64::MAX]));
+        let query = bind_size(query, wanted).bind(firsts).bind(lasts).bind(wanted.marker);
         self.readers().rows(query.bind(skip.highest_receipt).bind(skip.has_failures)).await
     }
 
-    pub async fn read(
-        &self,
-        gaps: &Gaps,
-        skip: &Skippable,
-        size: &PageSize<'_>,
-        target: &Target,
-    ) -> sqlx::Result<Read> {
-        let (rows, snapshot) = if gaps.has_none() && !skip.has_failures && skip.highest_receipt <= gaps.floor() {
-            (self.rows_past(gaps.floor(), size).await?, Snapshot::default())
+    pub async fn read(&self, wanted: &Wanted, skip: &Skippable, target: &Target) -> sqlx::Result<Read> {
+        let (rows, snapshot) = if wanted.ranges.is_none() && !skip.has_failures && skip.highest_receipt <= wanted.floor
+        {
+            (self.rows_past_floor(wanted).await?, Snapshot::default())
         } else {
-            let rows = self.rows_with_proof(gaps, skip, size).await?;
+            let rows = self.rows_with_proof(wanted, skip).await?;
             let snapshot = Snapshot::from_row(rows.first().ok_or(sqlx::Error::RowNotFound)?)?;
             (rows, snapshot)
         };
@@ -162,7 +183,7 @@ impl Store {
             let Some(position) = row.try_get_unchecked(0)? else { break };
             if let Some(bytes) = row.try_get_unchecked::<Option<i32>, _>(13)? {
                 read.largest_payload = read.largest_payload.max(bytes.unsigned_abs() as usize);
-                if read.largest_payload > size.largest_payload() {
+                if read.largest_payload > wanted.largest_payload {
                     read.complete = false;
                     break;
                 }
@@ -170,12 +191,12 @@ impl Store {
             }
             read.positions.push(position);
         }
-        read.complete &= read.positions.len() < size.rows();
+        read.complete &= read.positions.len() < wanted.rows;
         if read.positions.is_sorted() { Ok(read) } else { Err(sqlx::Error::Protocol("rows came out of order".into())) }
     }
 
     /// The pending messages up to `floor` of the aggregates whose failures have these ids.
-    pub async fn read_released(
+    pub async fn read_held(
         &self,
         failures: &[i64],
         after: i64,

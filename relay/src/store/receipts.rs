@@ -1,9 +1,10 @@
 //! Writing receipts and failures, taking receipts back, and pruning.
 
-use super::Store;
-use crate::anchor::Anchor;
-use crate::outbound::nats_message_id;
-use crate::recorder::Confirmed;
+use jetbox_runtime::internal::Query;
+
+use super::confirmed::Confirmed;
+use super::database::Store;
+use crate::wire::{Anchor, nats_message_id};
 
 const REPAIR_BATCH: i32 = 5000;
 const PRUNE_BATCH: i32 = 1000;
@@ -87,7 +88,8 @@ impl Store {
         self.session().one(query.bind(position).bind(error)).await.map(|(id,)| id)
     }
 
-    pub async fn released_failures(&self) -> sqlx::Result<Vec<i64>> {
+    /// Those that an operator has retried or discarded.
+    pub async fn resolved_failures(&self) -> sqlx::Result<Vec<i64>> {
         let query =
             self.query("select array(select id from outbox.failure where queue_id = $1 and released limit 100)");
         self.session().one(query).await.map(|(ids,)| ids)
@@ -175,7 +177,7 @@ impl Store {
     }
 }
 
-fn bind_confirmed<'q>(query: super::Query<'q>, batch: &Confirmed) -> super::Query<'q> {
+fn bind_confirmed<'q>(query: Query<'q>, batch: &Confirmed) -> Query<'q> {
     let (sequence, id) = batch.anchor.as_ref().map(|anchor| (anchor.sequence, &anchor.id)).unzip();
     query.bind(&batch.positions).bind(&batch.sequences).bind(&batch.tags).bind(batch.floor).bind(sequence).bind(id)
 }

@@ -6,8 +6,8 @@ use chrono::{DateTime, Utc};
 use jetbox_core::wire::Namespace;
 use uuid::Uuid;
 
-use super::Store;
-use crate::anchor::Anchor;
+use super::database::Store;
+use crate::wire::Anchor;
 
 #[derive(PartialEq, sqlx::FromRow)]
 pub(crate) struct QueueSettings {
@@ -90,8 +90,8 @@ impl Store {
         self.session().one(self.query("select outbox.realign_positions($1)")).await.map(|(moved,)| moved)
     }
 
-    /// Releases one batch of delayed messages, and returns how soon the next is due.
-    pub async fn release_due(&self) -> sqlx::Result<Option<Duration>> {
+    /// Moves one batch of due messages into the queue, and returns how soon the next is due.
+    pub async fn enqueue_due(&self) -> sqlx::Result<Option<Duration>> {
         let query = self.query(
             "select greatest(extract(epoch from wait), 0)::float8
              from outbox.release_due($1) wait where wait is not null",

@@ -7,6 +7,8 @@ use jetbox_runtime::internal::{Connections, timed_out};
 use sqlx::postgres::PgListener;
 use sqlx::{Executor, PgPool};
 
+use super::database::SESSION_SETUP;
+
 const DEADLINE: Duration = Duration::from_secs(3);
 
 pub(crate) struct WakeSession(PgListener);
@@ -20,7 +22,7 @@ impl WakeSession {
         let mut listener = PgListener::connect_with(&Connections::single(like)).await?;
         // A silent reconnect would lose the locks, and producers would stop notifying a reader that sleeps on.
         listener.eager_reconnect(false);
-        in_time(listener.execute(super::SESSION_SETUP)).await?;
+        in_time(listener.execute(SESSION_SETUP)).await?;
         in_time(listener.listen("outbox_wake")).await?;
         Ok(Self(listener))
     }

@@ -2,8 +2,13 @@ use std::time::{Duration, Instant};
 
 /// The wait after failure number `failures`: doubling from `first` up to `longest`, less up to a quarter at random.
 pub fn delay(first: Duration, longest: Duration, failures: u32) -> Duration {
+    delay_with(first, longest, failures, fastrand::f64())
+}
+
+/// [`delay`], with its random number, from 0 to 1, given.
+pub fn delay_with(first: Duration, longest: Duration, failures: u32, jitter: f64) -> Duration {
     let doubled = first.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(longest);
-    doubled - (doubled / 4).mul_f64(fastrand::f64())
+    doubled - (doubled / 4).mul_f64(jitter)
 }
 
 /// Paces a loop that retries through an outage. It starts over once the loop has run for a while without failing.

@@ -4,9 +4,10 @@ use std::io;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use jetbox_core::{Schema, SchemaError};
 use sqlx::postgres::{PgArguments, PgDatabaseError, PgRow, PgSeverity};
-use sqlx::{Connection, Executor, FromRow, PgConnection, PgPool, Postgres};
+use sqlx::{AssertSqlSafe, Connection, Executor, FromRow, PgConnection, PgPool, Postgres};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -16,52 +17,116 @@ use super::{Backoff, Pulse};
 pub type Query<'q> = sqlx::query::Query<'q, Postgres, PgArguments>;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
+/// How long an operator's request may take on the server.
+pub const OPERATOR_LIMIT: Duration = Duration::from_secs(55);
+/// The client waits this much longer than the server may take, so that a slow statement fails alone and its
+/// connection lives.
+pub const ANSWER_MARGIN: Duration = Duration::from_secs(1);
+
+/// How statements get read committed and a deadline on the server. Without that deadline, a statement that the client
+/// has given up on would go on waiting there, and keep its connection.
+#[derive(Debug, Clone, Copy)]
+pub enum Setup {
+    /// This SQL sets both, once for each connection. It needs a direct connection.
+    Session(&'static str),
+    /// Each statement runs in a transaction of its own, which also works through a pooler in transaction mode.
+    /// The SQL may add `set local` statements.
+    EachStatement(&'static str),
+}
+
+impl Setup {
+    fn for_session(self) -> &'static str {
+        match self {
+            Self::Session(sql) => sql,
+            Self::EachStatement(_) => "",
+        }
+    }
+}
+
+/// Begins a transaction for Jetbox's own work. The server ends it if a statement, or the client's silence, lasts `limit`.
+pub fn begin_sql(limit: Duration) -> String {
+    let limit = limit.as_millis();
+    format!(
+        "begin isolation level read committed; set local statement_timeout = {limit}; \
+         set local idle_in_transaction_session_timeout = {limit};"
+    )
+}
+
+/// Runs one statement in a transaction that `begin` starts.
+pub fn in_transaction<'a>(
+    connection: &'a mut PgConnection,
+    begin: String,
+    query: Query<'a>,
+) -> BoxFuture<'a, sqlx::Result<Vec<PgRow>>> {
+    Box::pin(async move {
+        let mut transaction = connection.begin_with(AssertSqlSafe(begin)).await?;
+        let rows = query.fetch_all(&mut *transaction).await;
+        let ended = if rows.is_ok() { transaction.commit().await } else { transaction.rollback().await };
+        rows.and_then(|rows| ended.map(|()| rows))
+    })
+}
+
+/// Runs one statement of an operator's on the caller's own pool.
+pub async fn on_pool<T: for<'r> FromRow<'r, PgRow>>(pool: &PgPool, query: Query<'_>) -> sqlx::Result<Vec<T>> {
+    let mut connection = pool.acquire().await?;
+    in_transaction(&mut connection, begin_sql(OPERATOR_LIMIT), query).await?.iter().map(T::from_row).collect()
+}
 
 /// A few connections that run single statements. One that misses the deadline is closed, never used again.
 ///
 /// Unlike sqlx's pool it does not ping on release: that ping has no deadline, and doubles the round trips.
 #[derive(Debug)]
 pub struct Connections {
-    /// `None` for a session, which is never replaced.
-    source: Option<(PgPool, &'static str)>,
+    /// What new connections are made like. `None` for a session, which is never replaced.
+    source: Option<PgPool>,
+    setup: Setup,
+    /// How long a statement may take on the server.
+    limit: Duration,
     idle: Mutex<Vec<PgConnection>>,
     turns: Semaphore,
-    deadline: Duration,
     lost: CancellationToken,
 }
 
 /// Puts the connection back when a statement ends or is cancelled; sqlx skips a cancelled statement's results.
-struct Borrowed<'a>(&'a Connections, Option<PgConnection>);
+struct Borrowed<'a> {
+    owner: &'a Connections,
+    connection: Option<PgConnection>,
+    is_finished: bool,
+}
 
 impl Drop for Borrowed<'_> {
     fn drop(&mut self) {
-        self.0.idle.lock().unwrap().extend(self.1.take());
+        // A cancelled transaction rolls back only at the connection's next use. A session's comes soon; a pool's may not.
+        let left_open = !self.is_finished && matches!(self.owner.setup, Setup::EachStatement(_));
+        if !left_open || self.owner.source.is_none() {
+            self.owner.idle.lock().unwrap().extend(self.connection.take());
+        }
     }
 }
 
 impl Connections {
-    /// Up to `size` connections of their own, made as `like` makes them, each of which first runs `setup`.
-    pub fn pool(like: &PgPool, setup: &'static str, size: usize, deadline: Duration) -> Self {
-        Self::new(Some((like.clone(), setup)), Vec::new(), size, deadline)
+    /// Up to `size` connections of their own, made as `like` makes them.
+    pub fn pool(like: &PgPool, setup: Setup, size: usize, limit: Duration) -> Self {
+        let (source, idle, turns) = (Some(like.clone()), Mutex::default(), Semaphore::new(size));
+        Self { source, setup, limit, idle, turns, lost: CancellationToken::new() }
     }
 
     /// One connection for good. Once it fails, every statement fails.
-    pub async fn session(like: &PgPool, setup: &'static str, deadline: Duration) -> sqlx::Result<Self> {
-        Ok(Self::new(None, vec![Self::connect(like, setup).await?], 1, deadline))
+    pub async fn session(like: &PgPool, setup: Setup, limit: Duration) -> sqlx::Result<Self> {
+        let idle = Mutex::new(vec![Self::connect(like, setup.for_session()).await?]);
+        Ok(Self { source: None, idle, ..Self::pool(like, setup, 1, limit) })
     }
 
-    fn new(source: Option<(PgPool, &'static str)>, idle: Vec<PgConnection>, size: usize, deadline: Duration) -> Self {
-        Self { source, idle: Mutex::new(idle), turns: Semaphore::new(size), deadline, lost: CancellationToken::new() }
-    }
-
-    /// A pool of one with the settings and hooks of `like`, so that the application's own pool is never drained.
+    /// A pool of one with the hooks of `like` and its settings as they are now, which may have a new password.
     pub fn single(like: &PgPool) -> PgPool {
         let options = like.options().clone().min_connections(0).max_connections(1).test_before_acquire(false);
         options.acquire_timeout(CONNECT_DEADLINE).connect_lazy_with((*like.connect_options()).clone())
     }
 
+    /// A connection of its own, so that the application's pool is never drained.
+    ///
     /// Boxed: the future is large, and every caller's would grow by it, until a debug build overflowed its stack.
-    pub fn connect(like: &PgPool, setup: &'static str) -> impl Future<Output = sqlx::Result<PgConnection>> {
+    pub fn connect<'a>(like: &'a PgPool, setup: &'static str) -> BoxFuture<'a, sqlx::Result<PgConnection>> {
         Box::pin(Self::dial(like, setup))
     }
 
@@ -91,20 +156,32 @@ impl Connections {
         self.lost.cancelled().await;
     }
 
-    pub async fn rows(&self, query: Query<'_>) -> sqlx::Result<Vec<PgRow>> {
+    /// Boxed, so that it is compiled once, and not again in every crate that awaits it.
+    pub fn rows<'a>(&'a self, query: Query<'a>) -> BoxFuture<'a, sqlx::Result<Vec<PgRow>>> {
+        Box::pin(self.run(query))
+    }
+
+    async fn run(&self, query: Query<'_>) -> sqlx::Result<Vec<PgRow>> {
         let _turn = self.turns.acquire().await.map_err(|_| sqlx::Error::PoolClosed)?;
         let idle = self.idle.lock().unwrap().pop();
         let connection = match (idle, &self.source) {
             (Some(connection), _) => connection,
-            (None, Some((like, setup))) => Self::connect(like, setup).await?,
+            (None, Some(like)) => Self::connect(like, self.setup.for_session()).await?,
             (None, None) => return Err(io::Error::other("the session has ended").into()),
         };
-        let mut borrowed = Borrowed(self, None);
-        let statement = query.fetch_all(borrowed.1.insert(connection));
-        let result = timeout(self.deadline, statement).await.unwrap_or_else(|_| Err(timed_out()));
+        let mut borrowed = Borrowed { owner: self, connection: None, is_finished: false };
+        let connection = borrowed.connection.insert(connection);
+        let statement = async {
+            match self.setup {
+                Setup::Session(_) => query.fetch_all(connection).await,
+                Setup::EachStatement(more) => in_transaction(connection, begin_sql(self.limit) + more, query).await,
+            }
+        };
+        let result = timeout(self.limit + ANSWER_MARGIN, statement).await.unwrap_or_else(|_| Err(timed_out()));
+        borrowed.is_finished = true;
         if result.as_ref().is_err_and(is_connection_lost) {
             // Whatever ended this one has probably ended the others.
-            borrowed.1 = None;
+            borrowed.connection = None;
             self.idle.lock().unwrap().clear();
             self.lost.cancel();
         }
@@ -141,7 +218,7 @@ pub fn is_connection_lost(error: &sqlx::Error) -> bool {
 }
 
 /// Whether waiting may help: the server is down, starting or full. A wrong password or certificate is not that.
-pub fn is_passing(error: &sqlx::Error) -> bool {
+pub fn is_transient(error: &sqlx::Error) -> bool {
     match error {
         sqlx::Error::Io(error) => !matches!(error.kind(), io::ErrorKind::InvalidData | io::ErrorKind::NotFound),
         sqlx::Error::Database(error) => error.code().is_some_and(|code| code.starts_with("57") || code == "53300"),
@@ -156,10 +233,15 @@ pub async fn wait_for_schema(like: &PgPool, schema: &Schema, pulse: &Pulse) -> R
         pulse.beat();
         let check = async {
             let mut connection = Connections::connect(like, "").await?;
-            timeout(CONNECT_DEADLINE, schema.check(&mut connection)).await.map_err(|_| timed_out())?
+            let checked = async {
+                let mut transaction = connection.begin_with(AssertSqlSafe(begin_sql(CONNECT_DEADLINE))).await?;
+                schema.check(&mut transaction).await?;
+                Ok(transaction.commit().await?)
+            };
+            timeout(CONNECT_DEADLINE + ANSWER_MARGIN, checked).await.map_err(|_| timed_out())?
         };
         match check.await {
-            Err(SchemaError::Database(error)) if is_passing(&error) => {
+            Err(SchemaError::Database(error)) if is_transient(&error) => {
                 let options = like.connect_options();
                 tracing::warn!(host = options.get_host(), port = options.get_port(), %error, "waiting for PostgreSQL");
             }

@@ -36,6 +36,7 @@ pub struct JetStream {
 #[derive(Debug, Clone)]
 pub struct Stream {
     pub jetstream: JetStream,
+    pub queue: String,
     pub name: String,
 }
 
@@ -141,7 +142,7 @@ impl JetStream {
     }
 
     pub fn stream(&self, queue: &str) -> Stream {
-        Stream { jetstream: self.clone(), name: self.namespace.stream(queue) }
+        Stream { jetstream: self.clone(), queue: queue.to_owned(), name: self.namespace.stream(queue) }
     }
 
     /// Reads an answer of JetStream's, which is either an error or a `T`.

@@ -5,15 +5,19 @@ mod database;
 mod durable_name;
 mod jetstream;
 mod progress;
+mod shutdown;
 
-pub use backoff::{Backoff, delay};
-pub use database::{Connections, Query, is_connection_lost, is_passing, timed_out, wait_for_schema};
+pub use backoff::{Backoff, delay, delay_with};
+pub use database::{
+    ANSWER_MARGIN, Connections, OPERATOR_LIMIT, Query, Setup, begin_sql, is_connection_lost, is_transient, on_pool,
+    timed_out, wait_for_schema,
+};
 pub use durable_name::DurableName;
 pub use jetstream::{DurableInfo, JetStream, Stream, StreamConfig, StreamInfo, StreamState};
-
 pub use progress::{Place, Progress};
+pub use shutdown::until_deadline;
 
-pub use crate::health::{Pulse, Running};
+pub use crate::health::{PATIENCE, Pulse, Running};
 
 /// How this process appears in reports.
 pub fn process_name() -> String {

@@ -25,17 +25,3 @@ pub enum Error {
     #[error(transparent)]
     Database(#[from] sqlx::Error),
 }
-
-/// What ends a leader's round. It is shown as the queue's last error, and the round is tried again.
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Trouble {
-    #[error(transparent)]
-    Database(#[from] sqlx::Error),
-    #[error(transparent)]
-    Broker(#[from] BrokerError),
-    #[error("the broker no longer has a message that it confirmed at sequence {0}; repairing")]
-    Lost(i64),
-    /// Only a person can fix this; the text says how.
-    #[error("{0}")]
-    Refused(String),
-}

@@ -1,7 +1,8 @@
 use chrono::{DateTime, Utc};
+use jetbox_runtime::internal::on_pool;
 use sqlx::PgPool;
 
-use crate::Error;
+use super::error::Error;
 
 /// The messages that the broker can never take, such as one over its size limit. Each holds the rest of its aggregate.
 ///
@@ -45,7 +46,7 @@ impl FailedPublishes {
 
     /// Up to `limit` of them, oldest first, after the one with that [cursor](FailedPublish::cursor). Start at 0.
     pub async fn list(&self, after: i64, limit: u16) -> Result<Vec<FailedPublish>, Error> {
-        let query = sqlx::query_as(
+        let query = sqlx::query(
             "select f.id as cursor, q.name as queue, m.message_id, m.event_type, m.aggregate_type, m.aggregate_id,
                  f.error, f.failed_at,
                  (select count(*) from outbox.message h
@@ -59,24 +60,24 @@ impl FailedPublishes {
              where not f.released and f.id > $1
              order by f.id limit $2",
         );
-        Ok(query.bind(after).bind(i32::from(limit)).fetch_all(&self.pool).await?)
+        Ok(on_pool(&self.pool, query.bind(after).bind(i32::from(limit))).await?)
     }
 
     /// Has the relay send the message again, and then those that it held. False if it is not a failed message.
     ///
     /// `actor` and `reason` are kept in `outbox.action`.
     pub async fn retry(&self, queue: &str, message_id: &str, actor: &str, reason: &str) -> Result<bool, Error> {
-        self.release("retry", queue, message_id, actor, reason).await
+        self.resolve("retry", queue, message_id, actor, reason).await
     }
 
-    /// Gives the message up for good, and releases those that it held. False if it is not a failed message.
+    /// Gives the message up for good, and lets those that it held go out. False if it is not a failed message.
     ///
     /// `actor` and `reason` are kept in `outbox.action`.
     pub async fn discard(&self, queue: &str, message_id: &str, actor: &str, reason: &str) -> Result<bool, Error> {
-        self.release("discard", queue, message_id, actor, reason).await
+        self.resolve("discard", queue, message_id, actor, reason).await
     }
 
-    async fn release(&self, action: &str, queue: &str, id: &str, actor: &str, reason: &str) -> Result<bool, Error> {
+    async fn resolve(&self, action: &str, queue: &str, id: &str, actor: &str, reason: &str) -> Result<bool, Error> {
         let query = sqlx::query(
             "with released as (
                  update outbox.failure f set released = true
@@ -88,9 +89,9 @@ impl FailedPublishes {
                  insert into outbox.receipt (queue_id, position) select * from released where $1 = 'discard'
              )
              insert into outbox.action (queue_id, message_id, action, actor, reason)
-             select queue_id, $3, $1, $4, $5 from released",
+             select queue_id, $3, $1, $4, $5 from released returning true",
         );
-        let done = query.bind(action).bind(queue).bind(id).bind(actor).bind(reason).execute(&self.pool).await?;
-        Ok(done.rows_affected() > 0)
+        let query = query.bind(action).bind(queue).bind(id).bind(actor).bind(reason);
+        Ok(!on_pool::<(bool,)>(&self.pool, query).await?.is_empty())
     }
 }

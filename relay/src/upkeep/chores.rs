@@ -1,5 +1,5 @@
-//! Work beside the pipeline. A statement of its that fails is tried again in place: ending the round for it would
-//! leave publishing only the moments between one failure and the next.
+//! Retries a failed statement that publishing does not depend on. Ending the round for it would leave publishing
+//! only the moments between one failure and the next.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;

@@ -1,61 +1,32 @@
-//! Beside the pipeline: says that the leader is alive, notices changes, and records the consumers that it sees.
+//! Copies the consumers' lag from the broker into the producer's database, where back-pressure can read it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use jetbox_runtime::internal::Progress;
+use jetbox_runtime::internal::{Progress, Stream};
 
-use crate::error::Trouble;
-use crate::leader::Leader;
-use crate::store::{QueueRow, Seen};
-use crate::stream::{self, Target};
+use super::chores::Chores;
+use crate::interruption::Interruption;
+use crate::store::{Seen, Store};
 
-const TICK: Duration = Duration::from_secs(1);
-const CONSUMER_TICK: Duration = Duration::from_secs(2);
+const TICK: Duration = Duration::from_secs(2);
 
-/// Returns when something has changed that needs a new round.
-pub(crate) async fn run(leader: &Leader, row: &QueueRow, target: &Target) -> Result<(), Trouble> {
-    tokio::select! {
-        changed = watch_for_change(leader, row, target) => changed,
-        error = watch_consumers(leader) => Err(error.into()),
-    }
-}
-
-async fn watch_for_change(leader: &Leader, row: &QueueRow, target: &Target) -> Result<(), Trouble> {
-    loop {
-        tokio::time::sleep(TICK).await;
-        let now = leader.store.queue().await?;
-        let unchanged = now
-            .is_some_and(|now| now.settings == row.settings && !now.has_requests && now.is_open_to(&target.namespace));
-        let info = leader.stream.info().await?;
-        let current = info.is_some_and(|info| stream::is_current(leader, &row.settings, target, &info));
-        let same_connection = leader.stream.jetstream.connection() == target.connection;
-        if !unchanged || !current || !same_connection || leader.store.realign_positions().await? {
-            return Ok(());
-        }
-        leader.heartbeat(leader.chores.error().as_deref()).await?;
-    }
-}
-
-async fn watch_consumers(leader: &Leader) -> sqlx::Error {
+pub(crate) async fn record_consumers(store: &Store, stream: &Stream, chores: &Chores) -> Result<(), Interruption> {
     let record = || async {
-        match record_consumers(leader).await {
-            Err(Trouble::Database(error)) => Err(error),
+        match pass(store, stream).await {
+            Err(Interruption::Database(error)) => Err(error),
             // Listing stalls while a node of the cluster is down, which is no reason to stop publishing.
             _ => Ok(()),
         }
     };
     loop {
-        if let Err(error) = leader.chores.insist("record the consumers' lag", record).await {
-            return error;
-        }
-        tokio::time::sleep(CONSUMER_TICK).await;
+        chores.insist("record the consumers' lag", record).await?;
+        tokio::time::sleep(TICK).await;
     }
 }
 
-/// Their lag goes into the producer's database, where back-pressure can read it.
-async fn record_consumers(leader: &Leader) -> Result<(), Trouble> {
-    let Leader { stream, store, queue, .. } = leader;
+async fn pass(store: &Store, stream: &Stream) -> Result<(), Interruption> {
+    let queue = &stream.queue;
     let Some(state) = stream.info().await?.map(|info| info.state) else { return Ok(()) };
     let mut recorded: BTreeMap<String, Option<i64>> =
         store.consumers().await?.into_iter().map(|(name, settled)| (name, Some(settled))).collect();

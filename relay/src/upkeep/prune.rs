@@ -4,19 +4,20 @@ use std::time::Duration;
 
 use metrics::counter;
 
-use crate::error::Trouble;
-use crate::leader::Leader;
+use super::chores::Chores;
+use crate::interruption::Interruption;
+use crate::store::Store;
 
 const BETWEEN_SWEEPS: Duration = Duration::from_secs(3);
 /// Leaves the session free for receipts most of the time.
 const BETWEEN_BATCHES: Duration = Duration::from_millis(10);
 
 /// Returns only with the position of a pending message under the floor, where no read would find it.
-pub(crate) async fn run(leader: &Leader) -> Result<Option<i64>, Trouble> {
+pub(crate) async fn prune(store: &Store, chores: &Chores, queue: &str) -> Result<Option<i64>, Interruption> {
     let mut after = 0;
     loop {
-        let batch = leader.chores.insist("prune", || leader.store.prune(after)).await?;
-        counter!("jetbox_relay_pruned_total", "queue" => leader.queue.clone()).increment(batch.deleted.unsigned_abs());
+        let batch = chores.insist("prune", || store.prune(after)).await?;
+        counter!("jetbox_relay_pruned_total", "queue" => queue.to_owned()).increment(batch.deleted.unsigned_abs());
         if batch.stray.is_some() {
             return Ok(batch.stray);
         }

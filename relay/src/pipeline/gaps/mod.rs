@@ -6,6 +6,8 @@
 //! One old transaction keeps every later rollback's gap open. Such gaps rest: a gap that was found empty stays empty
 //! until a transaction that could fill it ends, so reads watch those transactions instead of looking into the gap.
 
+use crate::store::Snapshot;
+
 #[derive(Debug, Clone, Copy)]
 struct Gap {
     first: i64,
@@ -37,25 +39,8 @@ pub(crate) struct Gaps {
     limits: Limits,
 }
 
-/// Which transactions had not ended when a statement began.
-#[derive(Debug, Default, sqlx::FromRow)]
-pub(crate) struct Snapshot {
-    /// In rising order.
-    running: Vec<i64>,
-    /// `running` says nothing of this id and higher ones.
-    horizon: i64,
-    /// The statement's own transaction id, if [`Gaps::wants_marker`].
-    marker: Option<i64>,
-}
-
-impl Snapshot {
-    fn all_ended_below(&self, marker: i64) -> bool {
-        *self.running.first().unwrap_or(&self.horizon) >= marker
-    }
-}
-
 /// What one statement saw of [`Gaps::ranges`].
-pub(crate) struct Sighting<'a> {
+pub(crate) struct Found<'a> {
     /// In rising order.
     pub positions: &'a [i64],
     /// False if the page filled up, in which case nothing past its last position was looked at.
@@ -96,15 +81,15 @@ impl Gaps {
         self.resting.first().or(self.open.first()).map_or(self.highest, |gap| gap.first - 1)
     }
 
-    pub fn observe(&mut self, sighting: &Sighting) -> Verdict {
-        let snapshot = sighting.snapshot;
+    pub fn observe(&mut self, seen: &Found) -> Verdict {
+        let snapshot = seen.snapshot;
         if let Some(&ended) = self.watched.iter().find(|id| snapshot.running.binary_search(id).is_err()) {
             self.wake(ended, snapshot);
             return Verdict::Void;
         }
         let end_of_ranges = self.open.get(self.limits.gaps_in_a_read - 1).map_or(i64::MAX, |gap| gap.last);
-        let covered = if sighting.complete { end_of_ranges } else { sighting.positions.last().copied().unwrap_or(0) };
-        self.fill_and_close(sighting, covered);
+        let covered = if seen.complete { end_of_ranges } else { seen.positions.last().copied().unwrap_or(0) };
+        self.fill_and_close(seen, covered);
         self.reads = self.reads.saturating_add(1);
         let is_due = self.reads >= self.limits.reads_before_rest && self.open.len() >= self.limits.crowd;
         if is_due || end_of_ranges < i64::MAX {
@@ -113,12 +98,12 @@ impl Gaps {
         if covered == i64::MAX { Verdict::CaughtUp } else { Verdict::MoreToRead }
     }
 
-    fn fill_and_close(&mut self, sighting: &Sighting, covered: i64) {
-        let mut found = sighting.positions.iter().copied().peekable();
+    fn fill_and_close(&mut self, seen: &Found, covered: i64) {
+        let mut found = seen.positions.iter().copied().peekable();
         let mut open = Vec::with_capacity(self.open.len());
         for gap in &self.open {
-            let marker = gap.marker.or(sighting.snapshot.marker);
-            let proven = marker.is_some_and(|marker| sighting.snapshot.all_ended_below(marker));
+            let marker = gap.marker.or(seen.snapshot.marker);
+            let proven = marker.is_some_and(|marker| seen.snapshot.all_ended_below(marker));
             let mut keep = |first, last| {
                 if first <= last && !(proven && last <= covered) {
                     open.push(Gap { first, last, marker });

@@ -3,7 +3,7 @@ use std::time::Duration;
 use jetbox_runtime::internal::{Connections, timed_out};
 use sqlx::{PgConnection, PgPool, Row};
 
-use crate::Error;
+use super::error::Error;
 
 /// Fails with [`Error::Pooler`] if connections like those of `pool` do not each keep a session of their own.
 ///

@@ -11,7 +11,7 @@ use chrono::{DateTime, Utc};
 use jetbox_core::wire;
 use serde::Serialize;
 
-use crate::stream::Target;
+use super::target::Target;
 
 const SHARED_BUFFER: usize = 32 << 10;
 

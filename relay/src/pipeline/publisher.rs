@@ -7,19 +7,17 @@ use std::time::Duration;
 use async_nats::client::PublishErrorKind;
 use async_nats::{Message, Subscriber};
 use futures_util::{FutureExt, StreamExt};
+use jetbox_runtime::internal::{Pulse, Stream};
 use metrics::counter;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::ack::{self, NotStored, unavailable};
-use crate::anchor::{Anchor, Chain};
-use crate::error::Trouble;
-use crate::lanes::Lanes;
-use crate::leader::Leader;
-use crate::outbound::Outbound;
-use crate::reader::Page;
-use crate::recorder::Confirmed;
-use crate::stream::Target;
+use super::answer::{self, NotStored};
+use super::lanes::Lanes;
+use super::reader::Page;
+use crate::interruption::Interruption;
+use crate::store::Confirmed;
+use crate::wire::{Anchor, Chain, Outbound, Target};
 
 const SILENCE_LIMIT: Duration = Duration::from_secs(3);
 const CONNECTION_CHECK: Duration = Duration::from_millis(100);
@@ -27,7 +25,8 @@ const CONNECTION_CHECK: Duration = Duration::from_millis(100);
 const PAGES_IN_FLIGHT: usize = 6;
 
 pub(crate) struct Publisher<'a> {
-    leader: &'a Leader,
+    stream: &'a Stream,
+    pulse: &'a Pulse,
     target: &'a Target,
     inbox: String,
     replies: Subscriber,
@@ -42,21 +41,27 @@ pub(crate) struct Publisher<'a> {
 #[derive(Default)]
 pub(crate) struct Outcome {
     pub confirmed: Confirmed,
-    pub trouble: Option<Trouble>,
+    pub interruption: Option<Interruption>,
 }
 
 impl<'a> Publisher<'a> {
-    pub async fn new(leader: &'a Leader, target: &'a Target, anchor: Option<Anchor>) -> Result<Self, Trouble> {
-        let jetstream = &leader.stream.jetstream;
+    pub async fn new(
+        stream: &'a Stream,
+        target: &'a Target,
+        pulse: &'a Pulse,
+        anchor: Option<Anchor>,
+    ) -> Result<Self, Interruption> {
+        let jetstream = &stream.jetstream;
         let inbox = jetstream.client.new_inbox();
         let replies = timeout(SILENCE_LIMIT, jetstream.client.subscribe(format!("{inbox}.*"))).await;
         Ok(Self {
-            replies: replies.ok().and_then(Result::ok).ok_or_else(|| unavailable("cannot subscribe"))?,
+            replies: replies.ok().and_then(Result::ok).ok_or_else(|| Interruption::unavailable("cannot subscribe"))?,
             lanes: Lanes::new(),
-            chain: Chain { highest: anchor, doubts: Vec::new() },
+            chain: Chain { highest: anchor, to_verify: Vec::new() },
             outcome: Outcome::default(),
             silent_since: Instant::now(),
-            leader,
+            stream,
+            pulse,
             target,
             inbox,
         })
@@ -67,12 +72,12 @@ impl<'a> Publisher<'a> {
         &mut self,
         mut pages: mpsc::Receiver<Page>,
         confirmations: mpsc::Sender<Confirmed>,
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), Interruption> {
         // For each page in flight, the number after its last message, and its floor.
         let mut floors: VecDeque<(usize, i64)> = VecDeque::new();
         let mut has_ended = false;
         loop {
-            let is_sound = self.outcome.trouble.is_none() && self.outcome.confirmed.failures.is_empty();
+            let is_sound = self.outcome.interruption.is_none() && self.outcome.confirmed.failures.is_empty();
             if is_sound && let Some((_, floor)) = floors.pop_front_if(|(end, _)| *end <= self.lanes.stored_below()) {
                 let confirmed = Confirmed { floor: Some(floor), ..self.take_outcome().confirmed };
                 if confirmations.send(confirmed).await.is_err() {
@@ -99,10 +104,10 @@ impl<'a> Publisher<'a> {
                 break;
             }
         }
-        let Outcome { confirmed, trouble } = self.take_outcome();
+        let Outcome { confirmed, interruption } = self.take_outcome();
         // The recorder has its own error, if it has gone.
         let _ = confirmations.send(confirmed).await;
-        trouble.map_or(Ok(()), Err)
+        interruption.map_or(Ok(()), Err)
     }
 
     /// One page, with nothing else in flight.
@@ -126,26 +131,26 @@ impl<'a> Publisher<'a> {
 
     fn take_outcome(&mut self) -> Outcome {
         let mut outcome = take(&mut self.outcome);
-        outcome.confirmed.doubts = take(&mut self.chain.doubts);
+        outcome.confirmed.to_verify = take(&mut self.chain.to_verify);
         outcome.confirmed.anchor = self.chain.highest.clone();
         outcome
     }
 
     /// Sends what `step` has made ready. False if the connection is of no more use.
-    async fn go_on(&mut self, step: Result<(), Trouble>) -> bool {
+    async fn go_on(&mut self, step: Result<(), Interruption>) -> bool {
         let send = async {
             step?;
             self.check_connection()?;
             let sent = timeout(SILENCE_LIMIT, self.send_ready()).await;
-            sent.unwrap_or_else(|_| Err(unavailable("the connection takes no more messages")))
+            sent.unwrap_or_else(|_| Err(Interruption::unavailable("the connection takes no more messages")))
         };
-        let Err(trouble) = send.await else { return true };
-        self.note(0, NotStored::NotNow(trouble));
+        let Err(interruption) = send.await else { return true };
+        self.note(0, NotStored::NotNow(interruption));
         false
     }
 
-    async fn send_ready(&mut self) -> Result<(), Trouble> {
-        let client = &self.leader.stream.jetstream.client;
+    async fn send_ready(&mut self) -> Result<(), Interruption> {
+        let client = &self.stream.jetstream.client;
         while let Some((number, message)) = self.lanes.take_off() {
             let (subject, body, position) = (message.subject.clone(), message.body.clone(), message.position);
             let reply = [&self.inbox, ".", itoa::Buffer::new().format(number)].concat();
@@ -160,7 +165,7 @@ impl<'a> Publisher<'a> {
                     client.max_payload()
                 ),
                 PublishErrorKind::InvalidSubject => format!("{:?} is not a valid subject", message.subject.as_str()),
-                _ => return Err(unavailable("the connection is closed")),
+                _ => return Err(Interruption::unavailable("the connection is closed")),
             };
             self.lanes.land(number);
             self.note(position, NotStored::Never(reason));
@@ -169,16 +174,16 @@ impl<'a> Publisher<'a> {
     }
 
     /// Waits a short while for an answer, and takes all that have come. Cancelling it loses none.
-    async fn take_answers(&mut self) -> Result<(), Trouble> {
+    async fn take_answers(&mut self) -> Result<(), Interruption> {
         let Ok(mut reply) = timeout_at(Instant::now() + CONNECTION_CHECK, self.replies.next()).await else {
             let is_patient = self.silent_since.elapsed() < SILENCE_LIMIT;
             let why = "a publish was not confirmed in time; if this lasts, check the user's NATS permissions";
-            return if is_patient { Ok(()) } else { Err(unavailable(why)) };
+            return if is_patient { Ok(()) } else { Err(Interruption::unavailable(why)) };
         };
-        self.leader.pulse.beat();
+        self.pulse.beat();
         self.silent_since = Instant::now();
         loop {
-            self.take_answer(&reply.ok_or_else(|| unavailable("the connection is closed"))?);
+            self.take_answer(&reply.ok_or_else(|| Interruption::unavailable("the connection is closed"))?);
             let Some(next) = tokio::task::coop::unconstrained(self.replies.next()).now_or_never() else {
                 return Ok(());
             };
@@ -192,7 +197,7 @@ impl<'a> Publisher<'a> {
             return;
         };
         let position = message.position;
-        match ack::read(reply, message, &self.leader.stream.name, self.target) {
+        match answer::read(reply, message, &self.stream.name, self.target) {
             Ok(ack) => {
                 let Outbound { tag, id, .. } = self.lanes.stored(number);
                 self.outcome.confirmed.push(position, ack.seq, tag);
@@ -208,18 +213,18 @@ impl<'a> Publisher<'a> {
                 self.outcome.confirmed.failures.push((position, reason));
                 "permanent"
             }
-            NotStored::NotNow(trouble) => {
-                self.outcome.trouble = Some(trouble);
+            NotStored::NotNow(interruption) => {
+                self.outcome.interruption = Some(interruption);
                 "passing"
             }
         };
-        counter!("jetbox_relay_publish_failures_total", "queue" => self.leader.queue.clone(), "kind" => kind)
+        counter!("jetbox_relay_publish_failures_total", "queue" => self.stream.queue.clone(), "kind" => kind)
             .increment(1);
     }
 
     /// The anchor was checked on the target's connection. After a reconnect the broker may have another history.
-    fn check_connection(&self) -> Result<(), Trouble> {
-        let same = self.leader.stream.jetstream.connection() == self.target.connection;
-        if same { Ok(()) } else { Err(unavailable("the connection was lost")) }
+    fn check_connection(&self) -> Result<(), Interruption> {
+        let same = self.stream.jetstream.connection() == self.target.connection;
+        if same { Ok(()) } else { Err(Interruption::unavailable("the connection was lost")) }
     }
 }

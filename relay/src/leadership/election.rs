@@ -8,10 +8,10 @@ use jetbox_runtime::internal::{JetStream, Pulse};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::leader::Leader;
-use crate::store::{Candidate, Database};
-use crate::wake::Waker;
-use crate::{Relay, Wake};
+use super::leader::Leader;
+use crate::api::{Relay, Wake};
+use crate::pipeline::{Pace, Waker};
+use crate::store::{Candidate, Database, Store};
 
 const TICK: Duration = Duration::from_millis(250);
 /// A leader that is cut off from the broker makes room for a standby that may not be.
@@ -19,7 +19,7 @@ const STEP_DOWN_AFTER: Duration = Duration::from_secs(5);
 
 /// Leads what it can until the session fails, the broker stays away, or `stop`. Dropping the session frees the locks.
 pub(crate) async fn run(
-    relay: &Arc<Relay>,
+    relay: &Relay,
     jetstream: &JetStream,
     pulse: &Pulse,
     stop: &CancellationToken,
@@ -27,6 +27,7 @@ pub(crate) async fn run(
     let Some(database) = stop.run_until_cancelled(Database::connect(&relay.pool)).await else { return Ok(()) };
     let database = Arc::new(database?);
     let (waker, _listener) = (relay.wake == Wake::Listen).then(|| Waker::spawn(&relay.pool)).unzip();
+    let pace = Pace { waker, poll_interval: relay.poll_interval, safety_poll: relay.safety_poll, busy: Arc::default() };
     let resign = stop.child_token();
     let mut leaders = JoinSet::new();
     let mut led = HashMap::new();
@@ -49,7 +50,8 @@ pub(crate) async fn run(
             }
         }
         for queue in candidates.into_iter().filter(|queue| queue.won) {
-            let leader = Leader::new(relay, &database, jetstream, waker.clone(), queue.id, queue.name);
+            let (store, stream) = (Store::new(database.clone(), queue.id), jetstream.stream(&queue.name));
+            let leader = Leader::new(store, stream, pace.clone(), &relay.health);
             led.insert(leaders.spawn(leader.run(resign.clone())).id(), queue.id);
         }
 

@@ -49,7 +49,7 @@ impl Model {
         let marker = gaps.wants_marker().then(|| self.begin());
         marker.inspect(|id| self.end(*id, true));
         let snapshot = &Snapshot { running, horizon, marker };
-        let verdict = gaps.observe(&Sighting { positions: &positions, complete: positions.len() < limit, snapshot });
+        let verdict = gaps.observe(&Found { positions: &positions, complete: positions.len() < limit, snapshot });
         if verdict != Verdict::Void {
             let through = if verdict == Verdict::CaughtUp { i64::MAX } else { *positions.last().unwrap_or(&0) };
             self.read.extend(positions);

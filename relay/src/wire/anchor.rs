@@ -29,8 +29,8 @@ impl Anchor {
         }
     }
 
-    /// Asks twice before it says no: a cluster's new leader answers before it has applied its whole log.
-    pub async fn holds_on_second_thought(&self, stream: &Stream) -> Result<bool, BrokerError> {
+    /// Like [`holds`](Self::holds), but asks twice before it says no: a cluster's new leader answers before it has applied its whole log.
+    pub async fn holds_or_returns(&self, stream: &Stream) -> Result<bool, BrokerError> {
         if self.holds(stream).await? {
             return Ok(true);
         }
@@ -43,7 +43,7 @@ impl Anchor {
 #[derive(Debug)]
 pub(crate) struct Chain {
     pub highest: Option<Anchor>,
-    pub doubts: Vec<Anchor>,
+    pub to_verify: Vec<Anchor>,
 }
 
 impl Chain {
@@ -51,12 +51,12 @@ impl Chain {
         let highest = self.highest.as_ref().map_or(0, |highest| highest.sequence);
         if duplicate {
             // This answer came from the broker's table of recent ids, which can outlive the message.
-            self.doubts.push(confirmed.clone());
+            self.to_verify.push(confirmed.clone());
         }
         let follows = confirmed.sequence == highest + 1 || (duplicate && confirmed.sequence <= highest);
-        if !follows && self.doubts.last() != self.highest.as_ref() {
+        if !follows && self.to_verify.last() != self.highest.as_ref() {
             // Another publisher came between, or the broker lost its tail and is counting from further back.
-            self.doubts.extend(self.highest.clone());
+            self.to_verify.extend(self.highest.clone());
         }
         if confirmed.sequence > highest {
             self.highest = Some(confirmed);
@@ -68,26 +68,26 @@ impl Chain {
 mod tests {
     use super::*;
 
-    fn doubts(confirmations: &[(i64, bool)]) -> Vec<String> {
-        let mut chain = Chain { highest: None, doubts: Vec::new() };
+    fn to_verify(confirmations: &[(i64, bool)]) -> Vec<String> {
+        let mut chain = Chain { highest: None, to_verify: Vec::new() };
         for (index, &(sequence, duplicate)) in confirmations.iter().enumerate() {
             chain.confirm(Anchor { sequence, id: format!("m{index}") }, duplicate);
         }
-        chain.doubts.into_iter().map(|anchor| anchor.id).collect()
+        chain.to_verify.into_iter().map(|anchor| anchor.id).collect()
     }
 
     #[test]
     fn an_unbroken_run_needs_only_its_last_message_checked() {
-        assert_eq!(doubts(&[(1, false), (2, false), (3, false)]), [""; 0]);
+        assert_eq!(to_verify(&[(1, false), (2, false), (3, false)]), [""; 0]);
     }
 
     #[test]
     fn a_tail_that_is_lost_and_written_over_within_one_batch_is_doubted() {
-        assert_eq!(doubts(&[(1, false), (2, false), (3, false), (2, false), (3, false), (4, false)]), ["m2"]);
+        assert_eq!(to_verify(&[(1, false), (2, false), (3, false), (2, false), (3, false), (4, false)]), ["m2"]);
     }
 
     #[test]
     fn every_duplicate_is_doubted() {
-        assert_eq!(doubts(&[(1, false), (2, false), (1, true), (3, false)]), ["m2"]);
+        assert_eq!(to_verify(&[(1, false), (2, false), (1, true), (3, false)]), ["m2"]);
     }
 }

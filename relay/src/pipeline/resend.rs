@@ -4,37 +4,35 @@
 
 use tokio_util::sync::CancellationToken;
 
-use crate::error::Trouble;
-use crate::leader::Leader;
-use crate::publisher::{Outcome, Publisher};
-use crate::recorder::Recorder;
-use crate::stream::Target;
+use super::publisher::{Outcome, Publisher};
+use super::recorder::Recorder;
+use crate::interruption::Interruption;
+use crate::store::Store;
+use crate::wire::Target;
 
 pub(crate) async fn run(
-    leader: &Leader,
+    store: &Store,
     target: &Target,
     floor: i64,
     publisher: &mut Publisher<'_>,
     recorder: &mut Recorder<'_>,
     resign: &CancellationToken,
-) -> Result<(), Trouble> {
-    let store = &leader.store;
-    let released = store.released_failures().await?;
+) -> Result<(), Interruption> {
+    let resolved = store.resolved_failures().await?;
     let mut after = 0;
-    while !released.is_empty() {
-        let page = store.read_released(&released, after, floor, target).await?;
+    while !resolved.is_empty() {
+        let page = store.read_held(&resolved, after, floor, target).await?;
         let Some(last) = page.last() else {
-            store.forget_failures(&released).await?;
+            store.forget_failures(&resolved).await?;
             break;
         };
         after = last.position;
-        let Outcome { confirmed, trouble } = publisher.publish(page).await;
+        let Outcome { confirmed, interruption } = publisher.publish(page).await;
         let failed_again = !confirmed.failures.is_empty();
         recorder.record(confirmed).await?;
-        if trouble.is_some() || failed_again || resign.is_cancelled() {
-            return trouble.map_or(Ok(()), Err);
+        if interruption.is_some() || failed_again || resign.is_cancelled() {
+            return interruption.map_or(Ok(()), Err);
         }
-        leader.heartbeat(None).await?;
     }
 
     while !resign.is_cancelled() {
@@ -43,10 +41,9 @@ pub(crate) async fn run(
         if page.is_empty() {
             break;
         }
-        let Outcome { confirmed, trouble } = publisher.publish(page).await;
+        let Outcome { confirmed, interruption } = publisher.publish(page).await;
         recorder.record_replays(confirmed).await?;
-        trouble.map_or(Ok(()), Err)?;
-        leader.heartbeat(None).await?;
+        interruption.map_or(Ok(()), Err)?;
     }
     Ok(())
 }

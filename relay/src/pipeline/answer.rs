@@ -6,9 +6,8 @@ use jetbox_runtime::internal::JetStream;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::error::Trouble;
-use crate::outbound::Outbound;
-use crate::stream::Target;
+use crate::interruption::Interruption;
+use crate::wire::{Outbound, Target};
 
 const MESSAGE_TOO_LARGE: u64 = 10054;
 const HEADERS_TOO_LARGE: u64 = 10097;
@@ -26,11 +25,7 @@ pub(crate) struct Ack<'a> {
 pub(crate) enum NotStored {
     /// The broker can never take this message.
     Never(String),
-    NotNow(Trouble),
-}
-
-pub(crate) fn unavailable(why: impl Into<String>) -> Trouble {
-    BrokerError::Unavailable(why.into()).into()
+    NotNow(Interruption),
 }
 
 pub(crate) fn read<'a>(
@@ -39,7 +34,7 @@ pub(crate) fn read<'a>(
     stream: &str,
     target: &Target,
 ) -> Result<Ack<'a>, NotStored> {
-    let not_now = |why: String| NotStored::NotNow(unavailable(why));
+    let not_now = |why: String| NotStored::NotNow(Interruption::unavailable(why));
     if reply.status == Some(StatusCode::NO_RESPONDERS) {
         return Err(not_now(format!("stream {stream} is not answering")));
     }
@@ -61,11 +56,11 @@ fn refusal(error: BrokerError, message: &Outbound, stream: &str, target: &Target
         BrokerError::Refused { code: MESSAGE_TOO_LARGE | HEADERS_TOO_LARGE, description, .. } => NotStored::Never(
             format!("stream {stream} refused its {size} bytes: {description}; raise max_msg_size, then retry"),
         ),
-        BrokerError::Refused { code: STORE_FAILED, .. } if !target.could_hold(message) => NotStored::Never(format!(
-            "its {size} bytes would not fit even an empty stream {stream}; raise stream_max_bytes, then retry"
-        )),
+        BrokerError::Refused { code: STORE_FAILED, .. } if !target.could_hold(&message.body) => NotStored::Never(
+            format!("its {size} bytes would not fit even an empty stream {stream}; raise stream_max_bytes, then retry"),
+        ),
         BrokerError::Refused { code: STORE_FAILED, description, .. } if description.contains("maximum") => {
-            NotStored::NotNow(Trouble::Refused(format!(
+            NotStored::NotNow(Interruption::Refused(format!(
                 "stream {stream} is full ({description}), so messages wait in the outbox; raise the queue's \
                  stream_max_bytes, or shorten its stream_retention"
             )))

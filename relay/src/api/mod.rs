@@ -1,0 +1,11 @@
+//! The public types.
+
+mod error;
+mod failed;
+mod pooler;
+mod relay;
+
+pub use error::Error;
+pub use failed::{FailedPublish, FailedPublishes};
+pub use pooler::check_connection;
+pub use relay::{Relay, Wake};

@@ -1,0 +1,102 @@
+//! The relay's connections, and the locks that make it a leader.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jetbox_core::OUTBOX;
+use jetbox_runtime::internal::{Connections, Query, Setup};
+use sqlx::PgPool;
+
+/// As `statement_timeout` below.
+const STATEMENT_LIMIT: Duration = Duration::from_secs(5);
+const READERS: usize = 4;
+
+/// Every statement here has an index to use. A plan made while a table was empty would otherwise outlive its growth.
+macro_rules! common_setup {
+    () => {
+        "set application_name = 'jetbox-relay'; set statement_timeout = '5s'; set tcp_user_timeout = '10s';
+         set default_transaction_isolation = 'read committed'; set jit = off; set enable_seqscan = off;
+         set enable_hashjoin = off; set enable_mergejoin = off; set max_parallel_workers_per_gather = 0;
+         set plan_cache_mode = force_generic_plan;"
+    };
+}
+
+/// The server ends a session that holds locks once its relay is frozen or cut off, which lets a standby take over.
+pub(super) const SESSION_SETUP: &str =
+    concat!(common_setup!(), "set idle_session_timeout = '10s'; set lock_timeout = '1s'");
+const READER_SETUP: &str = common_setup!();
+
+pub(crate) struct Database {
+    /// Holds the leader locks. Every write goes through it, so a relay that has lost the lead can change nothing.
+    /// Its statements are short and their results small: a backend that is blocked on sending never counts as idle.
+    session: Connections,
+    readers: Connections,
+}
+
+#[derive(sqlx::FromRow)]
+pub(crate) struct Candidate {
+    pub id: i32,
+    pub name: String,
+    pub namespace: Option<String>,
+    pub won: bool,
+}
+
+impl Database {
+    pub async fn connect(like: &PgPool) -> sqlx::Result<Self> {
+        let session = Connections::session(like, Setup::Session(SESSION_SETUP), STATEMENT_LIMIT).await?;
+        // The database refuses the writes of a relay that says nothing, or too little, once an upgrade is finalized.
+        let declare = sqlx::query("select set_config('jetbox.schema_version', $1::text, false)");
+        session.execute(declare.bind(OUTBOX.version())).await?;
+        Ok(Self { session, readers: Connections::pool(like, Setup::Session(READER_SETUP), READERS, STATEMENT_LIMIT) })
+    }
+
+    pub async fn session_lost(&self) {
+        self.session.lost().await;
+    }
+
+    /// Tries to lead each queue in `names` (all, if empty) that is not `led` already.
+    pub async fn stand(&self, names: &[String], led: &[i32], namespace: &str) -> sqlx::Result<Vec<Candidate>> {
+        let query = sqlx::query(
+            "select q.id, q.name, s.namespace,
+                 case when q.id = any($2) or s.namespace <> $3 then false
+                      else pg_try_advisory_lock(x'4a42584c'::integer, q.id) end as won
+             from outbox.queue q join outbox.relay_state s on s.queue_id = q.id
+             where cardinality($1) = 0 or q.name = any($1)",
+        );
+        self.session.all(query.bind(names).bind(led).bind(namespace)).await
+    }
+
+    pub async fn resign(&self, queue: i32) -> sqlx::Result<()> {
+        self.session.execute(sqlx::query("select pg_advisory_unlock(x'4a42584c'::integer, $1)").bind(queue)).await
+    }
+}
+
+/// One queue's view of the database.
+#[derive(Clone)]
+pub(crate) struct Store {
+    database: Arc<Database>,
+    queue_id: i32,
+}
+
+impl Store {
+    pub fn new(database: Arc<Database>, queue_id: i32) -> Self {
+        Self { database, queue_id }
+    }
+
+    pub fn queue_id(&self) -> i32 {
+        self.queue_id
+    }
+
+    /// A statement whose `$1` is the queue.
+    pub(super) fn query<'q>(&self, sql: &'static str) -> Query<'q> {
+        sqlx::query(sql).bind(self.queue_id)
+    }
+
+    pub(super) fn session(&self) -> &Connections {
+        &self.database.session
+    }
+
+    pub(super) fn readers(&self) -> &Connections {
+        &self.database.readers
+    }
+}

@@ -1,0 +1,15 @@
+//! What a leader does beside the pipeline.
+
+mod chores;
+mod consumers;
+mod delayed;
+mod heartbeat;
+mod prune;
+mod watch;
+
+pub(crate) use chores::Chores;
+pub(crate) use consumers::record_consumers;
+pub(crate) use delayed::enqueue_due;
+pub(crate) use heartbeat::Heartbeat;
+pub(crate) use prune::prune;
+pub(crate) use watch::watch_for_change;
