@@ -38,53 +38,35 @@
 //! | Read an old version, or say what it reads | [`Consumer::upgrade`], [`Consumer::contract`] |
 //! | Deal with dead letters, or rewind | [`Inbox`] |
 
-// `instance` runs one `term` after another, each on its own database session. A term takes its `share` of the
-// partitions, and each `partition` feeds `lanes`, one per aggregate, which the workers in `work` empty:
+// Each module uses only those listed below it. docs/architecture.md follows a message through them.
 //
-//     partition ──fresh messages──►┐
-//                                  ├─ lanes ──► workers ──► commit ──► ack
-//     due ──────parked messages───►┘
-mod acks;
-mod arrival;
-mod backlog;
-mod breaker;
-mod consumer;
-mod due;
-mod error;
-mod failure;
-mod handler;
-mod inbox;
-mod instance;
-mod job;
-mod lanes;
-mod message;
-mod partition;
-mod prune;
+//     membership   joins the consumer's other instances, takes a share of the partitions, and starts the tasks below
+//     upkeep       pruning, and the backlog's gauges
+//     source       reads messages from the stream, and parked ones from the database
+//     execute      workers: claim a message, run its handler, and commit or record why not
+//     schedule     a lane for each aggregate, and which lane goes next
+//     ack          acknowledges what has committed, and tracks how far a partition is settled
+//     store        the SQL, and the connections
+//     inbound      a received message, its route to a handler, and its logs and metrics
+//     decide       what follows an attempt
+//     api          the public types
+mod ack;
+mod api;
+mod decide;
+mod execute;
+mod inbound;
+mod membership;
 #[doc(hidden)]
 pub mod rehearsal;
-mod report;
-mod retry;
-mod routes;
-mod scheduler;
-mod share;
+mod schedule;
+mod source;
 mod store;
-mod term;
-mod transaction;
-mod upgrade;
-mod work;
+mod upkeep;
 
-pub use consumer::{Consumer, Order, Start};
-pub use error::Error;
-pub use failure::Failure;
-pub use handler::Handler;
-pub use inbox::{Attempt, DeadLetter, DeadLetterFilter, Inbox, Rewind};
+pub use api::{
+    Attempt, Consumer, DeadLetter, DeadLetterFilter, Error, Failure, Handler, INBOX, Inbox, Message, Order, Retry,
+    Rewind, Start, Transaction,
+};
 pub use jetbox_core::wire::Namespace;
 pub use jetbox_core::{Contract, Envelope, Event, Outgoing, PayloadSchema};
 pub use jetbox_runtime::{Broker, BrokerError, Health};
-pub use message::Message;
-pub use retry::Retry;
-pub use transaction::Transaction;
-
-/// The `inbox` schema, which belongs in the consumer's database.
-pub static INBOX: jetbox_core::Schema =
-    jetbox_core::Schema::new("inbox", "jetbox migrate --inbox", sqlx::migrate!("./migrations"));

@@ -1,13 +1,17 @@
 //! One message through one consumer's handler, with no broker. It is `jetbox-testkit`'s, and no public interface.
 
+use std::sync::Arc;
+
 use chrono::Utc;
+use futures_util::future::BoxFuture;
+use jetbox_runtime::internal::process_name;
 use sqlx::PgPool;
 
-use crate::arrival::Arrival;
-use crate::failure::Next;
-use crate::handler::Kind;
-use crate::routes::{Route, Routes};
-use crate::{Consumer, Error, Failure, INBOX, Message, Transaction, store};
+use crate::api::{Consumer, Error, INBOX, Retry};
+use crate::decide::{Event, History, Policy, State, decide};
+use crate::execute::{Attempts, Concluded, Unpark};
+use crate::inbound::{Received, Report, Route, Routes};
+use crate::store::{self, Claim, Claimed, Connection, Pool, Session};
 
 /// What became of a message that was handed to a consumer.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -28,46 +32,68 @@ pub enum Delivered {
 }
 
 /// With `crash`, all is lost just before the commit.
-pub async fn deliver(consumer: &Consumer, pool: &PgPool, body: Vec<u8>, crash: bool) -> Result<Delivered, Error> {
-    consumer.validate().map_err(Error::Invalid)?;
-    INBOX.check(&mut *pool.acquire().await?).await?;
-    let consumer_id = store::register(pool, consumer, "outbox").await?.id;
-    let arrival = Arrival::new(&Routes::new(consumer), body.into(), None, 0, Utc::now());
-    let (handler, envelope) = match &arrival.route {
-        Route::Handle(handler, envelope) => (handler, envelope),
+pub fn deliver<'a>(
+    consumer: &'a Consumer,
+    database: &'a PgPool,
+    body: Vec<u8>,
+    crash: bool,
+) -> BoxFuture<'a, Result<Delivered, Error>> {
+    Box::pin(async move {
+        consumer.validate().map_err(Error::Invalid)?;
+        INBOX.check(&mut *database.acquire().await?).await?;
+        let consumer_id = store::register(database, consumer, "outbox").await?.id;
+        let routes = Routes::new(consumer);
+        // A claim needs an instance. This one takes no partition, and has gone again by the end.
+        let session = Arc::new(Session::connect(database, consumer_id, consumer.lease).await?);
+        session.join(&process_name(), &consumer.contract(), true).await?;
+        let pool = Pool::open(database, &session, 1, routes.longest_timeout()).await?;
+        let (mut connection, report) = (Connection::new(&pool), Report::new(&consumer.name, &consumer.queue));
+        let message = Received::new(&routes, body.into(), None, 0, Utc::now());
+        let delivered = tokio::select! {
+            delivered = attempt(consumer, &routes, &mut connection, &message, crash) => delivered,
+            Err(refusal) = pool.keep(&report, consumer.lease) => Err(refusal),
+        };
+        connection.give_back().await;
+        session.evict(Some(session.id)).await?;
+        Ok(delivered?)
+    })
+}
+
+async fn attempt(
+    consumer: &Consumer,
+    routes: &Routes,
+    connection: &mut Connection,
+    message: &Received,
+    crash: bool,
+) -> sqlx::Result<Delivered> {
+    let handler = match &message.route {
+        Route::Handle(handler) => handler,
         Route::Ignore => return Ok(Delivered::Ignored),
         Route::Unknown(_) => return Ok(Delivered::Unhandled),
         Route::Unreadable(why) => return Ok(Delivered::Rejected(why.clone())),
     };
-
-    let mut open = pool.begin().await?;
-    if !store::claim_alone(&mut open, consumer_id, &arrival).await? {
+    if connection.claim(&[message], Claim::Outright).await? != [Claimed::Yes] {
         return Ok(Delivered::Duplicate);
     }
-    let message = Message { event: (), envelope: envelope.clone(), attempt: 1, scope: consumer.idempotency_scope() };
-    let result = match &handler.kind {
-        Kind::Call { run, .. } => run(message, &handler.upgrades).await,
-        Kind::Transactional { run, batch } => {
-            let (tx, returned) = Transaction::lend(open, (*batch == 1).then(|| envelope.clone()));
-            let result = run(tx, vec![message], &handler.upgrades).await;
-            open = returned.await.map_err(|_| Error::Invalid("the handler kept its transaction".into()))?;
-            match (result, store::prove_alive(&mut open).await) {
-                (Ok(()), Err(error)) => Err(Failure::retry(format!("the handler broke its transaction: {error}"))),
-                (result, _) => result,
-            }
-        }
-    };
-    // A call that runs at most once is on record before it is made.
-    if (result.is_ok() && !crash) || handler.is_at_most_once() {
-        if let Err(error) = open.commit().await {
-            return Ok(Delivered::Failed(format!("the commit failed: {error}")));
-        }
-    } else {
-        open.rollback().await?;
+    // Nothing is parked here, so the claim itself stands for the record that such a call has before it is made.
+    let at_most_once = handler.is_at_most_once();
+    if at_most_once {
+        connection.commit().await?;
     }
-    Ok(match result {
-        Ok(()) => Delivered::Processed,
-        Err(Failure { error, next }) if next == Next::Reject || handler.is_at_most_once() => Delivered::Rejected(error),
-        Err(Failure { error, .. }) => Delivered::Failed(error),
+    let ran = Attempts::new(consumer, routes).run(connection, handler, &[message]).await?;
+    if crash && ran.result.is_ok() {
+        return Ok(Delivered::Processed);
+    }
+    let failure = match Attempts::conclude(connection, handler, &[message], &ran, Unpark::default()).await? {
+        Concluded::Committed(_) => return Ok(Delivered::Processed),
+        Concluded::Failed(failure) => failure,
+    };
+    // One delivery says whether a failure is final in itself, however few attempts the consumer allows.
+    let policy = Policy { order: consumer.order, retry: Retry::default(), at_most_once };
+    let decision = decide(History::default(), Event::Failed { failure, counts: false }, policy, 0.0);
+    Ok(if decision.state == State::Dead {
+        Delivered::Rejected(decision.error)
+    } else {
+        Delivered::Failed(decision.error)
     })
 }

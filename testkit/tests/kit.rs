@@ -69,7 +69,9 @@ async fn a_delivery_tells_each_outcome_and_keeps_only_a_successs_writes() {
     assert_eq!([outcome(&good).await, outcome(&good).await], [Delivered::Processed, Delivered::Duplicate]);
     assert_eq!(outcome(&counted(1)).await, Delivered::Failed("busy".into()));
     assert_eq!(outcome(&counted(2)).await, Delivered::Rejected("never".into()));
-    assert!(matches!(outcome(&counted(3)).await, Delivered::Failed(error) if error.contains("broke its transaction")));
+    assert!(
+        matches!(outcome(&counted(3)).await, Delivered::Failed(error) if error.contains("had aborted its transaction"))
+    );
     let misfit = outcome(&message::<Counted>("a", json!({}))).await;
     assert!(matches!(misfit, Delivered::Rejected(error) if error.contains("missing field `left`")));
     good.event_version = 2;

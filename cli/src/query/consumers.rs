@@ -4,6 +4,7 @@ use std::ops::Deref;
 
 use chrono::{DateTime, Utc};
 use sqlx::FromRow;
+use sqlx::types::Json;
 
 use super::queues::Queue;
 use super::{Database, Deployment, LATE_AFTER_SECONDS};
@@ -33,6 +34,17 @@ pub struct Row {
     /// By partition. 0 where there is none in the stream's present generation.
     checkpoints: Vec<i64>,
     pub expired_at: Option<DateTime<Utc>>,
+    /// What its running instances have on record, the oldest of each kind.
+    pub troubles: Json<Vec<Trouble>>,
+}
+
+/// A row of `inbox.trouble`.
+#[derive(serde::Deserialize)]
+pub struct Trouble {
+    pub code: String,
+    pub subject: String,
+    pub error: String,
+    pub seconds: f64,
 }
 
 impl Deref for Inbox {
@@ -65,7 +77,13 @@ pub async fn of(deployment: &Deployment, queue: &Queue) -> anyhow::Result<Vec<Co
                  (select count(*) from inbox.instance i where i.consumer_id = c.id and expires_at > now()) as instances,
                  array(select case when generation = $3 then sequence else 0 end
                        from inbox.partition p where p.consumer_id = c.id order by partition) as checkpoints,
-                 (select max(expired_at) from inbox.partition p where p.consumer_id = c.id) as expired_at
+                 (select max(expired_at) from inbox.partition p where p.consumer_id = c.id) as expired_at,
+                 (select coalesce(json_agg(t), '[]') from (
+                      select distinct on (code, subject) code, subject, error,
+                          extract(epoch from now() - since) as seconds
+                      from inbox.trouble join inbox.instance i on i.id = instance_id
+                      where i.consumer_id = c.id and expires_at > now() order by code, subject, since limit 100
+                  ) t) as troubles
              from inbox.consumer c where c.queue = $1 and c.namespace = coalesce($2, c.namespace) and not c.retired",
         );
         let rows: Vec<Row> =

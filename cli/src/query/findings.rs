@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::consumers::Inbox;
+use super::consumers::{Inbox, Trouble};
 use super::queues::Queue;
 use super::status::{Backlog, InboxStatus, StreamStatus};
 use super::{LATE_AFTER_SECONDS, Verdict, age};
@@ -110,6 +110,19 @@ pub(super) fn of_consumer(
         let remedy = format!("start it, or if it is retired: jetbox queue forget {} {name}", queue.name);
         problem("no-instance", format!("no instance of consumer {name} is running"), remedy);
     }
+    let failing: Vec<_> = inbox.troubles.iter().filter(|trouble| trouble.code == "handler-failing").collect();
+    for Trouble { subject, error, seconds, .. } in &failing {
+        let text = format!(
+            "the {subject} handler of consumer {name} has failed for every message for {}: {}",
+            span(*seconds),
+            brief(error)
+        );
+        let remedy = format!(
+            "fix the service that the error names, and it recovers by itself; if the messages are bad: \
+             jetbox dlq list --retrying {selector}"
+        );
+        problem("handler-failing", text, remedy);
+    }
     if let Some(oldest) = status.oldest_dead_seconds {
         let overdue = inbox.dead_letter_objective.filter(|allowed| oldest > *allowed);
         let overdue = overdue.map_or(String::new(), |allowed| format!(", past the {} allowed", span(allowed)));
@@ -136,7 +149,7 @@ pub(super) fn of_consumer(
         let text = format!("the stream dropped messages before consumer {name} had read up to them");
         problem("expired-unread", text, format!("jetbox audit --queue {}", queue.name));
     }
-    if let Some(error) = status.top_error.as_ref().filter(|_| status.dead == 0) {
+    if let Some(error) = status.top_error.as_ref().filter(|_| status.dead == 0 && failing.is_empty()) {
         let text = format!("consumer {name} is retrying {}: {}", counted(status.retrying, "message"), brief(error));
         findings.push(Stage::Consumer.finding(
             Verdict::Fine,

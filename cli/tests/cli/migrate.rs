@@ -1,8 +1,9 @@
+use std::collections::BTreeSet;
 use std::process::Command;
 
 use jetbox_testkit::Postgres;
 
-use crate::world::{bare, run};
+use crate::world::{bare, portable, run};
 
 #[tokio::test]
 async fn it_applies_either_schema_or_prints_its_sql() {
@@ -13,7 +14,7 @@ async fn it_applies_either_schema_or_prints_its_sql() {
     for (flag, schema) in [("", "outbox"), ("--inbox", "inbox")] {
         jetbox(&format!("migrate {flag}"), applied.url())
             .await
-            .says(0, &[&format!("migrated the {schema} schema from version 0 to 1")]);
+            .says(0, &[&format!("migrated the {schema} schema from version 0 to 2")]);
         printed.run(&run(bare(&format!("migrate {flag} --print"))).await.text).await;
         for database in [&applied, &printed] {
             jetbox(&format!("migrate {flag}"), database.url()).await.says(0, &["up to date"]);
@@ -39,4 +40,63 @@ async fn sqlx_cli_applies_both_schemas_to_an_empty_database_with_the_history_tha
         assert_eq!(theirs.rows(&history).await, ours.rows(&history).await);
     }
     assert_eq!(theirs.rows("select to_regclass('public._sqlx_migrations') is null").await, "t");
+}
+
+#[tokio::test]
+async fn a_migrated_database_equals_the_files_in_the_schema_folder() {
+    let postgres = Postgres::start().await;
+    let (migrated, written) = (postgres.outbox("migrated").await, postgres.database("written").await);
+    jetbox_consumer::INBOX.migrate(migrated.pool()).await.unwrap();
+    migrated.run("drop table outbox._sqlx_migrations, inbox._sqlx_migrations").await;
+    for schema in ["outbox", "inbox"] {
+        let files = std::fs::read_dir(format!("{}/../schema/{schema}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        for file in BTreeSet::from_iter(files.map(|file| file.unwrap().path())) {
+            written.run(&std::fs::read_to_string(file).unwrap()).await;
+        }
+    }
+    let [migrated, written] = ["migrated", "written"].map(|name| portable(&postgres.dump(name)));
+    assert_eq!(migrated.lines().zip(written.lines()).find(|(one, other)| one != other), None);
+    assert_eq!(migrated.len(), written.len());
+}
+
+#[tokio::test]
+async fn a_new_feature_needs_a_finalized_upgrade_only_where_an_old_program_has_been() {
+    let postgres = Postgres::start().await;
+    let feature = "select outbox.require_version(2, 'a feature')";
+    let works_from = "select works_from from outbox.schema_version";
+    let as_old_relay = "set local application_name = 'jetbox-relay'; update outbox.relay_state set leader = 'old'";
+    let (new, visited) = (postgres.outbox("new").await, postgres.outbox("visited").await);
+    for database in [&new, &visited] {
+        database.run("select outbox.create_queue('orders')").await;
+    }
+    new.run(feature).await;
+    assert_eq!(new.number(works_from).await, 2);
+    assert!(new.refusal(as_old_relay).await.contains("too old"));
+
+    visited.run(as_old_relay).await;
+    assert!(visited.refusal(feature).await.starts_with("a feature cannot be used while a relay of an older release"));
+    assert_eq!(visited.number(works_from).await, 1);
+    for expected in ["are now shut out", "were already shut out"] {
+        run(bare(&format!("migrate --finalize --database-url {}", visited.url()))).await.says(0, &[expected]);
+    }
+    visited.run(feature).await;
+}
+
+#[tokio::test]
+async fn an_upgrade_keeps_the_schemas_owner_whoever_applies_it_and_passes_a_publication_of_all_tables() {
+    let postgres = Postgres::start().await;
+    let database = postgres.database("shop").await;
+    database
+        .run(
+            "create role keeper; grant create on database shop to keeper; create publication everything for all tables",
+        )
+        .await;
+    for schema in [&jetbox_core::OUTBOX, &jetbox_consumer::INBOX] {
+        let all = schema.sql(0);
+        database.run(&format!("set local role keeper; {}", all.strip_suffix(&schema.sql(1)).unwrap())).await;
+        database.run(&schema.sql(1)).await;
+    }
+    let owners = "select proowner::regrole from pg_proc where pronamespace::regnamespace::text in ('outbox', 'inbox')
+                  union select relowner from pg_class where relnamespace::regnamespace::text in ('outbox', 'inbox')";
+    assert_eq!(database.rows(owners).await, "keeper");
 }

@@ -160,3 +160,19 @@ async fn control_characters_in_ids_payloads_and_errors_cannot_drive_the_terminal
         }
     }
 }
+
+#[tokio::test]
+async fn a_handler_that_fails_for_every_message_is_one_problem_that_names_it() {
+    let world = World::start().await;
+    let _running = (world.relay(), world.consumer());
+    for number in 0..30 {
+        world.enqueue(&number.to_string(), r#"{"postpone": "the ledger is down"}"#).await;
+    }
+    world.points.wait_for("select count(*) from inbox.trouble", "1").await;
+    world
+        .read("status")
+        .await
+        .says(1, &["the OrderPaid handler of consumer points has failed for every message", "the ledger is down"]);
+    let status = world.read("status --json").await.json();
+    assert_eq!(status["queues"][0]["consumers"][0]["findings"].as_array().unwrap().len(), 1, "{status}");
+}

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::atomic::Ordering;
 
-use crate::world::World;
+use crate::world::{World, portable};
 
 const OUTBOX_STATUSES: &str = "select string_agg(distinct status, ' ') from outbox.message_status";
 const INBOX_STATUSES: &str = "select string_agg(distinct status, ' ') from inbox.message_status";
@@ -36,10 +36,7 @@ async fn so_are_dumps_of_the_present_version() {
                 select outbox.create_queue('orders', outbox_retention => '50 years')";
     world.shop.run(rest).await;
 
-    // Only some builds of psql know the commands with which pg_dump brackets its output.
-    let is_portable = |line: &&str| !line.starts_with("\\restrict") && !line.starts_with("\\unrestrict");
-    let dumps =
-        ["shop", "points"].map(|name| world.postgres.dump(name).split_inclusive('\n').filter(is_portable).collect());
+    let dumps = ["shop", "points"].map(|name| portable(&world.postgres.dump(name)));
     if let Some(folder) = std::env::var_os("JETBOX_SAVE_DUMPS") {
         std::fs::create_dir(&folder).unwrap();
         for (name, dump) in ["outbox.sql", "inbox.sql"].iter().zip(&dumps) {

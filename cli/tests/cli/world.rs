@@ -81,6 +81,13 @@ impl Ran {
     }
 }
 
+/// Without the commands with which pg_dump brackets its output. Only some builds of psql know them.
+pub fn portable(dump: &str) -> String {
+    dump.split_inclusive('\n')
+        .filter(|line| !line.starts_with("\\restrict") && !line.starts_with("\\unrestrict"))
+        .collect()
+}
+
 pub fn bare(arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_jetbox"));
     command.env_clear().env("JETBOX_ACTOR", "sam").stdin(Stdio::null()).args(shlex::split(arguments).unwrap());

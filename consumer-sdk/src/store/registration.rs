@@ -1,11 +1,11 @@
 //! What a consumer stores about itself when it starts.
 
 use chrono::{DateTime, Utc};
-use jetbox_runtime::internal::Connections;
+use jetbox_runtime::internal::{Connections, Setup};
 use sqlx::PgPool;
 
-use super::{DEADLINE, seconds};
-use crate::{Consumer, Order, Start};
+use super::sql::{STATEMENT_LIMIT, seconds};
+use crate::api::{Consumer, Order, Start};
 
 #[derive(sqlx::FromRow)]
 pub(crate) struct Registered {
@@ -45,12 +45,12 @@ pub(crate) async fn register(pool: &PgPool, consumer: &Consumer, namespace: &str
         .bind(consumer.dead_letter_objective.map(seconds))
         .bind(seconds(consumer.retention))
         .bind(consumer.contract().to_string());
-    Connections::session(pool, jetbox_runtime::internal::Setup::EachStatement(""), DEADLINE).await?.one(query).await
+    Connections::session(pool, Setup::EachStatement(""), STATEMENT_LIMIT).await?.one(query).await
 }
 
 /// Adds the rows unless the consumer has some, and returns how many it has.
 pub(crate) async fn add_partitions(pool: &PgPool, consumer_id: i32, partitions: u16) -> sqlx::Result<i64> {
-    let session = Connections::session(pool, jetbox_runtime::internal::Setup::EachStatement(""), DEADLINE).await?;
+    let session = Connections::session(pool, Setup::EachStatement(""), STATEMENT_LIMIT).await?;
     let add = sqlx::query(
         "insert into inbox.partition (consumer_id, partition) select $1, generate_series(0, $2 - 1)
          where not exists (select from inbox.partition where consumer_id = $1) on conflict do nothing",

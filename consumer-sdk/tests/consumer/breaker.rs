@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jetbox_consumer::{Failure, Message, Retry, Transaction};
 
@@ -23,10 +23,13 @@ async fn a_broken_dependency_slows_the_consumer_down_and_makes_no_dead_letters()
         .await;
     world.wait_for("held 228, retrying 12").await;
 
-    let calls = mended.visits();
+    let (calls, began) = (mended.visits(), Instant::now());
     world.enqueue(241..=1240, "n").await;
     world.wait_for("held 228, retrying 1012").await;
-    assert!(mended.visits() - calls < 200, "new messages wait untried, but for the probes");
+    world.db.wait_for("select count(*) from inbox.parked where attempts > 0", "1012").await;
+    let probes = mended.visits() - calls - 1000;
+    assert!(probes as u64 <= 10 + 2 * began.elapsed().as_secs(), "each is tried once, beside {probes} probes");
+    assert_eq!(world.db.number("select sum(strikes) from inbox.parked").await, 9);
 
     mended.turn_on();
     world.wait_for("processed 1240").await;
@@ -49,4 +52,32 @@ async fn a_long_run_of_bad_messages_is_probed_past_and_then_dies_as_usual() {
     })
     .await;
     world.wait_for(&format!("dead 100, processed {}", last - 100)).await;
+}
+
+#[tokio::test]
+async fn a_handler_that_fails_for_every_message_is_on_record_until_it_works_again() {
+    let world = World::start().await;
+    let mended = Switch::off();
+    let dependency = mended.clone();
+    let _consumer = world.run(points().on(move |tx: Transaction, message: Message<Counted>| {
+        let is_up = dependency.is_on();
+        async move { if is_up { apply(tx, message).await } else { Err(Failure::retry("connection refused")) } }
+    }));
+    world.enqueue(1..=30, "n").await;
+    let on_record = "select code, subject, error from inbox.trouble";
+    world.db.wait_for(on_record, "handler-failing|Counted|connection refused").await;
+    mended.turn_on();
+    world.wait_for("processed 30").await;
+    world.db.wait_for(on_record, "").await;
+}
+
+#[tokio::test]
+async fn bad_messages_with_no_good_one_after_them_die_once_the_outage_limit_has_passed() {
+    let world = World::start().await;
+    let consumer = points().outage_limit(Duration::from_secs(2));
+    let _consumer = world.run(consumer.on(async |_: Transaction, _: Message<Counted>| Err("bad".into())));
+    world.enqueue(1..=50, "n").await;
+    world.wait_for("dead 50").await;
+    let spent = "select min(strikes), max(strikes), max(attempts) > 3 from inbox.parked";
+    assert_eq!(world.db.rows(spent).await, "3|3|t", "the failures within the limit were not counted");
 }

@@ -1,35 +1,12 @@
-use std::io;
-
 use jetbox_consumer::{Failure, Message, Transaction};
 use jetbox_testkit::eventually;
 use serde_json::{Value, json};
 
-use crate::world::{Counted, Log, World, points};
-
-struct Lines(Log<String>);
-
-impl io::Write for Lines {
-    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        self.0.push(String::from_utf8_lossy(line).into_owned());
-        Ok(line.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
+use crate::world::{Counted, World, logs, points};
 
 #[tokio::test]
 async fn success_and_failure_are_separate_events_with_the_three_ids() {
-    let lines = Log::new();
-    let sink = lines.clone();
-    // Global, because a call site that another test's thread meets first could otherwise be cached as disabled.
-    tracing_subscriber::fmt()
-        .json()
-        .with_env_filter("jetbox_consumer::message[{correlation_id}]")
-        .with_writer(move || Lines(sink.clone()))
-        .init();
-    let world = World::start().await;
+    let (world, lines) = (World::start().await, logs());
     let _consumer =
         world.run(points().on(
             async |_: Transaction, message: Message<Counted>| {

@@ -1,7 +1,8 @@
 //! A producer with the queue `orders`, its relay, and a consumer's database with a table of effects.
 
+use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use jetbox_consumer::{Broker, Consumer, Event, Failure, INBOX, Inbox, Message, Retry, Start, Transaction};
@@ -98,6 +99,36 @@ impl<T> Clone for Log<T> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
+}
+
+struct Lines(Log<String>);
+
+impl io::Write for Lines {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let text = String::from_utf8_lossy(line);
+        if !text.contains("jetbox_consumer::message") || text.contains("correlation_id") {
+            self.0.push(text.into_owned());
+        }
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// The JSON log of every test in this process, from the first call on. Of messages, only those with a correlation id.
+pub fn logs() -> Log<String> {
+    static LINES: OnceLock<Log<String>> = OnceLock::new();
+    // Global, because a call site that another test's thread meets first could otherwise be cached as disabled.
+    let install = || {
+        let lines = Log::new();
+        let sink = lines.clone();
+        let filter = "jetbox_consumer=warn,jetbox_consumer::message=info";
+        tracing_subscriber::fmt().json().with_env_filter(filter).with_writer(move || Lines(sink.clone())).init();
+        lines
+    };
+    LINES.get_or_init(install).clone()
 }
 
 /// Dropping it is a crash, as far as the servers can tell.

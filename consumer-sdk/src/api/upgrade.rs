@@ -1,0 +1,82 @@
+//! Reads an old version of an event, and turns it into the type that a handler takes.
+
+use std::any::{Any, TypeId};
+use std::sync::Arc;
+
+use jetbox_core::{Envelope, Event, EventContract};
+use serde::de::DeserializeOwned;
+
+use super::failure::Failure;
+
+type Payload = Box<dyn Any>;
+
+#[derive(Clone)]
+pub(crate) struct Upgrade {
+    pub old: EventContract,
+    from: TypeId,
+    to: TypeId,
+    read: fn(&Envelope) -> Result<Payload, Failure>,
+    convert: Arc<dyn Fn(Payload) -> Payload + Send + Sync>,
+}
+
+/// The upgrades that lead to one handler.
+#[derive(Clone, Default)]
+pub(crate) struct Upgrades(Arc<[Upgrade]>);
+
+/// A payload that does not fit will not fit next time either.
+fn parse<E: Event + DeserializeOwned>(envelope: &Envelope) -> Result<E, Failure> {
+    let misfit = |error| Failure::reject(format!("the payload does not fit {} v{}: {error}", E::TYPE, E::VERSION));
+    envelope.payload_as().map_err(misfit)
+}
+
+fn unbox<E: 'static>(payload: Payload) -> E {
+    *payload.downcast().expect("upgrades are chained by their types")
+}
+
+impl Upgrade {
+    pub fn new<Old, New>(convert: impl Fn(Old) -> New + Send + Sync + 'static) -> Self
+    where
+        Old: Event + DeserializeOwned + 'static,
+        New: 'static,
+    {
+        Self {
+            old: EventContract::read::<Old>(),
+            from: TypeId::of::<Old>(),
+            to: TypeId::of::<New>(),
+            read: |envelope| Ok(Box::new(parse::<Old>(envelope)?)),
+            convert: Arc::new(move |old| Box::new(convert(unbox(old)))),
+        }
+    }
+
+    /// Whether it ends at the handler of `event_type` that takes this Rust type, by itself or through others.
+    pub fn leads_to(&self, event_type: &str, takes: TypeId, all: &[Self]) -> bool {
+        let mut steps = std::iter::successors(Some(self), |step| all.iter().find(|next| next.from == step.to));
+        // No more steps than there are upgrades, or a circle would never end.
+        self.old.event_type == event_type && steps.by_ref().take(all.len()).any(|step| step.to == takes)
+    }
+}
+
+impl Upgrades {
+    pub fn to(event_type: &str, takes: TypeId, all: &[Upgrade]) -> Self {
+        Self(all.iter().filter(|upgrade| upgrade.leads_to(event_type, takes, all)).cloned().collect())
+    }
+
+    pub fn start_at(&self, version: i32) -> bool {
+        self.0.iter().any(|upgrade| upgrade.old.event_version == version)
+    }
+
+    /// `E` is the handler's type.
+    pub fn read<E: Event + DeserializeOwned + 'static>(&self, envelope: &Envelope) -> Result<E, Failure> {
+        let Some(first) = self.0.iter().find(|upgrade| upgrade.old.event_version == envelope.event_version) else {
+            return parse(envelope);
+        };
+        let steps = std::iter::successors(Some(first), |step| self.0.iter().find(|next| next.from == step.to));
+        Ok(unbox(steps.fold((first.read)(envelope)?, |payload, step| (step.convert)(payload))))
+    }
+}
+
+impl std::fmt::Debug for Upgrade {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Upgrade({} v{})", self.old.event_type, self.old.event_version)
+    }
+}

@@ -1,0 +1,134 @@
+//! One attempt, from the claim to the commit. It knows nothing of lanes or the broker, so the test kit runs it too.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use jetbox_runtime::internal::is_connection_lost;
+use uuid::Uuid;
+
+use super::call::Call;
+use super::executor::Executor;
+use super::transaction::InTransaction;
+use crate::api::{Consumer, Failure, Kind, Message};
+use crate::decide::Ran;
+use crate::inbound::{BoundHandler, Received, Routes};
+use crate::store::{Claim, Committed, Connection, error_code};
+
+/// Runs a consumer's handlers.
+pub(crate) struct Attempts {
+    /// In the order of the routes' handlers.
+    executors: Vec<Box<dyn Executor>>,
+    consumer: String,
+    idempotency_scope: Arc<str>,
+}
+
+/// The parked rows that must go in the same commit as the outcomes.
+#[derive(Default)]
+pub(crate) struct Unpark<'a> {
+    pub leases: Vec<Uuid>,
+    pub ids: Vec<&'a str>,
+    /// The instance's name, for the record of the attempt.
+    pub by: &'a str,
+}
+
+pub(crate) enum Concluded {
+    Committed(Committed),
+    /// Rolled back, and not yet recorded.
+    Failed(Failure),
+}
+
+impl Attempts {
+    pub fn new(consumer: &Consumer, routes: &Routes) -> Self {
+        let executors = routes.handlers.iter().map(|bound| -> Box<dyn Executor> {
+            let (upgrades, timeout) = (bound.upgrades.clone(), bound.timeout);
+            match bound.kind.clone() {
+                Kind::Transactional { run, batch } => {
+                    Box::new(InTransaction { handler: run, takes_batches: batch > 1, upgrades, timeout })
+                }
+                Kind::Call { run, .. } => Box::new(Call { handler: run, upgrades, timeout }),
+            }
+        });
+        Self {
+            executors: executors.collect(),
+            consumer: consumer.name.clone(),
+            idempotency_scope: consumer.idempotency_scope(),
+        }
+    }
+
+    /// Runs the handler for messages that `connection` has just claimed.
+    pub async fn run(
+        &self,
+        connection: &mut Connection,
+        handler: &BoundHandler,
+        claimed: &[&Received],
+    ) -> sqlx::Result<Ran> {
+        let first = claimed[0];
+        let span = tracing::info_span!(
+            "handle",
+            consumer = self.consumer,
+            message_id = first.id,
+            correlation_id = first.correlation_id(),
+            traceparent = first.traceparent(),
+        );
+        if let Some(traceparent) = first.traceparent() {
+            jetbox_core::trace_context::adopt(&span, traceparent);
+        }
+        let messages = claimed.iter().map(|message| Message {
+            event: (),
+            envelope: message.envelope.clone().expect("only an envelope has a handler"),
+            attempt: message.attempt(),
+            scope: self.idempotency_scope.clone(),
+        });
+        let began = Instant::now();
+        let result = self.executors[handler.index].run(connection, messages.collect(), span).await?;
+        Ok(Ran { result, took: began.elapsed() })
+    }
+
+    /// Commits what [`run`](Self::run) has done if it succeeded, and otherwise rolls back.
+    pub async fn conclude(
+        connection: &mut Connection,
+        handler: &BoundHandler,
+        claimed: &[&Received],
+        ran: &Ran,
+        unpark: Unpark<'_>,
+    ) -> sqlx::Result<Concluded> {
+        let failure = match &ran.result {
+            Ok(()) if handler.calls_out() => {
+                connection.claim(claimed, Claim::Outright).await?;
+                unpark.run(connection, Some(ran)).await?;
+                return connection.commit().await.map(Concluded::Committed);
+            }
+            Ok(()) => match unpark.run(connection, Some(ran)).await {
+                Ok(()) => match connection.commit().await {
+                    Ok(proof) => return Ok(Concluded::Committed(proof)),
+                    Err(error) if is_connection_lost(&error) => return Err(error),
+                    // Such as a deferred constraint.
+                    Err(error) => broken_by_handler(&error)
+                        .unwrap_or_else(|| Failure::retry(format!("the commit failed: {error}"))),
+                },
+                Err(error) => broken_by_handler(&error).ok_or(error)?,
+            },
+            Err(failure) => failure.clone(),
+        };
+        // If this fails, the connection is gone, which is probably why the handler failed.
+        connection.rollback().await?;
+        Ok(Concluded::Failed(failure))
+    }
+}
+
+impl Unpark<'_> {
+    pub(super) async fn run(&self, connection: &mut Connection, ran: Option<&Ran>) -> sqlx::Result<()> {
+        if self.ids.is_empty() {
+            return Ok(());
+        }
+        connection.unpark(&self.leases, &self.ids, ran.map(|ran| ran.took), self.by).await
+    }
+}
+
+fn broken_by_handler(error: &sqlx::Error) -> Option<Failure> {
+    match error_code(error)?.as_ref() {
+        "25P02" => Some(Failure::retry("the handler returned Ok after an SQL error had aborted its transaction")),
+        "25P01" => Some(Failure::retry("the handler ended its transaction itself")),
+        _ => None,
+    }
+}

@@ -1,0 +1,161 @@
+//! Commits what became of a message that has no outcome, and only then acknowledges it.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use uuid::Uuid;
+
+use super::attempt::Unpark;
+use crate::ack::Acks;
+use crate::api::{Failure, Next, Order, Retry};
+use crate::decide::{Cost, Event, Policy, State, decide};
+use crate::inbound::{BoundHandler, Report, Route};
+use crate::schedule::{Breakers, Job, Runs, lane_of};
+use crate::store::{Connection, Wait};
+
+pub(crate) struct Recorder {
+    pub order: Order,
+    /// How this instance appears in reports.
+    pub instance: String,
+    /// Outlives database sessions, so that an attempt cut short by an outage is not taken for a crash.
+    pub process: Uuid,
+    pub report: Arc<Report>,
+    pub breakers: Arc<Breakers>,
+    pub runs: Arc<Runs>,
+    pub acks: Arc<Acks>,
+}
+
+impl Recorder {
+    fn holds(&self) -> bool {
+        self.order != Order::None
+    }
+
+    /// The rows of those jobs that have one.
+    pub(super) fn rows_of<'a>(&'a self, jobs: &[&'a Job]) -> Unpark<'a> {
+        let mut unpark = Unpark { by: &self.instance, ..Unpark::default() };
+        for job in jobs.iter().filter(|job| job.has_row()) {
+            unpark.ids.push(&job.message.id);
+            if !unpark.leases.contains(&job.partition.lease) {
+                unpark.leases.push(job.partition.lease);
+            }
+        }
+        unpark
+    }
+
+    pub(super) fn duplicate(&self, job: &Job) {
+        // A parked message with an outcome is a row that was left over, and no copy.
+        if job.is_fresh() {
+            self.report.duplicate(&job.message);
+            job.partition.expect_duplicates();
+        }
+    }
+
+    /// Parks a lane's fresh jobs, of which the first is held.
+    pub(super) async fn hold(&self, connection: &mut Connection, lane: &[Arc<Job>]) -> sqlx::Result<()> {
+        let must_wait =
+            |job: &&Arc<Job>| job.is_fresh() && !job.is_over() && !matches!(job.message.route, Route::Ignore);
+        let jobs: Vec<_> = lane.iter().filter(must_wait).collect();
+        let Some(first) = jobs.first() else { return Ok(()) };
+        let messages: Vec<_> = jobs.iter().map(|job| &job.message).collect();
+        let parked = connection.park(first.partition.lease, &messages, Wait::No, self.holds()).await?;
+        let proof = connection.commit().await?;
+        for (job, is_parked) in jobs.into_iter().zip(parked) {
+            job.finish(&proof);
+            if is_parked { self.report.held(&job.message) } else { self.duplicate(job) }
+        }
+        // What held them may have gone in the meantime.
+        self.runs.expect(Duration::ZERO);
+        Ok(())
+    }
+
+    /// Gives the message a row if it has none. False if it has an outcome instead, and so is finished.
+    async fn give_row(&self, connection: &mut Connection, job: &Job) -> sqlx::Result<bool> {
+        if job.has_row()
+            || connection.park(job.partition.lease, &[&job.message], Wait::Yes, self.holds()).await? == [true]
+        {
+            return Ok(true);
+        }
+        job.finish(&connection.commit().await?);
+        self.duplicate(job);
+        Ok(false)
+    }
+
+    /// Records an attempt before it begins. False if the message has an outcome already.
+    pub(super) async fn begin_attempt(
+        &self,
+        connection: &mut Connection,
+        job: &Job,
+        alone: bool,
+    ) -> sqlx::Result<bool> {
+        if !self.give_row(connection, job).await? {
+            return Ok(false);
+        }
+        connection.begin_attempt(job.partition.lease, &job.message.id, self.process, alone).await?;
+        job.ack(&connection.commit().await?);
+        job.notes().has_row = true;
+        job.partition.count_recorded_attempt();
+        // At once, for a call that runs at most once comes next.
+        self.acks.flush().await;
+        Ok(true)
+    }
+
+    pub(super) fn succeeded(&self, handler: &BoundHandler, began: Instant) {
+        if self.breakers.of(handler.index).succeeded(began) {
+            self.report.note("a handler works again; back to full speed");
+        }
+    }
+
+    /// Asks the handler's breaker whether this failure counts.
+    pub(super) fn weigh(&self, handler: &BoundHandler, job: &Job, failure: Failure) -> Event {
+        if failure.next == Next::Reject {
+            return Event::Failed { failure, counts: true };
+        }
+        let (message, now) = (&job.message, Instant::now());
+        let aggregate = lane_of(Order::Strict, 0, message.aggregate(), &message.id).aggregate;
+        let mut breaker = self.breakers.of(handler.index);
+        let was_open = breaker.outage(now).is_some();
+        let counts = breaker.failed(aggregate, message.failed_at(), &failure.error, now);
+        if !was_open && !counts {
+            self.report.outage(handler.event_type, &failure.error);
+        }
+        Event::Failed { failure, counts }
+    }
+
+    /// `took` is for how long its handler has just run, if it has.
+    pub(super) async fn record(
+        &self,
+        connection: &mut Connection,
+        job: &Job,
+        event: Event,
+        took: Option<Duration>,
+    ) -> sqlx::Result<()> {
+        if !self.give_row(connection, job).await? {
+            return Ok(());
+        }
+        let (message, handler) = (&job.message, job.message.handler());
+        let policy = Policy {
+            order: self.order,
+            retry: handler.map_or_else(Retry::default, |handler| handler.retry),
+            at_most_once: handler.is_some_and(BoundHandler::is_at_most_once),
+        };
+        let decision = decide(message.history(), event, policy, fastrand::f64());
+        connection
+            .record(job.partition.lease, &message.id, &decision, took.map(|took| (took, &*self.instance)))
+            .await?;
+        job.finish(&connection.commit().await?);
+        if decision.holds {
+            job.cancel_run();
+        }
+
+        let attempt = if decision.cost == Cost::Nothing { 0 } else { message.attempt() };
+        match decision.state {
+            State::Retrying { after } => {
+                self.runs.expect(after);
+                self.report.retrying(message, attempt, &decision.error, after);
+            }
+            State::Dead => self.report.dead(message, attempt, &decision.error),
+            State::WaitingForHandler => self.report.unknown(message, &decision.error),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,11 @@
+//! A message once it has been received, from the stream or from the database.
+
+mod mark;
+mod received;
+mod report;
+mod routes;
+
+pub(crate) use mark::Mark;
+pub(crate) use received::{ParkedRow, Received};
+pub(crate) use report::Report;
+pub(crate) use routes::{BoundHandler, Route, Routes};

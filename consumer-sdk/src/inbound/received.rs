@@ -1,0 +1,130 @@
+//! A message as it came from the broker, whether it is still fresh or has been parked since.
+
+use std::fmt::Write;
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use chrono::{DateTime, Datelike, Utc};
+use jetbox_core::{Envelope, wire};
+use sha2::{Digest, Sha256};
+
+use super::routes::{BoundHandler, Route, Routes};
+use crate::decide::History;
+
+pub(crate) struct Received {
+    /// The message id, or a hash of bytes that are no envelope.
+    pub id: String,
+    pub envelope: Option<Arc<Envelope>>,
+    pub route: Route,
+    pub body: Bytes,
+    pub position: Option<i64>,
+    pub sequence: i64,
+    pub enqueued_at: DateTime<Utc>,
+    pub delivered_at: DateTime<Utc>,
+    /// `None` for a fresh message, which has come straight from the broker.
+    pub parked: Option<ParkedRow>,
+}
+
+/// A message's row in `inbox.parked`, as it was when it was read.
+pub(crate) struct ParkedRow {
+    /// Its `updated_at`. The claim checks it, so a message never runs on what is no longer true.
+    pub version: DateTime<Utc>,
+    pub history: History,
+    /// When its last attempt failed, if it has had one.
+    pub failed_at: Option<Instant>,
+}
+
+impl Received {
+    pub fn delivered(routes: &Routes, message: async_nats::Message, sequence: i64, stored_at: DateTime<Utc>) -> Self {
+        let header = |name| Some(message.headers.as_ref()?.get(name)?.as_str());
+        let position = header(wire::POSITION_HEADER).and_then(|position| position.parse().ok());
+        let is_plain = |text: &&str| text.len() <= 128 && text.bytes().all(|byte| byte.is_ascii_graphic());
+        let traceparent = header(wire::TRACEPARENT_HEADER).filter(is_plain).map(str::to_owned);
+        Self { position, ..Self::new(routes, message.payload, traceparent, sequence, stored_at) }
+    }
+
+    /// `stored_at` stands in for an enqueue time that the envelope lacks.
+    pub fn new(
+        routes: &Routes,
+        body: Bytes,
+        traceparent: Option<String>,
+        sequence: i64,
+        stored_at: DateTime<Utc>,
+    ) -> Self {
+        let (id, envelope, route) = match Envelope::from_slice(&body) {
+            Ok(mut envelope) => {
+                envelope.traceparent = traceparent;
+                let envelope = Arc::new(envelope);
+                (envelope.message_id.clone(), Some(envelope.clone()), routes.route(&envelope))
+            }
+            Err(error) => (hash(&body), None, Route::Unreadable(error.to_string())),
+        };
+        let enqueued_at = envelope.as_ref().and_then(|envelope| envelope.enqueued_at);
+        // The inbox could not store a year that chrono reads but PostgreSQL does not.
+        let enqueued_at = enqueued_at.filter(|time| (1..=9999).contains(&time.year())).map_or(stored_at, Into::into);
+        Self {
+            id,
+            envelope,
+            route,
+            body,
+            position: None,
+            sequence,
+            enqueued_at,
+            delivered_at: Utc::now(),
+            parked: None,
+        }
+    }
+
+    pub fn history(&self) -> History {
+        self.parked.as_ref().map(|row| row.history).unwrap_or_default()
+    }
+
+    /// The number of the attempt that comes next, from 1.
+    pub fn attempt(&self) -> u32 {
+        self.history().attempts.saturating_add(1)
+    }
+
+    pub fn failed_at(&self) -> Option<Instant> {
+        self.parked.as_ref()?.failed_at
+    }
+
+    pub fn handler(&self) -> Option<&BoundHandler> {
+        match &self.route {
+            Route::Handle(handler) => Some(handler),
+            _ => None,
+        }
+    }
+
+    /// Its type and its id.
+    pub fn aggregate(&self) -> Option<(&str, &str)> {
+        self.aggregate_type().zip(self.aggregate_id())
+    }
+
+    pub fn traceparent(&self) -> Option<&str> {
+        self.envelope.as_ref()?.traceparent.as_deref()
+    }
+
+    pub fn event_type(&self) -> Option<&str> {
+        Some(&self.envelope.as_ref()?.event_type)
+    }
+
+    pub fn aggregate_type(&self) -> Option<&str> {
+        Some(&self.envelope.as_ref()?.aggregate_type)
+    }
+
+    pub fn aggregate_id(&self) -> Option<&str> {
+        Some(&self.envelope.as_ref()?.aggregate_id)
+    }
+
+    pub fn correlation_id(&self) -> Option<&str> {
+        self.envelope.as_ref()?.correlation_id.as_deref()
+    }
+}
+
+fn hash(body: &[u8]) -> String {
+    Sha256::digest(body).iter().fold("sha256:".to_owned(), |mut text, byte| {
+        let _ = write!(text, "{byte:02x}");
+        text
+    })
+}

@@ -1,0 +1,151 @@
+//! The logs and metrics of one consumer. Users' text goes into fields, which are escaped, never into the message.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use chrono::Utc;
+use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
+
+use super::received::Received;
+
+pub(crate) struct Report {
+    consumer: String,
+    queue: String,
+    processed: Counter,
+    errors: Counter,
+    retries: Counter,
+    dead_letters: Counter,
+    duplicates: Counter,
+    expiries: Counter,
+    rewinds: Counter,
+    lag: Gauge,
+    oldest_age: Gauge,
+    processing: Histogram,
+    enqueue_to_effect: Histogram,
+}
+
+macro_rules! message_event {
+    ($level:ident, $report:expr, $received:expr, $outcome:literal, $($rest:tt)*) => {
+        tracing::$level!(
+            target: "jetbox_consumer::message",
+            outcome = $outcome,
+            consumer = $report.consumer,
+            queue = $report.queue,
+            message_id = $received.id,
+            event_type = $received.event_type(),
+            aggregate_type = $received.aggregate_type(),
+            aggregate_id = $received.aggregate_id(),
+            correlation_id = $received.correlation_id(),
+            traceparent = $received.traceparent(),
+            $($rest)*
+        )
+    };
+}
+
+impl Report {
+    pub fn new(consumer: &str, queue: &str) -> Self {
+        let labels = [("queue", queue.to_owned()), ("consumer", consumer.to_owned())];
+        Self {
+            consumer: consumer.to_owned(),
+            queue: queue.to_owned(),
+            processed: counter!("jetbox_consumer_processed_total", &labels),
+            errors: counter!("jetbox_consumer_errors_total", &labels),
+            retries: counter!("jetbox_consumer_retries_total", &labels),
+            dead_letters: counter!("jetbox_consumer_dead_letters_total", &labels),
+            duplicates: counter!("jetbox_consumer_duplicates_total", &labels),
+            expiries: counter!("jetbox_consumer_expired_unread_total", &labels),
+            rewinds: counter!("jetbox_consumer_rewinds_total", &labels),
+            lag: gauge!("jetbox_consumer_lag_messages", &labels),
+            oldest_age: gauge!("jetbox_consumer_oldest_message_age_seconds", &labels),
+            processing: histogram!("jetbox_consumer_processing_seconds", &labels),
+            enqueue_to_effect: histogram!("jetbox_consumer_enqueue_to_effect_seconds", &labels),
+        }
+    }
+
+    pub fn processed(&self, received: &Received, took: Duration) {
+        let attempt = received.attempt();
+        self.processed.increment(1);
+        self.processing.record(took);
+        self.enqueue_to_effect.record((Utc::now() - received.enqueued_at).to_std().unwrap_or_default());
+        message_event!(info, self, received, "processed", attempt, took_ms = took.as_millis(), "message processed");
+    }
+
+    pub fn retrying(&self, received: &Received, attempt: u32, error: &str, delay: Duration) {
+        self.errors.increment(1);
+        self.retries.increment(1);
+        let retry_in_ms = delay.as_millis();
+        message_event!(warn, self, received, "retrying", attempt, error, retry_in_ms, "message failed");
+    }
+
+    pub fn dead(&self, received: &Received, attempt: u32, error: &str) {
+        self.errors.increment(1);
+        self.dead_letters.increment(1);
+        message_event!(error, self, received, "dead", attempt, error, "message failed for good");
+    }
+
+    pub fn unknown(&self, received: &Received, error: &str) {
+        message_event!(warn, self, received, "unknown", error, "message has no handler");
+    }
+
+    pub fn held(&self, received: &Received) {
+        message_event!(info, self, received, "held", "message waits for an earlier one");
+    }
+
+    pub fn ignored(&self, received: &Received) {
+        message_event!(debug, self, received, "ignored", "message ignored");
+    }
+
+    pub fn duplicate(&self, received: &Received) {
+        self.duplicates.increment(1);
+        message_event!(debug, self, received, "duplicate", "duplicate absorbed");
+    }
+
+    pub fn outage(&self, event_type: &str, error: &str) {
+        let Self { consumer, queue, .. } = self;
+        tracing::warn!(
+            consumer,
+            queue,
+            event_type,
+            error,
+            "many aggregates fail in a row; slowing down, and counting no attempts"
+        );
+    }
+
+    pub fn expired(&self, partition: u16, first: u64, last: u64) {
+        self.expiries.increment(1);
+        let Self { consumer, queue, .. } = self;
+        tracing::error!(
+            consumer,
+            queue,
+            partition,
+            first,
+            last,
+            "messages may have expired unread; run `jetbox audit`"
+        );
+    }
+
+    pub fn rewound(&self, partition: u16) {
+        self.rewinds.increment(1);
+        let Self { consumer, queue, .. } = self;
+        tracing::warn!(consumer, queue, partition, "the stream's history has changed; reading it again");
+    }
+
+    pub fn reading_again(&self, partition: u16, why: &dyn Display) {
+        let Self { consumer, queue, .. } = self;
+        tracing::warn!(consumer, queue, partition, error = why.to_string(), "reading again from the checkpoint");
+    }
+
+    /// For this instance's partitions.
+    pub fn backlog(&self, lag: u64, oldest_age: Duration) {
+        self.lag.set(lag as f64);
+        self.oldest_age.set(oldest_age);
+    }
+
+    pub fn trouble(&self, what: &'static str, error: &dyn Display) {
+        tracing::warn!(consumer = self.consumer, queue = self.queue, error = error.to_string(), "{what}");
+    }
+
+    pub fn note(&self, what: &'static str) {
+        tracing::info!(consumer = self.consumer, queue = self.queue, "{what}");
+    }
+}

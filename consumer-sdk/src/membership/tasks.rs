@@ -1,0 +1,90 @@
+//! Starts a membership's tasks, and gives each the settings and handles that it uses.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use jetbox_runtime::internal::PATIENCE;
+use tokio::task::JoinSet;
+
+use super::instance::Instance;
+use crate::execute::{Recorder, Worker};
+use crate::schedule::{Partitions, Runs, Scheduler, Size, Turns};
+use crate::source::{Checkpoints, LatestEnds, Overflow, ParkedSource, Pump, Reader};
+use crate::store::{Connection, Pool, Queries, Session};
+use crate::upkeep;
+
+/// Returns the tasks, which never end by themselves, and what runs a partition's reader.
+pub(super) fn start(
+    instance: &Instance,
+    session: &Arc<Session>,
+    pool: &Arc<Pool>,
+    partitions: &Arc<Partitions>,
+) -> (JoinSet<()>, Arc<Reader>) {
+    let Instance { settings, stream, routes, breakers, acks, report, .. } = instance;
+    let (order, workers) = (settings.order, settings.concurrency);
+    let prefetch = Size { messages: settings.prefetch_messages, bytes: settings.prefetch_bytes };
+    let spacing = routes.handlers.iter().map(|handler| settings.between_calls().filter(|_| handler.calls_out()));
+    let scheduler = Scheduler::new(Turns::new(workers, breakers, spacing.collect(), Instant::now()));
+    let runs =
+        Runs::new(Size { messages: (prefetch.messages / 2).max(workers * 2), bytes: prefetch.bytes.div_ceil(4) });
+    let (queries, ends) = (Queries::new(pool), LatestEnds::default());
+
+    let mut tasks = JoinSet::new();
+    let recorder = Arc::new(Recorder {
+        order,
+        instance: instance.name.clone(),
+        process: instance.process,
+        report: report.clone(),
+        breakers: breakers.clone(),
+        runs: runs.clone(),
+        acks: acks.clone(),
+    });
+    for _ in 0..workers {
+        let worker = Worker {
+            scheduler: scheduler.clone(),
+            connection: Connection::new(pool),
+            attempts: instance.attempts.clone(),
+            recorder: recorder.clone(),
+            gates: instance.gates.clone(),
+            pulse: settings.health.watch("a worker", PATIENCE + routes.longest_timeout()),
+        };
+        tasks.spawn(worker.run());
+    }
+    let parked = ParkedSource {
+        queries: queries.clone(),
+        partitions: partitions.clone(),
+        scheduler: scheduler.clone(),
+        runs: runs.clone(),
+        routes: routes.clone(),
+        order,
+        process: instance.process,
+        report: report.clone(),
+    };
+    tasks.spawn(parked.run(settings.health.watch("the search for due retries", PATIENCE)));
+    tasks.spawn(ends.clone().watch(stream.clone()));
+    tasks.spawn(upkeep::measure_backlog(queries.clone(), partitions.clone(), scheduler.clone(), report.clone()));
+    tasks.spawn(upkeep::prune(queries.clone(), partitions.clone(), ends.clone(), settings.retention, report.clone()));
+
+    let checkpoints = Checkpoints {
+        stream: stream.clone(),
+        ends,
+        session: session.clone(),
+        queries: queries.clone(),
+        report: report.clone(),
+        partition_count: instance.partition_count,
+        start_at: instance.start_at,
+    };
+    let pump = Pump {
+        prefetch,
+        order,
+        start_at: instance.start_at,
+        routes: routes.clone(),
+        partitions: partitions.clone(),
+        overflow: Overflow { order, scheduler: scheduler.clone(), runs, pool: pool.clone() },
+        scheduler,
+        queries,
+        acks: acks.clone(),
+        report: report.clone(),
+    };
+    (tasks, Arc::new(Reader { consumer: settings.name.clone(), health: settings.health.clone(), checkpoints, pump }))
+}

@@ -1,0 +1,252 @@
+//! One queue of jobs for each aggregate. A lane is worked by one worker at a time, and lanes take turns.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::time::Instant;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct LaneKey {
+    pub partition: u16,
+    /// A hash: two aggregates that share one merely wait for each other.
+    pub aggregate: u64,
+}
+
+/// What the lanes need to know of a job.
+pub(crate) trait Queued: Clone {
+    type Line: Copy + Ord;
+
+    /// Where its lane waits while this job is first in it.
+    fn line(&self) -> Self::Line;
+    /// The largest batch that it may be part of.
+    fn batch_limit(&self) -> usize;
+    fn goes_with(&self, first: &Self) -> bool;
+    /// Whether it should leave its lane. Once true, it stays true.
+    fn is_over(&self) -> bool;
+}
+
+pub(crate) struct Lane<T> {
+    /// The running ones stay at the front until the turn ends.
+    pub jobs: VecDeque<T>,
+    running: usize,
+    pub running_since: Option<Instant>,
+}
+
+impl<T> Lane<T> {
+    pub fn waiting(&self) -> usize {
+        self.jobs.len() - self.running
+    }
+}
+
+pub(crate) struct Lanes<T: Queued> {
+    lanes: HashMap<LaneKey, Lane<T>>,
+    /// The lanes that have jobs and no worker, each once, with a number that says which has waited longest.
+    lines: BTreeMap<T::Line, VecDeque<(u64, LaneKey)>>,
+    last_number: u64,
+}
+
+impl<T: Queued> Lanes<T> {
+    pub fn new() -> Self {
+        Self { lanes: HashMap::new(), lines: BTreeMap::new(), last_number: 0 }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (LaneKey, &Lane<T>)> {
+        self.lanes.iter().map(|(key, lane)| (*key, lane))
+    }
+
+    /// Each line, with the number and the first job of its first lane.
+    pub fn fronts(&self) -> impl Iterator<Item = (T::Line, u64, &T)> {
+        self.lines.iter().map(|(line, waiting)| (*line, waiting[0].0, &self.lanes[&waiting[0].1].jobs[0]))
+    }
+
+    pub fn push(&mut self, key: LaneKey, job: T) {
+        let lane = self.lanes.entry(key).or_insert(Lane { jobs: VecDeque::new(), running: 0, running_since: None });
+        lane.jobs.push_back(job);
+        if lane.jobs.len() == 1 {
+            self.line_up(key, false);
+        }
+    }
+
+    /// The line's next job, and up to `limit` in all of those that can go with it. A lane's jobs stay together.
+    pub fn take(&mut self, line: T::Line, mut limit: usize) -> Vec<T> {
+        let mut batch: Vec<T> = Vec::new();
+        let Some(waiting) = self.lines.get_mut(&line) else { return batch };
+        while let Some((_, key)) = waiting.front() {
+            let lane = self.lanes.get_mut(key).expect("a lane in a line exists");
+            for job in &lane.jobs {
+                let with_it = limit.min(job.batch_limit());
+                if batch.first().is_some_and(|first| batch.len() >= with_it || !job.goes_with(first)) {
+                    break;
+                }
+                limit = with_it;
+                batch.push(job.clone());
+                lane.running += 1;
+            }
+            if lane.running == 0 {
+                break;
+            }
+            lane.running_since = Some(Instant::now());
+            waiting.pop_front();
+        }
+        if waiting.is_empty() {
+            self.lines.remove(&line);
+        }
+        batch
+    }
+
+    /// For the worker that has the lane: all of its jobs, which now count as running.
+    pub fn take_rest(&mut self, key: LaneKey) -> Vec<T> {
+        let lane = self.lanes.get_mut(&key).expect("a running lane exists");
+        lane.running = lane.jobs.len();
+        lane.jobs.iter().cloned().collect()
+    }
+
+    /// Ends the lane's turn. The jobs that are not over stay, in their order, and the lane goes to the back of its
+    /// line, or with `next` to the front.
+    pub fn finish(&mut self, key: LaneKey, next: bool) {
+        let lane = self.lanes.get_mut(&key).expect("a running lane exists");
+        let left: Vec<T> = lane.jobs.drain(..lane.running).filter(|job| !job.is_over()).collect();
+        left.into_iter().rev().for_each(|job| lane.jobs.push_front(job));
+        (lane.running, lane.running_since) = (0, None);
+        self.line_up(key, next);
+    }
+
+    /// Returns the lane's `wanted` jobs: copies of the running ones, and the waiting ones, which leave the lane.
+    pub fn extract(&mut self, key: LaneKey, wanted: impl Fn(&T) -> bool) -> (Vec<T>, Vec<T>) {
+        let Some(lane) = self.lanes.get_mut(&key) else { return (Vec::new(), Vec::new()) };
+        let loses_its_first = lane.running == 0 && wanted(&lane.jobs[0]);
+        let line = lane.jobs[0].line();
+        let (waiting, kept): (Vec<T>, Vec<T>) = lane.jobs.drain(lane.running..).partition(&wanted);
+        let running = lane.jobs.iter().filter(|job| wanted(job)).cloned().collect();
+        lane.jobs.extend(kept);
+        if loses_its_first {
+            let others = self.lines.get_mut(&line).expect("a lane with no worker is in its line");
+            others.retain(|(_, other)| *other != key);
+            if others.is_empty() {
+                self.lines.remove(&line);
+            }
+            self.line_up(key, false);
+        }
+        (running, waiting)
+    }
+
+    /// For a lane that has no worker and is in no line.
+    fn line_up(&mut self, key: LaneKey, next: bool) {
+        let lane = self.lanes.get_mut(&key).expect("it has just been changed");
+        while lane.jobs.pop_front_if(|job| job.is_over()).is_some() {}
+        let Some(first) = lane.jobs.front() else {
+            self.lanes.remove(&key);
+            return;
+        };
+        self.last_number += 1;
+        let waiting = self.lines.entry(first.line()).or_default();
+        if next {
+            waiting.push_front((waiting.front().map_or(self.last_number, |(number, _)| *number), key));
+        } else {
+            waiting.push_back((self.last_number, key));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+    use std::rc::Rc;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[derive(Debug, Clone)]
+    struct Job {
+        aggregate: u64,
+        number: usize,
+        /// Its line, and also its batch size.
+        kind: usize,
+        is_over: Rc<Cell<bool>>,
+    }
+
+    impl Queued for Job {
+        type Line = usize;
+
+        fn line(&self) -> usize {
+            self.kind
+        }
+
+        fn batch_limit(&self) -> usize {
+            self.kind
+        }
+
+        fn goes_with(&self, first: &Self) -> bool {
+            self.kind == first.kind
+        }
+
+        fn is_over(&self) -> bool {
+            self.is_over.get()
+        }
+    }
+
+    fn key(aggregate: u64) -> LaneKey {
+        LaneKey { partition: 0, aggregate }
+    }
+
+    fn take_next(lanes: &mut Lanes<Job>) -> Vec<Job> {
+        let line = lanes.fronts().min_by_key(|(_, number, _)| *number).map(|(line, ..)| line);
+        line.map(|line| lanes.take(line, usize::MAX)).unwrap_or_default()
+    }
+
+    proptest! {
+        #[test]
+        fn an_aggregate_has_one_worker_and_its_jobs_leave_in_order(
+            steps in prop::collection::vec((0..10u8, 0..5u64, 1..4usize), 0..300),
+        ) {
+            let (mut lanes, mut workers) = (Lanes::new(), Vec::<Vec<Job>>::new());
+            let (mut pushed, mut left) = (Vec::new(), Vec::new());
+            let drain = std::iter::repeat_n([(4, 0, 1), (6, 0, 1)], 300).flatten();
+            for (step, aggregate, kind) in steps.into_iter().chain(drain) {
+                match step {
+                    0..=3 => {
+                        lanes.push(key(aggregate), Job { aggregate, number: pushed.len(), kind, is_over: Rc::default() });
+                        pushed.push((aggregate, pushed.len()));
+                    }
+                    4 | 5 => {
+                        let batch = take_next(&mut lanes);
+                        prop_assert!(batch.iter().all(|job| job.kind == batch[0].kind && batch.len() <= job.kind));
+                        let is_running = |job: &Job| workers.iter().flatten().any(|other| other.aggregate == job.aggregate);
+                        prop_assert!(!batch.iter().any(is_running));
+                        workers.extend(Some(batch).filter(|batch| !batch.is_empty()));
+                    }
+                    // The batch is done, is put back, or takes the rest of its lanes with it.
+                    6..=8 => {
+                        for jobs in workers.pop().unwrap_or_default().chunk_by(|a, b| a.aggregate == b.aggregate) {
+                            let lane = key(jobs[0].aggregate);
+                            let done = match step { 6 => jobs.to_vec(), 7 => Vec::new(), _ => lanes.take_rest(lane) };
+                            done.iter().for_each(|job| job.is_over.set(true));
+                            left.extend(done);
+                            lanes.finish(lane, kind == 2);
+                        }
+                    }
+                    _ if workers.iter().flatten().any(|job| job.aggregate == aggregate) => {}
+                    _ => left.extend(lanes.extract(key(aggregate), |_| true).1),
+                }
+            }
+            let mut left: Vec<_> = left.into_iter().map(|job| (job.aggregate, job.number)).collect();
+            left.sort_by_key(|job| job.0);
+            pushed.sort_by_key(|job| job.0);
+            prop_assert_eq!(left, pushed);
+        }
+    }
+
+    #[test]
+    fn a_long_lane_takes_turns_with_a_short_one() {
+        let mut lanes = Lanes::new();
+        for aggregate in [1, 1, 1, 2] {
+            lanes.push(key(aggregate), Job { aggregate, number: 0, kind: 1, is_over: Rc::default() });
+        }
+        let order = std::iter::from_fn(|| {
+            let job = take_next(&mut lanes).pop()?;
+            job.is_over.set(true);
+            lanes.finish(key(job.aggregate), false);
+            Some(job.aggregate)
+        });
+        assert_eq!(order.collect::<Vec<_>>(), [1, 2, 1, 1]);
+    }
+}

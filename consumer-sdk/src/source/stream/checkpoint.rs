@@ -1,0 +1,208 @@
+//! Where to read from, and moving that place forward only over a history that has been verified.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use chrono::{DateTime, TimeDelta, Utc};
+use jetbox_runtime::internal::Stream;
+
+use super::ends::{Ends, LatestEnds};
+use super::error::ReadError;
+use crate::ack::Cursor;
+use crate::inbound::{Mark, Report};
+use crate::schedule::OwnedPartition;
+use crate::store::{Lease, Queries, Session};
+
+const TICK: Duration = Duration::from_secs(1);
+const HANDOVER_DEADLINE: Duration = Duration::from_millis(500);
+/// How far the broker's clock may be behind the producer's. A start time is by the second, and is found by the first.
+const CLOCK_MARGIN: TimeDelta = TimeDelta::minutes(5);
+/// A message that is stored and still not delivered after this many ticks has been skipped by the durable.
+const TICKS_TO_DELIVER: u32 = 5;
+
+/// What the checkpoints of all of an instance's partitions need.
+pub(crate) struct Checkpoints {
+    pub stream: Stream,
+    pub ends: LatestEnds,
+    pub session: Arc<Session>,
+    pub queries: Queries,
+    pub report: Arc<Report>,
+    pub partition_count: u16,
+    /// The consumer's start. `None` for the beginning.
+    pub start_at: Option<DateTime<Utc>>,
+}
+
+pub(super) struct Checkpoint<'a> {
+    shared: &'a Checkpoints,
+    owned: &'a OwnedPartition,
+    /// What the database has: a generation and a mark.
+    stored: Option<(i32, Mark)>,
+    rewound_to: Option<DateTime<Utc>>,
+    /// How far the partition had been read before a rewind.
+    reached: Option<Mark>,
+    /// The furthest mark known to be in one history with `stored`, and when reading resumed from there.
+    verified: Mark,
+    resumed_at: Instant,
+}
+
+impl<'a> Checkpoint<'a> {
+    pub fn new(shared: &'a Checkpoints, owned: &'a OwnedPartition, lease: &Lease) -> Self {
+        let sequence = lease.sequence.unwrap_or(0).unsigned_abs();
+        let mark = Mark { sequence, stored_at_nanos: lease.stored_at_nanos };
+        let stored = lease.generation.map(|generation| (generation, mark));
+        Self {
+            shared,
+            owned,
+            stored,
+            rewound_to: lease.rewound_to,
+            reached: lease.sequence.map(|_| mark),
+            verified: mark,
+            resumed_at: Instant::now(),
+        }
+    }
+
+    /// The place for a new durable to start after: the checkpoint, or after a mismatch the consumer's start.
+    pub async fn resume(&mut self) -> Result<Mark, ReadError> {
+        let shared = self.shared;
+        let ends = Ends::ask(&shared.stream).await?;
+        if ends.partitions != shared.partition_count {
+            return Err(ReadError::Because("the stream has another partition count; its queue was made anew"));
+        }
+        let past_expired = match self.stored.map(|(_, mark)| mark).or(self.reached) {
+            Some(reached) => Some(self.pass_expired(reached, &ends).await?),
+            None => None,
+        };
+        let start = match self.stored.zip(past_expired) {
+            Some(((generation, mark), start))
+                if generation == ends.generation && mark.holds(&shared.stream).await? =>
+            {
+                start
+            }
+            Some(_) => {
+                shared.report.rewound(self.owned.number);
+                self.find(shared.start_at, &ends).await?
+            }
+            None => self.find(shared.start_at.max(self.rewound_to), &ends).await?,
+        };
+        if !self.store(ends.generation, start).await? {
+            return Err(ReadError::Because("the partition's row is locked, or has another owner"));
+        }
+        (self.verified, self.resumed_at) = (start, Instant::now());
+        Ok(start)
+    }
+
+    /// The mark before the first message that may have been enqueued at `time` or later.
+    async fn find(&self, time: Option<DateTime<Utc>>, ends: &Ends) -> Result<Mark, ReadError> {
+        let stream = &self.shared.stream;
+        let (mut before, mut after) = (ends.gone_through, ends.last.sequence + 1);
+        let time = time.and_then(|time| time.checked_sub_signed(CLOCK_MARGIN));
+        while let Some(time) = time
+            && after.saturating_sub(before) > 1
+        {
+            let middle = u64::midpoint(before, after);
+            match stream.next_message(middle, ">").await? {
+                Some(message) if message.time < time => before = middle,
+                _ => after = middle,
+            }
+        }
+        Ok(Mark::at(stream, before).await?)
+    }
+
+    /// Raises the alarm if the stream has dropped messages past `read`, and returns the mark after them.
+    async fn pass_expired(&self, read: Mark, ends: &Ends) -> Result<Mark, ReadError> {
+        if ends.gone_through <= read.sequence {
+            return Ok(read);
+        }
+        self.shared.queries.note_expired(self.owned.lease, read.sequence + 1, ends.gone_through).await?;
+        self.shared.report.expired(self.owned.number, read.sequence + 1, ends.gone_through);
+        Ok(Mark { sequence: ends.gone_through, stored_at_nanos: None })
+    }
+
+    async fn store(&mut self, generation: i32, mark: Mark) -> Result<bool, ReadError> {
+        let checkpoint = Some((generation, mark));
+        if self.stored != checkpoint && self.shared.session.checkpoint(self.owned.lease, generation, mark).await? {
+            self.stored = checkpoint;
+        }
+        Ok(self.stored == checkpoint)
+    }
+
+    pub async fn keep_up(&mut self, cursor: &Cursor) -> Result<Infallible, ReadError> {
+        let mut undelivered = (0, 0);
+        let mut last_end = None;
+        loop {
+            tokio::time::sleep(TICK).await;
+            if !cursor.is_connected() {
+                return Err(ReadError::Because("the connection to the broker was lost"));
+            }
+            let ends = self.shared.ends.get().ok_or(ReadError::Because("the stream cannot be reached"))?;
+            if ends.asked_at < self.resumed_at {
+                continue;
+            }
+            if self.stored.is_none_or(|(generation, _)| generation != ends.generation) {
+                return Err(ReadError::Because("the relay has repaired the stream"));
+            }
+
+            // Read before the skips below, which would hide what expired in between.
+            let expired = self.pass_expired(self.verified, &ends).await?;
+            let (read, settled) = marks(cursor);
+            if read == settled && ends.last.sequence > read.sequence {
+                undelivered = match self.skip_idle(cursor, read, &ends).await? {
+                    Some(sequence) if sequence == undelivered.0 => (sequence, undelivered.1 + 1),
+                    next => (next.unwrap_or(0), 0),
+                };
+                if undelivered.1 >= TICKS_TO_DELIVER && self.owned.window.used().0 == 0 {
+                    return Err(ReadError::Because("the durable does not deliver a stored message"));
+                }
+            }
+            cursor.progress().skip(read, expired);
+
+            let stream_moved = last_end.replace(ends.last) != Some(ends.last);
+            if stream_moved || marks(cursor) != (self.verified, self.verified) || self.is_behind(cursor) {
+                self.advance(cursor).await?;
+            }
+        }
+    }
+
+    fn is_behind(&self, cursor: &Cursor) -> bool {
+        self.stored.is_none_or(|(_, stored)| stored != cursor.progress().settled())
+    }
+
+    /// Moves an idle partition to the stream's end, or returns the sequence of the message that it waits for.
+    /// It asks the stream's store, not the durable: after losing its tail, a durable can skip messages silently.
+    async fn skip_idle(&self, cursor: &Cursor, read: Mark, ends: &Ends) -> Result<Option<u64>, ReadError> {
+        let shared = self.shared;
+        let filter = cursor.jetstream.namespace.partition_subjects(&shared.stream.queue, self.owned.number);
+        let next = shared.stream.next_message(read.sequence + 1, &filter).await?.map(|message| message.sequence);
+        let next = next.filter(|sequence| *sequence <= ends.last.sequence);
+        if next.is_none() {
+            cursor.progress().skip(read, ends.last);
+        }
+        Ok(next)
+    }
+
+    /// The last verified mark vouches for the old checkpoint, and the furthest one read for the new.
+    async fn advance(&mut self, cursor: &Cursor) -> Result<(), ReadError> {
+        let stream = &self.shared.stream;
+        let (read, settled) = marks(cursor);
+        let holds = self.verified.holds(stream).await? && (read == self.verified || read.holds(stream).await?);
+        let Some((generation, _)) = self.stored.filter(|_| holds && cursor.is_connected()) else {
+            return Err(ReadError::Because("the stream has lost messages that it delivered"));
+        };
+        self.verified = read;
+        self.store(generation, settled).await.map(drop)
+    }
+
+    /// Saves the next owner some duplicates, if it can be done quickly.
+    pub async fn save_before_handover(&mut self, cursor: &Cursor) {
+        if self.is_behind(cursor) {
+            let _ = tokio::time::timeout(HANDOVER_DEADLINE, self.advance(cursor)).await;
+        }
+    }
+}
+
+/// How far the partition is read, and how far it is settled.
+fn marks(cursor: &Cursor) -> (Mark, Mark) {
+    let progress = cursor.progress();
+    (progress.read(), progress.settled())
+}

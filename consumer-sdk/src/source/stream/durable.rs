@@ -1,0 +1,183 @@
+//! The JetStream consumer of one partition, pulled on our own deadlines and trusted only while its numbers add up.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_nats::{Message, StatusCode, Subscriber, jetstream};
+use chrono::{DateTime, Utc};
+use futures_util::{FutureExt, StreamExt};
+use jetbox_runtime::BrokerError;
+use jetbox_runtime::internal::{DurableName, Stream};
+use serde_json::json;
+use tokio::time::{Instant, timeout, timeout_at};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::error::ReadError;
+use crate::ack::Cursor;
+use crate::inbound::Mark;
+use crate::schedule::OwnedPartition;
+
+const PULL_EXPIRY: Duration = Duration::from_secs(3);
+/// A pull that the broker has not ended this long after its expiry was lost.
+const PULL_GRACE: Duration = Duration::from_secs(2);
+/// The broker must never redeliver on a timer: it cannot know how long a message waits in its lane.
+const ACK_WAIT: Duration = Duration::from_secs(48 * 3600);
+/// A stopped consumer's durables stay this long, and show its lag meanwhile.
+const INACTIVE_THRESHOLD: Duration = Duration::from_secs(3600);
+
+pub(super) struct Durable {
+    cursor: Arc<Cursor>,
+    context: jetstream::Context,
+    pull_subject: String,
+    inbox: String,
+    replies: Subscriber,
+    pulls: u64,
+    /// How many messages the open pull may still bring, and until when.
+    open_pull: Option<(usize, Instant)>,
+    deliveries: u64,
+    _cleanup: AbortOnDropHandle<()>,
+}
+
+pub(super) struct Delivery {
+    pub message: Message,
+    pub sequence: u64,
+    pub stored_at: DateTime<Utc>,
+    /// How many more the broker has.
+    pub pending: u64,
+}
+
+impl Durable {
+    /// It starts after what `cursor` has read.
+    pub async fn open(
+        stream: &Stream,
+        consumer: &str,
+        owned: &OwnedPartition,
+        cursor: Arc<Cursor>,
+    ) -> Result<Self, ReadError> {
+        let after = cursor.progress().read();
+        let name = DurableName::new(consumer, owned.number, owned.epoch);
+        // Replicas are left out, so the durable has as many as its stream.
+        let config = json!({
+            "durable_name": name.to_string(),
+            "filter_subject": stream.jetstream.namespace.partition_subjects(&stream.queue, owned.number),
+            "deliver_policy": "by_start_sequence",
+            "opt_start_seq": after.sequence + 1,
+            "ack_policy": "explicit",
+            "ack_wait": ACK_WAIT.as_nanos(),
+            "max_ack_pending": -1,
+            "inactive_threshold": INACTIVE_THRESHOLD.as_nanos(),
+        });
+        let made = stream.create_durable(&name.to_string(), config.clone()).await;
+        if matches!(made, Err(BrokerError::Refused { .. })) {
+            // The broker may be at its limit of consumers, with this partition's old one among them.
+            delete_older(stream.clone(), name.clone()).await;
+        }
+        let made = made?;
+        // An older server ignores what it does not understand, without a word.
+        if ["filter_subject", "opt_start_seq", "ack_policy", "ack_wait"]
+            .iter()
+            .any(|key| made.config[key] != config[key])
+        {
+            return Err(ReadError::Because("the broker did not make the durable as it was asked to"));
+        }
+
+        let client = &stream.jetstream.client;
+        let inbox = client.new_inbox();
+        let replies = timeout(PULL_GRACE, client.subscribe(format!("{inbox}.*"))).await.ok().and_then(Result::ok);
+        Ok(Self {
+            cursor,
+            context: jetstream::ContextBuilder::new().max_ack_inflight(1).build(client.clone()),
+            pull_subject: format!("$JS.API.CONSUMER.MSG.NEXT.{}.{name}", stream.name),
+            replies: replies.ok_or(ReadError::Because("cannot subscribe"))?,
+            _cleanup: AbortOnDropHandle::new(tokio::spawn(delete_older(stream.clone(), name))),
+            inbox,
+            pulls: 0,
+            open_pull: None,
+            deliveries: 0,
+        })
+    }
+
+    pub fn cursor(&self) -> Arc<Cursor> {
+        self.cursor.clone()
+    }
+
+    pub fn is_pulling(&self) -> bool {
+        self.open_pull.is_some()
+    }
+
+    pub async fn pull(&mut self, messages: usize, bytes: usize) -> Result<(), ReadError> {
+        let client = &self.cursor.jetstream.client;
+        // The broker refuses a pull whose limit is under the size of its next message.
+        let max_bytes = bytes.max(client.max_payload() + 4096);
+        let request = json!({ "batch": messages, "max_bytes": max_bytes, "expires": PULL_EXPIRY.as_nanos() });
+        self.pulls += 1;
+        let reply = format!("{}.{}", self.inbox, self.pulls);
+        let send = client.publish_with_reply(self.pull_subject.clone(), reply, request.to_string().into());
+        timeout(PULL_GRACE, send).await.ok().and_then(Result::ok).ok_or(ReadError::Because("cannot pull"))?;
+        self.open_pull = Some((messages, Instant::now() + PULL_EXPIRY + PULL_GRACE));
+        Ok(())
+    }
+
+    /// Waits for the open pull to bring something or to end, and returns all that has arrived.
+    pub async fn receive(&mut self) -> Result<Vec<Delivery>, ReadError> {
+        let mut deliveries = Vec::new();
+        while let Some((_, deadline)) = self.open_pull {
+            let reply = if deliveries.is_empty() {
+                timeout_at(deadline, self.replies.next()).await.ok().flatten()
+            } else if let Some(reply) = self.replies.next().now_or_never() {
+                reply
+            } else {
+                break;
+            };
+            deliveries.extend(self.accept(reply.ok_or(ReadError::Because("a pull got no answer"))?)?);
+        }
+        if !self.cursor.is_connected() {
+            return Err(ReadError::Because("the connection to the broker was lost"));
+        }
+        Ok(deliveries)
+    }
+
+    fn accept(&mut self, message: Message) -> Result<Option<Delivery>, ReadError> {
+        if let Some(status) = message.status {
+            let description = message.description.unwrap_or_default().to_lowercase();
+            let is_end = status == StatusCode::TIMEOUT
+                || description.contains("exceeds maxbytes")
+                || description.contains("batch completed");
+            if !is_end {
+                return Err(ReadError::Because("the broker refused a pull"));
+            }
+            // A full batch has ended its pull already, and the notice of that comes during the next one.
+            if message.subject.rsplit('.').next() == Some(&self.pulls.to_string()) {
+                self.open_pull = None;
+            }
+            return Ok(None);
+        }
+
+        let message = jetstream::Message { message, context: self.context.clone() };
+        let info = message.info().map_err(|_| ReadError::Because("a delivery cannot be acknowledged"))?;
+        let (sequence, stored_at, pending) = (info.stream_sequence, info.published, info.pending);
+        self.deliveries += 1;
+        if info.delivered != 1 || info.consumer_sequence != self.deliveries {
+            return Err(ReadError::Because("a delivery was repeated or went missing"));
+        }
+        if !self.cursor.progress().deliver(Mark { sequence, stored_at_nanos: stored_at.timestamp_nanos_opt() }) {
+            return Err(ReadError::Because("the stream's sequence went backwards"));
+        }
+        self.open_pull = self.open_pull.filter(|(left, _)| *left > 1).map(|(left, deadline)| (left - 1, deadline));
+        Ok(Some(Delivery { message: message.message, sequence, stored_at, pending }))
+    }
+}
+
+/// Never a later epoch's: a frozen owner that wakes up must not disturb its successor. What is missed here expires.
+async fn delete_older(stream: Stream, current: DurableName) {
+    for name in stream.durable_names().await.unwrap_or_default() {
+        let is_older = DurableName::parse(&name).is_some_and(|other| {
+            (&other.consumer, other.partition) == (&current.consumer, current.partition)
+                && other.epoch <= current.epoch
+                && other != current
+        });
+        if is_older && let Err(error) = stream.delete_durable(&name).await {
+            tracing::debug!(durable = name, %error, "could not delete an old durable");
+        }
+    }
+}

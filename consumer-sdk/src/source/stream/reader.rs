@@ -1,0 +1,78 @@
+//! A partition's loop: open a durable at the checkpoint, follow it until it fails, and start again.
+
+use std::sync::Arc;
+
+use jetbox_runtime::Health;
+use jetbox_runtime::internal::{Backoff, PATIENCE};
+
+use super::checkpoint::{Checkpoint, Checkpoints};
+use super::durable::Durable;
+use super::error::ReadError;
+use super::pump::Pump;
+use crate::ack::Cursor;
+use crate::schedule::OwnedPartition;
+use crate::store::{Lease, is_fenced};
+
+/// All of an instance's partitions share one.
+pub(crate) struct Reader {
+    pub consumer: String,
+    pub health: Health,
+    pub checkpoints: Checkpoints,
+    pub pump: Pump,
+}
+
+impl Reader {
+    /// Returns the partition's number once it has been handed over.
+    pub async fn run(self: Arc<Self>, owned: Arc<OwnedPartition>, lease: Lease) -> sqlx::Result<u16> {
+        let Checkpoints { stream, session, queries, report, .. } = &self.checkpoints;
+        let pulse = self.health.watch(format!("partition {}", owned.number), PATIENCE);
+        let mut checkpoint = Checkpoint::new(&self.checkpoints, &owned, &lease);
+        let mut cursor: Option<Arc<Cursor>> = None;
+        let mut backoff = Backoff::default();
+        let (mut has_unknown, mut failed_opens) = (true, 0u64);
+        let read = async {
+            loop {
+                pulse.beat();
+                let follow = async {
+                    // The last owner may have lacked a handler that this instance has.
+                    while has_unknown {
+                        has_unknown = queries.recall_unknown(owned.lease, lease.acquired_at).await?;
+                        pulse.beat();
+                    }
+                    let connection = stream.jetstream.connection();
+                    let start = checkpoint.resume().await?;
+                    let new = Cursor::new(&stream.jetstream, &self.pump.acks, connection, start);
+                    let durable = Durable::open(stream, &self.consumer, &owned, new.clone()).await?;
+                    let opened = cursor.insert(new);
+                    tokio::select! {
+                        error = self.pump.run(&owned, durable, &pulse) => error,
+                        error = checkpoint.keep_up(opened) => error,
+                    }
+                };
+                let Err(error) = follow.await;
+                failed_opens = if cursor.take().is_some() { 0 } else { failed_opens + 1 };
+                if matches!(&error, ReadError::Database(error) if is_fenced(error)) {
+                    return;
+                }
+                // One partition speaks for all, which mostly share their trouble, unless another's lasts.
+                let speaks = self.pump.partitions.active().first().is_some_and(|first| Arc::ptr_eq(first, &owned));
+                if speaks || failed_opens % 10 == 9 {
+                    report.reading_again(owned.number, &error);
+                }
+                backoff.wait().await;
+            }
+        };
+        owned.stopping.run_until_cancelled(read).await;
+        drop(pulse);
+
+        owned.stop();
+        self.pump.scheduler.drop_stopped(owned.number);
+        owned.jobs.close();
+        owned.jobs.wait().await;
+        if let Some(cursor) = cursor {
+            checkpoint.save_before_handover(&cursor).await;
+        }
+        session.hand_over(owned.number).await?;
+        Ok(owned.number)
+    }
+}

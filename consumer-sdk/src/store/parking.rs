@@ -1,0 +1,106 @@
+//! Writing `inbox.parked`. Each of these locks the partition's row, and fails if the lease is no longer current.
+
+use std::time::Duration;
+
+use sqlx::Row;
+use uuid::Uuid;
+
+use super::connection::Connection;
+use super::sql::{bind_facts, column, seconds};
+use crate::decide::{Cost, Decision, State};
+use crate::inbound::Received;
+
+/// Few enough to be parked well within a statement's time.
+const PARKED_AT_ONCE: usize = 1000;
+
+/// Whether parking waits for another transaction that is running the message.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Wait {
+    Yes,
+    /// If that transaction succeeds, the row is found to have an outcome when it is due, and is removed.
+    No,
+}
+
+impl Connection {
+    /// Says of each message whether it is parked now. One that is not has an outcome already.
+    pub async fn park(
+        &mut self,
+        lease: Uuid,
+        messages: &[&Received],
+        wait: Wait,
+        holds: bool,
+    ) -> sqlx::Result<Vec<bool>> {
+        let mut parked = Vec::with_capacity(messages.len());
+        for messages in messages.chunks(PARKED_AT_ONCE) {
+            let query = self.query(
+                "select inbox.park(consumer_id => $1, lease => $2, wait => $3, holds => $4, message_id => m.id,
+                     event_type => m.event_type, aggregate_type => m.aggregate_type, aggregate_id => m.aggregate_id,
+                     correlation_id => m.correlation_id, enqueued_at => m.enqueued_at, delivered_at => m.delivered_at,
+                     stream_sequence => m.sequence, outbox_position => m.position, traceparent => m.traceparent,
+                     body => m.body)
+                 from unnest($5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15) with ordinality m (id, event_type,
+                     aggregate_type, aggregate_id, correlation_id, enqueued_at, delivered_at, sequence, position,
+                     traceparent, body, n)
+                 where (select beat >= $17 from inbox.instance where id = $16)
+                 order by n",
+            );
+            let query = bind_facts(query.bind(lease).bind(wait == Wait::Yes).bind(holds), messages)
+                .bind(column(messages, |message| message.position))
+                .bind(column(messages, Received::traceparent))
+                .bind(column(messages, |message| &message.body[..]));
+            for row in self.rows_while_current(query).await? {
+                parked.push(row.try_get(0)?);
+            }
+        }
+        Ok(parked)
+    }
+
+    /// For messages that have an outcome in this transaction. It makes due what they held.
+    pub async fn unpark(
+        &mut self,
+        leases: &[Uuid],
+        ids: &[&str],
+        ran_for: Option<Duration>,
+        by: &str,
+    ) -> sqlx::Result<()> {
+        let query = self.query(
+            "select inbox.unpark_all(consumer_id => $1, leases => $2, message_ids => $3,
+                 ran_for => make_interval(secs => $4), instance => $5)",
+        );
+        self.rows(query.bind(leases).bind(ids).bind(ran_for.map(seconds)).bind(by)).await.map(drop)
+    }
+
+    /// For a message that was due, and has turned out to be held. It waits again until its holder makes it due.
+    pub async fn hold_again(&mut self, lease: Uuid, id: &str) -> sqlx::Result<()> {
+        let query = self.query("select from inbox.take(consumer_id => $1, lease => $2, message_id => $3)");
+        self.rows(query.bind(lease).bind(id)).await.map(drop)
+    }
+
+    pub async fn begin_attempt(&mut self, lease: Uuid, id: &str, process: Uuid, alone: bool) -> sqlx::Result<()> {
+        let query =
+            sqlx::query("select inbox.begin_attempt(lease => $1, message_id => $2, process => $3, alone => $4)");
+        self.rows(query.bind(lease).bind(id).bind(process).bind(alone)).await.map(drop)
+    }
+
+    /// `ran` is for how long the handler ran and in which instance, if that is known.
+    pub async fn record(
+        &mut self,
+        lease: Uuid,
+        id: &str,
+        decision: &Decision,
+        ran: Option<(Duration, &str)>,
+    ) -> sqlx::Result<()> {
+        let query = sqlx::query(
+            "select inbox.fail(lease => $1, message_id => $2, error => $3, ran_for => make_interval(secs => $4),
+                 instance => $5, strike => $6, crash => $7, dead => $8, holds => $9,
+                 retry_in => make_interval(secs => $10))",
+        );
+        let Decision { state, holds, error, cost } = decision;
+        let (took, instance) = ran.unzip();
+        let ran_for = (*cost >= Cost::Attempt).then(|| seconds(took.unwrap_or_default()));
+        let retry_in = if let State::Retrying { after } = state { Some(seconds(*after)) } else { None };
+        let query = query.bind(lease).bind(id).bind(error).bind(ran_for).bind(instance);
+        let query = query.bind(*cost >= Cost::Strike).bind(*cost >= Cost::Crash).bind(*state == State::Dead);
+        self.rows(query.bind(holds).bind(retry_in)).await.map(drop)
+    }
+}

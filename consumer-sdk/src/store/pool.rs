@@ -1,0 +1,221 @@
+//! The connections that an instance's tasks share.
+//!
+//! A task waits in line for an idle connection, and one other task opens more while the server allows it. So with fewer
+//! connections than it would like, an instance is slower, and no task of its is left without one.
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use jetbox_runtime::internal::{Backoff, Connections, begin_sql};
+use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, PgPool, Row};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, SemaphorePermit};
+use tokio::time::timeout;
+use uuid::Uuid;
+
+use super::session::Session;
+use super::sql::{STATEMENT_LIMIT, in_time};
+use crate::inbound::Report;
+
+/// How many connections the tasks other than workers may use at once.
+const BESIDE_WORKERS: usize = 3;
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
+const BETWEEN_SWEEPS: Duration = Duration::from_secs(10);
+
+pub(crate) struct Pool {
+    pub(super) session: Arc<Session>,
+    /// The application's pool. It is asked for its settings each time, so a new password is used at once.
+    like: PgPool,
+    size: usize,
+    /// How long a worker's transaction may be idle.
+    idle_limit: Duration,
+    /// The latest one to come back is last, and is used first.
+    idle: Mutex<Vec<Pooled>>,
+    /// One for each idle connection.
+    available: Semaphore,
+    /// One for each connection that may still be opened.
+    unopened: Arc<Semaphore>,
+    beside_workers: Semaphore,
+    waiting: AtomicUsize,
+    wanted: Notify,
+}
+
+/// A connection out of the pool. Dropping it closes it.
+pub(super) struct Pooled {
+    /// `None` while a handler has it.
+    pub raw: Option<PgConnection>,
+    /// Its transactions' `application_name`, by which they can be ended from outside.
+    pub name: String,
+    /// Each of these three leaves a new, empty transaction open.
+    pub begin: Arc<str>,
+    pub commit: Arc<str>,
+    pub rollback: Arc<str>,
+    /// The `statement_timeout` that the application has given its sessions, if it has.
+    pub own_timeout: Option<String>,
+    opened_at: Instant,
+    returned_at: Instant,
+    _slot: OwnedSemaphorePermit,
+}
+
+impl Pooled {
+    pub fn raw(&mut self) -> sqlx::Result<&mut PgConnection> {
+        self.raw.as_mut().ok_or_else(|| io::Error::other("a handler has kept the connection").into())
+    }
+}
+
+struct Waiting<'a>(&'a AtomicUsize);
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+impl Pool {
+    /// Opens the first connection, so that an instance that can get none takes no partitions.
+    pub async fn open(
+        like: &PgPool,
+        session: &Arc<Session>,
+        workers: usize,
+        longest_handler: Duration,
+    ) -> sqlx::Result<Arc<Self>> {
+        let size = workers + BESIDE_WORKERS;
+        let pool = Self {
+            session: session.clone(),
+            like: like.clone(),
+            size,
+            // Longer than a handler may run, so it only ever fires for a process that is frozen or cut off.
+            idle_limit: longest_handler + Duration::from_secs(5),
+            idle: Mutex::default(),
+            available: Semaphore::new(0),
+            unopened: Arc::new(Semaphore::new(size)),
+            beside_workers: Semaphore::new(BESIDE_WORKERS),
+            waiting: AtomicUsize::new(0),
+            wanted: Notify::new(),
+        };
+        pool.add_one().await?;
+        Ok(Arc::new(pool))
+    }
+
+    /// Whether no connection is open, or being opened.
+    fn is_empty(&self) -> bool {
+        self.unopened.available_permits() == self.size
+    }
+
+    /// Whether a task is waiting for a connection.
+    pub fn is_wanted(&self) -> bool {
+        self.waiting.load(Ordering::Relaxed) > 0
+    }
+
+    /// Opens connections while they are wanted, and closes those that the application's pool would.
+    /// Fails, with the server's refusal, once it has had none for as long as `patience`.
+    pub async fn keep(&self, report: &Report, patience: Duration) -> sqlx::Result<Infallible> {
+        let (mut backoff, mut none_since) = (Backoff::default(), None);
+        loop {
+            if !self.is_wanted() && !self.is_empty() {
+                let _ = timeout(BETWEEN_SWEEPS, self.wanted.notified()).await;
+                self.close_unused();
+            } else if let Err(error) = self.add_one().await {
+                if self.is_empty() && none_since.get_or_insert_with(Instant::now).elapsed() > patience {
+                    return Err(error);
+                }
+                report.trouble("could not open another connection; going on with those that it has", &error);
+                backoff.wait().await;
+            } else {
+                none_since = None;
+            }
+        }
+    }
+
+    /// Does nothing if all that may be open are.
+    async fn add_one(&self) -> sqlx::Result<()> {
+        let Ok(Ok(slot)) = timeout(Duration::from_millis(100), self.unopened.clone().acquire_owned()).await else {
+            return Ok(());
+        };
+        let mut raw = Connections::connect(&self.like, "").await?;
+        let prepare = async {
+            let own_timeout: String = raw.fetch_one("show statement_timeout").await?.try_get_unchecked(0)?;
+            // From here on sqlx takes the connection to be in a transaction, so a handler's `begin` makes a savepoint.
+            std::mem::forget(raw.begin().await?);
+            raw.execute("rollback").await?;
+            Ok(own_timeout)
+        };
+        let own_timeout = Some(in_time(prepare).await?).filter(|limit| limit != "0");
+
+        let name = format!("jetbox {} {:08x}", self.session.id, Uuid::new_v4().as_fields().0);
+        // Read committed, because a claim must see what was committed while it waited.
+        let begin = format!(
+            "begin isolation level read committed; set local application_name = '{name}'; \
+             set local statement_timeout = {}; set local idle_in_transaction_session_timeout = {}",
+            STATEMENT_LIMIT.as_millis(),
+            self.idle_limit.as_millis()
+        );
+        self.put(Pooled {
+            raw: Some(raw),
+            name,
+            // A bare COMMIT reports success for a transaction that has failed or ended. A savepoint does not.
+            commit: format!("savepoint alive; commit; {begin}").into(),
+            rollback: format!("rollback; {begin}").into(),
+            begin: begin.into(),
+            own_timeout,
+            opened_at: Instant::now(),
+            returned_at: Instant::now(),
+            _slot: slot,
+        });
+        // The task that got it is no longer waiting once it has run.
+        tokio::task::yield_now().await;
+        Ok(())
+    }
+
+    /// A connection with no transaction open.
+    pub(super) async fn get(&self) -> sqlx::Result<Pooled> {
+        let permit = match self.available.try_acquire() {
+            Ok(permit) => permit,
+            Err(_) => {
+                self.waiting.fetch_add(1, Ordering::Relaxed);
+                let _waiting = Waiting(&self.waiting);
+                self.wanted.notify_one();
+                let permit = timeout(LONGEST_WAIT, self.available.acquire()).await.ok().and_then(Result::ok);
+                permit.ok_or_else(|| io::Error::other("no connection to the database became free"))?
+            }
+        };
+        permit.forget();
+        Ok(self.idle.lock().unwrap().pop().expect("each permit has its connection"))
+    }
+
+    /// Takes back a connection with no transaction open.
+    pub(super) fn put(&self, mut pooled: Pooled) {
+        pooled.returned_at = Instant::now();
+        self.idle.lock().unwrap().push(pooled);
+        self.available.add_permits(1);
+    }
+
+    /// Whether the application's pool would close it for its age.
+    pub(super) fn is_too_old(&self, pooled: &Pooled) -> bool {
+        self.like.options().get_max_lifetime().is_some_and(|lifetime| pooled.opened_at.elapsed() > lifetime)
+    }
+
+    fn close_unused(&self) {
+        let limit = self.like.options().get_idle_timeout().unwrap_or(Duration::MAX);
+        self.close_idle(|pooled| pooled.returned_at.elapsed() > limit || self.is_too_old(pooled));
+    }
+
+    pub(super) fn close_idle(&self, unwanted: impl Fn(&Pooled) -> bool) {
+        let mut idle = self.idle.lock().unwrap();
+        idle.retain(|pooled| !(unwanted(pooled) && self.available.forget_permits(1) == 1));
+    }
+
+    /// A task other than a worker holds this while it uses a connection, so that each worker can always have one.
+    pub async fn turn_beside_workers(&self) -> SemaphorePermit<'_> {
+        self.beside_workers.acquire().await.expect("it is never closed")
+    }
+
+    /// Begins the transaction of a single query. Each has an index to use, and `inbox.parked` grows in seconds, long
+    /// before its statistics do.
+    pub(super) async fn begin_query(raw: &mut PgConnection) -> sqlx::Result<()> {
+        let begin = begin_sql(STATEMENT_LIMIT) + "set local enable_seqscan = off; set local jit = off";
+        raw.execute(AssertSqlSafe(begin)).await.map(drop)
+    }
+}

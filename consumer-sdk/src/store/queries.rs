@@ -1,0 +1,173 @@
+//! The single statements of the tasks other than workers. None reads more for what is held.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use jetbox_runtime::internal::{Query, is_connection_lost};
+use sqlx::postgres::PgRow;
+use sqlx::{Executor, FromRow};
+use uuid::Uuid;
+
+use super::pool::Pool;
+use super::sql::{Committed, in_time, seconds};
+
+const PRUNE_BATCH: i32 = 1000;
+
+#[derive(Clone)]
+pub(crate) struct Queries(Arc<Pool>);
+
+#[derive(FromRow)]
+pub(crate) struct DueRow {
+    /// Its event type, and whether it has failed before.
+    pub kind: String,
+    pub message_id: String,
+    pub partition: i32,
+    pub aggregate_type: Option<String>,
+    pub aggregate_id: Option<String>,
+    pub bytes: i32,
+}
+
+#[derive(FromRow)]
+pub(crate) struct LoadedRow {
+    /// Which of the messages asked for this one is, or follows, from 1.
+    pub run: i64,
+    /// Its place in that run, from 0.
+    pub place: i64,
+    /// False if it is dead, or waits for a time or for a handler. The run ends before it then.
+    pub may_run: bool,
+    pub message_id: String,
+    pub body: Vec<u8>,
+    pub stream_sequence: i64,
+    pub enqueued_at: DateTime<Utc>,
+    pub delivered_at: DateTime<Utc>,
+    pub traceparent: Option<String>,
+    pub attempts: i32,
+    pub strikes: i32,
+    pub crashes: i32,
+    pub running_in: Option<Uuid>,
+    pub running_alone: bool,
+    pub updated_at: DateTime<Utc>,
+    pub seconds_since_update: f64,
+}
+
+impl Queries {
+    pub fn new(pool: &Arc<Pool>) -> Self {
+        Self(pool.clone())
+    }
+
+    /// A statement whose `$1` is the consumer.
+    fn query<'q>(&self, sql: &'static str) -> Query<'q> {
+        self.0.session.query(sql)
+    }
+
+    /// If it is cancelled, the connection is closed.
+    async fn rows(&self, query: Query<'_>) -> sqlx::Result<Vec<PgRow>> {
+        let _turn = self.0.turn_beside_workers().await;
+        let mut pooled = self.0.get().await?;
+        let raw = pooled.raw()?;
+        let transaction = async {
+            Pool::begin_query(raw).await?;
+            match query.fetch_all(&mut *raw).await {
+                Err(error) if is_connection_lost(&error) => Err(error),
+                // After an error, this rolls back.
+                rows => raw.execute("commit").await.map(|_| rows),
+            }
+        };
+        // Whatever ended this one has probably ended the others.
+        let rows = in_time(transaction).await.inspect_err(|_| self.0.close_idle(|_| true))?;
+        self.0.put(pooled);
+        rows
+    }
+
+    async fn all<T: for<'r> FromRow<'r, PgRow>>(&self, query: Query<'_>) -> sqlx::Result<Vec<T>> {
+        self.rows(query).await?.iter().map(T::from_row).collect()
+    }
+
+    async fn one<T: for<'r> FromRow<'r, PgRow>>(&self, query: Query<'_>) -> sqlx::Result<T> {
+        self.all(query).await?.pop().ok_or(sqlx::Error::RowNotFound)
+    }
+
+    /// Those of `ids` that have an outcome.
+    pub async fn known(&self, ids: Vec<&str>) -> sqlx::Result<(HashSet<String>, Committed)> {
+        let (known,): (Vec<String>,) = self.one(self.query("select inbox.known($1, $2)").bind(ids)).await?;
+        Ok((known.into_iter().collect(), Committed(())))
+    }
+
+    /// Up to `most` due messages of each kind, the longest due first.
+    pub async fn due(&self, partitions: &[i32], skipped_kinds: &[String], most: usize) -> sqlx::Result<Vec<DueRow>> {
+        let query =
+            self.query("select * from inbox.due(consumer_id => $1, partitions => $2, skipped_kinds => $3, most => $4)");
+        self.all(query.bind(partitions).bind(skipped_kinds).bind(most as i32)).await
+    }
+
+    /// Each of the messages `ids`, and up to this many messages and bytes of those that it holds. In no order.
+    pub async fn load(&self, ids: &[&str], followers: usize, follower_bytes: usize) -> sqlx::Result<Vec<LoadedRow>> {
+        let query = self.query(
+            "select asked.run, place, coalesce(due_at <= now(), place > 0 and not dead) as may_run, message_id,
+                 body, stream_sequence, enqueued_at, delivered_at, traceparent, attempts, strikes, crashes, running_in,
+                 running_alone, updated_at, extract(epoch from now() - updated_at)::float8 as seconds_since_update
+             from unnest($2) with ordinality asked (id, run)
+             cross join lateral (
+                 select m.* from inbox.parked head
+                 cross join lateral (
+                     select head.*, 0::bigint as place, 0::bigint as bytes
+                     union all
+                     select *, row_number() over earlier, sum(octet_length(body)) over earlier
+                     from (select * from inbox.parked p
+                           where head.holds and (p.aggregate_id, p.aggregate_type, p.consumer_id)
+                                   = (head.aggregate_id, head.aggregate_type, $1)
+                               and (p.rank, p.arrival) > (head.rank, head.arrival)
+                           order by p.rank, p.arrival limit $3) follower
+                     window earlier as (order by rank, arrival rows unbounded preceding)
+                 ) m
+                 where head.message_id = asked.id and head.consumer_id = $1 and m.bytes <= $4
+                 offset 0
+             ) m",
+        );
+        self.all(query.bind(ids).bind(followers as i64).bind(i64::try_from(follower_bytes).unwrap_or(i64::MAX))).await
+    }
+
+    /// Makes one batch of the partition's messages with no handler due, and returns whether there may be more.
+    pub async fn recall_unknown(&self, lease: Uuid, parked_before: DateTime<Utc>) -> sqlx::Result<bool> {
+        let query = self.query(
+            "with recalled as (
+                 update inbox.parked set due_at = now()
+                 where consumer_id = $1 and message_id = any(array(
+                     select message_id from inbox.parked
+                     where consumer_id = $1 and due_at = 'infinity' and updated_at < $3
+                         and partition = (select partition from inbox.fence($2))
+                     limit 1000))
+                 returning 1
+             )
+             select count(*) = 1000 from recalled",
+        );
+        self.one(query.bind(lease).bind(parked_before)).await.map(|(more,)| more)
+    }
+
+    /// When the oldest retrying or held message was enqueued.
+    pub async fn oldest_parked(&self, partitions: &[i32]) -> sqlx::Result<Option<DateTime<Utc>>> {
+        let query = self.query(
+            "select min((select enqueued_at from inbox.parked
+                         where consumer_id = $1 and partition = number and not dead and enqueued_at > '-infinity'
+                         order by enqueued_at limit 1))
+             from unnest($2) number",
+        );
+        self.one(query.bind(partitions)).await.map(|(oldest,)| oldest)
+    }
+
+    pub async fn note_expired(&self, lease: Uuid, first: u64, last: u64) -> sqlx::Result<()> {
+        let query = self.query(
+            "update inbox.partition set expired_from = least(expired_from, $3), expired_through = $4, expired_at = now()
+             where consumer_id = $1 and partition = (select partition from inbox.fence($2))",
+        );
+        self.rows(query.bind(lease).bind(first.cast_signed()).bind(last.cast_signed())).await.map(drop)
+    }
+
+    /// Deletes one batch of outcomes, and returns whether there may be more.
+    pub async fn prune(&self, retention: Duration) -> sqlx::Result<bool> {
+        let query = self.query("select inbox.prune($1, make_interval(secs => $2), $3) = $3");
+        self.one(query.bind(seconds(retention)).bind(PRUNE_BATCH)).await.map(|(more,)| more)
+    }
+}

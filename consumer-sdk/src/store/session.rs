@@ -1,0 +1,201 @@
+//! The connection that keeps an instance a member: its row, its leases and its checkpoints.
+
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::{Duration, Instant};
+
+use chrono::{DateTime, Utc};
+use jetbox_core::Contract;
+use jetbox_runtime::internal::{Connections, Query, Setup};
+use sqlx::PgPool;
+use uuid::Uuid;
+
+use super::sql::{STATEMENT_LIMIT, seconds};
+use crate::api::INBOX;
+use crate::inbound::Mark;
+
+/// The database refuses an instance that says nothing, or too little, once an upgrade is finalized.
+static DECLARE_VERSION: LazyLock<String> =
+    LazyLock::new(|| format!("set local jetbox.schema_version = {}", INBOX.version()));
+
+pub(crate) struct Session {
+    /// Of its row in `inbox.instance`.
+    pub id: Uuid,
+    pub(super) consumer_id: i32,
+    lease: Duration,
+    /// How many renewals have succeeded.
+    beat: AtomicI64,
+    /// It is never replaced, so a checkpoint is never written across a restart of the database.
+    connection: Connections,
+}
+
+/// A row of `inbox.trouble`.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Trouble {
+    pub code: &'static str,
+    pub subject: String,
+    pub error: String,
+    pub since: Instant,
+}
+
+#[derive(sqlx::FromRow)]
+pub(crate) struct Roster {
+    /// The live instances that want partitions, oldest first.
+    pub staying: Vec<Uuid>,
+    pub has_lapsed: bool,
+    /// This instance's.
+    pub leases: Vec<Uuid>,
+}
+
+#[derive(sqlx::FromRow)]
+pub(crate) struct Lease {
+    pub partition: i32,
+    pub lease: Uuid,
+    pub epoch: i64,
+    /// The last owner did not hand it over.
+    pub unclean: bool,
+    pub generation: Option<i32>,
+    pub sequence: Option<i64>,
+    pub stored_at_nanos: Option<i64>,
+    pub rewound_to: Option<DateTime<Utc>>,
+    pub acquired_at: DateTime<Utc>,
+}
+
+impl Session {
+    pub async fn connect(like: &PgPool, consumer_id: i32, lease: Duration) -> sqlx::Result<Self> {
+        let connection = Connections::session(like, Setup::EachStatement(&DECLARE_VERSION), STATEMENT_LIMIT).await?;
+        Ok(Self { id: Uuid::new_v4(), consumer_id, lease, beat: AtomicI64::new(0), connection })
+    }
+
+    pub async fn lost(&self) {
+        self.connection.lost().await;
+    }
+
+    pub(super) fn beat(&self) -> i64 {
+        self.beat.load(Ordering::Relaxed)
+    }
+
+    /// A statement whose `$1` is the consumer.
+    pub(super) fn query<'q>(&self, sql: &'static str) -> Query<'q> {
+        sqlx::query(sql).bind(self.consumer_id)
+    }
+
+    /// One that is `leaving` gets no share of the partitions.
+    pub async fn join(&self, name: &str, contract: &Contract, leaving: bool) -> sqlx::Result<()> {
+        let query = self.query(
+            "insert into inbox.instance (consumer_id, id, name, expires_at, contract, leaving)
+             values ($1, $2, $3, now() + make_interval(secs => $4), $5::json, $6)",
+        );
+        self.connection
+            .execute(query.bind(self.id).bind(name).bind(seconds(self.lease)).bind(contract.to_string()).bind(leaving))
+            .await
+    }
+
+    /// `None` if the instance's row is gone, or is not as the last renewal left it.
+    pub async fn renew(&self, leaving: bool) -> sqlx::Result<Option<Roster>> {
+        let query = self.query(
+            "update inbox.instance set beat = beat + 1, leaving = $4, expires_at = now() + make_interval(secs => $5)
+             where id = $2 and beat = $3
+             returning
+                 array(select id from inbox.instance
+                       where consumer_id = $1
+                           and case when id = $2 then not $4 else not leaving and expires_at > now() end
+                       order by joined_at, id) as staying,
+                 exists (select from inbox.instance where consumer_id = $1 and id <> $2 and expires_at <= now())
+                     as has_lapsed,
+                 array(select lease from inbox.partition where consumer_id = $1 and owner = $2 and lease is not null)
+                     as leases",
+        );
+        let query = query.bind(self.id).bind(self.beat()).bind(leaving).bind(seconds(self.lease));
+        let roster: Option<Roster> = self.connection.optional(query).await?;
+        self.beat.fetch_add(roster.is_some().into(), Ordering::Relaxed);
+        Ok(roster)
+    }
+
+    /// Removes the instances whose lease has lapsed, and `also`. Their open transactions are ended too: a frozen
+    /// instance's claims would otherwise block its successor until the server's timeout.
+    pub async fn evict(&self, also: Option<Uuid>) -> sqlx::Result<()> {
+        let query = self.query(
+            "delete from inbox.instance where id = any(array(
+                 select id from inbox.instance where consumer_id = $1 and (expires_at <= now() or id = $2)
+                 for update skip locked))
+             returning id",
+        );
+        for (evicted,) in self.connection.all::<(Uuid,)>(query.bind(also)).await? {
+            self.end_transactions(&format!("jetbox {evicted}")).await?;
+        }
+        Ok(())
+    }
+
+    /// Ends the sessions that are in a transaction whose name starts like this, so that their locks are freed now.
+    pub(super) async fn end_transactions(&self, name: &str) -> sqlx::Result<()> {
+        // A session belongs to its login, and a role that the login has switched to may not end it.
+        let query = sqlx::query(
+            "with login as materialized (select set_config('role', 'none', true))
+             select pg_terminate_backend(pid) from login, pg_stat_activity
+             where starts_with(application_name, $1) and usename = session_user",
+        );
+        self.connection.execute(query.bind(name)).await
+    }
+
+    /// Takes up to `count` partitions that have no live owner.
+    pub async fn acquire(&self, count: usize, except: &[i32]) -> sqlx::Result<Vec<Lease>> {
+        let query = self.query(
+            "with free as (
+                 select partition, owner is not null as unclean from inbox.partition p
+                 where consumer_id = $1 and partition <> all($4)
+                     and (owner is null or owner = $2 or owner = any(array(
+                         select owner from inbox.partition o
+                         where consumer_id = $1 and not exists (select from inbox.instance i where i.id = o.owner))))
+                 order by partition limit $3 for update skip locked
+             )
+             update inbox.partition p set owner = $2, lease = gen_random_uuid(), epoch = epoch + 1
+             from free where p.consumer_id = $1 and p.partition = free.partition
+             returning p.partition, lease, epoch, unclean, generation, sequence, stored_at_nanos, rewound_to,
+                 clock_timestamp() as acquired_at",
+        );
+        self.connection.all(query.bind(self.id).bind(count as i64).bind(except)).await
+    }
+
+    pub async fn hand_over(&self, partition: u16) -> sqlx::Result<()> {
+        let query = self.query(
+            "update inbox.partition set owner = null, lease = null
+             where consumer_id = $1 and partition = $2 and owner = $3",
+        );
+        self.connection.execute(query.bind(i32::from(partition)).bind(self.id)).await
+    }
+
+    /// False if the lease is gone, or if the row is locked: waiting for it would hold up the renewals.
+    pub async fn checkpoint(&self, lease: Uuid, generation: i32, mark: Mark) -> sqlx::Result<bool> {
+        let query = self.query(
+            "update inbox.partition set generation = $3, sequence = $4, stored_at_nanos = $5, rewound_to = null
+             where consumer_id = $1
+                 and partition = (select partition from inbox.partition where lease = $2 for no key update skip locked)
+             returning true",
+        );
+        let query = query.bind(lease).bind(generation).bind(mark.sequence.cast_signed()).bind(mark.stored_at_nanos);
+        Ok(!self.connection.rows(query).await?.is_empty())
+    }
+
+    /// Replaces what is on record of this instance's trouble.
+    pub async fn record_trouble(&self, troubles: &[Trouble]) -> sqlx::Result<()> {
+        let query = sqlx::query(
+            "with present (code, subject, error, seconds) as (select * from unnest($2, $3, $4, $5)),
+             over as (
+                 delete from inbox.trouble
+                 where instance_id = $1 and (code, subject) not in (select code, subject from present)
+             )
+             insert into inbox.trouble (instance_id, code, subject, error, since)
+             select distinct on (code, subject) $1, code, subject, error, now() - make_interval(secs => seconds)
+             from present
+             on conflict (instance_id, code, subject) do update set error = excluded.error",
+        );
+        let query = query
+            .bind(self.id)
+            .bind(Vec::from_iter(troubles.iter().map(|trouble| trouble.code)))
+            .bind(Vec::from_iter(troubles.iter().map(|trouble| trouble.subject.as_str())))
+            .bind(Vec::from_iter(troubles.iter().map(|trouble| trouble.error.as_str())))
+            .bind(Vec::from_iter(troubles.iter().map(|trouble| seconds(trouble.since.elapsed()))));
+        self.connection.execute(query).await
+    }
+}

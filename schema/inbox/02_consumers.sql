@@ -1,0 +1,99 @@
+-- Who reads which partition, and how far.
+
+create table inbox.consumer (
+    id integer generated always as identity primary key,
+    name text collate "C" not null,
+    queue text collate "C" not null,
+    namespace text not null,
+    -- Messages enqueued before this are passed over. Null means the beginning.
+    start_at timestamptz,
+    ordering text not null check (ordering in ('strict', 'past_dead_letters', 'none')),
+    owner text,
+    latency_objective interval,
+    dead_letter_objective interval,
+    retention interval not null,
+    -- The types, versions and schemas that it read when it last started.
+    contract json not null,
+    -- Outcomes older than this are gone, so a copy of such a message would run again.
+    pruned_before timestamptz,
+    -- Left out of reports, until it runs again.
+    retired boolean not null default false,
+    created_at timestamptz not null default now(),
+    unique (name, queue)
+);
+
+-- One renewal covers all of an instance's partitions, and never waits for a lock on one of them.
+create table inbox.instance (
+    id uuid primary key,
+    consumer_id integer not null references inbox.consumer on delete cascade,
+    name text not null,
+    -- Counts renewals, so that an instance notices a database that has gone back in time.
+    beat bigint not null default 0,
+    leaving boolean not null default false,
+    joined_at timestamptz not null default now(),
+    expires_at timestamptz not null,
+    contract json not null
+) with (fillfactor = 50);
+
+create table inbox.partition (
+    consumer_id integer not null references inbox.consumer on delete cascade,
+    partition integer not null,
+    -- No foreign key: an owner that is no longer an instance marks an unclean takeover.
+    owner uuid,
+    -- Random, because a restored database would hand out an epoch for the second time.
+    lease uuid unique,
+    epoch bigint not null default 0,
+    -- The checkpoint: all is settled up to this sequence, and the broker stored the message there at this time.
+    generation integer,
+    sequence bigint,
+    stored_at_nanos bigint,
+    -- Where to begin when there is no generation, and so no checkpoint.
+    rewound_to timestamptz,
+    -- The stream dropped these sequences before this partition had been read up to them.
+    expired_from bigint,
+    expired_through bigint,
+    expired_at timestamptz,
+    primary key (consumer_id, partition)
+) with (fillfactor = 50);
+
+-- What keeps going wrong in a running instance, for the reports. `code` says what kind of thing `subject` is.
+create table inbox.trouble (
+    instance_id uuid not null references inbox.instance on delete cascade,
+    code text not null,
+    subject text not null,
+    error text not null,
+    since timestamptz not null,
+    primary key (instance_id, code, subject)
+);
+
+-- Fails unless the lease is current, and keeps it so until the transaction ends. A plain test would not.
+create function inbox.fence(lease uuid) returns inbox.partition
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    owned inbox.partition;
+begin
+    select * into owned from inbox.partition p where p.lease = fence.lease for no key update;
+    if not found then
+        raise using errcode = 'JB001', message = 'the partition has another owner';
+    end if;
+    -- An acknowledgement follows this transaction, so a crash must not undo it.
+    if current_setting('synchronous_commit') = 'off' then
+        perform set_config('synchronous_commit', 'on', true);
+    end if;
+    return owned;
+end
+$$;
+
+create function inbox.find_consumer(consumer text, queue text) returns inbox.consumer
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    known inbox.consumer;
+begin
+    select * into known from inbox.consumer c where c.name = $1 and c.queue = $2;
+    if not found then
+        raise undefined_object using
+            message = format('this database has no consumer %s of queue %s', to_json($1), to_json($2));
+    end if;
+    return known;
+end
+$$;

@@ -1,0 +1,116 @@
+-- What became of each message.
+
+-- Its key is the claim: a row is inserted in the handler's transaction, so a message takes effect once.
+create table inbox.outcome (
+    enqueued_at timestamptz not null,
+    delivered_at timestamptz not null,
+    resolved_at timestamptz not null default clock_timestamp(),
+    stream_sequence bigint not null,
+    consumer_id integer not null,
+    attempts integer not null,
+    message_id text collate "C" not null,
+    -- processed, ignored or discarded
+    status text not null,
+    event_type text collate "C",
+    aggregate_type text collate "C",
+    aggregate_id text collate "C",
+    correlation_id text collate "C",
+    primary key (message_id, consumer_id)
+);
+-- Partial, though every row qualifies: a lookup by key that was planned on an empty table could otherwise choose this
+-- index, and scan a whole consumer's rows for each message.
+create index outcome_age on inbox.outcome (consumer_id, resolved_at) where resolved_at > '-infinity';
+create index outcome_aggregate on inbox.outcome (aggregate_id);
+create index outcome_correlation on inbox.outcome (correlation_id) where correlation_id is not null;
+
+-- A message that has been acknowledged and has no outcome yet. Every write here first locks the partition's row,
+-- or a message could be parked behind another just as that one is resolved, and never be woken.
+create table inbox.parked (
+    consumer_id integer not null references inbox.consumer on delete cascade,
+    message_id text collate "C" not null,
+    partition integer not null,
+    -- The next four are null for bytes that are not an envelope.
+    event_type text collate "C",
+    aggregate_type text collate "C",
+    aggregate_id text collate "C",
+    correlation_id text collate "C",
+    -- The order within an aggregate. The rank is the outbox position or, without one, the aggregate's highest so far.
+    rank bigint not null,
+    arrival bigint generated always as identity,
+    stream_sequence bigint not null,
+    enqueued_at timestamptz not null,
+    delivered_at timestamptz not null,
+    traceparent text,
+    body bytea not null,
+    -- Whether later messages of the aggregate wait for this one.
+    holds boolean not null,
+    dead boolean not null default false,
+    -- When to look at it next: null while it is held or dead, infinity while no handler knows it.
+    due_at timestamptz,
+    attempts integer not null default 0,
+    -- The failures that count towards the limit, and those among them that took the process down.
+    strikes integer not null default 0,
+    crashes integer not null default 0,
+    -- The process that began an attempt and has not finished it, and whether it ran nothing else meanwhile.
+    running_in uuid,
+    running_alone boolean not null default false,
+    last_error text,
+    updated_at timestamptz not null default clock_timestamp(),
+    primary key (message_id, consumer_id)
+);
+create index parked_order on inbox.parked (aggregate_id, aggregate_type, consumer_id, rank, arrival);
+create index parked_due on inbox.parked (consumer_id, due_at) where due_at is not null;
+create index parked_failed on inbox.parked (arrival) where last_error is not null;
+create index parked_correlation on inbox.parked (correlation_id) where correlation_id is not null;
+
+-- These two are written so that only their own queries can use them. A lookup by key that was planned on an empty
+-- table could otherwise choose one, and scan a whole consumer's rows for each message.
+create index parked_next on inbox.parked (
+    consumer_id,
+    (case when attempts > 0 then 'retry ' else 'first ' end || coalesce(event_type, '')),
+    nullif(due_at, 'infinity')
+) where nullif(due_at, 'infinity') is not null;
+create index parked_age on inbox.parked (consumer_id, partition, enqueued_at)
+where not dead and enqueued_at > '-infinity';
+
+-- A message that succeeds at once has no row here; its outcome says it all.
+create table inbox.attempt (
+    consumer_id integer not null,
+    message_id text collate "C" not null,
+    number integer not null,
+    started_at timestamptz not null,
+    finished_at timestamptz not null default clock_timestamp(),
+    instance text,
+    error text,
+    primary key (message_id, consumer_id, number)
+);
+
+create view inbox.message_status as
+select c.name as consumer, c.queue, o.message_id, o.event_type, o.aggregate_type, o.aggregate_id, o.correlation_id,
+    o.status, o.attempts,
+    (select a.error from inbox.attempt a
+     where a.message_id = o.message_id and a.consumer_id = o.consumer_id and a.error is not null
+         and (o.attempts > 1 or o.status = 'discarded')
+     order by a.number desc limit 1) as last_error,
+    o.resolved_at as updated_at, o.enqueued_at, o.delivered_at, o.stream_sequence, null::timestamptz as due_at,
+    o.consumer_id
+from inbox.outcome o join inbox.consumer c on c.id = o.consumer_id
+union all
+select c.name, c.queue, p.message_id, p.event_type, p.aggregate_type, p.aggregate_id, p.correlation_id,
+    case
+        when p.dead then 'dead'
+        when (select true from inbox.parked e
+              where (e.aggregate_id, e.aggregate_type) = (p.aggregate_id, p.aggregate_type)
+                  and e.consumer_id = p.consumer_id and e.holds and (e.rank, e.arrival) < (p.rank, p.arrival)
+              order by e.rank, e.arrival limit 1) then 'held'
+        else 'retrying'
+    end,
+    p.attempts, p.last_error, p.updated_at, p.enqueued_at, p.delivered_at, p.stream_sequence,
+    nullif(p.due_at, 'infinity'), p.consumer_id
+from inbox.parked p join inbox.consumer c on c.id = p.consumer_id
+where not exists (select from inbox.outcome o where o.message_id = p.message_id and o.consumer_id = p.consumer_id);
+
+create view inbox.processed_message as
+select c.name as consumer, c.queue, o.message_id, o.resolved_at as processed_at
+from inbox.outcome o join inbox.consumer c on c.id = o.consumer_id
+where o.status = 'processed';

@@ -1,0 +1,121 @@
+-- Taking the right to run a message. Like parking, this is the SDK's, and no public interface.
+--
+-- inbox.parked is empty most of the time and then grows in seconds, so each function that reads it switches sequential
+-- scans off: a plan made for the empty table would be kept.
+
+-- Returns claimed, duplicate or held. With a null rank the parked messages are not consulted.
+create function inbox.claim(
+    consumer_id integer, status text, attempts integer, message_id text, event_type text, aggregate_type text,
+    aggregate_id text, correlation_id text, enqueued_at timestamptz, delivered_at timestamptz, stream_sequence bigint,
+    rank bigint
+) returns text
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+#variable_conflict use_variable
+declare
+    verdict text;
+begin
+    if current_setting('synchronous_commit') = 'off' then
+        perform set_config('synchronous_commit', 'on', true);
+    end if;
+    insert into inbox.outcome (enqueued_at, delivered_at, stream_sequence, consumer_id, attempts, message_id, status,
+        event_type, aggregate_type, aggregate_id, correlation_id)
+    values (enqueued_at, delivered_at, stream_sequence, consumer_id, attempts, message_id, status,
+        event_type, aggregate_type, aggregate_id, correlation_id)
+    on conflict do nothing;
+    if not found then
+        return 'duplicate';
+    elsif rank is null then
+        return 'claimed';
+    end if;
+
+    -- A statement of its own, to see what the transaction that the insert may have waited for has parked.
+    select case
+        when exists (select from inbox.parked p where p.message_id = message_id and p.consumer_id = consumer_id)
+            then 'duplicate'
+        when exists (select from inbox.parked p
+                     where (p.aggregate_id, p.aggregate_type) = (aggregate_id, aggregate_type)
+                         and p.consumer_id = consumer_id and p.holds and p.rank <= rank)
+            then 'held'
+    end into verdict;
+    if verdict is null then
+        return 'claimed';
+    end if;
+    delete from inbox.outcome o where o.message_id = message_id and o.consumer_id = consumer_id;
+    return verdict;
+end
+$$;
+
+-- Claims a batch in two statements, if none of it is a duplicate or could be held. After false, roll back.
+create function inbox.claim_all(
+    consumer_id integer, message_ids text[], event_types text[], aggregate_types text[], aggregate_ids text[],
+    correlation_ids text[], enqueued_at timestamptz[], delivered_at timestamptz[], stream_sequences bigint[]
+) returns boolean
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off
+    set plan_cache_mode = force_generic_plan as $$
+declare
+    claimed integer;
+begin
+    if current_setting('synchronous_commit') = 'off' then
+        perform set_config('synchronous_commit', 'on', true);
+    end if;
+    insert into inbox.outcome (consumer_id, attempts, status, message_id, event_type, aggregate_type, aggregate_id,
+        correlation_id, enqueued_at, delivered_at, stream_sequence)
+    select $1, 1, 'processed', unnest($2), unnest($3), unnest($4), unnest($5),
+        unnest($6), unnest($7), unnest($8), unnest($9)
+    on conflict do nothing;
+    get diagnostics claimed = row_count;
+    return claimed = cardinality($2)
+        and not exists (select from inbox.parked p where p.message_id = any($2) and p.consumer_id = $1)
+        and not exists (select from inbox.parked p where p.aggregate_id = any($5) and p.consumer_id = $1 and p.holds);
+end
+$$;
+
+-- Claims parked messages, and says of each whether it is claimed, a duplicate, held, or changed since it was read.
+-- `versions` are their updated_at of then. `leads` marks each aggregate's first; the others follow it with no gap.
+-- After held or changed, roll back.
+create function inbox.claim_parked(
+    consumer_id integer, status text, message_ids text[], versions timestamptz[], leads boolean[]
+) returns text[]
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off
+    set plan_cache_mode = force_generic_plan as $$
+declare
+    claimed text[];
+begin
+    if current_setting('synchronous_commit') = 'off' then
+        perform set_config('synchronous_commit', 'on', true);
+    end if;
+    with inserted as (
+        insert into inbox.outcome (enqueued_at, delivered_at, stream_sequence, consumer_id, attempts, message_id,
+            status, event_type, aggregate_type, aggregate_id, correlation_id)
+        select p.enqueued_at, p.delivered_at, p.stream_sequence, $1, p.attempts + ($2 = 'processed')::integer,
+            p.message_id, $2, p.event_type, p.aggregate_type, p.aggregate_id, p.correlation_id
+        from inbox.parked p where p.message_id = any(message_ids) and p.consumer_id = $1
+        on conflict do nothing returning message_id
+    )
+    select array(table inserted) into claimed;
+
+    -- A statement of its own, to see what the transaction that the insert may have waited for has done.
+    return array(
+        select coalesce((
+            select case
+                when m.lead and (select true from inbox.parked h
+                                 where (h.aggregate_id, h.aggregate_type) = (p.aggregate_id, p.aggregate_type)
+                                     and h.consumer_id = $1 and h.holds and (h.rank, h.arrival) < (p.rank, p.arrival)
+                                 order by h.rank, h.arrival limit 1) then 'held'
+                when cardinality(claimed) = cardinality(message_ids) or m.id = any(claimed) then 'claimed'
+                else 'duplicate'
+            end
+            from inbox.parked p where p.message_id = m.id and p.consumer_id = $1 and p.updated_at = m.version
+        ), 'changed')
+        from unnest(message_ids, versions, leads) with ordinality m (id, version, lead, n) order by m.n);
+end
+$$;
+
+-- Those of the ids that have an outcome.
+create function inbox.known(consumer_id integer, message_ids text[]) returns text[]
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+begin
+    return array(select id from unnest($2) id
+                 where (select o.consumer_id from inbox.outcome o where o.message_id = id and o.consumer_id = $1) = $1);
+end
+$$;

@@ -1,0 +1,241 @@
+-- Keeping a message that cannot run yet, and bringing it back.
+
+-- The earliest parked message that the rest of its aggregate waits for.
+create function inbox.first_holder(
+    consumer_id integer, aggregate_type text, aggregate_id text, out rank bigint, out arrival bigint
+)
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+begin
+    select p.rank, p.arrival into rank, arrival from inbox.parked p
+    where (p.aggregate_id, p.aggregate_type, p.consumer_id) = ($3, $2, $1) and p.holds
+    order by p.rank, p.arrival limit 1;
+end
+$$;
+
+-- Makes due what is no longer held, and returns it.
+create function inbox.wake(consumer_id integer, aggregate_type text, aggregate_id text) returns text[]
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+declare
+    holder record := inbox.first_holder($1, $2, $3);
+    last_rank bigint := coalesce(holder.rank, 9223372036854775807);
+    woken text[];
+begin
+    with due as (
+        update inbox.parked p set due_at = clock_timestamp()
+        where (p.aggregate_id, p.aggregate_type, p.consumer_id) = ($3, $2, $1) and p.due_at is null and not p.dead
+            and (p.rank, p.arrival) <= (last_rank, coalesce(holder.arrival, 9223372036854775807))
+        returning p.message_id
+    )
+    select array(table due) into woken;
+    return woken;
+end
+$$;
+
+-- Returns false if the message has an outcome already. Parking it twice changes nothing.
+--
+-- With `wait`, it first takes and gives back the message's claim, and so waits for whoever is running it.
+create function inbox.park(
+    lease uuid, consumer_id integer, wait boolean, holds boolean, message_id text, event_type text, aggregate_type text,
+    aggregate_id text, correlation_id text, enqueued_at timestamptz, delivered_at timestamptz, stream_sequence bigint,
+    outbox_position bigint, traceparent text, body bytea
+) returns boolean
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+#variable_conflict use_variable
+declare
+    owned inbox.partition;
+    rank bigint := outbox_position;
+begin
+    if wait then
+        if inbox.claim(consumer_id, 'processed', 0, message_id, null, null, null, null, enqueued_at, delivered_at,
+            stream_sequence, null) = 'duplicate'
+        then
+            return false;
+        end if;
+        delete from inbox.outcome o where o.message_id = message_id and o.consumer_id = consumer_id;
+    elsif exists (select from inbox.outcome o where o.message_id = message_id and o.consumer_id = consumer_id) then
+        return false;
+    end if;
+
+    owned := inbox.fence(lease);
+    if rank is null then
+        select coalesce(max(p.rank), 0) into rank from inbox.parked p
+        where (p.aggregate_id, p.aggregate_type, p.consumer_id) = (aggregate_id, aggregate_type, consumer_id);
+    end if;
+    insert into inbox.parked (consumer_id, message_id, partition, event_type, aggregate_type, aggregate_id,
+        correlation_id, rank, stream_sequence, enqueued_at, delivered_at, traceparent, body, holds, due_at)
+    values (consumer_id, message_id, owned.partition, event_type, aggregate_type, aggregate_id,
+        correlation_id, rank, stream_sequence, enqueued_at, delivered_at, traceparent, body, holds,
+        case when not holds then clock_timestamp()
+             when (inbox.first_holder(consumer_id, aggregate_type, aggregate_id)).rank <= rank then null
+             else clock_timestamp() end)
+    on conflict do nothing;
+    return true;
+end
+$$;
+
+-- The messages that are due, up to `most` of each kind, so that no flood of one kind hides the others. A kind is an event
+-- type, on its first try or on a later one. Neither held messages nor those of a skipped kind are read.
+create function inbox.due(consumer_id integer, partitions integer[], skipped_kinds text[], most integer)
+returns table (kind text, message_id text, partition integer, aggregate_type text, aggregate_id text, bytes integer)
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set enable_sort = off as $$
+#variable_conflict use_column
+declare
+    this text collate "C" := '';
+begin
+    loop
+        select (case when attempts > 0 then 'retry ' else 'first ' end || coalesce(event_type, '')) into this
+        from inbox.parked
+        where consumer_id = $1 and nullif(due_at, 'infinity') is not null
+            and (case when attempts > 0 then 'retry ' else 'first ' end || coalesce(event_type, '')) > this
+        order by 1 limit 1;
+        exit when not found;
+        continue when this = any(skipped_kinds);
+        return query
+        select this, message_id, partition, aggregate_type, aggregate_id, octet_length(body) from inbox.parked
+        where consumer_id = $1 and nullif(due_at, 'infinity') <= now() and partition = any(partitions)
+            and (case when attempts > 0 then 'retry ' else 'first ' end || coalesce(event_type, '')) = this
+        order by nullif(due_at, 'infinity') limit most;
+    end loop;
+end
+$$;
+
+-- Returns the parked message if it may run now. The due time is only a hint: being held is derived here, each time.
+create function inbox.take(lease uuid, consumer_id integer, message_id text) returns setof inbox.parked
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+#variable_conflict use_variable
+declare
+    taken inbox.parked;
+begin
+    select * into taken from inbox.parked p where p.message_id = message_id and p.consumer_id = consumer_id;
+    if (taken.due_at <= clock_timestamp()) is not true then
+        return;
+    elsif exists (select from inbox.outcome o where o.message_id = message_id and o.consumer_id = consumer_id) then
+        perform inbox.unpark(lease, message_id, null, null);
+    elsif (select (h.rank, h.arrival) < (taken.rank, taken.arrival)
+           from inbox.first_holder(consumer_id, taken.aggregate_type, taken.aggregate_id) h)
+    then
+        perform inbox.fence(lease);
+        update inbox.parked p set due_at = null where p.message_id = message_id and p.consumer_id = consumer_id;
+        -- The holder may have gone before the lock was taken.
+        perform inbox.wake(consumer_id, taken.aggregate_type, taken.aggregate_id);
+    else
+        return next taken;
+    end if;
+end
+$$;
+
+-- Committed before the handler runs, so that an attempt that ends the process leaves a trace.
+create function inbox.begin_attempt(lease uuid, message_id text, process uuid, alone boolean) returns void
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+declare
+    owned inbox.partition := inbox.fence(lease);
+begin
+    update inbox.parked p set running_in = process, running_alone = alone, updated_at = clock_timestamp()
+    where p.message_id = begin_attempt.message_id and p.consumer_id = owned.consumer_id;
+end
+$$;
+
+-- Records why a parked message did not succeed. A null `ran_for` means that no attempt was made.
+create function inbox.fail(
+    lease uuid, message_id text, error text, ran_for interval, instance text, strike boolean, crash boolean,
+    dead boolean, holds boolean, retry_in interval
+) returns void
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+#variable_conflict use_variable
+declare
+    owned inbox.partition := inbox.fence(lease);
+    failed record;
+    held_others boolean := (
+        select p.holds from inbox.parked p where p.message_id = message_id and p.consumer_id = owned.consumer_id
+        for no key update);
+begin
+    -- It was discarded while it ran. As a dead letter, it would hold its aggregate for ever.
+    if exists (select from inbox.outcome o where o.message_id = message_id and o.consumer_id = owned.consumer_id) then
+        perform inbox.unpark(lease, message_id, null, null);
+        return;
+    end if;
+    update inbox.parked p
+    set attempts = p.attempts + (ran_for is not null)::integer, strikes = p.strikes + strike::integer,
+        crashes = p.crashes + crash::integer, dead = dead, holds = holds, last_error = error,
+        due_at = case when not dead then coalesce(clock_timestamp() + retry_in, 'infinity') end,
+        -- An instance with no handler must not wipe the trace of another's unfinished attempt.
+        running_in = case when ran_for is null then p.running_in end, updated_at = clock_timestamp()
+    where p.message_id = message_id and p.consumer_id = owned.consumer_id
+    returning p.aggregate_type, p.aggregate_id, p.attempts into failed;
+    if found and ran_for is not null then
+        insert into inbox.attempt (consumer_id, message_id, number, started_at, instance, error)
+        values (owned.consumer_id, message_id, failed.attempts, clock_timestamp() - ran_for, instance, error)
+        on conflict do nothing;
+    end if;
+    if held_others and not holds then
+        perform inbox.wake(owned.consumer_id, failed.aggregate_type, failed.aggregate_id);
+    end if;
+end
+$$;
+
+-- Takes a message that has an outcome out of inbox.parked, and returns the messages that this releases.
+create function inbox.unpark(lease uuid, message_id text, ran_for interval, instance text) returns text[]
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+#variable_conflict use_variable
+declare
+    owned inbox.partition := inbox.fence(lease);
+    gone record;
+begin
+    -- If a handler has rolled back by itself, this runs outside its transaction, and would lose the message.
+    perform from inbox.outcome o where o.message_id = message_id and o.consumer_id = owned.consumer_id;
+    if not found then
+        raise no_active_sql_transaction;
+    end if;
+    delete from inbox.parked p where p.message_id = message_id and p.consumer_id = owned.consumer_id
+    returning p.aggregate_type, p.aggregate_id, p.attempts into gone;
+    if ran_for is not null and gone.attempts > 0 then
+        insert into inbox.attempt (consumer_id, message_id, number, started_at, instance)
+        values (owned.consumer_id, message_id, gone.attempts + 1, clock_timestamp() - ran_for, instance)
+        on conflict do nothing;
+    end if;
+    return inbox.wake(owned.consumer_id, gone.aggregate_type, gone.aggregate_id);
+end
+$$;
+
+-- Takes messages that have an outcome out of inbox.parked, and makes due what they held.
+create function inbox.unpark_all(
+    consumer_id integer, leases uuid[], message_ids text[], ran_for interval, instance text
+) returns void
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set lock_timeout = '5s'
+    set plan_cache_mode = force_generic_plan as $$
+declare
+    gone record;
+    follower record;
+begin
+    -- In one order, or two batches could each wait for a partition that the other has locked.
+    perform inbox.fence(lease) from unnest(leases) lease order by lease;
+    for gone in
+        with deleted as (
+            delete from inbox.parked p
+            where p.message_id = any(message_ids) and p.consumer_id = $1
+                -- If a handler has rolled back by itself, this runs outside its transaction, and would lose the message.
+                and (select true from inbox.outcome o where o.message_id = p.message_id and o.consumer_id = $1)
+            returning p.message_id, p.aggregate_type, p.aggregate_id, p.rank, p.arrival, p.holds, p.attempts
+        ), attempts as (
+            insert into inbox.attempt (consumer_id, message_id, number, started_at, instance)
+            select $1, d.message_id, d.attempts + 1, clock_timestamp() - ran_for, $5 from deleted d
+            where ran_for is not null and d.attempts > 0
+            on conflict do nothing
+        )
+        select distinct on (d.aggregate_id, d.aggregate_type) d.aggregate_id, d.aggregate_type, d.rank, d.arrival
+        from deleted d where d.holds order by d.aggregate_id, d.aggregate_type, d.rank, d.arrival
+    loop
+        -- From where they were: a search from the aggregate's start would step over all that it has deleted so far.
+        select p.message_id, p.holds, p.due_at is null and not p.dead as is_held into follower from inbox.parked p
+        where (p.aggregate_id, p.aggregate_type, p.consumer_id) = (gone.aggregate_id, gone.aggregate_type, $1)
+            and (p.rank, p.arrival) > (gone.rank, gone.arrival)
+        order by p.rank, p.arrival limit 1;
+        if not follower.holds then
+            perform inbox.wake($1, gone.aggregate_type, gone.aggregate_id);
+        elsif follower.is_held then
+            update inbox.parked p set due_at = clock_timestamp()
+            where p.message_id = follower.message_id and p.consumer_id = $1;
+        end if;
+    end loop;
+end
+$$;

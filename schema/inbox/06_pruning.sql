@@ -1,0 +1,28 @@
+-- Forgetting outcomes.
+
+-- Deletes one batch of old outcomes, and returns how many. Age is measured back from the slowest checkpoint, not
+-- from now: after downtime, a copy may still be waiting on the stream.
+create function inbox.prune(consumer_id integer, retention interval, batch integer) returns integer
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+declare
+    horizon timestamptz;
+    expired text[];
+    newest timestamptz;
+begin
+    select to_timestamp(min(t.stored_at_nanos) / 1e9) - retention into horizon
+    from inbox.partition t where t.consumer_id = $1 having count(t.stored_at_nanos) = count(*);
+    select array_agg(old.message_id), max(old.resolved_at) into expired, newest
+    from (select o.message_id, o.resolved_at from inbox.outcome o
+          where o.consumer_id = $1 and o.resolved_at < horizon and o.resolved_at > '-infinity'
+              -- A stale parked row would run again without its outcome.
+              and not exists (select from inbox.parked p where p.message_id = o.message_id and p.consumer_id = $1)
+          order by o.resolved_at limit batch) old;
+    if expired is null then
+        return 0;
+    end if;
+    delete from inbox.outcome o where o.message_id = any(expired) and o.consumer_id = $1;
+    delete from inbox.attempt a where a.message_id = any(expired) and a.consumer_id = $1;
+    update inbox.consumer c set pruned_before = greatest(c.pruned_before, newest) where c.id = $1;
+    return cardinality(expired);
+end
+$$;

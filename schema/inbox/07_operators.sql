@@ -1,0 +1,101 @@
+-- What an operator can do, and the record of it.
+
+create table inbox.action (
+    id bigint generated always as identity primary key,
+    consumer_id integer not null references inbox.consumer on delete cascade,
+    message_id text collate "C",
+    action text not null,
+    actor text not null,
+    reason text not null,
+    acted_at timestamptz not null default now()
+);
+create index action_message on inbox.action (message_id);
+
+-- Runs a parked message as soon as its turn allows, with a full set of attempts. False if it is not parked.
+create function inbox.retry(consumer text, queue text, message_id text, actor text, reason text) returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+#variable_conflict use_variable
+declare
+    known inbox.consumer := inbox.find_consumer(consumer, queue);
+begin
+    perform from inbox.partition t join inbox.parked p using (consumer_id, partition)
+    where p.message_id = message_id and p.consumer_id = known.id for no key update of t;
+    update inbox.parked p
+    set dead = false, holds = known.ordering <> 'none', strikes = 0, crashes = 0, due_at = clock_timestamp(),
+        updated_at = clock_timestamp()
+    where p.message_id = message_id and p.consumer_id = known.id;
+    if found then
+        insert into inbox.action (consumer_id, message_id, action, actor, reason)
+        values (known.id, message_id, 'retry', actor, reason);
+    end if;
+    return found;
+end
+$$;
+
+-- Gives a parked message up for good, and makes due what it held. False if it is not parked.
+create function inbox.discard(consumer text, queue text, message_id text, actor text, reason text) returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+#variable_conflict use_variable
+declare
+    known inbox.consumer := inbox.find_consumer(consumer, queue);
+    gone inbox.parked;
+begin
+    select * into gone from inbox.parked p where p.message_id = message_id and p.consumer_id = known.id;
+    -- The claim comes before the partition's lock, as it does for a handler. It waits for one that is running.
+    if not found or inbox.claim(known.id, 'discarded', gone.attempts, message_id, gone.event_type, gone.aggregate_type,
+        gone.aggregate_id, gone.correlation_id, gone.enqueued_at, gone.delivered_at, gone.stream_sequence, null)
+        <> 'claimed'
+    then
+        return false;
+    end if;
+    if current_setting('transaction_isolation') in ('repeatable read', 'serializable') then
+        -- This snapshot may lack a message that has just been parked behind it, which nothing would ever make due.
+        -- So the row is left for the consumer, which removes any due row that has an outcome.
+        update inbox.parked p set dead = false, last_error = null, due_at = clock_timestamp()
+        where p.message_id = message_id and p.consumer_id = known.id;
+    else
+        perform from inbox.partition t
+        where t.consumer_id = known.id and t.partition = gone.partition for no key update;
+        delete from inbox.parked p where p.message_id = message_id and p.consumer_id = known.id;
+        perform inbox.wake(known.id, gone.aggregate_type, gone.aggregate_id);
+    end if;
+    insert into inbox.action (consumer_id, message_id, action, actor, reason)
+    values (known.id, message_id, 'discard', actor, reason);
+    return true;
+end
+$$;
+
+-- Has a consumer read the stream again from a time, or with null from its start. Only what has no outcome runs.
+-- Returns how many ignored messages were forgotten, so that they can run.
+create function inbox.rewind(
+    consumer text, queue text, since timestamptz, rerun_ignored boolean, actor text, reason text
+) returns bigint
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    known inbox.consumer := inbox.find_consumer(consumer, queue);
+    forgotten bigint;
+begin
+    if since < known.pruned_before then
+        raise invalid_parameter_value using message = format(
+            'consumer %s has pruned its outcomes from before %s, so older messages could take effect twice; '
+            'rewind to a later time', consumer, known.pruned_before);
+    end if;
+    delete from inbox.outcome o
+    where rerun_ignored and o.consumer_id = known.id and o.status = 'ignored'
+        and o.enqueued_at >= coalesce(since, '-infinity');
+    get diagnostics forgotten = row_count;
+    -- Taking the lease fences the owner, whose next checkpoint would undo this. It hands over once its handlers end.
+    -- The sequence stays only to tell what expired before the partition was read.
+    update inbox.partition t
+    set lease = null, generation = null, stored_at_nanos = null,
+        -- A partition that is further behind than `since` must not be moved forward.
+        rewound_to = case
+            when since is null then null
+            when t.stored_at_nanos is not null then least(since, to_timestamp(t.stored_at_nanos / 1e9))
+            when t.generation is null and t.rewound_to is not null then least(since, t.rewound_to)
+        end
+    where t.consumer_id = known.id;
+    insert into inbox.action (consumer_id, action, actor, reason) values (known.id, 'rewind', actor, reason);
+    return forgotten;
+end
+$$;

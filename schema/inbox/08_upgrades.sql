@@ -1,0 +1,48 @@
+-- Shutting out the programs of older releases.
+
+-- Shuts out programs that know only an older version of this schema, running ones too. False if that was done before.
+create function inbox.finalize() returns boolean
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    update inbox.schema_version set works_from = version, oldest_program = version where works_from < version;
+    if not found then
+        return false;
+    end if;
+    -- Every claim checks its instance's row. The instances that are new enough join again at once.
+    delete from inbox.instance;
+    return true;
+end
+$$;
+
+-- A feature that older programs would get wrong calls this first. If none has been seen, they are shut out now.
+create function inbox.require_version(needed bigint, feature text) returns void
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    if (select works_from < needed from inbox.schema_version) then
+        update inbox.schema_version set works_from = greatest(works_from, needed) where oldest_program >= needed;
+        if not found then
+            raise object_not_in_prerequisite_state using message = format(
+                '%s cannot be used while a consumer of an older release could run; upgrade every program, '
+                'then run `jetbox migrate --inbox --finalize`', feature);
+        end if;
+    end if;
+end
+$$;
+
+-- A consumer says which version it knows in the setting jetbox.schema_version. Those of version 1 say nothing.
+create function inbox.admit_program() returns trigger
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    program bigint := coalesce(nullif(current_setting('jetbox.schema_version', true), '')::bigint, 1);
+begin
+    update inbox.schema_version set oldest_program = program where oldest_program > program and works_from <= program;
+    if program < (select works_from from inbox.schema_version) then
+        raise object_not_in_prerequisite_state using
+            message = 'this consumer is too old for the inbox schema, whose upgrade has been finalized; upgrade the consumer';
+    end if;
+    return new;
+end
+$$;
+
+create trigger admit_program before insert or update on inbox.instance for each row
+execute function inbox.admit_program();

@@ -1,0 +1,31 @@
+-- Who may do what.
+
+-- Gives an existing role what one job needs and no more. Run it as the schema's owner.
+create function inbox.grant_access(role text, job text) returns void
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    privilege text;
+    privileges text[] := case lower(trim(job))
+        when 'consumer' then array[
+            'insert, update on inbox.consumer, inbox.partition',
+            'insert, update, delete on inbox.instance, inbox.parked, inbox.trouble',
+            'insert, delete on inbox.outcome, inbox.attempt',
+            'execute on function inbox.fence, inbox.first_holder, inbox.wake, inbox.claim, inbox.claim_all, '
+                'inbox.park, inbox.unpark, inbox.take, inbox.begin_attempt, inbox.fail, inbox.known, inbox.prune, '
+                'inbox.due, inbox.claim_parked, inbox.unpark_all']
+        when 'reader' then array[]::text[]
+        when 'operator' then array[
+            'update (retired) on inbox.consumer', 'execute on function inbox.retry, inbox.discard, inbox.rewind']
+    end;
+begin
+    if privileges is null then
+        raise invalid_parameter_value using
+            message = format('job must be consumer, reader or operator, but is %s', to_json(job));
+    end if;
+    foreach privilege in array array['usage on schema inbox', 'select on all tables in schema inbox'] || privileges loop
+        execute format('grant %s to %I', privilege, role);
+    end loop;
+end
+$$;
+
+revoke execute on all functions in schema inbox from public;

@@ -1,0 +1,14 @@
+-- The producer's side of Jetbox, and which programs may use it.
+
+create schema if not exists outbox;
+
+-- Programs read this rather than a migration history, so that any migration tool can apply the schema.
+create table outbox.schema_version (
+    version bigint not null,
+    -- The oldest version whose programs still work against this schema.
+    works_from bigint not null,
+    -- The oldest version whose programs have used it since an upgrade was last finalized.
+    oldest_program bigint not null default 1
+);
+alter table outbox.schema_version replica identity full;
+insert into outbox.schema_version values (2, 1, 2);

@@ -1,0 +1,164 @@
+-- Queues, messages, and what the relay knows about them.
+
+create table outbox.queue (
+    id integer generated always as identity primary key,
+    name text collate "C" not null unique,
+    -- Written into the stream's description, so that a relay can tell its own stream from another database's.
+    source_id uuid not null default gen_random_uuid(),
+    position_sequence regclass,
+    partitions integer not null,
+    replicas integer not null default 1,
+    owner text,
+    max_payload_bytes integer not null default 524288,
+    outbox_retention interval not null default '3 days',
+    stream_retention interval not null default '7 days',
+    -- 0 means no limit.
+    stream_max_bytes bigint not null default 0,
+    -- Past either of these, outbox.pressure asks producers to slow down. 0 means never.
+    max_backlog bigint not null default 100000,
+    max_age interval not null default '10 minutes',
+    paused boolean not null default false,
+    created_at timestamptz not null default now()
+);
+
+-- Apart from outbox.queue, because this row changes with every batch and that one is read by every enqueue.
+create table outbox.relay_state (
+    queue_id integer primary key references outbox.queue on delete cascade,
+    -- Every message up to here has a receipt, or its aggregate is in outbox.failure.
+    floor_position bigint not null default 0,
+    namespace text,
+    generation integer,
+    repairing boolean not null default false,
+    repairs integer not null default 0,
+    repaired_at timestamptz,
+    -- The highest sequence that the broker confirmed, and the Nats-Msg-Id that must be found there.
+    anchor_sequence bigint,
+    anchor_id text,
+    -- The latest enqueue time among pruned messages.
+    pruned_through timestamptz,
+    leader text,
+    heartbeat_at timestamptz,
+    last_error text
+) with (fillfactor = 50);
+
+-- No foreign key to outbox.queue: it would make all producers share a lock on one row.
+-- A delayed message has a negative position, where no read looks, until it is due. No other row is ever updated.
+create table outbox.message (
+    position bigint not null,
+    enqueued_at timestamptz not null,
+    occurred_at timestamptz not null,
+    queue_id integer not null,
+    event_version integer not null,
+    message_id text collate "C" not null,
+    event_type text collate "C" not null,
+    aggregate_type text collate "C" not null,
+    aggregate_id text collate "C" not null,
+    correlation_id text collate "C",
+    causation_id text collate "C",
+    traceparent text,
+    -- Text, because jsonb would reorder keys, and because the length of text is known without decompressing it.
+    payload text,
+    primary key (queue_id, position),
+    unique (message_id, queue_id)
+);
+create index message_aggregate on outbox.message (aggregate_id);
+create index message_correlation on outbox.message (correlation_id) where correlation_id is not null;
+
+-- When each delayed message is due. A cancelled one stays for the queue's retention, so that it can be traced.
+create table outbox.schedule (
+    position bigint primary key,
+    deliver_at timestamptz not null,
+    cancelled_at timestamptz,
+    queue_id integer not null,
+    aggregate_type text collate "C" not null,
+    aggregate_id text collate "C" not null
+);
+create sequence outbox.schedule_position increment -1;
+create index schedule_due on outbox.schedule (queue_id, deliver_at, (-position)) where cancelled_at is null;
+create index schedule_aggregate on outbox.schedule (aggregate_id, deliver_at) where cancelled_at is null;
+create index schedule_cancelled on outbox.schedule (queue_id, cancelled_at) where cancelled_at is not null;
+
+-- A message without a receipt is pending.
+create table outbox.receipt (
+    position bigint not null,
+    -- Null for a message that an operator discarded.
+    stream_sequence bigint,
+    recorded_at timestamptz not null default now(),
+    queue_id integer not null,
+    -- The prefix of the stored copy's Nats-Msg-Id: the generation, or the tag of a replay.
+    tag integer,
+    primary key (queue_id, position)
+);
+
+-- A message that the broker can never take. While the row exists, later ones of its aggregate are held.
+create table outbox.failure (
+    id bigint generated always as identity primary key,
+    queue_id integer not null references outbox.queue on delete cascade,
+    aggregate_type text collate "C" not null,
+    aggregate_id text collate "C" not null,
+    position bigint not null,
+    error text not null,
+    failed_at timestamptz not null default now(),
+    -- Set by a retry or a discard. The relay deletes the row once it has published what was held.
+    released boolean not null default false,
+    unique (queue_id, aggregate_id, aggregate_type)
+);
+
+-- Published messages that an operator asked to have sent again.
+create table outbox.replay (
+    queue_id integer not null references outbox.queue on delete cascade,
+    position bigint not null,
+    tag integer not null,
+    primary key (queue_id, position)
+);
+
+-- Consumers that the relay has seen on the broker. A row stays until an operator removes it.
+create table outbox.consumer (
+    queue_id integer not null references outbox.queue on delete cascade,
+    name text collate "C" not null,
+    backlog bigint not null,
+    -- It had acknowledged everything up to here.
+    settled_sequence bigint not null,
+    -- Of its oldest waiting message, when the relay last looked.
+    oldest_age interval,
+    seen_at timestamptz not null default now(),
+    primary key (queue_id, name)
+);
+
+create table outbox.action (
+    id bigint generated always as identity primary key,
+    queue_id integer not null references outbox.queue on delete cascade,
+    message_id text collate "C",
+    action text not null,
+    actor text not null,
+    reason text not null,
+    acted_at timestamptz not null default now()
+);
+create index action_message on outbox.action (message_id);
+
+create view outbox.message_status as
+select q.name as queue, m.message_id, m.event_type, m.aggregate_type, m.aggregate_id, m.correlation_id, m.enqueued_at,
+    case
+        when r.stream_sequence is not null then 'published'
+        when r.position is not null or d.cancelled_at is not null then 'discarded'
+        when m.position < 0 then 'scheduled'
+        when f.position = m.position then 'failed'
+        when f.position is not null then 'held'
+        else 'pending'
+    end as status,
+    case when r.stream_sequence is not null then r.recorded_at end as published_at,
+    r.stream_sequence,
+    case
+        when r.position is not null or m.position < 0 then null
+        when f.position = m.position then f.error
+        when f.position is null then s.last_error
+    end as last_error,
+    d.deliver_at, d.cancelled_at, m.queue_id, m.position
+from outbox.message m
+join outbox.queue q on q.id = m.queue_id
+left join outbox.relay_state s on s.queue_id = m.queue_id
+left join outbox.receipt r on r.queue_id = m.queue_id and r.position = m.position
+left join outbox.schedule d on d.position = m.position
+left join outbox.failure f
+    on f.queue_id = m.queue_id and f.aggregate_id = m.aggregate_id and f.aggregate_type = m.aggregate_type
+    and f.position <= m.position and not f.released;

@@ -1,0 +1,151 @@
+-- Making, changing and moving queues.
+
+-- The value is shown as JSON, so that a stray space can be seen and a control character does nothing.
+create function outbox.refuse(name text, value text, rule text) returns boolean
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    raise invalid_parameter_value using column = name, message = format(
+        '%s must be %s, but is %s', name, rule,
+        case
+            when value is null then 'null'
+            when length(value) > 130 then format('%s... (%s characters)', to_json(left(value, 40)), length(value))
+            else to_json(value)::text
+        end);
+end
+$$;
+
+-- Creates the queue, or changes the options that are given. An option left out keeps its value.
+create function outbox.create_queue(
+    name text,
+    partitions integer default null,
+    replicas integer default null,
+    owner text default null,
+    max_payload_bytes integer default null,
+    outbox_retention interval default null,
+    stream_retention interval default null,
+    stream_max_bytes bigint default null,
+    max_backlog bigint default null,
+    max_age interval default null
+) returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+#variable_conflict use_variable
+declare
+    existing outbox.queue;
+    sequence_name text;
+begin
+    perform case
+        when name is null or length(name) > 64 or name !~ '^[a-z0-9_-]+$'
+            then outbox.refuse('queue name', name, '1 to 64 of a-z 0-9 _ -')
+        when partitions not between 1 and 256 then outbox.refuse('partitions', partitions::text, '1 to 256')
+        when replicas not between 1 and 5 then outbox.refuse('replicas', replicas::text, '1 to 5')
+        when length(owner) not between 1 and 255 then outbox.refuse('owner', owner, '1 to 255 characters')
+        when max_payload_bytes not between 1 and 67108864
+            then outbox.refuse('max_payload_bytes', max_payload_bytes::text, '1 to 67108864')
+        when outbox_retention not between '1 second' and '100 years'
+            then outbox.refuse('outbox_retention', outbox_retention::text, '1 second to 100 years')
+        when stream_retention not between '1 second' and '100 years'
+            then outbox.refuse('stream_retention', stream_retention::text, '1 second to 100 years')
+        when stream_max_bytes < 0
+            then outbox.refuse('stream_max_bytes', stream_max_bytes::text, 'a size, or 0 for no limit')
+        when max_backlog < 0 then outbox.refuse('max_backlog', max_backlog::text, 'a count, or 0 for never')
+        when max_age < '0' then outbox.refuse('max_age', max_age::text, 'a time, or 0 for never')
+    end;
+
+    -- Replicas of one service start together, and all of them call this.
+    perform pg_advisory_xact_lock(x'4a425843'::integer, hashtext(name));
+    select * into existing from outbox.queue q where q.name = name;
+    if not found then
+        insert into outbox.queue (name, partitions) values (name, coalesce(partitions, 16)) returning * into existing;
+        insert into outbox.relay_state (queue_id) values (existing.id);
+        sequence_name := format('outbox.%I', 'position_' || existing.id);
+        -- With a larger cache, a later enqueue in another session could draw a lower position.
+        execute format('create sequence %s cache 1', sequence_name);
+        existing.position_sequence := sequence_name::regclass;
+    elsif partitions <> existing.partitions then
+        raise invalid_parameter_value using
+            message = format('queue %s has %s partitions, which cannot change to %s',
+                name, existing.partitions, partitions),
+            hint = 'Another count would move aggregates between partitions and break their order. Use a new queue.';
+    end if;
+
+    update outbox.queue q
+    set position_sequence = existing.position_sequence,
+        replicas = coalesce(replicas, q.replicas),
+        owner = coalesce(owner, q.owner),
+        max_payload_bytes = coalesce(max_payload_bytes, q.max_payload_bytes),
+        outbox_retention = coalesce(outbox_retention, q.outbox_retention),
+        stream_retention = coalesce(stream_retention, q.stream_retention),
+        stream_max_bytes = coalesce(stream_max_bytes, q.stream_max_bytes),
+        max_backlog = coalesce(max_backlog, q.max_backlog),
+        max_age = coalesce(max_age, q.max_age)
+    where q.id = existing.id;
+end
+$$;
+
+create function outbox.refuse_queue(name text) returns integer
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    perform outbox.refuse('queue name', name, '1 to 64 of a-z 0-9 _ -')
+    where name is null or length(name) > 64 or name !~ '^[a-z0-9_-]+$';
+    raise undefined_object using message = format(
+        'queue %s does not exist; create it with: select outbox.create_queue(%L)', to_json(name), name);
+end
+$$;
+
+create function outbox.queue_id(name text) returns integer
+language sql set search_path = pg_catalog, pg_temp as $$
+    select coalesce((select q.id from outbox.queue q where q.name = $1), outbox.refuse_queue($1))
+$$;
+
+-- A queue stays in the namespace of its first relay. After a move, what the outbox keeps is published again there.
+create function outbox.move_queue(queue text, namespace text) returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    moved integer := outbox.queue_id(queue);
+begin
+    perform outbox.refuse('namespace', namespace, '1 to 32 of a-z 0-9 -')
+    where namespace is null or length(namespace) > 32 or namespace !~ '^[a-z0-9-]+$';
+    update outbox.relay_state s set namespace = move_queue.namespace where s.queue_id = moved;
+end
+$$;
+
+-- A copy of the tables without their sequences leaves new messages under the floor, where no read looks.
+-- Moves the sequence, and the messages that were numbered too low, past everything older. True if it had to.
+create function outbox.realign_positions(queue_id integer) returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+#variable_conflict use_variable
+declare
+    positions regclass;
+    base bigint;
+    drawn bigint;
+    last_sound timestamptz;
+begin
+    perform setval('outbox.schedule_position', min(d.position)) from outbox.schedule d
+    having min(d.position) < coalesce(pg_sequence_last_value('outbox.schedule_position'), 0);
+    for is_locked in 0..1 loop
+        select q.position_sequence,
+            greatest(s.floor_position, (select max(m.position) from outbox.message m where m.queue_id = queue_id))
+        into strict positions, base
+        from outbox.queue q join outbox.relay_state s on s.queue_id = q.id where q.id = queue_id;
+        -- Read last: a healthy sequence is then at or past every row seen above.
+        drawn := coalesce(pg_sequence_last_value(positions), 0);
+        if is_locked = 0 and drawn >= base then
+            return false;
+        end if;
+        -- Changes nothing, but waits for this queue's producers and keeps them out until the commit.
+        execute format('alter sequence %s cache 1', positions);
+    end loop;
+
+    select m.enqueued_at into last_sound from outbox.message m
+    where m.queue_id = queue_id and m.position > drawn order by m.position desc limit 1;
+    base := greatest(base, drawn);
+    update outbox.message m set position = m.position + base
+    where m.queue_id = queue_id and m.position between 1 and drawn and m.enqueued_at > coalesce(last_sound, '-infinity')
+        and not exists (select from outbox.receipt r where r.queue_id = queue_id and r.position = m.position)
+        and not exists (select from outbox.failure f where f.queue_id = queue_id and f.position = m.position);
+    -- Unlike setval, this is undone with the rest if the transaction fails.
+    execute format('alter sequence %s restart with %s', positions, base + drawn + 1);
+    perform nextval(positions);
+    return true;
+end
+$$;

@@ -1,0 +1,105 @@
+-- Delayed messages.
+
+-- Gives delayed messages, whose rows in outbox.schedule the caller has locked, their places in the queue.
+create function outbox.release(queue_id integer, delayed bigint[]) returns void
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+declare
+    positions regclass := (select q.position_sequence from outbox.queue q where q.id = $1);
+    one bigint;
+begin
+    -- As in enqueue, and for the same reasons.
+    if current_setting('synchronous_commit') = 'off' then
+        perform set_config('synchronous_commit', 'on', true);
+    end if;
+    if pg_current_xact_id() is not null and not pg_try_advisory_xact_lock_shared(x'4a425857'::integer, $1) then
+        perform pg_notify('outbox_wake', $1::text);
+    end if;
+    delete from outbox.schedule d where d.position = any(delayed);
+    foreach one in array delayed loop
+        update outbox.message m set position = nextval(positions), enqueued_at = clock_timestamp()
+        where m.queue_id = $1 and m.position = one;
+    end loop;
+end
+$$;
+
+-- The relay's: releases a batch of what is due, forgets old cancellations, and returns the wait for the next message.
+create function outbox.release_due(queue_id integer) returns interval
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+declare
+    due bigint[] := array(
+        select d.position from outbox.schedule d
+        where d.queue_id = $1 and d.deliver_at <= now() and d.cancelled_at is null
+        order by d.deliver_at, -d.position limit 1000 for update skip locked);
+    kept_since timestamptz := (select now() - q.outbox_retention from outbox.queue q where q.id = $1);
+    forgotten bigint[] := array(
+        select d.position from outbox.schedule d where d.queue_id = $1 and d.cancelled_at < kept_since
+        limit 1000 for update skip locked);
+    last outbox.schedule;
+    skipped text[];
+begin
+    if due <> '{}' then
+        -- One that an open transaction has locked may yet go out, so the rest of its aggregate waits.
+        select * into last from outbox.schedule d where d.position = due[cardinality(due)];
+        skipped := array(
+            select distinct d.aggregate_id from outbox.schedule d
+            where d.queue_id = $1 and (d.deliver_at, -d.position) < (last.deliver_at, -last.position)
+                and d.cancelled_at is null and d.position <> all(due));
+        perform outbox.release($1, array(
+            select one from unnest(due) with ordinality u (one, n)
+            where (select d.aggregate_id from outbox.schedule d where d.position = one) <> all(skipped) order by n));
+    end if;
+    if forgotten <> '{}' then
+        delete from outbox.schedule d where d.position = any(forgotten);
+        with gone as (
+            delete from outbox.message m where m.queue_id = $1 and m.position = any(forgotten) returning m.enqueued_at
+        )
+        update outbox.relay_state s
+        set pruned_through = greatest(s.pruned_through, (select max(g.enqueued_at) from gone g)) where s.queue_id = $1;
+    end if;
+    return (select min(d.deliver_at) - clock_timestamp() from outbox.schedule d
+            where d.queue_id = $1 and d.cancelled_at is null);
+end
+$$;
+
+-- An aggregate's due messages go before its next one, however late the relay is.
+create function outbox.release_aggregate(queue_id integer, aggregate_type text, aggregate_id text) returns boolean
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+declare
+    due_by timestamptz := clock_timestamp();
+    due bigint[] := array(
+        select d.position from outbox.schedule d
+        where d.aggregate_id = $3 and d.deliver_at <= due_by
+            -- The sum keeps the planner on the aggregate's index.
+            and d.aggregate_type = $2 and d.queue_id + 0 = $1 and d.cancelled_at is null
+        order by d.deliver_at, d.position desc for update);
+begin
+    if due <> '{}' then
+        perform outbox.release($1, due);
+    end if;
+    return due <> '{}';
+end
+$$;
+
+-- True if the message was still scheduled. Once this transaction commits, it will never be published.
+create function outbox.cancel(queue text, message_id text) returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+declare
+    owner integer := outbox.queue_id(queue);
+    delayed bigint;
+    tried bigint;
+begin
+    -- Again, if the update has waited for a transaction that moved the message.
+    loop
+        select m.position into delayed from outbox.message m where m.message_id = $2 and m.queue_id = owner;
+        if not found or delayed > 0 or delayed = tried then
+            return false;
+        end if;
+        update outbox.schedule d set cancelled_at = clock_timestamp()
+        where d.position = delayed and d.cancelled_at is null;
+        if found then
+            return true;
+        end if;
+        tried := delayed;
+    end loop;
+end
+$$;
