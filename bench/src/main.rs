@@ -14,7 +14,7 @@ enum Command {
     Speed(speed::Flags),
     /// Times how soon a killed, frozen or stopped consumer's partitions move
     Handover,
-    /// Compares a consumer's rate and memory with and without parked messages
+    /// Measures what parked messages cost healthy ones, and how fast they run themselves
     Parked,
     /// Measures the relay's memory as it drains large messages, and one huge transaction
     Memory,

@@ -1,8 +1,10 @@
 use std::collections::HashSet;
+use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use jetbox_consumer::{Broker, INBOX};
+use jetbox_core::OUTBOX;
 use jetbox_runtime::internal::{JetStream, Stream};
 use jetbox_testkit::{Database, Nats, Postgres, Process, sibling_binary};
 
@@ -36,20 +38,31 @@ pub struct Rig {
 impl Rig {
     /// Starts the servers, and no relay or consumer.
     pub async fn start(topology: Topology) -> Self {
+        let rig = Self::start_empty(topology).await;
+        OUTBOX.migrate(rig.producer.pool()).await.unwrap();
+        INBOX.migrate(rig.consumer.pool()).await.unwrap();
+        rig.create_tables().await;
+        rig
+    }
+
+    /// Starts the servers, with nothing in their databases.
+    pub async fn start_empty(topology: Topology) -> Self {
         let nodes = match topology {
             Topology::Single => vec![Nats::start().await],
             Topology::Cluster => Nats::cluster().await,
         };
         let servers: [_; 2] = tokio::join!(Postgres::start_with(&[]), Postgres::start_with(&[])).into();
-        let (producer, consumer) = (servers[0].outbox("producer").await, servers[1].database("consumer").await);
-        producer
-            .run(&format!("{}; select outbox.create_queue('counts', replicas => {})", load::TABLES, nodes.len()))
-            .await;
-        INBOX.migrate(consumer.pool()).await.unwrap();
-        consumer
-            .run("create table effect (id bigserial primary key, aggregate integer, number integer, nonce bigint)")
-            .await;
+        let (producer, consumer) = (servers[0].database("producer").await, servers[1].database("consumer").await);
         Self { servers, nodes, producer, consumer }
+    }
+
+    /// Creates the queue and both applications' tables, once the schemas are there.
+    pub async fn create_tables(&self) {
+        let queue = format!("select outbox.create_queue('counts', replicas => {})", self.nodes.len());
+        self.producer.run(&format!("{}; {queue}", load::TABLES)).await;
+        let effect = "create table effect (id bigserial primary key, aggregate integer, number integer, nonce bigint,
+                          at timestamptz default clock_timestamp())";
+        self.consumer.run(effect).await;
     }
 
     /// The URLs of all NATS nodes.
@@ -75,18 +88,19 @@ impl Rig {
 
     /// Starts a relay whose URLs have been through `reroute`.
     pub fn relay_via(&self, reroute: &dyn Fn(&str) -> String) -> Process {
-        Process::start(self.command("jetbox-relay", &self.producer, reroute))
+        Process::start(self.command(&sibling_binary("jetbox-relay"), &self.producer, reroute))
     }
 
     /// Starts a consumer whose URLs have been through `reroute`.
     pub fn worker_via(&self, reroute: &dyn Fn(&str) -> String, flags: &[&str]) -> Process {
-        let mut command = self.command("jetbox-bench", &self.consumer, reroute);
+        let mut command = self.command(&sibling_binary("jetbox-bench"), &self.consumer, reroute);
         command.arg("worker").args(flags);
         Process::start(command)
     }
 
-    fn command(&self, binary: &str, database: &Database, reroute: &dyn Fn(&str) -> String) -> Command {
-        let mut command = Command::new(sibling_binary(binary));
+    /// A program with the URLs of `database` and the broker, after they have been through `reroute`.
+    pub fn command(&self, program: &Path, database: &Database, reroute: &dyn Fn(&str) -> String) -> Command {
+        let mut command = Command::new(program);
         command.env_clear().env("RUST_LOG", "info,async_nats=off,sqlx=error,jetbox_consumer::message=error");
         command.env("DATABASE_URL", reroute(database.url())).env("NATS_URL", reroute(&self.nats_url()));
         command
@@ -98,7 +112,8 @@ impl Rig {
         while changed.elapsed() < STALL {
             let ask = async |database: &Database, sql| database.try_rows(sql).await.unwrap_or_default();
             let published = "select anchor_sequence, 0 from outbox.relay_state
-                             where not repairing and floor_position >= (select max(position) from outbox.message)";
+                             where queue_id = 1 and not repairing
+                                 and floor_position >= (select max(position) from outbox.message where queue_id = 1)";
             let read = "select min(coalesce(sequence, 0)), (select count(*) from inbox.parked) from inbox.partition";
             let (published, read) = (ask(&self.producer, published).await, ask(&self.consumer, read).await);
             let committed = ask(&self.producer, "select sum(number) from counter").await;

@@ -19,6 +19,8 @@ pub struct Flags {
     log: LogFlags,
     #[arg(long, value_parser = humantime::parse_duration)]
     lease: Option<Duration>,
+    #[arg(long, value_name = "MESSAGES")]
+    prefetch: Option<usize>,
     /// Fail one handler call in this many, at random
     #[arg(long)]
     fail_one_in: Option<u32>,
@@ -36,6 +38,7 @@ struct Payload {
 #[serde(rename_all = "lowercase")]
 enum Mischief {
     Abort,
+    Fail,
     Reject,
     Postpone,
     Linger,
@@ -73,6 +76,7 @@ async fn apply(mut tx: Transaction, payloads: Vec<Payload>, fail_one_in: Option<
     match payloads.iter().find_map(|payload| payload.then.as_ref()) {
         // Not `abort`, which may write a core file. The consumer gets no say either way.
         Some(Mischief::Abort) => std::process::exit(134),
+        Some(Mischief::Fail) => return Err(Failure::retry("asked to")),
         Some(Mischief::Reject) => return Err(Failure::reject("asked to")),
         Some(Mischief::Postpone) => return Err(Failure::retry_after(Duration::from_secs(3600), "asked to")),
         Some(Mischief::Linger) => tokio::time::sleep(LINGER).await,
@@ -93,6 +97,9 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
         .retry(Retry::attempts(50).backoff(Duration::from_millis(20), Duration::from_secs(1)));
     if let Some(lease) = flags.lease {
         consumer = consumer.lease(lease);
+    }
+    if let Some(messages) = flags.prefetch {
+        consumer = consumer.prefetch(messages, 32 << 20);
     }
     let shutdown = program::shutdown_on_signal()?;
     Ok(consumer.run(flags.database.lazy_pool()?, flags.broker.broker()?, shutdown.cancelled()).await?)

@@ -1,56 +1,119 @@
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::statistics::median;
 use crate::usage::peak_megabytes;
 use crate::{Rig, Topology};
 
-const MESSAGES: i64 = 20_000;
+const HEALTHY: i64 = 20_000;
+const FAILING: i64 = 25_000;
+const HELD: i64 = 30_000;
+/// Few enough that the largest prefetch takes them with room to spare, so that none is parked for crowding it.
+const FRESH: i64 = 20_000;
 const RUNS: usize = 3;
 
-/// A consumer's rate on healthy aggregates, and its memory, beside no parked messages, 10,000 and 50,000.
+/// What parked messages cost healthy ones, and how fast they run themselves.
 pub async fn parked() -> bool {
+    let mut passed = beside_parked().await;
+    for (event_type, aggregates) in [("Single", 1), ("Single", 1000), ("Bulk", 1), ("Bulk", 1000)] {
+        passed &= once_no_longer_held(event_type, aggregates).await;
+    }
+    passed
+}
+
+/// A consumer's rate on healthy aggregates, and its memory, beside messages of the same handler that are parked.
+async fn beside_parked() -> bool {
+    // In each of these aggregates the first message is dead or waits for a retry, and four more are held.
+    let waiting = "5, 'Single', jsonb_build_object('then', case when n % 2 = 0 then 'reject' else 'postpone' end)";
+    // Their back-off is at most a second, so nearly all of them are due all the time.
+    let failing = r#"1, 'Single', '{"then": "fail"}'"#;
     let mut variants = Vec::new();
-    for parked in [0, 10_000, 50_000] {
+    for (name, aggregates, parked, messages) in
+        [("none", 0, 0, waiting), ("waiting", 10_000, 50_000, waiting), ("failing", FAILING, FAILING, failing)]
+    {
         let rig = Rig::start(Topology::Single).await;
         let (relay, mut worker) = (rig.relay(), rig.worker(&[]));
-        // In each of these aggregates the first message is dead or waits for a retry, and four more are held.
-        let heads = r#"jsonb_build_object('then', case when n % 2 = 0 then 'reject' else 'postpone' end)"#;
-        for first in (0..parked / 5).step_by(1000) {
-            let (bad, good) = (format!("produce(1000 + n, 5, 'Single', {heads})"), "produce(-1 - n, 1, 'Single')");
-            rig.producer.run(&format!("select {bad}, {good} from generate_series({first}, {first} + 999) n")).await;
-        }
-        let settled = "select (select count(*) from inbox.parked), count(*) from effect";
-        rig.consumer.wait_for(settled, &format!("{parked}|{}", parked / 5)).await;
-        let peak = peak_megabytes(&worker);
+        rig.producer
+            .run(&format!("select produce(1000 + n, {messages}) from generate_series(1, {aggregates}) n"))
+            .await;
+        rig.consumer.wait_for("select count(*) from inbox.parked", &parked.to_string()).await;
         worker.terminate().await;
-        variants.push((parked, rig, relay, Vec::new(), peak));
+        rig.consumer.run("vacuum analyze").await;
+        variants.push((format!("{parked:>6} parked ({name})"), rig, relay, Vec::new(), 0.0));
     }
 
     for _ in 0..RUNS {
         for (_, rig, _, rates, peak) in &mut variants {
-            let before = rig.consumer.number("select count(*) from effect").await;
-            rig.producer
-                .run(&format!("select produce(n % 1000, 1, 'Single') from generate_series(1, {MESSAGES}) n"))
-                .await;
-            let published =
-                "select floor_position = (select max(position) from outbox.message) from outbox.relay_state";
-            rig.producer.wait_for(published, "t").await;
-            let (began, mut worker) = (Instant::now(), rig.worker(&[]));
-            while rig.consumer.number("select count(*) from effect").await < before + MESSAGES {
-                assert!(began.elapsed() < jetbox_testkit::DEADLINE, "the consumer has stalled");
-                tokio::time::sleep(std::time::Duration::from_millis(50)).await;
-            }
-            rates.push(MESSAGES as f64 / began.elapsed().as_secs_f64());
+            publish(rig, &format!("produce(n % 1000, 1, 'Single') from generate_series(1, {HEALTHY}) n")).await;
+            let mut worker = rig.worker(&[]);
+            rates.push(rate_of_next(rig, HEALTHY).await);
             *peak = peak_megabytes(&worker).max(*peak);
             worker.terminate().await;
         }
     }
 
-    let results: Vec<_> =
-        variants.into_iter().map(|(parked, _, _, rates, peak)| (parked, median(rates), peak)).collect();
+    let results: Vec<_> = variants.into_iter().map(|(name, _, _, rates, peak)| (name, median(rates), peak)).collect();
     let (_, base_rate, base_peak) = results[0];
-    for (parked, rate, peak) in &results {
-        println!("{parked:>6} parked: {rate:.0} messages/s ({:.0}%), {peak:.1} MB at most", 100.0 * rate / base_rate);
+    for (name, rate, peak) in &results {
+        println!("{name}: {rate:.0} messages/s ({:.0}%), {peak:.1} MB at most", 100.0 * rate / base_rate);
     }
     results.iter().all(|(_, rate, peak)| *rate >= 0.8 * base_rate && *peak <= 1.25 * base_peak)
+}
+
+/// The rate of messages whose dead letters have been discarded, beside that of fresh ones.
+async fn once_no_longer_held(event_type: &str, aggregates: i64) -> bool {
+    let (mut fresh, mut parked) = (Vec::new(), Vec::new());
+    let each = |messages: i64, extra: &str| {
+        format!(
+            "produce(n, {}, '{event_type}', '{extra}') from generate_series(1, {aggregates}) n",
+            messages / aggregates
+        )
+    };
+    let rig = Rig::start(Topology::Single).await;
+    if aggregates == 1 {
+        rig.producer.run("update outbox.queue set partitions = 1").await;
+    }
+    let _relay = rig.relay();
+    for _ in 0..RUNS {
+        publish(&rig, &each(FRESH, "{}")).await;
+        let mut worker = rig.worker(if aggregates == 1 { &["--prefetch", "50000"] } else { &[] });
+        fresh.push(rate_of_next(&rig, FRESH).await);
+        worker.terminate().await;
+
+        publish(&rig, &each(aggregates, r#"{"then": "reject"}"#)).await;
+        publish(&rig, &each(HELD, "{}")).await;
+        let mut worker = rig.worker(&[]);
+        rig.consumer.wait_for("select count(*) from inbox.parked", &(aggregates + HELD).to_string()).await;
+        rig.consumer
+            .run("select inbox.discard('counter', 'counts', message_id, 'bench', '') from inbox.parked where dead")
+            .await;
+        parked.push(rate_of_next(&rig, HELD).await);
+        worker.terminate().await;
+        rig.consumer.run("vacuum analyze").await;
+    }
+    let (fresh, parked) = (median(fresh), median(parked));
+    println!(
+        "{event_type}, {aggregates} aggregates: {parked:.0} messages/s once no longer held, {fresh:.0} fresh ({:.0}%)",
+        100.0 * parked / fresh
+    );
+    parked >= 0.5 * fresh
+}
+
+async fn publish(rig: &Rig, produce: &str) {
+    rig.producer.run(&format!("select {produce}")).await;
+    let published = "select floor_position = (select max(position) from outbox.message) from outbox.relay_state";
+    rig.producer.wait_for(published, "t").await;
+}
+
+/// Waits for this many effects, and returns their rate from the first to the last. It removes them.
+async fn rate_of_next(rig: &Rig, messages: i64) -> f64 {
+    let began = Instant::now();
+    while rig.consumer.number("select coalesce(max(id), 0) from effect").await < messages {
+        assert!(began.elapsed() < jetbox_testkit::DEADLINE, "the consumer has stalled");
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    rig.consumer.wait_for("select count(*) from effect", &messages.to_string()).await;
+    let rate =
+        rig.consumer.number("select (count(*) / extract(epoch from max(at) - min(at)))::bigint from effect").await;
+    rig.consumer.run("truncate effect restart identity").await;
+    rate as f64
 }

@@ -1,5 +1,7 @@
 //! Relays and consumers as real processes, which are killed and frozen.
 
+mod upgrade;
+
 use std::collections::HashSet;
 use std::time::Duration;
 
