@@ -46,11 +46,9 @@ spec:
                 secretKeyRef: { name: order-api, key: nats-url }
           ports:
             - { name: relay, containerPort: 9464 }
+          # No readiness probe: the producer can take requests whatever the relay is waiting for.
           livenessProbe:
             httpGet: { path: /healthz, port: relay }
-          # It passes while the relay stands by or waits for the broker, so the pod stays in service.
-          readinessProbe:
-            httpGet: { path: /readyz, port: relay }
           resources:
             requests: { cpu: 50m, memory: 32Mi }
             limits: { memory: 128Mi }

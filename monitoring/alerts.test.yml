@@ -114,3 +114,46 @@ tests:
         exp_alerts:
           - exp_labels: { severity: ticket }
             exp_annotations: { summary: "Part of Jetbox is not being measured, so other alerts cannot fire. Run: jetbox doctor" }
+  - interval: 1m
+    input_series:
+      - { series: 'jetbox_relay_trouble_seconds{cause="broker-login"}', values: 0x10 60+60x10 }
+    alert_rule_test:
+      - { eval_time: 9m, alertname: JetboxInTrouble }
+      - eval_time: 20m
+        alertname: JetboxInTrouble
+        exp_alerts:
+          - exp_labels: { severity: page, cause: broker-login }
+            exp_annotations: { summary: "A relay or consumer keeps failing: broker-login. Run: jetbox status" }
+  - interval: 1m
+    input_series:
+      - { series: 'jetbox_problem{queue="orders",stage="stream",code="broker-down"}', values: _x10 1x11 }
+    alert_rule_test:
+      - { eval_time: 9m, alertname: JetboxProblem }
+      - eval_time: 20m
+        alertname: JetboxProblem
+        exp_alerts:
+          - exp_labels: { severity: ticket, queue: orders, stage: stream, code: broker-down }
+            exp_annotations: { summary: "See docs/runbook.md#broker-down" }
+  # These counters are above zero when they are first scraped. An hour later, that is no longer news.
+  - interval: 1m
+    input_series:
+      - { series: 'jetbox_consumer_expired_unread_total{queue="orders",consumer="points"}', values: _x10 16x80 }
+    alert_rule_test:
+      - { eval_time: 9m, alertname: JetboxExpiredUnread }
+      - eval_time: 20m
+        alertname: JetboxExpiredUnread
+        exp_alerts:
+          - exp_labels: { severity: page, queue: orders, consumer: points }
+            exp_annotations: { summary: "Messages may be lost. Run: jetbox audit --queue orders" }
+      - { eval_time: 80m, alertname: JetboxExpiredUnread }
+  - interval: 1m
+    input_series:
+      - { series: 'jetbox_relay_repairs_total{queue="orders"}', values: _x10 1x80 }
+    alert_rule_test:
+      - { eval_time: 9m, alertname: JetboxStreamRepaired }
+      - eval_time: 20m
+        alertname: JetboxStreamRepaired
+        exp_alerts:
+          - exp_labels: { severity: ticket, queue: orders }
+            exp_annotations: { summary: "The broker lost messages of orders, and the relay sent them again. Look at the broker." }
+      - { eval_time: 80m, alertname: JetboxStreamRepaired }

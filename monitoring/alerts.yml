@@ -22,6 +22,18 @@ groups:
         labels: { severity: page }
         annotations:
           summary: "No relay leads {{ $labels.queue }}."
+      - alert: JetboxInTrouble
+        expr: >
+          max by (queue, consumer, cause) (jetbox_relay_trouble_seconds or jetbox_consumer_trouble_seconds) > 60
+        labels: { severity: page }
+        annotations:
+          summary: "A relay or consumer keeps failing: {{ $labels.cause }}. Run: jetbox status"
+      - alert: JetboxProblem
+        expr: max by (queue, consumer, stage, code) (jetbox_problem) > 0
+        for: 2m
+        labels: { severity: ticket }
+        annotations:
+          summary: "See docs/runbook.md#{{ $labels.code }}"
       - alert: JetboxPublishFailed
         expr: max by (queue) (jetbox_outbox_failed_messages) > 0
         labels: { severity: page }
@@ -42,12 +54,21 @@ groups:
         annotations:
           summary: "More than a tenth of the attempts of {{ $labels.consumer }} fail."
       - alert: JetboxExpiredUnread
-        expr: sum by (queue, consumer) (increase(jetbox_consumer_expired_unread_total[1h])) > 0
+        # A counter that is above zero when it is first scraped has no increase.
+        expr: >
+          max by (queue, consumer) (
+            increase(jetbox_consumer_expired_unread_total[1h]) > 0
+              or (jetbox_consumer_expired_unread_total > 0 unless last_over_time(jetbox_consumer_expired_unread_total[1d] offset 1h))
+              or jetbox_consumer_since_expiry_seconds < 3600)
         labels: { severity: page }
         annotations:
           summary: "Messages may be lost. Run: jetbox audit --queue {{ $labels.queue }}"
       - alert: JetboxStreamRepaired
-        expr: sum by (queue) (increase(jetbox_relay_repairs_total[1h])) > 0
+        expr: >
+          max by (queue) (
+            increase(jetbox_relay_repairs_total[1h]) > 0
+              or (jetbox_relay_repairs_total > 0 unless last_over_time(jetbox_relay_repairs_total[1d] offset 1h))
+              or jetbox_queue_since_repair_seconds < 3600)
         labels: { severity: ticket }
         annotations:
           summary: "The broker lost messages of {{ $labels.queue }}, and the relay sent them again. Look at the broker."

@@ -39,10 +39,15 @@ impl Rig {
     /// Starts the servers, and no relay or consumer.
     pub async fn start(topology: Topology) -> Self {
         let rig = Self::start_empty(topology).await;
-        OUTBOX.migrate(rig.producer.pool()).await.unwrap();
-        INBOX.migrate(rig.consumer.pool()).await.unwrap();
-        rig.create_tables().await;
+        rig.migrate().await;
         rig
+    }
+
+    /// Applies both schemas, and creates the tables.
+    pub(crate) async fn migrate(&self) {
+        OUTBOX.migrate(self.producer.pool()).await.unwrap();
+        INBOX.migrate(self.consumer.pool()).await.unwrap();
+        self.create_tables().await;
     }
 
     /// Starts the servers, with nothing in their databases.
@@ -52,6 +57,11 @@ impl Rig {
             Topology::Cluster => Nats::cluster().await,
         };
         let servers: [_; 2] = tokio::join!(Postgres::start_with(&[]), Postgres::start_with(&[])).into();
+        Self::on(servers, nodes).await
+    }
+
+    /// Creates the two databases, with nothing in them.
+    pub(crate) async fn on(servers: [Postgres; 2], nodes: Vec<Nats>) -> Self {
         let (producer, consumer) = (servers[0].database("producer").await, servers[1].database("consumer").await);
         Self { servers, nodes, producer, consumer }
     }

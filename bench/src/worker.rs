@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use jetbox_consumer::{Consumer, Event, Failure, Handler, Message, Retry, Start, Transaction};
 use jetbox_runtime::program::{self, BrokerFlags, DatabaseFlags, LogFlags};
 use serde::Deserialize;
@@ -21,6 +22,10 @@ pub struct Flags {
     lease: Option<Duration>,
     #[arg(long, value_name = "MESSAGES")]
     prefetch: Option<usize>,
+    #[arg(long, value_parser = humantime::parse_duration)]
+    objective: Option<Duration>,
+    #[arg(long)]
+    http_addr: Option<String>,
     /// Fail one handler call in this many, at random
     #[arg(long)]
     fail_one_in: Option<u32>,
@@ -32,6 +37,7 @@ struct Payload {
     fact: Fact,
     #[serde(default)]
     then: Option<Mischief>,
+    failing_until: Option<DateTime<Utc>>,
 }
 
 #[derive(Deserialize)]
@@ -82,6 +88,9 @@ async fn apply(mut tx: Transaction, payloads: Vec<Payload>, fail_one_in: Option<
         Some(Mischief::Linger) => tokio::time::sleep(LINGER).await,
         None => {}
     }
+    if payloads.iter().any(|payload| payload.failing_until > Some(Utc::now())) {
+        return Err(Failure::retry("not yet"));
+    }
     if fail_one_in.is_some_and(|calls| fastrand::u32(..calls) == 0) { Err("bad luck".into()) } else { Ok(()) }
 }
 
@@ -101,6 +110,10 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     if let Some(messages) = flags.prefetch {
         consumer = consumer.prefetch(messages, 32 << 20);
     }
+    consumer = flags.objective.into_iter().fold(consumer, Consumer::latency_objective);
     let shutdown = program::shutdown_on_signal()?;
+    if let Some(address) = &flags.http_addr {
+        program::serve(address, program::routes(consumer.health())?, shutdown.clone()).await?;
+    }
     Ok(consumer.run(flags.database.lazy_pool()?, flags.broker.broker()?, shutdown.cancelled()).await?)
 }

@@ -69,4 +69,4 @@ pub use api::{
 };
 pub use jetbox_core::wire::Namespace;
 pub use jetbox_core::{Contract, Envelope, Event, Outgoing, PayloadSchema};
-pub use jetbox_runtime::{Broker, BrokerError, Health};
+pub use jetbox_runtime::{Broker, BrokerError, DatabaseUrl, Health, InvalidDatabaseUrl};

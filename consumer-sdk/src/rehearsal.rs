@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use chrono::Utc;
 use futures_util::future::BoxFuture;
-use jetbox_runtime::internal::process_name;
+use jetbox_runtime::internal::{Troubles, process_name};
 use sqlx::PgPool;
 
 use crate::api::{Consumer, Error, INBOX, Retry};
@@ -49,9 +49,10 @@ pub fn deliver<'a>(
         let pool = Pool::open(database, &session, 1, routes.longest_timeout()).await?;
         let (mut connection, report) = (Connection::new(&pool), Report::new(&consumer.name, &consumer.queue));
         let message = Received::new(&routes, body.into(), None, 0, Utc::now());
+        let connecting = Troubles::default().work(None, "connecting");
         let delivered = tokio::select! {
             delivered = attempt(consumer, &routes, &mut connection, &message, crash) => delivered,
-            Err(refusal) = pool.keep(&report, consumer.lease) => Err(refusal),
+            Err(refusal) = pool.keep(&report, &connecting, consumer.lease) => Err(refusal),
         };
         connection.give_back().await;
         session.evict(Some(session.id)).await?;

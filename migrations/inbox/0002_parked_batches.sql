@@ -11,15 +11,15 @@ create index parked_next on inbox.parked (
 create index parked_age on inbox.parked (consumer_id, partition, enqueued_at)
 where not dead and enqueued_at > '-infinity';
 
--- What keeps going wrong in a running instance, for the reports. `code` says what kind of thing `subject` is.
+-- What keeps going wrong in each running consumer, for the reports. One that has had no trouble has no row.
 create table inbox.trouble (
-    instance_id uuid not null references inbox.instance on delete cascade,
-    code text not null,
-    subject text not null,
-    error text not null,
-    since timestamptz not null,
-    primary key (instance_id, code, subject)
+    id uuid primary key,
+    reported_at timestamptz not null,
+    report json not null
 );
+
+-- Set if the stream had dropped messages past its start by its first run: when the oldest one left was stored.
+alter table inbox.consumer add column history_from timestamptz;
 
 -- The messages that are due, up to `most` of each kind, so that no flood of one kind hides the others. A kind is an event
 -- type, on its first try or on a later one. Neither held messages nor those of a skipped kind are read.

@@ -1,4 +1,5 @@
 use jetbox_runtime::BrokerError;
+use jetbox_runtime::internal::{Cause, Work};
 
 /// What ends a leader's round. It is shown as the queue's last error, and the round is tried again.
 #[derive(Debug, thiserror::Error)]
@@ -10,12 +11,21 @@ pub(crate) enum Interruption {
     #[error("the broker no longer has a message that it confirmed at sequence {0}; repairing")]
     Lost(i64),
     /// Only a person can fix this; the text says how.
-    #[error("{0}")]
-    Refused(String),
+    #[error("{1}")]
+    Refused(Cause, String),
 }
 
 impl Interruption {
     pub fn unavailable(why: impl Into<String>) -> Self {
         BrokerError::Unavailable(why.into()).into()
+    }
+
+    pub fn charge_to(&self, work: &Work) {
+        match self {
+            Self::Database(error) => work.database_failed(error),
+            Self::Broker(error) => work.broker_failed(error),
+            Self::Lost(_) => work.failed(Cause::BrokerError, &self.to_string()),
+            Self::Refused(cause, why) => work.failed(*cause, why),
+        }
     }
 }

@@ -17,13 +17,14 @@
 //
 //     leadership    wins queues in an election, and runs rounds for each: `repair`, and then `pipeline` beside `upkeep`
 //     upkeep        the heartbeat, pruning, delayed messages, and watching for changes
-//     pipeline      reader ──pages──► publisher ──confirmations──► recorder
+//     pipeline      reader, and what operators ask for ──pages──► publisher ──confirmations──► recorder
 //     repair        makes the stream, and takes back the receipts of what the broker has lost
 //     store         the SQL
 //     wire          a message as the broker gets it
 //     api           the public types
 //
 // Any `interruption` ends the round. The next one rebuilds everything from the database, so there is one way to recover.
+// If rounds keep failing, the relay gets new connections, and then gives up the lead.
 mod api;
 mod interruption;
 mod leadership;
@@ -35,4 +36,4 @@ mod wire;
 
 pub use api::{Error, FailedPublish, FailedPublishes, Relay, Wake, check_connection};
 pub use jetbox_core::wire::Namespace;
-pub use jetbox_runtime::{Broker, BrokerError, Health};
+pub use jetbox_runtime::{Broker, BrokerError, DatabaseUrl, Health, InvalidDatabaseUrl};

@@ -52,9 +52,11 @@ async fn run(flags: Flags) -> Result<(), Box<dyn Error>> {
         .wake(flags.wake)
         .poll_interval(flags.poll_interval)
         .safety_poll(Some(flags.safety_poll).filter(|interval| !interval.is_zero()));
-    let relay = flags.queue.iter().fold(relay, |relay, name| relay.queue(name.trim()));
+    let mut relay = flags.queue.iter().fold(relay, |relay, name| relay.queue(name.trim()));
     if let Some(address) = &flags.http_addr {
         program::serve(address, program::routes(relay.health())?, shutdown.clone()).await?;
+        // A sidecar that keeps exiting takes its pod out of service.
+        relay = relay.wait_for_login();
     }
     Ok(relay.run(shutdown.cancelled()).await?)
 }

@@ -1,8 +1,7 @@
 use std::fmt;
-use std::path::PathBuf;
-use std::time::Duration;
+use std::path::{Path, PathBuf};
 
-use async_nats::{ConnectErrorKind, ConnectOptions, Event, ServerAddr};
+use async_nats::{Auth, AuthError, ConnectOptions, ServerAddr};
 use jetbox_core::wire::Namespace;
 use percent_encoding::percent_decode_str;
 
@@ -17,6 +16,7 @@ use percent_encoding::percent_decode_str;
 pub struct Broker {
     servers: Vec<ServerAddr>,
     login: Option<(String, Option<String>)>,
+    password_file: Option<PathBuf>,
     credentials_file: Option<PathBuf>,
     ca_file: Option<PathBuf>,
     client_certificate: Option<(PathBuf, PathBuf)>,
@@ -24,7 +24,7 @@ pub struct Broker {
 }
 
 /// Why the broker could not be used.
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum BrokerError {
     /// A URL, a file or a login is wrong. Waiting will not help.
@@ -73,12 +73,27 @@ impl Broker {
             return Err(BrokerError::Settings("the NATS URL is empty; give one like nats://localhost:4222".into()));
         }
         let namespace = Namespace::default();
-        Ok(Self { servers, login, credentials_file: None, ca_file: None, client_certificate: None, namespace })
+        Ok(Self {
+            servers,
+            login,
+            password_file: None,
+            credentials_file: None,
+            ca_file: None,
+            client_certificate: None,
+            namespace,
+        })
     }
 
     /// Uses this namespace instead of `outbox`.
     pub fn namespace(mut self, namespace: Namespace) -> Self {
         self.namespace = namespace;
+        self
+    }
+
+    /// Takes the password of the URL's user from this file, or a token if the URL has no user. It is read again for
+    /// each connection, as all of these files are.
+    pub fn password_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.password_file = Some(path.into());
         self
     }
 
@@ -106,48 +121,58 @@ impl Broker {
         &self.namespace
     }
 
-    pub(crate) async fn connect(&self, client_name: &str) -> Result<async_nats::Client, BrokerError> {
-        let mut options = ConnectOptions::new()
-            .name(client_name)
-            // Three missed pings drop the connection. At the default interval a silent one lasts three minutes.
-            .ping_interval(Duration::from_secs(2))
-            .connection_timeout(Duration::from_secs(3))
-            .reconnect_delay_callback(|attempt| Duration::from_millis(50 * attempt.saturating_sub(1).min(20) as u64))
-            .event_callback(|event| async move {
-                match event {
-                    Event::Connected | Event::Closed => tracing::debug!(%event, "NATS connection"),
-                    _ => tracing::warn!(%event, "NATS connection"),
-                }
-            });
-        options = match self.login.clone() {
-            Some((user, Some(password))) => options.user_and_password(user, password),
-            Some((token, None)) => options.token(token),
-            None => options,
-        };
-        let unreadable = |path: &PathBuf, error| BrokerError::Settings(format!("cannot use {path:?}: {error}"));
-        if let Some(path) = &self.credentials_file {
-            options = options.credentials_file(path).await.map_err(|error| unreadable(path, error))?;
-        }
+    pub(crate) fn servers(&self) -> &[ServerAddr] {
+        &self.servers
+    }
+
+    /// The login and TLS. The client reads each of the files again whenever it connects.
+    pub(crate) fn options(&self) -> Result<ConnectOptions, BrokerError> {
+        self.auth(b"").map_err(BrokerError::Settings)?;
         for path in self.ca_file.iter().chain(self.client_certificate.iter().flat_map(|(a, b)| [a, b])) {
-            std::fs::File::open(path).map_err(|error| unreadable(path, error))?;
+            std::fs::File::open(path).map_err(|error| BrokerError::Settings(unusable(path, &error)))?;
         }
+        let broker = self.clone();
+        let mut options = ConnectOptions::with_auth_callback(move |nonce| {
+            std::future::ready(broker.auth(&nonce).map_err(AuthError::new))
+        });
         if let Some(path) = self.ca_file.clone() {
             options = options.add_root_certificates(path);
         }
         if let Some((certificate, key)) = self.client_certificate.clone() {
             options = options.add_client_certificate(certificate, key);
         }
-        options.connect(&self.servers).await.map_err(|error| match error.kind() {
-            // A certificate that fails verification is reported as an I/O error.
-            ConnectErrorKind::Io if error.to_string().contains("certificate") => {
-                BrokerError::Settings(format!("NATS at {self} failed the TLS check ({error}); check the CA file"))
-            }
-            ConnectErrorKind::Io | ConnectErrorKind::TimedOut | ConnectErrorKind::Dns => {
-                BrokerError::Unavailable(format!("{self}: {error}"))
-            }
-            _ => BrokerError::Settings(format!("NATS at {self} refused the connection ({error}); check the login")),
-        })
+        Ok(options)
     }
+
+    fn auth(&self, nonce: &[u8]) -> Result<Auth, String> {
+        let read = |path: &PathBuf| std::fs::read_to_string(path).map_err(|error| unusable(path, &error));
+        let secret = self.password_file.as_ref().map(read).transpose()?.map(|text| text.trim().to_owned());
+        let mut auth = Auth::new();
+        match (self.login.clone(), secret) {
+            (Some((user, _)), Some(password)) | (Some((user, Some(password))), None) => {
+                (auth.username, auth.password) = (Some(user), Some(password));
+            }
+            (Some((token, None)), None) | (None, Some(token)) => auth.token = Some(token),
+            (None, None) => {}
+        }
+        if let Some(path) = &self.credentials_file {
+            let text = read(path)?;
+            // Two blocks, the JWT and the seed, each of one line between two that begin with dashes.
+            let lines: Vec<_> = text.lines().map(str::trim).collect();
+            let mut blocks = lines.array_windows().filter_map(|[before, line, after]| {
+                (before.starts_with("---") && after.starts_with("---") && !line.is_empty()).then_some(*line)
+            });
+            let (jwt, seed) =
+                blocks.next().zip(blocks.next()).ok_or_else(|| unusable(path, &"it has no JWT and seed"))?;
+            let signature = nkeys::KeyPair::from_seed(seed).and_then(|key| key.sign(nonce));
+            (auth.jwt, auth.signature) = (Some(jwt.into()), Some(signature.map_err(|error| unusable(path, &error))?));
+        }
+        Ok(auth)
+    }
+}
+
+fn unusable(path: &Path, error: &dyn fmt::Display) -> String {
+    format!("cannot use {path:?}: {error}")
 }
 
 /// The hosts and ports, and never a login.

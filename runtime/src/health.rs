@@ -2,6 +2,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
+use crate::trouble::Troubles;
+
 /// How long a loop may go without a turn before liveness fails, not counting the time allowed to a handler.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -14,6 +16,7 @@ struct State {
     loops: Mutex<Vec<Weak<Loop>>>,
     ready: AtomicBool,
     ended: AtomicBool,
+    troubles: Troubles,
 }
 
 #[derive(Debug)]
@@ -37,10 +40,16 @@ impl Health {
         Self(Arc::new(State { ready: AtomicBool::new(true), ..State::default() }))
     }
 
-    /// Fails, with the reason, if the work has ended or one of its loops is stuck. A restart would help.
+    /// Fails, with the reason, where a restart could help: the work has ended, one of its loops is stuck, or a login
+    /// that once worked has been refused for 30 s.
     ///
     /// An outage of a server does not fail it: the loops keep turning while they wait.
     pub fn live(&self) -> Result<(), String> {
+        self.turning()?;
+        self.0.troubles.wants_restart().map_or(Ok(()), Err)
+    }
+
+    fn turning(&self) -> Result<(), String> {
         if self.0.ended.load(Ordering::Relaxed) {
             return Err("stopped".to_owned());
         }
@@ -53,11 +62,11 @@ impl Health {
         Ok(())
     }
 
-    /// Like [`live`](Self::live), and also fails until the database has been reached and its schema checked.
+    /// Fails until the database has first answered, and if the work has ended or one of its loops is stuck.
     ///
-    /// Standing by, or waiting for the broker, is ready: a sidecar must not take its pod out of service for that.
+    /// Standing by, or any trouble with a server, is ready: a sidecar must not take its pod out of service for that.
     pub fn ready(&self) -> Result<(), String> {
-        self.live()?;
+        self.turning()?;
         if self.0.ready.load(Ordering::Relaxed) { Ok(()) } else { Err("waiting for the database".to_owned()) }
     }
 
@@ -68,6 +77,11 @@ impl Health {
         loops.retain(|other| other.strong_count() > 0);
         loops.push(Arc::downgrade(&watched));
         Pulse(watched)
+    }
+
+    #[doc(hidden)]
+    pub fn troubles(&self) -> &Troubles {
+        &self.0.troubles
     }
 
     #[doc(hidden)]

@@ -3,15 +3,22 @@
 //! | To | Use |
 //! |---|---|
 //! | Say where NATS is, and how to log in | [`Broker`] |
+//! | Name several PostgreSQL hosts, or a password file | [`DatabaseUrl`] |
 //! | Ask whether a relay or consumer is alive | [`Health`] |
 //! | Give a binary the usual flags, logs, signals and routes | `program`, with the feature of that name |
 
 mod broker;
+#[doc(hidden)]
+mod cause;
+mod database_url;
 mod health;
 #[doc(hidden)]
 pub mod internal;
 #[cfg(feature = "program")]
 pub mod program;
+#[doc(hidden)]
+mod trouble;
 
 pub use broker::{Broker, BrokerError};
+pub use database_url::{DatabaseUrl, InvalidDatabaseUrl};
 pub use health::Health;

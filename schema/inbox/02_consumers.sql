@@ -19,6 +19,8 @@ create table inbox.consumer (
     -- Left out of reports, until it runs again.
     retired boolean not null default false,
     created_at timestamptz not null default now(),
+    -- Set if the stream had dropped messages past its start by its first run: when the oldest one left was stored.
+    history_from timestamptz,
     unique (name, queue)
 );
 
@@ -56,14 +58,11 @@ create table inbox.partition (
     primary key (consumer_id, partition)
 ) with (fillfactor = 50);
 
--- What keeps going wrong in a running instance, for the reports. `code` says what kind of thing `subject` is.
+-- What keeps going wrong in each running consumer, for the reports. One that has had no trouble has no row.
 create table inbox.trouble (
-    instance_id uuid not null references inbox.instance on delete cascade,
-    code text not null,
-    subject text not null,
-    error text not null,
-    since timestamptz not null,
-    primary key (instance_id, code, subject)
+    id uuid primary key,
+    reported_at timestamptz not null,
+    report json not null
 );
 
 -- Fails unless the lease is current, and keeps it so until the transaction ends. A plain test would not.

@@ -125,6 +125,13 @@ create table outbox.consumer (
     primary key (queue_id, name)
 );
 
+-- What keeps going wrong in each relay, for the reports. One that has had no trouble has no row.
+create table outbox.trouble (
+    id uuid primary key,
+    reported_at timestamptz not null,
+    report json not null
+);
+
 create table outbox.action (
     id bigint generated always as identity primary key,
     queue_id integer not null references outbox.queue on delete cascade,

@@ -123,10 +123,12 @@ begin
     perform setval('outbox.schedule_position', min(d.position)) from outbox.schedule d
     having min(d.position) < coalesce(pg_sequence_last_value('outbox.schedule_position'), 0);
     for is_locked in 0..1 loop
-        select q.position_sequence,
-            greatest(s.floor_position, (select max(m.position) from outbox.message m where m.queue_id = queue_id))
-        into strict positions, base
+        select q.position_sequence, s.floor_position into strict positions, base
         from outbox.queue q join outbox.relay_state s on s.queue_id = q.id where q.id = queue_id;
+        -- Only past the sequence, or this would step over every row of an open transaction.
+        drawn := coalesce(pg_sequence_last_value(positions), 0);
+        base := greatest(base,
+            (select max(m.position) from outbox.message m where m.queue_id = queue_id and m.position > drawn));
         -- Read last: a healthy sequence is then at or past every row seen above.
         drawn := coalesce(pg_sequence_last_value(positions), 0);
         if is_locked = 0 and drawn >= base then

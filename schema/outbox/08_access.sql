@@ -13,7 +13,7 @@ declare
             'select on all tables in schema outbox',
             'delete on outbox.message, outbox.replay',
             'update on outbox.relay_state',
-            'insert, update, delete on outbox.receipt, outbox.failure, outbox.consumer',
+            'insert, update, delete on outbox.receipt, outbox.failure, outbox.consumer, outbox.trouble',
             'execute on function outbox.realign_positions, outbox.release_due, outbox.unsent']
         when 'reader' then array['select on all tables in schema outbox', 'execute on function outbox.pressure']
         when 'operator' then array[

@@ -1,11 +1,13 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 
+use nix::sys::signal::Signal;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::programs::nats_server;
-use crate::{Process, Sandbox, eventually, free_port};
+use crate::{Process, Proxy, Sandbox, eventually, free_port};
 
 /// A private NATS server with JetStream.
 #[derive(Debug)]
@@ -37,10 +39,29 @@ impl Nats {
     /// Starts three that form a cluster, named `n0`, `n1` and `n2`.
     pub async fn cluster() -> Vec<Self> {
         let ports = [free_port(), free_port(), free_port()];
-        let routes = ports.map(|port| format!("nats://127.0.0.1:{port}")).join(", ");
-        let launch = |(index, port)| {
+        Self::join(ports, [ports; 3], "").await
+    }
+
+    /// Like [`cluster`](Self::cluster), with the proxies that carry each node's routes, so that it can be cut off.
+    #[doc(hidden)]
+    pub async fn cluster_with_proxies() -> (Vec<Self>, Vec<Vec<Arc<Proxy>>>) {
+        let ports = [free_port(), free_port(), free_port()];
+        let (mut routes, mut proxies) = ([ports; 3], vec![Vec::new(); 3]);
+        for (from, to) in [(0, 1), (0, 2), (1, 0), (1, 2), (2, 0), (2, 1)] {
+            let proxy = Arc::new(Proxy::to(ports[to]).await);
+            routes[from][to] = proxy.port();
+            proxies[from].push(proxy.clone());
+            proxies[to].push(proxy);
+        }
+        // Nodes tell each other where they are. Nothing listens at this address, so they find no way round.
+        (Self::join(ports, routes, &format!(", advertise: '127.0.0.1:{}'", free_port())).await, proxies)
+    }
+
+    async fn join(ports: [u16; 3], routes: [[u16; 3]; 3], more: &str) -> Vec<Self> {
+        let launch = |(index, port): (usize, u16)| {
+            let routes = routes[index].map(|port| format!("nats://127.0.0.1:{port}")).join(", ");
             // Not advertised, or a client would find its way around a proxy.
-            let cluster = format!("name: test, listen: 127.0.0.1:{port}, routes: [{routes}], no_advertise: true");
+            let cluster = format!("name: test, listen: 127.0.0.1:{port}, routes: [{routes}], no_advertise: true{more}");
             Self::launch(&format!("n{index}"), &format!("cluster {{ {cluster} }}"))
         };
         let mut nodes: Vec<_> = ports.into_iter().enumerate().map(launch).collect();
@@ -127,6 +148,22 @@ impl Nats {
     pub fn configure(&self, config: &str) {
         let before = std::fs::read_to_string(self.folder.path().join("nats.conf")).unwrap();
         self.folder.write("nats.conf", format!("{before}{config}\n"));
+    }
+
+    /// Replaces JetStream's settings, other than its folder, for the next restart.
+    #[doc(hidden)]
+    pub fn configure_jetstream(&self, settings: &str) {
+        self.configure(&format!("jetstream {{ store_dir: {:?}, {settings} }}", self.store()));
+    }
+
+    /// Adds lines to its configuration, and waits until it has reloaded that.
+    #[doc(hidden)]
+    pub async fn reload_with(&mut self, config: &str) {
+        let reloads = |server: &Process| server.log().matches("Reloaded server configuration").count();
+        let before = reloads(&self.server);
+        self.configure(config);
+        self.server.signal(Signal::SIGHUP);
+        eventually(true, async || reloads(&self.server) > before).await;
     }
 
     /// Copies its store, as a disk snapshot would. It is frozen meanwhile.

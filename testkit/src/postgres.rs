@@ -79,11 +79,50 @@ impl Postgres {
 
     /// Starts one with PostgreSQL's defaults, and these `name=value` settings.
     pub async fn start_with(settings: &[&str]) -> Self {
+        Self::start_in(settings, &[]).await
+    }
+
+    /// Like [`start_with`](Self::start_with), with these environment variables.
+    #[doc(hidden)]
+    pub async fn start_in(settings: &[&str], variables: &[(&str, String)]) -> Self {
         let (folder, password) = tokio::task::spawn_blocking(new_cluster).await.expect("cannot make a cluster");
+        Self::launch(folder, password, settings, variables).await
+    }
+
+    /// Starts a standby that streams from this one.
+    #[doc(hidden)]
+    pub async fn standby(&self, settings: &[&str], variables: &[(&str, String)]) -> Self {
+        let folder = server_folder();
+        run(server_command("pg_basebackup", &folder).args(["--no-sync", "-c", "fast", "-d", &self.url("postgres")]));
+        follow(&folder, self);
+        Self::launch(folder, self.password.clone(), settings, variables).await
+    }
+
+    /// Shuts this one down, promotes its `standby`, and starts this one again as the standby of that.
+    #[doc(hidden)]
+    pub async fn fail_over_to(&mut self, standby: &Self) {
+        // A shutdown sends the last of its log only to a standby that is connected.
+        let streams = "select count(*) from pg_stat_replication where state = 'streaming'";
+        Database::at(&self.url("postgres")).wait_for(streams, "1").await;
+        self.server.signal(Signal::SIGINT);
+        self.server.exit().await;
+        assert_eq!(Database::at(&standby.url("postgres")).rows("select pg_promote()").await, "t");
+        follow(&self.folder, standby);
+        self.restart().await;
+    }
+
+    /// The server's first process.
+    #[doc(hidden)]
+    pub fn process(&mut self) -> &mut Process {
+        &mut self.server
+    }
+
+    async fn launch(folder: Sandbox, password: String, settings: &[&str], variables: &[(&str, String)]) -> Self {
         let port = free_port();
         let mut server = server_command("postgres", &folder);
         server.args(["-h", "127.0.0.1", "-k", "", "-p", &port.to_string(), "-c", "max_connections=200"]);
         server.args(settings.iter().flat_map(|setting| ["-c", setting]));
+        server.envs(variables.iter().cloned());
         // SIGQUIT is as abrupt as SIGKILL, but takes the server's children and shared memory with it.
         let mut postgres = Self { server: Process::start_with(server, Signal::SIGQUIT), port, password, folder };
         postgres.wait_until_up().await;
@@ -168,6 +207,12 @@ impl Postgres {
         hand_over(&path);
         path
     }
+}
+
+fn follow(folder: &Sandbox, primary: &Postgres) {
+    let settings = format!("primary_conninfo = '{}'\nwal_retrieve_retry_interval = 200\n", primary.url("postgres"));
+    hand_over(&folder.write("data/postgresql.auto.conf", settings));
+    hand_over(&folder.write("data/standby.signal", ""));
 }
 
 fn client(program: &str, arguments: &[&str]) -> String {

@@ -93,7 +93,7 @@ impl Process {
         eventually(true, async move || self.log().contains(text))
     }
 
-    fn signal(&mut self, signal: Signal) {
+    pub(crate) fn signal(&mut self, signal: Signal) {
         // Once it has been waited for, its id may be someone else's.
         if self.is_running()
             && let Some(id) = self.id()

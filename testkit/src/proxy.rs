@@ -24,6 +24,7 @@ pub struct Proxy {
 struct Rules {
     /// A change closes every open connection.
     cuts: u64,
+    moved_to: Option<u16>,
     refuse: bool,
     delay: Duration,
     black_hole: bool,
@@ -45,6 +46,18 @@ impl Proxy {
     /// `url`, with the proxy in place of the server.
     pub fn reroute(&self, url: &str) -> String {
         url.replace(&format!("127.0.0.1:{}", self.target), &format!("127.0.0.1:{}", self.port))
+    }
+
+    /// Its own port on 127.0.0.1.
+    #[doc(hidden)]
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// Sends new connections to another port, as an address that has moved does.
+    #[doc(hidden)]
+    pub fn move_to(&self, target: u16) {
+        self.rules.send_modify(|rules| rules.moved_to = Some(target));
     }
 
     /// Closes every open connection. New ones work.
@@ -75,7 +88,8 @@ impl Proxy {
 
     /// Lets new connections work. Those that have gone silent stay so.
     pub fn heal(&self) {
-        self.rules.send_modify(|rules| *rules = Rules { cuts: rules.cuts, ..Rules::default() });
+        self.rules
+            .send_modify(|rules| *rules = Rules { cuts: rules.cuts, moved_to: rules.moved_to, ..Rules::default() });
     }
 
     /// How many connections have gone silent, to prove that a fault fired.
@@ -100,8 +114,8 @@ async fn carry(
     rules: watch::Receiver<Rules>,
     silenced: Arc<AtomicU64>,
 ) -> io::Result<()> {
-    let cuts = rules.borrow().cuts;
-    let server = TcpStream::connect(("127.0.0.1", target)).await?;
+    let Rules { cuts, moved_to, .. } = rules.borrow().clone();
+    let server = TcpStream::connect(("127.0.0.1", moved_to.unwrap_or(target))).await?;
     client.set_nodelay(true).and(server.set_nodelay(true))?;
     let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
         (client.into_split(), server.into_split());

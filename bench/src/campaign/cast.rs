@@ -1,14 +1,31 @@
 //! Everything that a fault can hit.
 
-use jetbox_testkit::{Process, Proxy};
+use std::path::PathBuf;
+use std::sync::Arc;
 
+use jetbox_testkit::{Database, Nats, Postgres, Process, Proxy, Sandbox, free_port, sibling_binary};
+
+use super::clock::Clock;
+use super::honesty::OBJECTIVE;
 use super::witness::Witness;
-use crate::Rig;
+use crate::{Rig, Topology};
+
+/// The standby must be able to follow after a failover.
+const SETTINGS: [&str; 1] = ["wal_keep_size=2GB"];
+
+/// The producer's database with the relays, or the consumer's with the consumers.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Side {
+    Producer,
+    Consumer,
+}
 
 /// A process, and the proxies that its connections go through.
 pub(super) struct Member {
     pub process: Process,
-    pub database: Proxy,
+    pub http_port: u16,
+    /// To the primary and the standby, in the order in which they were first.
+    pub databases: Vec<Proxy>,
     pub brokers: Vec<Proxy>,
 }
 
@@ -17,31 +34,115 @@ pub(super) struct Cast {
     pub consumers: Vec<Member>,
     pub witness: Witness,
     pub rig: Rig,
+    /// These two are by side, like the rig's servers.
+    pub standbys: [Postgres; 2],
+    pub clocks: [Clock; 2],
+    /// For each node of a cluster, what carries its routes.
+    pub routes: Vec<Vec<Arc<Proxy>>>,
+    /// The members' password files, by the name of a role, and `nats`.
+    secrets: Sandbox,
+}
+
+impl Side {
+    /// Of its members in PostgreSQL.
+    pub fn role(self) -> &'static str {
+        ["relay", "counter"][self as usize]
+    }
+
+    pub fn database(self) -> &'static str {
+        ["producer", "consumer"][self as usize]
+    }
+}
+
+/// The campaign's own connections need no login.
+pub(super) fn nats_users(password: &str) -> String {
+    format!(
+        "no_auth_user: bench\nauthorization {{ users: [{{user: bench, password: x}}, {{user: member, password: {password}}}] }}"
+    )
 }
 
 impl Cast {
-    pub async fn start(mut rig: Rig) -> Self {
-        let (mut relays, mut consumers) = (Vec::new(), Vec::new());
-        for is_relay in [true, true, false, false, false] {
-            let database = Proxy::to(rig.servers[usize::from(!is_relay)].port()).await;
-            let mut brokers = Vec::new();
-            for node in &rig.nodes {
-                brokers.push(Proxy::to(node.port()).await);
-            }
-            let reroute = |url: &str| brokers.iter().fold(database.reroute(url), |url, proxy| proxy.reroute(&url));
-            if is_relay {
-                relays.push(Member { process: rig.relay_via(&reroute), database, brokers });
-            } else {
-                consumers.push(Member {
-                    process: rig.worker_via(&reroute, &["--fail-one-in", "200"]),
-                    database,
-                    brokers,
-                });
-            }
-        }
-        rig.consumer.wait_for("select count(distinct owner), count(sequence) from inbox.partition", "3|16").await;
+    pub async fn start(topology: Topology) -> Self {
+        let (nodes, routes) = match topology {
+            Topology::Single => (vec![Nats::start().await], Vec::new()),
+            Topology::Cluster => Nats::cluster_with_proxies().await,
+        };
+        let clocks = [Clock::new(), Clock::new()];
+        let variables = clocks.each_ref().map(Clock::variables);
+        let servers =
+            tokio::join!(Postgres::start_in(&SETTINGS, &variables[0]), Postgres::start_in(&SETTINGS, &variables[1]));
+        let mut rig = Rig::on(servers.into(), nodes).await;
+        rig.migrate().await;
+        rig.producer
+            .run("create role relay login password 'first'; select outbox.grant_access('relay', 'relay')")
+            .await;
+        rig.consumer
+            .run(
+                "create role counter login password 'first'; select inbox.grant_access('counter', 'consumer');
+                 grant all on effect, effect_id_seq to counter; create index on effect (aggregate, number)",
+            )
+            .await;
+        let standbys = [
+            rig.servers[0].standby(&SETTINGS, &variables[0]).await,
+            rig.servers[1].standby(&SETTINGS, &variables[1]).await,
+        ];
+        rig.nodes.iter().for_each(|node| node.configure(&nats_users("first")));
+        // This restarts the nodes, and so comes after their users are set.
         let witness = Witness::start(&mut rig).await;
-        Self { relays, consumers, witness, rig }
+
+        let (relays, consumers, secrets) = (Vec::new(), Vec::new(), Sandbox::new("secrets"));
+        let mut cast = Self { relays, consumers, witness, rig, standbys, clocks, routes, secrets };
+        for side in [Side::Producer, Side::Producer, Side::Consumer, Side::Consumer, Side::Consumer] {
+            let member = cast.member(side).await;
+            if side == Side::Producer { cast.relays.push(member) } else { cast.consumers.push(member) }
+        }
+        cast.rig.consumer.wait_for("select count(distinct owner), count(sequence) from inbox.partition", "3|16").await;
+        cast.witness = Witness::start(&mut cast.rig).await;
+        cast
+    }
+
+    async fn member(&self, side: Side) -> Member {
+        let (mut databases, mut brokers, http_port) = (Vec::new(), Vec::new(), free_port());
+        for port in self.ports(side) {
+            databases.push(Proxy::to(port).await);
+        }
+        for node in &self.rig.nodes {
+            brokers.push(Proxy::to(node.port()).await);
+        }
+        let program = sibling_binary(["jetbox-relay", "jetbox-bench"][side as usize]);
+        let mut command = self.rig.command(&program, self.database(side), &|url| url.to_owned());
+        if side == Side::Consumer {
+            command.args(["worker", "--fail-one-in", "200", "--objective", &format!("{}s", OBJECTIVE.as_secs())]);
+        }
+        let hosts = Vec::from_iter(databases.iter().map(|proxy| format!("127.0.0.1:{}", proxy.port()))).join(",");
+        let nodes = Vec::from_iter(brokers.iter().map(|proxy| format!("nats://member@127.0.0.1:{}", proxy.port())));
+        command.args(["--http-addr", &format!("127.0.0.1:{http_port}")]);
+        command.env("DATABASE_URL", format!("postgres://{}@{hosts}/{}", side.role(), side.database()));
+        command.env("DATABASE_PASSWORD_FILE", self.give_password(side.role(), "first"));
+        command.env("NATS_URL", nodes.join(",")).env("NATS_PASSWORD_FILE", self.give_password("nats", "first"));
+        Member { process: Process::start(command), http_port, databases, brokers }
+    }
+
+    /// Replaces the file in one step, as Kubernetes does.
+    pub fn give_password(&self, name: &str, password: &str) -> PathBuf {
+        let path = self.secrets.path().join(name);
+        std::fs::rename(self.secrets.write("next", password), &path).unwrap();
+        path
+    }
+
+    pub fn database(&self, side: Side) -> &Database {
+        [&self.rig.producer, &self.rig.consumer][side as usize]
+    }
+
+    /// The primary's, and the standby's.
+    fn ports(&self, side: Side) -> [u16; 2] {
+        [self.rig.servers[side as usize].port(), self.standbys[side as usize].port()]
+    }
+
+    /// The superuser's, with both hosts and no proxy.
+    pub fn url(&self, side: Side) -> String {
+        let [primary, standby] = self.ports(side).map(|port| format!("127.0.0.1:{port}"));
+        self.rig.servers[side as usize].url(side.database()).replace(&primary, &format!("{primary},{standby}"))
     }
 
     /// Which relay leads, as far as the database knows.

@@ -1,21 +1,22 @@
-//! The faults. Each one is caused, held for a while and healed, but the next does not wait for the recovery.
+//! The kinds of fault. Each one is caused, held for a while and ended.
 
 use std::time::Duration;
 
+use clap::ValueEnum;
 use jetbox_testkit::{Proxy, eventually};
 use tokio::time::sleep;
 
-use super::cast::{Cast, Member};
+use super::cast::{Cast, Member, Side};
+use super::honesty::{OBJECTIVE, Stage, Suspects};
 use crate::Topology;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub(super) enum Fault {
     KillRelay,
     FreezeRelay,
     KillConsumer,
     FreezeConsumer,
-    StopProducerDatabase,
-    StopConsumerDatabase,
+    StopDatabase,
     KillBroker,
     OlderStore,
     EmptyStore,
@@ -23,97 +24,133 @@ pub(super) enum Fault {
     Delay,
     BlackHole,
     LeaderChange,
+    Failover,
+    ReadOnly,
+    ConnectionLimit,
+    TableLock,
+    IsolatedNode,
+    DatabasePassword,
+    NatsPassword,
+    LowerLimits,
+    ClockStep,
+    DatabaseDiskFull,
+    BrokerDiskFull,
+    Flood,
 }
 
 use Fault::*;
 
-const ALL: [Fault; 13] = [
-    KillRelay,
-    FreezeRelay,
-    KillConsumer,
-    FreezeConsumer,
-    StopProducerDatabase,
-    StopConsumerDatabase,
-    KillBroker,
-    OlderStore,
-    EmptyStore,
-    Cut,
-    Delay,
-    BlackHole,
-    LeaderChange,
-];
-
 impl Fault {
-    /// Every kind once in a random order, and again, so that even a short run meets them all.
-    pub fn schedule(topology: Topology, random: &mut fastrand::Rng) -> impl Iterator<Item = Self> {
-        let round = move || {
-            let mut round: Vec<_> =
-                ALL.into_iter().filter(|fault| *fault != LeaderChange || topology == Topology::Cluster).collect();
+    /// Each of `kinds` once in a random order, and again, so that even a short run meets them all.
+    pub fn schedule(kinds: &[Self], topology: Topology, random: &mut fastrand::Rng) -> impl Iterator<Item = Self> {
+        let mut round = if kinds.is_empty() { Self::value_variants() } else { kinds }.to_vec();
+        round.retain(|fault| topology == Topology::Cluster || !matches!(fault, LeaderChange | IsolatedNode));
+        assert!(!round.is_empty(), "those kinds need a cluster");
+        std::iter::repeat_with(move || {
             random.shuffle(&mut round);
-            round
-        };
-        std::iter::repeat_with(round).flatten()
+            round.clone()
+        })
+        .flatten()
     }
 
-    /// Returns what it did.
-    pub async fn cause(self, cast: &mut Cast, random: &mut fastrand::Rng) -> String {
-        let hold = Duration::from_millis(random.u64(100..2000));
-        // One freeze in three outlasts the lease.
-        let freeze = if random.u8(..3) == 0 { hold + Duration::from_secs(11) } else { hold };
+    pub fn loses_messages(self) -> bool {
+        matches!(self, OlderStore | EmptyStore)
+    }
+
+    pub fn hits_broker(self) -> bool {
+        self.loses_messages() || matches!(self, KillBroker | LeaderChange | IsolatedNode | LowerLimits | BrokerDiskFull)
+    }
+
+    /// Tells `suspects` first where the fault lies. Returns what it did.
+    pub async fn cause(self, cast: &mut Cast, suspects: &Suspects, random: &mut fastrand::Rng) -> String {
+        let short = Duration::from_millis(random.u64(100..2000));
+        // One in three outlasts both the lease and the objective.
+        let hold = if random.u8(..3) == 0 { short + OBJECTIVE + Duration::from_secs(4) } else { short };
         let (consumer, node) = (random.usize(..cast.consumers.len()), random.usize(..cast.rig.nodes.len()));
-        let (hits_relay, hits_database) = (random.bool(), random.bool());
-        let relay = cast.leading_relay().await.unwrap_or(0);
-        let is_relay =
-            matches!(self, KillRelay | FreezeRelay) || (hits_relay && matches!(self, Cut | Delay | BlackHole));
-        let (member, name) = match is_relay {
-            true => (&mut cast.relays[relay], format!("relay {relay}")),
-            false => (&mut cast.consumers[consumer], format!("consumer {consumer}")),
+        let side = match self {
+            KillRelay | FreezeRelay => Side::Producer,
+            KillConsumer | FreezeConsumer | Flood => Side::Consumer,
+            _ => random.choice([Side::Producer, Side::Consumer]).unwrap(),
         };
-        assert!(member.process.is_running(), "{name} has ended by itself");
+        let (hits_database, password) = (random.bool(), format!("p{}", random.u32(..)));
+        let (program, database) = match side {
+            Side::Producer => (Stage::Relay, Stage::Producer),
+            Side::Consumer => (Stage::Consumer, Stage::Consumer),
+        };
+        suspects.add(&match self {
+            KillRelay | FreezeRelay | KillConsumer | FreezeConsumer | Flood => vec![program],
+            Cut | Delay | BlackHole => vec![program, if hits_database { database } else { Stage::Stream }],
+            StopDatabase | Failover | ReadOnly | TableLock | ClockStep | DatabaseDiskFull => vec![database],
+            ConnectionLimit | DatabasePassword => vec![program, database],
+            NatsPassword => vec![Stage::Relay, Stage::Stream, Stage::Consumer],
+            _ => {
+                vec![Stage::Stream]
+            }
+        });
+        let relay = cast.leading_relay().await.unwrap_or(0);
+        let (member, name) = match side {
+            Side::Producer => (&mut cast.relays[relay], format!("relay {relay}")),
+            Side::Consumer => (&mut cast.consumers[consumer], format!("consumer {consumer}")),
+        };
 
         match self {
             KillRelay | KillConsumer => {
                 member.process.kill();
-                sleep(hold).await;
+                sleep(short).await;
                 member.process.restart();
-                format!("kill -9 of {name}")
+                return format!("kill -9 of {name}");
             }
             FreezeRelay | FreezeConsumer => {
                 member.process.freeze();
-                sleep(freeze).await;
+                sleep(hold).await;
                 member.process.thaw();
-                format!("{name} frozen for {freeze:.1?}")
+                return format!("{name} frozen for {hold:.1?}");
             }
             Cut | Delay | BlackHole => {
-                self.disturb(member, hits_database, hold).await;
-                format!("{self:?} between {name} and {}", if hits_database { "PostgreSQL" } else { "NATS" })
+                self.disturb(member, hits_database, short).await;
+                return format!("{self:?} between {name} and {}", if hits_database { "PostgreSQL" } else { "NATS" });
             }
-            StopProducerDatabase | StopConsumerDatabase => {
-                let server = &mut cast.rig.servers[usize::from(self == StopConsumerDatabase)];
-                server.kill();
+            OlderStore | EmptyStore => {
+                let vanished = cast.witness.lose_store(&mut cast.rig, self == EmptyStore).await;
+                return format!("{self:?} on every NATS node; {vanished} unread messages vanished");
+            }
+            StopDatabase => {
+                cast.rig.servers[side as usize].kill();
                 sleep(hold).await;
-                server.restart().await;
-                format!("{self:?}")
+                cast.rig.servers[side as usize].restart().await;
             }
             KillBroker => {
                 cast.rig.nodes[node].kill();
                 sleep(hold).await;
                 cast.rig.nodes[node].restart().await;
-                format!("kill -9 of NATS node {node}")
             }
-            OlderStore | EmptyStore => {
-                let vanished = cast.witness.lose_store(&mut cast.rig, self == EmptyStore).await;
-                format!("{self:?} on every NATS node; {vanished} unread messages vanished")
+            LeaderChange => eventually(true, async || step_down(cast).await.is_some()).await,
+            Failover => cast.fail_over(side).await,
+            ReadOnly => cast.make_read_only(side, hold).await,
+            ConnectionLimit => cast.limit_connections(side, random.u8(..4), hold).await,
+            TableLock => {
+                let tables = [
+                    ["outbox.message", "outbox.receipt", "outbox.relay_state"],
+                    ["inbox.outcome", "inbox.parked", "inbox.partition"],
+                ];
+                let table = random.choice(tables[side as usize]).unwrap();
+                cast.lock(side, table, hold).await;
+                return format!("{table} locked for {hold:.1?}");
             }
-            LeaderChange => {
-                eventually(true, async || step_down(cast).await.is_some()).await;
-                "the stream's leader stepped down".to_owned()
-            }
+            IsolatedNode => cast.isolate(node).await,
+            DatabasePassword => cast.rotate_database_password(side, &password, hold).await,
+            NatsPassword => cast.rotate_nats_password(&password, hold).await,
+            LowerLimits => cast.lower_limits(random.u32(50..200)).await,
+            ClockStep => cast.step_clock(side, hold).await,
+            DatabaseDiskFull => cast.fill_database_disk(side, hold).await,
+            BrokerDiskFull => cast.fill_broker_disk(node, hold).await,
+            Flood => cast.flood(hold).await,
         }
+        format!("{self:?} ({side:?} side or node {node}, {hold:.1?})")
     }
 
     async fn disturb(self, member: &Member, hits_database: bool, hold: Duration) {
-        let proxies = if hits_database { std::slice::from_ref(&member.database) } else { &member.brokers };
+        let proxies = if hits_database { &member.databases } else { &member.brokers };
         let silenced = || proxies.iter().map(Proxy::silenced).sum::<u64>();
         let before = silenced();
         for proxy in proxies {

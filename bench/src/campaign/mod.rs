@@ -1,22 +1,28 @@
-//! Steady load under a seeded schedule of faults, and then a check of every effect.
+//! Steady load under a seeded schedule of faults, with checks of progress and of `status` throughout, and then of every
+//! effect.
 //!
 //! The seed fixes the faults, their targets and their lengths. What each one interrupts depends on timing.
 
 mod cast;
+mod clock;
 mod faults;
+mod half_faults;
+mod honesty;
+mod progress;
 mod takeover;
 mod witness;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use jetbox_testkit::Database;
 use tokio::time::sleep;
 
 use self::cast::Cast;
 use self::faults::Fault;
+use self::honesty::{Sampler, Suspects, Tally};
+use self::progress::Recovery;
+use crate::Topology;
 use crate::load::{Load, Shape};
-use crate::{Rig, Topology};
 
 const SHAPE: Shape = Shape { aggregates: 1000, largest: 20, bulk: 0.9 };
 
@@ -31,11 +37,14 @@ pub struct Flags {
     #[arg(long, default_value_t = 1_000_000)]
     messages: u32,
     /// How many faults to cause, split between the topologies
-    #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 300, value_parser = clap::value_parser!(u32).range(1..))]
     faults: u32,
     /// One run for each
     #[arg(long, value_enum, ignore_case = true, value_delimiter = ',', default_value = "single,cluster")]
     topology: Vec<Topology>,
+    /// Only these kinds of fault [default: all]
+    #[arg(long, value_enum, ignore_case = true, value_delimiter = ',')]
+    kinds: Vec<Fault>,
     /// First time a standby relay's takeover, and fail if it takes over 2 s after a kill or 15 s after a freeze
     #[arg(long)]
     takeover: bool,
@@ -47,60 +56,91 @@ pub async fn run(flags: &Flags) -> bool {
     let mut passed = true;
     for topology in &flags.topology {
         let part = |whole: u32| whole.div_ceil(flags.topology.len() as u32);
-        passed &= leg(*topology, seed, part(flags.messages).into(), part(flags.faults), flags.takeover).await;
+        passed &= leg(flags, *topology, seed, part(flags.messages).into(), part(flags.faults)).await;
     }
     println!("{}, with seed {seed}", if passed { "PASSED" } else { "FAILED" });
     passed
 }
 
-async fn leg(topology: Topology, seed: u64, messages: i64, faults: u32, takeover: bool) -> bool {
+async fn leg(flags: &Flags, topology: Topology, seed: u64, messages: i64, faults: u32) -> bool {
     let began = Instant::now();
-    let mut cast = Cast::start(Rig::start(topology).await).await;
+    let mut cast = Cast::start(topology).await;
     let nats = cast.rig.stream().await.unwrap().jetstream.client.server_info().version;
     let postgres = cast.rig.producer.rows("select split_part(version(), ' ', 2)").await;
     println!("{topology:?}: NATS {nats}, PostgreSQL {postgres}, seed {seed}, 2 relays, 3 consumers");
     let load = Load::start(&cast.rig.producer, SHAPE, seed);
-    let in_time = !takeover || takeover::measure(&mut cast, &load).await;
+    let in_time = !flags.takeover || takeover::measure(&mut cast, &load).await;
+    progress::measure(&cast.rig).await;
 
     let mut random = fastrand::Rng::with_seed(seed);
-    let mut fired = BTreeMap::new();
-    let (mut longest, effects) = (Duration::ZERO, cast.rig.consumer.clone());
-    let plan: Vec<_> = Fault::schedule(topology, &mut random).take(faults as usize).collect();
+    let (mut fired, mut tally, suspects, sampler) =
+        (BTreeMap::new(), Tally::default(), Suspects::default(), Sampler::new(&cast));
+    // The slowest recovery, and the same for those in which lost messages were sent again.
+    let (mut slowest, mut resending, mut is_resending) = (Duration::ZERO, Recovery::default(), false);
+    let mut has_hit_cluster = false;
+    let plan: Vec<_> = Fault::schedule(&flags.kinds, topology, &mut random).take(faults as usize).collect();
     let schedule = async {
         for (number, fault) in (1..).zip(plan) {
             let share = messages * number / i64::from(faults) - messages * (number - 1) / i64::from(faults);
             let mut random = random.fork();
+            // An isolated node stays so until messages flow, and the next fault would take the cluster's majority.
+            let is_overtaken = random.u8(..5) == 0 && fault != Fault::IsolatedNode && number < i64::from(faults);
             let hit = async {
                 sleep(Duration::from_millis(random.u64(500..2500))).await;
-                fault.cause(&mut cast, &mut random).await
+                let what = fault.cause(&mut cast, &suspects, &mut random).await;
+                (what, if is_overtaken { None } else { Some(progress::measure(&cast.rig).await) })
             };
-            let what = while_writing(&load, share, hit).await;
-            eprintln!("{:>5.0} s  fault {number}: {what}", began.elapsed().as_secs_f64());
+            let (what, recovery) = while_writing(&load, share, hit).await;
             *fired.entry(fault).or_insert(0) += 1;
+            is_resending |= fault.loses_messages();
+            has_hit_cluster |= topology == Topology::Cluster && fault.hits_broker();
+            let took =
+                recovery.map_or("the next comes at once".into(), |one| format!("flowing after {:.1?}", one.took));
+            eprintln!("{:>5.0} s  fault {number}: {what}; {took}", began.elapsed().as_secs_f64());
+            let Some(recovery) = recovery else { continue };
+            if std::mem::take(&mut is_resending) {
+                resending.took = resending.took.max(recovery.took);
+                resending.longest_standstill = resending.longest_standstill.max(recovery.longest_standstill);
+            } else {
+                slowest = slowest.max(recovery.took);
+            }
+            if std::mem::take(&mut has_hit_cluster) {
+                // A node that comes back causes elections, which are part of its fault.
+                cast.rejoin().await;
+                slowest = slowest.max(progress::measure(&cast.rig).await.took);
+            }
+            suspects.clear();
+            let mut members = cast.relays.iter_mut().chain(&mut cast.consumers);
+            assert!(members.all(|member| member.process.is_running()), "a program has ended by itself");
         }
         jetbox_testkit::eventually(0, async || load.behind()).await;
         cast.rig.drain().await;
     };
     tokio::select! {
         () = schedule => {}
-        () = watch_pauses(&effects, &mut longest) => {}
+        never = sampler.run(&suspects, &mut tally) => match never {},
     }
 
     let verdict = cast.rig.verdict(&cast.witness.vanished).await;
     let fired: Vec<_> = fired.iter().map(|(fault, count)| format!("{fault:?} {count}")).collect();
-    println!("  {faults} faults: {}", fired.join(", "));
+    println!("  {faults} faults in {:.0} s: {}", began.elapsed().as_secs_f64(), fired.join(", "));
     let repairs = cast.rig.producer.rows("select repairs from outbox.relay_state").await;
     println!("  {repairs} repairs; {} unread messages seen to vanish from the stream", cast.witness.vanished.len());
+    let Recovery { took, longest_standstill } = resending;
     println!(
-        "  longest pause in effects {:.1} s; {:.0} s in all",
-        longest.as_secs_f64(),
-        began.elapsed().as_secs_f64()
+        "  slowest recovery {slowest:.1?}; after a lost store {took:.1?}, standing still for {longest_standstill:.1?} at most"
+    );
+    let Tally { samples, while_stuck, false_samples, not_live } = tally;
+    println!(
+        "  {samples} samples of status, {while_stuck} while a message was stuck: {false_samples} false; liveness failed {not_live} times"
     );
     println!("  {verdict}");
-    if !verdict.is_clean() {
+    let passed =
+        verdict.is_clean() && slowest.max(longest_standstill) <= progress::LIMIT && false_samples + not_live == 0;
+    if !passed {
         cast.keep_evidence();
     }
-    verdict.is_clean() && in_time
+    passed && in_time
 }
 
 /// Lets `messages` trickle out over about three seconds, and whatever is left once `event` is over.
@@ -123,18 +163,4 @@ async fn while_writing<T>(load: &Load, messages: i64, event: impl Future<Output 
         sleep(Duration::from_millis(50)).await;
     }
     result
-}
-
-/// Keeps `longest` at the longest time between two new effects.
-async fn watch_pauses(effects: &Database, longest: &mut Duration) {
-    let (mut latest, mut seen) = (String::new(), Instant::now());
-    loop {
-        if let Ok(now) = effects.try_rows("select max(id) from effect").await
-            && now != latest
-        {
-            *longest = seen.elapsed().max(*longest);
-            (latest, seen) = (now, Instant::now());
-        }
-        sleep(Duration::from_millis(100)).await;
-    }
 }

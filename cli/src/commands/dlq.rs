@@ -121,7 +121,8 @@ fn about(entry: &Entry) -> String {
 
 fn write_listing(text: &mut Text, listing: &Listing) {
     if listing.groups.is_empty() {
-        text.judged(listing.verdict, "No dead letter or failed publish matches.");
+        let scope = if listing.not_checked.is_empty() { "" } else { " in what could be checked" };
+        text.judged(listing.verdict, format!("No dead letter or failed publish matches{scope}."));
     }
     for group in &listing.groups {
         let what = describe_kind(group.kind, group.consumer.as_deref(), group.count);

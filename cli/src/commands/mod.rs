@@ -19,7 +19,7 @@ use jetbox_runtime::program::BrokerFlags;
 use serde::Serialize;
 
 use crate::output::{self, Text};
-use crate::query::findings::Finding;
+use crate::query::finding::Finding;
 use crate::query::{Database, Deployment, Sources, Verdict};
 
 /// Looks into a Jetbox deployment, and mends it. It works while relays and consumers are down.
@@ -73,6 +73,9 @@ pub struct Context {
     /// The producer's database, as postgres://user:password@host:5432/database
     #[arg(long, global = true, env = "DATABASE_URL", value_name = "URL", hide_env_values = true)]
     database_url: Option<String>,
+    /// A file with the password for --database-url
+    #[arg(long, global = true, env = "DATABASE_PASSWORD_FILE", value_name = "FILE")]
+    database_password_file: Option<std::path::PathBuf>,
     /// A consumer's database; may be repeated, or given with spaces between
     #[arg(long, global = true, env = "JETBOX_INBOX_URL", value_name = "URL", hide_env_values = true)]
     inbox_url: Vec<String>,
@@ -111,9 +114,13 @@ impl Cli {
 
 impl Context {
     fn sources(&self) -> anyhow::Result<Sources> {
-        let inboxes = self.inbox_url.iter().flat_map(|urls| urls.split_whitespace()).map(Database::at);
+        let inboxes = self.inbox_url.iter().flat_map(|urls| urls.split_whitespace()).map(|url| Database::at(url, None));
         Ok(Sources {
-            producer: self.database_url.as_deref().map(Database::at).transpose()?,
+            producer: self
+                .database_url
+                .as_deref()
+                .map(|url| Database::at(url, self.database_password_file.as_ref()))
+                .transpose()?,
             inboxes: inboxes.collect::<anyhow::Result<_>>()?,
             broker: self.broker.is_given().then(|| self.broker.broker()).transpose()?,
         })
@@ -140,6 +147,9 @@ impl Context {
 }
 
 fn write_finding(text: &mut Text, subject: &str, finding: &Finding) {
+    if finding.caused_by.is_some() {
+        return text.line(format!("{subject}effect: {}; {}", finding.text, finding.remedy));
+    }
     let (label, colour) = match finding.verdict {
         Verdict::Problem => ("problem", Verdict::Problem),
         Verdict::NotChecked => ("not checked", Verdict::NotChecked),
@@ -147,6 +157,7 @@ fn write_finding(text: &mut Text, subject: &str, finding: &Finding) {
     };
     text.judged(colour, format!("{subject}{label}: {}", finding.text));
     text.line(format!("    {}", finding.remedy));
+    text.line(format!("    See {}", finding.runbook));
 }
 
 fn write_not_checked(text: &mut Text, reasons: &[String]) {

@@ -1,12 +1,13 @@
 use std::io::IsTerminal;
-use std::time::Duration;
+use std::pin::pin;
+use std::time::{Duration, Instant};
 
 use indicatif::HumanBytes;
 
 use super::{Context, write_finding, write_not_checked};
 use crate::output::{self, Text, brief, counted, moment, optional_span, span};
-use crate::query::status::{self, ConsumerStatus, QueueStatus, Status};
-use crate::query::{Verdict, describe};
+use crate::query::observed::{ConsumerStatus, QueueStatus, Status};
+use crate::query::{Verdict, describe, diagnosis, status};
 use crate::typed;
 
 #[derive(clap::Args)]
@@ -29,33 +30,53 @@ pub async fn run(context: &Context, flags: Flags) -> anyhow::Result<Verdict> {
         return Ok(status.verdict);
     };
 
-    let mut latest = Ok(status);
-    loop {
-        let mut text = Text::default();
-        match &latest {
-            Ok(status) => write(&mut text, status),
-            Err(error) => text.judged(Verdict::NotChecked, describe(error)),
-        }
-        text.heading(moment(chrono::Utc::now()));
-        let is_read = match &latest {
-            Ok(status) if context.json => output::print_json(status, false),
-            Err(error) if context.json => output::print_json(&serde_json::json!({ "error": describe(error) }), false),
-            _ if std::io::stdout().is_terminal() => output::print_bytes(b"\x1b[H\x1b[2J") && text.print(),
-            _ => text.print(),
+    let (interval, mut latest, mut taken) = (interval.max(Duration::from_millis(100)), status, Instant::now());
+    while show(context, &latest) {
+        let is_whole = deployment.is_whole(&sources) && latest.error.is_none();
+        let mut next = pin!(async {
+            tokio::time::sleep(interval).await;
+            if !is_whole {
+                deployment = sources.open().await;
+            }
+            status::report(&deployment, flags.queue.as_deref()).await
+        });
+        let answer = loop {
+            if let Ok(answer) = tokio::time::timeout(interval + Duration::from_secs(1), &mut next).await {
+                break answer;
+            }
+            if let Some(stale) = diagnosis::of_sample(taken.elapsed(), interval) {
+                latest.findings.retain(|finding| finding.code != stale.code);
+                latest.verdict = latest.verdict.max(stale.verdict);
+                latest.findings.push(stale);
+                show(context, &latest);
+            }
         };
-        if !is_read {
-            return Ok(Verdict::Fine);
-        }
-        tokio::time::sleep(interval.max(Duration::from_millis(100))).await;
-        if !deployment.is_whole(&sources) {
-            deployment = sources.open().await;
-        }
-        latest = status::report(&deployment, flags.queue.as_deref()).await;
+        let unread = |why: String| Status {
+            verdict: Verdict::NotChecked,
+            sampled_at: chrono::Utc::now(),
+            not_checked: vec![why.clone()],
+            error: Some(why),
+            ..Status::default()
+        };
+        (latest, taken) = (answer.unwrap_or_else(|error| unread(describe(&error))), Instant::now());
     }
+    Ok(Verdict::Fine)
+}
+
+/// One refresh of `--watch`. False if nobody reads any more.
+fn show(context: &Context, status: &Status) -> bool {
+    if context.json {
+        return output::print_json(status, false);
+    }
+    let mut text = Text::default();
+    write(&mut text, status);
+    text.heading(format!("As of {}", moment(status.sampled_at)));
+    (!std::io::stdout().is_terminal() || output::print_bytes(b"\x1b[H\x1b[2J")) && text.print()
 }
 
 fn write(text: &mut Text, status: &Status) {
-    if status.queues.is_empty() {
+    status.findings.iter().for_each(|finding| write_finding(text, "", finding));
+    if status.queues.is_empty() && status.error.is_none() {
         text.line("There are no queues. Make one with: jetbox queue create NAME");
     }
     for queue in &status.queues {
@@ -77,7 +98,15 @@ fn write_queue(text: &mut Text, status: &QueueStatus) {
     });
     let stages = [
         ("relay", queue.leader.clone().unwrap_or("none".into())),
-        ("outbox", format!("{} pending{oldest}; {} failed", backlog.pending, backlog.failed)),
+        (
+            "outbox",
+            format!(
+                "{} pending{oldest}; {} failed; {} held",
+                backlog.pending_in_words(),
+                backlog.failed,
+                backlog.held_in_words()
+            ),
+        ),
         ("stream", stream),
     ];
     text.table(&[], stages.map(|(stage, state)| vec![stage.to_owned(), state]));
@@ -89,7 +118,7 @@ fn write_queue(text: &mut Text, status: &QueueStatus) {
 }
 
 fn consumer_row(consumer: &ConsumerStatus) -> Vec<String> {
-    let (name, lag) = (consumer.name.clone(), consumer.lag.map_or("?".to_owned(), |lag| lag.to_string()));
+    let (name, lag) = (consumer.name.clone(), consumer.lag_in_words());
     let Some(inbox) = &consumer.inbox else { return vec![name, "not checked".into(), "?".into(), lag] };
     vec![
         name,

@@ -4,20 +4,27 @@ use metrics::gauge;
 use metrics_exporter_prometheus::PrometheusBuilder;
 
 use super::sampler::{QueueTrend, Reconciled, Sample};
-use crate::query::LATE_AFTER_SECONDS;
-use crate::query::status::{ConsumerStatus, QueueStatus};
+use crate::query::finding::{Finding, word};
+use crate::query::observed::{ConsumerStatus, QueueStatus};
+use crate::query::{LATE_AFTER_SECONDS, Verdict};
 
 /// With a recorder of its own each time, so that what could not be measured is absent, not stale.
 pub(super) fn render(sample: Option<&Sample>, reconciled: Option<&Reconciled>) -> String {
     let recorder = PrometheusBuilder::new().build_recorder();
     metrics::with_local_recorder(&recorder, || {
-        let status = sample.and_then(|sample| Some((sample, sample.status.as_ref().ok()?)));
-        gauge!("jetbox_dashboard_up").set(u8::from(status.is_some()));
+        if let Some(sample) = sample {
+            gauge!("jetbox_dashboard_sample_age_seconds").set(sample.taken.elapsed());
+        }
+        let fresh = sample.filter(|sample| sample.staleness().is_none());
+        let status = fresh.and_then(|sample| Some((sample, sample.status.as_ref().ok()?)));
+        gauge!("jetbox_dashboard_up").set(u8::from(status.is_some_and(|(_, status)| status.error.is_none())));
         if let Some((sample, status)) = status {
+            of_findings("", "", &status.findings);
             status.queues.iter().for_each(|queue| of_queue(queue, &sample.trends[&queue.queue.name]));
         }
-        if let Some(Reconciled { result, error }) = reconciled {
-            gauge!("jetbox_reconcile_up").set(u8::from(error.is_none()));
+        if let Some(reconciled @ Reconciled { result, error }) = reconciled {
+            of_findings("", "", &reconciled.findings());
+            gauge!("jetbox_reconcile_up").set(u8::from(error.is_none() && result.is_some()));
             for (found, _) in result.iter().filter(|_| error.is_none()) {
                 for (kind, count) in
                     [("missing", found.missing), ("extra", found.extra), ("different", found.different)]
@@ -30,12 +37,26 @@ pub(super) fn render(sample: Option<&Sample>, reconciled: Option<&Reconciled>) -
     recorder.handle().render()
 }
 
+/// The causes, and neither their effects nor advice.
+fn of_findings(queue: &str, consumer: &str, findings: &[Finding]) {
+    for Finding { stage, code, .. } in findings.iter().filter(|finding| finding.verdict == Verdict::Problem) {
+        let labels =
+            [("queue", queue.into()), ("consumer", consumer.into()), ("stage", word(stage)), ("code", word(code))];
+        gauge!("jetbox_problem", &labels).set(1);
+    }
+}
+
 fn of_queue(status: &QueueStatus, trend: &QueueTrend) {
     let QueueStatus { queue, backlog, .. } = status;
     let labels = [("queue", queue.name.clone())];
     gauge!("jetbox_outbox_pending_messages", &labels).set(backlog.pending as f64);
     gauge!("jetbox_outbox_oldest_message_age_seconds", &labels).set(backlog.oldest_pending_seconds.unwrap_or(0.0));
     gauge!("jetbox_outbox_failed_messages", &labels).set(backlog.failed as f64);
+    gauge!("jetbox_outbox_held_messages", &labels).set(backlog.held as f64);
+    of_findings(&queue.name, "", &status.findings);
+    if let Some(seconds) = queue.seconds_since_repair {
+        gauge!("jetbox_queue_since_repair_seconds", &labels).set(seconds);
+    }
     gauge!("jetbox_queue_has_leader", &labels).set(u8::from(queue.leader.is_some()));
     gauge!("jetbox_queue_slow_down", &labels).set(u8::from(backlog.slow_down.is_some()));
     gauge!("jetbox_stream_up", &labels).set(u8::from(status.stream.is_some()));
@@ -50,6 +71,7 @@ fn of_queue(status: &QueueStatus, trend: &QueueTrend) {
 fn of_consumer(queue: &str, consumer: &ConsumerStatus, trend: &QueueTrend) {
     let labels = [("queue", queue.to_owned()), ("consumer", consumer.name.clone())];
     gauge!("jetbox_consumer_checked", &labels).set(u8::from(consumer.inbox.is_some()));
+    of_findings(queue, &consumer.name, &consumer.findings);
     if let Some(lag) = consumer.lag {
         gauge!("jetbox_consumer_lag_messages", &labels).set(lag as f64);
     }
@@ -60,6 +82,9 @@ fn of_consumer(queue: &str, consumer: &ConsumerStatus, trend: &QueueTrend) {
     }
     gauge!("jetbox_consumer_latency_objective_seconds", &labels)
         .set(inbox.latency_objective_seconds.unwrap_or(LATE_AFTER_SECONDS));
+    if let Some(seconds) = inbox.seconds_since_expiry {
+        gauge!("jetbox_consumer_since_expiry_seconds", &labels).set(seconds);
+    }
     gauge!("jetbox_consumer_instances", &labels).set(inbox.instances as f64);
     gauge!("jetbox_consumer_instances_needed", &labels).set(trend.consumers[&consumer.name].instances_needed);
     for (status, count) in [("retrying", inbox.retrying), ("held", inbox.held), ("dead", inbox.dead)] {

@@ -136,7 +136,7 @@ async fn show_dead(State(dashboard): Shared, address: Uri, Query(selection): Que
     let page = async |deployment: Arc<Deployment>| {
         let listing = dead::list(&deployment, &Selection { retrying: true, ..selection.clone() }.filter(), 1).await?;
         let Some(entry) = listing.groups.into_iter().flat_map(|group| group.messages).next() else {
-            return Ok(pages::dead::gone(&selection));
+            return Ok(pages::dead::gone(&selection, &listing.not_checked));
         };
         Ok(pages::dead::message(&entry.detail().await?, dashboard.guard.form_key.as_deref()))
     };

@@ -9,9 +9,10 @@ use chrono::{DateTime, Utc};
 
 use super::Dashboard;
 use super::scaling::{Load, Scaling};
+use crate::query::finding::Finding;
+use crate::query::observed::{QueueStatus, Status, Unread};
 use crate::query::reconcile::{Comparison, Reconciliation};
-use crate::query::status::{self, QueueStatus, Status};
-use crate::query::{Deployment, LATE_AFTER_SECONDS, Sources, describe};
+use crate::query::{Deployment, LATE_AFTER_SECONDS, Sources, describe, diagnosis, status};
 
 const POINTS: usize = 60;
 /// Rates are taken over about this long, as the consumers' are.
@@ -23,6 +24,8 @@ pub(super) struct Sample {
     /// By queue.
     pub trends: HashMap<String, QueueTrend>,
     pub taken: Instant,
+    /// When the next one is due after it.
+    pub interval: Duration,
 }
 
 #[derive(Clone, Default)]
@@ -54,6 +57,20 @@ pub(super) struct Reconciled {
     /// The last one that ran through, and when.
     pub result: Option<(Arc<Reconciliation>, DateTime<Utc>)>,
     pub error: Option<String>,
+}
+
+impl Sample {
+    /// Set once the next sample is overdue.
+    pub fn staleness(&self) -> Option<Finding> {
+        diagnosis::of_sample(self.taken.elapsed(), self.interval)
+    }
+}
+
+impl Reconciled {
+    pub fn findings(&self) -> Vec<Finding> {
+        let mismatches = self.result.as_ref().map(|(found, _)| found.missing + found.extra + found.different);
+        diagnosis::of_results(mismatches, self.error.as_deref())
+    }
 }
 
 impl Series {
@@ -106,22 +123,33 @@ impl QueueTrend {
     }
 }
 
+fn is_all_read(status: &Status) -> bool {
+    let mut consumers = status.queues.iter().flat_map(|queue| &queue.consumers);
+    status.error.is_none() && !consumers.any(|consumer| matches!(consumer.inbox_unread, Some(Unread::Failed(..))))
+}
+
 pub(super) async fn sample(dashboard: &Dashboard, sources: &Sources) -> Infallible {
     let mut trends: HashMap<String, QueueTrend> = HashMap::new();
     let mut deployment = Arc::new(sources.open().await);
     loop {
         let status = status::report(&deployment, None).await.map_err(|error| describe(&error));
-        if let Ok(status) = &status {
+        if let Some(status) = status.as_ref().ok().filter(|status| status.error.is_none()) {
             let follow = |queue: &QueueStatus| {
                 (queue.queue.name.clone(), trends.remove(&queue.queue.name).unwrap_or_default().follow(queue))
             };
             trends = status.queues.iter().map(follow).collect();
         }
-        let reopen = status.is_err() || !deployment.is_whole(sources);
-        let sample = Sample { deployment: deployment.clone(), status, trends: trends.clone(), taken: Instant::now() };
+        let reopen = !status.as_ref().is_ok_and(is_all_read) || !deployment.is_whole(sources);
+        let sample = Sample {
+            deployment: deployment.clone(),
+            status,
+            trends: trends.clone(),
+            taken: Instant::now(),
+            interval: dashboard.refresh,
+        };
         dashboard.sample.send_replace(Some(Arc::new(sample)));
         tokio::time::sleep(dashboard.refresh).await;
-        // So that one consumer's database that has gone away is left out, and does not fail the whole report.
+        // So that a consumer's database that has gone away is left out of the other pages, and does not fail them.
         if reopen {
             deployment = Arc::new(sources.open().await);
         }
@@ -131,6 +159,7 @@ pub(super) async fn sample(dashboard: &Dashboard, sources: &Sources) -> Infallib
 pub(super) async fn reconcile(dashboard: &Dashboard, schedule: Option<(Comparison, Duration)>) -> Infallible {
     let Some((comparison, interval)) = schedule else { return std::future::pending().await };
     let mut result = None;
+    dashboard.reconciled.send_replace(Some(Arc::new(Reconciled { result: None, error: None })));
     loop {
         let run = comparison.run(|_| {}).await.map(|found| result = Some((Arc::new(found), Utc::now())));
         let reconciled = Reconciled { result: result.clone(), error: run.err().map(|error| describe(&error)) };

@@ -77,8 +77,7 @@ async fn of_queue(
 ) -> anyhow::Result<QueueAudit> {
     let consumers = consumers::of(deployment, queue).await?;
     for consumer in consumers.iter().filter(|consumer| consumer.inbox.is_none()) {
-        not_checked
-            .push(format!("consumer {} of queue {}: give its database with --inbox-url", consumer.name, queue.name));
+        not_checked.push(format!("consumer {} of queue {}: {}", consumer.name, queue.name, deployment.why_no_inbox()));
     }
     let view = StreamView::of(deployment, queue).await;
     if let Err(why) = &view {
@@ -117,6 +116,10 @@ async fn of_queue(
                 (!lacking.is_empty() || (consumers.is_empty() && was_dropped_early)).then_some(lacking),
             );
         }
+    }
+    if consumers.is_empty() && (audit.committed > 0 || deployment.inboxes.is_empty()) {
+        let remedy = "none is known; if there is one, give its database with --inbox-url";
+        not_checked.push(format!("no consumer of queue {} was checked: {remedy}", queue.name));
     }
     Ok(audit)
 }

@@ -4,14 +4,13 @@ use std::ops::Deref;
 
 use chrono::{DateTime, Utc};
 use sqlx::FromRow;
-use sqlx::types::Json;
 
 use super::queues::Queue;
 use super::{Database, Deployment, LATE_AFTER_SECONDS};
 
 pub struct Consumer {
     pub name: String,
-    /// `None` if its database was not given.
+    /// `None` if its database was not given, or cannot be reached.
     pub inbox: Option<Inbox>,
 }
 
@@ -33,18 +32,12 @@ pub struct Row {
     pub instances: i64,
     /// By partition. 0 where there is none in the stream's present generation.
     checkpoints: Vec<i64>,
-    pub expired_at: Option<DateTime<Utc>>,
-    /// What its running instances have on record, the oldest of each kind.
-    pub troubles: Json<Vec<Trouble>>,
-}
-
-/// A row of `inbox.trouble`.
-#[derive(serde::Deserialize)]
-pub struct Trouble {
-    pub code: String,
-    pub subject: String,
-    pub error: String,
-    pub seconds: f64,
+    pub seconds_since_expiry: Option<f64>,
+    pub history_from: Option<DateTime<Utc>>,
+    /// Since its first start.
+    pub age_seconds: f64,
+    /// The processes that own its partitions, and a null if one has no live owner.
+    pub owners: Vec<Option<String>>,
 }
 
 impl Deref for Inbox {
@@ -67,7 +60,13 @@ impl Row {
 
 /// Call it before reading any message's status: a checkpoint read afterwards could have passed an outcome not seen.
 pub async fn of(deployment: &Deployment, queue: &Queue) -> anyhow::Result<Vec<Consumer>> {
-    let mut consumers = Vec::new();
+    let (consumers, errors) = of_those_that_answer(deployment, queue).await;
+    errors.into_iter().next().map_or(Ok(consumers), Err)
+}
+
+/// Like [`of`], with the errors of the databases that did not answer.
+pub async fn of_those_that_answer(deployment: &Deployment, queue: &Queue) -> (Vec<Consumer>, Vec<anyhow::Error>) {
+    let (mut consumers, mut errors) = (Vec::new(), Vec::new());
     for database in &deployment.inboxes {
         let query = sqlx::query(
             "select c.id, c.name, c.owner, c.start_at, c.pruned_before,
@@ -77,17 +76,18 @@ pub async fn of(deployment: &Deployment, queue: &Queue) -> anyhow::Result<Vec<Co
                  (select count(*) from inbox.instance i where i.consumer_id = c.id and expires_at > now()) as instances,
                  array(select case when generation = $3 then sequence else 0 end
                        from inbox.partition p where p.consumer_id = c.id order by partition) as checkpoints,
-                 (select max(expired_at) from inbox.partition p where p.consumer_id = c.id) as expired_at,
-                 (select coalesce(json_agg(t), '[]') from (
-                      select distinct on (code, subject) code, subject, error,
-                          extract(epoch from now() - since) as seconds
-                      from inbox.trouble join inbox.instance i on i.id = instance_id
-                      where i.consumer_id = c.id and expires_at > now() order by code, subject, since limit 100
-                  ) t) as troubles
+                 (select extract(epoch from now() - max(expired_at))::float8
+                  from inbox.partition p where p.consumer_id = c.id) as seconds_since_expiry,
+                 array(select distinct i.name from inbox.partition p
+                       left join inbox.instance i on i.id = p.owner and i.expires_at > now()
+                       where p.consumer_id = c.id) as owners,
+                 c.history_from, extract(epoch from now() - c.created_at)::float8 as age_seconds
              from inbox.consumer c where c.queue = $1 and c.namespace = coalesce($2, c.namespace) and not c.retired",
         );
-        let rows: Vec<Row> =
-            database.sql.all(query.bind(&queue.name).bind(&queue.namespace).bind(queue.generation)).await?;
+        let rows = database.sql.all(query.bind(&queue.name).bind(&queue.namespace).bind(queue.generation)).await;
+        let rows: Vec<Row> = rows
+            .map_err(|error| errors.push(anyhow::Error::new(error).context(database.label.clone())))
+            .unwrap_or_default();
         let found = rows
             .into_iter()
             .map(|row| Consumer { name: row.name.clone(), inbox: Some(Inbox { database: database.clone(), row }) });
@@ -99,5 +99,5 @@ pub async fn of(deployment: &Deployment, queue: &Queue) -> anyhow::Result<Vec<Co
         }
     }
     consumers.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(consumers)
+    (consumers, errors)
 }

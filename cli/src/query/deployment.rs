@@ -1,20 +1,29 @@
 //! The servers that were named, and which of them answer.
 
-use std::sync::Arc;
+use std::path::PathBuf;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use jetbox_consumer::INBOX;
 use jetbox_core::{OUTBOX, Schema, SchemaError};
-use jetbox_runtime::Broker;
-use jetbox_runtime::internal::{Connections, JetStream, OPERATOR_LIMIT, Setup, timed_out};
-use jetbox_runtime::program::parse_database_url;
-use sqlx::PgPool;
+use jetbox_runtime::internal::{
+    Cause, Connections, JetStream, Need, OPERATOR_LIMIT, Setup, begin_sql, dial, row_security_sql, timed_out,
+};
+use jetbox_runtime::{Broker, DatabaseUrl};
 use sqlx::postgres::PgPoolOptions;
+use sqlx::{AssertSqlSafe, Connection, PgPool};
 
-use super::describe;
+use super::observed::Unread;
+use super::{cause_of, describe};
 
 const DEADLINE: Duration = Duration::from_secs(60);
+/// A locked table is something to report, not to wait for.
+const LOCK_TIMEOUT: &str = "set local lock_timeout = '2s';";
+static SETUP: LazyLock<String> = LazyLock::new(|| row_security_sql("'outbox', 'inbox'", true) + LOCK_TIMEOUT);
+
+/// Why a database cannot be used. It has no cause if the server answered, and the schema does not fit.
+type Failure = (Option<Cause>, String);
 
 /// What the user gave, checked for form but not yet connected to.
 #[derive(Clone)]
@@ -35,26 +44,29 @@ pub struct Database {
 
 pub struct Deployment {
     outbox: Result<Database, String>,
+    /// Set if the producer's database was named, and did not answer.
+    pub outbox_cause: Option<Cause>,
     /// Whether a producer's database was named, usable or not.
     pub has_producer: bool,
     pub inboxes: Vec<Database>,
     /// Why each of the other consumers' databases cannot be used.
     pub unusable: Vec<String>,
-    pub jetstream: Result<JetStream, String>,
+    /// In step with `unusable`. `None` where the schema does not fit.
+    pub inbox_causes: Vec<Option<Cause>>,
+    pub jetstream: Result<JetStream, Unread>,
 }
 
 impl Database {
-    pub fn at(url: &str) -> anyhow::Result<Self> {
-        let options = parse_database_url(url)?.application_name("jetbox-cli");
-        let name = options.get_database().unwrap_or(options.get_username());
-        let label = format!("{}:{}/{name}", options.get_host(), options.get_port());
-        let pool =
-            PgPoolOptions::new().max_connections(2).acquire_timeout(Duration::from_secs(10)).connect_lazy_with(options);
-        Ok(Self { label, sql: Arc::new(Connections::pool(&pool, Setup::EachStatement(""), 2, OPERATOR_LIMIT)), pool })
+    pub fn at(url: &str, password_file: Option<&PathBuf>) -> anyhow::Result<Self> {
+        let url = password_file.into_iter().fold(DatabaseUrl::new(url)?, DatabaseUrl::password_file);
+        let (label, settings) = (url.to_string(), PgPoolOptions::new().max_connections(2));
+        let pool = url.application_name("jetbox-cli").lazy_pool(settings.acquire_timeout(Duration::from_secs(10)))?;
+        let sql = Connections::pool(&pool, Need::Read, Setup::EachStatement(&SETUP), 2, OPERATOR_LIMIT);
+        Ok(Self { label, sql: sql.into(), pool })
     }
 
     pub async fn connect(&self) -> anyhow::Result<sqlx::PgConnection> {
-        Connections::connect(&self.pool, "").await.with_context(|| format!("cannot use PostgreSQL at {}", self.label))
+        dial(&self.pool, Need::Read).await.with_context(|| format!("cannot use PostgreSQL at {}", self.label))
     }
 
     pub async fn in_time<T, E: Into<anyhow::Error>>(
@@ -65,15 +77,19 @@ impl Database {
         answer.and_then(|answer| answer.map_err(Into::into)).with_context(|| self.label.clone())
     }
 
-    async fn check<const N: usize>(&self, schemas: [&Schema; N]) -> [Result<(), String>; N] {
-        let mut connection = match self.connect().await {
+    async fn check<const N: usize>(&self, schemas: [&Schema; N]) -> [Result<(), Failure>; N] {
+        let failure = |error: anyhow::Error| (cause_of(&error), describe(&error));
+        let mut connection = match self.connect().await.map_err(failure) {
             Ok(connection) => connection,
-            Err(error) => return schemas.map(|_| Err(describe(&error))),
+            Err(failure) => return schemas.map(|_| Err(failure.clone())),
         };
         let mut results = schemas.map(|_| Ok(()));
         for (schema, result) in schemas.iter().zip(&mut results) {
-            let check = self.in_time::<_, SchemaError>(schema.check(&mut connection));
-            *result = check.await.map_err(|error| describe(&error));
+            let check = async {
+                let begin = AssertSqlSafe(begin_sql(OPERATOR_LIMIT) + LOCK_TIMEOUT);
+                schema.check(&mut *connection.begin_with(begin).await?).await
+            };
+            *result = self.in_time::<_, SchemaError>(check).await.map_err(failure);
         }
         results
     }
@@ -88,14 +104,20 @@ impl Sources {
         };
         let inboxes = self.inboxes.iter().map(async |database| (database, database.check([&INBOX]).await));
         let broker = async {
-            let broker = self.broker.as_ref().ok_or("give the broker with --nats-url or NATS_URL")?;
-            JetStream::connect(broker, "jetbox-cli").await.map_err(|error| error.to_string())
+            let connected = JetStream::connect(self.broker.as_ref().ok_or(Unread::NotGiven)?, "jetbox-cli").await;
+            connected.map_err(|error| Unread::Failed(Cause::of_broker(&error), error.to_string()))
         };
         let (producer, inboxes, jetstream) = tokio::join!(producer, futures_util::future::join_all(inboxes), broker);
 
-        let outbox = Err("give the producer's database with --database-url or DATABASE_URL".to_owned());
-        let has_producer = producer.is_some();
-        let mut deployment = Deployment { outbox, has_producer, inboxes: Vec::new(), unusable: Vec::new(), jetstream };
+        let mut deployment = Deployment {
+            outbox: Err("give the producer's database with --database-url or DATABASE_URL".to_owned()),
+            outbox_cause: None,
+            has_producer: producer.is_some(),
+            inboxes: Vec::new(),
+            unusable: Vec::new(),
+            inbox_causes: Vec::new(),
+            jetstream,
+        };
         // Both schemas can share a database, and then it need not be named twice.
         let shared =
             producer.as_ref().filter(|(_, [_, inbox])| inbox.is_ok()).map(|(database, _)| (*database, [Ok(())]));
@@ -103,11 +125,15 @@ impl Sources {
             match result {
                 Ok(()) if deployment.inboxes.iter().any(|known| known.label == database.label) => {}
                 Ok(()) => deployment.inboxes.push(database.clone()),
-                Err(why) => deployment.unusable.push(why),
+                Err((cause, why)) => {
+                    deployment.inbox_causes.push(cause);
+                    deployment.unusable.push(why);
+                }
             }
         }
         if let Some((database, [outbox, _])) = producer {
-            deployment.outbox = outbox.map(|()| database.clone());
+            deployment.outbox_cause = outbox.as_ref().err().and_then(|(cause, _)| *cause);
+            deployment.outbox = outbox.map(|()| database.clone()).map_err(|(_, why)| why);
         }
         deployment
     }
@@ -116,6 +142,17 @@ impl Sources {
 impl Deployment {
     pub fn outbox(&self) -> anyhow::Result<&Database> {
         self.outbox.as_ref().map_err(|why| anyhow!("{why}"))
+    }
+
+    /// Of the first consumer's database that cannot be used.
+    pub fn inbox_failure(&self) -> Option<(Cause, String)> {
+        let (cause, why) = self.inbox_causes.iter().zip(&self.unusable).next()?;
+        Some((cause.unwrap_or(Cause::DatabaseError), why.clone()))
+    }
+
+    /// Why a consumer that the relay has seen is in none of the databases.
+    pub fn why_no_inbox(&self) -> &'static str {
+        if self.unusable.is_empty() { "give its database with --inbox-url" } else { "its database cannot be reached" }
     }
 
     /// Whether everything that was named has answered.

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use jetbox_runtime::internal::Cause;
 use serde::Serialize;
 
-use super::findings::{Finding, Stage};
-use super::status::{self, QueueStatus};
-use super::{Database, Deployment, Verdict, capacity, consumers, describe};
+use super::finding::{Code, Finding, Stage};
+use super::observed::QueueStatus;
+use super::{Database, Deployment, Verdict, capacity, cause_of, consumers, describe, diagnosis, status};
 use crate::output::span;
 
 /// Under this many messages, one aggregate's share says nothing.
@@ -29,31 +30,40 @@ pub struct Entry {
 }
 
 pub async fn examine(deployment: &Deployment, old_transaction: Duration) -> anyhow::Result<Diagnosis> {
-    let unusable = |stage: Stage, why: &str| match why.rsplit_once("; ").filter(|_| why.contains("jetbox migrate")) {
-        Some((text, remedy)) => stage.finding(Verdict::Problem, "schema", text, remedy),
-        None => {
-            stage.finding(Verdict::NotChecked, "database-not-checked", why, "check the URL, the login and the server")
-        }
+    let unusable = |stage: Stage, cause: Option<Cause>, why: &str| match why
+        .rsplit_once("; ")
+        .filter(|_| cause.is_none() && why.contains("jetbox migrate"))
+    {
+        Some((text, remedy)) => stage.problem(Code::Schema, text, remedy),
+        None => diagnosis::of_unread_database(stage, cause.unwrap_or(Cause::DatabaseError), why),
     };
-    let mut general: Vec<_> = deployment.unusable.iter().map(|why| unusable(Stage::Consumer, why)).collect();
+    let inboxes = deployment.inbox_causes.iter().zip(&deployment.unusable);
+    let mut general: Vec<_> = inboxes.map(|(cause, why)| unusable(Stage::Consumer, *cause, why)).collect();
     let mut findings = Vec::new();
     match deployment.outbox() {
-        Err(error) => general.push(unusable(Stage::Producer, &describe(&error))),
+        Err(error) => general.push(unusable(Stage::Producer, deployment.outbox_cause, &describe(&error))),
         Ok(outbox) => {
-            general.extend(of_database(outbox, old_transaction).await?);
             let status = status::report(deployment, None).await?;
-            if status.queues.is_empty() {
-                general.push(Stage::Producer.finding(
+            // What cannot be looked into must not hide what has been found.
+            let mut or_unchecked = |found: anyhow::Result<Vec<Finding>>| {
+                found
+                    .map_err(|error| general.push(unusable(Stage::Producer, cause_of(&error), &describe(&error))))
+                    .unwrap_or_default()
+            };
+            let mut of_all = or_unchecked(of_database(outbox, old_transaction).await);
+            for queue in &status.queues {
+                let found = queue.all_findings().cloned().chain(or_unchecked(of_queue(deployment, queue).await));
+                findings.extend(found.map(|finding| Entry { queue: Some(queue.queue.name.clone()), finding }));
+            }
+            if status.queues.is_empty() && status.error.is_none() {
+                of_all.push(Stage::Producer.finding(
                     Verdict::Fine,
-                    "no-queue",
+                    Code::NoQueue,
                     "there is no queue",
                     "jetbox queue create NAME",
                 ));
             }
-            for queue in &status.queues {
-                let found = queue.all_findings().cloned().chain(of_queue(deployment, queue).await?);
-                findings.extend(found.map(|finding| Entry { queue: Some(queue.queue.name.clone()), finding }));
-            }
+            general.extend(of_all.into_iter().chain(status.findings));
         }
     }
     findings.extend(general.into_iter().map(|finding| Entry { queue: None, finding }));
@@ -66,7 +76,7 @@ async fn of_database(outbox: &Database, old_transaction: Duration) -> anyhow::Re
     match jetbox_relay::check_connection(&outbox.pool).await {
         Err(jetbox_relay::Error::Pooler) => findings.push(Stage::Relay.finding(
             Verdict::Problem,
-            "pooler",
+            Code::Pooler,
             "this URL leads through a pooler in transaction mode, where a relay refuses to run",
             "give the relay a direct connection, or a pool in session mode",
         )),
@@ -87,7 +97,12 @@ async fn of_database(outbox: &Database, old_transaction: Duration) -> anyhow::Re
     let old: Vec<(String, f64, String)> = outbox.sql.all(query.bind(old_transaction.as_secs_f64())).await?;
     findings.extend(old.into_iter().map(|(who, age, end)| {
         let text = format!("{who} has been in a transaction for {}, which holds back vacuum and pruning", span(age));
-        Stage::Producer.finding(Verdict::Problem, "old-transaction", text, format!("let it finish, or end it: {end}"))
+        Stage::Producer.finding(
+            Verdict::Problem,
+            Code::OldTransaction,
+            text,
+            format!("let it finish, or end it: {end}"),
+        )
     }));
     Ok(findings)
 }
@@ -101,11 +116,11 @@ async fn of_queue(deployment: &Deployment, status: &QueueStatus) -> anyhow::Resu
     let set = |flag: &str| format!("jetbox queue set {} {flag}", queue.name);
     let (outbox, stream) = (queue.outbox_retention_seconds, queue.stream_retention_seconds);
     if queue.owner.is_none() {
-        advise(Stage::Producer, "no-owner", "the queue has no owner".into(), set("--owner TEAM"));
+        advise(Stage::Producer, Code::NoOwner, "the queue has no owner".into(), set("--owner TEAM"));
     }
     if queue.replicas == 1 {
         let text = "the stream has one replica, so delivery stops while that server is down".into();
-        advise(Stage::Stream, "one-replica", text, format!("on a cluster: {}", set("--replicas 3")));
+        advise(Stage::Stream, Code::OneReplica, text, format!("on a cluster: {}", set("--replicas 3")));
     }
     if stream < outbox {
         let text = format!(
@@ -113,12 +128,12 @@ async fn of_queue(deployment: &Deployment, status: &QueueStatus) -> anyhow::Resu
             span(stream),
             span(outbox)
         );
-        advise(Stage::Stream, "retention", text, set(&format!("--stream-retention {}s", outbox as u64)));
+        advise(Stage::Stream, Code::Retention, text, set(&format!("--stream-retention {}s", outbox as u64)));
     }
     if outbox < 3600.0 {
         let text =
             format!("the outbox keeps only {}, which is all that a repair or a replay can bring back", span(outbox));
-        advise(Stage::Producer, "retention", text, set("--outbox-retention 3d"));
+        advise(Stage::Producer, Code::Retention, text, set("--outbox-retention 3d"));
     }
     if let Some(traffic) = capacity::traffic(deployment.outbox()?, queue).await?
         && traffic.sampled >= SMALLEST_SAMPLE
@@ -126,20 +141,31 @@ async fn of_queue(deployment: &Deployment, status: &QueueStatus) -> anyhow::Resu
     {
         let (aggregate, share) = (traffic.hottest_aggregate, traffic.hot_share * 100.0);
         let text = format!("aggregate {aggregate} has {share:.0}% of the latest messages, and they run one at a time");
-        advise(Stage::Producer, "hot-aggregate", text, "use a finer aggregate id, or a batch handler".into());
+        advise(Stage::Producer, Code::HotAggregate, text, "use a finer aggregate id, or a batch handler".into());
     }
 
-    let consumers = consumers::of(deployment, queue).await?;
+    // The status has said which did not.
+    let (consumers, _) = consumers::of_those_that_answer(deployment, queue).await;
     for (name, inbox) in consumers.iter().filter_map(|consumer| Some((&consumer.name, consumer.inbox.as_ref()?))) {
         if inbox.owner.is_none() {
-            advise(Stage::Consumer, "no-owner", format!("consumer {name} has no owner"), "call Consumer::owner".into());
+            advise(
+                Stage::Consumer,
+                Code::NoOwner,
+                format!("consumer {name} has no owner"),
+                "call Consumer::owner".into(),
+            );
         }
         if inbox.instances > queue.partitions.into() {
             let text = format!(
                 "consumer {name} has {} instances for {} partitions, so some are idle",
                 inbox.instances, queue.partitions
             );
-            advise(Stage::Consumer, "idle-instances", text, "run fewer instances, each with more concurrency".into());
+            advise(
+                Stage::Consumer,
+                Code::IdleInstances,
+                text,
+                "run fewer instances, each with more concurrency".into(),
+            );
         }
         if inbox.retention < outbox + stream {
             let text = format!(
@@ -149,15 +175,20 @@ async fn of_queue(deployment: &Deployment, status: &QueueStatus) -> anyhow::Resu
             );
             advise(
                 Stage::Consumer,
-                "retention",
+                Code::Retention,
                 text,
                 "allow disk for the longer time, or shorten the queue's retentions".into(),
             );
         }
     }
-    if consumers.is_empty() {
+    if status.consumers.is_empty() && deployment.unusable.is_empty() {
         let remedy = "start one before its messages expire, or give its database with --inbox-url";
-        findings.push(Stage::Consumer.finding(Verdict::Problem, "no-consumer", "no consumer reads this queue", remedy));
+        findings.push(Stage::Consumer.finding(
+            Verdict::Problem,
+            Code::NoConsumer,
+            "no consumer reads this queue",
+            remedy,
+        ));
     }
     Ok(findings)
 }

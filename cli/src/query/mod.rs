@@ -8,9 +8,11 @@ mod consumers;
 pub mod contract;
 pub mod dead;
 mod deployment;
+pub mod diagnosis;
 pub mod doctor;
 pub mod fate;
-pub mod findings;
+pub mod finding;
+pub mod observed;
 pub mod queues;
 pub mod reconcile;
 pub mod replay;
@@ -21,6 +23,7 @@ pub mod trace;
 
 use chrono::{DateTime, Utc};
 pub use deployment::{Database, Deployment, Sources};
+use jetbox_runtime::internal::Cause;
 pub use scan::Selection;
 use serde::Serialize;
 
@@ -63,6 +66,14 @@ pub const LATE_AFTER_SECONDS: f64 = 60.0;
 
 pub fn age(time: DateTime<Utc>) -> f64 {
     ((Utc::now() - time).num_milliseconds() as f64 / 1000.0).max(0.0)
+}
+
+/// `None` unless it is an error of PostgreSQL's, or of the connection to it.
+pub fn cause_of(error: &anyhow::Error) -> Option<Cause> {
+    match error.downcast_ref::<jetbox_core::SchemaError>() {
+        Some(jetbox_core::SchemaError::Database(error)) => Some(Cause::of_database(error)),
+        _ => error.downcast_ref().map(Cause::of_database),
+    }
 }
 
 pub fn describe(error: &anyhow::Error) -> String {

@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::{Author, Database, Deployment, consumers};
 
-#[derive(Debug, Clone, Serialize, sqlx::FromRow)]
+#[derive(Debug, Clone, Default, Serialize, sqlx::FromRow)]
 #[serde(rename_all = "camelCase")]
 pub struct Queue {
     #[serde(skip)]
@@ -27,12 +27,16 @@ pub struct Queue {
     pub max_backlog: i64,
     pub max_age_seconds: f64,
     pub namespace: Option<String>,
-    /// Null unless it has been heard from in the last 15 s.
+    /// Null unless it holds the queue's lock, which the server takes away after 10 s of silence.
     pub leader: Option<String>,
     pub last_error: Option<String>,
     pub repairs: i32,
     pub repaired_at: Option<DateTime<Utc>>,
     pub pruned_through: Option<DateTime<Utc>>,
+    #[serde(skip)]
+    pub seconds_since_repair: Option<f64>,
+    #[serde(skip)]
+    pub is_repairing: bool,
     #[serde(skip)]
     pub generation: Option<i32>,
     #[serde(skip)]
@@ -52,7 +56,12 @@ pub async fn list(outbox: &Database, only: Option<&str>) -> anyhow::Result<Vec<Q
              q.stream_max_bytes, q.max_backlog, extract(epoch from q.max_age)::float8 as max_age_seconds,
              extract(epoch from q.outbox_retention)::float8 as outbox_retention_seconds,
              extract(epoch from q.stream_retention)::float8 as stream_retention_seconds,
-             s.namespace, case when s.heartbeat_at > now() - interval '15s' then s.leader end as leader, s.last_error,
+             s.namespace, s.last_error, s.repairing and s.anchor_sequence is not null as is_repairing,
+             extract(epoch from now() - s.repaired_at)::float8 as seconds_since_repair,
+             case when q.id::oid in (
+                 select objid from pg_locks where locktype = 'advisory' and classid = x'4a42584c'::integer::oid and granted
+                     and database = (select oid from pg_database where datname = current_database())
+             ) then s.leader end as leader,
              s.repairs, s.repaired_at, s.pruned_through, s.generation, s.floor_position, s.anchor_sequence, s.anchor_id,
              array(select name::text from outbox.consumer c where c.queue_id = q.id order by 1) as seen_consumers
          from outbox.queue q join outbox.relay_state s on s.queue_id = q.id order by q.name",

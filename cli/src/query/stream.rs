@@ -3,9 +3,10 @@
 use chrono::{DateTime, Utc};
 use jetbox_core::Envelope;
 use jetbox_runtime::BrokerError;
-use jetbox_runtime::internal::{Progress, Stream, StreamInfo};
+use jetbox_runtime::internal::{Cause, Progress, Stream, StreamInfo, StreamMessage};
 
 use super::Deployment;
+use super::observed::Unread;
 use super::queues::Queue;
 
 pub struct StreamView {
@@ -17,7 +18,7 @@ pub struct StreamView {
 }
 
 /// In the namespace that the queue is published in, whatever `--namespace` says.
-pub fn handle(deployment: &Deployment, queue: &Queue) -> Result<Stream, String> {
+pub fn handle(deployment: &Deployment, queue: &Queue) -> Result<Stream, Unread> {
     let mut jetstream = deployment.jetstream.clone()?;
     if let Some(namespace) = queue.namespace.as_ref().and_then(|namespace| namespace.parse().ok()) {
         jetstream.namespace = namespace;
@@ -27,8 +28,10 @@ pub fn handle(deployment: &Deployment, queue: &Queue) -> Result<Stream, String> 
 
 impl StreamView {
     /// The error says why the broker could not be asked.
-    pub async fn of(deployment: &Deployment, queue: &Queue) -> Result<Self, String> {
-        Self::ask(handle(deployment, queue)?, queue).await.map_err(|error| error.to_string())
+    pub async fn of(deployment: &Deployment, queue: &Queue) -> Result<Self, Unread> {
+        Self::ask(handle(deployment, queue)?, queue)
+            .await
+            .map_err(|error| Unread::Failed(Cause::of_broker(&error), error.to_string()))
     }
 
     async fn ask(stream: Stream, queue: &Queue) -> Result<Self, BrokerError> {
@@ -66,16 +69,9 @@ impl StreamView {
         Ok(Progress::new(if self.info.is_some() { self.stream.durables().await? } else { Vec::new() }))
     }
 
-    /// When the partition's first message after `sequence` was enqueued.
-    pub async fn next_enqueued(
-        &self,
-        queue: &str,
-        partition: u16,
-        after: u64,
-    ) -> Result<Option<DateTime<Utc>>, BrokerError> {
-        if self.info.as_ref().is_none_or(|info| info.state.last_seq <= after) {
-            return Ok(None);
-        }
-        self.stream.next_enqueued(after, &self.stream.jetstream.namespace.partition_subjects(queue, partition)).await
+    /// The partition's first message after a sequence.
+    pub async fn next_in(&self, partition: u16, after: u64) -> Result<Option<StreamMessage>, BrokerError> {
+        let Stream { jetstream, queue, .. } = &self.stream;
+        self.stream.next_message(after + 1, &jetstream.namespace.partition_subjects(queue, partition)).await
     }
 }

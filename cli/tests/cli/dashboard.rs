@@ -2,54 +2,8 @@
 
 use std::sync::atomic::Ordering;
 
-use jetbox_testkit::{Process, eventually, free_port};
-use reqwest::{Client, RequestBuilder};
-
+use crate::served::{Served, answer};
 use crate::world::World;
-
-struct Served {
-    _process: Process,
-    url: String,
-    client: Client,
-}
-
-async fn answer(request: RequestBuilder) -> (u16, String) {
-    let Ok(response) = request.send().await else { return (0, String::new()) };
-    (response.status().as_u16(), response.text().await.unwrap())
-}
-
-impl Served {
-    async fn start(world: &World, flags: &str) -> Self {
-        let address = format!("127.0.0.1:{}", free_port());
-        let process = Process::start(world.command(&format!("dashboard --http-addr {address} {flags}")));
-        let served = Self {
-            _process: process,
-            url: format!("http://{address}"),
-            client: Client::builder().no_proxy().build().unwrap(),
-        };
-        eventually(200, async || answer(served.get("/healthz")).await.0).await;
-        served
-    }
-
-    fn get(&self, path: &str) -> RequestBuilder {
-        self.client.get(format!("{}{path}", self.url))
-    }
-
-    fn post(&self, selection: &str, form: &str) -> RequestBuilder {
-        let request = self.client.post(format!("{}/dead/change?{selection}", self.url));
-        request.header("content-type", "application/x-www-form-urlencoded").body(form.to_owned())
-    }
-
-    async fn wait_for(&self, path: &str, text: &str) -> String {
-        let mut page = String::new();
-        eventually(true, async || {
-            page = answer(self.get(path)).await.1;
-            page.contains(text)
-        })
-        .await;
-        page
-    }
-}
 
 #[tokio::test]
 async fn changes_need_the_flag_and_a_form_of_its_own_and_a_group_is_confirmed_first() {

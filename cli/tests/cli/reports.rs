@@ -168,11 +168,11 @@ async fn a_handler_that_fails_for_every_message_is_one_problem_that_names_it() {
     for number in 0..30 {
         world.enqueue(&number.to_string(), r#"{"postpone": "the ledger is down"}"#).await;
     }
-    world.points.wait_for("select count(*) from inbox.trouble", "1").await;
+    world.points.wait_for("select report::text like '%handler-failing%' from inbox.trouble", "t").await;
     world
         .read("status")
         .await
-        .says(1, &["the OrderPaid handler of consumer points has failed for every message", "the ledger is down"]);
+        .says(1, &["the OrderPaid v1 handler of consumer points has failed for every message", "the ledger is down"]);
     let status = world.read("status --json").await.json();
     assert_eq!(status["queues"][0]["consumers"][0]["findings"].as_array().unwrap().len(), 1, "{status}");
 }

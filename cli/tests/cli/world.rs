@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use jetbox_consumer::{Broker, Consumer, Event, Failure, INBOX, Message, Retry, Start, Transaction};
 use jetbox_relay::Relay;
-use jetbox_testkit::{Database, Nats, Postgres};
+use jetbox_testkit::{Database, Nats, Postgres, eventually, sibling_binary};
 use serde_json::Value;
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -105,6 +105,10 @@ pub async fn run(mut command: Command) -> Ran {
 impl World {
     pub async fn start() -> Self {
         let (postgres, nats) = tokio::join!(Postgres::start(), Nats::start_with("max_payload: 8192"));
+        Self::on(postgres, nats).await
+    }
+
+    pub async fn on(postgres: Postgres, nats: Nats) -> Self {
         let (shop, points) = (postgres.outbox("shop").await, postgres.database("points").await);
         INBOX.migrate(points.pool()).await.unwrap();
         shop.run(
@@ -128,6 +132,10 @@ impl World {
     }
 
     pub fn consumer_with(&self, settings: impl FnOnce(Consumer) -> Consumer) -> Running {
+        self.run(settings(self.points()))
+    }
+
+    pub fn points(&self) -> Consumer {
         let mended = self.mended.clone();
         let handler = move |mut tx: Transaction, paid: Message<OrderPaid>| {
             let is_mended = mended.load(Ordering::SeqCst);
@@ -147,14 +155,15 @@ impl World {
             }
         };
         let hour = Duration::from_secs(3600);
-        let consumer = settings(
-            Consumer::new("points", "orders", Start::Beginning).retry(Retry::default().backoff(hour, hour)).on(handler),
-        );
-        self.run(consumer)
+        Consumer::new("points", "orders", Start::Beginning).retry(Retry::default().backoff(hour, hour)).on(handler)
     }
 
     pub fn run(&self, consumer: Consumer) -> Running {
-        let (pool, broker) = (self.points.pool().clone(), Broker::new(&self.nats.url()).unwrap());
+        self.run_at(consumer, &self.nats.url())
+    }
+
+    pub fn run_at(&self, consumer: Consumer, nats_url: &str) -> Running {
+        let (pool, broker) = (self.points.pool().clone(), Broker::new(nats_url).unwrap());
         Running::spawn(|stop| async move { consumer.run(pool, broker, stop.cancelled()).await.unwrap() })
     }
 
@@ -219,6 +228,53 @@ impl World {
         let mut command = self.command(arguments);
         command.env_remove(variable);
         run(command).await
+    }
+
+    /// `jetbox-relay` as a program, with a role of its own whose password is `pw`.
+    pub async fn relay_command(&self) -> Command {
+        let _ = self
+            .shop
+            .try_rows("create role relay login password 'pw'; select outbox.grant_access('relay', 'relay')")
+            .await;
+        let mut command = Command::new(sibling_binary("jetbox-relay"));
+        let url = format!("postgres://relay:pw@127.0.0.1:{}/shop", self.postgres.port());
+        command.env_clear().env("DATABASE_URL", url).env("NATS_URL", self.nats.url());
+        command
+    }
+
+    /// Waits until `status` has these findings, as `stage code`, beside effects and advice. Returns it as text.
+    pub async fn wait_for_causes(&self, expected: &str) -> Ran {
+        let causes = async || {
+            let status: Value = serde_json::from_str(&self.jetbox("status --json").await.text).unwrap_or_default();
+            let list = |value: &Value, key: &str| value[key].as_array().cloned().unwrap_or_default();
+            let mut parts = list(&status, "queues");
+            parts.extend(parts.clone().iter().flat_map(|queue| list(queue, "consumers")).chain([status]));
+            let findings = parts.iter().flat_map(|part| list(part, "findings")).filter(|one| one["verdict"] != "fine");
+            findings
+                .map(|one| format!("{} {}", one["stage"], one["code"]).replace('"', ""))
+                .collect::<Vec<_>>()
+                .join(", ")
+        };
+        let mut ran = None;
+        // Twice, with the text in between, for a program in trouble goes from one attempt to the next.
+        eventually((expected.to_owned(), expected.to_owned()), async || {
+            let before = causes().await;
+            ran = Some(self.jetbox("status").await);
+            (before, causes().await)
+        })
+        .await;
+        ran.unwrap()
+    }
+
+    /// Messages `<prefix>1` and on, of one aggregate or of one each.
+    pub async fn enqueue_many(&self, prefix: &str, count: u32, aggregate: &str) {
+        let enqueue =
+            format!("outbox.enqueue('orders', 'OrderPaid', 'Order', ({aggregate})::text, '{{}}', 1, '{prefix}' || n)");
+        self.shop.run(&format!("select count({enqueue}) from generate_series(1, {count}) n")).await;
+    }
+
+    pub async fn wait_for_effects(&self, count: u32) {
+        self.points.wait_for("select count(*) from effect", &count.to_string()).await;
     }
 
     pub async fn stream(&self) -> jetbox_runtime::internal::Stream {

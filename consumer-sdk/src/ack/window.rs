@@ -37,16 +37,27 @@ pub(crate) struct Cursor {
     pub connection: Option<u64>,
     acks: Arc<Acks>,
     progress: Mutex<Progress>,
+    has_delivered: AtomicBool,
 }
 
 impl Cursor {
     pub fn new(jetstream: &JetStream, acks: &Arc<Acks>, connection: Option<u64>, start: Mark) -> Arc<Self> {
         let (jetstream, acks) = (jetstream.clone(), acks.clone());
-        Arc::new(Self { jetstream, acks, connection, progress: Mutex::new(Progress::after(start)) })
+        Arc::new(Self {
+            jetstream,
+            acks,
+            connection,
+            progress: Mutex::new(Progress::after(start)),
+            has_delivered: false.into(),
+        })
     }
 
     pub fn progress(&self) -> MutexGuard<'_, Progress> {
         self.progress.lock().unwrap()
+    }
+
+    pub fn has_delivered(&self) -> bool {
+        self.has_delivered.load(Ordering::Relaxed)
     }
 
     pub fn is_connected(&self) -> bool {
@@ -65,6 +76,7 @@ pub(crate) struct Ticket {
 
 impl Ticket {
     pub fn new(cursor: &Arc<Cursor>, window: &Arc<Window>, sequence: u64, bytes: usize, reply: Subject) -> Self {
+        cursor.has_delivered.store(true, Ordering::Relaxed);
         window.messages.fetch_add(1, Ordering::Relaxed);
         window.bytes.fetch_add(bytes, Ordering::Relaxed);
         Self { cursor: cursor.clone(), window: window.clone(), sequence, bytes, reply }

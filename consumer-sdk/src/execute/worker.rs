@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use jetbox_runtime::internal::{Pulse, is_connection_lost};
+use jetbox_runtime::internal::{Pulse, Work, is_connection_lost};
 use tokio::sync::{Mutex, RwLock};
 use tokio::time::{Interval, MissedTickBehavior, timeout};
 
@@ -52,6 +52,8 @@ pub(crate) struct Worker {
     pub recorder: Arc<Recorder>,
     pub gates: Arc<Gates>,
     pub pulse: Pulse,
+    /// All workers share it.
+    pub work: Work,
 }
 
 /// A turn's jobs, by what their claims came to.
@@ -73,8 +75,14 @@ impl Worker {
                 continue;
             };
             let live: Vec<&Job> = jobs.iter().map(Arc::as_ref).filter(|job| !job.is_over()).collect();
-            let ending = match self.work(&live).await {
-                Ok(ending) => ending,
+            let ending = match self.take_turn(&live).await {
+                Ok(ending) => {
+                    // The success of another message proves nothing about one that the database keeps refusing.
+                    if live.iter().any(|job| job.notes().was_interrupted) {
+                        self.work.succeeded();
+                    }
+                    ending
+                }
                 Err(error) => self.interrupted(&live, &error).await,
             };
             self.scheduler.finish(turn, &jobs, ending);
@@ -93,13 +101,16 @@ impl Worker {
             [job] if is_fenced(error) => job.partition.stop(),
             // Which of their partitions has another owner shows once they run singly.
             _ if is_fenced(error) => jobs.iter().for_each(|job| job.notes().batch_limit = Some(1)),
-            _ => self.recorder.report.trouble("could not reach an outcome; trying again", error),
+            _ => {
+                self.recorder.report.trouble("could not reach an outcome; trying again", error);
+                self.work.database_failed(error);
+            }
         }
         jobs.iter().for_each(|job| job.notes().was_interrupted = true);
         Ending::Interrupted
     }
 
-    async fn work(&mut self, jobs: &[&Job]) -> sqlx::Result<Ending> {
+    async fn take_turn(&mut self, jobs: &[&Job]) -> sqlx::Result<Ending> {
         let Some(first) = jobs.first() else { return Ok(Ending::NothingRan) };
         let event = match &first.message.route {
             Route::Ignore => return self.ignore(first).await,

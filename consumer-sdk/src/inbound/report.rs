@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use chrono::Utc;
+use chrono::{DateTime, Utc};
 use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
 
 use super::received::Received;
@@ -121,6 +121,16 @@ impl Report {
             first,
             last,
             "messages may have expired unread; run `jetbox audit`"
+        );
+    }
+
+    pub fn history_is_missing(&self, oldest: DateTime<Utc>) {
+        let Self { consumer, queue, .. } = self;
+        tracing::warn!(
+            consumer,
+            queue,
+            reaches_back_to = oldest.to_rfc3339(),
+            "the stream has dropped its oldest messages, so this new consumer gets only part of the history"
         );
     }
 

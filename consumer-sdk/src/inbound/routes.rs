@@ -12,7 +12,7 @@ pub(crate) struct BoundHandler {
     /// Its place in [`Routes::handlers`].
     pub index: usize,
     pub event_type: &'static str,
-    version: i32,
+    pub version: i32,
     pub upgrades: Upgrades,
     pub kind: Kind,
     pub retry: Retry,

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use jetbox_runtime::Broker;
-use jetbox_runtime::internal::{Backoff, JetStream, Pulse, Stream, is_transient, process_name};
+use jetbox_runtime::internal::{Recovery, Stream, StreamState, process_name};
+use jetbox_runtime::{Broker, BrokerError};
 use sqlx::PgPool;
 use uuid::Uuid;
 
@@ -35,11 +35,11 @@ pub(super) struct Instance {
 }
 
 impl Instance {
-    pub async fn start(settings: Consumer, pool: PgPool, broker: Broker, pulse: &Pulse) -> Result<Self, Error> {
+    pub async fn start(settings: Consumer, pool: PgPool, broker: &Broker, recovery: &Recovery) -> Result<Self, Error> {
         let report = Report::new(&settings.name, &settings.queue);
         // First, so that "now" is not put off by a broker that is down.
         let namespace = broker.current_namespace().as_str();
-        let stored = persist(pulse, &report, || store::register(&pool, &settings, namespace)).await?;
+        let stored = recovery.wait_for_database(|| store::register(&pool, &settings, namespace)).await?;
         let Consumer { name, queue, .. } = &settings;
         if stored.namespace != namespace {
             return Err(Error::Invalid(format!(
@@ -49,9 +49,15 @@ impl Instance {
             )));
         }
 
-        let stream = JetStream::wait_for(&broker, &format!("jetbox-consumer {name}"), pulse).await?.stream(queue);
-        let partitions = wait_for_stream(&stream, pulse, &report).await?;
-        let known = persist(pulse, &report, || store::add_partitions(&pool, stored.id, partitions)).await?;
+        let stream = recovery.wait_for_broker().await?.stream(queue);
+        let (partitions, state) = wait_for_stream(&stream, recovery, &report).await?;
+        let oldest = if state.messages > 0 { state.first_ts } else { Utc::now() };
+        let history_from = (state.first_seq > 1 && stored.start_at < Some(oldest)).then_some(oldest);
+        let add = || store::add_partitions(&pool, stored.id, partitions, history_from);
+        let (known, is_new) = recovery.wait_for_database(add).await?;
+        if let Some(oldest) = history_from.filter(|_| is_new) {
+            report.history_is_missing(oldest);
+        }
         if known != i64::from(partitions) {
             return Err(Error::Invalid(format!(
                 "consumer {name} knows queue {queue} with {known} partitions, but stream {} has {partitions}; the \
@@ -80,37 +86,27 @@ impl Instance {
     }
 }
 
-async fn persist<T, F>(pulse: &Pulse, report: &Report, statement: impl Fn() -> F) -> sqlx::Result<T>
-where
-    F: Future<Output = sqlx::Result<T>>,
-{
-    let mut backoff = Backoff::default();
+/// Returns its partition count, and its state.
+async fn wait_for_stream(stream: &Stream, recovery: &Recovery, report: &Report) -> Result<(u16, StreamState), Error> {
+    let (work, mut last_reason) = (recovery.troubles.work(None, "waiting for the stream"), String::new());
     loop {
-        pulse.beat();
-        match statement().await {
-            Err(error) if is_transient(&error) => report.trouble("waiting for PostgreSQL", &error),
-            result => return result,
-        }
-        backoff.wait().await;
-    }
-}
-
-/// Returns its partition count.
-async fn wait_for_stream(stream: &Stream, pulse: &Pulse, report: &Report) -> Result<u16, Error> {
-    let mut last_reason = String::new();
-    loop {
-        pulse.beat();
-        let reason = match stream.info().await {
+        recovery.pulse.beat();
+        let error = match stream.info().await {
             Ok(Some(info)) => {
+                work.succeeded();
                 let foreign = || Error::Invalid(format!("stream {} was not made by a Jetbox relay", stream.name));
-                return info.config.label().map(|label| label.partitions).ok_or_else(foreign);
+                return Ok((info.config.label().ok_or_else(foreign)?.partitions, info.state));
             }
-            Ok(None) => format!("there is no stream {}; a relay makes it once the queue exists", stream.name),
-            Err(error) => error.to_string(),
+            Ok(None) => BrokerError::Unavailable(format!(
+                "there is no stream {}; a relay makes it once the queue exists",
+                stream.name
+            )),
+            Err(error) => error,
         };
-        if reason != last_reason {
-            report.trouble("waiting for the stream", &reason);
-            last_reason = reason;
+        work.broker_failed(&error);
+        if error.to_string() != last_reason {
+            report.trouble("waiting for the stream", &error);
+            last_reason = error.to_string();
         }
         tokio::time::sleep(Duration::from_millis(250)).await;
     }

@@ -7,7 +7,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use jetbox_runtime::internal::Pulse;
+use jetbox_runtime::internal::{Cause, Recovery, STEP_DOWN_AFTER, Server, Work};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
@@ -17,13 +17,15 @@ use super::share::share;
 use super::tasks;
 use crate::schedule::{OwnedPartition, Partitions};
 use crate::source::Reader;
-use crate::store::{Pool, Roster, Session, Trouble};
+use crate::store::{Pool, Roster, Session};
 
 const LONGEST_TICK: Duration = Duration::from_millis(500);
 
 struct Member<'a> {
     instance: &'a Instance,
+    recovery: &'a Recovery,
     session: Arc<Session>,
+    pool: Arc<Pool>,
     partitions: Arc<Partitions>,
     reader: Arc<Reader>,
     readers: JoinSet<sqlx::Result<u16>>,
@@ -34,12 +36,14 @@ struct Member<'a> {
 pub(super) async fn run(
     instance: &Instance,
     previous: &mut Option<Uuid>,
-    pulse: &Pulse,
+    recovery: &Recovery,
+    work: &Work,
     stop: &CancellationToken,
 ) -> sqlx::Result<()> {
     let Instance { settings, routes, report, .. } = instance;
     let connect = async {
         let session = Arc::new(Session::connect(&instance.pool, instance.consumer_id, settings.lease).await?);
+        recovery.write_through(session.connection());
         session.evict(*previous).await?;
         let pool = Pool::open(&instance.pool, &session, settings.concurrency, routes.longest_timeout()).await?;
         Ok::<_, sqlx::Error>((session, pool))
@@ -48,12 +52,13 @@ pub(super) async fn run(
     *previous = Some(session.id);
     session.join(&instance.name, &settings.contract(), false).await?;
 
-    let partitions = Arc::default();
+    let (partitions, connecting) = (Arc::default(), recovery.troubles.work(None, "connecting to PostgreSQL"));
     let (tasks, reader) = tasks::start(instance, &session, &pool, &partitions);
-    let mut member = Member { instance, session, partitions, reader, readers: JoinSet::new(), tasks };
+    let mut member =
+        Member { instance, recovery, session, pool: pool.clone(), partitions, reader, readers: JoinSet::new(), tasks };
     tokio::select! {
-        result = member.stay(pulse, stop) => result?,
-        Err(refusal) = pool.keep(report, settings.lease) => return Err(refusal),
+        result = member.stay(work, stop) => result?,
+        Err(refusal) = pool.keep(report, &connecting, settings.lease) => return Err(refusal),
     }
     member.tasks.shutdown().await;
     member.readers.shutdown().await;
@@ -63,13 +68,16 @@ pub(super) async fn run(
 
 impl Member<'_> {
     /// Renews the lease and keeps its share of the partitions. After `stop`, it returns once those are handed over.
-    async fn stay(&mut self, pulse: &Pulse, stop: &CancellationToken) -> sqlx::Result<()> {
+    async fn stay(&mut self, work: &Work, stop: &CancellationToken) -> sqlx::Result<()> {
         let settings = &self.instance.settings;
-        let (mut broker_seen, mut stopping_since, mut on_record) = (Instant::now(), None, Vec::new());
+        let Recovery { troubles, pulse, .. } = self.recovery;
+        let (mut connected_at, mut stopping_since) = (Instant::now(), None);
         loop {
             pulse.beat();
-            if self.instance.stream.jetstream.connection().is_some() {
-                broker_seen = Instant::now();
+            if troubles.wants_reconnect(Server::Database, connected_at) {
+                self.instance.report.note("work keeps failing on these database connections; making new ones");
+                connected_at = Instant::now();
+                self.pool.renew();
             }
             if stop.is_cancelled() {
                 let since = stopping_since.get_or_insert_with(Instant::now);
@@ -78,19 +86,19 @@ impl Member<'_> {
                     return Ok(());
                 }
             }
-            let leaving = stop.is_cancelled() || broker_seen.elapsed() > settings.lease;
+            let leaving = stop.is_cancelled() || troubles.longest() >= STEP_DOWN_AFTER.min(settings.lease);
             let roster = self.session.renew(leaving).await?;
             let roster =
                 roster.ok_or_else(|| io::Error::other("its lease has lapsed, or the database was restored"))?;
             if roster.has_lapsed {
                 self.session.evict(None).await?;
             }
-            self.rebalance(&roster).await?;
-            let troubles = self.troubles();
-            if troubles != on_record {
-                self.session.record_trouble(&troubles).await?;
-                on_record = troubles;
+            if roster.is_ahead {
+                self.session.shorten_leases().await?;
             }
+            self.rebalance(&roster, stop.is_cancelled()).await?;
+            work.succeeded();
+            self.note_failing_handlers();
 
             tokio::select! {
                 () = tokio::time::sleep(LONGEST_TICK.min(settings.lease / 4)) => {}
@@ -104,7 +112,7 @@ impl Member<'_> {
         }
     }
 
-    async fn rebalance(&mut self, roster: &Roster) -> sqlx::Result<()> {
+    async fn rebalance(&mut self, roster: &Roster, is_stopping: bool) -> sqlx::Result<()> {
         self.partitions
             .active()
             .iter()
@@ -113,8 +121,8 @@ impl Member<'_> {
         let active = self.partitions.active();
         let wanted = match roster.staying.iter().position(|id| *id == self.session.id) {
             Some(rank) => share(self.instance.partition_count.into(), roster.staying.len(), rank),
-            // Cut off from the broker like all the others, it can at least run its retries.
-            None if roster.staying.is_empty() => active.len(),
+            // In trouble like all the others, it keeps trying with what it has and with what nobody has.
+            None if roster.staying.is_empty() && !is_stopping => self.instance.partition_count.into(),
             None => 0,
         };
         active.iter().skip(wanted).for_each(|surplus| surplus.stop());
@@ -131,14 +139,13 @@ impl Member<'_> {
         Ok(())
     }
 
-    /// The handlers that fail for every message.
-    fn troubles(&self) -> Vec<Trouble> {
-        let failing = self.instance.routes.handlers.iter().filter_map(|handler| {
-            let breaker = self.instance.breakers.of(handler.index);
-            let outage = breaker.outage(Instant::now())?;
-            let (subject, error) = (handler.event_type.to_owned(), outage.error.clone());
-            Some(Trouble { code: "handler-failing", subject, error, since: outage.since })
-        });
-        failing.collect()
+    fn note_failing_handlers(&self) {
+        for handler in &self.instance.routes.handlers {
+            let work = self.recovery.troubles.work(None, format!("{} v{}", handler.event_type, handler.version));
+            match self.instance.breakers.of(handler.index).outage(Instant::now()) {
+                Some(outage) => work.failed(Cause::HandlerFailing, &outage.error),
+                None => work.succeeded(),
+            }
+        }
     }
 }

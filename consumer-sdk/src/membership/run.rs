@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use jetbox_runtime::Broker;
-use jetbox_runtime::internal::{Backoff, PATIENCE, until_deadline, wait_for_schema};
+use jetbox_runtime::internal::{Backoff, Program, Recovery, until_deadline};
 use sqlx::PgPool;
 use tokio_util::sync::CancellationToken;
 
@@ -37,22 +37,31 @@ fn work(
     Box::pin(async move {
         settings.validate().map_err(Error::Invalid)?;
         let running = settings.health.running();
-        let pulse = settings.health.watch(format!("consumer {}", settings.name), PATIENCE);
-        let start = async {
-            wait_for_schema(&pool, &INBOX, &pulse).await?;
-            running.set_ready();
-            Instance::start(settings, pool, broker, &pulse).await
-        };
-        let Some(instance) = stop.run_until_cancelled(start).await.transpose()? else { return Ok(()) };
-        instance.report.note("consumer started");
-        let (mut previous, mut backoff) = (None, Backoff::default());
-        while !stop.is_cancelled() {
-            pulse.beat();
-            if let Err(error) = member::run(&instance, &mut previous, &pulse, &stop).await {
-                instance.report.trouble("lost its partitions; joining again", &error);
-                stop.run_until_cancelled(backoff.wait()).await;
+        let program = Program::Consumer { name: &settings.name, queue: &settings.queue };
+        let recovery = Recovery::new(program, &settings.health, &pool, &INBOX);
+        let memberships = async {
+            let start = async {
+                recovery.wait_for_schema(|| {}).await?;
+                running.set_ready();
+                Instance::start(settings, pool, &broker, &recovery).await
+            };
+            let Some(instance) = stop.run_until_cancelled(start).await.transpose()? else { return Ok(()) };
+            instance.report.note("consumer started");
+            let (mut previous, mut backoff) = (None, Backoff::default());
+            let session = recovery.troubles.work(None, "keeping a database session");
+            while !stop.is_cancelled() {
+                recovery.pulse.beat();
+                if let Err(error) = member::run(&instance, &mut previous, &recovery, &session, &stop).await {
+                    instance.report.trouble("lost its partitions; joining again", &error);
+                    session.database_failed(&error);
+                    stop.run_until_cancelled(backoff.wait()).await;
+                }
             }
+            Ok(())
+        };
+        tokio::select! {
+            result = memberships => result,
+            never = recovery.run(&broker) => match never {},
         }
-        Ok(())
     })
 }

@@ -29,6 +29,7 @@ pub(super) fn start(
         Runs::new(Size { messages: (prefetch.messages / 2).max(workers * 2), bytes: prefetch.bytes.div_ceil(4) });
     let (queries, ends) = (Queries::new(pool), LatestEnds::default());
 
+    let work = |task: &str| settings.health.troubles().work(None, task);
     let mut tasks = JoinSet::new();
     let recorder = Arc::new(Recorder {
         order,
@@ -46,6 +47,7 @@ pub(super) fn start(
             attempts: instance.attempts.clone(),
             recorder: recorder.clone(),
             gates: instance.gates.clone(),
+            work: work("recording outcomes"),
             pulse: settings.health.watch("a worker", PATIENCE + routes.longest_timeout()),
         };
         tasks.spawn(worker.run());
@@ -59,9 +61,10 @@ pub(super) fn start(
         order,
         process: instance.process,
         report: report.clone(),
+        work: work("looking for due retries"),
     };
     tasks.spawn(parked.run(settings.health.watch("the search for due retries", PATIENCE)));
-    tasks.spawn(ends.clone().watch(stream.clone()));
+    tasks.spawn(ends.clone().watch(stream.clone(), work("watching the stream")));
     tasks.spawn(upkeep::measure_backlog(queries.clone(), partitions.clone(), scheduler.clone(), report.clone()));
     tasks.spawn(upkeep::prune(queries.clone(), partitions.clone(), ends.clone(), settings.retention, report.clone()));
 

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use jetbox_runtime::internal::{Backoff, Pulse};
+use chrono::TimeDelta;
+use jetbox_runtime::internal::{Backoff, Pulse, Work};
 use uuid::Uuid;
 
 use crate::api::Order;
@@ -27,19 +28,21 @@ pub(crate) struct ParkedSource {
     pub order: Order,
     pub process: Uuid,
     pub report: Arc<Report>,
+    pub work: Work,
 }
 
 impl ParkedSource {
     pub async fn run(self, pulse: Pulse) {
-        let mut backoff = Backoff::default();
+        let (mut backoff, mut followed) = (Backoff::default(), None);
         loop {
             pulse.beat();
             let began = Instant::now();
-            match self.pass().await {
+            match self.pass(&mut followed).await.inspect(|_| self.work.succeeded()) {
                 Ok(0) => tokio::time::sleep(SHORTEST_PAUSE).await,
                 Ok(_) => {}
                 Err(error) => {
                     self.report.trouble("could not look for due retries", &error);
+                    self.work.database_failed(&error);
                     backoff.wait().await;
                 }
             }
@@ -48,13 +51,18 @@ impl ParkedSource {
         }
     }
 
-    /// Returns how many messages it has loaded.
-    async fn pass(&self) -> sqlx::Result<usize> {
+    /// Returns how many messages it has loaded. `followed` is how far due times have followed the clock back.
+    async fn pass(&self, followed: &mut Option<TimeDelta>) -> sqlx::Result<usize> {
         let partitions = self.partitions.active();
         if partitions.is_empty() {
             return Ok(0);
         }
         let numbers: Vec<i32> = partitions.iter().map(|partition| partition.number.into()).collect();
+        let set_back = self.queries.clock_set_back();
+        if *followed != Some(set_back) {
+            let step = set_back - followed.replace(set_back).unwrap_or_default();
+            self.queries.follow_clock(&numbers, step).await?;
+        }
         let due = self.queries.due(&numbers, &self.runs.full_kinds(), self.runs.room.messages).await?;
         let runs: Vec<_> = due.iter().filter_map(|head| self.begin_run(head, &partitions)).collect();
         if runs.is_empty() {

@@ -18,5 +18,5 @@ pub(crate) use parking::Wait;
 pub(crate) use pool::Pool;
 pub(crate) use queries::{DueRow, LoadedRow, Queries};
 pub(crate) use registration::{add_partitions, register};
-pub(crate) use session::{Lease, Roster, Session, Trouble};
+pub(crate) use session::{Lease, Roster, Session};
 pub(crate) use sql::{Committed, error_code, is_fenced};

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use jetbox_runtime::internal::{Backoff, Connections, begin_sql};
+use jetbox_runtime::internal::{Backoff, Need, Work, begin_sql, dial, row_security_sql};
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, PgPool, Row};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio::time::timeout;
@@ -40,6 +40,8 @@ pub(crate) struct Pool {
     beside_workers: Semaphore,
     waiting: AtomicUsize,
     wanted: Notify,
+    /// No connection that was opened before this is used again.
+    renewed_at: Mutex<Instant>,
 }
 
 /// A connection out of the pool. Dropping it closes it.
@@ -52,6 +54,8 @@ pub(super) struct Pooled {
     pub begin: Arc<str>,
     pub commit: Arc<str>,
     pub rollback: Arc<str>,
+    /// Begins the transaction of a single query.
+    pub begin_query: Arc<str>,
     /// The `statement_timeout` that the application has given its sessions, if it has.
     pub own_timeout: Option<String>,
     opened_at: Instant,
@@ -94,6 +98,7 @@ impl Pool {
             beside_workers: Semaphore::new(BESIDE_WORKERS),
             waiting: AtomicUsize::new(0),
             wanted: Notify::new(),
+            renewed_at: Mutex::new(Instant::now()),
         };
         pool.add_one().await?;
         Ok(Arc::new(pool))
@@ -111,7 +116,7 @@ impl Pool {
 
     /// Opens connections while they are wanted, and closes those that the application's pool would.
     /// Fails, with the server's refusal, once it has had none for as long as `patience`.
-    pub async fn keep(&self, report: &Report, patience: Duration) -> sqlx::Result<Infallible> {
+    pub async fn keep(&self, report: &Report, work: &Work, patience: Duration) -> sqlx::Result<Infallible> {
         let (mut backoff, mut none_since) = (Backoff::default(), None);
         loop {
             if !self.is_wanted() && !self.is_empty() {
@@ -121,10 +126,14 @@ impl Pool {
                 if self.is_empty() && none_since.get_or_insert_with(Instant::now).elapsed() > patience {
                     return Err(error);
                 }
+                if self.is_empty() {
+                    work.database_failed(&error);
+                }
                 report.trouble("could not open another connection; going on with those that it has", &error);
                 backoff.wait().await;
             } else {
                 none_since = None;
+                work.succeeded();
             }
         }
     }
@@ -134,15 +143,21 @@ impl Pool {
         let Ok(Ok(slot)) = timeout(Duration::from_millis(100), self.unopened.clone().acquire_owned()).await else {
             return Ok(());
         };
-        let mut raw = Connections::connect(&self.like, "").await?;
+        let mut raw = dial(&self.like, Need::Write).await?;
         let prepare = async {
             let own_timeout: String = raw.fetch_one("show statement_timeout").await?.try_get_unchecked(0)?;
             // From here on sqlx takes the connection to be in a transaction, so a handler's `begin` makes a savepoint.
             std::mem::forget(raw.begin().await?);
+            let row_security = raw.fetch_one(AssertSqlSafe(row_security_sql("'inbox'", true))).await?;
             raw.execute("rollback").await?;
-            Ok(own_timeout)
+            Ok((Some(own_timeout).filter(|limit| limit != "0"), row_security.try_get_unchecked::<&str, _>(0)? == "on"))
         };
-        let own_timeout = Some(in_time(prepare).await?).filter(|limit| limit != "0");
+        let (own_timeout, row_security) = in_time(prepare).await?;
+        // Each query has an index to use, and `inbox.parked` grows in seconds, long before its statistics do.
+        let begin_query = format!(
+            "{} set local enable_seqscan = off; set local jit = off; set local row_security = {row_security}",
+            begin_sql(STATEMENT_LIMIT)
+        );
 
         let name = format!("jetbox {} {:08x}", self.session.id, Uuid::new_v4().as_fields().0);
         // Read committed, because a claim must see what was committed while it waited.
@@ -159,6 +174,7 @@ impl Pool {
             commit: format!("savepoint alive; commit; {begin}").into(),
             rollback: format!("rollback; {begin}").into(),
             begin: begin.into(),
+            begin_query: begin_query.into(),
             own_timeout,
             opened_at: Instant::now(),
             returned_at: Instant::now(),
@@ -187,14 +203,24 @@ impl Pool {
 
     /// Takes back a connection with no transaction open.
     pub(super) fn put(&self, mut pooled: Pooled) {
+        if pooled.opened_at < *self.renewed_at.lock().unwrap() {
+            return;
+        }
         pooled.returned_at = Instant::now();
         self.idle.lock().unwrap().push(pooled);
         self.available.add_permits(1);
     }
 
-    /// Whether the application's pool would close it for its age.
+    /// Replaces every connection, each as soon as it is idle.
+    pub fn renew(&self) {
+        *self.renewed_at.lock().unwrap() = Instant::now();
+        self.close_unused();
+    }
+
+    /// Whether it is to be replaced, or the application's pool would close it for its age.
     pub(super) fn is_too_old(&self, pooled: &Pooled) -> bool {
-        self.like.options().get_max_lifetime().is_some_and(|lifetime| pooled.opened_at.elapsed() > lifetime)
+        pooled.opened_at < *self.renewed_at.lock().unwrap()
+            || self.like.options().get_max_lifetime().is_some_and(|lifetime| pooled.opened_at.elapsed() > lifetime)
     }
 
     fn close_unused(&self) {
@@ -210,12 +236,5 @@ impl Pool {
     /// A task other than a worker holds this while it uses a connection, so that each worker can always have one.
     pub async fn turn_beside_workers(&self) -> SemaphorePermit<'_> {
         self.beside_workers.acquire().await.expect("it is never closed")
-    }
-
-    /// Begins the transaction of a single query. Each has an index to use, and `inbox.parked` grows in seconds, long
-    /// before its statistics do.
-    pub(super) async fn begin_query(raw: &mut PgConnection) -> sqlx::Result<()> {
-        let begin = begin_sql(STATEMENT_LIMIT) + "set local enable_seqscan = off; set local jit = off";
-        raw.execute(AssertSqlSafe(begin)).await.map(drop)
     }
 }

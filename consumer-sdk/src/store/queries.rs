@@ -4,10 +4,10 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 use jetbox_runtime::internal::{Query, is_connection_lost};
 use sqlx::postgres::PgRow;
-use sqlx::{Executor, FromRow};
+use sqlx::{AssertSqlSafe, Executor, FromRow};
 use uuid::Uuid;
 
 use super::pool::Pool;
@@ -66,9 +66,10 @@ impl Queries {
     async fn rows(&self, query: Query<'_>) -> sqlx::Result<Vec<PgRow>> {
         let _turn = self.0.turn_beside_workers().await;
         let mut pooled = self.0.get().await?;
+        let begin = AssertSqlSafe(pooled.begin_query.clone());
         let raw = pooled.raw()?;
         let transaction = async {
-            Pool::begin_query(raw).await?;
+            raw.execute(begin).await?;
             match query.fetch_all(&mut *raw).await {
                 Err(error) if is_connection_lost(&error) => Err(error),
                 // After an error, this rolls back.
@@ -144,6 +145,26 @@ impl Queries {
              select count(*) = 1000 from recalled",
         );
         self.one(query.bind(lease).bind(parked_before)).await.map(|(more,)| more)
+    }
+
+    /// How far the database's clock has been set back during this membership.
+    pub fn clock_set_back(&self) -> TimeDelta {
+        self.0.session.clock_set_back()
+    }
+
+    /// Brings retries forward that a clock which was set back has put off: those of `partitions` by `step`, and any
+    /// that were last written at a time that is still to come.
+    pub async fn follow_clock(&self, partitions: &[i32], step: TimeDelta) -> sqlx::Result<()> {
+        let query = self.query(
+            "update inbox.parked
+             set due_at = due_at - greatest(updated_at - now(), make_interval(secs => $3)), updated_at = least(updated_at, now())
+             where consumer_id = $1 and message_id = any(array(
+                 select message_id from inbox.parked
+                 where consumer_id = $1 and nullif(due_at, 'infinity') > now()
+                     and (updated_at > now() + interval '1s' or ($3 > 0 and partition = any($2)))
+                 for update skip locked))",
+        );
+        self.rows(query.bind(partitions).bind(step.as_seconds_f64())).await.map(drop)
     }
 
     /// When the oldest retrying or held message was enqueued.

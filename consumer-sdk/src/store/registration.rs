@@ -48,14 +48,23 @@ pub(crate) async fn register(pool: &PgPool, consumer: &Consumer, namespace: &str
     Connections::session(pool, Setup::EachStatement(""), STATEMENT_LIMIT).await?.one(query).await
 }
 
-/// Adds the rows unless the consumer has some, and returns how many it has.
-pub(crate) async fn add_partitions(pool: &PgPool, consumer_id: i32, partitions: u16) -> sqlx::Result<i64> {
+/// Adds the rows unless the consumer has some, and then also stores `history_from`. Returns how many it has, and
+/// whether they are new.
+pub(crate) async fn add_partitions(
+    pool: &PgPool,
+    consumer_id: i32,
+    partitions: u16,
+    history_from: Option<DateTime<Utc>>,
+) -> sqlx::Result<(i64, bool)> {
     let session = Connections::session(pool, Setup::EachStatement(""), STATEMENT_LIMIT).await?;
     let add = sqlx::query(
-        "insert into inbox.partition (consumer_id, partition) select $1, generate_series(0, $2 - 1)
-         where not exists (select from inbox.partition where consumer_id = $1) on conflict do nothing",
+        "with added as (
+             insert into inbox.partition (consumer_id, partition) select $1, generate_series(0, $2 - 1)
+             where not exists (select from inbox.partition where consumer_id = $1) on conflict do nothing returning 1
+         )
+         update inbox.consumer set history_from = $3 where id = $1 and exists (table added) returning true",
     );
-    session.execute(add.bind(consumer_id).bind(i32::from(partitions))).await?;
+    let added = session.rows(add.bind(consumer_id).bind(i32::from(partitions)).bind(history_from)).await?;
     let count = sqlx::query("select count(*) from inbox.partition where consumer_id = $1").bind(consumer_id);
-    session.one(count).await.map(|(count,)| count)
+    session.one(count).await.map(|(count,)| (count, !added.is_empty()))
 }

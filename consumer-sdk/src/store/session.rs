@@ -1,13 +1,13 @@
 //! The connection that keeps an instance a member: its row, its leases and its checkpoints.
 
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, LazyLock, Mutex};
+use std::time::Duration;
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 use jetbox_core::Contract;
-use jetbox_runtime::internal::{Connections, Query, Setup};
-use sqlx::PgPool;
+use jetbox_runtime::internal::{Connections, Query, Setup, row_security_sql};
+use sqlx::{AssertSqlSafe, PgPool};
 use uuid::Uuid;
 
 use super::sql::{STATEMENT_LIMIT, seconds};
@@ -16,7 +16,12 @@ use crate::inbound::Mark;
 
 /// The database refuses an instance that says nothing, or too little, once an upgrade is finalized.
 static DECLARE_VERSION: LazyLock<String> =
-    LazyLock::new(|| format!("set local jetbox.schema_version = {}", INBOX.version()));
+    LazyLock::new(|| format!("set local jetbox.schema_version = {};", INBOX.version()));
+static WITHOUT_ROW_SECURITY: LazyLock<String> =
+    LazyLock::new(|| DECLARE_VERSION.clone() + "set local row_security = off");
+
+/// Another instance may have a longer lease than this one's, so it is never cut to less than this.
+const SHORTENED_LEASE: Duration = Duration::from_secs(10);
 
 pub(crate) struct Session {
     /// Of its row in `inbox.instance`.
@@ -26,16 +31,9 @@ pub(crate) struct Session {
     /// How many renewals have succeeded.
     beat: AtomicI64,
     /// It is never replaced, so a checkpoint is never written across a restart of the database.
-    connection: Connections,
-}
-
-/// A row of `inbox.trouble`.
-#[derive(Debug, PartialEq)]
-pub(crate) struct Trouble {
-    pub code: &'static str,
-    pub subject: String,
-    pub error: String,
-    pub since: Instant,
+    connection: Arc<Connections>,
+    /// The database's time at the last renewal, and how far it has been seen to go back.
+    clock: Mutex<(DateTime<Utc>, TimeDelta)>,
 }
 
 #[derive(sqlx::FromRow)]
@@ -43,6 +41,9 @@ pub(crate) struct Roster {
     /// The live instances that want partitions, oldest first.
     pub staying: Vec<Uuid>,
     pub has_lapsed: bool,
+    /// Another instance's lease ends further ahead than this one's could.
+    pub is_ahead: bool,
+    now: DateTime<Utc>,
     /// This instance's.
     pub leases: Vec<Uuid>,
 }
@@ -64,7 +65,20 @@ pub(crate) struct Lease {
 impl Session {
     pub async fn connect(like: &PgPool, consumer_id: i32, lease: Duration) -> sqlx::Result<Self> {
         let connection = Connections::session(like, Setup::EachStatement(&DECLARE_VERSION), STATEMENT_LIMIT).await?;
-        Ok(Self { id: Uuid::new_v4(), consumer_id, lease, beat: AtomicI64::new(0), connection })
+        let (row_security,): (String,) =
+            connection.one(sqlx::query(AssertSqlSafe(row_security_sql("'inbox'", true)))).await?;
+        let setup = Setup::EachStatement(if row_security == "on" { &DECLARE_VERSION } else { &WITHOUT_ROW_SECURITY });
+        let (connection, clock) = (connection.with_setup(setup).into(), Mutex::default());
+        Ok(Self { id: Uuid::new_v4(), consumer_id, lease, beat: AtomicI64::new(0), connection, clock })
+    }
+
+    pub fn connection(&self) -> &Arc<Connections> {
+        &self.connection
+    }
+
+    /// How far the database's clock has been set back since this session began.
+    pub(super) fn clock_set_back(&self) -> TimeDelta {
+        self.clock.lock().unwrap().1
     }
 
     pub async fn lost(&self) {
@@ -103,12 +117,20 @@ impl Session {
                        order by joined_at, id) as staying,
                  exists (select from inbox.instance where consumer_id = $1 and id <> $2 and expires_at <= now())
                      as has_lapsed,
+                 exists (select from inbox.instance
+                         where consumer_id = $1 and id <> $2 and expires_at > now() + make_interval(secs => $6 + 5))
+                     as is_ahead, now(),
                  array(select lease from inbox.partition where consumer_id = $1 and owner = $2 and lease is not null)
                      as leases",
         );
         let query = query.bind(self.id).bind(self.beat()).bind(leaving).bind(seconds(self.lease));
+        let query = query.bind(seconds(self.lease.max(SHORTENED_LEASE)));
         let roster: Option<Roster> = self.connection.optional(query).await?;
         self.beat.fetch_add(roster.is_some().into(), Ordering::Relaxed);
+        if let Some(Roster { now, .. }) = roster {
+            let mut clock = self.clock.lock().unwrap();
+            *clock = (now, clock.1 + (clock.0 - now).max(TimeDelta::zero()));
+        }
         Ok(roster)
     }
 
@@ -177,25 +199,14 @@ impl Session {
         Ok(!self.connection.rows(query).await?.is_empty())
     }
 
-    /// Replaces what is on record of this instance's trouble.
-    pub async fn record_trouble(&self, troubles: &[Trouble]) -> sqlx::Result<()> {
-        let query = sqlx::query(
-            "with present (code, subject, error, seconds) as (select * from unnest($2, $3, $4, $5)),
-             over as (
-                 delete from inbox.trouble
-                 where instance_id = $1 and (code, subject) not in (select code, subject from present)
-             )
-             insert into inbox.trouble (instance_id, code, subject, error, since)
-             select distinct on (code, subject) $1, code, subject, error, now() - make_interval(secs => seconds)
-             from present
-             on conflict (instance_id, code, subject) do update set error = excluded.error",
+    /// After the database's clock has been set back, a dead instance's lease would last for that much longer.
+    pub async fn shorten_leases(&self) -> sqlx::Result<()> {
+        let query = self.query(
+            "update inbox.instance set expires_at = now() + make_interval(secs => $2)
+             where id = any(array(
+                 select id from inbox.instance
+                 where consumer_id = $1 and expires_at > now() + make_interval(secs => $2) for update skip locked))",
         );
-        let query = query
-            .bind(self.id)
-            .bind(Vec::from_iter(troubles.iter().map(|trouble| trouble.code)))
-            .bind(Vec::from_iter(troubles.iter().map(|trouble| trouble.subject.as_str())))
-            .bind(Vec::from_iter(troubles.iter().map(|trouble| trouble.error.as_str())))
-            .bind(Vec::from_iter(troubles.iter().map(|trouble| seconds(trouble.since.elapsed()))));
-        self.connection.execute(query).await
+        self.connection.execute(query.bind(seconds(self.lease.max(SHORTENED_LEASE)))).await
     }
 }

@@ -64,8 +64,10 @@ async fn a_handler_that_fails_for_every_message_is_on_record_until_it_works_agai
         async move { if is_up { apply(tx, message).await } else { Err(Failure::retry("connection refused")) } }
     }));
     world.enqueue(1..=30, "n").await;
-    let on_record = "select code, subject, error from inbox.trouble";
-    world.db.wait_for(on_record, "handler-failing|Counted|connection refused").await;
+    let on_record =
+        "select t->>'cause', t->>'task', t->>'error' from inbox.trouble, json_array_elements(report->'troubles') t
+                     where t->>'endedSecondsAgo' is null";
+    world.db.wait_for(on_record, "handler-failing|Counted v1|connection refused").await;
     mended.turn_on();
     world.wait_for("processed 30").await;
     world.db.wait_for(on_record, "").await;

@@ -30,6 +30,7 @@ async fn isolation_good_messages_are_found_before_and_among_thousands_of_bad_one
     world.enqueue(1..=20, "n").await;
     world.wait_for("retrying 20").await;
     world.enqueue(21..=3000, "n").await;
+    world.db.wait_for(EFFECTS, "21").await;
     world.wait_for("processed 21, retrying 2979").await;
 }
 
@@ -40,6 +41,10 @@ async fn isolation_healthy_payments_flow_behind_25_000_failing_refunds() {
     world.enqueue_as("'Refunded'", 1, 1..=25_000, "n").await;
     world.enqueue(25_001..=25_200, "n").await;
     let _consumer = world.run(points().retry(Retry::default()).on(apply).on(refund));
+    // In steps, for a debug build on a busy machine takes longer than one wait lasts.
+    for parked in (2500..25_000).step_by(2500) {
+        world.db.wait_for(&format!("select count(*) >= {parked} from inbox.parked"), "t").await;
+    }
     world.db.wait_for(EFFECTS, "200").await;
     assert_eq!(world.db.number("select count(*) from inbox.parked where dead").await, 0);
 }

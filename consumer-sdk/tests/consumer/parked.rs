@@ -38,8 +38,9 @@ async fn what_a_dead_letter_held_runs_in_batches_and_catches_up_with_a_busy_aggr
     world.enqueue(3001..=5000, "1").await;
     world.wait_for("processed 5000").await;
     world.assert_once_each_in_order(5000).await;
-    let transactions = world.db.number(TRANSACTIONS).await;
-    assert!(transactions < 250, "{transactions} transactions");
+    // The later ones run as they come, once it has caught up.
+    let transactions = world.db.number(&format!("{TRANSACTIONS} where number <= 3000")).await;
+    assert!(transactions < 150, "{transactions} transactions");
 }
 
 #[tokio::test]

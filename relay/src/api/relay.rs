@@ -25,6 +25,7 @@ pub struct Relay {
     pub(crate) wake: Wake,
     pub(crate) poll_interval: Duration,
     pub(crate) safety_poll: Option<Duration>,
+    pub(crate) waits_for_login: bool,
     pub(crate) health: Health,
 }
 
@@ -40,6 +41,7 @@ impl Relay {
             wake: Wake::default(),
             poll_interval: Duration::from_millis(100),
             safety_poll: Some(Duration::from_secs(2)),
+            waits_for_login: false,
             health: Health::default(),
         }
     }
@@ -65,6 +67,13 @@ impl Relay {
     /// With [`Wake::Listen`], how often to read even without a notification, if at all. By default 2 s.
     pub fn safety_poll(mut self, interval: Option<Duration>) -> Self {
         self.safety_poll = interval;
+        self
+    }
+
+    /// Waits at the start while either server refuses its login, where it would otherwise fail. Use it if a failed
+    /// [liveness probe](Health::live) restarts the process, which would then end again at once.
+    pub fn wait_for_login(mut self) -> Self {
+        self.waits_for_login = true;
         self
     }
 

@@ -4,46 +4,52 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use jetbox_runtime::internal::{JetStream, Pulse};
+use futures_util::FutureExt;
+use jetbox_runtime::internal::{Backoff, JetStream, Recovery, Server, Stream, Work};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::leader::Leader;
+use super::leader::{Leader, Parting};
 use crate::api::{Relay, Wake};
 use crate::pipeline::{Pace, Waker};
 use crate::store::{Candidate, Database, Store};
 
 const TICK: Duration = Duration::from_millis(250);
-/// A leader that is cut off from the broker makes room for a standby that may not be.
-const STEP_DOWN_AFTER: Duration = Duration::from_secs(5);
+/// After stepping down, a relay leaves the queue to the standbys for this long.
+const SIT_OUT: Duration = Duration::from_secs(2);
 
-/// Leads what it can until the session fails, the broker stays away, or `stop`. Dropping the session frees the locks.
+/// What a task that has a queue's id ends with.
+enum Ended {
+    Leading(Parting),
+    SittingOut,
+}
+
+/// Leads what it can until the session fails, work keeps failing on it, or `stop`. Dropping the session frees the locks.
 pub(crate) async fn run(
     relay: &Relay,
     jetstream: &JetStream,
-    pulse: &Pulse,
+    recovery: &Recovery,
+    session: &Work,
     stop: &CancellationToken,
 ) -> sqlx::Result<()> {
     let Some(database) = stop.run_until_cancelled(Database::connect(&relay.pool)).await else { return Ok(()) };
-    let database = Arc::new(database?);
+    let (database, connected_at) = (Arc::new(database?), Instant::now());
+    recovery.write_through(database.session());
     let (waker, _listener) = (relay.wake == Wake::Listen).then(|| Waker::spawn(&relay.pool)).unzip();
     let pace = Pace { waker, poll_interval: relay.poll_interval, safety_poll: relay.safety_poll, busy: Arc::default() };
     let resign = stop.child_token();
-    let mut leaders = JoinSet::new();
-    let mut led = HashMap::new();
+    let mut tasks = JoinSet::new();
+    // The queues that it leads or sits out, by their tasks.
+    let mut taken = HashMap::new();
     let mut warned = HashSet::new();
-    let mut broker_seen = Instant::now();
 
-    loop {
-        pulse.beat();
-        if jetstream.connection().is_some() {
-            broker_seen = Instant::now();
-        } else if broker_seen.elapsed() > STEP_DOWN_AFTER {
-            break;
-        }
+    while !recovery.troubles.wants_reconnect(Server::Database, connected_at) {
+        recovery.pulse.beat();
         // This is also the heartbeat that keeps the server from closing the session as idle.
-        let held: Vec<i32> = led.values().copied().collect();
-        let candidates = database.stand(&relay.queues, &held, jetstream.namespace.as_str()).await?;
+        let except: Vec<i32> = taken.values().copied().collect();
+        let (namespace, is_connected) = (jetstream.namespace.as_str(), jetstream.connection().is_some());
+        let candidates = database.stand(&relay.queues, &except, namespace, is_connected).await?;
+        session.succeeded();
         for problem in problems(relay, jetstream, &candidates) {
             if warned.insert(problem.clone()) {
                 tracing::error!("{problem}");
@@ -52,26 +58,43 @@ pub(crate) async fn run(
         for queue in candidates.into_iter().filter(|queue| queue.won) {
             let (store, stream) = (Store::new(database.clone(), queue.id), jetstream.stream(&queue.name));
             let leader = Leader::new(store, stream, pace.clone(), &relay.health);
-            led.insert(leaders.spawn(leader.run(resign.clone())).id(), queue.id);
+            taken.insert(tasks.spawn(leader.run(resign.clone()).map(Ended::Leading)).id(), queue.id);
         }
 
         tokio::select! {
             () = tokio::time::sleep(TICK) => {}
             () = stop.cancelled() => break,
-            () = database.session_lost() => return Err(std::io::Error::other("the connection was lost").into()),
-            Some(ended) = leaders.join_next_with_id() => {
-                let (task, ()) = ended.map_err(std::io::Error::other)?;
-                if let Some(queue) = led.remove(&task) {
+            () = database.session().lost() => return Err(std::io::Error::other("the connection was lost").into()),
+            Some(ended) = tasks.join_next_with_id() => {
+                let (task, ended) = ended.map_err(std::io::Error::other)?;
+                if let (Some(queue), Ended::Leading(parting)) = (taken.remove(&task), ended) {
                     database.resign(queue).await?;
+                    if let Parting::SteppedDown(stream, work) = parting {
+                        let wait = resign.clone().run_until_cancelled_owned(sit_out(*stream, work));
+                        taken.insert(tasks.spawn(wait.map(|_| Ended::SittingOut)).id(), queue);
+                    }
                 }
             }
         }
     }
+    if !stop.is_cancelled() {
+        tracing::warn!("work keeps failing on these database connections; handing over, and making new ones");
+    }
     resign.cancel();
-    while tokio::time::timeout(TICK, leaders.join_next()).await.map_or(true, |ended| ended.is_some()) {
-        pulse.beat();
+    while tokio::time::timeout(TICK, tasks.join_next()).await.map_or(true, |ended| ended.is_some()) {
+        recovery.pulse.beat();
     }
     Ok(())
+}
+
+/// Returns once JetStream answers for the stream. A server that is cut off from its cluster still answers pings.
+async fn sit_out(stream: Stream, work: Work) {
+    tokio::time::sleep(SIT_OUT).await;
+    let mut backoff = Backoff::default();
+    while let Err(error) = stream.info().await {
+        work.broker_failed(&error);
+        backoff.wait().await;
+    }
 }
 
 fn problems(relay: &Relay, jetstream: &JetStream, candidates: &[Candidate]) -> Vec<String> {

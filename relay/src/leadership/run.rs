@@ -5,13 +5,11 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use jetbox_core::OUTBOX;
 use jetbox_core::wire::check_name;
-use jetbox_runtime::internal::{
-    Backoff, JetStream, PATIENCE, is_transient, process_name, until_deadline, wait_for_schema,
-};
+use jetbox_runtime::internal::{Backoff, Need, Program, Recovery, Running, process_name, until_deadline};
 use tokio_util::sync::CancellationToken;
 
 use super::election;
-use crate::api::{Error, Relay, check_connection};
+use crate::api::{Error, Relay, is_pooled};
 
 const STOP_DEADLINE: Duration = Duration::from_secs(10);
 
@@ -19,7 +17,7 @@ impl Relay {
     /// Publishes until `shutdown` completes, then records what is in flight, for at most 10 s, and hands over.
     ///
     /// It waits out outages of either server, at the start too. It fails only at the start, on what waiting cannot
-    /// fix: a wrong login, a schema that does not fit, or a pooler in transaction mode.
+    /// fix: a [wrong login](Self::wait_for_login), a schema that does not fit, or a pooler in transaction mode.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
         until_deadline(shutdown, STOP_DEADLINE, |stop| self.boxed_work(stop)).await.unwrap_or_else(|| {
             tracing::warn!("stopped before everything was recorded; the next leader will send it again");
@@ -34,29 +32,37 @@ impl Relay {
 
     async fn work(&self, stop: &CancellationToken) -> Result<(), Error> {
         let running = self.health.running();
-        let pulse = self.health.watch("the relay's election", PATIENCE);
-        let mut backoff = Backoff::default();
+        self.queues.iter().try_for_each(|queue| check_name("a queue's name", queue))?;
+        let program = Program::Relay { waits_for_login: self.waits_for_login };
+        let recovery = Recovery::new(program, &self.health, &self.pool, &OUTBOX);
+        tokio::select! {
+            result = self.hold_elections(&recovery, &running, stop) => result,
+            never = recovery.run(&self.broker) => match never {},
+        }
+    }
+
+    async fn hold_elections(
+        &self,
+        recovery: &Recovery,
+        running: &Running,
+        stop: &CancellationToken,
+    ) -> Result<(), Error> {
         let start = async {
-            self.queues.iter().try_for_each(|queue| check_name("a queue's name", queue))?;
-            loop {
-                wait_for_schema(&self.pool, &OUTBOX, &pulse).await?;
-                match check_connection(&self.pool).await {
-                    Err(Error::Database(error)) if is_transient(&error) => backoff.wait().await,
-                    result => break result?,
-                }
+            recovery.wait_for_schema(|| running.set_ready()).await?;
+            if recovery.wait_for_database(|| is_pooled(&self.pool, Need::Write)).await? {
+                return Err(Error::Pooler);
             }
-            running.set_ready();
-            Ok::<_, Error>(JetStream::wait_for(&self.broker, "jetbox-relay", &pulse).await?)
+            Ok(recovery.wait_for_broker().await?)
         };
         let Some(jetstream) = stop.run_until_cancelled(start).await.transpose()? else { return Ok(()) };
         tracing::info!(relay = process_name(), broker = %self.broker, namespace = %jetstream.namespace, "relay started");
 
+        let (session, mut backoff) = (recovery.troubles.work(None, "keeping a database session"), Backoff::default());
         while !stop.is_cancelled() {
-            pulse.beat();
-            if jetstream.connection().is_some()
-                && let Err(error) = election::run(self, &jetstream, &pulse, stop).await
-            {
+            recovery.pulse.beat();
+            if let Err(error) = election::run(self, &jetstream, recovery, &session, stop).await {
                 tracing::warn!(%error, "the relay's database session ended; it leads nothing until it has a new one");
+                session.database_failed(&error);
             }
             stop.run_until_cancelled(backoff.wait()).await;
         }

@@ -2,7 +2,7 @@
 
 use async_nats::{Message, StatusCode};
 use jetbox_runtime::BrokerError;
-use jetbox_runtime::internal::JetStream;
+use jetbox_runtime::internal::{Cause, JetStream};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -60,10 +60,13 @@ fn refusal(error: BrokerError, message: &Outbound, stream: &str, target: &Target
             format!("its {size} bytes would not fit even an empty stream {stream}; raise stream_max_bytes, then retry"),
         ),
         BrokerError::Refused { code: STORE_FAILED, description, .. } if description.contains("maximum") => {
-            NotStored::NotNow(Interruption::Refused(format!(
-                "stream {stream} is full ({description}), so messages wait in the outbox; raise the queue's \
+            NotStored::NotNow(Interruption::Refused(
+                Cause::StreamFull,
+                format!(
+                    "stream {stream} is full ({description}), so messages wait in the outbox; raise the queue's \
                  stream_max_bytes, or shorten its stream_retention"
-            )))
+                ),
+            ))
         }
         error => NotStored::NotNow(error.into()),
     }

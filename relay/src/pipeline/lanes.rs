@@ -67,11 +67,6 @@ impl<T> Lanes<T> {
         slot.message.as_ref()
     }
 
-    /// Drops all that it holds. No number is used again, so a late answer is taken for no other message.
-    pub fn forget(&mut self) {
-        *self = Self { first: self.end(), ..Self::new() };
-    }
-
     /// For a message that has just landed.
     pub fn stored(&mut self, number: usize) -> T {
         let slot = &mut self.slots[number - self.first];

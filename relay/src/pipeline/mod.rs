@@ -7,10 +7,11 @@ mod page_size;
 mod publisher;
 mod reader;
 mod recorder;
-pub(crate) mod resend;
+mod requests;
 mod wake;
 
 pub(crate) use publisher::Publisher;
 pub(crate) use reader::{Pace, Reader};
 pub(crate) use recorder::Recorder;
+pub(crate) use requests::Requests;
 pub(crate) use wake::Waker;

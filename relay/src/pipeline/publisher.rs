@@ -16,7 +16,7 @@ use super::answer::{self, NotStored};
 use super::lanes::Lanes;
 use super::reader::Page;
 use crate::interruption::Interruption;
-use crate::store::Confirmed;
+use crate::store::{Confirmed, Refused};
 use crate::wire::{Anchor, Chain, Outbound, Target};
 
 const SILENCE_LIMIT: Duration = Duration::from_secs(3);
@@ -39,9 +39,9 @@ pub(crate) struct Publisher<'a> {
 
 /// What has become of the messages so far. One that is in none of these is still pending.
 #[derive(Default)]
-pub(crate) struct Outcome {
-    pub confirmed: Confirmed,
-    pub interruption: Option<Interruption>,
+struct Outcome {
+    confirmed: Confirmed,
+    interruption: Option<Interruption>,
 }
 
 impl<'a> Publisher<'a> {
@@ -73,27 +73,28 @@ impl<'a> Publisher<'a> {
         mut pages: mpsc::Receiver<Page>,
         confirmations: mpsc::Sender<Confirmed>,
     ) -> Result<(), Interruption> {
-        // For each page in flight, the number after its last message, and its floor.
-        let mut floors: VecDeque<(usize, i64)> = VecDeque::new();
+        // For each page in flight, the number after its last message, and the page without its messages.
+        let mut in_flight: VecDeque<(usize, Page)> = VecDeque::new();
         let mut has_ended = false;
         loop {
             let is_sound = self.outcome.interruption.is_none() && self.outcome.confirmed.failures.is_empty();
-            if is_sound && let Some((_, floor)) = floors.pop_front_if(|(end, _)| *end <= self.lanes.stored_below()) {
-                let confirmed = Confirmed { floor: Some(floor), ..self.take_outcome().confirmed };
+            if is_sound && let Some((_, page)) = in_flight.pop_front_if(|(end, _)| *end <= self.lanes.stored_below()) {
+                let confirmed = Confirmed { floor: page.floor, has_whole_page: true, ..self.take_outcome().confirmed };
                 if confirmations.send(confirmed).await.is_err() {
                     return Ok(());
                 }
+                let _ = page.stored.map(|stored| stored.send(()));
                 self.silent_since = Instant::now();
                 continue;
             }
-            let takes_pages = is_sound && !has_ended && floors.len() < PAGES_IN_FLIGHT;
+            let takes_pages = is_sound && !has_ended && in_flight.len() < PAGES_IN_FLIGHT;
             let step = tokio::select! {
                 biased;
                 page = pages.recv(), if takes_pages => {
                     has_ended = page.is_none();
-                    if let Some(Page { messages, floor }) = page {
-                        self.admit(messages);
-                        floors.push_back((self.lanes.end(), floor));
+                    if let Some(mut page) = page {
+                        self.admit(take(&mut page.messages));
+                        in_flight.push_back((self.lanes.end(), page));
                     }
                     Ok(())
                 }
@@ -108,18 +109,6 @@ impl<'a> Publisher<'a> {
         // The recorder has its own error, if it has gone.
         let _ = confirmations.send(confirmed).await;
         interruption.map_or(Ok(()), Err)
-    }
-
-    /// One page, with nothing else in flight.
-    pub async fn publish(&mut self, page: Vec<Outbound>) -> Outcome {
-        self.admit(page);
-        let mut step = Ok(());
-        while self.go_on(step).await && !self.lanes.is_still() {
-            step = self.take_answers().await;
-        }
-        // A refusal holds nothing beyond its page here: a replay that fails is dropped, and the next one goes.
-        self.lanes.forget();
-        self.take_outcome()
     }
 
     fn admit(&mut self, page: Vec<Outbound>) {
@@ -145,14 +134,15 @@ impl<'a> Publisher<'a> {
             sent.unwrap_or_else(|_| Err(Interruption::unavailable("the connection takes no more messages")))
         };
         let Err(interruption) = send.await else { return true };
-        self.note(0, NotStored::NotNow(interruption));
+        self.note((0, false), NotStored::NotNow(interruption));
         false
     }
 
     async fn send_ready(&mut self) -> Result<(), Interruption> {
         let client = &self.stream.jetstream.client;
         while let Some((number, message)) = self.lanes.take_off() {
-            let (subject, body, position) = (message.subject.clone(), message.body.clone(), message.position);
+            let (subject, body) = (message.subject.clone(), message.body.clone());
+            let which = (message.position, message.is_replay);
             let reply = [&self.inbox, ".", itoa::Buffer::new().format(number)].concat();
             let Err(error) = client.publish_with_reply_and_headers(subject, reply, message.headers(), body).await
             else {
@@ -168,7 +158,7 @@ impl<'a> Publisher<'a> {
                 _ => return Err(Interruption::unavailable("the connection is closed")),
             };
             self.lanes.land(number);
-            self.note(position, NotStored::Never(reason));
+            self.note(which, NotStored::Never(reason));
         }
         Ok(())
     }
@@ -177,8 +167,8 @@ impl<'a> Publisher<'a> {
     async fn take_answers(&mut self) -> Result<(), Interruption> {
         let Ok(mut reply) = timeout_at(Instant::now() + CONNECTION_CHECK, self.replies.next()).await else {
             let is_patient = self.silent_since.elapsed() < SILENCE_LIMIT;
-            let why = "a publish was not confirmed in time; if this lasts, check the user's NATS permissions";
-            return if is_patient { Ok(()) } else { Err(Interruption::unavailable(why)) };
+            let why = "a publish was not confirmed in time";
+            return if is_patient { Ok(()) } else { Err(self.stream.jetstream.unanswered(why).into()) };
         };
         self.pulse.beat();
         self.silent_since = Instant::now();
@@ -196,21 +186,22 @@ impl<'a> Publisher<'a> {
         let Some((number, message)) = number.and_then(|number| Some((number, self.lanes.land(number)?))) else {
             return;
         };
-        let position = message.position;
+        let (position, is_replay) = (message.position, message.is_replay);
         match answer::read(reply, message, &self.stream.name, self.target) {
             Ok(ack) => {
                 let Outbound { tag, id, .. } = self.lanes.stored(number);
-                self.outcome.confirmed.push(position, ack.seq, tag);
+                let Confirmed { receipts, replays, .. } = &mut self.outcome.confirmed;
+                (if is_replay { replays } else { receipts }).push(position, ack.seq, tag);
                 self.chain.confirm(Anchor { sequence: ack.seq, id }, ack.duplicate);
             }
-            Err(not_stored) => self.note(position, not_stored),
+            Err(not_stored) => self.note((position, is_replay), not_stored),
         }
     }
 
-    fn note(&mut self, position: i64, not_stored: NotStored) {
+    fn note(&mut self, (position, is_replay): (i64, bool), not_stored: NotStored) {
         let kind = match not_stored {
             NotStored::Never(reason) => {
-                self.outcome.confirmed.failures.push((position, reason));
+                self.outcome.confirmed.failures.push(Refused { position, is_replay, reason });
                 "permanent"
             }
             NotStored::NotNow(interruption) => {
@@ -225,6 +216,6 @@ impl<'a> Publisher<'a> {
     /// The anchor was checked on the target's connection. After a reconnect the broker may have another history.
     fn check_connection(&self) -> Result<(), Interruption> {
         let same = self.stream.jetstream.connection() == self.target.connection;
-        if same { Ok(()) } else { Err(Interruption::unavailable("the connection was lost")) }
+        if same { Ok(()) } else { Err(self.stream.jetstream.lost().into()) }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use jetbox_runtime::internal::Pulse;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::gaps::{Found, Gaps, Verdict};
@@ -26,8 +26,10 @@ const PULSE_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(crate) struct Page {
     pub messages: Vec<Outbound>,
-    /// The floor once this page, and those before it, are recorded.
-    pub floor: i64,
+    /// The floor once this page, and those before it, are recorded. Only the reader's pages move it.
+    pub floor: Option<i64>,
+    /// Told once the broker has stored this page and those before it.
+    pub stored: Option<oneshot::Sender<()>>,
 }
 
 /// What decides when a reader reads again, and how much. A relay's readers share it.
@@ -78,7 +80,8 @@ impl Reader<'_> {
                 (asleep, active_at) = (None, Instant::now());
             }
             let has_news = !read.messages.is_empty() || gaps.floor() > floor;
-            if has_news && pages.send(Page { messages: read.messages, floor: gaps.floor() }).await.is_err() {
+            let page = Page { messages: read.messages, floor: Some(gaps.floor()), stored: None };
+            if has_news && pages.send(page).await.is_err() {
                 return Ok(());
             }
             if verdict == Verdict::MoreToRead {

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use jetbox_runtime::internal::Stream;
+use jetbox_runtime::internal::{Stream, Work};
 use metrics::counter;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::interruption::Interruption;
-use crate::store::{Confirmed, Store};
+use crate::store::{Confirmed, Refused, Store};
 use crate::wire::Anchor;
 
 /// Receipts are off the message's path, so they can wait to share a statement and an anchor check.
@@ -21,12 +21,13 @@ const CHECKS_AT_ONCE: usize = 8;
 pub(crate) struct Recorder<'a> {
     store: &'a Store,
     stream: &'a Stream,
+    work: &'a Work,
     anchor: Option<Anchor>,
 }
 
 impl<'a> Recorder<'a> {
-    pub fn new(store: &'a Store, stream: &'a Stream, anchor: Option<Anchor>) -> Self {
-        Self { store, stream, anchor }
+    pub fn new(store: &'a Store, stream: &'a Stream, work: &'a Work, anchor: Option<Anchor>) -> Self {
+        Self { store, stream, work, anchor }
     }
 
     pub async fn run(&mut self, mut confirmations: mpsc::Receiver<Confirmed>) -> Result<(), Interruption> {
@@ -40,7 +41,7 @@ impl<'a> Recorder<'a> {
                 }
             };
             let deadline = Instant::now() + GATHER;
-            while batch.positions.len() < GATHER_RECEIPTS
+            while batch.receipts.positions.len() < GATHER_RECEIPTS
                 && let Ok(Some(later)) = timeout_at(deadline, confirmations.recv()).await
             {
                 batch.absorb(later);
@@ -49,28 +50,32 @@ impl<'a> Recorder<'a> {
         }
     }
 
-    pub async fn record(&mut self, batch: Confirmed) -> Result<(), Interruption> {
+    async fn record(&mut self, batch: Confirmed) -> Result<(), Interruption> {
         let (store, queue) = (self.store, &self.stream.queue);
         self.verify(&batch.to_verify).await?;
+        // This writes the anchor, which must cover the replays' receipts too.
         store.record(&batch).await?;
-        counter!("jetbox_relay_published_total", "queue" => queue.clone()).increment(batch.positions.len() as u64);
-        self.anchor = batch.anchor;
-        for (position, error) in &batch.failures {
-            let message_id = store.fail(*position, error).await?;
-            tracing::error!(queue, message_id, error, "the broker can never take this message");
+        if !batch.replays.positions.is_empty() {
+            store.record_replays(&batch.replays).await?;
         }
-        Ok(())
-    }
-
-    pub async fn record_replays(&mut self, batch: Confirmed) -> Result<(), Interruption> {
-        let (store, queue) = (self.store, &self.stream.queue);
-        self.verify(&batch.to_verify).await?;
-        store.record_replays(&batch).await?;
+        let published = batch.receipts.positions.len() as u64;
+        counter!("jetbox_relay_published_total", "queue" => queue.clone()).increment(published);
         self.anchor = batch.anchor;
-        // It was published once, so it must not hold its aggregate now.
-        for (position, error) in &batch.failures {
-            store.forget_replay(*position).await?;
-            tracing::error!(queue, position, error, "a message could not be replayed");
+        if batch.has_whole_page {
+            self.work.succeeded();
+        }
+        if !batch.failures.is_empty() && self.stream.jetstream.reconnect_if_limit_has_risen().await {
+            return Err(Interruption::unavailable("its max_payload has risen; connecting again"));
+        }
+        for Refused { position, is_replay, reason: error } in &batch.failures {
+            if *is_replay {
+                // It was published once, so it must not hold its aggregate now.
+                store.forget_replay(*position).await?;
+                tracing::error!(queue, position, error, "a message could not be replayed");
+            } else {
+                let message_id = store.fail(*position, error).await?;
+                tracing::error!(queue, message_id, error, "the broker can never take this message");
+            }
         }
         Ok(())
     }

@@ -2,13 +2,13 @@
 
 use jetbox_core::wire::StreamLabel;
 use jetbox_runtime::BrokerError;
-use jetbox_runtime::internal::{Stream, StreamConfig, StreamInfo};
+use jetbox_runtime::internal::{Cause, Stream, StreamConfig, StreamInfo};
 
 use crate::interruption::Interruption;
 use crate::store::QueueSettings;
 use crate::wire::Target;
 
-const DUPLICATE_WINDOW_SECONDS: i64 = 120;
+const SUBJECTS_OVERLAP: u64 = 10065;
 const NANOS: i64 = 1_000_000_000;
 
 /// Whether the stream is still as it was at the start of the round.
@@ -23,7 +23,7 @@ pub(super) fn accept(
     info: &StreamInfo,
 ) -> Result<StreamLabel, Interruption> {
     let name = &stream.name;
-    let refuse = |why: String| Err(Interruption::Refused(format!("stream {name} {why}")));
+    let refuse = |why: String| Err(Interruption::Refused(Cause::StreamRefused, format!("stream {name} {why}")));
     let way_out = "give this deployment a namespace of its own with --namespace, \
                    or delete the stream if nobody needs it";
     let lossy = info.config.lossy_settings().join(", ");
@@ -48,24 +48,41 @@ pub(super) async fn apply(
     let config = wanted(stream, settings, generation, current);
     let result = match current {
         Some(current) if current.config == config => return Ok(()),
-        Some(_) => stream.update(&config).await,
+        Some(_) => match stream.update(&config).await {
+            // The server's limit on the window may have been lowered since.
+            Err(BrokerError::Refused { description, .. }) if description.contains("duplicates window") => {
+                stream.update(&StreamConfig { duplicate_window: 0, ..config }).await
+            }
+            updated => updated,
+        },
         None => stream.create(&config).await,
     };
     let asked = format!("{} replicas and stream_max_bytes {}", settings.replicas, settings.stream_max_bytes);
     let name = &stream.name;
     match result {
         // An older server ignores what it does not understand, without a word.
-        Ok(info) if wanted(stream, settings, generation, Some(&info)) != info.config => {
-            Err(Interruption::Refused(format!("the broker did not give stream {name} its settings, with {asked}")))
-        }
+        Ok(info) if wanted(stream, settings, generation, Some(&info)) != info.config => Err(Interruption::Refused(
+            Cause::StreamRefused,
+            format!("the broker did not give stream {name} its settings, with {asked}"),
+        )),
         Ok(_) => {
             tracing::info!(queue = stream.queue, stream = name, created = current.is_none(), "configured the stream");
             Ok(())
         }
-        Err(BrokerError::Refused { description, .. }) => Err(Interruption::Refused(format!(
-            "the broker refused stream {name} with {asked}: {description}; change the queue with \
-             outbox.create_queue, or give the broker the nodes and space"
-        ))),
+        Err(BrokerError::Refused { code: SUBJECTS_OVERLAP, description, .. }) => Err(Interruption::Refused(
+            Cause::StreamRefused,
+            format!(
+                "another stream has the subjects {} of stream {name} ({description}); narrow that stream's subjects, \
+                 or give this deployment a namespace of its own with --namespace",
+                stream.jetstream.namespace.queue_subjects(&stream.queue)
+            ),
+        )),
+        Err(error) if Cause::of_broker(&error) == Cause::BrokerError => Err(Interruption::Refused(
+            Cause::StreamRefused,
+            format!(
+                "the broker refused stream {name} with {asked}: {error}; change the queue with outbox.create_queue, or the broker"
+            ),
+        )),
         Err(error) => Err(error.into()),
     }
 }
@@ -81,7 +98,10 @@ fn wanted(stream: &Stream, settings: &QueueSettings, generation: i32, current: O
     (config.retention, config.storage, config.discard) = ("limits".into(), "file".into(), "new".into());
     config.num_replicas = settings.replicas;
     config.max_age = max_age;
-    config.duplicate_window = max_age.min(DUPLICATE_WINDOW_SECONDS * NANOS);
+    // The window is the server's to choose, which it does for a zero. It refuses one that is longer than the age limit.
+    if config.duplicate_window > max_age {
+        config.duplicate_window = 0;
+    }
     config.max_bytes = match settings.stream_max_bytes {
         0 => -1,
         // Under a limit lower than its size, the broker would drop the oldest messages, read or not.

@@ -1,36 +1,37 @@
 //! The relay's connections, and the locks that make it a leader.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use jetbox_core::OUTBOX;
-use jetbox_runtime::internal::{Connections, Query, Setup};
+use jetbox_runtime::internal::{Connections, Need, Query, Setup, row_security_sql};
 use sqlx::PgPool;
+use tokio::sync::{Mutex, MutexGuard};
 
 /// As `statement_timeout` below.
 const STATEMENT_LIMIT: Duration = Duration::from_secs(5);
 const READERS: usize = 4;
 
 /// Every statement here has an index to use. A plan made while a table was empty would otherwise outlive its growth.
-macro_rules! common_setup {
-    () => {
-        "set application_name = 'jetbox-relay'; set statement_timeout = '5s'; set tcp_user_timeout = '10s';
-         set default_transaction_isolation = 'read committed'; set jit = off; set enable_seqscan = off;
-         set enable_hashjoin = off; set enable_mergejoin = off; set max_parallel_workers_per_gather = 0;
-         set plan_cache_mode = force_generic_plan;"
-    };
-}
+static READER_SETUP: LazyLock<String> = LazyLock::new(|| {
+    row_security_sql("'outbox'", false)
+        + "set application_name = 'jetbox-relay'; set statement_timeout = '5s'; set tcp_user_timeout = '10s';
+           set default_transaction_isolation = 'read committed'; set jit = off; set enable_seqscan = off;
+           set enable_hashjoin = off; set enable_mergejoin = off; set max_parallel_workers_per_gather = 0;
+           set plan_cache_mode = force_generic_plan;"
+});
 
 /// The server ends a session that holds locks once its relay is frozen or cut off, which lets a standby take over.
-pub(super) const SESSION_SETUP: &str =
-    concat!(common_setup!(), "set idle_session_timeout = '10s'; set lock_timeout = '1s'");
-const READER_SETUP: &str = common_setup!();
+pub(super) static SESSION_SETUP: LazyLock<String> =
+    LazyLock::new(|| READER_SETUP.clone() + "set idle_session_timeout = '10s'; set lock_timeout = '1s'");
 
 pub(crate) struct Database {
     /// Holds the leader locks. Every write goes through it, so a relay that has lost the lead can change nothing.
     /// Its statements are short and their results small: a backend that is blocked on sending never counts as idle.
-    session: Connections,
+    session: Arc<Connections>,
     readers: Connections,
+    /// Measuring a backlog can be slow, and must leave readers for the messages.
+    measuring: Mutex<()>,
 }
 
 #[derive(sqlx::FromRow)]
@@ -43,27 +44,34 @@ pub(crate) struct Candidate {
 
 impl Database {
     pub async fn connect(like: &PgPool) -> sqlx::Result<Self> {
-        let session = Connections::session(like, Setup::Session(SESSION_SETUP), STATEMENT_LIMIT).await?;
+        let session = Connections::session(like, Setup::Session(&SESSION_SETUP), STATEMENT_LIMIT).await?;
         // The database refuses the writes of a relay that says nothing, or too little, once an upgrade is finalized.
         let declare = sqlx::query("select set_config('jetbox.schema_version', $1::text, false)");
         session.execute(declare.bind(OUTBOX.version())).await?;
-        Ok(Self { session, readers: Connections::pool(like, Setup::Session(READER_SETUP), READERS, STATEMENT_LIMIT) })
+        let readers = Connections::pool(like, Need::Write, Setup::Session(&READER_SETUP), READERS, STATEMENT_LIMIT);
+        Ok(Self { session: session.into(), readers, measuring: Mutex::default() })
     }
 
-    pub async fn session_lost(&self) {
-        self.session.lost().await;
+    pub fn session(&self) -> &Arc<Connections> {
+        &self.session
     }
 
-    /// Tries to lead each queue in `names` (all, if empty) that is not `led` already.
-    pub async fn stand(&self, names: &[String], led: &[i32], namespace: &str) -> sqlx::Result<Vec<Candidate>> {
+    /// Lists the queues in `names` (all, if empty). If it `may_lead`, it tries to lead each that is not in `except`.
+    pub async fn stand(
+        &self,
+        names: &[String],
+        except: &[i32],
+        namespace: &str,
+        may_lead: bool,
+    ) -> sqlx::Result<Vec<Candidate>> {
         let query = sqlx::query(
             "select q.id, q.name, s.namespace,
-                 case when q.id = any($2) or s.namespace <> $3 then false
+                 case when not $4 or q.id = any($2) or s.namespace <> $3 then false
                       else pg_try_advisory_lock(x'4a42584c'::integer, q.id) end as won
              from outbox.queue q join outbox.relay_state s on s.queue_id = q.id
              where cardinality($1) = 0 or q.name = any($1)",
         );
-        self.session.all(query.bind(names).bind(led).bind(namespace)).await
+        self.session.all(query.bind(names).bind(except).bind(namespace).bind(may_lead)).await
     }
 
     pub async fn resign(&self, queue: i32) -> sqlx::Result<()> {
@@ -94,6 +102,10 @@ impl Store {
 
     pub(super) fn session(&self) -> &Connections {
         &self.database.session
+    }
+
+    pub(super) async fn turn_to_measure(&self) -> MutexGuard<'_, ()> {
+        self.database.measuring.lock().await
     }
 
     pub(super) fn readers(&self) -> &Connections {

@@ -7,7 +7,7 @@ mod receipts;
 mod state;
 mod wake;
 
-pub(crate) use confirmed::Confirmed;
+pub(crate) use confirmed::{Confirmed, Refused};
 pub(crate) use database::{Candidate, Database, Store};
 pub(crate) use pages::{Snapshot, Wanted};
 pub(crate) use state::{QueueRow, QueueSettings, Seen};

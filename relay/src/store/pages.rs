@@ -7,7 +7,6 @@ use sqlx::{FromRow, Row};
 use super::database::Store;
 use crate::wire::{Encoder, Outbound, Stored, Target};
 
-const RESEND_ROWS: i32 = 1000;
 /// A page ends with the payload that reaches this, so one message always fits.
 const RESEND_BYTES: i32 = 1 << 20;
 
@@ -106,8 +105,8 @@ fn bind_size<'q>(query: Query<'q>, wanted: &Wanted) -> Query<'q> {
 }
 
 impl Store {
-    fn page<'q>(&self, sql: &'static str) -> Query<'q> {
-        self.query(sql).bind(RESEND_ROWS).bind(RESEND_BYTES)
+    fn page<'q>(&self, sql: &'static str, rows: usize) -> Query<'q> {
+        self.query(sql).bind(rows as i32).bind(RESEND_BYTES)
     }
 
     pub async fn skippable(&self) -> sqlx::Result<Skippable> {
@@ -195,38 +194,41 @@ impl Store {
         if read.positions.is_sorted() { Ok(read) } else { Err(sqlx::Error::Protocol("rows came out of order".into())) }
     }
 
-    /// The pending messages up to `floor` of the aggregates whose failures have these ids.
-    pub async fn read_held(
-        &self,
-        failures: &[i64],
-        after: i64,
-        floor: i64,
-        target: &Target,
-    ) -> sqlx::Result<Vec<Outbound>> {
+    /// The first pending positions, up to `floor`, of the aggregates whose failures have these ids.
+    pub async fn held_positions(&self, failures: &[i64], floor: i64, most: usize) -> sqlx::Result<Vec<i64>> {
         // The sum keeps the planner on the aggregate's index, not on a walk through all positions in their order.
-        let query = self.page(page!(
-            "select m.*, null::integer as tag
-             from outbox.failure f
-             cross join lateral (
-                 select * from outbox.message m
-                 where m.aggregate_id = f.aggregate_id and m.aggregate_type = f.aggregate_type and m.queue_id + 0 = $1
-                     and m.position > $5 and m.position <= $6
-                     and not exists (select from outbox.receipt r where r.queue_id = $1 and r.position = m.position)
-                 offset 0
-             ) m
-             where f.id = any($4)"
-        ));
-        self.outbound(query.bind(failures).bind(after).bind(floor), target).await
+        let query = self.query(
+            "select array(
+                 select m.position from outbox.failure f
+                 cross join lateral (
+                     select position from outbox.message m
+                     where m.aggregate_id = f.aggregate_id and m.aggregate_type = f.aggregate_type
+                         and m.queue_id + 0 = $1 and m.position between 1 and $3
+                         and not exists (select from outbox.receipt r where r.queue_id = $1 and r.position = m.position)
+                     offset 0
+                 ) m
+                 where f.id = any($2) order by 1 limit $4)",
+        );
+        self.readers().one(query.bind(failures).bind(floor).bind(most as i64)).await.map(|(positions,)| positions)
     }
 
-    pub async fn read_replays(&self, target: &Target) -> sqlx::Result<Vec<Outbound>> {
-        let query = self.page(page!(
+    /// The first of these messages, as many as fit a page.
+    pub async fn read_at(&self, positions: &[i64], target: &Target) -> sqlx::Result<Vec<Outbound>> {
+        let sql = page!(
+            "select m.*, null::integer as tag from unnest($4::bigint[]) asked
+             cross join lateral (select * from outbox.message where queue_id = $1 and position = asked offset 0) m"
+        );
+        self.outbound(self.page(sql, positions.len()).bind(positions), target).await
+    }
+
+    pub async fn read_replays(&self, after: i64, rows: usize, target: &Target) -> sqlx::Result<Vec<Outbound>> {
+        let sql = page!(
             "select m.*, r.tag
-             from (select * from outbox.replay where queue_id = $1 order by position limit $2) r
+             from (select * from outbox.replay where queue_id = $1 and position > $4 order by position limit $2) r
              join outbox.receipt p on p.queue_id = $1 and p.position = r.position
              join outbox.message m on m.queue_id = $1 and m.position = r.position"
-        ));
-        self.outbound(query, target).await
+        );
+        self.outbound(self.page(sql, rows).bind(after), target).await
     }
 
     async fn outbound(&self, query: Query<'_>, target: &Target) -> sqlx::Result<Vec<Outbound>> {

@@ -2,7 +2,7 @@
 
 use jetbox_runtime::internal::Query;
 
-use super::confirmed::Confirmed;
+use super::confirmed::{Confirmed, Receipts};
 use super::database::Store;
 use crate::wire::{Anchor, nats_message_id};
 
@@ -33,26 +33,23 @@ impl Store {
                  last_error = case when $5 is null then last_error end
              where queue_id = $1",
         );
-        self.session().execute(bind_confirmed(query, batch)).await
+        let (sequence, id) = batch.anchor.as_ref().map(|anchor| (anchor.sequence, &anchor.id)).unzip();
+        self.session().execute(bind_receipts(query, &batch.receipts).bind(batch.floor).bind(sequence).bind(id)).await
     }
 
     /// Moves the receipts to the new copies. Their time stays, or replays could keep a message past the inbox's memory.
-    pub async fn record_replays(&self, batch: &Confirmed) -> sqlx::Result<()> {
+    pub async fn record_replays(&self, replays: &Receipts) -> sqlx::Result<()> {
         let query = self.query(
             "with copies (position, sequence, tag) as (
                  select * from unnest($2::bigint[], $3::bigint[], $4::integer[])
              ), receipts as (
                  update outbox.receipt r set stream_sequence = c.sequence, tag = c.tag
                  from copies c where r.queue_id = $1 and r.position = c.position
-             ), done as (
-                 delete from outbox.replay r using copies c
-                 where r.queue_id = $1 and r.position = c.position and r.tag = c.tag
              )
-             update outbox.relay_state
-             set floor_position = coalesce($5, floor_position), anchor_sequence = $6, anchor_id = $7
-             where queue_id = $1",
+             delete from outbox.replay r using copies c
+             where r.queue_id = $1 and r.position = c.position and r.tag = c.tag",
         );
-        self.session().execute(bind_confirmed(query, batch)).await
+        self.session().execute(bind_receipts(query, replays)).await
     }
 
     pub async fn forget_replay(&self, position: i64) -> sqlx::Result<()> {
@@ -66,7 +63,8 @@ impl Store {
             "delete from outbox.replay p
              where queue_id = $1
                  and position = any(array(select position from outbox.replay where queue_id = $1 order by 1 limit $2))
-                 and not exists (select from outbox.receipt r where r.queue_id = $1 and r.position = p.position)",
+                 and not exists (select from outbox.receipt r join outbox.message using (queue_id, position)
+                                 where r.queue_id = $1 and r.position = p.position)",
         );
         self.session().execute(query.bind(PRUNE_BATCH)).await
     }
@@ -95,9 +93,13 @@ impl Store {
         self.session().one(query).await.map(|(ids,)| ids)
     }
 
-    pub async fn forget_failures(&self, ids: &[i64]) -> sqlx::Result<()> {
-        let query = self.query("delete from outbox.failure where queue_id = $1 and id = any($2)");
-        self.session().execute(query.bind(ids)).await
+    /// In one statement with lowering the floor to where the messages begin that the failures still held.
+    pub async fn forget_failures(&self, ids: &[i64], floor: Option<i64>) -> sqlx::Result<()> {
+        let query = self.query(
+            "with forgotten as (delete from outbox.failure where queue_id = $1 and id = any($2) and released)
+             update outbox.relay_state set floor_position = least(floor_position, $3) where queue_id = $1",
+        );
+        self.session().execute(query.bind(ids).bind(floor)).await
     }
 
     /// The receipts that [`Self::take_back`] would look at, in sequence order, and whether each is old enough to have
@@ -177,7 +179,6 @@ impl Store {
     }
 }
 
-fn bind_confirmed<'q>(query: Query<'q>, batch: &Confirmed) -> Query<'q> {
-    let (sequence, id) = batch.anchor.as_ref().map(|anchor| (anchor.sequence, &anchor.id)).unzip();
-    query.bind(&batch.positions).bind(&batch.sequences).bind(&batch.tags).bind(batch.floor).bind(sequence).bind(id)
+fn bind_receipts<'q>(query: Query<'q>, receipts: &Receipts) -> Query<'q> {
+    query.bind(&receipts.positions).bind(&receipts.sequences).bind(&receipts.tags)
 }

@@ -71,15 +71,20 @@ impl Store {
         self.session().execute(query.bind(leader)).await
     }
 
-    /// Returns how many positions lie past the last receipt, and the age in seconds of the first message there.
-    pub async fn heartbeat(&self, leader: &str, error: Option<&str>) -> sqlx::Result<(i64, f64)> {
+    pub async fn heartbeat(&self, leader: &str, error: Option<&str>) -> sqlx::Result<()> {
         let query = self.query(
-            "with state as (
-                 update outbox.relay_state set leader = $2, heartbeat_at = now(), last_error = $3 where queue_id = $1
-             )
-             select coalesce(backlog, 0), coalesce(extract(epoch from age), 0)::float8 from outbox.unsent($1)",
+            "update outbox.relay_state set leader = $2, heartbeat_at = now(), last_error = $3 where queue_id = $1",
         );
-        self.session().one(query.bind(leader).bind(error)).await
+        self.session().execute(query.bind(leader).bind(error)).await
+    }
+
+    /// How many positions lie past the last receipt, and the age in seconds of the first message there.
+    ///
+    /// Not on the session, which all queues share: it steps over every row of an open transaction.
+    pub async fn backlog(&self) -> sqlx::Result<(i64, f64)> {
+        let _turn = self.turn_to_measure().await;
+        let sql = "select coalesce(backlog, 0), coalesce(extract(epoch from age), 0)::float8 from outbox.unsent($1)";
+        self.readers().one(self.query(sql)).await
     }
 
     pub async fn leave(&self) -> sqlx::Result<()> {

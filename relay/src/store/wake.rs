@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use jetbox_runtime::internal::{Connections, timed_out};
+use jetbox_runtime::internal::{single, timed_out};
 use sqlx::postgres::PgListener;
 use sqlx::{Executor, PgPool};
 
@@ -19,10 +19,11 @@ async fn in_time<T>(statement: impl Future<Output = sqlx::Result<T>>) -> sqlx::R
 
 impl WakeSession {
     pub async fn connect(like: &PgPool) -> sqlx::Result<Self> {
-        let mut listener = PgListener::connect_with(&Connections::single(like)).await?;
+        // The pool points at the host that the leader's session has found.
+        let mut listener = PgListener::connect_with(&single(like, (*like.connect_options()).clone())).await?;
         // A silent reconnect would lose the locks, and producers would stop notifying a reader that sleeps on.
         listener.eager_reconnect(false);
-        in_time(listener.execute(SESSION_SETUP)).await?;
+        in_time(listener.execute(SESSION_SETUP.as_str())).await?;
         in_time(listener.listen("outbox_wake")).await?;
         Ok(Self(listener))
     }

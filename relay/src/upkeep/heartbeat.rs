@@ -1,5 +1,7 @@
 //! Tells the database and the metrics that this relay leads a queue, and how much waits for it.
 
+use std::convert::Infallible;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use jetbox_runtime::internal::process_name;
@@ -14,11 +16,13 @@ pub(crate) struct Heartbeat {
     store: Store,
     relay: String,
     labels: [(&'static str, String); 1],
+    is_idle: AtomicBool,
 }
 
 impl Heartbeat {
     pub fn new(store: Store, queue: &str) -> Self {
-        let heartbeat = Self { store, relay: process_name(), labels: [("queue", queue.to_owned())] };
+        let heartbeat =
+            Self { store, relay: process_name(), labels: [("queue", queue.to_owned())], is_idle: false.into() };
         heartbeat.set_gauges(1, 0, 0.0);
         heartbeat
     }
@@ -29,18 +33,23 @@ impl Heartbeat {
     }
 
     pub async fn beat(&self, error: Option<&str>) -> sqlx::Result<()> {
-        let (pending, oldest_age) = self.store.heartbeat(&self.relay, error).await?;
-        self.set_gauges(1, pending, oldest_age);
-        Ok(())
+        self.store.heartbeat(&self.relay, error).await
     }
 
-    /// Beats, with no error, until that fails.
-    pub async fn keep_beating(&self) -> sqlx::Error {
+    /// Whether nothing waited to be published at the last look.
+    pub fn is_idle(&self) -> bool {
+        self.is_idle.load(Ordering::Relaxed)
+    }
+
+    /// The rounds meet and report whatever makes this fail.
+    pub async fn keep_measuring(&self) -> Infallible {
         loop {
-            tokio::time::sleep(TICK).await;
-            if let Err(error) = self.beat(None).await {
-                return error;
+            let backlog = self.store.backlog().await;
+            self.is_idle.store(matches!(backlog, Ok((0, _))), Ordering::Relaxed);
+            if let Ok((pending, oldest_age)) = backlog {
+                self.set_gauges(1, pending, oldest_age);
             }
+            tokio::time::sleep(TICK).await;
         }
     }
 

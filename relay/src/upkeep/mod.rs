@@ -12,4 +12,4 @@ pub(crate) use consumers::record_consumers;
 pub(crate) use delayed::enqueue_due;
 pub(crate) use heartbeat::Heartbeat;
 pub(crate) use prune::prune;
-pub(crate) use watch::watch_for_change;
+pub(crate) use watch::Watch;

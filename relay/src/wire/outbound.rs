@@ -46,6 +46,7 @@ pub(crate) struct Outbound {
     /// A hash: two aggregates that share one merely wait for each other.
     pub aggregate: u64,
     pub tag: i32,
+    pub is_replay: bool,
     pub id: String,
     pub subject: Subject,
     pub body: Bytes,
@@ -113,6 +114,7 @@ impl<'a> Encoder<'a> {
             subject: subjects.entry((partition, stored.event_type)).or_insert_with(subject).clone(),
             body: bodies.split().freeze(),
             traceparent: stored.traceparent.map(Into::into),
+            is_replay: stored.tag.is_some(),
             tag,
         }
     }

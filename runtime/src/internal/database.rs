@@ -12,11 +12,11 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::{Backoff, Pulse};
+use super::dial::{CONNECT_DEADLINE, Need, dial, timed_out};
+use crate::cause::Cause;
 
 pub type Query<'q> = sqlx::query::Query<'q, Postgres, PgArguments>;
 
-const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 /// How long an operator's request may take on the server.
 pub const OPERATOR_LIMIT: Duration = Duration::from_secs(55);
 /// The client waits this much longer than the server may take, so that a slow statement fails alone and its
@@ -35,12 +35,32 @@ pub enum Setup {
 }
 
 impl Setup {
-    fn for_session(self) -> &'static str {
-        match self {
-            Self::Session(sql) => sql,
-            Self::EachStatement(_) => "",
+    async fn connect(self, like: &PgPool, need: Need) -> sqlx::Result<PgConnection> {
+        let mut connection = dial(like, need).await?;
+        if let Self::Session(sql) = self {
+            timeout(CONNECT_DEADLINE, connection.execute(sql)).await.map_err(|_| timed_out())??;
         }
+        Ok(connection)
     }
+}
+
+/// A statement that turns `row_security` off, so that a policy which would hide rows of Jetbox's tables in `schemas`
+/// raises an error that names the table. It stays on if each table that has policies has one that admits every row.
+pub fn row_security_sql(schemas: &str, is_local: bool) -> String {
+    format!(
+        "select set_config('row_security', coalesce(bool_and(coalesce((
+                 select bool_and(polpermissive) and bool_or(pg_get_expr(polqual, polrelid) = 'true'
+                     and (polcmd = '*' or not has_table_privilege(polrelid, 'update, delete')))
+                 from pg_policy
+                 where polrelid = c.oid
+                     and exists (select from unnest(polroles) r where case r when 0 then true else pg_has_role(r, 'usage') end)
+             ), false)), false)::text, {is_local})
+         from pg_class c
+         where relname in ('queue', 'relay_state', 'message', 'schedule', 'receipt', 'failure', 'replay', 'consumer',
+                 'instance', 'partition', 'outcome', 'parked')
+             and relnamespace = any(array(select oid from pg_namespace where nspname in ({schemas})))
+             and relrowsecurity and row_security_active(c.oid);"
+    )
 }
 
 /// Begins a transaction for Jetbox's own work. The server ends it if a statement, or the client's silence, lasts `limit`.
@@ -69,7 +89,8 @@ pub fn in_transaction<'a>(
 /// Runs one statement of an operator's on the caller's own pool.
 pub async fn on_pool<T: for<'r> FromRow<'r, PgRow>>(pool: &PgPool, query: Query<'_>) -> sqlx::Result<Vec<T>> {
     let mut connection = pool.acquire().await?;
-    in_transaction(&mut connection, begin_sql(OPERATOR_LIMIT), query).await?.iter().map(T::from_row).collect()
+    let begin = begin_sql(OPERATOR_LIMIT) + &row_security_sql("'outbox', 'inbox'", true);
+    in_transaction(&mut connection, begin, query).await?.iter().map(T::from_row).collect()
 }
 
 /// A few connections that run single statements. One that misses the deadline is closed, never used again.
@@ -78,7 +99,7 @@ pub async fn on_pool<T: for<'r> FromRow<'r, PgRow>>(pool: &PgPool, query: Query<
 #[derive(Debug)]
 pub struct Connections {
     /// What new connections are made like. `None` for a session, which is never replaced.
-    source: Option<PgPool>,
+    source: Option<(PgPool, Need)>,
     setup: Setup,
     /// How long a statement may take on the server.
     limit: Duration,
@@ -106,49 +127,20 @@ impl Drop for Borrowed<'_> {
 
 impl Connections {
     /// Up to `size` connections of their own, made as `like` makes them.
-    pub fn pool(like: &PgPool, setup: Setup, size: usize, limit: Duration) -> Self {
-        let (source, idle, turns) = (Some(like.clone()), Mutex::default(), Semaphore::new(size));
+    pub fn pool(like: &PgPool, need: Need, setup: Setup, size: usize, limit: Duration) -> Self {
+        let (source, idle, turns) = (Some((like.clone(), need)), Mutex::default(), Semaphore::new(size));
         Self { source, setup, limit, idle, turns, lost: CancellationToken::new() }
     }
 
-    /// One connection for good. Once it fails, every statement fails.
+    /// One connection for good, to a host that can be written. Once it fails, every statement fails.
     pub async fn session(like: &PgPool, setup: Setup, limit: Duration) -> sqlx::Result<Self> {
-        let idle = Mutex::new(vec![Self::connect(like, setup.for_session()).await?]);
-        Ok(Self { source: None, idle, ..Self::pool(like, setup, 1, limit) })
+        let idle = Mutex::new(vec![setup.connect(like, Need::Write).await?]);
+        Ok(Self { source: None, idle, ..Self::pool(like, Need::Write, setup, 1, limit) })
     }
 
-    /// A pool of one with the hooks of `like` and its settings as they are now, which may have a new password.
-    pub fn single(like: &PgPool) -> PgPool {
-        let options = like.options().clone().min_connections(0).max_connections(1).test_before_acquire(false);
-        options.acquire_timeout(CONNECT_DEADLINE).connect_lazy_with((*like.connect_options()).clone())
-    }
-
-    /// A connection of its own, so that the application's pool is never drained.
-    ///
-    /// Boxed: the future is large, and every caller's would grow by it, until a debug build overflowed its stack.
-    pub fn connect<'a>(like: &'a PgPool, setup: &'static str) -> BoxFuture<'a, sqlx::Result<PgConnection>> {
-        Box::pin(Self::dial(like, setup))
-    }
-
-    async fn dial(like: &PgPool, setup: &'static str) -> sqlx::Result<PgConnection> {
-        // The pool retries a refused connection until its deadline and then hides the cause. A direct attempt shows it.
-        let refusal = async {
-            tokio::time::sleep(Duration::from_millis(500)).await;
-            drop(Box::pin(PgConnection::connect_with(&like.connect_options())).await?);
-            std::future::pending().await
-        };
-        let connect = async {
-            let pool = Self::single(like);
-            let mut connection = tokio::select! {
-                connection = Box::pin(pool.acquire()) => connection?.detach(),
-                refused = refusal => return refused,
-            };
-            if !setup.is_empty() {
-                connection.execute(setup).await?;
-            }
-            Ok(connection)
-        };
-        timeout(CONNECT_DEADLINE, connect).await.map_err(|_| timed_out())?
+    /// For the statements that follow. It does nothing to a session that is open.
+    pub fn with_setup(self, setup: Setup) -> Self {
+        Self { setup, ..self }
     }
 
     /// Completes once a connection has failed.
@@ -166,7 +158,7 @@ impl Connections {
         let idle = self.idle.lock().unwrap().pop();
         let connection = match (idle, &self.source) {
             (Some(connection), _) => connection,
-            (None, Some(like)) => Self::connect(like, self.setup.for_session()).await?,
+            (None, Some((like, need))) => self.setup.connect(like, *need).await?,
             (None, None) => return Err(io::Error::other("the session has ended").into()),
         };
         let mut borrowed = Borrowed { owner: self, connection: None, is_finished: false };
@@ -205,10 +197,6 @@ impl Connections {
     }
 }
 
-pub fn timed_out() -> sqlx::Error {
-    io::Error::new(io::ErrorKind::TimedOut, "PostgreSQL did not answer in time").into()
-}
-
 /// Whether the connection is gone, as opposed to one statement having failed.
 pub fn is_connection_lost(error: &sqlx::Error) -> bool {
     match error.as_database_error().and_then(|error| error.try_downcast_ref::<PgDatabaseError>()) {
@@ -217,36 +205,36 @@ pub fn is_connection_lost(error: &sqlx::Error) -> bool {
     }
 }
 
-/// Whether waiting may help: the server is down, starting or full. A wrong password or certificate is not that.
+/// Whether waiting may help. Only what is known to be a mistake, such as a wrong password or certificate, is not that.
 pub fn is_transient(error: &sqlx::Error) -> bool {
     match error {
         sqlx::Error::Io(error) => !matches!(error.kind(), io::ErrorKind::InvalidData | io::ErrorKind::NotFound),
-        sqlx::Error::Database(error) => error.code().is_some_and(|code| code.starts_with("57") || code == "53300"),
+        sqlx::Error::Database(refusal) => {
+            // A bad value or constraint, a login, a database or schema that is not there, or a privilege.
+            let is_mistake =
+                |code: &str| ["22", "23", "28", "3D", "3F", "42"].iter().any(|class| code.starts_with(class));
+            let is_poolers =
+                ["no such", "unsupported startup"].iter().any(|words| refusal.message().starts_with(words));
+            match Cause::of_database(error) {
+                Cause::RowSecurity => true,
+                cause => {
+                    cause != Cause::DatabaseLogin
+                        && !is_poolers
+                        && !refusal.code().is_some_and(|code| is_mistake(&code))
+                }
+            }
+        }
         _ => matches!(error, sqlx::Error::PoolTimedOut),
     }
 }
 
-/// Waits until the database answers, then checks its schema.
-pub async fn wait_for_schema(like: &PgPool, schema: &Schema, pulse: &Pulse) -> Result<(), SchemaError> {
-    let mut backoff = Backoff::default();
-    loop {
-        pulse.beat();
-        let check = async {
-            let mut connection = Connections::connect(like, "").await?;
-            let checked = async {
-                let mut transaction = connection.begin_with(AssertSqlSafe(begin_sql(CONNECT_DEADLINE))).await?;
-                schema.check(&mut transaction).await?;
-                Ok(transaction.commit().await?)
-            };
-            timeout(CONNECT_DEADLINE + ANSWER_MARGIN, checked).await.map_err(|_| timed_out())?
-        };
-        match check.await {
-            Err(SchemaError::Database(error)) if is_transient(&error) => {
-                let options = like.connect_options();
-                tracing::warn!(host = options.get_host(), port = options.get_port(), %error, "waiting for PostgreSQL");
-            }
-            result => return result,
-        }
-        backoff.wait().await;
-    }
+/// Checks the schema on a new connection to a host that can be written.
+pub async fn check_schema(like: &PgPool, schema: &Schema) -> Result<(), SchemaError> {
+    let mut connection = dial(like, Need::Write).await?;
+    let checked = async {
+        let mut transaction = connection.begin_with(AssertSqlSafe(begin_sql(CONNECT_DEADLINE))).await?;
+        schema.check(&mut transaction).await?;
+        Ok(transaction.commit().await?)
+    };
+    timeout(CONNECT_DEADLINE + ANSWER_MARGIN, checked).await.map_err(|_| timed_out())?
 }

@@ -2,6 +2,7 @@
 //!
 //! A stream's configuration passes through as JSON, so that an update keeps settings that this client does not know.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -16,12 +17,15 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{Backoff, Pulse};
+use super::nats_client::{self, History};
 use crate::{Broker, BrokerError};
 
 const DEADLINE: Duration = Duration::from_secs(3);
 /// Changes need a quorum, and take seconds while a node of the cluster is down.
 const CHANGE_DEADLINE: Duration = Duration::from_secs(10);
+
+const NO_JETSTREAM: &str = "JetStream is not answering; it is starting, is not enabled, or has turned itself off \
+    because its disk is full";
 
 const STREAM_NOT_FOUND: u64 = 10059;
 const MESSAGE_NOT_FOUND: u64 = 10037;
@@ -30,6 +34,8 @@ const MESSAGE_NOT_FOUND: u64 = 10037;
 pub struct JetStream {
     pub client: Client,
     pub namespace: Namespace,
+    history: Arc<History>,
+    broker: Arc<Broker>,
 }
 
 /// One queue's stream, which may not exist.
@@ -119,19 +125,36 @@ impl StreamConfig {
 
 impl JetStream {
     pub async fn connect(broker: &Broker, client_name: &str) -> Result<Self, BrokerError> {
-        Ok(Self { client: broker.connect(client_name).await?, namespace: broker.namespace.clone() })
+        let (client, history) = Box::pin(nats_client::connect(broker, client_name)).await?;
+        Ok(Self { client, history, namespace: broker.namespace.clone(), broker: broker.clone().into() })
     }
 
-    /// Waits through an outage, but not through a wrong login. The client reconnects by itself afterwards.
-    pub async fn wait_for(broker: &Broker, client_name: &str, pulse: &Pulse) -> Result<Self, BrokerError> {
-        let mut backoff = Backoff::default();
-        loop {
-            pulse.beat();
-            match Self::connect(broker, client_name).await {
-                Err(error @ BrokerError::Unavailable(_)) => tracing::warn!(%error, "waiting for NATS"),
-                result => return result,
-            }
-            backoff.wait().await;
+    /// The error for a connection that is down, or is no longer the one that `connection` counted.
+    pub fn lost(&self) -> BrokerError {
+        self.history.outage()
+    }
+
+    /// The error for something that got no answer, with what the server has said instead.
+    pub fn unanswered(&self, what: &str) -> BrokerError {
+        let said = self.history.complaint().map_or(String::new(), |words| format!("; the server said: {words}"));
+        BrokerError::Unavailable(format!("{what}{said}"))
+    }
+
+    /// A server does not tell its clients that it has reloaded `max_payload`. This asks on a second connection, and
+    /// reconnects if the limit has risen.
+    pub async fn reconnect_if_limit_has_risen(&self) -> bool {
+        let fresh = Self::connect(&self.broker, "jetbox").await;
+        let has_risen = fresh.is_ok_and(|fresh| fresh.client.max_payload() > self.client.max_payload());
+        if has_risen {
+            self.reconnect().await;
+        }
+        has_risen
+    }
+
+    /// Drops the connection, and makes one to the next server.
+    pub async fn reconnect(&self) {
+        if self.connection().is_some() {
+            let _ = tokio::time::timeout(DEADLINE, self.client.force_reconnect()).await;
         }
     }
 
@@ -166,18 +189,17 @@ impl JetStream {
     }
 
     async fn call<T: DeserializeOwned>(&self, api: &str, body: Value, deadline: Duration) -> Result<T, BrokerError> {
-        let unavailable = |why: &str| BrokerError::Unavailable(format!("{why} ({api})"));
         // Otherwise the request would wait in the client's buffer, and be sent long after it was given up.
-        self.connection().ok_or_else(|| unavailable("not connected"))?;
+        self.connection().ok_or_else(|| self.lost())?;
         let body = if body.is_null() { String::new() } else { body.to_string() };
         let request = async_nats::Request::new().payload(body.into()).timeout(Some(deadline));
         let reply = tokio::time::timeout(deadline, self.client.send_request(format!("$JS.API.{api}"), request)).await;
         match reply {
             Ok(Ok(reply)) => Self::read_reply(&reply.payload),
             Ok(Err(error)) if error.kind() == RequestErrorKind::NoResponders => {
-                Err(unavailable("JetStream is not answering; it may be starting, or not enabled"))
+                Err(BrokerError::Unavailable(format!("{NO_JETSTREAM} ({api})")))
             }
-            _ => Err(unavailable("no answer in time; if this lasts, check the user's NATS permissions")),
+            _ => Err(self.unanswered(&format!("no answer in time ({api})"))),
         }
     }
 }
@@ -266,6 +288,7 @@ impl Stream {
         #[derive(Deserialize)]
         struct Page<T> {
             total: usize,
+            limit: usize,
             consumers: Option<Vec<T>>,
         }
         let mut all = Vec::new();
@@ -273,7 +296,8 @@ impl Stream {
             let page: Page<T> = self.ask(api, json!({ "offset": all.len() })).await?;
             let before = all.len();
             all.extend(page.consumers.into_iter().flatten());
-            if all.len() >= page.total || all.len() == before {
+            // A cluster up to 2.9.20 gives the page's size as the total, so only a page that is not full is the last.
+            if all.len() == before || (all.len() >= page.total && all.len() - before < page.limit) {
                 return Ok(all);
             }
         }

@@ -2,27 +2,31 @@
 
 mod backoff;
 mod database;
+mod dial;
 mod durable_name;
 mod jetstream;
+mod nats_client;
 mod progress;
+mod record;
+mod recovery;
 mod shutdown;
 
+pub use async_nats::jetstream::message::StreamMessage;
 pub use backoff::{Backoff, delay, delay_with};
 pub use database::{
-    ANSWER_MARGIN, Connections, OPERATOR_LIMIT, Query, Setup, begin_sql, is_connection_lost, is_transient, on_pool,
-    timed_out, wait_for_schema,
+    ANSWER_MARGIN, Connections, OPERATOR_LIMIT, Query, Setup, begin_sql, is_connection_lost, on_pool, row_security_sql,
 };
+pub use dial::{Need, dial, single, timed_out};
 pub use durable_name::DurableName;
 pub use jetstream::{DurableInfo, JetStream, Stream, StreamConfig, StreamInfo, StreamState};
 pub use progress::{Place, Progress};
+pub use record::{REPORT_LIFE, TroubleReport, ask_for_trouble};
+pub use recovery::{Program, Recovery, process_name};
 pub use shutdown::until_deadline;
 
+pub use crate::cause::{Cause, Server};
 pub use crate::health::{PATIENCE, Pulse, Running};
-
-/// How this process appears in reports.
-pub fn process_name() -> String {
-    format!("{}:{}", gethostname::gethostname().to_string_lossy(), std::process::id())
-}
+pub use crate::trouble::{STEP_DOWN_AFTER, Trouble, Troubles, Work};
 
 /// An error with its causes, each said once.
 pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {

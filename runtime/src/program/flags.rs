@@ -1,22 +1,26 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use futures_util::future::BoxFuture;
 use jetbox_core::wire::Namespace;
 use sqlx::PgPool;
-use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use sqlx::postgres::PgPoolOptions;
 
 use super::StartError;
-use crate::Broker;
-use crate::internal::Connections;
+use crate::internal::{Need, dial};
+use crate::{Broker, DatabaseUrl};
 
 // URLs are taken as plain text and read afterwards, because clap repeats a value that it rejects, password and all.
 
 /// `--database-url`, or `DATABASE_URL`.
 #[derive(Clone, clap::Args)]
 pub struct DatabaseFlags {
-    /// PostgreSQL, as postgres://user:password@host:5432/database
+    /// PostgreSQL, as postgres://user:password@host:5432/database; several hosts with commas between
     #[arg(long, env = "DATABASE_URL", value_name = "URL", hide_env_values = true)]
     database_url: String,
+    /// A file with the database's password, which is read again for each connection
+    #[arg(long, env = "DATABASE_PASSWORD_FILE", value_name = "FILE")]
+    database_password_file: Option<PathBuf>,
 }
 
 /// `--nats-url`, or `NATS_URL`, with the flags for logging in and the namespace.
@@ -26,6 +30,9 @@ pub struct BrokerFlags {
     /// NATS, as nats://[user:password@ or token@]host:4222; several with commas between
     #[arg(long, global = true, env = "NATS_URL", value_name = "URL", hide_env_values = true)]
     nats_url: Option<String>,
+    /// A file with the NATS user's password, or a token, which is read again for each connection
+    #[arg(long, global = true, env = "NATS_PASSWORD_FILE", value_name = "FILE")]
+    nats_password_file: Option<PathBuf>,
     /// A .creds file to log in to NATS with
     #[arg(long, global = true, env = "NATS_CREDS", value_name = "FILE")]
     nats_creds: Option<PathBuf>,
@@ -43,38 +50,30 @@ pub struct BrokerFlags {
     namespace: Option<String>,
 }
 
-/// Reads a PostgreSQL URL. The error never repeats it.
-#[doc(hidden)]
-pub fn parse_database_url(url: &str) -> Result<PgConnectOptions, StartError> {
-    let url = url.trim();
-    let invalid = |why: &dyn fmt::Display| {
-        StartError(format!(
-            "the database URL is not like postgres://user:password@host:5432/database ({why}); \
-             percent-encode any / # or ? in a password"
-        ))
-    };
-    let scheme = url.split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
-    if !matches!(scheme.as_deref(), Some("postgres" | "postgresql")) {
-        return Err(invalid(&"it does not start with postgres://"));
-    }
-    // PgBouncer refuses this start-up parameter, and every supported PostgreSQL is exact without it.
-    Ok(url.parse::<PgConnectOptions>().map_err(|error| invalid(&error))?.extra_float_digits(None))
-}
-
 impl DatabaseFlags {
+    fn url(&self) -> Result<DatabaseUrl, StartError> {
+        let url = DatabaseUrl::new(&self.database_url).map_err(|error| StartError(error.to_string()))?;
+        Ok(self.database_password_file.iter().fold(url, DatabaseUrl::password_file))
+    }
+
     /// A pool that connects on first use.
     pub fn lazy_pool(&self) -> Result<PgPool, StartError> {
-        Ok(PgPoolOptions::new().connect_lazy_with(parse_database_url(&self.database_url)?))
+        self.url()?.lazy_pool(PgPoolOptions::new()).map_err(|error| StartError(error.to_string()))
     }
 
     /// A pool whose database has answered.
     pub async fn connect(&self) -> Result<PgPool, StartError> {
-        let pool = self.lazy_pool()?;
-        let options = pool.connect_options();
-        Connections::connect(&pool, "").await.map_err(|error| {
-            StartError(format!("cannot use PostgreSQL at {}:{}: {error}", options.get_host(), options.get_port()))
-        })?;
-        Ok(pool)
+        self.boxed_connect().await
+    }
+
+    /// Boxed, so that it is compiled here, and not again in each crate that awaits it.
+    fn boxed_connect(&self) -> BoxFuture<'_, Result<PgPool, StartError>> {
+        Box::pin(async move {
+            let (url, pool) = (self.url()?, self.lazy_pool()?);
+            let refusal = |error| StartError(format!("cannot use PostgreSQL at {url}: {error}"));
+            dial(&pool, Need::Read).await.map_err(refusal)?;
+            Ok(pool)
+        })
     }
 }
 
@@ -93,6 +92,7 @@ impl BrokerFlags {
         if let Some(namespace) = &self.namespace {
             broker = broker.namespace(namespace.trim().parse::<Namespace>().map_err(|error| invalid(&error))?);
         }
+        broker = self.nats_password_file.iter().fold(broker, Broker::password_file);
         if let Some(path) = &self.nats_creds {
             broker = broker.credentials_file(path);
         }

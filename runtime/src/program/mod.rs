@@ -9,7 +9,7 @@ mod routes;
 use std::fmt::Display;
 use std::process::ExitCode;
 
-pub use flags::{BrokerFlags, DatabaseFlags, parse_database_url};
+pub use flags::{BrokerFlags, DatabaseFlags};
 pub use logs::{LogFlags, Logs};
 pub use routes::{listen, routes, serve, serve_on};
 use tokio::signal::unix::{SignalKind, signal};

@@ -3,6 +3,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
+use futures_util::future::BoxFuture;
 use metrics_exporter_prometheus::PrometheusBuilder;
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
@@ -41,7 +42,16 @@ pub fn routes(health: Health) -> Result<Router, StartError> {
 
 /// [`listen`], and then [`serve_on`].
 pub async fn serve(address: &str, router: Router, shutdown: CancellationToken) -> Result<JoinHandle<()>, StartError> {
-    Ok(serve_on(listen(address).await?, router, shutdown))
+    start(address, router, shutdown).await
+}
+
+/// Boxed, so that it is compiled here, and not again in each crate that awaits it.
+fn start(
+    address: &str,
+    router: Router,
+    shutdown: CancellationToken,
+) -> BoxFuture<'_, Result<JoinHandle<()>, StartError>> {
+    Box::pin(async move { Ok(serve_on(listen(address).await?, router, shutdown)) })
 }
 
 /// `address` is `host:port`, or `:port` for every interface.

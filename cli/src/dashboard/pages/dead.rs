@@ -90,7 +90,9 @@ fn form(selection: &Selection, what: &str, key: Option<&str>) -> Markup {
 pub(in crate::dashboard) fn list(listing: &Listing, selection: &Selection, key: Option<&str>) -> Markup {
     let other = Selection { retrying: !selection.retrying, pattern: None, ..selection.clone() };
     let content = html! {
-        @if listing.groups.is_empty() {
+        @if listing.groups.is_empty() && !listing.not_checked.is_empty() {
+            (banner(Verdict::NotChecked, "Not everything could be checked for dead letters"))
+        } @else if listing.groups.is_empty() {
             (notice("No dead letters", html! {
                 p { "Messages that a consumer gives up on, or that the broker refuses, appear here." }
             }))
@@ -197,7 +199,10 @@ pub(in crate::dashboard) fn message(
     page(&entry.message_id, content)
 }
 
-pub(in crate::dashboard) fn gone(selection: &Selection) -> Markup {
+pub(in crate::dashboard) fn gone(selection: &Selection, unchecked: &[String]) -> Markup {
+    if !unchecked.is_empty() {
+        return page("Not checked", notice("That message could not be looked up", not_checked(unchecked)));
+    }
     let detail = html! {
         p {
             "It has been retried or discarded, or it has not failed. "

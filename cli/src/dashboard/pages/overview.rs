@@ -8,9 +8,9 @@ use super::dead::Selection;
 use super::{Frame, banner, class, framed, not_checked, notice, trace_link};
 use crate::dashboard::cache::Page;
 use crate::dashboard::sampler::{QueueTrend, Reconciled, Sample, Series};
-use crate::output::{brief, counted, optional_span, span};
-use crate::query::findings::{Finding, Stage};
-use crate::query::status::{ConsumerStatus, QueueStatus};
+use crate::output::{counted, optional_span, span};
+use crate::query::finding::{Finding, Stage};
+use crate::query::observed::{ConsumerStatus, QueueStatus, Unread};
 use crate::query::{Verdict, age};
 
 pub(in crate::dashboard) fn page(sample: &Sample, reconciled: Option<&Reconciled>) -> Page {
@@ -18,16 +18,22 @@ pub(in crate::dashboard) fn page(sample: &Sample, reconciled: Option<&Reconciled
         Ok(status) => status,
         Err(error) => return super::failure(error),
     };
-    let mismatched =
-        reconciled.and_then(|reconciled| reconciled.result.as_ref()).map_or(Verdict::Fine, |(found, _)| found.verdict);
-    let findings = status.queues.iter().flat_map(QueueStatus::all_findings).map(|finding| finding.verdict);
-    let problems = findings.chain([mismatched]).filter(|verdict| *verdict == Verdict::Problem).count();
-    let verdict = status.verdict.max(mismatched);
+    if let (Some(_), [finding]) = (&status.error, &status.findings[..]) {
+        return super::failure(&format!("{}\n{}\nSee {}", finding.text, finding.remedy, finding.runbook));
+    }
+    let stale = sample.staleness();
+    let general: Vec<_> = stale.iter().cloned().chain(reconciled.into_iter().flat_map(Reconciled::findings)).collect();
+    let verdicts = || status.all_findings().chain(&general).map(|finding| finding.verdict);
+    let (verdict, problems) =
+        (Verdict::of(verdicts()).max(status.verdict), verdicts().filter(|one| *one == Verdict::Problem));
     let headline = match verdict {
+        _ if stale.is_some() => "Out of date: a server has stopped answering".to_owned(),
         Verdict::Fine => "Everything is flowing".to_owned(),
         Verdict::NotChecked => "No problem found, but not everything was checked".to_owned(),
-        Verdict::Problem => format!("{} to look at", counted(problems, "problem")),
+        Verdict::Problem => format!("{} to look at", counted(problems.count(), "problem")),
     };
+    // What was fine in an old sample is not known to be so now.
+    let least = Verdict::NotChecked.when(stale.is_some());
     let mut queues: Vec<_> = status.queues.iter().collect();
     queues.sort_by_key(|queue| std::cmp::Reverse(Verdict::of(queue.all_findings().map(|finding| finding.verdict))));
     let content = html! {
@@ -38,17 +44,20 @@ pub(in crate::dashboard) fn page(sample: &Sample, reconciled: Option<&Reconciled
         } @else {
             (banner(verdict, &headline))
         }
+        p.muted { "Sampled " (span(age(status.sampled_at))) " ago." }
+        @for found in &general { (finding("", found)) }
         (not_checked(&status.not_checked))
-        @for status in queues { (queue(status, &sample.trends[&status.queue.name])) }
+        @for status in queues { (queue(status, &sample.trends[&status.queue.name], least)) }
         @if let Some(reconciled) = reconciled { (reconciliation(reconciled)) }
     };
     Page(StatusCode::OK, framed(Frame { title: &headline, section: "/", live: true, ..Frame::default() }, content))
 }
 
-fn queue(status: &QueueStatus, trend: &QueueTrend) -> Markup {
+fn queue(status: &QueueStatus, trend: &QueueTrend, least: Verdict) -> Markup {
     let QueueStatus { queue, backlog, stream, .. } = status;
     let of = |stage| {
-        Verdict::of(status.findings.iter().filter(|finding| finding.stage == stage).map(|finding| finding.verdict))
+        Verdict::of(status.all_findings().filter(|finding| finding.stage == stage).map(|finding| finding.verdict))
+            .max(least)
     };
     html! {
         section.card {
@@ -63,9 +72,10 @@ fn queue(status: &QueueStatus, trend: &QueueTrend) -> Markup {
                     (fact("Back-pressure", if backlog.slow_down.is_some() { "on" } else { "off" }))
                 })) }
                 li { (stage("Relay", of(Stage::Relay), rate(&trend.published.series, "published/s"), html! {
-                    (fact("Pending", HumanCount(backlog.pending.unsigned_abs())))
+                    (fact("Pending", backlog.pending_in_words()))
                     (fact("Oldest", optional_span(backlog.oldest_pending_seconds)))
                     (fact("Failed", backlog.failed))
+                    (fact("Held", backlog.held_in_words()))
                     (fact("Leader", queue.leader.as_deref().unwrap_or("none")))
                 })) }
                 @let stored = stream.as_ref().map(|stream| HumanCount(stream.messages).to_string());
@@ -79,7 +89,7 @@ fn queue(status: &QueueStatus, trend: &QueueTrend) -> Markup {
                     }
                 })) }
                 li.consumers {
-                    @for status in &status.consumers { (consumer(&queue.name, status, trend)) }
+                    @for status in &status.consumers { (consumer(&queue.name, status, trend, least)) }
                     @if status.consumers.is_empty() {
                         div.stage.unsure { p.muted { "No consumer has read this queue yet." } }
                     }
@@ -90,11 +100,17 @@ fn queue(status: &QueueStatus, trend: &QueueTrend) -> Markup {
     }
 }
 
-fn consumer(queue: &str, status: &ConsumerStatus, trend: &QueueTrend) -> Markup {
-    let verdict = Verdict::of(status.findings.iter().map(|finding| finding.verdict));
-    let lag = fact("Lag", status.lag.map_or("?".to_owned(), |lag| HumanCount(lag).to_string()));
+fn consumer(queue: &str, status: &ConsumerStatus, trend: &QueueTrend, least: Verdict) -> Markup {
+    let own = status.findings.iter().filter(|finding| finding.stage == Stage::Consumer);
+    let verdict =
+        Verdict::of(own.map(|finding| finding.verdict).chain([least, Verdict::NotChecked.when(status.lag.is_none())]));
+    let lag = fact("Lag", status.lag_in_words());
     let Some((inbox, trend)) = status.inbox.as_ref().zip(trend.consumers.get(&status.name)) else {
-        return stage(&status.name, verdict, figure(&Series::default(), None, "its database was not given"), lag);
+        let why = match status.inbox_unread {
+            Some(Unread::Failed(..)) => "its database cannot be reached",
+            _ => "its database was not given",
+        };
+        return stage(&status.name, verdict, figure(&Series::default(), None, why), lag);
     };
     let parked = Selection {
         queue: Some(queue.to_owned()),
@@ -156,10 +172,15 @@ fn finding(queue: &str, finding: &Finding) -> Markup {
     let leads_to_list = finding.remedy.starts_with("jetbox dlq list");
     let list = Selection { queue: Some(queue.to_owned()), retrying: true, ..Selection::default() };
     html! {
-        p.note.(if finding.verdict == Verdict::Problem { "problem" } else { "unsure" }) {
-            (brief(&finding.text)) " "
-            @if leads_to_list { a href=(list.address("/dead")) { "Show them" } }
-            @else { span.muted { "→ " (finding.remedy) } }
+        @if finding.caused_by.is_some() {
+            p.muted { "Effect: " (finding.text) "; " (finding.remedy) }
+        } @else {
+            p.note.(if finding.verdict == Verdict::Problem { "problem" } else { "unsure" }) {
+                (finding.text) " "
+                @if leads_to_list { a href=(list.address("/dead")) { "Show them" } }
+                @else { span.muted { "→ " (finding.remedy) } }
+                " " code { (finding.runbook) }
+            }
         }
     }
 }

@@ -106,8 +106,10 @@ async fn not_checked(deployment: &Deployment, filter: &Filter) -> anyhow::Result
         for consumer in consumers::of(deployment, queue).await? {
             if consumer.inbox.is_none() && wanted.consumer.as_ref().is_none_or(|name| *name == consumer.name) {
                 reasons.push(format!(
-                    "consumer {} of queue {}: give its database with --inbox-url",
-                    consumer.name, queue.name
+                    "consumer {} of queue {}: {}",
+                    consumer.name,
+                    queue.name,
+                    deployment.why_no_inbox()
                 ));
             }
             names.push(consumer.name);

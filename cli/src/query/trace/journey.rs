@@ -52,7 +52,14 @@ pub(super) async fn of(deployment: &Deployment, queue: &Queue, ids: &[&str]) -> 
         for ((consumer, record), (_, events)) in consumers.iter().zip(records).zip(&inboxes) {
             let (fate, steps, standing) = match (record, row) {
                 (Some(record), _) => recorded(queue, consumer, record, events_of(events, id)),
-                (None, Some(row)) => unrecorded(queue, consumer, &row.kept, journey.on_stream, progress.as_ref()),
+                (None, Some(row)) => unrecorded(
+                    queue,
+                    consumer,
+                    &row.kept,
+                    journey.on_stream,
+                    progress.as_ref(),
+                    deployment.why_no_inbox(),
+                ),
                 (None, None) => continue,
             };
             journey.consumers.push(Leg { consumer: consumer.name.clone(), fate, steps, standing });
@@ -206,6 +213,7 @@ fn unrecorded(
     kept: &Kept,
     on_stream: Option<bool>,
     progress: Option<&Progress>,
+    why_no_inbox: &str,
 ) -> (Fate, Vec<Step>, Standing) {
     let name = &consumer.name;
     let fate = fate::given_stream(fate::judge(queue, consumer, kept, None), on_stream);
@@ -226,7 +234,7 @@ fn unrecorded(
                 operand(&kept.message_id)
             )),
         ),
-        Fate::NotChecked if consumer.inbox.is_none() => not_checked("give its database with --inbox-url"),
+        Fate::NotChecked if consumer.inbox.is_none() => not_checked(why_no_inbox),
         Fate::NotChecked => not_checked("it has no outcome, and the broker could not be asked"),
         Fate::Pruned => not_checked(&format!("its outcomes of {} ago are pruned", span(age(kept.enqueued_at)))),
         Fate::BeforeStart => Standing::new(State::Done, format!("was enqueued before the start of {name}"), None),

@@ -6,6 +6,7 @@ use uuid::Uuid;
 use super::{Journey, State, Trace};
 use crate::output::{counted, moment, operand};
 use crate::query::fate::Fate;
+use crate::query::observed::at_least;
 use crate::query::queues::Queue;
 
 pub(super) fn reach(
@@ -16,7 +17,7 @@ pub(super) fn reach(
     not_checked: Vec<String>,
 ) -> Trace {
     let (state, summary, next_command) =
-        if messages.is_empty() { of_nothing(id, queues) } else { of_some(id, &messages) };
+        if messages.is_empty() { of_nothing(id, queues) } else { of_some(id, &messages, truncated) };
     let verdict = state.verdict().max(State::NotChecked.verdict().when(!not_checked.is_empty()));
     Trace { id: id.to_owned(), verdict, state, summary, messages, truncated, not_checked, next_command }
 }
@@ -45,7 +46,8 @@ fn of_nothing(id: &str, queues: &[Queue]) -> (State, String, Option<String>) {
     }
 }
 
-fn of_some(id: &str, messages: &[Journey]) -> (State, String, Option<String>) {
+fn of_some(id: &str, messages: &[Journey], truncated: bool) -> (State, String, Option<String>) {
+    let count = |count: usize| at_least(counted(count, "message"), truncated);
     let standings = messages.iter().flat_map(|journey| {
         journey
             .standing
@@ -57,25 +59,38 @@ fn of_some(id: &str, messages: &[Journey]) -> (State, String, Option<String>) {
     // Reversed, because of equal ones the last wins, and the earliest is the one to act on.
     let worst = standings.rev().max_by_key(|(_, standing)| (standing.state, standing.is_cause));
     let Some((journey, standing)) = worst else {
-        let summary = format!("Published: {}, on a queue with no known consumer.", counted(messages.len(), "message"));
+        let summary = format!("Published: {}, on a queue with no known consumer.", count(messages.len()));
         return (State::InFlight, summary, Some("jetbox doctor".to_owned()));
     };
 
     let subject = format!("{} {}", journey.event_type.as_deref().unwrap_or("Message"), journey.message_id);
     let sentence = format!("{subject} {}", standing.sentence.strip_suffix('.').unwrap_or(&standing.sentence));
+    let is_only_published = |journey: &&Journey| journey.consumers.is_empty() && journey.standing.is_none();
     let again = Some(format!("jetbox trace {}", operand(id)));
     match standing.state {
-        State::Stuck if standing.is_cause && behind > 0 => {
-            (State::Stuck, format!("Stuck: {sentence}. It holds {} more.", behind), standing.command.clone())
-        }
+        State::Stuck if standing.is_cause && behind > 0 => (
+            State::Stuck,
+            format!("Stuck: {sentence}. It holds {} more.", at_least(behind, truncated)),
+            standing.command.clone(),
+        ),
         State::Stuck => (State::Stuck, format!("Stuck: {sentence}."), standing.command.clone()),
         State::Scheduled => (State::Scheduled, format!("Not due yet: {sentence}."), None),
         State::InFlight => (State::InFlight, format!("On its way: {sentence}."), again),
         State::NotChecked => (State::NotChecked, format!("Not fully checked: {sentence}."), None),
+        _ if messages.iter().any(|journey| is_only_published(&journey)) => {
+            let unread = messages.iter().find(is_only_published).expect("there is one");
+            let summary = format!(
+                "Only published: {} {} is on queue {}, which has no known consumer.",
+                unread.event_type.as_deref().unwrap_or("Message"),
+                unread.message_id,
+                unread.queue
+            );
+            (State::InFlight, summary, Some("jetbox doctor".to_owned()))
+        }
         _ => {
             let is_processed = |journey: &&Journey| journey.consumers.iter().all(|leg| leg.fate == Fate::Processed);
             let summary = match messages.iter().find(|journey| !is_processed(journey) || journey.standing.is_some()) {
-                None => format!("Done: {} processed by every consumer.", counted(messages.len(), "message")),
+                None => format!("Done: {} processed by every consumer.", count(messages.len())),
                 Some(odd) => {
                     let leg = odd.consumers.iter().find(|leg| leg.fate != Fate::Processed).map(|leg| &leg.standing);
                     let why = odd.standing.as_ref().or(leg).map_or("", |standing| &standing.sentence);

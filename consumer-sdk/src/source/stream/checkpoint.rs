@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use chrono::{DateTime, TimeDelta, Utc};
-use jetbox_runtime::internal::Stream;
+use jetbox_runtime::BrokerError;
+use jetbox_runtime::internal::{Stream, Work};
 
 use super::ends::{Ends, LatestEnds};
 use super::error::ReadError;
@@ -86,7 +87,7 @@ impl<'a> Checkpoint<'a> {
             None => self.find(shared.start_at.max(self.rewound_to), &ends).await?,
         };
         if !self.store(ends.generation, start).await? {
-            return Err(ReadError::Because("the partition's row is locked, or has another owner"));
+            return Err(ReadError::RowLocked);
         }
         (self.verified, self.resumed_at) = (start, Instant::now());
         Ok(start)
@@ -127,15 +128,20 @@ impl<'a> Checkpoint<'a> {
         Ok(self.stored == checkpoint)
     }
 
-    pub async fn keep_up(&mut self, cursor: &Cursor) -> Result<Infallible, ReadError> {
+    /// Tells `work` when a whole tick has shown that the durable delivers.
+    pub async fn keep_up(&mut self, cursor: &Cursor, work: &Work) -> Result<Infallible, ReadError> {
         let mut undelivered = (0, 0);
         let mut last_end = None;
         loop {
             tokio::time::sleep(TICK).await;
             if !cursor.is_connected() {
-                return Err(ReadError::Because("the connection to the broker was lost"));
+                return Err(cursor.jetstream.lost().into());
             }
-            let ends = self.shared.ends.get().ok_or(ReadError::Because("the stream cannot be reached"))?;
+            let ends = self
+                .shared
+                .ends
+                .get()
+                .ok_or_else(|| BrokerError::Unavailable("the stream cannot be reached".into()))?;
             if ends.asked_at < self.resumed_at {
                 continue;
             }
@@ -146,7 +152,8 @@ impl<'a> Checkpoint<'a> {
             // Read before the skips below, which would hide what expired in between.
             let expired = self.pass_expired(self.verified, &ends).await?;
             let (read, settled) = marks(cursor);
-            if read == settled && ends.last.sequence > read.sequence {
+            let is_waiting = read == settled && ends.last.sequence > read.sequence;
+            if is_waiting {
                 undelivered = match self.skip_idle(cursor, read, &ends).await? {
                     Some(sequence) if sequence == undelivered.0 => (sequence, undelivered.1 + 1),
                     next => (next.unwrap_or(0), 0),
@@ -160,6 +167,9 @@ impl<'a> Checkpoint<'a> {
             let stream_moved = last_end.replace(ends.last) != Some(ends.last);
             if stream_moved || marks(cursor) != (self.verified, self.verified) || self.is_behind(cursor) {
                 self.advance(cursor).await?;
+            }
+            if !is_waiting || undelivered.0 == 0 || cursor.has_delivered() || self.owned.window.used().0 > 0 {
+                work.succeeded();
             }
         }
     }

@@ -25,6 +25,8 @@ const ACK_WAIT: Duration = Duration::from_secs(48 * 3600);
 /// A stopped consumer's durables stay this long, and show its lag meanwhile.
 const INACTIVE_THRESHOLD: Duration = Duration::from_secs(3600);
 
+const ACK_PENDING_OVER_LIMIT: u64 = 10121;
+
 pub(super) struct Durable {
     cursor: Arc<Cursor>,
     context: jetstream::Context,
@@ -32,6 +34,12 @@ pub(super) struct Durable {
     inbox: String,
     replies: Subscriber,
     pulls: u64,
+    /// The most that the broker allows a pull: messages, and time.
+    largest_pull: (usize, Duration),
+    /// A message that was stored before `max_payload` was lowered needs more than that.
+    least_bytes: usize,
+    /// The open pull's limit, until it has brought something.
+    unused_bytes: Option<usize>,
     /// How many messages the open pull may still bring, and until when.
     open_pull: Option<(usize, Instant)>,
     deliveries: u64,
@@ -57,7 +65,7 @@ impl Durable {
         let after = cursor.progress().read();
         let name = DurableName::new(consumer, owned.number, owned.epoch);
         // Replicas are left out, so the durable has as many as its stream.
-        let config = json!({
+        let mut config = json!({
             "durable_name": name.to_string(),
             "filter_subject": stream.jetstream.namespace.partition_subjects(&stream.queue, owned.number),
             "deliver_policy": "by_start_sequence",
@@ -67,7 +75,12 @@ impl Durable {
             "max_ack_pending": -1,
             "inactive_threshold": INACTIVE_THRESHOLD.as_nanos(),
         });
-        let made = stream.create_durable(&name.to_string(), config.clone()).await;
+        let mut made = stream.create_durable(&name.to_string(), config.clone()).await;
+        if matches!(made, Err(BrokerError::Refused { code: ACK_PENDING_OVER_LIMIT, .. })) {
+            // The server then takes its limit, and delivers more as acks come.
+            config["max_ack_pending"] = json!(0);
+            made = stream.create_durable(&name.to_string(), config.clone()).await;
+        }
         if matches!(made, Err(BrokerError::Refused { .. })) {
             // The broker may be at its limit of consumers, with this partition's old one among them.
             delete_older(stream.clone(), name.clone()).await;
@@ -81,6 +94,9 @@ impl Durable {
             return Err(ReadError::Because("the broker did not make the durable as it was asked to"));
         }
 
+        // The server writes its own limits into the durable.
+        let limit = |key: &str| made.config[key].as_u64().filter(|limit| *limit > 0).unwrap_or(u64::MAX);
+        let largest_pull = (limit("max_batch") as usize, Duration::from_nanos(limit("max_expires")).min(PULL_EXPIRY));
         let client = &stream.jetstream.client;
         let inbox = client.new_inbox();
         let replies = timeout(PULL_GRACE, client.subscribe(format!("{inbox}.*"))).await.ok().and_then(Result::ok);
@@ -91,6 +107,9 @@ impl Durable {
             replies: replies.ok_or(ReadError::Because("cannot subscribe"))?,
             _cleanup: AbortOnDropHandle::new(tokio::spawn(delete_older(stream.clone(), name))),
             inbox,
+            largest_pull,
+            least_bytes: client.max_payload() + 4096,
+            unused_bytes: None,
             pulls: 0,
             open_pull: None,
             deliveries: 0,
@@ -108,13 +127,14 @@ impl Durable {
     pub async fn pull(&mut self, messages: usize, bytes: usize) -> Result<(), ReadError> {
         let client = &self.cursor.jetstream.client;
         // The broker refuses a pull whose limit is under the size of its next message.
-        let max_bytes = bytes.max(client.max_payload() + 4096);
-        let request = json!({ "batch": messages, "max_bytes": max_bytes, "expires": PULL_EXPIRY.as_nanos() });
+        let max_bytes = *self.unused_bytes.insert(bytes.max(self.least_bytes));
+        let (messages, expiry) = (messages.min(self.largest_pull.0), self.largest_pull.1);
+        let request = json!({ "batch": messages, "max_bytes": max_bytes, "expires": expiry.as_nanos() });
         self.pulls += 1;
         let reply = format!("{}.{}", self.inbox, self.pulls);
         let send = client.publish_with_reply(self.pull_subject.clone(), reply, request.to_string().into());
         timeout(PULL_GRACE, send).await.ok().and_then(Result::ok).ok_or(ReadError::Because("cannot pull"))?;
-        self.open_pull = Some((messages, Instant::now() + PULL_EXPIRY + PULL_GRACE));
+        self.open_pull = Some((messages, Instant::now() + expiry + PULL_GRACE));
         Ok(())
     }
 
@@ -129,26 +149,29 @@ impl Durable {
             } else {
                 break;
             };
-            deliveries.extend(self.accept(reply.ok_or(ReadError::Because("a pull got no answer"))?)?);
+            let reply = reply.ok_or_else(|| self.cursor.jetstream.unanswered("a pull got no answer"))?;
+            deliveries.extend(self.accept(reply)?);
         }
         if !self.cursor.is_connected() {
-            return Err(ReadError::Because("the connection to the broker was lost"));
+            return Err(self.cursor.jetstream.lost().into());
         }
         Ok(deliveries)
     }
 
     fn accept(&mut self, message: Message) -> Result<Option<Delivery>, ReadError> {
         if let Some(status) = message.status {
-            let description = message.description.unwrap_or_default().to_lowercase();
-            let is_end = status == StatusCode::TIMEOUT
-                || description.contains("exceeds maxbytes")
-                || description.contains("batch completed");
-            if !is_end {
-                return Err(ReadError::Because("the broker refused a pull"));
+            let description = message.description.unwrap_or_default();
+            let says = |words| description.to_lowercase().contains(words);
+            if status != StatusCode::TIMEOUT && !says("exceeds maxbytes") && !says("batch completed") {
+                let words = if status == StatusCode::NO_RESPONDERS { "its durable is gone" } else { &description };
+                return Err(ReadError::Pull(format!("{words} ({status})")));
             }
             // A full batch has ended its pull already, and the notice of that comes during the next one.
             if message.subject.rsplit('.').next() == Some(&self.pulls.to_string()) {
                 self.open_pull = None;
+                if let Some(bytes) = self.unused_bytes.filter(|_| says("exceeds maxbytes")) {
+                    self.least_bytes = (bytes * 2).min(i32::MAX as usize);
+                }
             }
             return Ok(None);
         }
@@ -156,7 +179,7 @@ impl Durable {
         let message = jetstream::Message { message, context: self.context.clone() };
         let info = message.info().map_err(|_| ReadError::Because("a delivery cannot be acknowledged"))?;
         let (sequence, stored_at, pending) = (info.stream_sequence, info.published, info.pending);
-        self.deliveries += 1;
+        (self.deliveries, self.unused_bytes) = (self.deliveries + 1, None);
         if info.delivered != 1 || info.consumer_sequence != self.deliveries {
             return Err(ReadError::Because("a delivery was repeated or went missing"));
         }

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use jetbox_runtime::BrokerError;
-use jetbox_runtime::internal::Stream;
+use jetbox_runtime::internal::{Stream, Work};
 
 use crate::inbound::Mark;
 
@@ -73,10 +73,12 @@ impl LatestEnds {
         self.0.lock().unwrap().clone()
     }
 
-    pub async fn watch(self, stream: Stream) {
+    /// This is the instance's test of contact with the broker: a server that is cut off still answers pings.
+    pub async fn watch(self, stream: Stream, work: Work) {
         loop {
-            let ends = Ends::ask(&stream).await.ok();
-            *self.0.lock().unwrap() = ends;
+            let ends = Ends::ask(&stream).await;
+            ends.as_ref().map_or_else(|error| work.broker_failed(error), |_| work.succeeded());
+            *self.0.lock().unwrap() = ends.ok();
             tokio::time::sleep(TICK).await;
         }
     }

@@ -1,9 +1,10 @@
 //! A partition's loop: open a durable at the checkpoint, follow it until it fails, and start again.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use jetbox_runtime::Health;
-use jetbox_runtime::internal::{Backoff, PATIENCE};
+use jetbox_runtime::internal::{Backoff, PATIENCE, Work};
+use jetbox_runtime::{BrokerError, Health};
 
 use super::checkpoint::{Checkpoint, Checkpoints};
 use super::durable::Durable;
@@ -26,6 +27,7 @@ impl Reader {
     pub async fn run(self: Arc<Self>, owned: Arc<OwnedPartition>, lease: Lease) -> sqlx::Result<u16> {
         let Checkpoints { stream, session, queries, report, .. } = &self.checkpoints;
         let pulse = self.health.watch(format!("partition {}", owned.number), PATIENCE);
+        let work = self.health.troubles().work(None, format!("reading partition {}", owned.number));
         let mut checkpoint = Checkpoint::new(&self.checkpoints, &owned, &lease);
         let mut cursor: Option<Arc<Cursor>> = None;
         let mut backoff = Backoff::default();
@@ -42,11 +44,14 @@ impl Reader {
                     let connection = stream.jetstream.connection();
                     let start = checkpoint.resume().await?;
                     let new = Cursor::new(&stream.jetstream, &self.pump.acks, connection, start);
-                    let durable = Durable::open(stream, &self.consumer, &owned, new.clone()).await?;
+                    let durable = tokio::select! {
+                        durable = Durable::open(stream, &self.consumer, &owned, new.clone()) => durable?,
+                        lost = while_overdue(&new, &work) => return Err(lost.into()),
+                    };
                     let opened = cursor.insert(new);
                     tokio::select! {
                         error = self.pump.run(&owned, durable, &pulse) => error,
-                        error = checkpoint.keep_up(opened) => error,
+                        error = checkpoint.keep_up(opened, &work) => error,
                     }
                 };
                 let Err(error) = follow.await;
@@ -54,6 +59,7 @@ impl Reader {
                 if matches!(&error, ReadError::Database(error) if is_fenced(error)) {
                     return;
                 }
+                error.charge_to(&work);
                 // One partition speaks for all, which mostly share their trouble, unless another's lasts.
                 let speaks = self.pump.partitions.active().first().is_some_and(|first| Arc::ptr_eq(first, &owned));
                 if speaks || failed_opens % 10 == 9 {
@@ -74,5 +80,16 @@ impl Reader {
         }
         session.hand_over(owned.number).await?;
         Ok(owned.number)
+    }
+}
+
+/// A cluster has many seconds to make a durable, and all that time is trouble. Returns if the answer can no longer come.
+async fn while_overdue(cursor: &Cursor, work: &Work) -> BrokerError {
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        if !cursor.is_connected() {
+            return cursor.jetstream.lost();
+        }
+        work.broker_failed(&cursor.jetstream.unanswered("a new durable is not confirmed yet"));
     }
 }

@@ -21,6 +21,35 @@ async fn dashboard(shop: &Shop) -> Program {
     Program::start(shop.jetbox_command(&[&flags[..], &RECONCILE].concat())).await
 }
 
+/// A real one, with the alert rules.
+struct Prometheus {
+    _process: Process,
+    _folder: Sandbox,
+    address: String,
+}
+
+impl Prometheus {
+    fn scraping(programs: &[&Program]) -> Self {
+        let (folder, address) = (Sandbox::new("prometheus"), format!("127.0.0.1:{}", free_port()));
+        let targets = Vec::from_iter(programs.iter().map(|program| program.url.replace("http://", "")));
+        let config = format!(
+            "global: {{ scrape_interval: 1s, evaluation_interval: 1s }}\nrule_files: ['{MONITORING}/alerts.yml']\n\
+             scrape_configs: [{{ job_name: jetbox, static_configs: [{{ targets: {targets:?} }}] }}]"
+        );
+        let mut command = Command::new("prometheus");
+        command.arg("--config.file").arg(folder.write("prometheus.yml", config));
+        command.arg("--storage.tsdb.path").arg(folder.path().join("data")).args(["--web.listen-address", &address]);
+        Self { _process: Process::start(command), _folder: folder, address }
+    }
+
+    /// How many series with a value the query has.
+    async fn series(&self, query: &str) -> Option<usize> {
+        let url = reqwest::Url::parse_with_params(&format!("http://{}/api/v1/query", self.address), [("query", query)]);
+        let answer: Value = demo::client().get(url.unwrap()).send().await.ok()?.json().await.ok()?;
+        Some(answer["data"]["result"].as_array()?.iter().filter(|series| series["value"][1] != "NaN").count())
+    }
+}
+
 #[tokio::test]
 async fn the_relays_metrics_move_with_publishes_failures_repairs_and_its_backlog() {
     let mut shop = Shop::start(&[]).await;
@@ -115,7 +144,10 @@ fn promtool_passes_the_alert_rules_and_each_has_a_case() {
         Command::new("promtool").current_dir(MONITORING).args(["test", "rules", "alerts.test.yml"]).output().unwrap();
     assert!(tested.status.success(), "{}", String::from_utf8_lossy(&[tested.stdout, tested.stderr].concat()));
     let read = |file: &str| std::fs::read_to_string(format!("{MONITORING}/{file}")).unwrap();
-    assert_eq!(read("alerts.yml").matches("- alert:").count(), read("alerts.test.yml").matches("exp_alerts:").count());
+    let cases = read("alerts.test.yml");
+    for alert in read("alerts.yml").lines().filter_map(|line| line.trim().strip_prefix("- alert: ")) {
+        assert!(cases.contains(&format!("alertname: {alert}\n        exp_alerts:")), "{alert} has no case");
+    }
 }
 
 #[tokio::test]
@@ -123,27 +155,8 @@ fn promtool_passes_the_alert_rules_and_each_has_a_case() {
 async fn with_all_consumers_stopped_the_alert_fires_and_every_grafana_query_has_data() {
     let mut shop = Shop::start(&[]).await;
     let dashboard = dashboard(&shop).await;
-    let (folder, address) = (Sandbox::new("prometheus"), format!("127.0.0.1:{}", free_port()));
-    let targets = [&shop.relay, &shop.points, &dashboard].map(|program| program.url.replace("http://", ""));
-    let config = format!(
-        "global: {{ scrape_interval: 1s, evaluation_interval: 1s }}\nrule_files: ['{MONITORING}/alerts.yml']\n\
-         scrape_configs: [{{ job_name: jetbox, static_configs: [{{ targets: {targets:?} }}] }}]"
-    );
-    let mut command = Command::new("prometheus");
-    command
-        .arg("--config.file")
-        .arg(folder.write("prometheus.yml", config))
-        .arg("--storage.tsdb.path")
-        .arg(folder.path().join("data"));
-    command.args(["--web.listen-address", &address]);
-    let _prometheus = Process::start(command);
-    let client = demo::client();
-    let series = async |query: &str| {
-        let url =
-            reqwest::Url::parse_with_params(&format!("http://{address}/api/v1/query"), [("query", query)]).unwrap();
-        let answer: Value = client.get(url).send().await.ok()?.json().await.ok()?;
-        Some(answer["data"]["result"].as_array()?.iter().filter(|series| series["value"][1] != "NaN").count())
-    };
+    let prometheus = Prometheus::scraping(&[&shop.relay, &shop.points, &dashboard]);
+    let series = async |query: &str| prometheus.series(query).await;
 
     let grafana: Value =
         serde_json::from_str(&std::fs::read_to_string(format!("{MONITORING}/grafana.json")).unwrap()).unwrap();
@@ -164,4 +177,32 @@ async fn with_all_consumers_stopped_the_alert_fires_and_every_grafana_query_has_
     // Its objective is 30 s, and the rule waits 30 s more.
     shop.paid_order("cus-42", 1000).await;
     eventually(Some(1), async || series(late).await).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Prometheus; scripts/test --all provides it"]
+async fn an_expiry_and_a_repair_from_before_the_first_scrape_fire_their_alerts() {
+    let mut shop = Shop::start(&[]).await;
+    shop.paid_order("cus-42", 1000).await;
+    shop.points_db.wait_for("select min(sequence) > 0 from inbox.partition", "t").await;
+    shop.nats.replace_store(None);
+    shop.nats.restart().await;
+    eventually(Some(1.0), async || value(&shop.relay, r#"jetbox_relay_repairs_total{queue="orders"}"#).await).await;
+
+    shop.points.process.terminate().await;
+    shop.paid_order("cus-42", 1000).await;
+    shop.orders_db.run("update outbox.queue set stream_retention = '1s' where name = 'orders'").await;
+    let dashboard = dashboard(&shop).await;
+    eventually(Some(0.0), async || value(&dashboard, r#"jetbox_outbox_pending_messages{queue="orders"}"#).await).await;
+    eventually(Some(0.0), async || of_points(&dashboard, "lag_messages").await).await;
+    shop.points.process.restart();
+    eventually(true, async || of_points(&shop.points, "expired_unread_total").await > Some(0.0)).await;
+
+    // From the programs' counters alone, and from the dashboard's gauges alone.
+    for programs in [&[&shop.relay, &shop.points][..], &[&dashboard]] {
+        let prometheus = Prometheus::scraping(programs);
+        let firing =
+            r#"ALERTS{alertname=~"JetboxExpiredUnread|JetboxStreamRepaired", alertstate="firing", queue="orders"}"#;
+        eventually(Some(2), async || prometheus.series(firing).await).await;
+    }
 }

@@ -1,0 +1,161 @@
+//! What holds messages up between the stream and their effect.
+
+use jetbox_runtime::internal::{Cause, Server};
+
+use super::chain::{Chain, clock_step};
+use super::queue::resending;
+use super::trouble::{LASTING_SECONDS, REJOIN_SECONDS, advice, catching_up, clearest};
+use crate::output::{brief, counted, moment, span};
+use crate::query::finding::{Code, Finding, Stage};
+use crate::query::observed::{ConsumerStatus, InboxStatus, QueueStatus, Reported, Unread};
+use crate::query::{LATE_AFTER_SECONDS, Verdict};
+
+pub(super) fn diagnose(queue: &QueueStatus, upstream: &Chain, status: &ConsumerStatus) -> Vec<Finding> {
+    let (name, queue_name, mut chain) = (&status.name, &queue.queue.name, Chain::default());
+    let (who, selector) = (format!("consumer {name}"), format!("--queue {queue_name} --consumer {name}"));
+    chain.add_database(Stage::Consumer, &who, &status.database);
+    add_trouble(queue, upstream, status, &mut chain);
+    let Some(inbox) = &status.inbox else {
+        let (text, remedy) = match &status.inbox_unread {
+            Some(Unread::Failed(cause @ Cause::DatabaseBlocked, why)) => {
+                let lock = status.database.lock.as_ref().map_or(String::new(), |lock| format!("; {lock}"));
+                let text = format!("the inbox of {who} cannot be read: {why}{lock}");
+                chain.explain(Some(Stage::Consumer.problem(Code::DatabaseBlocked, text, advice(*cause).1)));
+                return chain.findings;
+            }
+            Some(Unread::Failed(cause, why)) => (
+                format!("{who} was not checked, because a consumer's database cannot be reached: {why}"),
+                super::of_unread_database(Stage::Consumer, *cause, why).remedy,
+            ),
+            _ => (
+                format!("{who} was not checked"),
+                format!(
+                    "give its database with --inbox-url, or if it is retired: jetbox queue forget {queue_name} {name}"
+                ),
+            ),
+        };
+        chain.beside(Stage::Consumer.finding(Verdict::NotChecked, Code::ConsumerNotChecked, text, remedy));
+        return chain.findings;
+    };
+
+    if inbox.instances == 0 {
+        chain.explain(catching_up(&[(&status.troubles, Stage::Consumer, &who)], REJOIN_SECONDS));
+        let remedy = format!("start it, or if it is retired: jetbox queue forget {queue_name} {name}");
+        chain.add(Stage::Consumer.problem(Code::NoInstance, format!("no instance of {who} is running"), remedy));
+    }
+    let mut failing: Vec<_> =
+        status.troubles.iter().filter(|one| !one.is_over() && one.trouble.cause == Cause::HandlerFailing).collect();
+    failing.sort_by_key(|reported| &reported.trouble.task);
+    failing.dedup_by_key(|reported| &reported.trouble.task);
+    for Reported { trouble, .. } in &failing {
+        let (handler, lasted, error) = (&trouble.task, span(trouble.seconds), brief(&trouble.error));
+        let text = format!("the {handler} handler of {who} has failed for every message for {lasted}: {error}");
+        let remedy =
+            format!("{}; if the messages are bad: jetbox dlq list --retrying {selector}", advice(trouble.cause).1);
+        let finding = Stage::Consumer.problem(Code::HandlerFailing, text, remedy);
+        chain.blame(Some(&finding));
+        chain.beside(finding);
+    }
+    if let Some(oldest) = inbox.oldest_dead_seconds {
+        let overdue = inbox.dead_letter_objective_seconds.filter(|allowed| oldest > *allowed);
+        let overdue = overdue.map_or(String::new(), |allowed| format!(", past the {} allowed", span(allowed)));
+        let text =
+            format!("{who} has {}, the oldest for {}{overdue}", counted(inbox.dead, "dead letter"), span(oldest));
+        chain.beside(Stage::Consumer.problem(Code::DeadLetters, text, format!("jetbox dlq list {selector}")));
+    }
+    add_lateness(queue, upstream, status, inbox, &mut chain);
+
+    if inbox.seconds_since_expiry.is_some_and(|ago| ago < queue.queue.outbox_retention_seconds) {
+        let text = format!("the stream dropped messages before {who} had read up to them");
+        chain.beside(Stage::Consumer.problem(Code::ExpiredUnread, text, format!("jetbox audit --queue {queue_name}")));
+    }
+    if let Some(oldest) = inbox.history_from {
+        let text =
+            format!("{who} started after the stream had dropped messages, and reaches back only to {}", moment(oldest));
+        let remedy =
+            format!("if it needs older ones that the outbox keeps: jetbox replay --queue {queue_name} --since TIME");
+        chain.beside(Stage::Consumer.finding(Verdict::Fine, Code::HistoryMissing, text, remedy));
+    }
+    if let Some(error) = inbox.top_error.as_ref().filter(|_| inbox.dead == 0 && failing.is_empty()) {
+        let text = format!("{who} is retrying {}: {}", counted(inbox.retrying, "message"), brief(error));
+        chain.beside(Stage::Consumer.finding(
+            Verdict::Fine,
+            Code::Retrying,
+            text,
+            format!("jetbox dlq list --retrying {selector}"),
+        ));
+    }
+    if let Some(why) = &status.lag_unread {
+        let text = format!("what waits for {who} on the stream was not checked: {why}");
+        chain.beside(Stage::Stream.finding(
+            Verdict::NotChecked,
+            Code::StreamNotChecked,
+            text,
+            "see that NATS is healthy",
+        ));
+    }
+    chain.findings
+}
+
+fn add_trouble(queue: &QueueStatus, upstream: &Chain, status: &ConsumerStatus, chain: &mut Chain) {
+    let owners = status.inbox.as_ref().and_then(|inbox| inbox.owners.as_ref());
+    let lasting = status.troubles.iter().filter(|reported| {
+        let trouble = &reported.trouble;
+        !reported.is_over() && trouble.cause != Cause::HandlerFailing && trouble.seconds >= LASTING_SECONDS
+    });
+    let (stopping, without_work): (Vec<_>, Vec<_>) =
+        lasting.partition(|reported| owners.is_none_or(|owners| owners.contains(&reported.process)));
+    let finding =
+        |reported: &Reported| reported.finding(Stage::Consumer, &format!("consumer {}", status.name), &status.database);
+    // With no stream to read, its trouble with the broker says nothing new.
+    let is_explained = |reported: &Reported| {
+        let is_upstream = upstream.cause().is_some_and(|cause| queue.stream.is_none() && cause.code != Code::Paused);
+        reported.trouble.cause.server() == Some(Server::Broker) && is_upstream
+    };
+    match clearest(stopping.into_iter()) {
+        Some(reported) if is_explained(reported) => chain.blame(upstream.cause()),
+        Some(reported) if reported.trouble.cause == Cause::BrokerUnreachable && queue.broker_unread.is_some() => {
+            chain.explain(Some(Finding { stage: Stage::Stream, ..finding(reported) }));
+        }
+        Some(reported) => chain.explain(Some(finding(reported))),
+        None => {
+            if let Some(reported) = clearest(without_work.into_iter()).filter(|reported| !is_explained(reported)) {
+                chain.beside(Finding { verdict: Verdict::Fine, ..finding(reported) });
+            }
+        }
+    }
+}
+
+fn add_lateness(
+    queue: &QueueStatus,
+    upstream: &Chain,
+    status: &ConsumerStatus,
+    inbox: &InboxStatus,
+    chain: &mut Chain,
+) {
+    let (name, late_after) = (&status.name, inbox.latency_objective_seconds.unwrap_or(LATE_AFTER_SECONDS));
+    let is_late = |seconds: Option<f64>| seconds.filter(|seconds| *seconds > late_after);
+    let (own, pending) = (is_late(inbox.oldest_unprocessed_seconds), is_late(queue.backlog.oldest_pending_seconds));
+    let Some(oldest) = own.into_iter().chain(pending).reduce(f64::max) else { return };
+    let has_waited_here = own.is_some() && inbox.longest_wait_seconds > Some(late_after.min(oldest / 2.0));
+    let is_parked = has_waited_here && is_late(inbox.oldest_parked_seconds).is_some();
+
+    chain.blame(upstream.cause().filter(|cause| !has_waited_here || (cause.stage == Stage::Stream && !is_parked)));
+    chain.explain(clock_step(&queue.database, oldest));
+    chain.explain(resending(queue, oldest).filter(|_| !is_parked));
+    let who = format!("consumer {name}");
+    let witnesses = [(&status.troubles[..], Stage::Consumer, &*who), (&queue.troubles[..], Stage::Relay, "the relay")];
+    chain.explain(catching_up(&witnesses[..if is_parked { 1 } else { 2 }], oldest));
+    if !has_waited_here {
+        let text = format!("consumer {name} is working off messages that were late when they were published");
+        chain.explain(Some(Stage::Relay.problem(Code::CatchingUp, text, "wait; it should pass by itself")));
+    }
+    let limit = inbox.latency_objective_seconds.map(span);
+    let limit = limit.map_or(String::new(), |limit| format!(", which misses its objective of {limit}"));
+    let command = if is_parked { "dlq list --retrying" } else { "capacity" };
+    chain.add(Stage::Consumer.problem(
+        Code::Late,
+        format!("consumer {name} has a message that was enqueued {} ago{limit}", span(oldest)),
+        format!("jetbox {command} --queue {} --consumer {name}", queue.queue.name),
+    ));
+}

@@ -1,0 +1,167 @@
+//! What holds messages up on their way to the stream.
+
+use jetbox_runtime::internal::{Cause, Server, Trouble};
+
+use super::chain::{Chain, clock_step};
+use super::trouble::{REJOIN_SECONDS, catching_up, clearest};
+use crate::output::{counted, span};
+use crate::query::finding::{Code, Finding, Stage};
+use crate::query::observed::{QueueStatus, Reported, Unread};
+use crate::query::{LATE_AFTER_SECONDS, Verdict};
+
+pub(super) fn diagnose(status: &QueueStatus) -> Chain {
+    let QueueStatus { queue, backlog, stream, troubles, .. } = status;
+    let (name, mut chain) = (&queue.name, Chain::default());
+    let relays = [(&troubles[..], Stage::Relay, "the relay")];
+    chain.add_database(Stage::Producer, "the producer", &status.database);
+    if queue.paused {
+        chain.add(Stage::Relay.problem(Code::Paused, "publishing is paused", format!("jetbox queue resume {name}")));
+    }
+    if let Some(stream) = stream.as_ref().filter(|stream| !stream.lossy_settings.is_empty()) {
+        chain.add(Stage::Stream.problem(
+            Code::LossyStream,
+            format!("the stream would lose messages: {}", stream.lossy_settings.join(", ")),
+            format!("edit stream {}, or delete it and the relay rebuilds it from the outbox", stream.name),
+        ));
+    }
+    add_trouble(status, &mut chain);
+
+    if !queue.paused && queue.leader.is_none() {
+        chain.explain(catching_up(&relays, REJOIN_SECONDS));
+        let last = queue.last_error.as_ref().filter(|_| chain.cause().is_none());
+        let last = last.map_or(String::new(), |error| format!("; the last one said: {error}"));
+        let remedy = "start jetbox-relay; if one is running, read its log";
+        chain.add(Stage::Relay.problem(Code::NoRelay, format!("no relay leads this queue{last}"), remedy));
+    } else if let Some(error) = queue.last_error.as_ref().filter(|_| !queue.paused) {
+        let text = if chain.cause().is_some() { "the relay cannot publish" } else { error };
+        chain.add(Stage::Relay.problem(Code::RelayError, text, "the relay goes on by itself once the cause is gone"));
+    }
+    if stream.is_none() && status.broker_unread.is_none() {
+        chain.add(Stage::Stream.problem(
+            Code::NoStream,
+            "the queue has no stream",
+            "a relay makes it, from the outbox",
+        ));
+    }
+
+    // An objective runs from enqueue to effect, so time in the outbox counts.
+    let objectives = status.consumers.iter().filter_map(|consumer| consumer.inbox.as_ref()?.latency_objective_seconds);
+    let late_after = objectives.fold(LATE_AFTER_SECONDS, f64::min);
+    if let Some(oldest) = backlog.oldest_pending_seconds.filter(|oldest| *oldest > late_after) {
+        chain.explain(clock_step(&status.database, oldest));
+        chain.explain(resending(status, oldest));
+        chain.explain(catching_up(&relays, oldest));
+        let noun = if backlog.pending == 1 { "message" } else { "messages" };
+        let text = format!("{} {noun} pending, the oldest for {}", backlog.pending_in_words(), span(oldest));
+        chain.add(Stage::Relay.problem(
+            Code::OldMessages,
+            text,
+            "the relay is behind; read its log, and see jetbox doctor",
+        ));
+    }
+
+    if backlog.failed > 0 {
+        let text = format!(
+            "the broker refused {}, holding {} more",
+            counted(backlog.failed, "message"),
+            backlog.held_in_words()
+        );
+        chain.beside(Stage::Relay.problem(
+            Code::FailedPublishes,
+            text,
+            format!("jetbox dlq list --publishes --queue {name}"),
+        ));
+    }
+    let fill = stream.as_ref().and_then(|stream| stream.fill).filter(|fill| *fill > 0.9);
+    if let Some(fill) = fill.filter(|_| chain.cause().is_none_or(|cause| cause.code != Code::StreamFull)) {
+        let remedy = format!("jetbox queue set {name} --stream-max-bytes BYTES");
+        chain.beside(Stage::Stream.problem(
+            Code::StreamFull,
+            format!("the stream is {:.0}% full", fill * 100.0),
+            remedy,
+        ));
+    }
+    chain
+}
+
+/// Adds what the relays say, weighed against what this command has seen of the broker itself.
+fn add_trouble(status: &QueueStatus, chain: &mut Chain) {
+    let (leader, last_error) = (status.queue.leader.as_ref(), from_last_error(status));
+    let lasting = status.troubles.iter().filter(|reported| !reported.is_over());
+    let (stopping, standing_by): (Vec<_>, Vec<_>) =
+        lasting.partition(|reported| leader.is_none_or(|leader| reported.process == *leader));
+    let trouble = clearest(stopping.into_iter()).or(last_error.as_ref());
+    let is_about_broker =
+        |reported: &Reported| !reported.is_over() && reported.trouble.cause.server() == Some(Server::Broker);
+    let is_unreachable = |reported: &Reported| reported.trouble.cause == Cause::BrokerUnreachable;
+
+    // This command alone may have the wrong URL or login, so the broker counts as down only if a program agrees.
+    let of_consumers = status.consumers.iter().flat_map(|consumer| &consumer.troubles);
+    let is_agreed =
+        trouble.is_some_and(is_about_broker) || (leader.is_none() && of_consumers.clone().any(is_about_broker));
+    let finding = |reported: &Reported| reported.finding(Stage::Relay, "the relay", &status.database);
+    match &status.broker_unread {
+        Some(Unread::Failed(Cause::BrokerUnreachable, why)) if is_agreed => {
+            chain.explain(trouble.filter(|reported| !is_unreachable(reported)).map(finding));
+            chain.explain(Some(broker_down(why)));
+        }
+        // With no look at the broker, the relay's word has to do.
+        Some(_) if trouble.is_some_and(is_unreachable) => {
+            chain.explain(trouble.map(|one| broker_down(&one.trouble.error)))
+        }
+        _ => chain.explain(trouble.map(finding)),
+    }
+    let is_down = chain.cause().is_some_and(|cause| cause.code == Code::BrokerDown);
+    if let Some(unread) = status.broker_unread.as_ref().filter(|_| !is_down) {
+        let (why, remedy) = match unread {
+            Unread::NotGiven => (String::new(), "give the broker with --nats-url or NATS_URL"),
+            Unread::Failed(_, why) => {
+                (format!(": {why}"), "see that NATS runs, and check this command's URL and login")
+            }
+        };
+        let text = format!("the stream was not checked{why}");
+        chain.beside(Stage::Stream.finding(Verdict::NotChecked, Code::StreamNotChecked, text, remedy));
+    }
+    // It holds nothing up today, but that relay could not take over.
+    if let Some(reported) = clearest(standing_by.into_iter().filter(|_| chain.cause().is_none())) {
+        chain.beside(Finding {
+            verdict: Verdict::Fine,
+            ..reported.finding(Stage::Relay, "a standby relay", &status.database)
+        });
+    }
+}
+
+fn broker_down(why: &str) -> Finding {
+    let remedy = "start NATS, or restore its cluster; relays and consumers then go on by themselves";
+    Stage::Stream.problem(Code::BrokerDown, why, remedy)
+}
+
+/// A relay of the first release records only this, and any relay writes it a moment before its report.
+fn from_last_error(status: &QueueStatus) -> Option<Reported> {
+    let (process, error) = status.queue.leader.clone().zip(status.queue.last_error.clone())?;
+    let reported = status.troubles.iter().find(|reported| reported.trouble.error == error);
+    let cause = [
+        ("NATS is unavailable", Cause::BrokerUnreachable),
+        ("JetStream refused", Cause::BrokerError),
+        ("the broker no longer has", Cause::BrokerError),
+        ("error returned from database", Cause::DatabaseError),
+        ("error communicating with database", Cause::DatabaseUnreachable),
+    ];
+    let cause = cause.into_iter().find(|(start, _)| error.starts_with(start)).map(|(_, cause)| cause);
+    let cause = reported.map(|reported| reported.trouble.cause).or(cause)?;
+    let trouble =
+        Trouble { queue: None, task: "publishing".into(), cause, error, seconds: 0.0, ended_seconds_ago: None };
+    Some(Reported { process, trouble })
+}
+
+/// If the broker has lost messages since one was enqueued that is `oldest` seconds old.
+pub(super) fn resending(status: &QueueStatus, oldest: f64) -> Option<Finding> {
+    let ago = status.queue.seconds_since_repair.filter(|ago| *ago < oldest);
+    (ago.is_some() || status.queue.is_repairing).then(|| {
+        let text = format!(
+            "the broker lost messages {} ago, and they are being sent and read again",
+            span(ago.unwrap_or(0.0))
+        );
+        Stage::Stream.problem(Code::Resending, text, "wait; then find out why NATS lost them")
+    })
+}

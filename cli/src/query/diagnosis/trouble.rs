@@ -1,0 +1,117 @@
+//! Wording for what relays and consumers have reported of themselves.
+
+use jetbox_runtime::internal::{Cause, Server, Trouble};
+
+use crate::output::span;
+use crate::query::finding::{Code, Finding, Stage};
+use crate::query::observed::{DatabaseState, Reported};
+
+/// For at least this long after trouble has ended, it explains a backlog.
+const CATCH_UP_SECONDS: f64 = 30.0;
+/// For this long, it explains that nobody leads or no instance runs.
+pub(super) const REJOIN_SECONDS: f64 = 5.0;
+
+/// A reader starts again after any doubt, so a failure or two are part of a consumer's ordinary work.
+pub(super) const LASTING_SECONDS: f64 = 2.0;
+
+pub(super) fn advice(cause: Cause) -> (Code, &'static str) {
+    match cause {
+        Cause::RowSecurity => {
+            (Code::RowSecurity, "turn row-level security off for that table, or give the role BYPASSRLS")
+        }
+        Cause::DatabaseLogin => {
+            (Code::DatabaseLogin, "put the new password into its password file, or restart it with a new URL")
+        }
+        Cause::DatabaseDiskFull => (Code::DatabaseDiskFull, "give PostgreSQL more disk space"),
+        Cause::DatabaseReadOnly => {
+            (Code::DatabaseReadOnly, "make it writable, or point the URL at the primary; a URL can name several hosts")
+        }
+        Cause::DatabaseConnections => (
+            Code::DatabaseConnections,
+            "free some connections, or raise the limit of the role, the database or the server",
+        ),
+        Cause::DatabaseBlocked => {
+            (Code::DatabaseBlocked, "end the transaction that holds the lock, or find why the server is slow")
+        }
+        Cause::DatabaseError => (Code::DatabaseError, "fix what PostgreSQL names; it then goes on by itself"),
+        Cause::DatabaseUnreachable => {
+            (Code::CutOff, "check its database URL, and the network between it and PostgreSQL")
+        }
+        Cause::BrokerLogin => (Code::BrokerLogin, "put the new NATS login into its file, or restart it with a new URL"),
+        Cause::BrokerPermissions => {
+            (Code::BrokerPermissions, "give its NATS user the permission that the server names")
+        }
+        Cause::BrokerFull => (Code::BrokerFull, "give NATS more disk space, or raise its storage limit"),
+        Cause::StreamFull => {
+            (Code::StreamFull, "raise the queue's --stream-max-bytes, or shorten its --stream-retention")
+        }
+        Cause::StreamRefused => (Code::StreamRefused, "do what the error says; the relay then goes on by itself"),
+        Cause::BrokerError => (Code::BrokerError, "fix what NATS names; it then goes on by itself"),
+        Cause::BrokerUnreachable => {
+            (Code::CutOff, "check its NATS URL, the network, and that its NATS node is in the cluster")
+        }
+        Cause::HandlerFailing => {
+            (Code::HandlerFailing, "fix the service that the error names, and it recovers by itself")
+        }
+        Cause::Frozen => (Code::CatchingUp, "wait; it should pass by itself"),
+        Cause::Unknown => (Code::UnknownTrouble, "upgrade this command, which is older than the program"),
+    }
+}
+
+/// The stage of the server that a cause is about. `program` is the stage of the program that met it.
+fn server_stage(cause: Cause, program: Stage) -> Stage {
+    match (cause, cause.server()) {
+        (Cause::DatabaseLogin | Cause::BrokerLogin, _) => program,
+        (_, Some(Server::Broker)) => Stage::Stream,
+        (_, Some(Server::Database)) if program == Stage::Relay => Stage::Producer,
+        _ => program,
+    }
+}
+
+impl Reported {
+    pub(super) fn is_over(&self) -> bool {
+        self.trouble.ended_seconds_ago.is_some()
+    }
+
+    /// For trouble that lasts, with a server that this command can reach.
+    pub(super) fn finding(&self, program: Stage, who: &str, database: &DatabaseState) -> Finding {
+        let (process, trouble) = (&self.process, &self.trouble);
+        let (code, remedy) = advice(trouble.cause);
+        let stage = if code == Code::CutOff { program } else { server_stage(trouble.cause, program) };
+        let lock = database.lock.as_ref().filter(|_| code == Code::DatabaseBlocked);
+        let text = format!(
+            "{who} at {process} has failed at {} for {}: {}{}",
+            trouble.task,
+            span(trouble.seconds),
+            trouble.error,
+            lock.map_or(String::new(), |lock| format!("; {lock}"))
+        );
+        stage.problem(code, text, remedy)
+    }
+}
+
+/// The one that says most.
+pub(super) fn clearest<'a>(troubles: impl Iterator<Item = &'a Reported>) -> Option<&'a Reported> {
+    troubles.min_by_key(|reported| reported.trouble.cause)
+}
+
+/// One program's troubles, its stage, and what to call it.
+pub(super) type Witness<'a> = (&'a [Reported], Stage, &'a str);
+
+/// The trouble that took up most of the last `seconds`, if that is a good part of them. Either it has ended not long
+/// ago, or it is too new to count as lasting.
+pub(super) fn catching_up(witnesses: &[Witness], seconds: f64) -> Option<Finding> {
+    let overlap = |trouble: &Trouble| {
+        let is_new = trouble.seconds < LASTING_SECONDS && trouble.cause != Cause::HandlerFailing;
+        let ago = trouble.ended_seconds_ago.or(is_new.then_some(0.0))?;
+        let overlap = trouble.seconds.min(seconds - ago);
+        let least = if seconds <= REJOIN_SECONDS { 0.0 } else { seconds / 3.0 };
+        (overlap >= least && ago < trouble.seconds.max(CATCH_UP_SECONDS)).then_some(overlap)
+    };
+    let all = witnesses.iter().flat_map(|(troubles, program, who)| {
+        troubles.iter().filter_map(move |Reported { trouble, .. }| Some((overlap(trouble)?, trouble, *program, who)))
+    });
+    let (_, trouble, program, who) = all.max_by(|a, b| a.0.total_cmp(&b.0))?;
+    let text = format!("{who} is catching up after {} of trouble: {}", span(trouble.seconds), trouble.error);
+    Some(server_stage(trouble.cause, program).problem(Code::CatchingUp, text, "wait; it should pass by itself"))
+}

@@ -1,0 +1,124 @@
+//! One thing that needs attention, and what to do about it.
+
+use serde::Serialize;
+
+use super::Verdict;
+
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Finding {
+    /// `fine` for advice, and for an effect, whose cause has the verdict.
+    pub verdict: Verdict,
+    pub stage: Stage,
+    pub code: Code,
+    pub text: String,
+    pub remedy: String,
+    /// Set for an effect: the finding that explains it.
+    pub caused_by: Option<Code>,
+    /// Its entry in the manual.
+    pub runbook: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Stage {
+    Producer,
+    Relay,
+    Stream,
+    Consumer,
+}
+
+/// A fixed word for programs to match on. Each is a heading in the runbook.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Code {
+    BackPressure,
+    BrokerDown,
+    BrokerError,
+    BrokerFull,
+    BrokerLogin,
+    BrokerPermissions,
+    CatchingUp,
+    ClockSkew,
+    ConsumerNotChecked,
+    CutOff,
+    DatabaseBlocked,
+    DatabaseConnections,
+    DatabaseDiskFull,
+    DatabaseError,
+    DatabaseLogin,
+    DatabaseNotChecked,
+    DatabaseReadOnly,
+    DeadLetters,
+    ExpiredUnread,
+    FailedPublishes,
+    HandlerFailing,
+    HistoryMissing,
+    HotAggregate,
+    IdleInstances,
+    Late,
+    LossyStream,
+    NoConsumer,
+    NoInstance,
+    NoOwner,
+    NoQueue,
+    NoRelay,
+    NoStream,
+    OldMessages,
+    OldTransaction,
+    OneReplica,
+    Paused,
+    Pooler,
+    RelayError,
+    Resending,
+    ResultsNotChecked,
+    ResultsWrong,
+    Retention,
+    Retrying,
+    RowSecurity,
+    Schema,
+    StaleSample,
+    StreamFull,
+    StreamNotChecked,
+    StreamRefused,
+    UnknownTrouble,
+}
+
+/// The word that `--json` has for a stage or a code.
+pub fn word(value: impl Serialize) -> String {
+    serde_json::json!(value).as_str().unwrap_or_default().to_owned()
+}
+
+impl Stage {
+    pub fn finding(self, verdict: Verdict, code: Code, text: impl Into<String>, remedy: impl Into<String>) -> Finding {
+        let (text, remedy, runbook) = (text.into(), remedy.into(), format!("docs/runbook.md#{}", word(code)));
+        Finding { verdict, stage: self, code, text, remedy, caused_by: None, runbook }
+    }
+
+    pub fn problem(self, code: Code, text: impl Into<String>, remedy: impl Into<String>) -> Finding {
+        self.finding(Verdict::Problem, code, text, remedy)
+    }
+}
+
+impl Finding {
+    /// Its own remedy would send the reader to a stage that has no fault.
+    pub fn effect_of(self, cause: &Finding) -> Self {
+        let remedy = format!("it follows from {}, at the {}", word(cause.code), word(cause.stage));
+        Self { verdict: Verdict::Fine, caused_by: Some(cause.code), remedy, runbook: cause.runbook.clone(), ..self }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::ValueEnum;
+
+    use super::*;
+
+    #[test]
+    fn the_runbook_has_an_entry_for_each_code_and_for_no_other() {
+        let runbook = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/runbook.md")).unwrap();
+        let mut entries: Vec<_> = runbook.lines().filter_map(|line| line.strip_prefix("#### ")).collect();
+        entries.sort_unstable();
+        assert_eq!(entries, Vec::from_iter(Code::value_variants().iter().map(word)));
+    }
+}

@@ -1,0 +1,198 @@
+//! What was seen of a deployment, and what could not be. The diagnosis works from this alone.
+
+use chrono::{DateTime, Utc};
+use jetbox_runtime::internal::{Cause, Trouble};
+use serde::Serialize;
+
+use super::Verdict;
+use super::finding::Finding;
+use super::queues::Queue;
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pub verdict: Verdict,
+    /// When the servers were first asked.
+    pub sampled_at: DateTime<Utc>,
+    pub queues: Vec<QueueStatus>,
+    /// Those that are about no single queue.
+    pub findings: Vec<Finding>,
+    /// Why a database that was named could not be read.
+    pub not_checked: Vec<String>,
+    /// Why the producer's database could not be read, and so why there are no queues here.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct QueueStatus {
+    #[serde(flatten)]
+    pub queue: Queue,
+    #[serde(flatten)]
+    pub backlog: Backlog,
+    pub stream: Option<StreamStatus>,
+    pub consumers: Vec<ConsumerStatus>,
+    pub findings: Vec<Finding>,
+    /// Why the broker did not say whether there is a stream.
+    #[serde(skip)]
+    pub broker_unread: Option<Unread>,
+    #[serde(skip)]
+    pub database: DatabaseState,
+    /// Those of the relays.
+    #[serde(skip)]
+    pub troubles: Vec<Reported>,
+}
+
+#[derive(Default, Serialize, sqlx::FromRow)]
+#[serde(rename_all = "camelCase")]
+pub struct Backlog {
+    pub pending: i64,
+    /// There are too many to count, so positions were counted, some of which may have been rolled back.
+    pub pending_is_estimate: bool,
+    pub oldest_pending_seconds: Option<f64>,
+    pub failed: i64,
+    /// Behind those that failed.
+    pub held: i64,
+    pub held_is_at_least: bool,
+    /// It rises by one for each enqueue, rolled back or not.
+    pub last_position: i64,
+    /// Why producers are being asked to slow down.
+    pub slow_down: Option<String>,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StreamStatus {
+    pub name: String,
+    pub messages: u64,
+    pub bytes: u64,
+    /// From 0 to 1, if the stream has a size limit.
+    pub fill: Option<f64>,
+    /// How far back it reaches.
+    pub history_seconds: Option<f64>,
+    pub last_sequence: u64,
+    pub lossy_settings: Vec<&'static str>,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ConsumerStatus {
+    pub name: String,
+    /// Messages on the stream that it has not settled. Null if the broker could not be asked.
+    pub lag: Option<u64>,
+    /// It has no durables to count them, and there were too many to count here.
+    pub lag_is_at_least: bool,
+    /// Null if its database was not given, or could not be read.
+    pub inbox: Option<InboxStatus>,
+    pub findings: Vec<Finding>,
+    /// Why there is no `inbox`.
+    #[serde(skip)]
+    pub inbox_unread: Option<Unread>,
+    /// Why there is no `lag`, though there is a stream.
+    #[serde(skip)]
+    pub lag_unread: Option<String>,
+    #[serde(skip)]
+    pub database: DatabaseState,
+    #[serde(skip)]
+    pub troubles: Vec<Reported>,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct InboxStatus {
+    pub owner: Option<String>,
+    pub instances: i64,
+    pub latency_objective_seconds: Option<f64>,
+    /// From enqueue, of what is unread, retrying or held.
+    pub oldest_unprocessed_seconds: Option<f64>,
+    pub retrying: i64,
+    pub held: i64,
+    pub dead: i64,
+    pub oldest_dead_seconds: Option<f64>,
+    pub top_error: Option<String>,
+    /// Over the last ten seconds.
+    pub resolved_per_second: f64,
+    /// Since the stream last dropped messages that it had not read.
+    pub seconds_since_expiry: Option<f64>,
+    /// For a new consumer that could not start as far back as it asked: how far back the stream reached.
+    pub history_from: Option<DateTime<Utc>>,
+    /// Like `oldest_unprocessed_seconds`, but without the time in the outbox.
+    #[serde(skip)]
+    pub longest_wait_seconds: Option<f64>,
+    /// From enqueue, of what is retrying or held.
+    #[serde(skip)]
+    pub oldest_parked_seconds: Option<f64>,
+    #[serde(skip)]
+    pub dead_letter_objective_seconds: Option<f64>,
+    /// The processes that own partitions, if every partition has a live owner.
+    #[serde(skip)]
+    pub owners: Option<Vec<String>>,
+}
+
+/// Why a server said nothing.
+#[derive(Debug, Clone)]
+pub enum Unread {
+    NotGiven,
+    Failed(Cause, String),
+}
+
+#[derive(Default, Clone, sqlx::FromRow)]
+pub struct DatabaseState {
+    pub name: String,
+    /// Why it cannot be written.
+    pub read_only: Option<String>,
+    /// Who has locked one of Jetbox's tables.
+    pub lock: Option<String>,
+    /// How far its clock is ahead of this machine's.
+    pub clock_ahead_seconds: f64,
+}
+
+/// What a relay or an instance has said of itself.
+#[derive(Clone)]
+pub struct Reported {
+    pub process: String,
+    pub trouble: Trouble,
+}
+
+impl Status {
+    pub fn all_findings(&self) -> impl Iterator<Item = &Finding> {
+        self.findings.iter().chain(self.queues.iter().flat_map(QueueStatus::all_findings))
+    }
+}
+
+impl QueueStatus {
+    pub fn all_findings(&self) -> impl Iterator<Item = &Finding> {
+        self.findings.iter().chain(self.consumers.iter().flat_map(|consumer| &consumer.findings))
+    }
+}
+
+impl Backlog {
+    pub fn pending_in_words(&self) -> String {
+        format!("{}{}", if self.pending_is_estimate { "about " } else { "" }, self.pending)
+    }
+
+    pub fn held_in_words(&self) -> String {
+        at_least(self.held, self.held_is_at_least)
+    }
+}
+
+impl ConsumerStatus {
+    pub fn lag_in_words(&self) -> String {
+        self.lag.map_or("?".to_owned(), |lag| at_least(lag, self.lag_is_at_least))
+    }
+}
+
+pub fn at_least(count: impl std::fmt::Display, is_cut_off: bool) -> String {
+    format!("{}{count}", if is_cut_off { "at least " } else { "" })
+}
+
+/// For the broker.
+impl std::fmt::Display for Unread {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::NotGiven => f.write_str("give the broker with --nats-url or NATS_URL"),
+            Self::Failed(_, why) => f.write_str(why),
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! One consumer: what is parked in its inbox, and what waits for it on the stream.
+
+use chrono::{DateTime, Utc};
+use jetbox_runtime::internal::{Cause, Progress};
+
+use super::database::{self, DatabaseView};
+use super::lag;
+use crate::query::consumers::{Consumer, Inbox};
+use crate::query::observed::{ConsumerStatus, DatabaseState, InboxStatus, Unread};
+use crate::query::queues::Queue;
+use crate::query::stream::StreamView;
+use crate::query::{age, cause_of, describe};
+
+pub(super) struct Context<'a> {
+    pub queue: &'a Queue,
+    pub producer: &'a DatabaseState,
+    pub inboxes: &'a [DatabaseView],
+    /// The stream, and its durables if they could be listed.
+    pub broker: Option<(&'a StreamView, Option<Progress>)>,
+    /// Why a consumer that the relay has seen may be in none of the databases.
+    pub unread: Unread,
+}
+
+#[derive(sqlx::FromRow)]
+struct Parked {
+    retrying: i64,
+    held: i64,
+    dead: i64,
+    first_enqueued: Option<DateTime<Utc>>,
+    first_delivered: Option<DateTime<Utc>>,
+    oldest_dead_seconds: Option<f64>,
+    top_error: Option<String>,
+    resolved_per_second: f64,
+}
+
+fn longer(one: Option<f64>, other: Option<f64>) -> Option<f64> {
+    one.into_iter().chain(other).reduce(f64::max)
+}
+
+impl Context<'_> {
+    pub async fn observe(&self, Consumer { name, inbox }: Consumer) -> ConsumerStatus {
+        let mut status = ConsumerStatus { name, ..ConsumerStatus::default() };
+        let Some(inbox) = inbox else {
+            let progress = self.broker.as_ref().and_then(|(_, progress)| progress.as_ref());
+            let places = progress.into_iter().flat_map(|progress| progress.of(&status.name));
+            let lag = places.map(|(_, place)| place.waiting).reduce(|a, b| a + b);
+            return ConsumerStatus { lag, inbox_unread: Some(self.unread.clone()), ..status };
+        };
+        if let Some(view) = self.inboxes.iter().find(|view| view.label == inbox.database.label) {
+            status.database = view.state.clone();
+            status.troubles = database::troubles(&view.reports, &self.queue.name, Some(&status.name));
+        }
+        let mut found = match self.parked(&inbox).await {
+            Ok(found) => found,
+            Err(error) => {
+                let unread = Unread::Failed(cause_of(&error).unwrap_or(Cause::DatabaseError), describe(&error));
+                return ConsumerStatus { inbox_unread: Some(unread), ..status };
+            }
+        };
+        if let Some((view, progress)) = &self.broker {
+            match lag::of(self.queue, &status.name, &inbox, view, progress.as_ref()).await {
+                Ok(lag) => {
+                    (status.lag, status.lag_is_at_least) = (Some(lag.messages), lag.is_at_least);
+                    found.longest_wait_seconds = longer(found.longest_wait_seconds, lag.first_stored.map(age));
+                    let since_enqueue = lag.first_enqueued.map(|time| self.since_enqueue(time));
+                    found.oldest_unprocessed_seconds = longer(found.oldest_unprocessed_seconds, since_enqueue);
+                }
+                Err(error) => status.lag_unread = Some(error.to_string()),
+            }
+        }
+        // If the producer's clock has been set back, the time since enqueue is too short.
+        found.oldest_unprocessed_seconds = longer(found.oldest_unprocessed_seconds, found.longest_wait_seconds);
+        ConsumerStatus { inbox: Some(found), ..status }
+    }
+
+    /// By the clock that wrote it.
+    fn since_enqueue(&self, time: DateTime<Utc>) -> f64 {
+        ((Utc::now() - time).as_seconds_f64() + self.producer.clock_ahead_seconds).max(0.0)
+    }
+
+    async fn parked(&self, inbox: &Inbox) -> anyhow::Result<InboxStatus> {
+        let query = sqlx::query(
+            "select count(*) filter (where due_at is not null) as retrying,
+                 count(*) filter (where due_at is null and not dead) as held, count(*) filter (where dead) as dead,
+                 min(enqueued_at) filter (where not dead) as first_enqueued,
+                 min(delivered_at) filter (where not dead) as first_delivered,
+                 extract(epoch from now() - min(updated_at) filter (where dead))::float8 as oldest_dead_seconds,
+                 mode() within group (order by left(last_error, 300)) as top_error,
+                 (select count(*) / 10.0::float8 from inbox.outcome
+                  where consumer_id = $1 and resolved_at between now() - interval '10s' and now()
+                      and resolved_at > '-infinity') as resolved_per_second
+             from inbox.parked where consumer_id = $1",
+        );
+        let parked: Parked = inbox.database.sql.one(query.bind(inbox.id)).await?;
+        let oldest_parked_seconds = parked.first_enqueued.map(|time| self.since_enqueue(time));
+        Ok(InboxStatus {
+            owner: inbox.owner.clone(),
+            instances: inbox.instances,
+            latency_objective_seconds: inbox.latency_objective,
+            oldest_unprocessed_seconds: oldest_parked_seconds,
+            retrying: parked.retrying,
+            held: parked.held,
+            dead: parked.dead,
+            oldest_dead_seconds: parked.oldest_dead_seconds,
+            top_error: parked.top_error,
+            resolved_per_second: parked.resolved_per_second,
+            seconds_since_expiry: inbox.seconds_since_expiry,
+            history_from: inbox.history_from.filter(|_| inbox.age_seconds < self.queue.stream_retention_seconds),
+            longest_wait_seconds: parked.first_delivered.map(age),
+            oldest_parked_seconds,
+            dead_letter_objective_seconds: inbox.dead_letter_objective,
+            owners: inbox.owners.iter().cloned().collect::<Option<Vec<_>>>().filter(|owners| !owners.is_empty()),
+        })
+    }
+}

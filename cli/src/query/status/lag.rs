@@ -1,0 +1,91 @@
+//! How many messages wait for a consumer on the stream.
+
+use chrono::{DateTime, Utc};
+use futures_util::future::try_join_all;
+use jetbox_core::Envelope;
+use jetbox_runtime::BrokerError;
+use jetbox_runtime::internal::Progress;
+
+use crate::query::consumers::Inbox;
+use crate::query::queues::Queue;
+use crate::query::stream::StreamView;
+
+/// How many messages are fetched, one by one, to count those of partitions that have no durable.
+const MOST_FETCHED: u64 = 2000;
+
+#[derive(Default)]
+pub(super) struct Lag {
+    pub messages: u64,
+    pub is_at_least: bool,
+    pub first_enqueued: Option<DateTime<Utc>>,
+    pub first_stored: Option<DateTime<Utc>>,
+}
+
+/// A partition in which something waits.
+struct Waiting {
+    partition: u16,
+    first_sequence: u64,
+    stored_at: DateTime<Utc>,
+    enqueued_at: DateTime<Utc>,
+    /// As its durable counts them.
+    messages: Option<u64>,
+}
+
+pub(super) async fn of(
+    queue: &Queue,
+    name: &str,
+    inbox: &Inbox,
+    view: &StreamView,
+    progress: Option<&Progress>,
+) -> Result<Lag, BrokerError> {
+    let Some(state) = view.info.as_ref().map(|info| &info.state) else { return Ok(Lag::default()) };
+    let partitions = 0..queue.partitions as u16;
+    let waiting = partitions.clone().map(async |partition| {
+        let checkpoint = inbox.checkpoint(partition);
+        // A durable from before a restore or a rewind is ahead of the database, which is the authority.
+        let place = progress.and_then(|progress| progress.at(name, partition));
+        let place = place.filter(|_| checkpoint > 0 || inbox.instances > 0);
+        if checkpoint >= state.last_seq || place.is_some_and(|place| place.waiting == 0) {
+            return Ok(None);
+        }
+        let settled = place.map_or(checkpoint, |place| place.settled.max(checkpoint));
+        Ok::<_, BrokerError>(view.next_in(partition, settled).await?.map(|first| {
+            let enqueued_at = Envelope::from_slice(&first.payload).ok().and_then(|envelope| envelope.enqueued_at);
+            let (enqueued_at, messages) =
+                (enqueued_at.map_or(first.time, Into::into), place.map(|place| place.waiting));
+            Waiting { partition, first_sequence: first.sequence, stored_at: first.time, enqueued_at, messages }
+        }))
+    });
+    let waiting: Vec<Waiting> = try_join_all(waiting).await?.into_iter().flatten().collect();
+    let from_start = |time: Option<DateTime<Utc>>| time.map(|time| time.max(inbox.start_at.unwrap_or(time)));
+    let mut lag = Lag {
+        messages: waiting.iter().filter_map(|one| one.messages).sum(),
+        is_at_least: false,
+        first_enqueued: from_start(waiting.iter().map(|one| one.enqueued_at).min()),
+        first_stored: from_start(waiting.iter().map(|one| one.stored_at).min()),
+    };
+
+    let uncounted: Vec<_> = waiting.iter().filter(|one| one.messages.is_none()).collect();
+    let mut fetch_through = state.last_seq;
+    if !uncounted.is_empty() && progress.is_some_and(|progress| progress.of(name).next().is_none()) {
+        // It has stopped, and every message past its furthest checkpoint waits.
+        let furthest = partitions.map(|partition| inbox.checkpoint(partition)).max().unwrap_or(0);
+        fetch_through = furthest.max(state.first_seq.saturating_sub(1)).min(state.last_seq);
+        lag.messages += (state.last_seq - fetch_through).min(state.messages);
+    }
+    let count = async |one: &&Waiting| {
+        let (mut count, mut next) = (0, Some(one.first_sequence));
+        while let Some(sequence) = next.filter(|sequence| *sequence <= fetch_through) {
+            if count * uncounted.len() as u64 >= MOST_FETCHED {
+                return Ok((count, true));
+            }
+            (count, next) = (count + 1, view.next_in(one.partition, sequence).await?.map(|message| message.sequence));
+        }
+        Ok::<_, BrokerError>((count, false))
+    };
+    for (count, is_cut_off) in try_join_all(uncounted.iter().map(count)).await? {
+        lag.messages += count;
+        lag.is_at_least |= is_cut_off;
+    }
+    Ok(lag)
+}

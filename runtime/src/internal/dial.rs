@@ -1,0 +1,96 @@
+//! Opening a connection: to the right host, with today's password, and within a deadline.
+
+use std::io;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use sqlx::postgres::PgConnectOptions;
+use sqlx::{Connection, Executor, PgConnection, PgPool};
+use tokio::time::timeout;
+
+use crate::cause::Cause;
+use crate::database_url;
+
+/// For each host.
+pub(super) const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
+
+/// A standby grants advisory locks and answers reads, so a program could lead on one and never publish.
+const REFUSE_READ_ONLY: &str = "do $$ begin
+    if current_setting('transaction_read_only')::boolean then
+        raise read_only_sql_transaction using message = format('database %s is read-only, because %s',
+            current_database(),
+            case when pg_is_in_recovery() then 'its server is a standby' else 'default_transaction_read_only is on' end);
+    end if;
+end $$";
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Need {
+    /// Only a host that can be written will do.
+    Write,
+    /// Any host will do, if none can be written.
+    Read,
+}
+
+pub fn timed_out() -> sqlx::Error {
+    io::Error::new(io::ErrorKind::TimedOut, "PostgreSQL did not answer in time").into()
+}
+
+/// A pool of one, with the hooks of `like` and these options.
+pub fn single(like: &PgPool, options: PgConnectOptions) -> PgPool {
+    let settings = like.options().clone().min_connections(0).max_connections(1).test_before_acquire(false);
+    settings.acquire_timeout(CONNECT_DEADLINE).connect_lazy_with(options)
+}
+
+/// A connection of its own, so that the application's pool is never drained.
+///
+/// Boxed: the future is large, and every caller's would grow by it, until a debug build overflowed its stack.
+pub fn dial(like: &PgPool, need: Need) -> BoxFuture<'_, sqlx::Result<PgConnection>> {
+    Box::pin(async move {
+        let hosts = database_url::hosts_of(like)?;
+        let is_checked = need == Need::Write || hosts.len() > 1;
+        let (mut read_only, mut errors) = (None, Vec::new());
+        for (host, options) in hosts {
+            let connect = async {
+                let mut connection = open(like, &options).await?;
+                let refusal = if is_checked { connection.execute(REFUSE_READ_ONLY).await.err() } else { None };
+                Ok((connection, refusal))
+            };
+            match timeout(CONNECT_DEADLINE, connect).await.unwrap_or_else(|_| Err(timed_out())) {
+                Ok((connection, None)) => {
+                    database_url::follow(like, host, options);
+                    return Ok(connection);
+                }
+                Ok((connection, Some(error)))
+                    if need == Need::Read && Cause::of_database(&error) == Cause::DatabaseReadOnly =>
+                {
+                    read_only = Some((connection, host, options));
+                }
+                Ok((_, Some(error))) | Err(error) => errors.push(error),
+            }
+        }
+        let Some((connection, host, options)) = read_only else {
+            // Beside a host that is only a standby, another's refusal is the news.
+            let rank = |error: &sqlx::Error| {
+                let cause = Cause::of_database(error);
+                (cause == Cause::DatabaseUnreachable, cause == Cause::DatabaseReadOnly)
+            };
+            return Err(errors.into_iter().min_by_key(rank).expect("there is a host"));
+        };
+        database_url::follow(like, host, options);
+        Ok(connection)
+    })
+}
+
+async fn open(like: &PgPool, options: &PgConnectOptions) -> sqlx::Result<PgConnection> {
+    // The pool retries a refused connection until its deadline and then hides the cause. A direct attempt shows it.
+    let refusal = async {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        drop(Box::pin(PgConnection::connect_with(options)).await?);
+        std::future::pending().await
+    };
+    let pool = single(like, options.clone());
+    tokio::select! {
+        connection = Box::pin(pool.acquire()) => Ok(connection?.detach()),
+        refused = refusal => refused,
+    }
+}

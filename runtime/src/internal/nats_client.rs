@@ -1,0 +1,114 @@
+//! A NATS client that tries the servers in turn, and remembers what they last said against it.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use async_nats::{Client, ConnectErrorKind, Event, ReconnectToServer, Server, ServerAddr, ServerError};
+
+use crate::broker::{Broker, BrokerError};
+
+/// A server refuses a wrong login at once. If it takes this long, it has waited in vain for its auth callout.
+const SLOW_REFUSAL: Duration = Duration::from_millis(900);
+/// For this long, an error from the server explains a request that gets no answer.
+const COMPLAINT_LIFE: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Default)]
+pub(super) struct History(Mutex<State>);
+
+#[derive(Debug, Default)]
+struct State {
+    /// The server that is in use or being tried, and since when.
+    chosen: Option<(ServerAddr, Instant)>,
+    /// Why the latest attempt to connect again has failed.
+    outage: Option<BrokerError>,
+    failures: u64,
+    complaint: Option<(String, Instant)>,
+}
+
+pub(super) async fn connect(broker: &Broker, name: &str) -> Result<(Client, Arc<History>), BrokerError> {
+    let history = Arc::new(History::default());
+    let (for_servers, for_events, began) = (history.clone(), history.clone(), Instant::now());
+    let options = broker
+        .options()?
+        .name(name)
+        // Three missed pings drop the connection. At the default interval a silent one lasts three minutes.
+        .ping_interval(Duration::from_secs(2))
+        .connection_timeout(Duration::from_secs(3))
+        .reconnect_delay_callback(|_| Duration::ZERO)
+        .reconnect_to_server_callback(move |servers, _| for_servers.clone().choose(servers))
+        .event_callback(move |event| std::future::ready(for_events.note(event)));
+    let client = options.connect(broker.servers()).await.map_err(|error| match error.kind() {
+        ConnectErrorKind::Io
+        | ConnectErrorKind::TimedOut
+        | ConnectErrorKind::Dns
+        | ConnectErrorKind::AuthorizationViolation => failure(&broker.to_string(), &error.to_string(), began),
+        _ => BrokerError::Settings(format!("NATS at {broker} refused the connection ({error}); check the login")),
+    })?;
+    Ok((client, history))
+}
+
+fn failure(server: &str, error: &str, began: Instant) -> BrokerError {
+    let says = |words| error.to_lowercase().contains(words);
+    if says("certificate") {
+        BrokerError::Settings(format!("NATS at {server} failed the TLS check ({error}); check the CA file"))
+    } else if !says("authorization violation") && !says("cannot use") {
+        BrokerError::Unavailable(format!("{server}: {error}"))
+    } else if began.elapsed() > SLOW_REFUSAL {
+        BrokerError::Unavailable(format!(
+            "{server} refused the login after a wait ({error}); is its auth callout down?"
+        ))
+    } else {
+        BrokerError::Settings(format!("NATS at {server} refused the connection ({error}); check the login"))
+    }
+}
+
+impl History {
+    /// The server after the last one, which may answer pings and still be of no use.
+    async fn choose(self: Arc<Self>, servers: Vec<Server>) -> Option<ReconnectToServer> {
+        // The first connection is left to the client, which tries all of them.
+        let first = servers.iter().position(|server| server.did_connect)?;
+        let (last, failures) = {
+            let mut state = self.0.lock().unwrap();
+            let chosen = state.chosen.take();
+            let last = servers.iter().position(|server| chosen.as_ref().is_some_and(|(addr, _)| server.addr == *addr));
+            if let Some((server, (addr, began))) = last.map(|last| &servers[last]).zip(chosen) {
+                // A name that does not resolve leaves no error with its server.
+                let error = server.last_error.as_deref().or((!server.did_connect).then_some("it cannot be resolved"));
+                state.outage = error.map(|error| failure(&format!("{}:{}", addr.host(), addr.port()), error, began));
+            }
+            state.failures += 1;
+            (last.unwrap_or(first), state.failures)
+        };
+        tokio::time::sleep(Duration::from_millis(50 * (failures - 1).min(20))).await;
+        let addr = servers[(last + 1) % servers.len()].addr.clone();
+        self.0.lock().unwrap().chosen = Some((addr.clone(), Instant::now()));
+        Some(ReconnectToServer { addr, delay: Some(Duration::ZERO) })
+    }
+
+    fn note(&self, event: Event) {
+        let mut state = self.0.lock().unwrap();
+        match &event {
+            Event::Connected => (state.outage, state.failures) = (None, 0),
+            Event::ServerError(ServerError::Other(words)) if !words.contains("$JETBOX.") => {
+                state.complaint = Some((words.clone(), Instant::now()));
+            }
+            _ => {}
+        }
+        match event {
+            Event::Connected | Event::Closed => tracing::debug!(%event, "NATS connection"),
+            _ => tracing::warn!(%event, "NATS connection"),
+        }
+    }
+
+    /// Why the client is not connected.
+    pub fn outage(&self) -> BrokerError {
+        let outage = self.0.lock().unwrap().outage.clone();
+        outage.unwrap_or_else(|| BrokerError::Unavailable("the connection was lost".into()))
+    }
+
+    /// What the server has just said, such as that a subject is not permitted.
+    pub fn complaint(&self) -> Option<String> {
+        let complaint = self.0.lock().unwrap().complaint.clone();
+        complaint.filter(|(_, at)| at.elapsed() < COMPLAINT_LIFE).map(|(words, _)| words)
+    }
+}

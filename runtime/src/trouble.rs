@@ -1,0 +1,255 @@
+//! What keeps failing in one relay or consumer, and what should be done about it by now.
+//!
+//! Each piece of work says when it fails and when it works again. Nothing here depends on what the error is: work that
+//! goes on failing gets new connections, and then its lead or its partitions are given up.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use crate::broker::BrokerError;
+use crate::cause::{Cause, Server};
+
+const RECONNECT_AFTER: Duration = Duration::from_secs(3);
+/// New connections interrupt healthy work too, so they become rarer while the trouble lasts.
+const RECONNECT_AT_LEAST_EVERY: Duration = Duration::from_secs(12);
+pub const STEP_DOWN_AFTER: Duration = Duration::from_secs(8);
+/// Work that has not failed for this long is no longer being tried. Every retry comes sooner.
+const ABANDONED_AFTER: Duration = Duration::from_secs(15);
+/// Work may fail only when its deadline has passed. Its trouble then began with its last success, up to this long ago.
+const LONGEST_DEADLINE: Duration = Duration::from_secs(7);
+/// Trouble that is over still explains the backlog that it has left.
+const REMEMBERED_FOR: Duration = Duration::from_secs(300);
+/// A restart reads the environment again, which may have a new password.
+const RESTART_AFTER_REFUSAL: Duration = Duration::from_secs(30);
+/// A restart has just been tried. Restarts that come sooner would make Kubernetes wait between them.
+const RESTART_AFTER_REFUSED_START: Duration = Duration::from_secs(900);
+const MOST_REPORTED: usize = 300;
+const LONGEST_ERROR: usize = 1000;
+
+/// The tasks that wait for a server before any work begins.
+pub const START: [&str; 2] = ["waiting for PostgreSQL", "waiting for NATS"];
+
+/// One program's. Clones share their state.
+#[derive(Debug, Clone, Default)]
+pub struct Troubles(Arc<Shared>);
+
+#[derive(Debug, Default)]
+struct Shared {
+    entries: Mutex<BTreeMap<Key, Entry>>,
+    /// Something has begun, ended or got another cause since the last report was taken.
+    has_news: AtomicBool,
+}
+
+/// A queue, if the work is for only one, and a task.
+type Key = (Option<String>, String);
+
+#[derive(Debug)]
+struct Entry {
+    cause: Cause,
+    error: String,
+    since: Instant,
+    failed_at: Instant,
+    ended_at: Option<Instant>,
+}
+
+/// One piece of work that can fail.
+#[derive(Debug, Clone)]
+pub struct Work {
+    troubles: Troubles,
+    key: Key,
+    succeeded_at: Arc<Mutex<Option<Instant>>>,
+}
+
+/// As reports get it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Trouble {
+    pub queue: Option<String>,
+    pub task: String,
+    pub cause: Cause,
+    pub error: String,
+    /// From its start to its end, or to its latest failure.
+    pub seconds: f64,
+    pub ended_seconds_ago: Option<f64>,
+}
+
+impl Entry {
+    /// For how long it has been failing, counted from `from` at the earliest.
+    fn lasted(&self, from: Instant) -> Duration {
+        self.ended_at.map_or(self.failed_at.saturating_duration_since(self.since.max(from)), |_| Duration::ZERO)
+    }
+}
+
+impl Work {
+    pub fn failed(&self, cause: Cause, error: &str) {
+        self.failed_at(cause, error, Instant::now());
+    }
+
+    pub fn database_failed(&self, error: &sqlx::Error) {
+        let words = error.as_database_error().map_or_else(|| error.to_string(), |error| error.message().to_owned());
+        self.failed(Cause::of_database(error), &words);
+    }
+
+    pub fn broker_failed(&self, error: &BrokerError) {
+        self.failed(Cause::of_broker(error), &error.to_string());
+    }
+
+    fn failed_at(&self, cause: Cause, error: &str, now: Instant) {
+        let mut entries = self.troubles.entries(now);
+        let earlier = entries.get(&self.key).filter(|entry| entry.ended_at.is_none());
+        if earlier.is_none_or(|entry| entry.cause != cause) {
+            self.troubles.0.has_news.store(true, Ordering::Relaxed);
+        }
+        let worked_at = self.succeeded_at.lock().unwrap().filter(|time| now - *time < LONGEST_DEADLINE);
+        let since = earlier.map_or(worked_at.unwrap_or(now), |entry| entry.since);
+        let error = error[..error.floor_char_boundary(LONGEST_ERROR)].to_owned();
+        entries.insert(self.key.clone(), Entry { cause, error, since, failed_at: now, ended_at: None });
+    }
+
+    /// Call it only on proof that what failed works, or a fault that comes and goes would never count as lasting.
+    pub fn succeeded(&self) {
+        *self.succeeded_at.lock().unwrap() = Some(Instant::now());
+        let mut entries = self.troubles.0.entries.lock().unwrap();
+        if let Some(entry) = entries.get_mut(&self.key).filter(|entry| entry.ended_at.is_none()) {
+            entry.ended_at = Some(Instant::now());
+            self.troubles.0.has_news.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// Records trouble that is over by the time that it is noticed.
+    pub fn recovered_from(&self, cause: Cause, error: &str, since: Instant) {
+        let (error, now) = (error.to_owned(), Instant::now());
+        self.troubles
+            .entries(now)
+            .insert(self.key.clone(), Entry { cause, error, since, failed_at: now, ended_at: Some(now) });
+        self.troubles.0.has_news.store(true, Ordering::Relaxed);
+    }
+
+    /// Its latest error, while it fails.
+    pub fn error(&self) -> Option<String> {
+        let entries = self.troubles.entries(Instant::now());
+        entries.get(&self.key).filter(|entry| entry.ended_at.is_none()).map(|entry| entry.error.clone())
+    }
+
+    /// For how long it has been failing, counted from `from` at the earliest.
+    pub fn lasted(&self, from: Instant) -> Duration {
+        self.troubles.entries(Instant::now()).get(&self.key).map_or(Duration::ZERO, |entry| entry.lasted(from))
+    }
+}
+
+impl Troubles {
+    /// `task` says in a few words what the work is.
+    pub fn work(&self, queue: Option<&str>, task: impl Into<String>) -> Work {
+        Work { troubles: self.clone(), key: (queue.map(str::to_owned), task.into()), succeeded_at: Arc::default() }
+    }
+
+    fn entries(&self, now: Instant) -> MutexGuard<'_, BTreeMap<Key, Entry>> {
+        let mut entries = self.0.entries.lock().unwrap();
+        entries.retain(|_, entry| {
+            if entry.ended_at.is_none() && now - entry.failed_at > ABANDONED_AFTER {
+                entry.ended_at = Some(entry.failed_at);
+                self.0.has_news.store(true, Ordering::Relaxed);
+            }
+            entry.ended_at.is_none_or(|ended| now - ended < REMEMBERED_FOR)
+        });
+        entries
+    }
+
+    /// Whether work has failed for long enough on the connections to `server` that were made at `connected_at`.
+    pub fn wants_reconnect(&self, server: Server, connected_at: Instant) -> bool {
+        self.entries(Instant::now()).values().filter(|entry| entry.cause.server() == Some(server)).any(|entry| {
+            let patience = ((entry.failed_at - entry.since) / 2).clamp(RECONNECT_AFTER, RECONNECT_AT_LEAST_EVERY);
+            entry.lasted(connected_at) >= patience
+        })
+    }
+
+    /// For how long some work has been failing on either server.
+    pub fn longest(&self) -> Duration {
+        let entries = self.entries(Instant::now());
+        let on_servers = entries.values().filter(|entry| entry.cause.server().is_some());
+        on_servers.map(|entry| entry.lasted(entry.since)).max().unwrap_or_default()
+    }
+
+    /// Why a restart could help, if it could.
+    pub fn wants_restart(&self) -> Option<String> {
+        self.entries(Instant::now()).iter().find_map(|((_, task), entry)| {
+            let patience = if START.contains(&&**task) { RESTART_AFTER_REFUSED_START } else { RESTART_AFTER_REFUSAL };
+            let lasted = entry.lasted(entry.since);
+            (matches!(entry.cause, Cause::DatabaseLogin | Cause::BrokerLogin) && lasted >= patience)
+                .then(|| format!("the login has been refused for {} s: {}", lasted.as_secs(), entry.error))
+        })
+    }
+
+    /// Whether the list has changed in more than its times since this was last asked.
+    pub fn take_news(&self) -> bool {
+        self.0.has_news.swap(false, Ordering::Relaxed)
+    }
+
+    /// Those that last come first.
+    pub fn list(&self) -> Vec<Trouble> {
+        let now = Instant::now();
+        let entries = self.entries(now);
+        let describe = |((queue, task), entry): (&Key, &Entry)| Trouble {
+            queue: queue.clone(),
+            task: task.clone(),
+            cause: entry.cause,
+            error: entry.error.clone(),
+            seconds: (entry.ended_at.unwrap_or(entry.failed_at) - entry.since).as_secs_f64(),
+            ended_seconds_ago: entry.ended_at.map(|ended| (now - ended).as_secs_f64()),
+        };
+        let mut list: Vec<_> = entries.iter().map(describe).collect();
+        list.sort_by_key(|trouble| (trouble.ended_seconds_ago.is_some(), trouble.cause));
+        list.truncate(MOST_REPORTED);
+        list
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fail_for(work: &Work, cause: Cause, start: Instant, seconds: std::ops::RangeInclusive<u64>) {
+        seconds.for_each(|second| work.failed_at(cause, "no", start + Duration::from_secs(second)));
+    }
+
+    #[test]
+    fn whatever_the_error_work_that_goes_on_failing_gets_new_connections_ever_more_rarely() {
+        let (troubles, start) = (Troubles::default(), Instant::now());
+        let (work, mut connected_at, mut reconnects) = (troubles.work(None, "reading"), start, Vec::new());
+        for second in 0..60 {
+            fail_for(&work, Cause::DatabaseError, start, second..=second);
+            assert!(!troubles.wants_reconnect(Server::Broker, start));
+            if troubles.wants_reconnect(Server::Database, connected_at) {
+                connected_at = start + Duration::from_secs(second);
+                reconnects.push(second);
+            }
+        }
+        assert_eq!(reconnects, [3, 6, 12, 24, 36, 48]);
+        assert!(troubles.longest() > STEP_DOWN_AFTER && troubles.wants_restart().is_none());
+        work.succeeded();
+        assert!(!troubles.wants_reconnect(Server::Database, start) && troubles.longest().is_zero());
+    }
+
+    #[test]
+    fn one_failure_does_not_last_and_a_failing_handler_is_no_reason_to_step_down() {
+        let (troubles, start) = (Troubles::default(), Instant::now());
+        fail_for(&troubles.work(None, "reading"), Cause::BrokerError, start, 0..=0);
+        fail_for(&troubles.work(None, "Paid"), Cause::HandlerFailing, start, 0..=20);
+        assert!(troubles.longest().is_zero());
+        let is_over = Vec::from_iter(troubles.list().iter().map(|trouble| trouble.ended_seconds_ago.is_some()));
+        assert_eq!(is_over, [false, true]);
+    }
+
+    #[test]
+    fn a_refused_login_asks_for_a_restart_unless_one_has_just_been_tried() {
+        let (troubles, start) = (Troubles::default(), Instant::now());
+        fail_for(&troubles.work(None, START[0]), Cause::DatabaseLogin, start, 0..=60);
+        assert_eq!(troubles.wants_restart(), None);
+        fail_for(&troubles.work(None, "connecting"), Cause::BrokerLogin, start, 30..=60);
+        assert_eq!(troubles.wants_restart().unwrap(), "the login has been refused for 30 s: no");
+    }
+}
