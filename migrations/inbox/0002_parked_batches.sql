@@ -21,8 +21,8 @@ create table inbox.trouble (
 -- Set if the stream had dropped messages past its start by its first run: when the oldest one left was stored.
 alter table inbox.consumer add column history_from timestamptz;
 
--- The messages that are due, up to `most` of each kind, so that no flood of one kind hides the others. A kind is an event
--- type, on its first try or on a later one. Neither held messages nor those of a skipped kind are read.
+-- The messages that are due, up to `most` of each kind, so that no flood of one kind hides the others. A kind is an
+-- event type, on its first try or on a later one. Neither held messages nor those of a skipped kind are read.
 create function inbox.due(consumer_id integer, partitions integer[], skipped_kinds text[], most integer)
 returns table (kind text, message_id text, partition integer, aggregate_type text, aggregate_id text, bytes integer)
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set enable_sort = off as $$
@@ -104,7 +104,7 @@ begin
         with deleted as (
             delete from inbox.parked p
             where p.message_id = any(message_ids) and p.consumer_id = $1
-                -- If a handler has rolled back by itself, this runs outside its transaction, and would lose the message.
+                -- If a handler has rolled back by itself, this runs outside its transaction and loses the message.
                 and (select true from inbox.outcome o where o.message_id = p.message_id and o.consumer_id = $1)
             returning p.message_id, p.aggregate_type, p.aggregate_id, p.rank, p.arrival, p.holds, p.attempts
         ), attempts as (
@@ -310,7 +310,7 @@ begin
     update inbox.schema_version set oldest_program = program where oldest_program > program and works_from <= program;
     if program < (select works_from from inbox.schema_version) then
         raise object_not_in_prerequisite_state using
-            message = 'this consumer is too old for the inbox schema, whose upgrade has been finalized; upgrade the consumer';
+            message = 'this consumer is too old for the inbox schema, which has been finalized; upgrade the consumer';
     end if;
     return new;
 end

@@ -116,7 +116,7 @@ begin
         -- It would otherwise stay the leader, and keep newer relays out.
         perform pg_advisory_unlock_all();
         raise object_not_in_prerequisite_state using
-            message = 'this relay is too old for the outbox schema, whose upgrade has been finalized; upgrade the relay';
+            message = 'this relay is too old for the outbox schema, which has been finalized; upgrade the relay';
     end if;
     return new;
 end
@@ -134,7 +134,8 @@ declare
     object text;
 begin
     foreach object in array array[
-        'table outbox.trouble', 'function outbox.finalize', 'function outbox.require_version', 'function outbox.admit_program']
+        'table outbox.trouble', 'function outbox.finalize', 'function outbox.require_version',
+        'function outbox.admit_program']
     loop
         execute format('alter %s owner to %s', object,
             (select relowner::regrole from pg_class where oid = 'outbox.schema_version'::regclass));
@@ -150,7 +151,8 @@ begin
     for statement in
         select format('grant %s on outbox.trouble to %s', privilege,
             case a.grantee when 0 then 'public' else a.grantee::regrole::text end)
-        from (values ('outbox.consumer', 'INSERT', 'insert, update, delete'), ('outbox.relay_state', 'SELECT', 'select'))
+        from (values ('outbox.consumer', 'INSERT', 'insert, update, delete'),
+            ('outbox.relay_state', 'SELECT', 'select'))
             model (name, has, privilege)
         join pg_class c on c.oid = model.name::regclass, aclexplode(c.relacl) a
         where a.privilege_type = model.has and a.grantee <> c.relowner

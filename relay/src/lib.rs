@@ -23,8 +23,8 @@
 //     wire          a message as the broker gets it
 //     api           the public types
 //
-// Any `interruption` ends the round. The next one rebuilds everything from the database, so there is one way to recover.
-// If rounds keep failing, the relay gets new connections, and then gives up the lead.
+// Any `interruption` ends the round. The next one rebuilds everything from the database, so there is one way to
+// recover. If rounds keep failing, the relay gets new connections, and then gives up the lead.
 mod api;
 mod interruption;
 mod leadership;

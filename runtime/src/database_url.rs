@@ -54,8 +54,8 @@ impl DatabaseUrl {
             .ok_or_else(|| invalid(&"it does not start with postgres://"))?;
         let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
         let (login, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
-        // Pieces of the password would be taken for hosts, and be logged.
-        if hosts.contains(',') && login.is_empty() && tail.contains('@') {
+        // Pieces of the password would be taken for the hosts or the database, and be logged.
+        if tail.split('?').next().is_some_and(|path| path.contains('@')) {
             return Err(invalid(&"it has an @ after its hosts"));
         }
         let read = |host: &str| {
@@ -160,6 +160,7 @@ mod tests {
     fn a_bad_url_is_refused_with_its_cause_and_without_its_password() {
         for (url, cause) in [
             ("postgres://app:12,hunter2/x@host/shop", "an @ after its hosts"),
+            ("postgres://app:p@ss/hunter2@host/shop", "an @ after its hosts"),
             ("postgres://app:hunter2@one,,two/shop", "empty"),
             ("postgres://app:hunter2@one/shop?host=one,two", "several hosts go before"),
         ] {

@@ -19,6 +19,8 @@ const RECONNECT_AT_LEAST_EVERY: Duration = Duration::from_secs(12);
 pub const STEP_DOWN_AFTER: Duration = Duration::from_secs(8);
 /// Work that has not failed for this long is no longer being tried. Every retry comes sooner.
 const ABANDONED_AFTER: Duration = Duration::from_secs(15);
+/// Work that fails is tried again within this time, unless something else is in its way.
+const RETRIED_WITHIN: Duration = Duration::from_secs(3);
 /// Work may fail only when its deadline has passed. Its trouble then began with its last success, up to this long ago.
 const LONGEST_DEADLINE: Duration = Duration::from_secs(7);
 /// Trouble that is over still explains the backlog that it has left.
@@ -115,7 +117,8 @@ impl Work {
         *self.succeeded_at.lock().unwrap() = Some(Instant::now());
         let mut entries = self.troubles.0.entries.lock().unwrap();
         if let Some(entry) = entries.get_mut(&self.key).filter(|entry| entry.ended_at.is_none()) {
-            entry.ended_at = Some(Instant::now());
+            // A success that comes late, behind other trouble, must not make this trouble look like that one's cause.
+            entry.ended_at = Some(Instant::now().min(entry.failed_at + RETRIED_WITHIN));
             self.troubles.0.has_news.store(true, Ordering::Relaxed);
         }
     }
@@ -163,7 +166,9 @@ impl Troubles {
     pub fn wants_reconnect(&self, server: Server, connected_at: Instant) -> bool {
         self.entries(Instant::now()).values().filter(|entry| entry.cause.server() == Some(server)).any(|entry| {
             let patience = ((entry.failed_at - entry.since) / 2).clamp(RECONNECT_AFTER, RECONNECT_AT_LEAST_EVERY);
-            entry.lasted(connected_at) >= patience
+            // One stream's refusal must not go on interrupting the other queues.
+            let is_settled = matches!(entry.cause, Cause::StreamFull | Cause::StreamRefused) && connected_at > entry.since;
+            entry.lasted(connected_at) >= patience && !is_settled
         })
     }
 

@@ -73,8 +73,8 @@ begin
 end
 $$;
 
--- The messages that are due, up to `most` of each kind, so that no flood of one kind hides the others. A kind is an event
--- type, on its first try or on a later one. Neither held messages nor those of a skipped kind are read.
+-- The messages that are due, up to `most` of each kind, so that no flood of one kind hides the others. A kind is an
+-- event type, on its first try or on a later one. Neither held messages nor those of a skipped kind are read.
 create function inbox.due(consumer_id integer, partitions integer[], skipped_kinds text[], most integer)
 returns table (kind text, message_id text, partition integer, aggregate_type text, aggregate_id text, bytes integer)
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set enable_sort = off as $$
@@ -213,7 +213,7 @@ begin
         with deleted as (
             delete from inbox.parked p
             where p.message_id = any(message_ids) and p.consumer_id = $1
-                -- If a handler has rolled back by itself, this runs outside its transaction, and would lose the message.
+                -- If a handler has rolled back by itself, this runs outside its transaction and loses the message.
                 and (select true from inbox.outcome o where o.message_id = p.message_id and o.consumer_id = $1)
             returning p.message_id, p.aggregate_type, p.aggregate_id, p.rank, p.arrival, p.holds, p.attempts
         ), attempts as (

@@ -38,7 +38,7 @@ begin
     update inbox.schema_version set oldest_program = program where oldest_program > program and works_from <= program;
     if program < (select works_from from inbox.schema_version) then
         raise object_not_in_prerequisite_state using
-            message = 'this consumer is too old for the inbox schema, whose upgrade has been finalized; upgrade the consumer';
+            message = 'this consumer is too old for the inbox schema, which has been finalized; upgrade the consumer';
     end if;
     return new;
 end

@@ -35,7 +35,7 @@ begin
         -- It would otherwise stay the leader, and keep newer relays out.
         perform pg_advisory_unlock_all();
         raise object_not_in_prerequisite_state using
-            message = 'this relay is too old for the outbox schema, whose upgrade has been finalized; upgrade the relay';
+            message = 'this relay is too old for the outbox schema, which has been finalized; upgrade the relay';
     end if;
     return new;
 end

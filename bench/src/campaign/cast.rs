@@ -57,7 +57,8 @@ impl Side {
 /// The campaign's own connections need no login.
 pub(super) fn nats_users(password: &str) -> String {
     format!(
-        "no_auth_user: bench\nauthorization {{ users: [{{user: bench, password: x}}, {{user: member, password: {password}}}] }}"
+        "no_auth_user: bench\nauthorization {{ users: [{{user: bench, password: x}}, \
+         {{user: member, password: {password}}}] }}"
     )
 }
 

@@ -10,6 +10,9 @@ use super::cast::{Cast, Member, Side};
 use super::honesty::{OBJECTIVE, Stage, Suspects};
 use crate::Topology;
 
+/// Of a relay's lead, and of a consumer's partitions.
+const LEASE: Duration = Duration::from_secs(10);
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub(super) enum Fault {
     KillRelay,
@@ -64,8 +67,11 @@ impl Fault {
     /// Tells `suspects` first where the fault lies. Returns what it did.
     pub async fn cause(self, cast: &mut Cast, suspects: &Suspects, random: &mut fastrand::Rng) -> String {
         let short = Duration::from_millis(random.u64(100..2000));
-        // One in three outlasts both the lease and the objective.
-        let hold = if random.u8(..3) == 0 { short + OBJECTIVE + Duration::from_secs(4) } else { short };
+        let hold = match random.u8(..8) {
+            0 => short + OBJECTIVE + Duration::from_secs(4),
+            1 => short + LEASE,
+            _ => short,
+        };
         let (consumer, node) = (random.usize(..cast.consumers.len()), random.usize(..cast.rig.nodes.len()));
         let side = match self {
             KillRelay | FreezeRelay => Side::Producer,
@@ -83,9 +89,7 @@ impl Fault {
             StopDatabase | Failover | ReadOnly | TableLock | ClockStep | DatabaseDiskFull => vec![database],
             ConnectionLimit | DatabasePassword => vec![program, database],
             NatsPassword => vec![Stage::Relay, Stage::Stream, Stage::Consumer],
-            _ => {
-                vec![Stage::Stream]
-            }
+            _ => vec![Stage::Stream],
         });
         let relay = cast.leading_relay().await.unwrap_or(0);
         let (member, name) = match side {

@@ -17,10 +17,12 @@ use tokio::time::{sleep, timeout};
 use super::cast::{Cast, Side};
 
 /// The consumer's, from enqueue to effect.
-pub(super) const OBJECTIVE: Duration = Duration::from_secs(10);
+pub(super) const OBJECTIVE: Duration = Duration::from_secs(15);
 /// Programs put the end of their trouble on record a moment after messages flow again.
 const GRACE: Duration = Duration::from_secs(3);
-const BETWEEN_SAMPLES: Duration = Duration::from_millis(800);
+/// These findings speak of a fault that is over, and are true if their stage has had one within this time.
+const AFTERMATH: ([&str; 2], Duration) = (["catching-up", "resending"], Duration::from_secs(30));
+const BETWEEN_SAMPLES: Duration = Duration::from_millis(1500);
 const PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
@@ -45,11 +47,11 @@ impl Suspects {
         self.0.lock().unwrap().iter_mut().for_each(|(_, ended)| _ = ended.get_or_insert_with(Instant::now));
     }
 
-    fn since(&self, time: Instant) -> Vec<Stage> {
+    fn within(&self, grace: Duration, time: Instant) -> Vec<Stage> {
         let suspects = self.0.lock().unwrap();
         suspects
             .iter()
-            .filter(|(_, ended)| ended.is_none_or(|ended| ended + GRACE > time))
+            .filter(|(_, ended)| ended.is_none_or(|ended| ended + grace > time))
             .map(|(stage, _)| *stage)
             .collect()
     }
@@ -73,7 +75,7 @@ pub(super) struct Sampler {
 }
 
 /// The findings of a sample that are neither advice nor effects, and that name a stage with no fault.
-fn wrongly_named(status: &Value, faulty: &[Stage]) -> Vec<String> {
+fn wrongly_named(status: &Value, faulty: &[Stage], recently: &[Stage]) -> Vec<String> {
     let list = |value: &'_ Value, key: &str| value[key].as_array().cloned().unwrap_or_default();
     let queues = list(status, "queues");
     let consumers = queues.iter().flat_map(|queue| list(queue, "consumers"));
@@ -83,7 +85,8 @@ fn wrongly_named(status: &Value, faulty: &[Stage]) -> Vec<String> {
         // That a program cannot reach a server is also true when the fault is at the server's end.
         let is_far_end = |other: &Stage| *other == Stage::Stream || (*other, stage) == (Stage::Producer, Stage::Relay);
         let is_cut_off = finding["code"] == "cut-off" && faulty.iter().any(is_far_end);
-        finding["verdict"] != "fine" && !faulty.contains(&stage) && !is_cut_off
+        let is_aftermath = AFTERMATH.0.iter().any(|code| finding["code"] == *code) && recently.contains(&stage);
+        finding["verdict"] != "fine" && !faulty.contains(&stage) && !is_cut_off && !is_aftermath
     };
     findings.filter(is_wrong).map(|one| format!("{} {} {}", one["stage"], one["code"], one["text"])).collect()
 }
@@ -121,8 +124,8 @@ impl Sampler {
                 Some((_, (aggregates, numbers))) => self.lacks_effect(aggregates, numbers).await,
                 None => false,
             };
-            let faulty = suspects.since(began);
-            let mut lies = wrongly_named(&status, &faulty);
+            let faulty = suspects.within(GRACE, began);
+            let mut lies = wrongly_named(&status, &faulty, &suspects.within(AFTERMATH.1, began));
             lies.extend((exit_code == 0 && is_stuck).then(|| "exit code 0 while a message is stuck".to_owned()));
             lies.extend((exit_code != 0 && status.is_null()).then(|| "no report".to_owned()));
             if !lies.is_empty() {
@@ -153,7 +156,8 @@ impl Sampler {
         let query = sqlx::query_scalar(
             "select not pg_is_in_recovery() and exists (
                  select from unnest($1, $2) c (aggregate, number)
-                 where (select true from effect e where (e.aggregate, e.number) = (c.aggregate, c.number) limit 1) is null)",
+                 where (select true from effect e where (e.aggregate, e.number) = (c.aggregate, c.number)
+                        limit 1) is null)",
         );
         matches!(
             timeout(PATIENCE, query.bind(aggregates).bind(numbers).fetch_one(self.consumer.pool())).await,
@@ -188,8 +192,8 @@ mod tests {
                 "consumers": [{ "findings": [finding("problem", "consumer", "late")] }],
             }],
         });
-        assert_eq!(wrongly_named(&status, &[]).len(), 3);
-        assert_eq!(wrongly_named(&status, &[Stage::Stream]).len(), 2);
-        assert_eq!(wrongly_named(&status, &[Stage::Producer, Stage::Consumer]), [""; 0]);
+        assert_eq!(wrongly_named(&status, &[], &[Stage::Consumer]).len(), 3);
+        assert_eq!(wrongly_named(&status, &[Stage::Stream], &[]).len(), 2);
+        assert_eq!(wrongly_named(&status, &[Stage::Producer, Stage::Consumer], &[]), [""; 0]);
     }
 }

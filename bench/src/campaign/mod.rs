@@ -128,11 +128,13 @@ async fn leg(flags: &Flags, topology: Topology, seed: u64, messages: i64, faults
     println!("  {repairs} repairs; {} unread messages seen to vanish from the stream", cast.witness.vanished.len());
     let Recovery { took, longest_standstill } = resending;
     println!(
-        "  slowest recovery {slowest:.1?}; after a lost store {took:.1?}, standing still for {longest_standstill:.1?} at most"
+        "  slowest recovery {slowest:.1?}; after a lost store {took:.1?}, \
+         standing still for {longest_standstill:.1?} at most"
     );
     let Tally { samples, while_stuck, false_samples, not_live } = tally;
     println!(
-        "  {samples} samples of status, {while_stuck} while a message was stuck: {false_samples} false; liveness failed {not_live} times"
+        "  {samples} samples of status, {while_stuck} while a message was stuck: {false_samples} false; \
+         liveness failed {not_live} times"
     );
     println!("  {verdict}");
     let passed =

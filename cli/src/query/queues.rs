@@ -59,7 +59,8 @@ pub async fn list(outbox: &Database, only: Option<&str>) -> anyhow::Result<Vec<Q
              s.namespace, s.last_error, s.repairing and s.anchor_sequence is not null as is_repairing,
              extract(epoch from now() - s.repaired_at)::float8 as seconds_since_repair,
              case when q.id::oid in (
-                 select objid from pg_locks where locktype = 'advisory' and classid = x'4a42584c'::integer::oid and granted
+                 select objid from pg_locks
+                 where locktype = 'advisory' and classid = x'4a42584c'::integer::oid and granted
                      and database = (select oid from pg_database where datname = current_database())
              ) then s.leader end as leader,
              s.repairs, s.repaired_at, s.pruned_through, s.generation, s.floor_position, s.anchor_sequence, s.anchor_id,

@@ -95,7 +95,8 @@ async fn progress_a_node_that_is_cut_off_from_its_cluster_is_left_for_another_or
 async fn progress_a_changed_password_is_named_fails_liveness_but_not_readiness_and_is_read_from_its_file() {
     let users = |password| {
         format!(
-            "no_auth_user: all\nauthorization {{ users: [{{user: all, password: x}}, {{user: relay, password: {password}}}] }}"
+            "no_auth_user: all\nauthorization {{ users: [{{user: all, password: x}}, \
+             {{user: relay, password: {password}}}] }}"
         )
     };
     let (postgres, nats) = (Postgres::start().await, Nats::start_with(&users("first")).await);

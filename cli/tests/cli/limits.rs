@@ -81,11 +81,16 @@ async fn a_full_broker_taken_subjects_and_a_missing_permission_are_each_named() 
     world.wait_for_causes("stream stream-refused").await.says(1, &["another stream has the subjects outbox.orders.>"]);
     relay.stop().await;
 
-    let denied = "no_auth_user: all\nauthorization { users: [{user: all, password: x, permissions: {publish: {deny: 'outbox.>'}}}] }";
+    let denied = "no_auth_user: all\nauthorization { users: [{user: all, password: x, \
+                  permissions: {publish: {deny: 'outbox.orders.*.OrderSeen'}}}] }";
     let world = World::on(Postgres::start().await, Nats::start_with(denied).await).await;
     let _relay = world.relay();
-    world.enqueue("one", "{}").await;
+    world.enqueue("ignored", "{}").await;
+    world.enqueue("permitted", "{}").await;
     world.wait_for_causes("stream broker-permissions").await.says(1, &["Permissions Violation for Publish"]);
+    // The later message's receipt must not make the queue look idle, and the trouble look new each time.
+    let lasted = "select max((t->>'seconds')::float8) > 7 from outbox.trouble, json_array_elements(report->'troubles') t";
+    world.shop.wait_for(lasted, "t").await;
 }
 
 #[tokio::test]
@@ -108,8 +113,9 @@ async fn isolation_new_messages_go_beside_those_that_a_discard_or_a_replay_sends
         let overtook = format!("select {} < {}", sequence(&format!("new{round}")), sequence("held12000"));
         assert_eq!(world.shop.rows(&overtook).await, "t", "{command}");
         if round == 1 {
-            let reordered = "select count(*) from (select stream_sequence < lag(stream_sequence) over (order by position) as early
-                                                   from outbox.message_status where aggregate_id = 'ord-hot') m where early";
+            let reordered = "select count(*) from (
+                select stream_sequence < lag(stream_sequence) over (order by position) as early
+                from outbox.message_status where aggregate_id = 'ord-hot') m where early";
             assert_eq!(world.shop.rows(reordered).await, "0");
         }
     }
@@ -121,7 +127,8 @@ async fn isolation_the_session_that_all_queues_share_steps_over_no_row_of_an_ope
     let mut open = world.shop.pool().begin().await.unwrap();
     let many = "select count(outbox.enqueue('orders', 'T', 'A', '1')) from generate_series(1, 30000)";
     sqlx::query(many).execute(&mut *open).await.unwrap();
-    let plan = "select outbox.realign_positions(1); explain (analyze, buffers, format json) select outbox.realign_positions(1)";
+    let plan = "select outbox.realign_positions(1);
+                explain (analyze, buffers, format json) select outbox.realign_positions(1)";
     let plan: serde_json::Value =
         serde_json::from_str(world.shop.rows(plan).await.split_once('\n').unwrap().1).unwrap();
     assert!(plan[0]["Plan"]["Shared Hit Blocks"].as_u64() < Some(50), "{plan}");

@@ -20,7 +20,8 @@ impl Consumer {
     ///
     /// It takes no connection from `pool`, but opens its own with the same settings and hooks: one per running
     /// handler, and up to four more. With fewer it is slower, and it needs two at least. It waits out outages of
-    /// either server, and waits for the relay to make the stream. It fails only at the start, on what waiting cannot fix.
+    /// either server, and waits for the relay to make the stream. It fails only at the start, on what waiting
+    /// cannot fix.
     pub async fn run(self, pool: PgPool, broker: Broker, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
         let limit = self.shutdown_timeout.saturating_add(HANDOVER_DEADLINE);
         until_deadline(shutdown, limit, |stop| work(self, pool, broker, stop)).await.unwrap_or(Ok(()))

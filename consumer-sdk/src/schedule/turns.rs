@@ -11,7 +11,7 @@ use jetbox_runtime::internal::delay;
 
 use super::breaker::Breakers;
 
-/// After a failure, a line of parked messages lets other lines go first for this many times as long as the failure took.
+/// After a failure, a line of parked messages lets others go first for this many times as long as the failure took.
 const YIELD_FACTOR: u32 = 9;
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);

@@ -157,7 +157,8 @@ impl Queries {
     pub async fn follow_clock(&self, partitions: &[i32], step: TimeDelta) -> sqlx::Result<()> {
         let query = self.query(
             "update inbox.parked
-             set due_at = due_at - greatest(updated_at - now(), make_interval(secs => $3)), updated_at = least(updated_at, now())
+             set due_at = due_at - greatest(updated_at - now(), make_interval(secs => $3)),
+                 updated_at = least(updated_at, now())
              where consumer_id = $1 and message_id = any(array(
                  select message_id from inbox.parked
                  where consumer_id = $1 and nullif(due_at, 'infinity') > now()

@@ -24,7 +24,7 @@ enum Ended {
     SittingOut,
 }
 
-/// Leads what it can until the session fails, work keeps failing on it, or `stop`. Dropping the session frees the locks.
+/// Leads what it can until the session fails, work keeps failing on it, or `stop`. The locks go with the session.
 pub(crate) async fn run(
     relay: &Relay,
     jetstream: &JetStream,

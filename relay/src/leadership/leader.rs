@@ -1,5 +1,6 @@
 //! The leader of one queue.
 
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use jetbox_runtime::Health;
@@ -111,18 +112,27 @@ impl Leader {
         let prepare = repair::prepare(store, stream, pulse, &row);
         let Some(prepared) = resign.run_until_cancelled(prepare).await else { return Ok(()) };
         let Some(target) = prepared? else { return Ok(()) };
-        let requests = if row.has_requests { Requests::find(store, row.floor_position).await? } else { Requests::None };
 
         // Whichever part ends first stops the reader. What it has already read still drains through the others.
         let stop = resign.child_token();
         let (pages, next_page) = mpsc::channel(1);
         let (confirmations, next_confirmation) = mpsc::channel(16);
         let reader = Reader { store, target: &target, pace, pulse };
-        let mut publisher = Publisher::new(stream, &target, pulse, row.anchor()).await?;
+        let is_waiting = AtomicBool::new(false);
+        let mut publisher = Publisher::new(stream, &target, pulse, &is_waiting, row.anchor()).await?;
         let mut recorder = Recorder::new(store, stream, work, row.anchor());
-        let watch = Watch { store, stream, heartbeat, chores, work, target: &target };
+        let watch = Watch { store, stream, heartbeat, chores, work, target: &target, is_waiting: &is_waiting };
+        let beside = pages.clone();
+        let send_requests = async {
+            if !row.has_requests {
+                return std::future::pending().await;
+            }
+            let find = || Requests::find(store, row.floor_position);
+            let requests = chores.insist("look up what an operator has asked for", find).await?;
+            Ok(requests.send(store, &target, beside).await?.then_some(requests))
+        };
         let (sent, read, published, recorded, watched, counted, delayed, pruned) = tokio::join!(
-            until(&stop, requests.send(store, &target, pages.clone())),
+            until(&stop, send_requests),
             until(&stop, reader.run(row.floor_position, pages)),
             then_stop(&stop, publisher.run(next_page, confirmations)),
             then_stop(&stop, recorder.run(next_confirmation)),
@@ -137,7 +147,7 @@ impl Leader {
             store.lower_floor(position - 1).await?;
         }
         recorded.and(published).and(read).and(watched).and(counted).and(delayed).and(pruned.map(drop))?;
-        if sent? {
+        if let Some(requests) = sent? {
             requests.conclude(store).await?;
         }
         Ok(())

@@ -55,7 +55,8 @@ impl Relay {
             Ok(recovery.wait_for_broker().await?)
         };
         let Some(jetstream) = stop.run_until_cancelled(start).await.transpose()? else { return Ok(()) };
-        tracing::info!(relay = process_name(), broker = %self.broker, namespace = %jetstream.namespace, "relay started");
+        let (relay, namespace) = (process_name(), &jetstream.namespace);
+        tracing::info!(relay, broker = %self.broker, %namespace, "relay started");
 
         let (session, mut backoff) = (recovery.troubles.work(None, "keeping a database session"), Backoff::default());
         while !stop.is_cancelled() {

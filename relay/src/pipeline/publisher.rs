@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::mem::take;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_nats::client::PublishErrorKind;
@@ -27,6 +28,8 @@ const PAGES_IN_FLIGHT: usize = 6;
 pub(crate) struct Publisher<'a> {
     stream: &'a Stream,
     pulse: &'a Pulse,
+    /// Whether the broker owes an answer.
+    is_waiting: &'a AtomicBool,
     target: &'a Target,
     inbox: String,
     replies: Subscriber,
@@ -49,6 +52,7 @@ impl<'a> Publisher<'a> {
         stream: &'a Stream,
         target: &'a Target,
         pulse: &'a Pulse,
+        is_waiting: &'a AtomicBool,
         anchor: Option<Anchor>,
     ) -> Result<Self, Interruption> {
         let jetstream = &stream.jetstream;
@@ -62,6 +66,7 @@ impl<'a> Publisher<'a> {
             silent_since: Instant::now(),
             stream,
             pulse,
+            is_waiting,
             target,
             inbox,
         })
@@ -87,6 +92,7 @@ impl<'a> Publisher<'a> {
                 self.silent_since = Instant::now();
                 continue;
             }
+            self.is_waiting.store(!in_flight.is_empty(), Ordering::Relaxed);
             let takes_pages = is_sound && !has_ended && in_flight.len() < PAGES_IN_FLIGHT;
             let step = tokio::select! {
                 biased;

@@ -16,7 +16,9 @@ use crate::wire::Anchor;
 const GATHER: Duration = Duration::from_millis(50);
 const GATHER_RECEIPTS: usize = 5000;
 const IDLE_CHECK: Duration = Duration::from_secs(2);
-const CHECKS_AT_ONCE: usize = 8;
+/// Each duplicate costs a request to the broker, and its receipt waits for that.
+const GATHER_CHECKS: usize = 500;
+const CHECKS_AT_ONCE: usize = 64;
 
 pub(crate) struct Recorder<'a> {
     store: &'a Store,
@@ -42,6 +44,7 @@ impl<'a> Recorder<'a> {
             };
             let deadline = Instant::now() + GATHER;
             while batch.receipts.positions.len() < GATHER_RECEIPTS
+                && batch.to_verify.len() < GATHER_CHECKS
                 && let Ok(Some(later)) = timeout_at(deadline, confirmations.recv()).await
             {
                 batch.absorb(later);

@@ -16,7 +16,6 @@ const PAGE_ROWS: usize = 250;
 const MOST_IN_A_ROUND: usize = 100_000;
 
 pub(crate) enum Requests {
-    None,
     /// Failures that have been retried or discarded, and the first of the messages that they held.
     Held {
         failures: Vec<i64>,
@@ -35,14 +34,13 @@ impl Requests {
         Ok(Self::Held { positions: store.held_positions(&failures, floor, MOST_IN_A_ROUND).await?, failures })
     }
 
-    /// Returns whether the broker has stored all of them. With none, it never returns.
+    /// Returns whether the broker has stored all of them.
     pub async fn send(&self, store: &Store, target: &Target, pages: mpsc::Sender<Page>) -> Result<bool, Interruption> {
         let is_stored = async |messages: Vec<Outbound>| {
             let (stored, answer) = oneshot::channel();
             pages.send(Page { messages, floor: None, stored: Some(stored) }).await.is_ok() && answer.await.is_ok()
         };
         match self {
-            Self::None => std::future::pending().await,
             Self::Held { positions, .. } => {
                 let mut left = &positions[..];
                 while !left.is_empty() {

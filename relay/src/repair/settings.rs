@@ -80,7 +80,8 @@ pub(super) async fn apply(
         Err(error) if Cause::of_broker(&error) == Cause::BrokerError => Err(Interruption::Refused(
             Cause::StreamRefused,
             format!(
-                "the broker refused stream {name} with {asked}: {error}; change the queue with outbox.create_queue, or the broker"
+                "the broker refused stream {name} with {asked}: {error}; \
+                 change the queue with outbox.create_queue, or the broker"
             ),
         )),
         Err(error) => Err(error.into()),

@@ -203,7 +203,7 @@ impl Store {
                  cross join lateral (
                      select position from outbox.message m
                      where m.aggregate_id = f.aggregate_id and m.aggregate_type = f.aggregate_type
-                         and m.queue_id + 0 = $1 and m.position between 1 and $3
+                         and m.queue_id + 0 = $1 and m.position between f.position and $3
                          and not exists (select from outbox.receipt r where r.queue_id = $1 and r.position = m.position)
                      offset 0
                  ) m

@@ -1,5 +1,7 @@
 //! Notices a change to the queue, its stream or the connection, and beats while there is none.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use jetbox_runtime::internal::{Stream, Work};
 
 use super::chores::Chores;
@@ -16,12 +18,14 @@ pub(crate) struct Watch<'a> {
     pub chores: &'a Chores,
     pub work: &'a Work,
     pub target: &'a Target,
+    /// Whether the broker owes the publisher an answer.
+    pub is_waiting: &'a AtomicBool,
 }
 
 impl Watch<'_> {
     /// Returns when something differs from the `first` row of the round, and needs a new one.
     pub async fn until_change(&self, first: &QueueRow) -> Result<(), Interruption> {
-        let Self { store, stream, heartbeat, chores, work, target } = self;
+        let Self { store, stream, heartbeat, chores, work, target, is_waiting } = self;
         let settings = &first.settings;
         loop {
             tokio::time::sleep(TICK).await;
@@ -37,7 +41,7 @@ impl Watch<'_> {
                 return Ok(());
             }
             // While messages wait, only their receipts show that publishing works.
-            if heartbeat.is_idle() && !first.has_requests {
+            if heartbeat.is_idle() && !is_waiting.load(Ordering::Relaxed) {
                 work.succeeded();
             }
             heartbeat.beat(work.error().or_else(|| chores.error()).as_deref()).await?;

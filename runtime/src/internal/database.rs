@@ -53,7 +53,8 @@ pub fn row_security_sql(schemas: &str, is_local: bool) -> String {
                      and (polcmd = '*' or not has_table_privilege(polrelid, 'update, delete')))
                  from pg_policy
                  where polrelid = c.oid
-                     and exists (select from unnest(polroles) r where case r when 0 then true else pg_has_role(r, 'usage') end)
+                     and exists (select from unnest(polroles) r
+                                 where case r when 0 then true else pg_has_role(r, 'usage') end)
              ), false)), false)::text, {is_local})
          from pg_class c
          where relname in ('queue', 'relay_state', 'message', 'schedule', 'receipt', 'failure', 'replay', 'consumer',
@@ -63,7 +64,7 @@ pub fn row_security_sql(schemas: &str, is_local: bool) -> String {
     )
 }
 
-/// Begins a transaction for Jetbox's own work. The server ends it if a statement, or the client's silence, lasts `limit`.
+/// Begins a transaction for Jetbox's own work. The server ends it if a statement or a silence lasts `limit`.
 pub fn begin_sql(limit: Duration) -> String {
     let limit = limit.as_millis();
     format!(
@@ -117,7 +118,7 @@ struct Borrowed<'a> {
 
 impl Drop for Borrowed<'_> {
     fn drop(&mut self) {
-        // A cancelled transaction rolls back only at the connection's next use. A session's comes soon; a pool's may not.
+        // A cancelled transaction rolls back only at the next use. A session's comes soon, unlike a pool's.
         let left_open = !self.is_finished && matches!(self.owner.setup, Setup::EachStatement(_));
         if !left_open || self.owner.source.is_none() {
             self.owner.idle.lock().unwrap().extend(self.connection.take());

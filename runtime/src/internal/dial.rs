@@ -4,6 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use sqlx::postgres::PgConnectOptions;
 use sqlx::{Connection, Executor, PgConnection, PgPool};
 use tokio::time::timeout;
@@ -19,7 +20,8 @@ const REFUSE_READ_ONLY: &str = "do $$ begin
     if current_setting('transaction_read_only')::boolean then
         raise read_only_sql_transaction using message = format('database %s is read-only, because %s',
             current_database(),
-            case when pg_is_in_recovery() then 'its server is a standby' else 'default_transaction_read_only is on' end);
+            case when pg_is_in_recovery() then 'its server is a standby'
+                 else 'default_transaction_read_only is on' end);
     end if;
 end $$";
 
@@ -46,26 +48,34 @@ pub fn single(like: &PgPool, options: PgConnectOptions) -> PgPool {
 /// Boxed: the future is large, and every caller's would grow by it, until a debug build overflowed its stack.
 pub fn dial(like: &PgPool, need: Need) -> BoxFuture<'_, sqlx::Result<PgConnection>> {
     Box::pin(async move {
-        let hosts = database_url::hosts_of(like)?;
-        let is_checked = need == Need::Write || hosts.len() > 1;
-        let (mut read_only, mut errors) = (None, Vec::new());
-        for (host, options) in hosts {
+        let mut first = database_url::hosts_of(like)?;
+        let is_checked = need == Need::Write || first.len() > 1;
+        let attempt = async |(host, options): (usize, PgConnectOptions)| {
             let connect = async {
                 let mut connection = open(like, &options).await?;
                 let refusal = if is_checked { connection.execute(REFUSE_READ_ONLY).await.err() } else { None };
                 Ok((connection, refusal))
             };
-            match timeout(CONNECT_DEADLINE, connect).await.unwrap_or_else(|_| Err(timed_out())) {
-                Ok((connection, None)) => {
-                    database_url::follow(like, host, options);
-                    return Ok(connection);
+            (timeout(CONNECT_DEADLINE, connect).await.unwrap_or_else(|_| Err(timed_out())), host, options)
+        };
+        let (mut read_only, mut errors, others) = (None, Vec::new(), first.split_off(1));
+        // The others all at once, so that it takes two deadlines at most, however many are silent.
+        for hosts in [first, others] {
+            let mut attempts = FuturesUnordered::new();
+            hosts.into_iter().for_each(|host| attempts.push(attempt(host)));
+            while let Some((result, host, options)) = attempts.next().await {
+                match result {
+                    Ok((connection, None)) => {
+                        database_url::follow(like, host, options);
+                        return Ok(connection);
+                    }
+                    Ok((connection, Some(error)))
+                        if need == Need::Read && Cause::of_database(&error) == Cause::DatabaseReadOnly =>
+                    {
+                        read_only = Some((connection, host, options));
+                    }
+                    Ok((_, Some(error))) | Err(error) => errors.push(error),
                 }
-                Ok((connection, Some(error)))
-                    if need == Need::Read && Cause::of_database(&error) == Cause::DatabaseReadOnly =>
-                {
-                    read_only = Some((connection, host, options));
-                }
-                Ok((_, Some(error))) | Err(error) => errors.push(error),
             }
         }
         let Some((connection, host, options)) = read_only else {

@@ -110,7 +110,8 @@ impl Recovery {
             match step().await {
                 Err(error) if is_transient(&error) || is_awaited_login(&error) => {
                     let options = self.pool.connect_options();
-                    tracing::warn!(host = options.get_host(), port = options.get_port(), %error, "waiting for PostgreSQL");
+                    let (host, port) = (options.get_host(), options.get_port());
+                    tracing::warn!(host, port, %error, "waiting for PostgreSQL");
                     work.database_failed(&error);
                 }
                 result => {
@@ -204,7 +205,8 @@ impl Recovery {
                 let cause = cause.name();
                 let gauge = match self.consumer.clone() {
                     Some((name, queue)) => {
-                        gauge!("jetbox_consumer_trouble_seconds", "queue" => queue, "consumer" => name, "cause" => cause)
+                        let labels = [("queue", queue), ("consumer", name), ("cause", cause)];
+                        gauge!("jetbox_consumer_trouble_seconds", &labels)
                     }
                     None => gauge!("jetbox_relay_trouble_seconds", "cause" => cause),
                 };

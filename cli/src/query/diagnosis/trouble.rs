@@ -11,6 +11,9 @@ const CATCH_UP_SECONDS: f64 = 30.0;
 /// For this long, it explains that nobody leads or no instance runs.
 pub(super) const REJOIN_SECONDS: f64 = 5.0;
 
+/// Trouble that lasted this long explains a backlog, however old that has become since.
+const TELLING_SECONDS: f64 = 3.0;
+
 /// A reader starts again after any doubt, so a failure or two are part of a consumer's ordinary work.
 pub(super) const LASTING_SECONDS: f64 = 2.0;
 
@@ -105,7 +108,7 @@ pub(super) fn catching_up(witnesses: &[Witness], seconds: f64) -> Option<Finding
         let is_new = trouble.seconds < LASTING_SECONDS && trouble.cause != Cause::HandlerFailing;
         let ago = trouble.ended_seconds_ago.or(is_new.then_some(0.0))?;
         let overlap = trouble.seconds.min(seconds - ago);
-        let least = if seconds <= REJOIN_SECONDS { 0.0 } else { seconds / 3.0 };
+        let least = if seconds <= REJOIN_SECONDS { 0.0 } else { (seconds / 3.0).min(TELLING_SECONDS) };
         (overlap >= least && ago < trouble.seconds.max(CATCH_UP_SECONDS)).then_some(overlap)
     };
     let all = witnesses.iter().flat_map(|(troubles, program, who)| {

@@ -19,7 +19,7 @@ use super::{Deployment, age, cause_of, consumers, describe, diagnosis};
 /// It fails only for a mistake in what was asked. A server that does not answer is part of the report.
 pub async fn report(deployment: &Deployment, only: Option<&str>) -> anyhow::Result<Status> {
     let mut status = Status { sampled_at: Utc::now(), not_checked: deployment.unusable.clone(), ..Status::default() };
-    match observe(deployment, only).await {
+    match observe(deployment, only, &mut status.not_checked).await {
         Ok(queues) => status.queues = queues,
         Err(error) => {
             let Some(cause) = cause_of(&error).or(deployment.outbox_cause) else { return Err(error) };
@@ -38,13 +38,14 @@ pub async fn report(deployment: &Deployment, only: Option<&str>) -> anyhow::Resu
     Ok(status)
 }
 
-async fn observe(deployment: &Deployment, only: Option<&str>) -> anyhow::Result<Vec<QueueStatus>> {
+async fn observe(deployment: &Deployment, only: Option<&str>, not_checked: &mut Vec<String>) -> anyhow::Result<Vec<QueueStatus>> {
     let outbox = deployment.outbox()?;
     let inboxes = join_all(deployment.inboxes.iter().map(|database| DatabaseView::of(database, "inbox")));
     let (queues, producer, inboxes) =
         tokio::join!(queues::list(outbox, only), DatabaseView::of(outbox, "outbox"), inboxes);
     let (queues, producer) = (queues?, producer?);
-    // The questions about each consumer meet the same error, and report it.
+    let unread = deployment.inboxes.iter().zip(&inboxes).filter_map(|(database, view)| Some((database, view.as_ref().err()?)));
+    not_checked.extend(unread.map(|(database, error)| format!("{}: {}", database.label, describe(error))));
     let inboxes: Vec<_> = inboxes.into_iter().flatten().collect();
     try_join_all(queues.into_iter().map(|queue| of_queue(deployment, &producer, &inboxes, queue))).await
 }
@@ -69,8 +70,8 @@ async fn of_queue(
         failure.or(deployment.inbox_failure()).map_or(Unread::NotGiven, |(cause, why)| Unread::Failed(cause, why));
     let context = consumer::Context { queue: &queue, producer: &producer.state, inboxes, broker, unread };
     let mut consumers = join_all(known.into_iter().map(|consumer| context.observe(consumer))).await;
-    if let (Unread::Failed(..), false, true) = (&context.unread, errors.is_empty(), consumers.is_empty()) {
-        // The relay has seen none, so nothing else would show that a database has stopped answering.
+    if !errors.is_empty() && consumers.iter().all(|consumer| consumer.inbox_unread.is_none()) {
+        // The relay has seen none of its consumers, so nothing else would show that a database has stopped answering.
         let name = "(unknown)".to_owned();
         consumers.push(ConsumerStatus {
             name,

@@ -83,7 +83,7 @@ impl Reader {
     }
 }
 
-/// A cluster has many seconds to make a durable, and all that time is trouble. Returns if the answer can no longer come.
+/// A cluster has many seconds to make a durable, and all that time is trouble. Returns once no answer can come.
 async fn while_overdue(cursor: &Cursor, work: &Work) -> BrokerError {
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
