@@ -167,7 +167,8 @@ impl Troubles {
         self.entries(Instant::now()).values().filter(|entry| entry.cause.server() == Some(server)).any(|entry| {
             let patience = ((entry.failed_at - entry.since) / 2).clamp(RECONNECT_AFTER, RECONNECT_AT_LEAST_EVERY);
             // One stream's refusal must not go on interrupting the other queues.
-            let is_settled = matches!(entry.cause, Cause::StreamFull | Cause::StreamRefused) && connected_at > entry.since;
+            let is_settled =
+                matches!(entry.cause, Cause::StreamFull | Cause::StreamRefused) && connected_at > entry.since;
             entry.lasted(connected_at) >= patience && !is_settled
         })
     }

@@ -89,7 +89,8 @@ async fn a_full_broker_taken_subjects_and_a_missing_permission_are_each_named() 
     world.enqueue("permitted", "{}").await;
     world.wait_for_causes("stream broker-permissions").await.says(1, &["Permissions Violation for Publish"]);
     // The later message's receipt must not make the queue look idle, and the trouble look new each time.
-    let lasted = "select max((t->>'seconds')::float8) > 7 from outbox.trouble, json_array_elements(report->'troubles') t";
+    let lasted =
+        "select max((t->>'seconds')::float8) > 7 from outbox.trouble, json_array_elements(report->'troubles') t";
     world.shop.wait_for(lasted, "t").await;
 }
 

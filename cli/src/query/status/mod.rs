@@ -38,13 +38,18 @@ pub async fn report(deployment: &Deployment, only: Option<&str>) -> anyhow::Resu
     Ok(status)
 }
 
-async fn observe(deployment: &Deployment, only: Option<&str>, not_checked: &mut Vec<String>) -> anyhow::Result<Vec<QueueStatus>> {
+async fn observe(
+    deployment: &Deployment,
+    only: Option<&str>,
+    not_checked: &mut Vec<String>,
+) -> anyhow::Result<Vec<QueueStatus>> {
     let outbox = deployment.outbox()?;
     let inboxes = join_all(deployment.inboxes.iter().map(|database| DatabaseView::of(database, "inbox")));
     let (queues, producer, inboxes) =
         tokio::join!(queues::list(outbox, only), DatabaseView::of(outbox, "outbox"), inboxes);
     let (queues, producer) = (queues?, producer?);
-    let unread = deployment.inboxes.iter().zip(&inboxes).filter_map(|(database, view)| Some((database, view.as_ref().err()?)));
+    let unread =
+        deployment.inboxes.iter().zip(&inboxes).filter_map(|(database, view)| Some((database, view.as_ref().err()?)));
     not_checked.extend(unread.map(|(database, error)| format!("{}: {}", database.label, describe(error))));
     let inboxes: Vec<_> = inboxes.into_iter().flatten().collect();
     try_join_all(queues.into_iter().map(|queue| of_queue(deployment, &producer, &inboxes, queue))).await
