@@ -25,6 +25,9 @@ const AFTERMATH: ([&str; 2], Duration) = (["catching-up", "resending"], Duration
 const BETWEEN_SAMPLES: Duration = Duration::from_millis(1500);
 const PATIENCE: Duration = Duration::from_secs(2);
 
+/// The aggregates, and the latest number of each.
+type Counters = (Vec<i32>, Vec<i32>);
+
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Stage {
@@ -106,8 +109,8 @@ impl Sampler {
     }
 
     pub async fn run(&self, suspects: &Suspects, tally: &mut Tally) -> Infallible {
-        // Each aggregate with its latest number, and a time by which those had committed.
-        let mut committed: VecDeque<(Instant, (Vec<i32>, Vec<i32>))> = VecDeque::new();
+        // Each with a time by which it had committed.
+        let mut committed: VecDeque<(Instant, Counters)> = VecDeque::new();
         loop {
             sleep(BETWEEN_SAMPLES).await;
             let counters = sqlx::query_as("select array_agg(aggregate), array_agg(number) from counter");

@@ -158,7 +158,7 @@ async fn an_upgrade_from_the_first_release_under_load_loses_nothing_and_keeps_no
     wait_for_owners(&rig, &[&worker]).await;
     flow(&rig, &load).await;
     for old in [&mut old_leader, &mut old_worker] {
-        old.wait_for_log("whose upgrade has been finalized").await;
+        old.wait_for_log("which has been finalized; upgrade the").await;
         old.restart();
         assert!(!old.exit().await.success() && old.log().contains("too new for this program"), "{}", old.log());
     }

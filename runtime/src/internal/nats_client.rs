@@ -36,7 +36,10 @@ pub(super) async fn connect(broker: &Broker, name: &str) -> Result<(Client, Arc<
         .connection_timeout(Duration::from_secs(3))
         .reconnect_delay_callback(|_| Duration::ZERO)
         .reconnect_to_server_callback(move |servers, _| for_servers.clone().choose(servers))
-        .event_callback(move |event| std::future::ready(for_events.note(event)));
+        .event_callback(move |event| {
+            for_events.note(event);
+            std::future::ready(())
+        });
     let client = options.connect(broker.servers()).await.map_err(|error| match error.kind() {
         ConnectErrorKind::Io
         | ConnectErrorKind::TimedOut
