@@ -3,7 +3,7 @@
 //! Each piece of work says when it fails and when it works again. Nothing here depends on what the error is: work that
 //! goes on failing gets new connections, and then its lead or its partitions are given up.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
@@ -29,6 +29,8 @@ const REMEMBERED_FOR: Duration = Duration::from_secs(300);
 const RESTART_AFTER_REFUSAL: Duration = Duration::from_secs(30);
 /// A restart has just been tried. Restarts that come sooner would make Kubernetes wait between them.
 const RESTART_AFTER_REFUSED_START: Duration = Duration::from_secs(900);
+/// How many spells of trouble are remembered after the same work has begun to fail again, and the shortest.
+const EARLIER_SPELLS: (usize, Duration) = (50, Duration::from_secs(1));
 const MOST_REPORTED: usize = 300;
 const LONGEST_ERROR: usize = 1000;
 
@@ -42,6 +44,8 @@ pub struct Troubles(Arc<Shared>);
 #[derive(Debug, Default)]
 struct Shared {
     entries: Mutex<BTreeMap<Key, Entry>>,
+    /// Entries that had ended when their work failed again, latest first.
+    earlier: Mutex<VecDeque<(Key, Entry)>>,
     /// Something has begun, ended or got another cause since the last report was taken.
     has_news: AtomicBool,
 }
@@ -56,6 +60,8 @@ struct Entry {
     since: Instant,
     failed_at: Instant,
     ended_at: Option<Instant>,
+    /// An attempt is still under way, which new connections or stepping down would throw away.
+    is_waiting: bool,
 }
 
 /// One piece of work that can fail.
@@ -82,13 +88,14 @@ pub struct Trouble {
 impl Entry {
     /// For how long it has been failing, counted from `from` at the earliest.
     fn lasted(&self, from: Instant) -> Duration {
-        self.ended_at.map_or(self.failed_at.saturating_duration_since(self.since.max(from)), |_| Duration::ZERO)
+        let is_failing = self.ended_at.is_none() && !self.is_waiting;
+        if is_failing { self.failed_at.saturating_duration_since(self.since.max(from)) } else { Duration::ZERO }
     }
 }
 
 impl Work {
     pub fn failed(&self, cause: Cause, error: &str) {
-        self.failed_at(cause, error, Instant::now());
+        self.failed_at(cause, error, Instant::now(), false);
     }
 
     pub fn database_failed(&self, error: &sqlx::Error) {
@@ -100,7 +107,12 @@ impl Work {
         self.failed(Cause::of_broker(error), &error.to_string());
     }
 
-    fn failed_at(&self, cause: Cause, error: &str, now: Instant) {
+    /// For an attempt that is slow, but has a deadline of its own. It is reported, and nothing is done about it yet.
+    pub fn waits_for_broker(&self, error: &BrokerError) {
+        self.failed_at(Cause::of_broker(error), &error.to_string(), Instant::now(), true);
+    }
+
+    fn failed_at(&self, cause: Cause, error: &str, now: Instant, is_waiting: bool) {
         let mut entries = self.troubles.entries(now);
         let earlier = entries.get(&self.key).filter(|entry| entry.ended_at.is_none());
         if earlier.is_none_or(|entry| entry.cause != cause) {
@@ -109,7 +121,18 @@ impl Work {
         let worked_at = self.succeeded_at.lock().unwrap().filter(|time| now - *time < LONGEST_DEADLINE);
         let since = earlier.map_or(worked_at.unwrap_or(now), |entry| entry.since);
         let error = error[..error.floor_char_boundary(LONGEST_ERROR)].to_owned();
-        entries.insert(self.key.clone(), Entry { cause, error, since, failed_at: now, ended_at: None });
+        self.replace(&mut entries, Entry { cause, error, since, failed_at: now, ended_at: None, is_waiting });
+    }
+
+    /// A short spell must not wipe out the long one before it, which is what explains the backlog.
+    fn replace(&self, entries: &mut BTreeMap<Key, Entry>, entry: Entry) {
+        let replaced = entries.insert(self.key.clone(), entry);
+        if let Some(spell) = replaced.filter(|old| old.ended_at.is_some_and(|end| end - old.since >= EARLIER_SPELLS.1))
+        {
+            let mut earlier = self.troubles.0.earlier.lock().unwrap();
+            earlier.push_front((self.key.clone(), spell));
+            earlier.truncate(EARLIER_SPELLS.0);
+        }
     }
 
     /// Call it only on proof that what failed works, or a fault that comes and goes would never count as lasting.
@@ -126,9 +149,8 @@ impl Work {
     /// Records trouble that is over by the time that it is noticed.
     pub fn recovered_from(&self, cause: Cause, error: &str, since: Instant) {
         let (error, now) = (error.to_owned(), Instant::now());
-        self.troubles
-            .entries(now)
-            .insert(self.key.clone(), Entry { cause, error, since, failed_at: now, ended_at: Some(now) });
+        let entry = Entry { cause, error, since, failed_at: now, ended_at: Some(now), is_waiting: false };
+        self.replace(&mut self.troubles.entries(now), entry);
         self.troubles.0.has_news.store(true, Ordering::Relaxed);
     }
 
@@ -207,7 +229,10 @@ impl Troubles {
             seconds: (entry.ended_at.unwrap_or(entry.failed_at) - entry.since).as_secs_f64(),
             ended_seconds_ago: entry.ended_at.map(|ended| (now - ended).as_secs_f64()),
         };
-        let mut list: Vec<_> = entries.iter().map(describe).collect();
+        let mut earlier = self.0.earlier.lock().unwrap();
+        earlier.retain(|(_, spell)| spell.ended_at.is_some_and(|ended| now - ended < REMEMBERED_FOR));
+        let spells = earlier.iter().map(|(key, spell)| (key, spell));
+        let mut list: Vec<_> = entries.iter().chain(spells).map(describe).collect();
         list.sort_by_key(|trouble| (trouble.ended_seconds_ago.is_some(), trouble.cause));
         list.truncate(MOST_REPORTED);
         list
@@ -219,7 +244,7 @@ mod tests {
     use super::*;
 
     fn fail_for(work: &Work, cause: Cause, start: Instant, seconds: std::ops::RangeInclusive<u64>) {
-        seconds.for_each(|second| work.failed_at(cause, "no", start + Duration::from_secs(second)));
+        seconds.for_each(|second| work.failed_at(cause, "no", start + Duration::from_secs(second), false));
     }
 
     #[test]
@@ -248,6 +273,29 @@ mod tests {
         assert!(troubles.longest().is_zero());
         let is_over = Vec::from_iter(troubles.list().iter().map(|trouble| trouble.ended_seconds_ago.is_some()));
         assert_eq!(is_over, [false, true]);
+    }
+
+    #[test]
+    fn an_attempt_that_is_under_way_is_reported_and_left_alone_until_it_fails() {
+        let (troubles, start) = (Troubles::default(), Instant::now());
+        let work = troubles.work(None, "reading");
+        fail_for(&work, Cause::BrokerError, start, 0..=0);
+        work.failed_at(Cause::BrokerError, "slow", start + Duration::from_secs(9), true);
+        assert_eq!(troubles.list()[0].seconds, 9.0);
+        assert!(!troubles.wants_reconnect(Server::Broker, start) && troubles.longest().is_zero());
+        fail_for(&work, Cause::BrokerError, start, 10..=10);
+        assert!(troubles.wants_reconnect(Server::Broker, start) && troubles.longest() > STEP_DOWN_AFTER);
+    }
+
+    #[test]
+    fn a_short_spell_does_not_wipe_out_the_long_one_before_it() {
+        let (troubles, start) = (Troubles::default(), Instant::now() - Duration::from_secs(6));
+        let work = troubles.work(None, "reading");
+        fail_for(&work, Cause::DatabaseError, start, 0..=5);
+        work.succeeded();
+        work.failed(Cause::BrokerError, "no");
+        let spells = Vec::from_iter(troubles.list().iter().map(|spell| (spell.cause, spell.seconds > 5.0)));
+        assert_eq!(spells, [(Cause::BrokerError, false), (Cause::DatabaseError, true)]);
     }
 
     #[test]

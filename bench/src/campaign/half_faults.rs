@@ -5,6 +5,8 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::Duration;
 
+use jetbox_runtime::Broker;
+use jetbox_runtime::internal::JetStream;
 use jetbox_testkit::eventually;
 use serde_json::json;
 use tokio::time::sleep;
@@ -70,6 +72,11 @@ impl Cast {
         others().for_each(|(_, proxy)| proxy.heal());
         self.routes[node].iter().for_each(|proxy| proxy.refuse());
         eventually(false, async || self.rig.nodes[node].is_healthy().await).await;
+
+        // There is no working path until the other two have elected a leader for the stream, and one for the cluster.
+        let other = Broker::new(&self.rig.nodes[(node + 1) % self.rig.nodes.len()].url()).unwrap();
+        let stream = JetStream::connect(&other, "campaign").await.unwrap().stream("counts");
+        eventually(true, async || tokio::try_join!(stream.info(), stream.durable_names()).is_ok()).await;
     }
 
     /// Also waits for a node that has restarted, or the next fault would take the cluster's majority.

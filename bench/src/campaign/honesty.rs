@@ -37,7 +37,7 @@ pub(super) enum Stage {
     Consumer,
 }
 
-/// The stages that have had a fault, each with the time at which messages flowed again after it.
+/// The stages that have had a fault, each with the time at which its backlog was worked off.
 #[derive(Default)]
 pub(super) struct Suspects(Mutex<Vec<(Stage, Option<Instant>)>>);
 
@@ -113,8 +113,7 @@ impl Sampler {
         let mut committed: VecDeque<(Instant, Counters)> = VecDeque::new();
         loop {
             sleep(BETWEEN_SAMPLES).await;
-            let counters = sqlx::query_as("select array_agg(aggregate), array_agg(number) from counter");
-            if let Ok(Ok(counters)) = timeout(PATIENCE, counters.fetch_one(self.producer.pool())).await {
+            if let Some(counters) = self.counters().await {
                 committed.push_back((Instant::now(), counters));
             }
             let began = Instant::now();
@@ -124,7 +123,7 @@ impl Sampler {
             let (exit_code, status) = self.status().await;
             // After the sample, so a message that has no effect now had none during it.
             let is_stuck = match committed.front().filter(|(by, _)| began - *by > OBJECTIVE) {
-                Some((_, (aggregates, numbers))) => self.lacks_effect(aggregates, numbers).await,
+                Some((_, counters)) => self.lacks_effect(counters).await,
                 None => false,
             };
             let faulty = suspects.within(GRACE, began);
@@ -146,6 +145,23 @@ impl Sampler {
         }
     }
 
+    /// A new message can overtake those that a fault has made late, and that fault is still to blame for them.
+    /// Returns whether they have all taken effect in time.
+    pub async fn wait_for_backlog(&self, limit: Duration) -> bool {
+        let worked_off = async {
+            let counters = self.counters().await.unwrap_or_default();
+            while self.lacks_effect(&counters).await {
+                sleep(Duration::from_millis(200)).await;
+            }
+        };
+        timeout(limit, worked_off).await.is_ok()
+    }
+
+    async fn counters(&self) -> Option<Counters> {
+        let counters = sqlx::query_as("select array_agg(aggregate), array_agg(number) from counter");
+        timeout(PATIENCE, counters.fetch_one(self.producer.pool())).await.ok()?.ok()
+    }
+
     async fn status(&self) -> (i32, Value) {
         let mut command = Command::new(sibling_binary("jetbox"));
         command.env_clear().envs(self.variables.clone()).args(["status", "--json"]);
@@ -155,7 +171,7 @@ impl Sampler {
     }
 
     /// False if the database does not say.
-    async fn lacks_effect(&self, aggregates: &[i32], numbers: &[i32]) -> bool {
+    async fn lacks_effect(&self, (aggregates, numbers): &Counters) -> bool {
         let query = sqlx::query_scalar(
             "select not pg_is_in_recovery() and exists (
                  select from unnest($1, $2) c (aggregate, number)

@@ -107,8 +107,11 @@ async fn leg(flags: &Flags, topology: Topology, seed: u64, messages: i64, faults
             if std::mem::take(&mut has_hit_cluster) {
                 // A node that comes back causes elections, which are part of its fault.
                 cast.rejoin().await;
-                slowest = slowest.max(progress::measure(&cast.rig).await.took);
+                let took = progress::measure(&cast.rig).await.took;
+                eprintln!("         with every node back, flowing after {took:.1?}");
+                slowest = slowest.max(took);
             }
+            assert!(sampler.wait_for_backlog(progress::LIMIT).await, "new messages flow, and older ones are stuck");
             suspects.clear();
             let mut members = cast.relays.iter_mut().chain(&mut cast.consumers);
             assert!(members.all(|member| member.process.is_running()), "a program has ended by itself");

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_nats::connection::State;
 use async_nats::jetstream::message::StreamMessage;
@@ -305,7 +305,15 @@ impl Stream {
 
     pub async fn create_durable(&self, name: &str, config: Value) -> Result<DurableInfo, BrokerError> {
         let request = json!({ "stream_name": self.name, "config": config });
-        self.jetstream.call(&format!("CONSUMER.DURABLE.CREATE.{}.{name}", self.name), request, CHANGE_DEADLINE).await
+        let (api, began) = (format!("CONSUMER.DURABLE.CREATE.{}.{name}", self.name), Instant::now());
+        // A cluster that is electing its leader drops the request without a word. The same one again does no harm.
+        loop {
+            let asked_at = Instant::now();
+            let made = self.jetstream.call(&api, request.clone(), DEADLINE).await;
+            if made.is_ok() || asked_at.elapsed() < DEADLINE || began.elapsed() > CHANGE_DEADLINE {
+                return made;
+            }
+        }
     }
 
     pub async fn delete_durable(&self, name: &str) -> Result<(), BrokerError> {

@@ -90,6 +90,6 @@ async fn while_overdue(cursor: &Cursor, work: &Work) -> BrokerError {
         if !cursor.is_connected() {
             return cursor.jetstream.lost();
         }
-        work.broker_failed(&cursor.jetstream.unanswered("a new durable is not confirmed yet"));
+        work.waits_for_broker(&cursor.jetstream.unanswered("a new durable is not confirmed yet"));
     }
 }
