@@ -234,3 +234,24 @@ async fn progress_a_clock_that_was_set_back_puts_off_neither_a_takeover_nor_a_re
     let _consumer = world.consumer();
     world.wait_for_effects(1).await;
 }
+
+#[tokio::test]
+async fn progress_a_clock_that_was_ahead_for_a_moment_puts_off_neither_a_retry_nor_a_released_message() {
+    let world = World::start().await;
+    let (_relay, _consumer) = (world.relay(), world.consumer());
+    for id in ["retried", "released"] {
+        world.enqueue(id, r#"{"postpone": "not yet"}"#).await;
+    }
+    world.points.wait_for("select sum(attempts) from inbox.parked", "2").await;
+    world.mended.store(true, std::sync::atomic::Ordering::SeqCst);
+    // The running consumer never sees the clock go back. These rows are the only sign of it.
+    world
+        .points
+        .run(
+            "update inbox.parked set updated_at = now() + '1h', due_at = now() + '1h 1s' where message_id = 'retried';
+             update inbox.parked set attempts = 0, last_error = null, due_at = now() + '1h'
+             where message_id = 'released'",
+        )
+        .await;
+    world.wait_for_effects(2).await;
+}

@@ -18,6 +18,15 @@ const TICK: Duration = Duration::from_millis(750);
 const TICK_WHILE_EXPECTING: Duration = Duration::from_millis(100);
 /// After a search that brought nothing, however much news there is.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
+/// A clock can jump ahead and back between two looks at it, so the due times are checked whether it was seen to or not.
+const CLOCK_CHECK: Duration = Duration::from_secs(5);
+
+/// The last check of the due times against the database's clock.
+struct ClockCheck {
+    /// How far they have followed the clock back.
+    followed: TimeDelta,
+    next: Instant,
+}
 
 pub(crate) struct ParkedSource {
     pub queries: Queries,
@@ -33,11 +42,12 @@ pub(crate) struct ParkedSource {
 
 impl ParkedSource {
     pub async fn run(self, pulse: Pulse) {
-        let (mut backoff, mut followed) = (Backoff::default(), None);
+        let mut backoff = Backoff::default();
+        let mut clock = ClockCheck { followed: TimeDelta::zero(), next: Instant::now() };
         loop {
             pulse.beat();
             let began = Instant::now();
-            match self.pass(&mut followed).await.inspect(|_| self.work.succeeded()) {
+            match self.pass(&mut clock).await.inspect(|_| self.work.succeeded()) {
                 Ok(0) => tokio::time::sleep(SHORTEST_PAUSE).await,
                 Ok(_) => {}
                 Err(error) => {
@@ -51,18 +61,14 @@ impl ParkedSource {
         }
     }
 
-    /// Returns how many messages it has loaded. `followed` is how far due times have followed the clock back.
-    async fn pass(&self, followed: &mut Option<TimeDelta>) -> sqlx::Result<usize> {
+    /// Returns how many messages it has loaded.
+    async fn pass(&self, clock: &mut ClockCheck) -> sqlx::Result<usize> {
         let partitions = self.partitions.active();
         if partitions.is_empty() {
             return Ok(0);
         }
         let numbers: Vec<i32> = partitions.iter().map(|partition| partition.number.into()).collect();
-        let set_back = self.queries.clock_set_back();
-        if *followed != Some(set_back) {
-            let step = set_back - followed.replace(set_back).unwrap_or_default();
-            self.queries.follow_clock(&numbers, step).await?;
-        }
+        self.follow_clock(&numbers, clock).await?;
         let due = self.queries.due(&numbers, &self.runs.full_kinds(), self.runs.room.messages).await?;
         let runs: Vec<_> = due.iter().filter_map(|head| self.begin_run(head, &partitions)).collect();
         if runs.is_empty() {
@@ -86,6 +92,17 @@ impl ParkedSource {
         let loaded = jobs.len();
         self.scheduler.push(jobs);
         Ok(loaded)
+    }
+
+    async fn follow_clock(&self, partitions: &[i32], last: &mut ClockCheck) -> sqlx::Result<()> {
+        let (set_back, began) = (self.queries.clock_set_back(), Instant::now());
+        if set_back != last.followed || began >= last.next {
+            self.queries.follow_clock(partitions, set_back - last.followed).await?;
+            // It reads every waiting retry, so it comes less often while there are very many.
+            let pause = (began.elapsed() * 50).clamp(CLOCK_CHECK, CLOCK_CHECK * 12);
+            *last = ClockCheck { followed: set_back, next: Instant::now() + pause };
+        }
+        Ok(())
     }
 
     fn begin_run<'a>(

@@ -134,10 +134,10 @@ impl Queries {
     pub async fn recall_unknown(&self, lease: Uuid, parked_before: DateTime<Utc>) -> sqlx::Result<bool> {
         let query = self.query(
             "with recalled as (
-                 update inbox.parked set due_at = now()
+                 update inbox.parked set due_at = now(), updated_at = now()
                  where consumer_id = $1 and message_id = any(array(
                      select message_id from inbox.parked
-                     where consumer_id = $1 and due_at = 'infinity' and updated_at < $3
+                     where consumer_id = $1 and due_at = 'infinity' and updated_at not between $3 and now() + '1s'
                          and partition = (select partition from inbox.fence($2))
                      limit 1000))
                  returning 1
@@ -153,16 +153,17 @@ impl Queries {
     }
 
     /// Brings retries forward that a clock which was set back has put off: those of `partitions` by `step`, and any
-    /// that were last written at a time that is still to come.
+    /// that were last written at a time that is still to come. A message that has not failed has nothing to wait for.
     pub async fn follow_clock(&self, partitions: &[i32], step: TimeDelta) -> sqlx::Result<()> {
         let query = self.query(
             "update inbox.parked
-             set due_at = due_at - greatest(updated_at - now(), make_interval(secs => $3)),
+             set due_at = case when last_error is null then now()
+                     else due_at - greatest(updated_at - now(), make_interval(secs => $3)) end,
                  updated_at = least(updated_at, now())
              where consumer_id = $1 and message_id = any(array(
                  select message_id from inbox.parked
                  where consumer_id = $1 and nullif(due_at, 'infinity') > now()
-                     and (updated_at > now() + interval '1s' or ($3 > 0 and partition = any($2)))
+                     and (last_error is null or updated_at > now() + '1s' or ($3 > 0 and partition = any($2)))
                  for update skip locked))",
         );
         self.rows(query.bind(partitions).bind(step.as_seconds_f64())).await.map(drop)
