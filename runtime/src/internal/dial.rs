@@ -100,7 +100,10 @@ async fn open(like: &PgPool, options: &PgConnectOptions) -> sqlx::Result<PgConne
     };
     let pool = single(like, options.clone());
     tokio::select! {
-        connection = Box::pin(pool.acquire()) => Ok(connection?.detach()),
+        connection = Box::pin(pool.acquire()) => match connection {
+            Err(sqlx::Error::PoolTimedOut) => Err(timed_out()),
+            connection => Ok(connection?.detach()),
+        },
         refused = refusal => refused,
     }
 }
