@@ -92,6 +92,9 @@ pub struct ConsumerStatus {
     /// Why there is no `lag`, though there is a stream.
     #[serde(skip)]
     pub lag_unread: Option<String>,
+    /// Why the broker did not list the durables. The checkpoints then stand in for them.
+    #[serde(skip)]
+    pub durables_unread: Option<String>,
     #[serde(skip)]
     pub database: DatabaseState,
     #[serde(skip)]

@@ -146,6 +146,10 @@ fn add_lateness(
     let who = format!("consumer {name}");
     let witnesses = [(&status.troubles[..], Stage::Consumer, &*who), (&queue.troubles[..], Stage::Relay, "the relay")];
     chain.explain(catching_up(&witnesses[..if is_parked { 1 } else { 2 }], oldest));
+    if let Some(why) = status.durables_unread.as_ref().filter(|_| has_waited_here && !is_parked) {
+        let text = format!("the broker does not answer for the durables of consumer {name}: {why}");
+        chain.explain(Some(Stage::Stream.problem(Code::BrokerError, text, "see that every NATS node is healthy")));
+    }
     if !has_waited_here {
         let text = format!("consumer {name} is working off messages that were late when they were published");
         chain.explain(Some(Stage::Relay.problem(Code::CatchingUp, text, "wait; it should pass by itself")));

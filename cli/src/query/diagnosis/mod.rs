@@ -4,6 +4,7 @@
 
 mod chain;
 mod consumer;
+mod pressure;
 mod queue;
 #[cfg(test)]
 mod tests;
@@ -32,23 +33,7 @@ fn of_queue(status: &mut QueueStatus) {
     let mut upstream = queue::diagnose(status);
     let of_consumers: Vec<_> = status.consumers.iter().map(|one| consumer::diagnose(status, &upstream, one)).collect();
     status.consumers.iter_mut().zip(of_consumers).for_each(|(consumer, findings)| consumer.findings = findings);
-    if let Some(reason) = &status.backlog.slow_down {
-        // The reason ends with the age of the oldest message: `for 12 s`.
-        let oldest = reason.rsplit(' ').nth(1).and_then(|seconds| seconds.parse().ok());
-        upstream.explain(oldest.and_then(|oldest| chain::clock_step(&status.database, oldest)));
-        let behind = reason.strip_prefix("consumer ").and_then(|rest| rest.split(' ').next());
-        let (stage, text) =
-            (behind.map_or(Stage::Relay, |_| Stage::Consumer), format!("producers are asked to slow down: {reason}"));
-        let finding = stage.problem(Code::BackPressure, text, "speed up or scale out the stage that is behind");
-        let of_consumer =
-            status.consumers.iter().filter(|one| Some(&*one.name) == behind).flat_map(|one| &one.findings);
-        let cause = of_consumer.filter(|finding| finding.verdict == Verdict::Problem).chain(upstream.cause()).next();
-        let finding = match cause {
-            Some(cause) => Finding { stage: Stage::Producer, ..finding }.effect_of(cause),
-            None => finding,
-        };
-        upstream.beside(finding);
-    }
+    pressure::add(status, &mut upstream);
     status.findings = upstream.findings;
 }
 

@@ -59,6 +59,17 @@ fn a_stopped_relay_is_the_only_cause_of_late_messages_and_back_pressure() {
 }
 
 #[test]
+fn back_pressure_is_charged_to_a_consumer_only_while_it_is_still_behind() {
+    let with_lag = |lag| {
+        after(|status| {
+            (status.queue.max_backlog, status.consumers[0].lag) = (100, Some(lag));
+            status.backlog.slow_down = Some("consumer points has 101 messages waiting, the oldest for 1 s".into());
+        })
+    };
+    assert_eq!([with_lag(101), with_lag(100)], ["problem, consumer back-pressure", "fine"]);
+}
+
+#[test]
 fn the_broker_is_down_only_if_a_program_cannot_reach_it_either() {
     assert_eq!(after(without_broker), "notChecked, stream stream-not-checked");
     let found = after(|status| {
@@ -94,6 +105,8 @@ fn lateness_is_charged_to_where_the_time_was_lost() {
     assert_eq!(late(1.0, |_| {}), "problem, relay catching-up");
     assert_eq!(late(40.0, |status| status.queue.leader = None), "problem, relay no-relay, consumer late");
     assert_eq!(late(40.0, |status| status.queue.seconds_since_repair = Some(5.0)), "problem, stream resending");
+    let unlisted = |status: &mut QueueStatus| status.consumers[0].durables_unread = Some("no answer".into());
+    assert_eq!(late(40.0, unlisted), "problem, stream broker-error");
     let after_outage =
         |status: &mut QueueStatus| status.troubles = vec![reported("leader", Cause::BrokerUnreachable, Some(3.0))];
     assert_eq!(late(1.0, after_outage), "problem, stream catching-up");

@@ -9,14 +9,16 @@ use crate::query::consumers::{Consumer, Inbox};
 use crate::query::observed::{ConsumerStatus, DatabaseState, InboxStatus, Unread};
 use crate::query::queues::Queue;
 use crate::query::stream::StreamView;
-use crate::query::{age, cause_of, describe};
+use crate::query::{cause_of, describe};
 
 pub(super) struct Context<'a> {
+    /// Ages are counted up to here. What waited then may be done by the time that a slow server has answered.
+    pub sampled_at: DateTime<Utc>,
     pub queue: &'a Queue,
     pub producer: &'a DatabaseState,
     pub inboxes: &'a [DatabaseView],
     /// The stream, and its durables if they could be listed.
-    pub broker: Option<(&'a StreamView, Option<Progress>)>,
+    pub broker: Option<(&'a StreamView, Result<Progress, String>)>,
     /// Why a consumer that the relay has seen may be in none of the databases.
     pub unread: Unread,
 }
@@ -41,7 +43,7 @@ impl Context<'_> {
     pub async fn observe(&self, Consumer { name, inbox }: Consumer) -> ConsumerStatus {
         let mut status = ConsumerStatus { name, ..ConsumerStatus::default() };
         let Some(inbox) = inbox else {
-            let progress = self.broker.as_ref().and_then(|(_, progress)| progress.as_ref());
+            let progress = self.broker.as_ref().and_then(|(_, progress)| progress.as_ref().ok());
             let places = progress.into_iter().flat_map(|progress| progress.of(&status.name));
             let lag = places.map(|(_, place)| place.waiting).reduce(|a, b| a + b);
             return ConsumerStatus { lag, inbox_unread: Some(self.unread.clone()), ..status };
@@ -58,10 +60,12 @@ impl Context<'_> {
             }
         };
         if let Some((view, progress)) = &self.broker {
-            match lag::of(self.queue, &status.name, &inbox, view, progress.as_ref()).await {
+            status.durables_unread = progress.as_ref().err().cloned();
+            match lag::of(self.queue, &status.name, &inbox, view, progress.as_ref().ok()).await {
                 Ok(lag) => {
                     (status.lag, status.lag_is_at_least) = (Some(lag.messages), lag.is_at_least);
-                    found.longest_wait_seconds = longer(found.longest_wait_seconds, lag.first_stored.map(age));
+                    let since_stored = lag.first_stored.map(|time| self.since(time));
+                    found.longest_wait_seconds = longer(found.longest_wait_seconds, since_stored);
                     let since_enqueue = lag.first_enqueued.map(|time| self.since_enqueue(time));
                     found.oldest_unprocessed_seconds = longer(found.oldest_unprocessed_seconds, since_enqueue);
                 }
@@ -73,9 +77,13 @@ impl Context<'_> {
         ConsumerStatus { inbox: Some(found), ..status }
     }
 
+    fn since(&self, time: DateTime<Utc>) -> f64 {
+        (self.sampled_at - time).as_seconds_f64().max(0.0)
+    }
+
     /// By the clock that wrote it.
     fn since_enqueue(&self, time: DateTime<Utc>) -> f64 {
-        ((Utc::now() - time).as_seconds_f64() + self.producer.clock_ahead_seconds).max(0.0)
+        ((self.sampled_at - time).as_seconds_f64() + self.producer.clock_ahead_seconds).max(0.0)
     }
 
     async fn parked(&self, inbox: &Inbox) -> anyhow::Result<InboxStatus> {
@@ -106,7 +114,7 @@ impl Context<'_> {
             resolved_per_second: parked.resolved_per_second,
             seconds_since_expiry: inbox.seconds_since_expiry,
             history_from: inbox.history_from.filter(|_| inbox.age_seconds < self.queue.stream_retention_seconds),
-            longest_wait_seconds: parked.first_delivered.map(age),
+            longest_wait_seconds: parked.first_delivered.map(|time| self.since(time)),
             oldest_parked_seconds,
             dead_letter_objective_seconds: inbox.dead_letter_objective,
             owners: inbox.owners.iter().cloned().collect::<Option<Vec<_>>>().filter(|owners| !owners.is_empty()),

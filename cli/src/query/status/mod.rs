@@ -5,7 +5,7 @@ mod consumer;
 mod database;
 mod lag;
 
-use chrono::Utc;
+use chrono::{DateTime, Utc};
 use futures_util::future::{join_all, try_join_all};
 use jetbox_runtime::internal::{Cause, TroubleReport, ask_for_trouble};
 
@@ -43,7 +43,7 @@ async fn observe(
     only: Option<&str>,
     not_checked: &mut Vec<String>,
 ) -> anyhow::Result<Vec<QueueStatus>> {
-    let outbox = deployment.outbox()?;
+    let (outbox, sampled_at) = (deployment.outbox()?, Utc::now());
     let inboxes = join_all(deployment.inboxes.iter().map(|database| DatabaseView::of(database, "inbox")));
     let (queues, producer, inboxes) =
         tokio::join!(queues::list(outbox, only), DatabaseView::of(outbox, "outbox"), inboxes);
@@ -52,11 +52,12 @@ async fn observe(
         deployment.inboxes.iter().zip(&inboxes).filter_map(|(database, view)| Some((database, view.as_ref().err()?)));
     not_checked.extend(unread.map(|(database, error)| format!("{}: {}", database.label, describe(error))));
     let inboxes: Vec<_> = inboxes.into_iter().flatten().collect();
-    try_join_all(queues.into_iter().map(|queue| of_queue(deployment, &producer, &inboxes, queue))).await
+    try_join_all(queues.into_iter().map(|queue| of_queue(deployment, sampled_at, &producer, &inboxes, queue))).await
 }
 
 async fn of_queue(
     deployment: &Deployment,
+    sampled_at: DateTime<Utc>,
     producer: &DatabaseView,
     inboxes: &[DatabaseView],
     queue: Queue,
@@ -67,13 +68,13 @@ async fn of_queue(
     let (backlog, view) = (backlog?, StreamView::of(deployment, &queue).await);
     let broker = match &view {
         // Listing stalls while a node of the cluster is down. The checkpoints are only a second older.
-        Ok(view) => Some((view, view.progress().await.ok())),
+        Ok(view) => Some((view, view.progress().await.map_err(|error| error.to_string()))),
         Err(_) => None,
     };
     let failure = errors.first().map(|error| (cause_of(error).unwrap_or(Cause::DatabaseError), describe(error)));
     let unread =
         failure.or(deployment.inbox_failure()).map_or(Unread::NotGiven, |(cause, why)| Unread::Failed(cause, why));
-    let context = consumer::Context { queue: &queue, producer: &producer.state, inboxes, broker, unread };
+    let context = consumer::Context { sampled_at, queue: &queue, producer: &producer.state, inboxes, broker, unread };
     let mut consumers = join_all(known.into_iter().map(|consumer| context.observe(consumer))).await;
     if !errors.is_empty() && consumers.iter().all(|consumer| consumer.inbox_unread.is_none()) {
         // The relay has seen none of its consumers, so nothing else would show that a database has stopped answering.
