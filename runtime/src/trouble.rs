@@ -146,6 +146,16 @@ impl Work {
         }
     }
 
+    /// Nothing that has failed is left to be tried again. Its trouble ends, unless it comes back at once.
+    pub fn has_nothing_to_retry(&self) {
+        let mut entries = self.troubles.0.entries.lock().unwrap();
+        let is_over = |entry: &&mut Entry| entry.ended_at.is_none() && entry.failed_at.elapsed() > RETRIED_WITHIN;
+        if let Some(entry) = entries.get_mut(&self.key).filter(is_over) {
+            entry.ended_at = Some(entry.failed_at);
+            self.troubles.0.has_news.store(true, Ordering::Relaxed);
+        }
+    }
+
     /// Records trouble that is over by the time that it is noticed.
     pub fn recovered_from(&self, cause: Cause, error: &str, since: Instant) {
         let (error, now) = (error.to_owned(), Instant::now());
@@ -296,6 +306,18 @@ mod tests {
         work.failed(Cause::BrokerError, "no");
         let spells = Vec::from_iter(troubles.list().iter().map(|spell| (spell.cause, spell.seconds > 5.0)));
         assert_eq!(spells, [(Cause::BrokerError, false), (Cause::DatabaseError, true)]);
+    }
+
+    #[test]
+    fn trouble_ends_when_what_failed_is_gone_and_has_not_come_back() {
+        let (troubles, start) = (Troubles::default(), Instant::now() - Duration::from_secs(9));
+        for (task, last_failure) in [("dropped", 5), ("just dropped", 9)] {
+            let work = troubles.work(None, task);
+            fail_for(&work, Cause::DatabaseError, start, 0..=last_failure);
+            work.has_nothing_to_retry();
+        }
+        let lasting = troubles.list().into_iter().filter(|trouble| trouble.ended_seconds_ago.is_none());
+        assert_eq!(Vec::from_iter(lasting.map(|trouble| trouble.task)), ["just dropped"]);
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use chrono::{DateTime, TimeDelta, Utc};
 
 use super::Database;
-use super::consumers::Consumer;
+use super::consumers::{Consumer, Inbox};
 use super::queues::Queue;
 
 const PAGE: i64 = 5000;
@@ -114,6 +114,10 @@ impl<'a> Scan<'a> {
 /// The status of each of these messages that the consumer has a row for.
 pub async fn statuses(consumer: &Consumer, page: &[Kept]) -> anyhow::Result<HashMap<String, String>> {
     let Some(inbox) = &consumer.inbox else { return Ok(HashMap::new()) };
+    statuses_in(inbox, page).await
+}
+
+pub async fn statuses_in(inbox: &Inbox, page: &[Kept]) -> anyhow::Result<HashMap<String, String>> {
     let ids: Vec<_> = page.iter().map(|kept| kept.message_id.as_str()).collect();
     let query = sqlx::query(
         "select message_id, status from inbox.message_status where consumer_id = $1 and message_id = any($2)",

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use jetbox_consumer::{Consumer, Message, Start, Transaction};
 use jetbox_testkit::{Database, Process, Proxy, eventually};
 use serde_json::json;
 
 use crate::served::Served;
-use crate::world::World;
+use crate::world::{OrderPaid, World};
 
 /// The names of the stages that the overview marks as problems.
 fn marked(page: &str) -> Vec<&str> {
@@ -129,6 +130,40 @@ async fn honest_status_lag_is_counted_when_a_stopped_consumers_durables_have_exp
     world.points.run(&format!("update inbox.partition set sequence = 2150 where partition <> {hot}")).await;
     assert_eq!(lag().await, json!([2000, true]));
     world.read("status").await.says(1, &["points", "at least 2000"]);
+}
+
+#[tokio::test]
+async fn honest_status_an_old_message_is_late_though_it_waits_behind_a_young_one() {
+    let world = World::start().await;
+    let (_relay, consumer) = (world.relay(), world.consumer());
+    world.points.wait_for("select count(owner) from inbox.partition", "16").await;
+    consumer.stop().await;
+    let partition = |order: &str| jetbox_core::wire::partition("Order", order, 16);
+    let neighbour = (0..).map(|n| format!("ord-{n}")).find(|order| partition(order) == partition("ord-young")).unwrap();
+    let mut slow = world.shop.pool().begin().await.unwrap();
+    let enqueue = "select outbox.enqueue('orders', 'OrderPaid', 'Order', $1, message_id => 'old')";
+    sqlx::query(enqueue).bind(neighbour).execute(&mut *slow).await.unwrap();
+    sqlx::query("update outbox.message set enqueued_at = now() - interval '1h'").execute(&mut *slow).await.unwrap();
+    world.enqueue("young", "{}").await;
+    world.wait_until_published().await;
+    slow.commit().await.unwrap();
+    world.wait_until_published().await;
+    let hours_waited = async || {
+        let status = world.read("status --json").await.json();
+        status["queues"][0]["consumers"][0]["inbox"]["oldestUnprocessedSeconds"].as_f64().unwrap() as u32 / 3600
+    };
+    assert_eq!(hours_waited().await, 1);
+
+    // Other aggregates go on while one message is being handled.
+    let (started, mut is_started) = tokio::sync::mpsc::unbounded_channel();
+    let handler = move |_: Transaction, paid: Message<OrderPaid>| {
+        let is_young = paid.envelope.message_id == "young" && started.send(()).is_ok();
+        async move { if is_young { std::future::pending().await } else { Ok(()) } }
+    };
+    let _consumer = world.run(Consumer::new("points", "orders", Start::Beginning).on(handler));
+    is_started.recv().await;
+    world.points.wait_for("select message_id from inbox.outcome", "old").await;
+    assert_eq!(hours_waited().await, 0);
 }
 
 #[tokio::test]

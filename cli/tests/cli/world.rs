@@ -14,7 +14,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 /// Says what its handler should do.
 #[derive(serde::Deserialize)]
-struct OrderPaid {
+pub struct OrderPaid {
     reject: Option<String>,
     postpone: Option<String>,
 }

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use jetbox_runtime::internal::{Pulse, Work, is_connection_lost};
 use tokio::sync::{Mutex, RwLock};
 use tokio::time::{Interval, MissedTickBehavior, timeout};
+use tokio_util::task::TaskTracker;
 
 use super::attempt::{Attempts, Concluded};
 use super::recorder::Recorder;
@@ -54,6 +55,8 @@ pub(crate) struct Worker {
     pub pulse: Pulse,
     /// All workers share it.
     pub work: Work,
+    /// The jobs of all workers that an error of the database's has put back.
+    pub interrupted: TaskTracker,
 }
 
 /// A turn's jobs, by what their claims came to.
@@ -69,6 +72,10 @@ impl Worker {
     pub async fn run(mut self) {
         loop {
             self.pulse.beat();
+            // They may have gone with their partitions, and then no success of theirs ends the trouble.
+            if self.interrupted.is_empty() {
+                self.work.has_nothing_to_retry();
+            }
             let patience = if self.connection.is_held() { LINGER } else { PULSE_INTERVAL };
             let Ok((turn, jobs)) = timeout(patience, self.scheduler.take()).await else {
                 self.connection.give_back().await;
@@ -78,12 +85,12 @@ impl Worker {
             let ending = match self.take_turn(&live).await {
                 Ok(ending) => {
                     // The success of another message proves nothing about one that the database keeps refusing.
-                    if live.iter().any(|job| job.notes().was_interrupted) {
+                    if live.iter().any(|job| job.notes().interrupted.is_some()) {
                         self.work.succeeded();
                     }
                     ending
                 }
-                Err(error) => self.interrupted(&live, &error).await,
+                Err(error) => self.put_back(&live, &error).await,
             };
             self.scheduler.finish(turn, &jobs, ending);
             drop(jobs);
@@ -95,7 +102,7 @@ impl Worker {
         }
     }
 
-    async fn interrupted(&mut self, jobs: &[&Job], error: &sqlx::Error) -> Ending {
+    async fn put_back(&mut self, jobs: &[&Job], error: &sqlx::Error) -> Ending {
         self.connection.recover(error).await;
         match jobs {
             [job] if is_fenced(error) => job.partition.stop(),
@@ -106,7 +113,7 @@ impl Worker {
                 self.work.database_failed(error);
             }
         }
-        jobs.iter().for_each(|job| job.notes().was_interrupted = true);
+        jobs.iter().for_each(|job| job.notes().interrupted = Some(self.interrupted.token()));
         Ending::Interrupted
     }
 

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use jetbox_runtime::internal::PATIENCE;
 use tokio::task::JoinSet;
+use tokio_util::task::TaskTracker;
 
 use super::instance::Instance;
 use crate::execute::{Recorder, Worker};
@@ -40,6 +41,7 @@ pub(super) fn start(
         runs: runs.clone(),
         acks: acks.clone(),
     });
+    let interrupted = TaskTracker::new();
     for _ in 0..workers {
         let worker = Worker {
             scheduler: scheduler.clone(),
@@ -48,6 +50,7 @@ pub(super) fn start(
             recorder: recorder.clone(),
             gates: instance.gates.clone(),
             work: work("recording outcomes"),
+            interrupted: interrupted.clone(),
             pulse: settings.health.watch("a worker", PATIENCE + routes.longest_timeout()),
         };
         tasks.spawn(worker.run());

@@ -35,8 +35,8 @@ pub(crate) struct Notes {
     is_finished: bool,
     /// Set when a batch with this job has failed, to half of that batch's size.
     pub batch_limit: Option<usize>,
-    /// Set when an error of the database's has interrupted it.
-    pub was_interrupted: bool,
+    /// Set when an error of the database's has interrupted it. The token counts such jobs while they exist.
+    pub interrupted: Option<TaskTrackerToken>,
     /// How often its handler has lost its connection.
     pub losses: u32,
     /// Set when a fresh message is parked, to record its attempt before that begins.
@@ -96,7 +96,7 @@ impl Queued for Arc<Job> {
 
     fn line(&self) -> Line {
         let standing = match self.message.failed_at() {
-            _ if self.notes().was_interrupted => Standing::Interrupted,
+            _ if self.notes().interrupted.is_some() => Standing::Interrupted,
             _ if self.is_fresh() => Standing::Fresh,
             None => Standing::Untried,
             Some(_) => Standing::Retried,

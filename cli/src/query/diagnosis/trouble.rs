@@ -14,8 +14,8 @@ pub(super) const REJOIN_SECONDS: f64 = 5.0;
 /// Trouble that lasted this long explains a backlog, however old that has become since.
 const TELLING_SECONDS: f64 = 3.0;
 
-/// A reader starts again after any doubt, so a failure or two are part of a consumer's ordinary work.
-pub(super) const LASTING_SECONDS: f64 = 2.0;
+/// A reader starts again after any doubt, and a cluster takes seconds to elect. Shorter trouble only explains lateness.
+pub(super) const LASTING_SECONDS: f64 = 5.0;
 
 pub(super) fn advice(cause: Cause) -> (Code, &'static str) {
     match cause {

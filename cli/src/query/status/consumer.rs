@@ -9,11 +9,12 @@ use crate::query::consumers::{Consumer, Inbox};
 use crate::query::observed::{ConsumerStatus, DatabaseState, InboxStatus, Unread};
 use crate::query::queues::Queue;
 use crate::query::stream::StreamView;
-use crate::query::{cause_of, describe};
+use crate::query::{Database, cause_of, describe};
 
 pub(super) struct Context<'a> {
     /// Ages are counted up to here. What waited then may be done by the time that a slow server has answered.
     pub sampled_at: DateTime<Utc>,
+    pub outbox: &'a Database,
     pub queue: &'a Queue,
     pub producer: &'a DatabaseState,
     pub inboxes: &'a [DatabaseView],
@@ -61,7 +62,7 @@ impl Context<'_> {
         };
         if let Some((view, progress)) = &self.broker {
             status.durables_unread = progress.as_ref().err().cloned();
-            match lag::of(self.queue, &status.name, &inbox, view, progress.as_ref().ok()).await {
+            match lag::of(self.outbox, self.queue, &status.name, &inbox, view, progress.as_ref().ok()).await {
                 Ok(lag) => {
                     (status.lag, status.lag_is_at_least) = (Some(lag.messages), lag.is_at_least);
                     let since_stored = lag.first_stored.map(|time| self.since(time));
@@ -69,7 +70,7 @@ impl Context<'_> {
                     let since_enqueue = lag.first_enqueued.map(|time| self.since_enqueue(time));
                     found.oldest_unprocessed_seconds = longer(found.oldest_unprocessed_seconds, since_enqueue);
                 }
-                Err(error) => status.lag_unread = Some(error.to_string()),
+                Err(error) => status.lag_unread = Some(describe(&error)),
             }
         }
         // If the producer's clock has been set back, the time since enqueue is too short.

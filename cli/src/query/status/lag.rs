@@ -6,12 +6,16 @@ use jetbox_core::Envelope;
 use jetbox_runtime::BrokerError;
 use jetbox_runtime::internal::Progress;
 
+use crate::query::Database;
 use crate::query::consumers::Inbox;
 use crate::query::queues::Queue;
+use crate::query::scan::{Kept, statuses_in};
 use crate::query::stream::StreamView;
 
 /// How many messages are fetched, one by one, to count those of partitions that have no durable.
 const MOST_FETCHED: u64 = 2000;
+/// How far back in the outbox a message is looked for that younger ones have overtaken.
+const MOST_OVERTAKEN: i64 = 10_000;
 
 #[derive(Default)]
 pub(super) struct Lag {
@@ -27,17 +31,19 @@ struct Waiting {
     first_sequence: u64,
     stored_at: DateTime<Utc>,
     enqueued_at: DateTime<Utc>,
+    message_id: Option<String>,
     /// As its durable counts them.
     messages: Option<u64>,
 }
 
 pub(super) async fn of(
+    outbox: &Database,
     queue: &Queue,
     name: &str,
     inbox: &Inbox,
     view: &StreamView,
     progress: Option<&Progress>,
-) -> Result<Lag, BrokerError> {
+) -> anyhow::Result<Lag> {
     let Some(state) = view.info.as_ref().map(|info| &info.state) else { return Ok(Lag::default()) };
     let partitions = 0..queue.partitions as u16;
     let waiting = partitions.clone().map(async |partition| {
@@ -50,18 +56,24 @@ pub(super) async fn of(
         }
         let settled = place.map_or(checkpoint, |place| place.settled.max(checkpoint));
         Ok::<_, BrokerError>(view.next_in(partition, settled).await?.map(|first| {
-            let enqueued_at = Envelope::from_slice(&first.payload).ok().and_then(|envelope| envelope.enqueued_at);
-            let (enqueued_at, messages) =
-                (enqueued_at.map_or(first.time, Into::into), place.map(|place| place.waiting));
-            Waiting { partition, first_sequence: first.sequence, stored_at: first.time, enqueued_at, messages }
+            let envelope = Envelope::from_slice(&first.payload).ok();
+            Waiting {
+                partition,
+                first_sequence: first.sequence,
+                stored_at: first.time,
+                enqueued_at: envelope.as_ref().and_then(|envelope| envelope.enqueued_at).map_or(first.time, Into::into),
+                message_id: envelope.map(|envelope| envelope.message_id),
+                messages: place.map(|place| place.waiting),
+            }
         }))
     });
     let waiting: Vec<Waiting> = try_join_all(waiting).await?.into_iter().flatten().collect();
+    let overtaken = oldest_overtaken(outbox, queue, inbox, &waiting).await?;
     let from_start = |time: Option<DateTime<Utc>>| time.map(|time| time.max(inbox.start_at.unwrap_or(time)));
     let mut lag = Lag {
         messages: waiting.iter().filter_map(|one| one.messages).sum(),
         is_at_least: false,
-        first_enqueued: from_start(waiting.iter().map(|one| one.enqueued_at).min()),
+        first_enqueued: from_start(waiting.iter().map(|one| one.enqueued_at).chain(overtaken).min()),
         first_stored: from_start(waiting.iter().map(|one| one.stored_at).min()),
     };
 
@@ -88,4 +100,36 @@ pub(super) async fn of(
         lag.is_at_least |= is_cut_off;
     }
     Ok(lag)
+}
+
+/// The stream is in order only for each aggregate. A relay that works off a backlog stores old messages behind younger
+/// ones, so the first that waits need not be the oldest.
+async fn oldest_overtaken(
+    outbox: &Database,
+    queue: &Queue,
+    inbox: &Inbox,
+    waiting: &[Waiting],
+) -> anyhow::Result<Option<DateTime<Utc>>> {
+    let Some(oldest) = waiting.iter().min_by_key(|one| one.enqueued_at) else { return Ok(None) };
+    let query = sqlx::query(
+        "select m.*, 'published' as status, r.stream_sequence from (
+             select position, stream_sequence from outbox.receipt
+             where queue_id = $1 and position < (
+                 select position from outbox.message where queue_id = $1 and message_id = $2)
+             order by position desc limit $3
+         ) r cross join lateral (
+             select position, message_id, aggregate_type, aggregate_id, enqueued_at
+             from outbox.message where queue_id = $1 and position = r.position offset 0
+         ) m where r.stream_sequence > $4",
+    );
+    let first_sequence = waiting.iter().map(|one| one.first_sequence as i64).min();
+    let query = query.bind(queue.id).bind(&oldest.message_id).bind(MOST_OVERTAKEN).bind(first_sequence);
+    let mut behind: Vec<Kept> = outbox.sql.all(query).await?;
+    behind.retain(|kept| {
+        let (partition, sequence) = (kept.partition(queue), kept.stream_sequence.map(i64::unsigned_abs));
+        let is_ahead = |one: &Waiting| one.partition == partition && Some(one.first_sequence) < sequence;
+        waiting.iter().any(is_ahead) && inbox.pruned_before < Some(kept.enqueued_at)
+    });
+    let known = statuses_in(inbox, &behind).await?;
+    Ok(behind.iter().filter(|kept| !known.contains_key(&kept.message_id)).map(|kept| kept.enqueued_at).min())
 }

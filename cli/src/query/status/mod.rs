@@ -62,9 +62,10 @@ async fn of_queue(
     inboxes: &[DatabaseView],
     queue: Queue,
 ) -> anyhow::Result<QueueStatus> {
+    let outbox = deployment.outbox()?;
     // The checkpoints before the stream, whose end they must not be ahead of.
     let (backlog, (known, errors)) =
-        tokio::join!(backlog::of(deployment.outbox()?, &queue), consumers::of_those_that_answer(deployment, &queue));
+        tokio::join!(backlog::of(outbox, &queue), consumers::of_those_that_answer(deployment, &queue));
     let (backlog, view) = (backlog?, StreamView::of(deployment, &queue).await);
     let broker = match &view {
         // Listing stalls while a node of the cluster is down. The checkpoints are only a second older.
@@ -74,7 +75,8 @@ async fn of_queue(
     let failure = errors.first().map(|error| (cause_of(error).unwrap_or(Cause::DatabaseError), describe(error)));
     let unread =
         failure.or(deployment.inbox_failure()).map_or(Unread::NotGiven, |(cause, why)| Unread::Failed(cause, why));
-    let context = consumer::Context { sampled_at, queue: &queue, producer: &producer.state, inboxes, broker, unread };
+    let context =
+        consumer::Context { sampled_at, outbox, queue: &queue, producer: &producer.state, inboxes, broker, unread };
     let mut consumers = join_all(known.into_iter().map(|consumer| context.observe(consumer))).await;
     if !errors.is_empty() && consumers.iter().all(|consumer| consumer.inbox_unread.is_none()) {
         // The relay has seen none of its consumers, so nothing else would show that a database has stopped answering.
