@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
@@ -62,6 +62,10 @@ struct Entry {
     ended_at: Option<Instant>,
     /// An attempt is still under way, which new connections or stepping down would throw away.
     is_waiting: bool,
+    /// Gone once the work that failed has been dropped, with its partition or its lead.
+    work: Weak<Mutex<Option<Instant>>>,
+    /// What failed is gone, so reports show it as over. If it comes back and fails again, the same spell goes on.
+    is_left: bool,
 }
 
 /// One piece of work that can fail.
@@ -86,6 +90,13 @@ pub struct Trouble {
 }
 
 impl Entry {
+    /// Returns whether that is news.
+    fn leave(&mut self, now: Instant) -> bool {
+        let is_news = self.ended_at.is_none() && !self.is_left && now - self.failed_at > RETRIED_WITHIN;
+        self.is_left |= is_news;
+        is_news
+    }
+
     /// For how long it has been failing, counted from `from` at the earliest.
     fn lasted(&self, from: Instant) -> Duration {
         let is_failing = self.ended_at.is_none() && !self.is_waiting;
@@ -115,13 +126,15 @@ impl Work {
     fn failed_at(&self, cause: Cause, error: &str, now: Instant, is_waiting: bool) {
         let mut entries = self.troubles.entries(now);
         let earlier = entries.get(&self.key).filter(|entry| entry.ended_at.is_none());
-        if earlier.is_none_or(|entry| entry.cause != cause) {
+        if earlier.is_none_or(|entry| entry.cause != cause || entry.is_left) {
             self.troubles.0.has_news.store(true, Ordering::Relaxed);
         }
         let worked_at = self.succeeded_at.lock().unwrap().filter(|time| now - *time < LONGEST_DEADLINE);
         let since = earlier.map_or(worked_at.unwrap_or(now), |entry| entry.since);
         let error = error[..error.floor_char_boundary(LONGEST_ERROR)].to_owned();
-        self.replace(&mut entries, Entry { cause, error, since, failed_at: now, ended_at: None, is_waiting });
+        let (work, is_left) = (Arc::downgrade(&self.succeeded_at), false);
+        let entry = Entry { cause, error, since, failed_at: now, ended_at: None, is_waiting, work, is_left };
+        self.replace(&mut entries, entry);
     }
 
     /// A short spell must not wipe out the long one before it, which is what explains the backlog.
@@ -146,12 +159,9 @@ impl Work {
         }
     }
 
-    /// Nothing that has failed is left to be tried again. Its trouble ends, unless it comes back at once.
+    /// Nothing that has failed is left to be tried again, which counts as if this had been dropped.
     pub fn has_nothing_to_retry(&self) {
-        let mut entries = self.troubles.0.entries.lock().unwrap();
-        let is_over = |entry: &&mut Entry| entry.ended_at.is_none() && entry.failed_at.elapsed() > RETRIED_WITHIN;
-        if let Some(entry) = entries.get_mut(&self.key).filter(is_over) {
-            entry.ended_at = Some(entry.failed_at);
+        if self.troubles.0.entries.lock().unwrap().get_mut(&self.key).is_some_and(|entry| entry.leave(Instant::now())) {
             self.troubles.0.has_news.store(true, Ordering::Relaxed);
         }
     }
@@ -159,7 +169,8 @@ impl Work {
     /// Records trouble that is over by the time that it is noticed.
     pub fn recovered_from(&self, cause: Cause, error: &str, since: Instant) {
         let (error, now) = (error.to_owned(), Instant::now());
-        let entry = Entry { cause, error, since, failed_at: now, ended_at: Some(now), is_waiting: false };
+        let (is_waiting, work, is_left) = (false, Weak::new(), false);
+        let entry = Entry { cause, error, since, failed_at: now, ended_at: Some(now), is_waiting, work, is_left };
         self.replace(&mut self.troubles.entries(now), entry);
         self.troubles.0.has_news.store(true, Ordering::Relaxed);
     }
@@ -185,6 +196,9 @@ impl Troubles {
     fn entries(&self, now: Instant) -> MutexGuard<'_, BTreeMap<Key, Entry>> {
         let mut entries = self.0.entries.lock().unwrap();
         entries.retain(|_, entry| {
+            if entry.work.strong_count() == 0 && entry.leave(now) {
+                self.0.has_news.store(true, Ordering::Relaxed);
+            }
             if entry.ended_at.is_none() && now - entry.failed_at > ABANDONED_AFTER {
                 entry.ended_at = Some(entry.failed_at);
                 self.0.has_news.store(true, Ordering::Relaxed);
@@ -237,7 +251,10 @@ impl Troubles {
             cause: entry.cause,
             error: entry.error.clone(),
             seconds: (entry.ended_at.unwrap_or(entry.failed_at) - entry.since).as_secs_f64(),
-            ended_seconds_ago: entry.ended_at.map(|ended| (now - ended).as_secs_f64()),
+            ended_seconds_ago: entry
+                .ended_at
+                .or(entry.is_left.then_some(entry.failed_at))
+                .map(|ended| (now - ended).as_secs_f64()),
         };
         let mut earlier = self.0.earlier.lock().unwrap();
         earlier.retain(|(_, spell)| spell.ended_at.is_some_and(|ended| now - ended < REMEMBERED_FOR));
@@ -309,15 +326,23 @@ mod tests {
     }
 
     #[test]
-    fn trouble_ends_when_what_failed_is_gone_and_has_not_come_back() {
+    fn trouble_is_reported_as_over_while_what_failed_is_gone() {
         let (troubles, start) = (Troubles::default(), Instant::now() - Duration::from_secs(9));
-        for (task, last_failure) in [("dropped", 5), ("just dropped", 9)] {
+        let lasting = || {
+            let lasting = troubles.list().into_iter().filter(|trouble| trouble.ended_seconds_ago.is_none());
+            Vec::from_iter(lasting.map(|trouble| (trouble.task, trouble.seconds as u64)))
+        };
+        let [dropped, emptied, slow, just_dropped] = ["dropped", "emptied", "slow", "just"].map(|task| {
             let work = troubles.work(None, task);
-            fail_for(&work, Cause::DatabaseError, start, 0..=last_failure);
-            work.has_nothing_to_retry();
-        }
-        let lasting = troubles.list().into_iter().filter(|trouble| trouble.ended_seconds_ago.is_none());
-        assert_eq!(Vec::from_iter(lasting.map(|trouble| trouble.task)), ["just dropped"]);
+            fail_for(&work, Cause::DatabaseError, start, 0..=if task == "just" { 9 } else { 5 });
+            work
+        });
+        drop((dropped, just_dropped));
+        emptied.has_nothing_to_retry();
+        assert_eq!(lasting(), [("just".into(), 9), ("slow".into(), 5)]);
+        slow.succeeded();
+        troubles.work(None, "dropped").failed(Cause::DatabaseError, "no");
+        assert_eq!(lasting(), [("dropped".into(), 9), ("just".into(), 9)]);
     }
 
     #[test]

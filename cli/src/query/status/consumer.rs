@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use jetbox_runtime::internal::{Cause, Progress};
 
 use super::database::{self, DatabaseView};
-use super::lag;
+use super::lag::{self, Unanswered};
 use crate::query::consumers::{Consumer, Inbox};
 use crate::query::observed::{ConsumerStatus, DatabaseState, InboxStatus, Unread};
 use crate::query::queues::Queue;
@@ -40,14 +40,20 @@ fn longer(one: Option<f64>, other: Option<f64>) -> Option<f64> {
     one.into_iter().chain(other).reduce(f64::max)
 }
 
+fn unread(status: ConsumerStatus, error: &anyhow::Error) -> ConsumerStatus {
+    let unread = Unread::Failed(cause_of(error).unwrap_or(Cause::DatabaseError), describe(error));
+    ConsumerStatus { inbox_unread: Some(unread), ..status }
+}
+
 impl Context<'_> {
-    pub async fn observe(&self, Consumer { name, inbox }: Consumer) -> ConsumerStatus {
+    /// It fails only if the producer's database does.
+    pub async fn observe(&self, Consumer { name, inbox }: Consumer) -> sqlx::Result<ConsumerStatus> {
         let mut status = ConsumerStatus { name, ..ConsumerStatus::default() };
         let Some(inbox) = inbox else {
             let progress = self.broker.as_ref().and_then(|(_, progress)| progress.as_ref().ok());
             let places = progress.into_iter().flat_map(|progress| progress.of(&status.name));
             let lag = places.map(|(_, place)| place.waiting).reduce(|a, b| a + b);
-            return ConsumerStatus { lag, inbox_unread: Some(self.unread.clone()), ..status };
+            return Ok(ConsumerStatus { lag, inbox_unread: Some(self.unread.clone()), ..status });
         };
         if let Some(view) = self.inboxes.iter().find(|view| view.label == inbox.database.label) {
             status.database = view.state.clone();
@@ -55,10 +61,7 @@ impl Context<'_> {
         }
         let mut found = match self.parked(&inbox).await {
             Ok(found) => found,
-            Err(error) => {
-                let unread = Unread::Failed(cause_of(&error).unwrap_or(Cause::DatabaseError), describe(&error));
-                return ConsumerStatus { inbox_unread: Some(unread), ..status };
-            }
+            Err(error) => return Ok(unread(status, &error)),
         };
         if let Some((view, progress)) = &self.broker {
             status.durables_unread = progress.as_ref().err().cloned();
@@ -70,12 +73,14 @@ impl Context<'_> {
                     let since_enqueue = lag.first_enqueued.map(|time| self.since_enqueue(time));
                     found.oldest_unprocessed_seconds = longer(found.oldest_unprocessed_seconds, since_enqueue);
                 }
-                Err(error) => status.lag_unread = Some(describe(&error)),
+                Err(Unanswered::Outbox(error)) => return Err(error),
+                Err(Unanswered::Broker(error)) => status.lag_unread = Some(error.to_string()),
+                Err(Unanswered::Inbox(error)) => return Ok(unread(status, &error)),
             }
         }
         // If the producer's clock has been set back, the time since enqueue is too short.
         found.oldest_unprocessed_seconds = longer(found.oldest_unprocessed_seconds, found.longest_wait_seconds);
-        ConsumerStatus { inbox: Some(found), ..status }
+        Ok(ConsumerStatus { inbox: Some(found), ..status })
     }
 
     fn since(&self, time: DateTime<Utc>) -> f64 {

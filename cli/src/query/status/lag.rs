@@ -25,6 +25,19 @@ pub(super) struct Lag {
     pub first_stored: Option<DateTime<Utc>>,
 }
 
+/// Each server's failure is a finding of its own stage.
+pub(super) enum Unanswered {
+    Outbox(sqlx::Error),
+    Broker(BrokerError),
+    Inbox(anyhow::Error),
+}
+
+impl From<BrokerError> for Unanswered {
+    fn from(error: BrokerError) -> Self {
+        Self::Broker(error)
+    }
+}
+
 /// A partition in which something waits.
 struct Waiting {
     partition: u16,
@@ -43,7 +56,7 @@ pub(super) async fn of(
     inbox: &Inbox,
     view: &StreamView,
     progress: Option<&Progress>,
-) -> anyhow::Result<Lag> {
+) -> Result<Lag, Unanswered> {
     let Some(state) = view.info.as_ref().map(|info| &info.state) else { return Ok(Lag::default()) };
     let partitions = 0..queue.partitions as u16;
     let waiting = partitions.clone().map(async |partition| {
@@ -109,7 +122,7 @@ async fn oldest_overtaken(
     queue: &Queue,
     inbox: &Inbox,
     waiting: &[Waiting],
-) -> anyhow::Result<Option<DateTime<Utc>>> {
+) -> Result<Option<DateTime<Utc>>, Unanswered> {
     let Some(oldest) = waiting.iter().min_by_key(|one| one.enqueued_at) else { return Ok(None) };
     let query = sqlx::query(
         "select m.*, 'published' as status, r.stream_sequence from (
@@ -124,12 +137,12 @@ async fn oldest_overtaken(
     );
     let first_sequence = waiting.iter().map(|one| one.first_sequence as i64).min();
     let query = query.bind(queue.id).bind(&oldest.message_id).bind(MOST_OVERTAKEN).bind(first_sequence);
-    let mut behind: Vec<Kept> = outbox.sql.all(query).await?;
+    let mut behind: Vec<Kept> = outbox.sql.all(query).await.map_err(Unanswered::Outbox)?;
     behind.retain(|kept| {
         let (partition, sequence) = (kept.partition(queue), kept.stream_sequence.map(i64::unsigned_abs));
         let is_ahead = |one: &Waiting| one.partition == partition && Some(one.first_sequence) < sequence;
         waiting.iter().any(is_ahead) && inbox.pruned_before < Some(kept.enqueued_at)
     });
-    let known = statuses_in(inbox, &behind).await?;
+    let known = statuses_in(inbox, &behind).await.map_err(Unanswered::Inbox)?;
     Ok(behind.iter().filter(|kept| !known.contains_key(&kept.message_id)).map(|kept| kept.enqueued_at).min())
 }

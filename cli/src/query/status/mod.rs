@@ -77,7 +77,7 @@ async fn of_queue(
         failure.or(deployment.inbox_failure()).map_or(Unread::NotGiven, |(cause, why)| Unread::Failed(cause, why));
     let context =
         consumer::Context { sampled_at, outbox, queue: &queue, producer: &producer.state, inboxes, broker, unread };
-    let mut consumers = join_all(known.into_iter().map(|consumer| context.observe(consumer))).await;
+    let mut consumers = try_join_all(known.into_iter().map(|consumer| context.observe(consumer))).await?;
     if !errors.is_empty() && consumers.iter().all(|consumer| consumer.inbox_unread.is_none()) {
         // The relay has seen none of its consumers, so nothing else would show that a database has stopped answering.
         let name = "(unknown)".to_owned();
