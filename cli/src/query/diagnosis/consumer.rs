@@ -39,7 +39,12 @@ pub(super) fn diagnose(queue: &QueueStatus, upstream: &Chain, status: &ConsumerS
     };
 
     if inbox.instances == 0 {
-        chain.explain(catching_up(&[(&status.troubles, Stage::Consumer, &who)], REJOIN_SECONDS));
+        // An instance stays through short trouble with the broker.
+        let can_explain = |Reported { trouble, .. }: &&Reported| {
+            trouble.cause.server() != Some(Server::Broker) || trouble.seconds >= LASTING_SECONDS
+        };
+        let troubles: Vec<_> = status.troubles.iter().filter(can_explain).cloned().collect();
+        chain.explain(catching_up(&[(&troubles, Stage::Consumer, &who)], REJOIN_SECONDS));
         let remedy = format!("start it, or if it is retired: jetbox queue forget {queue_name} {name}");
         chain.add(Stage::Consumer.problem(Code::NoInstance, format!("no instance of {who} is running"), remedy));
     }

@@ -93,6 +93,18 @@ fn trouble_of_a_program_that_has_handed_its_work_over_is_advice() {
 }
 
 #[test]
+fn a_moment_of_trouble_with_the_broker_is_no_problem_and_explains_no_missing_instance() {
+    let with_instances = |instances| {
+        after(|status| {
+            let mut short = reported("worker", Cause::BrokerUnreachable, None);
+            short.trouble.seconds = 3.0;
+            (status.consumers[0].troubles, inbox(status).instances) = (vec![short], instances);
+        })
+    };
+    assert_eq!([with_instances(1), with_instances(0)], ["fine", "problem, consumer no-instance"]);
+}
+
+#[test]
 fn lateness_is_charged_to_where_the_time_was_lost() {
     let late = |waited_here: f64, change: fn(&mut QueueStatus)| {
         after(|status| {

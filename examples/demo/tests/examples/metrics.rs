@@ -87,7 +87,7 @@ async fn the_relays_metrics_move_with_publishes_failures_repairs_and_its_backlog
     shop.relay.process.terminate().await;
     let age = of_orders(&dashboard, "outbox_oldest_message_age_seconds").await.unwrap();
     eventually(true, async || of_orders(&dashboard, "outbox_oldest_message_age_seconds").await > Some(age + 1.0)).await;
-    assert_eq!(of_orders(&dashboard, "queue_has_leader").await, Some(0.0));
+    eventually(Some(0.0), async || of_orders(&dashboard, "queue_has_leader").await).await;
 }
 
 #[tokio::test]
