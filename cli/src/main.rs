@@ -8,11 +8,9 @@ mod typed;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 #[tokio::main]
 async fn main() -> ExitCode {
-    match commands::Cli::parse().run().await {
+    match commands::Cli::read().run().await {
         Ok(verdict) => ExitCode::from(verdict.exit_code()),
         Err(error) => {
             eprintln!("error: {}", output::plain(&query::describe(&error)));

@@ -37,6 +37,7 @@ mod enqueue;
 mod envelope;
 mod error;
 mod event;
+mod label;
 mod pressure;
 mod queue;
 mod schema;

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
-use sqlx::PgExecutor;
+use serde_json::json;
+use sqlx::{AssertSqlSafe, PgExecutor};
 
 use crate::Error;
 
@@ -100,23 +101,40 @@ impl Queue {
 
     /// Creates the queue, or changes the settings that were given. Safe to call at every start.
     pub async fn create(self, database: impl PgExecutor<'_>) -> Result<(), Error> {
-        sqlx::query(
-            "select outbox.create_queue($1, $2, $3, $4, $5::integer,
-                 justify_hours(make_interval(secs => $6)), justify_hours(make_interval(secs => $7)), $8,
-                 $9, make_interval(secs => $10))",
-        )
-        .bind(self.name)
-        .bind(self.partitions.map(i32::from))
-        .bind(self.replicas.map(i32::from))
-        .bind(self.owner)
-        .bind(self.max_payload_bytes.map(i64::from))
-        .bind(self.outbox_retention.map(|retention| retention.as_secs_f64()))
-        .bind(self.stream_retention.map(|retention| retention.as_secs_f64()))
-        .bind(self.stream_max_bytes.map(|bytes| i64::try_from(bytes).unwrap_or(i64::MAX)))
-        .bind(self.max_backlog.map(|messages| i64::try_from(messages).unwrap_or(i64::MAX)))
-        .bind(self.max_age.map(|age| age.as_secs_f64()))
-        .execute(database)
-        .await?;
+        let seconds = |duration: Option<Duration>| duration.map(|duration| duration.as_secs_f64());
+        let bigint = |number: Option<u64>| number.map(|number| i64::try_from(number).unwrap_or(i64::MAX));
+        let settings = json!([
+            self.name,
+            self.partitions,
+            self.replicas,
+            self.owner,
+            self.max_payload_bytes,
+            seconds(self.outbox_retention),
+            seconds(self.stream_retention),
+            bigint(self.stream_max_bytes),
+            bigint(self.max_backlog),
+            seconds(self.max_age),
+        ]);
+        // Only a block can change the level of its own transaction, and it takes no parameters. Hex digits stay text.
+        let settings: String = settings.to_string().bytes().map(|byte| format!("{byte:02x}")).collect();
+        let block = format!(
+            "do $$
+             declare
+                 s json := convert_from(decode('{settings}', 'hex'), 'UTF8');
+             begin
+                 -- Outside the caller's transaction. At this level, calls wait for each other.
+                 if now() = statement_timestamp() and current_setting('transaction_isolation') <> 'read committed' then
+                     commit;
+                     set transaction isolation level read committed;
+                 end if;
+                 perform outbox.create_queue(s->>0, (s->>1)::integer, (s->>2)::integer, s->>3, (s->>4)::integer,
+                     justify_hours(make_interval(secs => (s->>5)::float8)),
+                     justify_hours(make_interval(secs => (s->>6)::float8)),
+                     (s->>7)::bigint, (s->>8)::bigint, make_interval(secs => (s->>9)::float8));
+             end
+             $$"
+        );
+        database.execute(AssertSqlSafe(block)).await?;
         Ok(())
     }
 }

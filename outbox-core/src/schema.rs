@@ -1,10 +1,12 @@
 use std::pin::Pin;
 
 use sqlx::migrate::{MigrateError, Migrator};
-use sqlx::{AssertSqlSafe, Connection, PgConnection, PgPool};
+use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, PgPool, Row};
 
 /// The `outbox` schema, which belongs in the producer's database.
 pub static OUTBOX: Schema = Schema::new("outbox", "jetbox migrate", sqlx::migrate!("./migrations"));
+
+const BEGIN: &str = "begin isolation level read committed";
 
 /// A boxed future is compiled here, once. Any other is compiled again in each crate that awaits it.
 type Boxed<'a, T> = Pin<Box<dyn Future<Output = Result<T, SchemaError>> + Send + 'a>>;
@@ -57,7 +59,9 @@ impl Schema {
     }
 
     /// Applies what is missing, and returns the version that it found. Safe to call at every start, from many
-    /// processes at once. With nothing to apply it only reads, so it needs no right to create anything.
+    /// processes at once, and through a pooler. With nothing to apply, it needs no right to create anything.
+    ///
+    /// It also mends a copy of the database that lacks its sequences' values.
     pub async fn migrate(&self, pool: &PgPool) -> Result<i64, SchemaError> {
         self.apply_missing(pool).await
     }
@@ -76,36 +80,63 @@ impl Schema {
 
     fn apply_missing<'a>(&'a self, pool: &'a PgPool) -> Boxed<'a, i64> {
         Box::pin(async move {
-            // Detached, because the migrator keeps its advisory lock after an error.
+            // Detached, so that a transaction which is cancelled does not keep its locks in the pool.
             let mut connection = pool.acquire().await?.detach();
+            self.check_encoding(&mut connection).await?;
             let (found, _) = self.installed(&mut connection).await?;
-            if found < self.version() {
-                let mut migrator = Migrator::with_migrations(self.migrations.iter().cloned().collect());
-                migrator.create_schema(self.name);
-                migrator.dangerous_set_table_name(format!("{}._sqlx_migrations", self.name));
-                migrator.set_ignore_missing(true);
-                // Another tool may have applied the earlier versions, and left no history here.
-                migrator.run_direct(Some(found), &mut connection, true).await?;
-                migrator.run_direct(None, &mut connection, false).await?;
+            for version in found + 1..=self.version() {
+                self.apply(&mut connection, version).await?;
             }
             self.check(&mut connection).await?;
+            let mut transaction = connection.begin_with(BEGIN).await?;
+            transaction.execute(AssertSqlSafe(format!("select {}.mend()", self.name))).await?;
+            transaction.commit().await?;
             connection.close().await?;
             Ok(found)
         })
+    }
+
+    /// In one transaction with its lock, for a pooler may give the next one to another session.
+    async fn apply(&self, connection: &mut PgConnection, version: i64) -> Result<(), SchemaError> {
+        let name = self.name;
+        let mut transaction = connection.begin_with(BEGIN).await?;
+        let lock = format!("select pg_advisory_xact_lock(x'4a42584d'::integer, hashtext('{name}'))");
+        transaction.execute(AssertSqlSafe(lock)).await?;
+        let (found, works_from) = self.installed(&mut transaction).await?;
+        if found < version {
+            if found > 0 {
+                let add_row = format!(
+                    "insert into {name}.schema_version (version, works_from) select {found}, {works_from}
+                     where not exists (select from {name}.schema_version)"
+                );
+                transaction.execute(AssertSqlSafe(add_row)).await?;
+            }
+            let mut migrator = Migrator::with_migrations(self.migrations.iter().cloned().collect());
+            migrator.create_schema(name);
+            migrator.dangerous_set_table_name(format!("{name}._sqlx_migrations"));
+            migrator.set_ignore_missing(true).set_locking(false);
+            // Another tool may have applied the earlier versions, and left no history here.
+            migrator.run_direct(Some(found), &mut *transaction, true).await?;
+            migrator.run_direct(Some(version), &mut *transaction, false).await?;
+        }
+        Ok(transaction.commit().await?)
+    }
+
+    /// An inbox must store any producer's ids, or a message could not even be recorded as a failure.
+    async fn check_encoding(&self, connection: &mut PgConnection) -> Result<(), SchemaError> {
+        let encoding: String = connection.fetch_one("select current_setting('server_encoding')").await?.try_get(0)?;
+        // SQL_ASCII takes any bytes.
+        if self.name == "outbox" || matches!(encoding.as_str(), "UTF8" | "SQL_ASCII") {
+            return Ok(());
+        }
+        Err(SchemaError::Mismatch(format!("the database's encoding is {encoding}; the {} needs UTF8", self.name)))
     }
 
     fn compare<'a>(&'a self, connection: &'a mut PgConnection) -> Boxed<'a, ()> {
         Box::pin(async move {
             let Self { name, command, .. } = self;
             let needed = self.version();
-            let encoding: String =
-                sqlx::query_scalar("select current_setting('server_encoding')").fetch_one(&mut *connection).await?;
-            // An id in another script could be neither stored nor recorded as a failure. SQL_ASCII takes any bytes.
-            if !matches!(encoding.as_str(), "UTF8" | "SQL_ASCII") {
-                return Err(SchemaError::Mismatch(format!(
-                    "the database's encoding is {encoding}; the {name} needs UTF8"
-                )));
-            }
+            self.check_encoding(connection).await?;
             let problem = match self.installed(connection).await? {
                 (0, _) => format!("this database has no {name} schema; check the database URL, or run `{command}`"),
                 (found, _) if found < needed => {
@@ -121,12 +152,21 @@ impl Schema {
         })
     }
 
+    /// The version, and the oldest whose programs work against it.
     async fn installed(&self, connection: &mut PgConnection) -> sqlx::Result<(i64, i64)> {
-        let table = format!("{}.schema_version", self.name);
-        let exists = sqlx::query_scalar::<_, bool>("select to_regclass($1) is not null").bind(&table);
-        if !exists.fetch_one(&mut *connection).await? {
+        let name = self.name;
+        // For a copy of the schema without its rows. The column has had a default since version 3.
+        let by_shape = format!(
+            "select case when to_regclass('{name}.schema_version') is not null then coalesce(
+                 (select pg_get_expr(adbin, adrelid)::bigint from pg_attrdef
+                  where adrelid = to_regclass('{name}.schema_version') and adnum = 1),
+                 case when to_regclass('{name}.trouble') is null then 1 else 2 end) end"
+        );
+        let Some(by_shape) = connection.fetch_one(AssertSqlSafe(by_shape)).await?.try_get(0)? else {
             return Ok((0, 0));
-        }
-        sqlx::query_as(AssertSqlSafe(format!("select version, works_from from {table}"))).fetch_one(connection).await
+        };
+        let row =
+            connection.fetch_optional(AssertSqlSafe(format!("select version, works_from from {name}.schema_version")));
+        row.await?.map_or(Ok((by_shape, 1)), |row| Ok((row.try_get(0)?, row.try_get(1)?)))
     }
 }

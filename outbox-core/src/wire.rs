@@ -3,8 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
-use uuid::Uuid;
+pub use crate::label::StreamLabel;
 
 /// The header with a message's position in its outbox queue. A reader must do without it.
 pub const POSITION_HEADER: &str = "Outbox-Position";
@@ -99,28 +98,5 @@ impl FromStr for Namespace {
 impl fmt::Display for Namespace {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
-    }
-}
-
-/// What the relay writes, as JSON, into a stream's description. Stream metadata would do, but NATS 2.9 drops it.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct StreamLabel {
-    /// The random id of the queue that feeds the stream.
-    pub source: Uuid,
-    /// Random, and new with each stream and each repair.
-    pub generation: i32,
-    /// How many partitions the subjects are split into.
-    pub partitions: u16,
-    /// How long the outbox can still send a copy of a message.
-    pub outbox_retention_seconds: u64,
-}
-
-impl StreamLabel {
-    /// A label with these fields.
-    #[doc(hidden)]
-    pub fn new(source: Uuid, generation: i32, partitions: u16, outbox_retention_seconds: u64) -> Self {
-        Self { source, generation, partitions, outbox_retention_seconds }
     }
 }

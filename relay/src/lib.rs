@@ -18,7 +18,7 @@
 //     leadership    wins queues in an election, and runs rounds for each: `repair`, and then `pipeline` beside `upkeep`
 //     upkeep        the heartbeat, pruning, delayed messages, and watching for changes
 //     pipeline      reader, and what operators ask for ──pages──► publisher ──confirmations──► recorder
-//     repair        makes the stream, and takes back the receipts of what the broker has lost
+//     repair        makes the stream, and has what the broker has lost sent again
 //     store         the SQL
 //     wire          a message as the broker gets it
 //     api           the public types

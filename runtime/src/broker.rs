@@ -18,8 +18,12 @@ pub struct Broker {
     login: Option<(String, Option<String>)>,
     password_file: Option<PathBuf>,
     credentials_file: Option<PathBuf>,
+    nkey_file: Option<PathBuf>,
     ca_file: Option<PathBuf>,
     client_certificate: Option<(PathBuf, PathBuf)>,
+    pub(crate) is_tls_first: bool,
+    inbox_prefix: Option<String>,
+    pub(crate) domain: Option<String>,
     pub(crate) namespace: Namespace,
 }
 
@@ -78,8 +82,12 @@ impl Broker {
             login,
             password_file: None,
             credentials_file: None,
+            nkey_file: None,
             ca_file: None,
             client_certificate: None,
+            is_tls_first: false,
+            inbox_prefix: None,
+            domain: None,
             namespace,
         })
     }
@@ -100,6 +108,30 @@ impl Broker {
     /// Logs in with a `.creds` file, which holds a user's JWT and seed.
     pub fn credentials_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.credentials_file = Some(path.into());
+        self
+    }
+
+    /// Logs in with an NKey, from a file that holds a user's seed.
+    pub fn nkey_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.nkey_file = Some(path.into());
+        self
+    }
+
+    /// Uses the JetStream of this domain, such as the hub's from a leaf node, and not that of the server in the URL.
+    pub fn domain(mut self, domain: impl Into<String>) -> Self {
+        self.domain = Some(domain.into());
+        self
+    }
+
+    /// Takes replies under this subject instead of `_INBOX`, for a user who may subscribe only there.
+    pub fn inbox_prefix(mut self, prefix: impl Into<String>) -> Self {
+        self.inbox_prefix = Some(prefix.into());
+        self
+    }
+
+    /// Begins with the TLS handshake, for a server with `handshake_first`.
+    pub fn tls_first(mut self) -> Self {
+        self.is_tls_first = true;
         self
     }
 
@@ -128,6 +160,18 @@ impl Broker {
     /// The login and TLS. The client reads each of the files again whenever it connects.
     pub(crate) fn options(&self) -> Result<ConnectOptions, BrokerError> {
         self.auth(b"").map_err(BrokerError::Settings)?;
+        let is_token = |text: &str| {
+            !text.is_empty() && !text.contains(|c: char| c.is_whitespace() || c.is_control() || ".*>".contains(c))
+        };
+        if let Some(domain) = self.domain.as_ref().filter(|domain| !is_token(domain)) {
+            let why = format!("a JetStream domain is one word with none of . * >, but this is {domain:?}");
+            return Err(BrokerError::Settings(why));
+        }
+        if let Some(prefix) = self.inbox_prefix.as_ref().filter(|prefix| !prefix.split('.').all(is_token)) {
+            let why =
+                format!("an inbox prefix is a subject with no wildcard, such as _INBOX_a, but this is {prefix:?}");
+            return Err(BrokerError::Settings(why));
+        }
         for path in self.ca_file.iter().chain(self.client_certificate.iter().flat_map(|(a, b)| [a, b])) {
             std::fs::File::open(path).map_err(|error| BrokerError::Settings(unusable(path, &error)))?;
         }
@@ -141,7 +185,8 @@ impl Broker {
         if let Some((certificate, key)) = self.client_certificate.clone() {
             options = options.add_client_certificate(certificate, key);
         }
-        Ok(options)
+        options = self.inbox_prefix.iter().fold(options, ConnectOptions::custom_inbox_prefix);
+        Ok(if self.is_tls_first { options.tls_first() } else { options })
     }
 
     fn auth(&self, nonce: &[u8]) -> Result<Auth, String> {
@@ -166,6 +211,14 @@ impl Broker {
                 blocks.next().zip(blocks.next()).ok_or_else(|| unusable(path, &"it has no JWT and seed"))?;
             let signature = nkeys::KeyPair::from_seed(seed).and_then(|key| key.sign(nonce));
             (auth.jwt, auth.signature) = (Some(jwt.into()), Some(signature.map_err(|error| unusable(path, &error))?));
+        }
+        if let Some(path) = &self.nkey_file {
+            let text = read(path)?;
+            let seed = text.split_whitespace().find(|word| word.starts_with("SU"));
+            let seed = seed.ok_or_else(|| unusable(path, &"it has no user's seed, which begins with SU"))?;
+            let key = nkeys::KeyPair::from_seed(seed).map_err(|error| unusable(path, &error))?;
+            let signature = key.sign(nonce).map_err(|error| unusable(path, &error))?;
+            (auth.nkey, auth.signature) = (Some(key.public_key()), Some(signature));
         }
         Ok(auth)
     }

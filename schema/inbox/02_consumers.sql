@@ -88,7 +88,7 @@ language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
     known inbox.consumer;
 begin
-    select * into known from inbox.consumer c where c.name = $1 and c.queue = $2;
+    select * into known from inbox.consumer c where c.name = $1 collate "C" and c.queue = $2 collate "C";
     if not found then
         raise undefined_object using
             message = format('this database has no consumer %s of queue %s', to_json($1), to_json($2));

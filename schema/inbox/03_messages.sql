@@ -15,6 +15,8 @@ create table inbox.outcome (
     aggregate_type text collate "C",
     aggregate_id text collate "C",
     correlation_id text collate "C",
+    -- A hash of the event, which tells a copy from another event with the same id. With null, any is taken for a copy.
+    fingerprint bigint,
     primary key (message_id, consumer_id)
 );
 -- Partial, though every row qualifies: a lookup by key that was planned on an empty table could otherwise choose this
@@ -56,6 +58,7 @@ create table inbox.parked (
     running_alone boolean not null default false,
     last_error text,
     updated_at timestamptz not null default clock_timestamp(),
+    fingerprint bigint,
     primary key (message_id, consumer_id)
 );
 create index parked_order on inbox.parked (aggregate_id, aggregate_type, consumer_id, rank, arrival);

@@ -3,11 +3,12 @@
 -- inbox.parked is empty most of the time and then grows in seconds, so each function that reads it switches sequential
 -- scans off: a plan made for the empty table would be kept.
 
--- Returns claimed, duplicate or held. With a null rank the parked messages are not consulted.
+-- Returns claimed, duplicate or held. With a null rank the parked messages are not consulted. An event whose id
+-- another one has counts as held, for parking sorts that out.
 create function inbox.claim(
     consumer_id integer, status text, attempts integer, message_id text, event_type text, aggregate_type text,
     aggregate_id text, correlation_id text, enqueued_at timestamptz, delivered_at timestamptz, stream_sequence bigint,
-    rank bigint
+    rank bigint, fingerprint bigint
 ) returns text
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 #variable_conflict use_variable
@@ -17,26 +18,34 @@ begin
     if current_setting('synchronous_commit') = 'off' then
         perform set_config('synchronous_commit', 'on', true);
     end if;
-    insert into inbox.outcome (enqueued_at, delivered_at, stream_sequence, consumer_id, attempts, message_id, status,
-        event_type, aggregate_type, aggregate_id, correlation_id)
-    values (enqueued_at, delivered_at, stream_sequence, consumer_id, attempts, message_id, status,
-        event_type, aggregate_type, aggregate_id, correlation_id)
-    on conflict do nothing;
-    if not found then
-        return 'duplicate';
-    elsif rank is null then
+    loop
+        insert into inbox.outcome (enqueued_at, delivered_at, stream_sequence, consumer_id, attempts, message_id,
+            status, event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
+        values (enqueued_at, delivered_at, stream_sequence, consumer_id, attempts, message_id,
+            status, event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
+        on conflict do nothing;
+        exit when found;
+        perform from inbox.outcome o
+        where o.message_id = message_id and o.consumer_id = consumer_id and o.fingerprint <> fingerprint;
+        if not found or status = 'ignored' or inbox.has_alias(consumer_id, message_id, fingerprint) then
+            return 'duplicate';
+        elsif rank is not null then
+            return 'held';
+        end if;
+        perform inbox.make_way(consumer_id, message_id, fingerprint);
+    end loop;
+    if rank is null then
         return 'claimed';
     end if;
 
     -- A statement of its own, to see what the transaction that the insert may have waited for has parked.
-    select case
-        when exists (select from inbox.parked p where p.message_id = message_id and p.consumer_id = consumer_id)
-            then 'duplicate'
-        when exists (select from inbox.parked p
-                     where (p.aggregate_id, p.aggregate_type) = (aggregate_id, aggregate_type)
-                         and p.consumer_id = consumer_id and p.holds and p.rank <= rank)
-            then 'held'
-    end into verdict;
+    verdict := coalesce(
+        (select case when p.fingerprint <> fingerprint and status <> 'ignored' then 'held' else 'duplicate' end
+         from inbox.parked p where p.message_id = message_id and p.consumer_id = consumer_id),
+        (select 'held' where exists (
+             select from inbox.parked p
+             where (p.aggregate_id, p.aggregate_type) = (aggregate_id, aggregate_type)
+                 and p.consumer_id = consumer_id and p.holds and p.rank <= rank)));
     if verdict is null then
         return 'claimed';
     end if;
@@ -48,7 +57,8 @@ $$;
 -- Claims a batch in two statements, if none of it is a duplicate or could be held. After false, roll back.
 create function inbox.claim_all(
     consumer_id integer, message_ids text[], event_types text[], aggregate_types text[], aggregate_ids text[],
-    correlation_ids text[], enqueued_at timestamptz[], delivered_at timestamptz[], stream_sequences bigint[]
+    correlation_ids text[], enqueued_at timestamptz[], delivered_at timestamptz[], stream_sequences bigint[],
+    fingerprints bigint[]
 ) returns boolean
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off
     set plan_cache_mode = force_generic_plan as $$
@@ -59,9 +69,9 @@ begin
         perform set_config('synchronous_commit', 'on', true);
     end if;
     insert into inbox.outcome (consumer_id, attempts, status, message_id, event_type, aggregate_type, aggregate_id,
-        correlation_id, enqueued_at, delivered_at, stream_sequence)
+        correlation_id, enqueued_at, delivered_at, stream_sequence, fingerprint)
     select $1, 1, 'processed', unnest($2), unnest($3), unnest($4), unnest($5),
-        unnest($6), unnest($7), unnest($8), unnest($9)
+        unnest($6), unnest($7), unnest($8), unnest($9), unnest($10)
     on conflict do nothing;
     get diagnostics claimed = row_count;
     return claimed = cardinality($2)
@@ -86,9 +96,9 @@ begin
     end if;
     with inserted as (
         insert into inbox.outcome (enqueued_at, delivered_at, stream_sequence, consumer_id, attempts, message_id,
-            status, event_type, aggregate_type, aggregate_id, correlation_id)
+            status, event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
         select p.enqueued_at, p.delivered_at, p.stream_sequence, $1, p.attempts + ($2 = 'processed')::integer,
-            p.message_id, $2, p.event_type, p.aggregate_type, p.aggregate_id, p.correlation_id
+            p.message_id, $2, p.event_type, p.aggregate_type, p.aggregate_id, p.correlation_id, p.fingerprint
         from inbox.parked p where p.message_id = any(message_ids) and p.consumer_id = $1
         on conflict do nothing returning message_id
     )
@@ -103,6 +113,8 @@ begin
                                      and h.consumer_id = $1 and h.holds and (h.rank, h.arrival) < (p.rank, p.arrival)
                                  order by h.rank, h.arrival limit 1) then 'held'
                 when cardinality(claimed) = cardinality(message_ids) or m.id = any(claimed) then 'claimed'
+                when (select o.fingerprint <> p.fingerprint from inbox.outcome o
+                      where o.message_id = p.message_id and o.consumer_id = $1) then 'held'
                 else 'duplicate'
             end
             from inbox.parked p where p.message_id = m.id and p.consumer_id = $1 and p.updated_at = m.version
@@ -111,11 +123,13 @@ begin
 end
 $$;
 
--- Those of the ids that have an outcome.
-create function inbox.known(consumer_id integer, message_ids text[]) returns text[]
+-- Says of each event whether it has an outcome under its plain id.
+create function inbox.known(consumer_id integer, message_ids text[], fingerprints bigint[]) returns boolean[]
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 begin
-    return array(select id from unnest($2) id
-                 where (select o.consumer_id from inbox.outcome o where o.message_id = id and o.consumer_id = $1) = $1);
+    return array(
+        select coalesce((select (o.fingerprint <> m.fingerprint) is not true from inbox.outcome o
+                         where o.message_id = m.id and o.consumer_id = $1), false)
+        from unnest($2, $3) with ordinality m (id, fingerprint, n) order by m.n);
 end
 $$;

@@ -31,29 +31,38 @@ begin
 end
 $$;
 
--- Returns false if the message has an outcome already. Parking it twice changes nothing.
+-- Returns false if the message has an outcome already, or is kept under an alias. Parking it twice changes nothing.
 --
 -- With `wait`, it first takes and gives back the message's claim, and so waits for whoever is running it.
 create function inbox.park(
     lease uuid, consumer_id integer, wait boolean, holds boolean, message_id text, event_type text, aggregate_type text,
     aggregate_id text, correlation_id text, enqueued_at timestamptz, delivered_at timestamptz, stream_sequence bigint,
-    outbox_position bigint, traceparent text, body bytea
+    outbox_position bigint, traceparent text, body bytea, fingerprint bigint
 ) returns boolean
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 #variable_conflict use_variable
 declare
     owned inbox.partition;
     rank bigint := outbox_position;
+    id text := message_id;
 begin
-    if wait then
+    if inbox.has_alias(consumer_id, message_id, fingerprint) then
+        return false;
+    elsif exists (select from inbox.parked p
+                  where p.message_id = message_id and p.consumer_id = consumer_id and p.fingerprint <> fingerprint)
+    then
+        id := inbox.parked_alias(message_id, fingerprint);
+    elsif wait then
         if inbox.claim(consumer_id, 'processed', 0, message_id, null, null, null, null, enqueued_at, delivered_at,
-            stream_sequence, null) = 'duplicate'
+            stream_sequence, null, fingerprint) = 'duplicate'
         then
             return false;
         end if;
         delete from inbox.outcome o where o.message_id = message_id and o.consumer_id = consumer_id;
     elsif exists (select from inbox.outcome o where o.message_id = message_id and o.consumer_id = consumer_id) then
-        return false;
+        if not inbox.make_way(consumer_id, message_id, fingerprint) then
+            return false;
+        end if;
     end if;
 
     owned := inbox.fence(lease);
@@ -61,15 +70,24 @@ begin
         select coalesce(max(p.rank), 0) into rank from inbox.parked p
         where (p.aggregate_id, p.aggregate_type, p.consumer_id) = (aggregate_id, aggregate_type, consumer_id);
     end if;
-    insert into inbox.parked (consumer_id, message_id, partition, event_type, aggregate_type, aggregate_id,
-        correlation_id, rank, stream_sequence, enqueued_at, delivered_at, traceparent, body, holds, due_at)
-    values (consumer_id, message_id, owned.partition, event_type, aggregate_type, aggregate_id,
-        correlation_id, rank, stream_sequence, enqueued_at, delivered_at, traceparent, body, holds,
-        case when not holds then clock_timestamp()
-             when (inbox.first_holder(consumer_id, aggregate_type, aggregate_id)).rank <= rank then null
-             else clock_timestamp() end)
-    on conflict do nothing;
-    return true;
+    loop
+        insert into inbox.parked (consumer_id, message_id, partition, event_type, aggregate_type, aggregate_id,
+            correlation_id, rank, stream_sequence, enqueued_at, delivered_at, traceparent, body, fingerprint, holds,
+            due_at)
+        values (consumer_id, id, owned.partition, event_type, aggregate_type, aggregate_id,
+            correlation_id, rank, stream_sequence, enqueued_at, delivered_at, traceparent, body, fingerprint, holds,
+            case when not holds then clock_timestamp()
+                 when (inbox.first_holder(consumer_id, aggregate_type, aggregate_id)).rank <= rank then null
+                 else clock_timestamp() end)
+        on conflict do nothing;
+        exit when found;
+        -- Another partition may just have parked another event with this id.
+        perform from inbox.parked p
+        where p.message_id = id and p.consumer_id = consumer_id and p.fingerprint <> fingerprint;
+        exit when not found;
+        id := inbox.parked_alias(id, fingerprint);
+    end loop;
+    return id = message_id;
 end
 $$;
 
@@ -181,6 +199,12 @@ declare
     owned inbox.partition := inbox.fence(lease);
     gone record;
 begin
+    -- The outcome may be that of another event, which was running while this one was parked.
+    if (select inbox.make_way(p.consumer_id, p.message_id, p.fingerprint) from inbox.parked p
+        where p.message_id = message_id and p.consumer_id = owned.consumer_id)
+    then
+        return '{}';
+    end if;
     -- If a handler has rolled back by itself, this runs outside its transaction, and would lose the message.
     perform from inbox.outcome o where o.message_id = message_id and o.consumer_id = owned.consumer_id;
     if not found then

@@ -1,7 +1,8 @@
 -- Forgetting outcomes.
 
--- Deletes one batch of old outcomes, and returns how many. Age is measured back from the slowest checkpoint, not
--- from now: after downtime, a copy may still be waiting on the stream.
+-- Deletes one batch of old outcomes, and returns how many. Their age is measured back from the earliest of three times,
+-- so that no one clock can make them look old: this database's, the producer's in the latest outcome, and the broker's at
+-- the slowest checkpoint. The last also stands still during downtime, when a copy may be waiting on the stream.
 create function inbox.prune(consumer_id integer, retention interval, batch integer) returns integer
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 declare
@@ -9,13 +10,18 @@ declare
     expired text[];
     newest timestamptz;
 begin
-    select to_timestamp(min(t.stored_at_nanos) / 1e9) - retention into horizon
+    select least(now(), to_timestamp(min(t.stored_at_nanos) / 1e9), (
+        select o.enqueued_at from inbox.outcome o where o.consumer_id = $1 and o.resolved_at > '-infinity'
+        order by o.resolved_at desc limit 1)) - retention into horizon
     from inbox.partition t where t.consumer_id = $1 having count(t.stored_at_nanos) = count(*);
     select array_agg(old.message_id), max(old.resolved_at) into expired, newest
     from (select o.message_id, o.resolved_at from inbox.outcome o
           where o.consumer_id = $1 and o.resolved_at < horizon and o.resolved_at > '-infinity'
+              -- This database's clock may have been behind when it wrote that.
+              and greatest(o.enqueued_at, o.delivered_at) < horizon
               -- A stale parked row would run again without its outcome.
               and not exists (select from inbox.parked p where p.message_id = o.message_id and p.consumer_id = $1)
+              and not inbox.is_shared($1, o.message_id)
           order by o.resolved_at limit batch) old;
     if expired is null then
         return 0;

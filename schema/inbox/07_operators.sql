@@ -17,6 +17,7 @@ language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_variable
 declare
     known inbox.consumer := inbox.find_consumer(consumer, queue);
+    message_id text collate "C" := $3;
 begin
     perform from inbox.partition t join inbox.parked p using (consumer_id, partition)
     where p.message_id = message_id and p.consumer_id = known.id for no key update of t;
@@ -38,13 +39,14 @@ language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_variable
 declare
     known inbox.consumer := inbox.find_consumer(consumer, queue);
+    message_id text collate "C" := $3;
     gone inbox.parked;
 begin
     select * into gone from inbox.parked p where p.message_id = message_id and p.consumer_id = known.id;
     -- The claim comes before the partition's lock, as it does for a handler. It waits for one that is running.
     if not found or inbox.claim(known.id, 'discarded', gone.attempts, message_id, gone.event_type, gone.aggregate_type,
-        gone.aggregate_id, gone.correlation_id, gone.enqueued_at, gone.delivered_at, gone.stream_sequence, null)
-        <> 'claimed'
+        gone.aggregate_id, gone.correlation_id, gone.enqueued_at, gone.delivered_at, gone.stream_sequence, null,
+        gone.fingerprint) <> 'claimed'
     then
         return false;
     end if;
@@ -82,7 +84,7 @@ begin
     end if;
     delete from inbox.outcome o
     where rerun_ignored and o.consumer_id = known.id and o.status = 'ignored'
-        and o.enqueued_at >= coalesce(since, '-infinity');
+        and o.enqueued_at >= coalesce(since, '-infinity') and not inbox.is_shared(known.id, o.message_id);
     get diagnostics forgotten = row_count;
     -- Taking the lease fences the owner, whose next checkpoint would undo this. It hands over once its handlers end.
     -- The sequence stays only to tell what expired before the partition was read.

@@ -46,3 +46,44 @@ $$;
 
 create trigger admit_program before insert or update on inbox.instance for each row
 execute function inbox.admit_program();
+
+-- What consumers of versions 1 and 2 call. They know no fingerprints.
+create function inbox.claim(
+    consumer_id integer, status text, attempts integer, message_id text, event_type text, aggregate_type text,
+    aggregate_id text, correlation_id text, enqueued_at timestamptz, delivered_at timestamptz, stream_sequence bigint,
+    rank bigint
+) returns text
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    return inbox.claim($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, null);
+end
+$$;
+
+create function inbox.claim_all(
+    consumer_id integer, message_ids text[], event_types text[], aggregate_types text[], aggregate_ids text[],
+    correlation_ids text[], enqueued_at timestamptz[], delivered_at timestamptz[], stream_sequences bigint[]
+) returns boolean
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    return inbox.claim_all($1, $2, $3, $4, $5, $6, $7, $8, $9, null);
+end
+$$;
+
+create function inbox.park(
+    lease uuid, consumer_id integer, wait boolean, holds boolean, message_id text, event_type text, aggregate_type text,
+    aggregate_id text, correlation_id text, enqueued_at timestamptz, delivered_at timestamptz, stream_sequence bigint,
+    outbox_position bigint, traceparent text, body bytea
+) returns boolean
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    return inbox.park($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, null);
+end
+$$;
+
+create function inbox.known(consumer_id integer, message_ids text[]) returns text[]
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+begin
+    return array(select id from unnest($2) id
+                 where (select o.consumer_id from inbox.outcome o where o.message_id = id and o.consumer_id = $1) = $1);
+end
+$$;

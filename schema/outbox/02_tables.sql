@@ -5,6 +5,7 @@ create table outbox.queue (
     name text collate "C" not null unique,
     -- Written into the stream's description, so that a relay can tell its own stream from another database's.
     source_id uuid not null default gen_random_uuid(),
+    -- Unused: logical replication stops at a value that names what the subscriber lacks. See outbox.positions.
     position_sequence regclass,
     partitions integer not null,
     replicas integer not null default 1,
@@ -38,7 +39,20 @@ create table outbox.relay_state (
     pruned_through timestamptz,
     leader text,
     heartbeat_at timestamptz,
-    last_error text
+    last_error text,
+    -- Nothing up to this position that was first published before this time is ever sent again.
+    sealed_position bigint not null default 0,
+    sealed_before timestamptz not null default '-infinity',
+    -- What the stream has dropped up to this sequence had expired, or has been restored.
+    accounted_through bigint not null default 0,
+    -- The highest sequence, and the latest first publication, among pruned messages that had a copy on the stream.
+    forgotten_through bigint not null default 0,
+    forgotten_at timestamptz,
+    -- How many holes the stream had when they were last looked into.
+    holes bigint not null default 0,
+    -- About this many messages were past saving, in losses that were each found within a day of the one before.
+    lost bigint not null default 0,
+    lost_at timestamptz
 ) with (fillfactor = 50);
 
 -- No foreign key to outbox.queue: it would make all producers share a lock on one row.
@@ -83,11 +97,31 @@ create table outbox.receipt (
     position bigint not null,
     -- Null for a message that an operator discarded.
     stream_sequence bigint,
+    -- Of the first publication. Retention counts from here, so no repair or replay moves it.
     recorded_at timestamptz not null default now(),
     queue_id integer not null,
-    -- The prefix of the stored copy's Nats-Msg-Id: the generation, or the tag of a replay.
+    -- The prefix of the stored copy's Nats-Msg-Id, new with each repair and replay. 0 if the copy is gone for good.
     tag integer,
     primary key (queue_id, position)
+);
+-- Partial also so that a lookup by position that was planned on an empty table cannot choose it.
+create index receipt_sequence on outbox.receipt (queue_id, stream_sequence) where tag > 0;
+
+-- Receipts that a repair has taken back, until their messages are published again.
+create table outbox.taken_back (
+    position bigint not null,
+    stream_sequence bigint not null,
+    recorded_at timestamptz not null,
+    queue_id integer not null,
+    primary key (queue_id, position)
+);
+create index taken_back_age on outbox.taken_back (queue_id, recorded_at) where recorded_at > '-infinity';
+
+-- Sequences in the middle of the stream that have no message, and have been dealt with.
+create table outbox.hole (
+    sequence bigint not null,
+    queue_id integer not null,
+    primary key (queue_id, sequence)
 );
 
 -- A message that the broker can never take. While the row exists, later ones of its aggregate are held.
@@ -104,7 +138,7 @@ create table outbox.failure (
     unique (queue_id, aggregate_id, aggregate_type)
 );
 
--- Published messages that an operator asked to have sent again.
+-- Published messages to be sent again, because an operator asked for that or the stream has dropped them.
 create table outbox.replay (
     queue_id integer not null references outbox.queue on delete cascade,
     position bigint not null,

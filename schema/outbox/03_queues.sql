@@ -1,4 +1,6 @@
 -- Making, changing and moving queues.
+--
+-- An argument brings the collation of the caller's column. So wherever one is compared, the collation is named.
 
 -- The value is shown as JSON, so that a stray space can be seen and a control character does nothing.
 create function outbox.refuse(name text, value text, rule text) returns boolean
@@ -12,6 +14,12 @@ begin
             else to_json(value)::text
         end);
 end
+$$;
+
+-- The sequence that numbers a queue's messages.
+create function outbox.positions(queue_id integer) returns regclass
+language sql stable set search_path = pg_catalog, pg_temp as $$
+    select ('outbox.position_' || $1)::regclass
 $$;
 
 -- Creates the queue, or changes the options that are given. An option left out keeps its value.
@@ -30,8 +38,8 @@ create function outbox.create_queue(
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_variable
 declare
+    name text collate "C" := $1;
     existing outbox.queue;
-    sequence_name text;
 begin
     perform case
         when name is null or length(name) > 64 or name !~ '^[a-z0-9_-]+$'
@@ -53,14 +61,12 @@ begin
 
     -- Replicas of one service start together, and all of them call this.
     perform pg_advisory_xact_lock(x'4a425843'::integer, hashtext(name));
+    perform outbox.mend();
     select * into existing from outbox.queue q where q.name = name;
     if not found then
         insert into outbox.queue (name, partitions) values (name, coalesce(partitions, 16)) returning * into existing;
         insert into outbox.relay_state (queue_id) values (existing.id);
-        sequence_name := format('outbox.%I', 'position_' || existing.id);
-        -- With a larger cache, a later enqueue in another session could draw a lower position.
-        execute format('create sequence %s cache 1', sequence_name);
-        existing.position_sequence := sequence_name::regclass;
+        perform outbox.add_positions(existing.id);
     elsif partitions <> existing.partitions then
         raise invalid_parameter_value using
             message = format('queue %s has %s partitions, which cannot change to %s',
@@ -68,9 +74,11 @@ begin
             hint = 'Another count would move aggregates between partitions and break their order. Use a new queue.';
     end if;
 
+    if outbox_retention > existing.outbox_retention then
+        perform outbox.seal(existing.id);
+    end if;
     update outbox.queue q
-    set position_sequence = existing.position_sequence,
-        replicas = coalesce(replicas, q.replicas),
+    set replicas = coalesce(replicas, q.replicas),
         owner = coalesce(owner, q.owner),
         max_payload_bytes = coalesce(max_payload_bytes, q.max_payload_bytes),
         outbox_retention = coalesce(outbox_retention, q.outbox_retention),
@@ -79,6 +87,10 @@ begin
         max_backlog = coalesce(max_backlog, q.max_backlog),
         max_age = coalesce(max_age, q.max_age)
     where q.id = existing.id;
+exception when unique_violation or serialization_failure then
+    raise serialization_failure using
+        message = format('another transaction has just created or changed queue %s', name),
+        hint = 'Try again, or call outbox.create_queue at read committed, where such calls wait for each other.';
 end
 $$;
 
@@ -86,7 +98,7 @@ create function outbox.refuse_queue(name text) returns integer
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
     perform outbox.refuse('queue name', name, '1 to 64 of a-z 0-9 _ -')
-    where name is null or length(name) > 64 or name !~ '^[a-z0-9_-]+$';
+    where name is null or length(name) > 64 or name collate "C" !~ '^[a-z0-9_-]+$';
     raise undefined_object using message = format(
         'queue %s does not exist; create it with: select outbox.create_queue(%L)', to_json(name), name);
 end
@@ -94,7 +106,7 @@ $$;
 
 create function outbox.queue_id(name text) returns integer
 language sql set search_path = pg_catalog, pg_temp as $$
-    select coalesce((select q.id from outbox.queue q where q.name = $1), outbox.refuse_queue($1))
+    select coalesce((select q.id from outbox.queue q where q.name = $1 collate "C"), outbox.refuse_queue($1))
 $$;
 
 -- A queue stays in the namespace of its first relay. After a move, what the outbox keeps is published again there.
@@ -104,50 +116,7 @@ declare
     moved integer := outbox.queue_id(queue);
 begin
     perform outbox.refuse('namespace', namespace, '1 to 32 of a-z 0-9 -')
-    where namespace is null or length(namespace) > 32 or namespace !~ '^[a-z0-9-]+$';
+    where namespace is null or length(namespace) > 32 or namespace collate "C" !~ '^[a-z0-9-]+$';
     update outbox.relay_state s set namespace = move_queue.namespace where s.queue_id = moved;
-end
-$$;
-
--- A copy of the tables without their sequences leaves new messages under the floor, where no read looks.
--- Moves the sequence, and the messages that were numbered too low, past everything older. True if it had to.
-create function outbox.realign_positions(queue_id integer) returns boolean
-language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
-#variable_conflict use_variable
-declare
-    positions regclass;
-    base bigint;
-    drawn bigint;
-    last_sound timestamptz;
-begin
-    perform setval('outbox.schedule_position', min(d.position)) from outbox.schedule d
-    having min(d.position) < coalesce(pg_sequence_last_value('outbox.schedule_position'), 0);
-    for is_locked in 0..1 loop
-        select q.position_sequence, s.floor_position into strict positions, base
-        from outbox.queue q join outbox.relay_state s on s.queue_id = q.id where q.id = queue_id;
-        -- Only past the sequence, or this would step over every row of an open transaction.
-        drawn := coalesce(pg_sequence_last_value(positions), 0);
-        base := greatest(base,
-            (select max(m.position) from outbox.message m where m.queue_id = queue_id and m.position > drawn));
-        -- Read last: a healthy sequence is then at or past every row seen above.
-        drawn := coalesce(pg_sequence_last_value(positions), 0);
-        if is_locked = 0 and drawn >= base then
-            return false;
-        end if;
-        -- Changes nothing, but waits for this queue's producers and keeps them out until the commit.
-        execute format('alter sequence %s cache 1', positions);
-    end loop;
-
-    select m.enqueued_at into last_sound from outbox.message m
-    where m.queue_id = queue_id and m.position > drawn order by m.position desc limit 1;
-    base := greatest(base, drawn);
-    update outbox.message m set position = m.position + base
-    where m.queue_id = queue_id and m.position between 1 and drawn and m.enqueued_at > coalesce(last_sound, '-infinity')
-        and not exists (select from outbox.receipt r where r.queue_id = queue_id and r.position = m.position)
-        and not exists (select from outbox.failure f where f.queue_id = queue_id and f.position = m.position);
-    -- Unlike setval, this is undone with the rest if the transaction fails.
-    execute format('alter sequence %s restart with %s', positions, base + drawn + 1);
-    perform nextval(positions);
-    return true;
 end
 $$;

@@ -4,7 +4,7 @@
 create function outbox.release(queue_id integer, delayed bigint[]) returns void
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 declare
-    positions regclass := (select q.position_sequence from outbox.queue q where q.id = $1);
+    positions regclass := outbox.positions($1);
     one bigint;
 begin
     -- As in enqueue, and for the same reasons.
@@ -68,9 +68,9 @@ declare
     due_by timestamptz := clock_timestamp();
     due bigint[] := array(
         select d.position from outbox.schedule d
-        where d.aggregate_id = $3 and d.deliver_at <= due_by
+        where d.aggregate_id = $3 collate "C" and d.deliver_at <= due_by
             -- The sum keeps the planner on the aggregate's index.
-            and d.aggregate_type = $2 and d.queue_id + 0 = $1 and d.cancelled_at is null
+            and d.aggregate_type = $2 collate "C" and d.queue_id + 0 = $1 and d.cancelled_at is null
         order by d.deliver_at, d.position desc for update);
 begin
     if due <> '{}' then
@@ -90,7 +90,9 @@ declare
 begin
     -- Again, if the update has waited for a transaction that moved the message.
     loop
-        select m.position into delayed from outbox.message m where m.message_id = $2 and m.queue_id = owner;
+        -- The sum keeps the planner on the index of ids.
+        select m.position into delayed from outbox.message m
+        where m.message_id = $2 collate "C" and m.queue_id + 0 = owner;
         if not found or delayed > 0 or delayed = tried then
             return false;
         end if;
@@ -102,4 +104,22 @@ begin
         tried := delayed;
     end loop;
 end
+$$;
+
+-- An integer, a UUID or any other scalar as an id. Unlike a cast, this does not depend on the session's settings.
+create function outbox.id_text(name text, id anyelement) returns text
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    value jsonb := to_jsonb(id);
+begin
+    if jsonb_typeof(value) not in ('string', 'number') then
+        perform outbox.refuse(name, value::text, 'text, a number or a UUID');
+    end if;
+    return value #>> '{}';
+end
+$$;
+
+create function outbox.cancel(queue text, message_id anycompatible) returns boolean
+language sql set search_path = pg_catalog, pg_temp as $$
+    select outbox.cancel($1, outbox.id_text('message_id', $2))
 $$;

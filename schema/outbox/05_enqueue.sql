@@ -1,5 +1,81 @@
 -- Adding a message.
 
+-- A SQL_ASCII database takes any bytes, and a message is JSON. Always false, if it returns.
+create function outbox.refuse_other_encodings(variadic names_and_values text[]) returns boolean
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    for name in 1..cardinality($1) by 2 loop
+        if outbox.legible($1[name + 1]) <> $1[name + 1] collate "C" then
+            perform outbox.refuse($1[name], outbox.legible($1[name + 1]),
+                format('text that this %s database can give as UTF-8', getdatabaseencoding()));
+        end if;
+    end loop;
+    return false;
+end
+$$;
+
+-- The text itself or, if it is not UTF-8, with escapes for the bytes outside ASCII.
+create function outbox.legible(value text) returns text
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+begin
+    if getdatabaseencoding() = 'UTF8' then
+        return value;
+    end if;
+    begin
+        perform convert_to(value, 'UTF8');
+        return value;
+    exception when character_not_in_repertoire or untranslatable_character then
+        return encode(convert_to(value, 'SQL_ASCII'), 'escape');
+    end;
+end
+$$;
+
+-- For an id that is taken: true if the message that has it is this one again, and false if it is free now.
+create function outbox.is_repeat(
+    queue_id integer, message_id text, event_type text, event_version integer, aggregate_type text, aggregate_id text,
+    payload text
+) returns boolean
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+declare
+    kept outbox.message;
+    is_same boolean;
+begin
+    -- The sum keeps the planner on the index of ids.
+    select * into kept from outbox.message m where m.message_id = $2 collate "C" and m.queue_id + 0 = $1;
+    if not found then
+        return false;
+    end if;
+    -- A cancelled message gives up its id.
+    delete from outbox.schedule d where d.position = kept.position and d.cancelled_at is not null;
+    if found then
+        delete from outbox.message m where m.message_id = kept.message_id and m.queue_id + 0 = $1;
+        return false;
+    elsif kept.position < 0
+        and not exists (select from outbox.message m where m.message_id = kept.message_id and m.position + 0 = kept.position)
+    then
+        -- While the delete waited, it was released, moved or forgotten.
+        return false;
+    end if;
+
+    begin
+        -- jsonb cannot hold a NUL, so other control characters stand in for it.
+        is_same := (kept.event_type, kept.event_version, kept.aggregate_type, kept.aggregate_id)
+                = ($3 collate "C", $4, $5 collate "C", $6 collate "C")
+            and case when kept.payload = $7 collate "C" then true
+                else replace(kept.payload, '\u0000', '\u0001\u001f\u0002')::jsonb
+                    is not distinct from replace($7 collate "C", '\u0000', '\u0001\u001f\u0002')::jsonb end;
+    exception when data_exception or feature_not_supported or statement_too_complex then
+        is_same := false;
+    end;
+    if not is_same then
+        raise unique_violation using column = 'message_id', message = format(
+            'message_id %s is already used in queue %s, with another type, version, aggregate or payload',
+            to_json($2), (select q.name from outbox.queue q where q.id = $1));
+    end if;
+    return true;
+end
+$$;
+
 create function outbox.enqueue(
     queue text,
     event_type text,
@@ -23,24 +99,29 @@ declare
     enqueued_at timestamptz := clock_timestamp();
     id text;
     drawn bigint;
-    kept outbox.message;
     ignored boolean;
     problem text;
 begin
-    select q.id, q.position_sequence, q.max_payload_bytes into queue_id, positions, max_payload_bytes
-    from outbox.queue q where q.name = queue;
+    -- As in outbox.positions, whose call would cost more than its work.
+    select q.id, ('outbox.position_' || q.id)::regclass, q.max_payload_bytes into queue_id, positions, max_payload_bytes
+    from outbox.queue q where q.name = queue collate "C";
     if not found then
         perform outbox.refuse_queue(queue);
     end if;
+    if getdatabaseencoding() <> 'UTF8' then
+        ignored := outbox.refuse_other_encodings('aggregate_type', aggregate_type, 'aggregate_id', aggregate_id,
+            'correlation_id', correlation_id, 'causation_id', causation_id, 'payload', payload);
+    end if;
     ignored := case
-        when event_type is null or length(event_type) > 128 or event_type !~ '^[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*$'
+        when event_type is null or length(event_type) > 128
+            or event_type collate "C" !~ '^[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*$'
             then outbox.refuse('event_type', event_type, '1 to 128 of A-Z a-z 0-9 _ - and single inner dots')
         when aggregate_type is null or length(aggregate_type) not between 1 and 255
             then outbox.refuse('aggregate_type', aggregate_type, '1 to 255 characters')
         when aggregate_id is null or length(aggregate_id) not between 1 and 255
             then outbox.refuse('aggregate_id', aggregate_id, '1 to 255 characters')
         when event_version < 1 then outbox.refuse('event_version', event_version::text, '1 or more')
-        when length(message_id) > 100 or message_id !~ '^[!-~]+$'
+        when length(message_id) > 100 or message_id collate "C" !~ '^[!-~]+$'
             then outbox.refuse('message_id', message_id, '1 to 100 visible ASCII characters')
         when occurred_at < '0001-01-01 00:00Z' or occurred_at >= '10000-01-01 00:00Z'
             then outbox.refuse('occurred_at', occurred_at::text, 'in the years 1 to 9999')
@@ -50,7 +131,7 @@ begin
             then outbox.refuse('correlation_id', correlation_id, '1 to 255 characters')
         when length(causation_id) not between 1 and 255
             then outbox.refuse('causation_id', causation_id, '1 to 255 characters')
-        when traceparent !~ '^[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$'
+        when traceparent collate "C" !~ '^[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$'
             then outbox.refuse('traceparent', traceparent, 'a W3C trace context in lower-case hex')
         when octet_length(payload) > max_payload_bytes
             then outbox.refuse('payload size', octet_length(payload)::text,
@@ -60,9 +141,13 @@ begin
     -- Nothing is written in this block, so its subtransaction never gets an id.
     begin
         ignored := payload::json is null;
-    exception when invalid_text_representation then
-        get stacked diagnostics problem = pg_exception_detail;
-        perform outbox.refuse('payload', payload, format('JSON (%s)', problem));
+    exception
+        when invalid_text_representation then
+            get stacked diagnostics problem = pg_exception_detail;
+            perform outbox.refuse('payload', payload,
+                format('JSON (%s)', regexp_replace(problem collate "C", '^(.{40}).{10,}(.{30})$', '\1...\2')));
+        when statement_too_complex then
+            perform outbox.refuse('payload', payload, 'nested no deeper than max_stack_depth allows');
     end;
 
     -- Otherwise the relay could publish a row that a crash then erases.
@@ -98,27 +183,8 @@ begin
             aggregate_type, aggregate_id, correlation_id, causation_id, traceparent, payload)
         on conflict on constraint message_message_id_queue_id_key do nothing;
         exit when found;
-
-        select * into kept from outbox.message m where m.message_id = id and m.queue_id = queue_id;
-        continue when not found;
-        -- A cancelled message gives up its id.
-        delete from outbox.schedule d where d.position = kept.position and d.cancelled_at is not null;
-        if found then
-            delete from outbox.message m where m.message_id = id and m.queue_id = queue_id;
-        elsif kept.position < 0
-            and not exists (select from outbox.message m where m.queue_id = queue_id and m.position = kept.position)
+        if outbox.is_repeat(queue_id, id, event_type, coalesce(event_version, 1), aggregate_type, aggregate_id, payload)
         then
-            -- While the delete waited, it was released, moved or forgotten.
-            continue;
-        elsif (kept.event_type, kept.event_version, kept.aggregate_type, kept.aggregate_id)
-                <> (event_type, coalesce(event_version, 1), aggregate_type, aggregate_id)
-            or (case when kept.payload = payload then false
-                else kept.payload::jsonb is distinct from payload::jsonb end)
-        then
-            raise unique_violation using column = 'message_id', message = format(
-                'message_id %s is already used in queue %s, with another type, version, aggregate or payload',
-                to_json(id), queue);
-        else
             return id;
         end if;
     end loop;
@@ -126,30 +192,5 @@ begin
         insert into outbox.schedule values (drawn, deliver_at, null, queue_id, aggregate_type, aggregate_id);
     end if;
     return id;
-end
-$$;
-
--- With only one of the next two, a quoted literal would be ambiguous; with both, it resolves to text.
-create function outbox.enqueue(
-    queue text, event_type text, aggregate_type text, aggregate_id text, payload json,
-    event_version integer default null, message_id text default null, occurred_at timestamptz default null,
-    correlation_id text default null, causation_id text default null, traceparent text default null,
-    deliver_at timestamptz default null
-) returns text
-language plpgsql set search_path = pg_catalog, pg_temp as $$
-begin
-    return outbox.enqueue($1, $2, $3, $4, $5::text, $6, $7, $8, $9, $10, $11, $12);
-end
-$$;
-
-create function outbox.enqueue(
-    queue text, event_type text, aggregate_type text, aggregate_id text, payload jsonb,
-    event_version integer default null, message_id text default null, occurred_at timestamptz default null,
-    correlation_id text default null, causation_id text default null, traceparent text default null,
-    deliver_at timestamptz default null
-) returns text
-language plpgsql set search_path = pg_catalog, pg_temp as $$
-begin
-    return outbox.enqueue($1, $2, $3, $4, $5::text, $6, $7, $8, $9, $10, $11, $12);
 end
 $$;

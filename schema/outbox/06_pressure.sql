@@ -25,7 +25,7 @@ language plpgsql stable security definer set search_path = pg_catalog, pg_temp s
 declare
     limits outbox.queue;
 begin
-    select * into limits from outbox.queue q where q.name = queue;
+    select * into limits from outbox.queue q where q.name = queue collate "C";
     if not found then
         perform outbox.refuse_queue(queue);
     end if;

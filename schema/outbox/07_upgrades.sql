@@ -4,6 +4,8 @@
 create function outbox.finalize() returns boolean
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
+    -- Not in the migration, because an enqueue that began before that still reads it.
+    update outbox.queue set position_sequence = null where position_sequence is not null;
     update outbox.schema_version set works_from = version, oldest_program = version where works_from < version;
     return found;
 end

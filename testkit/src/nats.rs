@@ -186,6 +186,23 @@ impl Nats {
         }
     }
 
+    /// Stops it in good order, so that its index is written, and then cuts each stream's message files down to a share
+    /// of their length: all of them, or only the last. [`restart`](Self::restart) comes next.
+    #[doc(hidden)]
+    pub async fn truncate_files(&mut self, share: f64, only_last: bool) {
+        self.server.terminate().await;
+        let entries = |folder: PathBuf| folder.read_dir().into_iter().flatten().map(|entry| entry.unwrap().path());
+        for stream in entries(self.store().join("jetstream/$G/streams")) {
+            let number = |file: &PathBuf| file.file_name()?.to_str()?.strip_suffix(".blk")?.parse::<u32>().ok();
+            let mut files: Vec<_> = entries(stream.join("msgs")).filter(|file| number(file).is_some()).collect();
+            files.sort_by_key(number);
+            for file in files.iter().rev().take(if only_last { 1 } else { usize::MAX }) {
+                let file = std::fs::File::options().write(true).open(file).unwrap();
+                file.set_len((file.metadata().unwrap().len() as f64 * share) as u64).unwrap();
+            }
+        }
+    }
+
     fn store(&self) -> PathBuf {
         self.folder.path().join("store")
     }

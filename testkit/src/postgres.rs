@@ -192,6 +192,12 @@ impl Postgres {
         client("pg_dump", &["--clean", "--if-exists", &self.url(database)])
     }
 
+    /// Like [`dump`](Self::dump), with no rows and no sequence's value.
+    #[doc(hidden)]
+    pub fn dump_schema(&self, database: &str) -> String {
+        client("pg_dump", &["--schema-only", &self.url(database)])
+    }
+
     /// Runs a dump in a database, in one transaction.
     #[doc(hidden)]
     pub fn restore(&self, dump: &str, database: &str) {

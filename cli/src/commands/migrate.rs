@@ -10,7 +10,8 @@ use crate::query::Verdict;
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Flags {
-    /// The consumer's schema: in each --inbox-url if any is given, and otherwise in --database-url
+    /// The consumer's schema: in each --inbox-url if any is given, and otherwise in --database-url. A flag
+    /// beats a variable
     #[arg(long)]
     inbox: bool,
     /// Print the SQL for another migration tool, and connect to nothing
@@ -31,8 +32,8 @@ pub async fn run(context: &Context, flags: Flags) -> anyhow::Result<Verdict> {
         return Ok(Verdict::Fine);
     }
     let sources = context.sources()?;
-    let databases =
-        if flags.inbox && !sources.inboxes.is_empty() { sources.inboxes } else { Vec::from_iter(sources.producer) };
+    let has_inboxes = !sources.inboxes.is_empty() && !context.has_typed_only_database;
+    let databases = if flags.inbox && has_inboxes { sources.inboxes } else { Vec::from_iter(sources.producer) };
     ensure!(!databases.is_empty(), "give the database with --database-url or DATABASE_URL");
     let (name, version) = (schema.name(), schema.version());
     for database in databases {

@@ -14,7 +14,8 @@ mod replay;
 mod status;
 mod trace;
 
-use clap::{CommandFactory, Parser};
+use clap::parser::ValueSource;
+use clap::{CommandFactory, FromArgMatches, Parser};
 use jetbox_runtime::program::BrokerFlags;
 use serde::Serialize;
 
@@ -84,9 +85,21 @@ pub struct Context {
     /// Print JSON
     #[arg(long, global = true, help_heading = None)]
     json: bool,
+    /// Whether `--database-url` was typed, and the consumers' databases come only from their variable.
+    #[arg(skip)]
+    has_typed_only_database: bool,
 }
 
 impl Cli {
+    /// From the command line and the environment. It ends the process if they are wrong.
+    pub fn read() -> Self {
+        let matches = Self::command().get_matches();
+        let mut cli = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        let is_typed = |flag| matches.value_source(flag) == Some(ValueSource::CommandLine);
+        cli.context.has_typed_only_database = is_typed("database_url") && !is_typed("inbox_url");
+        cli
+    }
+
     pub async fn run(self) -> anyhow::Result<Verdict> {
         let context = &self.context;
         match self.command {

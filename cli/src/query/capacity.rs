@@ -116,7 +116,7 @@ pub async fn traffic(outbox: &Database, queue: &Queue) -> anyhow::Result<Option<
          select (select count(*) from latest) as sampled,
              (select count(*) from latest group by date_trunc('second', enqueued_at) order by 1 desc limit 1)
                  as peak_per_second,
-             aggregate_type || ':' || aggregate_id as hottest_aggregate,
+             outbox.legible(aggregate_type || ':' || aggregate_id) as hottest_aggregate,
              count(*)::float8 / (select count(*) from latest) as hot_share
          from latest group by aggregate_type, aggregate_id order by count(*) desc limit 1",
     );

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use jetbox_runtime::internal::Cause;
+use jetbox_runtime::internal::{Cause, JetStream};
 use serde::Serialize;
 
 use super::finding::{Code, Finding, Stage};
 use super::observed::QueueStatus;
-use super::{Database, Deployment, Verdict, capacity, cause_of, consumers, describe, diagnosis, status};
+use super::{Database, Deployment, Verdict, capacity, cause_of, consumers, describe, diagnosis, status, stream};
 use crate::output::span;
 
 /// Under this many messages, one aggregate's share says nothing.
@@ -54,6 +54,12 @@ pub async fn examine(deployment: &Deployment, old_transaction: Duration) -> anyh
             for queue in &status.queues {
                 let found = queue.all_findings().cloned().chain(or_unchecked(of_queue(deployment, queue).await));
                 findings.extend(found.map(|finding| Entry { queue: Some(queue.queue.name.clone()), finding }));
+            }
+            if let Some(domain) = deployment.jetstream.as_ref().ok().and_then(JetStream::unnamed_domain) {
+                let text = format!("the streams are kept in domain {domain}, only because this NATS server is in it");
+                let remedy =
+                    "on a leaf node that is the edge; give every program --nats-domain with the one that you mean";
+                of_all.push(Stage::Stream.finding(Verdict::Fine, Code::UnnamedDomain, text, remedy));
             }
             if status.queues.is_empty() && status.error.is_none() {
                 of_all.push(Stage::Producer.finding(
@@ -142,6 +148,15 @@ async fn of_queue(deployment: &Deployment, status: &QueueStatus) -> anyhow::Resu
         let (aggregate, share) = (traffic.hottest_aggregate, traffic.hot_share * 100.0);
         let text = format!("aggregate {aggregate} has {share:.0}% of the latest messages, and they run one at a time");
         advise(Stage::Producer, Code::HotAggregate, text, "use a finer aggregate id, or a batch handler".into());
+    }
+    if let Ok(stream) = stream::handle(deployment, queue)
+        && let Ok(Some(info)) = stream.info().await
+        && let Some((limit, setting)) = stream.jetstream.durable_limit(&info.config).await
+        && let (used, each) = (status.consumers.len() as u64 * queue.partitions as u64, queue.partitions as u64)
+        && used + each > limit
+    {
+        let text = format!("the stream may have {limit} durables; its consumers need {used}, and another needs {each}");
+        advise(Stage::Stream, Code::DurableLimit, text, format!("raise {setting}"));
     }
 
     // The status has said which did not.

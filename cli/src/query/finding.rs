@@ -50,6 +50,7 @@ pub enum Code {
     DatabaseNotChecked,
     DatabaseReadOnly,
     DeadLetters,
+    DurableLimit,
     ExpiredUnread,
     FailedPublishes,
     HandlerFailing,
@@ -58,6 +59,7 @@ pub enum Code {
     IdleInstances,
     Late,
     LossyStream,
+    MessagesLost,
     NoConsumer,
     NoInstance,
     NoOwner,
@@ -82,6 +84,7 @@ pub enum Code {
     StreamNotChecked,
     StreamRefused,
     UnknownTrouble,
+    UnnamedDomain,
 }
 
 /// The word that `--json` has for a stage or a code.

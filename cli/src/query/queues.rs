@@ -33,6 +33,8 @@ pub struct Queue {
     pub repairs: i32,
     pub repaired_at: Option<DateTime<Utc>>,
     pub pruned_through: Option<DateTime<Utc>>,
+    /// About how many messages the stream has lost that could not be sent again, if it has lost any within a day.
+    pub lost: i64,
     #[serde(skip)]
     pub seconds_since_repair: Option<f64>,
     #[serde(skip)]
@@ -63,6 +65,7 @@ pub async fn list(outbox: &Database, only: Option<&str>) -> anyhow::Result<Vec<Q
                  where locktype = 'advisory' and classid = x'4a42584c'::integer::oid and granted
                      and database = (select oid from pg_database where datname = current_database())
              ) then s.leader end as leader,
+             case when s.lost_at > now() - interval '1 day' then s.lost else 0 end as lost,
              s.repairs, s.repaired_at, s.pruned_through, s.generation, s.floor_position, s.anchor_sequence, s.anchor_id,
              array(select name::text from outbox.consumer c where c.queue_id = q.id order by 1) as seen_consumers
          from outbox.queue q join outbox.relay_state s on s.queue_id = q.id order by q.name",

@@ -55,12 +55,28 @@ struct Side {
     timeout: Duration,
 }
 
+/// The query ends at its last semicolon that is not in a comment or a string, which only the server can tell.
+async fn as_subquery(connection: &mut PgConnection, sql: &str) -> String {
+    // The line break ends a trailing comment.
+    let wrap = |sql: &str| format!("select * from ({sql}\n) q");
+    let mut is_valid = async |sql: String| connection.prepare(AssertSqlSafe(sql).into_sql_str()).await.is_ok();
+    // Two statements are not valid, so only comments are ever cut off.
+    if sql.contains(';') && is_valid(sql.to_owned()).await {
+        for end in [sql.len()].into_iter().chain(sql.rmatch_indices(';').map(|(at, _)| at)).take(100) {
+            if is_valid(wrap(&sql[..end])).await {
+                return wrap(&sql[..end]);
+            }
+        }
+    }
+    // For the error to be about the query itself.
+    wrap(sql.trim().rsplit_once(';').filter(|(query, _)| !query.contains(';')).map_or(sql, |(query, _)| query))
+}
+
 impl Side {
     async fn open(name: &'static str, (database, sql): &(Database, String), how: &Comparison) -> anyhow::Result<Self> {
         let mut connection = database.connect().await?;
-        // The line break ends a trailing comment.
-        let sql = format!("select * from ({}\n) q", sql.trim().trim_end_matches(';'));
         let declare = async {
+            let sql = as_subquery(&mut connection, sql).await;
             let limit = how.timeout.as_millis();
             let begin = format!(
                 "begin read only; set local statement_timeout = {limit}; set local timezone = 'UTC';

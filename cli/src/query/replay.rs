@@ -1,6 +1,6 @@
 //! Sending kept messages again, or having one consumer read the stream again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{bail, ensure};
 use chrono::{DateTime, TimeDelta, Utc};
@@ -9,8 +9,8 @@ use serde::Serialize;
 
 use super::fate::{self, Fate};
 use super::queues::{self, Queue};
-use super::scan::{self, Scan};
-use super::{Author, Deployment, Selection, consumers};
+use super::scan::{self, Kept, Scan};
+use super::{Author, Database, Deployment, Selection, consumers};
 use crate::output::moment;
 
 #[derive(Serialize)]
@@ -66,6 +66,9 @@ pub async fn plan(
     while let Some(mut page) = scan.next().await? {
         progress(page.len() as u64);
         page.retain(|kept| kept.stream_sequence.is_some());
+        if only_consumer.is_none() {
+            keep_resendable(deployment.outbox()?, queue, &mut page).await?;
+        }
         plan.messages += page.len() as u64;
         plan.until = plan.until.max(page.iter().map(|kept| kept.enqueued_at + TimeDelta::microseconds(1)).max());
         for consumer in &consumers {
@@ -111,14 +114,27 @@ pub async fn request(
     // New for each replay, or the broker would drop the copies as duplicates.
     let tag = fastrand::i32(1..);
     let mut scan = Scan::new(outbox, queue, selection).await?;
-    while let Some(page) = scan.next().await? {
-        let published = page.iter().filter(|kept| kept.stream_sequence.is_some());
-        let positions: Vec<_> = published.map(|kept| kept.position).collect();
+    while let Some(mut page) = scan.next().await? {
+        keep_resendable(outbox, queue, &mut page).await?;
+        let positions: Vec<_> = page.iter().map(|kept| kept.position).collect();
         let query = sqlx::query(
             "insert into outbox.replay (queue_id, position, tag) select $1, unnest($2), $3 on conflict do nothing",
         );
         outbox.sql.execute(query.bind(queue.id).bind(positions).bind(tag)).await?;
     }
+    Ok(())
+}
+
+/// The published messages that are within the outbox's retention, though pruning may have left older ones.
+async fn keep_resendable(outbox: &Database, queue: &Queue, page: &mut Vec<Kept>) -> anyhow::Result<()> {
+    let query = sqlx::query(
+        "select position from outbox.receipt where queue_id = $1 and position = any($2)
+             and stream_sequence is not null and outbox.may_resend($1, position, recorded_at)",
+    );
+    let positions: Vec<_> = page.iter().map(|kept| kept.position).collect();
+    let found = outbox.sql.all::<(i64,)>(query.persistent(false).bind(queue.id).bind(positions)).await?;
+    let found: BTreeSet<_> = found.into_iter().collect();
+    page.retain(|kept| found.contains(&(kept.position,)));
     Ok(())
 }
 

@@ -89,7 +89,11 @@ impl<'a> Scan<'a> {
                     $filter,
                     " order by position limit $4
                      ) page cross join lateral (
-                         select position, message_id, aggregate_type, aggregate_id, enqueued_at, status, stream_sequence
+                         select position, message_id, enqueued_at, status, stream_sequence,
+                             case when stream_sequence is null then outbox.legible(aggregate_type)
+                                 else aggregate_type end as aggregate_type,
+                             case when stream_sequence is null then outbox.legible(aggregate_id)
+                                 else aggregate_id end as aggregate_id
                          from outbox.message_status where queue_id = $1 and position = page.position offset 0
                      ) s order by page.position"
                 )
@@ -114,11 +118,13 @@ impl<'a> Scan<'a> {
 /// The status of each of these messages that the consumer has a row for.
 pub async fn statuses(consumer: &Consumer, page: &[Kept]) -> anyhow::Result<HashMap<String, String>> {
     let Some(inbox) = &consumer.inbox else { return Ok(HashMap::new()) };
-    statuses_in(inbox, page).await
+    statuses_in(inbox, page.iter().map(|kept| kept.message_id.as_str()).collect()).await
 }
 
-pub async fn statuses_in(inbox: &Inbox, page: &[Kept]) -> anyhow::Result<HashMap<String, String>> {
-    let ids: Vec<_> = page.iter().map(|kept| kept.message_id.as_str()).collect();
+pub async fn statuses_in(inbox: &Inbox, ids: Vec<&str>) -> anyhow::Result<HashMap<String, String>> {
+    if ids.is_empty() {
+        return Ok(HashMap::new());
+    }
     let query = sqlx::query(
         "select message_id, status from inbox.message_status where consumer_id = $1 and message_id = any($2)",
     );

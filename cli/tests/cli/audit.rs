@@ -33,20 +33,19 @@ async fn in_flight_and_parked_messages_are_not_lost() {
 }
 
 #[tokio::test]
-async fn audit_catches_a_purge_and_a_hole_and_replay_mends_them_inside_the_duplicate_window() {
+async fn audit_catches_a_purge_and_a_hole_while_no_relay_runs_and_replay_mends_them_inside_the_duplicate_window() {
     let world = World::start().await;
-    let (_relay, consumer) = (world.relay(), world.consumer());
+    let (relay, consumer) = (world.relay(), world.consumer());
     world.enqueue("a.1", "{}").await;
     world.points.wait_for("select count(*) from effect", "1").await;
     consumer.stop().await;
-    let client = world.stream().await.jetstream.client;
-    for (ids, api, body) in
-        [(["a.2", "a.3", "a.4"], "PURGE", ""), (["b.1", "b.2", "b.3"], "MSG.DELETE", r#"{"seq": 6}"#)]
-    {
-        for id in ids {
-            world.enqueue(id, "{}").await;
-        }
+    for id in ["a.2", "a.3", "a.4", "b.1", "b.2", "b.3"] {
+        world.enqueue(id, "{}").await;
         world.wait_until_published().await;
+    }
+    relay.stop().await;
+    let client = world.stream().await.jetstream.client;
+    for (api, body) in [("PURGE", r#"{"seq": 5}"#), ("MSG.DELETE", r#"{"seq": 6}"#)] {
         client.request(format!("$JS.API.STREAM.{api}.outbox_orders"), body.into()).await.unwrap();
     }
     world.read("audit").await.says(1, &["Lost: 4 of 7 messages", "a.2", "a.3", "a.4", "b.2"]);
@@ -55,10 +54,12 @@ async fn audit_catches_a_purge_and_a_hole_and_replay_mends_them_inside_the_dupli
     let _consumer = world.consumer();
     world.points.wait_for("select min(sequence) from inbox.partition", "7").await;
     world.read("trace b.2").await.says(1, &["is lost to points", "no longer there", "Next: jetbox replay"]);
-    world.read("status").await.says(1, &["the stream dropped messages before consumer points had read"]);
     let audit = world.read("audit").await;
     world.jetbox(audit.next()).await.says(2, &["5 messages", "will absorb 1 and run 4", "add --yes"]);
-    world.jetbox(&format!("{} --yes", audit.next())).await.says(0, &["Asked the relay to send 5 messages again"]);
+    world.jetbox(&format!("{} --yes", audit.next())).await.says(0, &["Asked to send 5 messages again"]);
+    // As if the relay had taken them for expired, so that only the replay brings them.
+    world.shop.run("update outbox.relay_state set accounted_through = 4, holes = 1").await;
+    let _relay = world.relay();
     let effects = "select string_agg(message_id, ' ') filter (where message_id like 'a%'), count(*) from effect";
     world.points.wait_for(effects, "a.1 a.2 a.3 a.4|7").await;
     world.shop.wait_for("select count(*) from outbox.replay", "0").await;

@@ -167,6 +167,33 @@ async fn honest_status_an_old_message_is_late_though_it_waits_behind_a_young_one
 }
 
 #[tokio::test]
+async fn honest_status_a_copy_is_not_late_and_a_lost_message_that_waits_to_be_restored_is() {
+    let world = World::start().await;
+    let (relay, consumer) = (world.relay(), world.consumer());
+    world.enqueue("done", "{}").await;
+    world.points.wait_for("select min(sequence) from inbox.partition", "1").await;
+    consumer.stop().await;
+    let grow_old = "update outbox.message set enqueued_at = now() - interval '1h'";
+    world.shop.run(&format!("{grow_old}; insert into outbox.replay values (1, 1, 7)")).await;
+    world.shop.wait_for("select stream_sequence from outbox.receipt", "2").await;
+    let hours_waited = async || {
+        let status = world.read("status --json").await.json();
+        status["queues"][0]["consumers"][0]["inbox"]["oldestUnprocessedSeconds"].as_f64().unwrap() as u32 / 3600
+    };
+    assert_eq!(hours_waited().await, 0);
+
+    world.enqueue("lost", "{}").await;
+    world.wait_until_published().await;
+    relay.stop().await;
+    let client = world.stream().await.jetstream.client;
+    client.request("$JS.API.STREAM.MSG.DELETE.outbox_orders", r#"{"seq": 3}"#.into()).await.unwrap();
+    let asked =
+        "update outbox.receipt set stream_sequence = 1 where position = 2; insert into outbox.replay values (1, 2, 7)";
+    world.shop.run(&format!("{grow_old}; {asked}")).await;
+    assert_eq!(hours_waited().await, 1);
+}
+
+#[tokio::test]
 async fn honest_status_held_messages_are_counted_and_a_trace_that_is_cut_off_says_at_least() {
     let world = World::start().await;
     let _running = (world.relay(), world.consumer());
@@ -192,6 +219,19 @@ async fn honest_status_a_scheduled_reconcile_that_fails_is_not_checked() {
         page.contains("not everything was checked") && !page.contains("Everything is flowing")
     })
     .await;
+}
+
+#[tokio::test]
+async fn honest_status_a_loss_that_the_outbox_cannot_make_good_is_a_problem() {
+    let world = World::start().await;
+    let _running = (world.relay(), world.consumer());
+    world.enqueue_many("m", 10, "n").await;
+    world.points.wait_for("select min(sequence) from inbox.partition", "10").await;
+    world.wait_until_published().await;
+    world.shop.run("update outbox.receipt set recorded_at = now() - interval '4 days'").await;
+    world.shop.wait_for("select count(*) from outbox.message", "0").await;
+    world.stream().await.jetstream.client.request("$JS.API.STREAM.PURGE.outbox_orders", "".into()).await.unwrap();
+    world.wait_for_causes("stream messages-lost").await.says(1, &["about 10 messages", "jetbox audit"]);
 }
 
 #[tokio::test]

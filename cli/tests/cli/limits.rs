@@ -143,3 +143,52 @@ async fn isolation_the_session_that_all_queues_share_steps_over_no_row_of_an_ope
                  from pg_stat_activity a where wait_event = 'PgSleep'";
     world.shop.wait_for(leads, "f").await;
 }
+
+#[tokio::test]
+async fn a_hosted_accounts_limits_are_each_named_with_the_setting_that_would_fit() {
+    let limits = "max_file: 9000000, max_streams: 1, max_consumers: 20, max_bytes_required: true, \
+                  disk_max_stream_bytes: 2000000";
+    let account =
+        format!("no_auth_user: a\naccounts {{ A {{ users: [{{user: a, password: x}}], jetstream {{ {limits} }} }} }}");
+    let world = World::on(Postgres::start().await, Nats::start_with(&account).await).await;
+    let _relay = world.relay();
+    let says = async |command: &str, words: &str| {
+        jetbox_testkit::eventually(true, async || world.jetbox(command).await.text.contains(words)).await;
+    };
+    says("status", "give the queue a size with --stream-max-bytes").await;
+    world.jetbox("queue set orders --stream-max-bytes 3000000").await.says(0, &[]);
+    says("status", "lower the queue's --stream-max-bytes").await;
+    world.jetbox("queue set orders --stream-max-bytes 1000000").await.says(0, &[]);
+    let _consumer = world.consumer();
+    world.enqueue("one", "{}").await;
+    world.wait_for_effects(1).await;
+    says("doctor", "may have 20 durables; its consumers need 16, and another needs 16").await;
+    world.jetbox("queue create mail --stream-max-bytes 1000000").await.says(0, &[]);
+    says("status", "raise the account's max_streams").await;
+}
+
+#[tokio::test]
+async fn doctor_warns_before_consumers_need_more_durables_than_the_server_allows() {
+    let world = World::start().await;
+    world.shop.run("select outbox.create_queue('wide', partitions => 256)").await;
+    let _relay = world.relay();
+    world.shop.wait_for("select count(generation) from outbox.relay_state where not repairing", "2").await;
+    let has_default_limit = world.stream().await.jetstream.client.is_server_compatible(2, 15, 0);
+    for (consumers, is_near) in [(2, false), (3, has_default_limit)] {
+        let seen =
+            format!("insert into outbox.consumer select 2, 'c' || n, 0, 0 from generate_series(1, {consumers}) n");
+        world.shop.run(&format!("{seen} on conflict do nothing")).await;
+        let text = world.jetbox("doctor").await.text;
+        assert_eq!(text.contains("may have 1000 durables; its consumers need 768"), is_near, "{text}");
+    }
+}
+
+#[tokio::test]
+async fn doctor_says_which_domain_keeps_the_streams_until_one_is_named() {
+    let world = with_jetstream("domain: edge").await;
+    let _running = (world.relay(), world.consumer());
+    world.wait_for_causes("").await;
+    world.jetbox("doctor").await.says(0, &["kept in domain edge", "--nats-domain"]);
+    assert!(!world.jetbox("doctor --nats-domain edge").await.says(0, &[]).text.contains("domain"));
+    world.jetbox("status --nats-domain hub").await.says(2, &["cannot reach a domain hub"]);
+}

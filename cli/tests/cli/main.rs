@@ -2,6 +2,7 @@
 
 mod audit;
 mod contract;
+mod copies;
 mod dashboard;
 mod delays;
 mod dlq;

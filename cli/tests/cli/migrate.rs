@@ -14,7 +14,7 @@ async fn it_applies_either_schema_or_prints_its_sql() {
     for (flag, schema) in [("", "outbox"), ("--inbox", "inbox")] {
         jetbox(&format!("migrate {flag}"), applied.url())
             .await
-            .says(0, &[&format!("migrated the {schema} schema from version 0 to 2")]);
+            .says(0, &[&format!("migrated the {schema} schema from version 0 to {}", jetbox_core::OUTBOX.version())]);
         printed.run(&run(bare(&format!("migrate {flag} --print"))).await.text).await;
         for database in [&applied, &printed] {
             jetbox(&format!("migrate {flag}"), database.url()).await.says(0, &["up to date"]);
@@ -22,6 +22,17 @@ async fn it_applies_either_schema_or_prints_its_sql() {
     }
     jetbox("status", printed.url()).await.says(0, &["There are no queues"]);
     run(bare("migrate")).await.says(2, &["DATABASE_URL"]);
+}
+
+#[tokio::test]
+async fn a_database_that_is_typed_beats_the_inboxes_of_the_variable() {
+    let postgres = Postgres::start().await;
+    let (typed, other) = (postgres.database("typed").await, postgres.database("other").await);
+    for (arguments, migrated) in [(format!("--database-url {}", typed.url()), "/typed:"), (String::new(), "/other:")] {
+        let mut command = bare(&format!("migrate --inbox {arguments}"));
+        command.env("JETBOX_INBOX_URL", other.url()).env("DATABASE_URL", postgres.url("nowhere"));
+        assert_eq!(run(command).await.says(0, &[&format!("{migrated} migrated the inbox")]).text.lines().count(), 1);
+    }
 }
 
 #[tokio::test]

@@ -31,6 +31,19 @@ async fn it_reports_missing_extra_and_different_whatever_the_keys_and_types() {
 }
 
 #[tokio::test]
+async fn a_file_may_have_comments_after_its_semicolon_and_semicolons_in_its_strings_and_comments() {
+    let (world, files) = (World::start().await, Sandbox::new("sql"));
+    let query = "-- one; two\nselect 'a;--' -- no; end\n, 2";
+    for (end, code) in [("; -- it's done; really\n/* ; */\n", 0), (";;", 0), (" -- done;", 0), ("; select 'b', 3", 2)] {
+        let file = files.write("expected.sql", format!("{query}{end}"));
+        world
+            .jetbox(&format!("reconcile --expected @{} --actual 'select $$a;--$$, 2'", file.display()))
+            .await
+            .says(code, &[]);
+    }
+}
+
+#[tokio::test]
 async fn it_only_reads_and_names_the_query_that_is_wrong() {
     let world = World::start().await;
     world.shop.run("create sequence counter").await;

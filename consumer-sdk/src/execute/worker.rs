@@ -222,7 +222,7 @@ impl Worker {
             let is_behind_held = claims.held.last().is_some_and(|held| held.lane == job.lane);
             match verdict {
                 Claimed::Yes => {
-                    // What held its predecessor went between the two claims.
+                    // What held its predecessor went between the two claims, or that one has a reused id.
                     overtakes |= is_behind_held;
                     claims.claimed.push(job);
                 }
@@ -234,6 +234,7 @@ impl Worker {
         }
         if overtakes || !outdated.is_empty() {
             self.connection.rollback().await?;
+            jobs.iter().filter(|_| overtakes).for_each(|job| job.notes().batch_limit = Some(1));
             for (job, verdict) in outdated {
                 job.cancel_run();
                 if verdict == Claimed::Held {

@@ -1,5 +1,6 @@
 //! A message once it has been received, from the stream or from the database.
 
+mod fingerprint;
 mod mark;
 mod received;
 mod report;

@@ -9,6 +9,7 @@ use chrono::{DateTime, Datelike, Utc};
 use jetbox_core::{Envelope, wire};
 use sha2::{Digest, Sha256};
 
+use super::fingerprint::fingerprint;
 use super::routes::{BoundHandler, Route, Routes};
 use crate::decide::History;
 
@@ -16,6 +17,8 @@ pub(crate) struct Received {
     /// The message id, or a hash of bytes that are no envelope.
     pub id: String,
     pub envelope: Option<Arc<Envelope>>,
+    /// Tells it from another event with the same id.
+    pub fingerprint: Option<i64>,
     pub route: Route,
     pub body: Bytes,
     pub position: Option<i64>,
@@ -65,6 +68,7 @@ impl Received {
         let enqueued_at = enqueued_at.filter(|time| (1..=9999).contains(&time.year())).map_or(stored_at, Into::into);
         Self {
             id,
+            fingerprint: envelope.as_deref().map(fingerprint),
             envelope,
             route,
             body,

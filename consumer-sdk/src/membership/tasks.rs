@@ -69,7 +69,15 @@ pub(super) fn start(
     tasks.spawn(parked.run(settings.health.watch("the search for due retries", PATIENCE)));
     tasks.spawn(ends.clone().watch(stream.clone(), work("watching the stream")));
     tasks.spawn(upkeep::measure_backlog(queries.clone(), partitions.clone(), scheduler.clone(), report.clone()));
-    tasks.spawn(upkeep::prune(queries.clone(), partitions.clone(), ends.clone(), settings.retention, report.clone()));
+    let retention = settings.retention;
+    tasks.spawn(upkeep::prune(
+        queries.clone(),
+        partitions.clone(),
+        stream.clone(),
+        ends.clone(),
+        retention,
+        report.clone(),
+    ));
 
     let checkpoints = Checkpoints {
         stream: stream.clone(),

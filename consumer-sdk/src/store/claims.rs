@@ -27,6 +27,7 @@ pub(crate) enum Claimed {
     Yes,
     /// It has an outcome, or it is a fresh copy of a parked message.
     Duplicate,
+    /// Also if another event has had its id, for parking sorts that out.
     Held,
     /// It is parked, and its row is no longer as it was read.
     Changed,
@@ -79,14 +80,14 @@ impl Connection {
         let query = self.query(
             "select inbox.claim(consumer_id => $1, status => $2, attempts => $3, message_id => $4, event_type => $5,
                      aggregate_type => $6, aggregate_id => $7, correlation_id => $8, enqueued_at => $9,
-                     delivered_at => $10, stream_sequence => $11, rank => $12),
-                 set_config('statement_timeout', $13, true)
-             from inbox.instance where id = $14 and beat >= $15",
+                     delivered_at => $10, stream_sequence => $11, fingerprint => $12, rank => $13),
+                 set_config('statement_timeout', $14, true)
+             from inbox.instance where id = $15 and beat >= $16",
         );
         let attempts = if claim == Claim::Ignored { 0 } else { first.attempt().cast_signed() };
         let query = query.bind(claim.status()).bind(attempts).bind(&first.id).bind(first.event_type());
         let query = query.bind(first.aggregate_type()).bind(first.aggregate_id()).bind(first.correlation_id());
-        let query = query.bind(first.enqueued_at).bind(first.delivered_at).bind(first.sequence);
+        let query = query.bind(first.enqueued_at).bind(first.delivered_at).bind(first.sequence).bind(first.fingerprint);
         verdicts(&self.rows_while_current(query.bind(claim.rank(first)).bind(limit)).await?)
     }
 
@@ -94,9 +95,9 @@ impl Connection {
         let all = self.query(
             "select inbox.claim_all(consumer_id => $1, message_ids => $2, event_types => $3, aggregate_types => $4,
                      aggregate_ids => $5, correlation_ids => $6, enqueued_at => $7, delivered_at => $8,
-                     stream_sequences => $9),
-                 set_config('statement_timeout', $10, true)
-             from inbox.instance where id = $11 and beat >= $12",
+                     stream_sequences => $9, fingerprints => $10),
+                 set_config('statement_timeout', $11, true)
+             from inbox.instance where id = $12 and beat >= $13",
         );
         if self.rows_while_current(bind_facts(all, messages).bind(limit)).await?[0].try_get(0)? {
             return Ok(vec![Claimed::Yes; messages.len()]);
@@ -106,11 +107,11 @@ impl Connection {
             "select inbox.claim(consumer_id => $1, status => 'processed', attempts => 1, message_id => m.id,
                      event_type => m.event_type, aggregate_type => m.aggregate_type, aggregate_id => m.aggregate_id,
                      correlation_id => m.correlation_id, enqueued_at => m.enqueued_at, delivered_at => m.delivered_at,
-                     stream_sequence => m.sequence, rank => m.rank),
-                 set_config('statement_timeout', $11, true)
-             from unnest($2, $3, $4, $5, $6, $7, $8, $9, $10) with ordinality m (id, event_type, aggregate_type,
-                 aggregate_id, correlation_id, enqueued_at, delivered_at, sequence, rank, n)
-             where (select beat >= $13 from inbox.instance where id = $12)
+                     stream_sequence => m.sequence, fingerprint => m.fingerprint, rank => m.rank),
+                 set_config('statement_timeout', $12, true)
+             from unnest($2, $3, $4, $5, $6, $7, $8, $9, $10, $11) with ordinality m (id, event_type, aggregate_type,
+                 aggregate_id, correlation_id, enqueued_at, delivered_at, sequence, fingerprint, rank, n)
+             where (select beat >= $14 from inbox.instance where id = $13)
              order by n",
         );
         let each = bind_facts(each, messages).bind(column(messages, |message| claim.rank(message))).bind(limit);

@@ -22,7 +22,8 @@ pub(crate) enum Wait {
 }
 
 impl Connection {
-    /// Says of each message whether it is parked now. One that is not has an outcome already.
+    /// Says of each message whether it is parked now. One that is not has an outcome already, or has been parked
+    /// under an alias, and will be found there when it is due.
     pub async fn park(
         &mut self,
         lease: Uuid,
@@ -37,11 +38,11 @@ impl Connection {
                      event_type => m.event_type, aggregate_type => m.aggregate_type, aggregate_id => m.aggregate_id,
                      correlation_id => m.correlation_id, enqueued_at => m.enqueued_at, delivered_at => m.delivered_at,
                      stream_sequence => m.sequence, outbox_position => m.position, traceparent => m.traceparent,
-                     body => m.body)
-                 from unnest($5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15) with ordinality m (id, event_type,
-                     aggregate_type, aggregate_id, correlation_id, enqueued_at, delivered_at, sequence, position,
-                     traceparent, body, n)
-                 where (select beat >= $17 from inbox.instance where id = $16)
+                     body => m.body, fingerprint => m.fingerprint)
+                 from unnest($5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16) with ordinality m (id, event_type,
+                     aggregate_type, aggregate_id, correlation_id, enqueued_at, delivered_at, sequence, fingerprint,
+                     position, traceparent, body, n)
+                 where (select beat >= $18 from inbox.instance where id = $17)
                  order by n",
             );
             let query = bind_facts(query.bind(lease).bind(wait == Wait::Yes).bind(holds), messages)

@@ -1,6 +1,5 @@
 //! The single statements of the tasks other than workers. None reads more for what is held.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +10,8 @@ use sqlx::{AssertSqlSafe, Executor, FromRow};
 use uuid::Uuid;
 
 use super::pool::Pool;
-use super::sql::{Committed, in_time, seconds};
+use super::sql::{Committed, column, in_time, seconds};
+use crate::inbound::Received;
 
 const PRUNE_BATCH: i32 = 1000;
 
@@ -90,10 +90,11 @@ impl Queries {
         self.all(query).await?.pop().ok_or(sqlx::Error::RowNotFound)
     }
 
-    /// Those of `ids` that have an outcome.
-    pub async fn known(&self, ids: Vec<&str>) -> sqlx::Result<(HashSet<String>, Committed)> {
-        let (known,): (Vec<String>,) = self.one(self.query("select inbox.known($1, $2)").bind(ids)).await?;
-        Ok((known.into_iter().collect(), Committed(())))
+    /// Says of each message whether it has an outcome.
+    pub async fn known(&self, messages: &[&Received]) -> sqlx::Result<(Vec<bool>, Committed)> {
+        let query = self.query("select inbox.known($1, $2, $3)").bind(column(messages, |message| message.id.as_str()));
+        let (known,) = self.one(query.bind(column(messages, |message| message.fingerprint))).await?;
+        Ok((known, Committed(())))
     }
 
     /// Up to `most` due messages of each kind, the longest due first.

@@ -45,7 +45,10 @@ pub(crate) async fn register(pool: &PgPool, consumer: &Consumer, namespace: &str
         .bind(consumer.dead_letter_objective.map(seconds))
         .bind(seconds(consumer.retention))
         .bind(consumer.contract().to_string());
-    Connections::session(pool, Setup::EachStatement(""), STATEMENT_LIMIT).await?.one(query).await
+    let session = Connections::session(pool, Setup::EachStatement(""), STATEMENT_LIMIT).await?;
+    // A copy of the database may lack its sequences' values.
+    session.execute(sqlx::query("select inbox.mend()")).await?;
+    session.one(query).await
 }
 
 /// Adds the rows unless the consumer has some, and then also stores `history_from`. Returns how many it has, and

@@ -37,8 +37,8 @@ pub(super) fn column<'a, T>(messages: &[&'a Received], field: impl Fn(&'a Receiv
     messages.iter().map(|message| field(message)).collect()
 }
 
-/// Binds eight arrays: the ids, event types, aggregate types, aggregate ids, correlation ids, enqueue times,
-/// delivery times and stream sequences.
+/// Binds nine arrays: the ids, event types, aggregate types, aggregate ids, correlation ids, enqueue times,
+/// delivery times, stream sequences and fingerprints.
 pub(super) fn bind_facts<'q>(query: Query<'q>, messages: &[&Received]) -> Query<'q> {
     query
         .bind(column(messages, |message| message.id.as_str()))
@@ -49,4 +49,5 @@ pub(super) fn bind_facts<'q>(query: Query<'q>, messages: &[&Received]) -> Query<
         .bind(column(messages, |message| message.enqueued_at))
         .bind(column(messages, |message| message.delivered_at))
         .bind(column(messages, |message| message.sequence))
+        .bind(column(messages, |message| message.fingerprint))
 }

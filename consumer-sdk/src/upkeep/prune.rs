@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use jetbox_runtime::internal::Stream;
+
 use crate::inbound::Report;
 use crate::schedule::Partitions;
 use crate::source::LatestEnds;
@@ -14,18 +16,24 @@ const BETWEEN_BATCHES: Duration = Duration::from_millis(10);
 pub(crate) async fn prune(
     queries: Queries,
     partitions: Arc<Partitions>,
+    stream: Stream,
     ends: LatestEnds,
     retention: Duration,
     report: Arc<Report>,
 ) {
     loop {
+        tokio::time::sleep(BETWEEN_SWEEPS).await;
         // One instance is enough, and exactly one owns partition 0.
-        let is_ours = partitions.active().first().is_some_and(|partition| partition.number == 0);
-        let more = match ends.get().and_then(|ends| ends.copies_can_come_for) {
-            Some(copies) if is_ours => queries.prune(retention.max(copies)).await,
-            _ => Ok(false),
-        };
-        let more = more.inspect_err(|error| report.trouble("could not prune the inbox", error)).unwrap_or(false);
-        tokio::time::sleep(if more { BETWEEN_BATCHES } else { BETWEEN_SWEEPS }).await;
+        let is_ours = || partitions.active().first().is_some_and(|partition| partition.number == 0);
+        while is_ours()
+            && let Ok(first_enqueued) = stream.next_enqueued(0, ">").await
+            && let Some(copies) = ends.get().and_then(|ends| ends.copies_can_come_for(first_enqueued))
+        {
+            let more = queries.prune(retention.max(copies)).await;
+            if !more.inspect_err(|error| report.trouble("could not prune the inbox", error)).unwrap_or(false) {
+                break;
+            }
+            tokio::time::sleep(BETWEEN_BATCHES).await;
+        }
     }
 }

@@ -76,6 +76,11 @@ async fn statements_behind_a_table_lock_are_ended_by_the_server_and_no_sessions_
     })
     .await;
     assert!(most <= 12, "{most} sessions");
+    let first_ones = format!(
+        "select count(*) from pg_stat_activity
+         where wait_event_type = 'Lock' and query_start < timestamptz '{since}' + '3s'"
+    );
+    assert_eq!(world.db.number(&first_ones).await, 0);
     lock.rollback().await.unwrap();
     world.wait_for("processed 300").await;
     assert_eq!(world.db.number("select max(attempt) from effect").await, 1);

@@ -1,6 +1,7 @@
 //! The SDK, against real servers and a relay. Tests that kill or freeze a process are in `bench`.
 
 mod breaker;
+mod brokers;
 mod connections;
 mod failures;
 mod guarantees;
@@ -11,8 +12,12 @@ mod logs;
 mod ordering;
 mod outages;
 mod parked;
+mod pooled;
 mod positions;
 mod production;
+mod repairs;
+mod retention_model;
+mod reused_ids;
 mod routing;
 mod upgrades;
 mod world;

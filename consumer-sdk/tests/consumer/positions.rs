@@ -123,15 +123,12 @@ async fn pruning_keeps_what_a_copy_could_still_meet_and_what_is_unresolved() {
     world.enqueue(1..=2500, "n % 50").await;
     world.shop.run(r#"select outbox.enqueue('orders', 'Counted', 'Order', 'x', '"bad"')"#).await;
     world.wait_for("dead 1, processed 2500").await;
-    world
-        .db
-        .run(
-            "update inbox.outcome set resolved_at = now()
-                 - case when substr(message_id, 2)::int <= 2200 then interval '241h' else '239h' end;
-             update inbox.parked set updated_at = now() - interval '100 days'",
-        )
-        .await;
-    world.wait_for("dead 1, processed 300").await;
+    world.enqueue(2501..=2501, "1").await;
+    world.wait_for("dead 1, processed 2501").await;
+    world.age_outcomes("substr(message_id, 2)::int between 2201 and 2500", "239h").await;
+    world.age_outcomes("substr(message_id, 2)::int <= 2200", "241h").await;
+    world.db.run("update inbox.parked set updated_at = now() - interval '100 days'").await;
+    world.wait_for("dead 1, processed 301").await;
     let too_far = Rewind::to(chrono::Utc::now() - chrono::TimeDelta::days(11));
     let refusal = world.inbox().rewind("points", "orders", too_far, "sam", "a look").await.unwrap_err();
     assert!(refusal.to_string().contains("could take effect twice"), "{refusal}");
@@ -141,18 +138,18 @@ async fn pruning_keeps_what_a_copy_could_still_meet_and_what_is_unresolved() {
 async fn once_a_consumer_that_was_down_past_the_inboxs_retention_then_gets_a_copy() {
     let world = World::start().await;
     let consumer = world.run(points().on(apply));
-    world.enqueue(1..=1, "1").await;
+    world.enqueue(1..=2, "1").await;
     world.wait_until_caught_up().await;
     consumer.stop().await;
     world.publish_copy(1).await;
 
     // Forty days pass: the outcome and the checkpoints are that old, and the copy is still unread.
     world.db.run("update inbox.partition set stored_at_nanos = stored_at_nanos - 40 * 86400e9::bigint").await;
-    world.db.run("update inbox.outcome set resolved_at = resolved_at - interval '40 days'").await;
+    world.age_outcomes("message_id = 'm1'", "40 days").await;
     assert_eq!(world.db.number("select inbox.prune(1, '30 days', 1000)").await, 0);
 
     let _consumer = world.run(points().on(apply));
-    world.wait_for("").await;
+    world.wait_for("processed 1").await;
     world.wait_until_caught_up().await;
-    assert_eq!(world.effects().await, "1");
+    assert_eq!(world.effects().await, "1 2");
 }

@@ -1,10 +1,8 @@
 //! The relay and a consumer together, in the set-ups that `docs/operations.md` describes.
 
-use std::process::Command;
-
 use base64::Engine;
 use jetbox_consumer::{Broker, Failure, Message, Transaction};
-use jetbox_testkit::{Database, Nats, Postgres, Process, Sandbox, free_port};
+use jetbox_testkit::{Database, Nats, Postgres, Sandbox};
 use nkeys::KeyPair;
 use serde_json::{Value, json};
 
@@ -18,11 +16,11 @@ fn documented(first_line: &str) -> &'static str {
     &block[..block.find("```").unwrap()]
 }
 
-async fn flaky(tx: Transaction, message: Message<Counted>) -> Result<(), Failure> {
+pub async fn flaky(tx: Transaction, message: Message<Counted>) -> Result<(), Failure> {
     if message.event.0 % 20 == 0 && message.attempt == 1 { Err("once".into()) } else { apply(tx, message).await }
 }
 
-async fn assert_flows(world: &World, relay: (&Database, Broker), consumer: (&Database, Broker)) -> [Running; 2] {
+pub async fn assert_flows(world: &World, relay: (&Database, Broker), consumer: (&Database, Broker)) -> [Running; 2] {
     let running = [Running::relay(relay.0, relay.1), Running::consumer(points().on(flaky), consumer.0, consumer.1)];
     world.enqueue(1..=200, "n % 30").await;
     world.wait_for("processed 200").await;
@@ -32,12 +30,12 @@ async fn assert_flows(world: &World, relay: (&Database, Broker), consumer: (&Dat
     running
 }
 
-async fn world_with(nats_config: &str) -> World {
+pub async fn world_with(nats_config: &str) -> World {
     let (postgres, nats) = tokio::join!(Postgres::start(), Nats::start_with(nats_config));
     World::on(postgres, nats, "'orders'").await
 }
 
-fn logged_in(world: &World, login: &str) -> Broker {
+pub fn logged_in(world: &World, login: &str) -> Broker {
     Broker::new(&world.nats.url().replace("//", &format!("//{login}@"))).unwrap()
 }
 
@@ -156,8 +154,9 @@ async fn the_documented_roles_and_nats_permissions_suffice_and_allow_no_more() {
         .await;
     world.shop.run("update outbox.receipt set recorded_at = now() - interval '1 year'").await;
     world.shop.wait_for("select count(*) from outbox.message", "0").await;
-    world.db.run("update inbox.outcome set resolved_at = now() - interval '1 year'").await;
-    world.wait_for("").await;
+    world.age_outcomes("true", "1 year").await;
+    world.enqueue(201..=201, "1").await;
+    world.wait_for("processed 1").await;
 
     let enqueue = "select outbox.enqueue('orders', 'T', 'A', '1')";
     for (role, sql) in [
@@ -198,44 +197,17 @@ async fn a_three_node_cluster_with_three_replicas_and_several_urls_survives_each
 }
 
 #[tokio::test]
-#[ignore = "needs PgBouncer 1.21 or later; scripts/test --all provides it"]
-async fn behind_transaction_mode_pgbouncer_producers_and_consumers_work_and_the_relay_refuses() {
-    let world = world_with("").await;
-    let (port, files) = (free_port(), Sandbox::new("pgbouncer"));
-    std::fs::set_permissions(files.path(), std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
-    let (server, password) = (world.postgres.port(), world.postgres.password());
-    let config = format!(
-        "[databases]\n* = host=127.0.0.1 port={server} user=jetbox password={password}\n[pgbouncer]\n\
-         listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\npool_mode = transaction\n\
-         default_pool_size = 6\nmax_prepared_statements = 100\nignore_startup_parameters = extra_float_digits\n"
+async fn an_inbox_is_refused_in_an_encoding_that_could_not_store_every_id() {
+    let world = World::start().await;
+    world.db.run("create database western encoding 'LATIN1' locale 'C' template template0").await;
+    let western = Database::at(&world.postgres.url("western"));
+    assert!(
+        jetbox_consumer::INBOX
+            .migrate(western.pool())
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("LATIN1; the inbox needs UTF8")
     );
-    let mut command = Command::new(std::env::var_os("PGBOUNCER").unwrap_or("pgbouncer".into()));
-    // It refuses to run as root, and only root may name another user.
-    if std::os::unix::fs::MetadataExt::uid(&files.path().metadata().unwrap()) == 0 {
-        command.args(["--user", "nobody"]);
-    }
-    command.arg(files.write("pgbouncer.ini", config));
-    let _pgbouncer = Process::start(command);
-    let pooled =
-        |database: &Database| Database::at(&database.url().replace(&format!(":{server}/"), &format!(":{port}/")));
-    let (shop, db) = (pooled(&world.shop), pooled(&world.db));
-    shop.wait_for("select 1", "1").await;
-
-    let error = Running::relay(&shop, world.broker()).error().await;
-    assert!(error.contains("pooler in transaction mode"), "{error}");
-    let _running = assert_flows(&world, (&world.shop, world.broker()), (&db, world.broker())).await;
-    let _second = Running::consumer(points().on(flaky), &db, world.broker());
-    for number in 201..=300 {
-        let mut tx = shop.pool().begin().await.unwrap();
-        jetbox_core::enqueue(
-            &mut tx,
-            jetbox_core::Outgoing::new("orders", number % 30, &Counted(number)).message_id(format!("m{number}")),
-        )
-        .await
-        .unwrap();
-        tx.commit().await.unwrap();
-    }
-    world.db.wait_for("select count(distinct owner) from inbox.partition", "2").await;
-    world.wait_for("processed 300").await;
-    world.assert_once_each_in_order(300).await;
+    assert_eq!(western.rows("select to_regnamespace('inbox') is null").await, "t");
 }

@@ -287,6 +287,12 @@ impl World {
         self.stream().await.durables().await.unwrap().iter().map(|durable| durable.num_ack_pending).sum()
     }
 
+    /// As if the outcomes that fit `condition` had come about this much earlier.
+    pub async fn age_outcomes(&self, condition: &str, time: &str) {
+        let shift = ["resolved_at", "enqueued_at", "delivered_at"].map(|at| format!("{at} = {at} - interval '{time}'"));
+        self.db.run(&format!("update inbox.outcome set {} where {condition}", shift.join(", "))).await;
+    }
+
     pub async fn effects(&self) -> String {
         self.db.rows("select string_agg(number::text, ' ' order by id) from effect").await
     }

@@ -1,5 +1,7 @@
 //! The producer's side, against a real PostgreSQL.
 
+mod call_shapes;
+mod contention;
 mod delays;
 mod migrations;
 mod queues;

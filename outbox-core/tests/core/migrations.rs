@@ -54,7 +54,4 @@ async fn a_mismatch_names_the_command_that_fixes_it() {
     assert_eq!(check(&database).await, Ok(()), "a newer schema that still serves this program is fine");
     database.run("update outbox.schema_version set works_from = 99").await;
     assert!(check(&database).await.unwrap_err().contains("upgrade the program"));
-
-    database.run("create database western encoding 'LATIN1' template template0").await;
-    assert!(check(&Database::at(&postgres.url("western"))).await.unwrap_err().contains("needs UTF8"));
 }

@@ -16,10 +16,7 @@ pub enum Error {
     #[error(transparent)]
     Broker(#[from] BrokerError),
     /// The connection leads through a pooler that hands each transaction to another session.
-    #[error(
-        "the database URL leads through a pooler in transaction mode, where the relay's locks and LISTEN do not \
-         work; give the relay a direct connection, or a pool in session mode"
-    )]
+    #[error("{}", jetbox_runtime::internal::POOLED)]
     Pooler,
     /// The database failed.
     #[error(transparent)]

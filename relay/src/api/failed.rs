@@ -47,7 +47,8 @@ impl FailedPublishes {
     /// Up to `limit` of them, oldest first, after the one with that [cursor](FailedPublish::cursor). Start at 0.
     pub async fn list(&self, after: i64, limit: u16) -> Result<Vec<FailedPublish>, Error> {
         let query = sqlx::query(
-            "select f.id as cursor, q.name as queue, m.message_id, m.event_type, m.aggregate_type, m.aggregate_id,
+            "select f.id as cursor, q.name as queue, m.message_id, m.event_type,
+                 outbox.legible(m.aggregate_type) as aggregate_type, outbox.legible(m.aggregate_id) as aggregate_id,
                  f.error, f.failed_at,
                  (select count(*) from outbox.message h
                   where h.aggregate_id = f.aggregate_id and h.aggregate_type = f.aggregate_type

@@ -48,7 +48,12 @@ impl Leader {
             counter!("jetbox_relay_publish_failures_total", "queue" => self.stream.queue.clone(), "kind" => kind)
                 .increment(0);
         }
-        for name in ["jetbox_relay_published_total", "jetbox_relay_repairs_total", "jetbox_relay_interruptions_total"] {
+        for name in [
+            "jetbox_relay_published_total",
+            "jetbox_relay_repairs_total",
+            "jetbox_relay_lost_messages_total",
+            "jetbox_relay_interruptions_total",
+        ] {
             counter!(name, "queue" => self.stream.queue.clone()).increment(0);
         }
         let steps_down = tokio::select! {
@@ -120,7 +125,7 @@ impl Leader {
         let reader = Reader { store, target: &target, pace, pulse };
         let is_waiting = AtomicBool::new(false);
         let mut publisher = Publisher::new(stream, &target, pulse, &is_waiting, row.anchor()).await?;
-        let mut recorder = Recorder::new(store, stream, work, row.anchor());
+        let mut recorder = Recorder::new(store, stream, work, &row);
         let watch = Watch { store, stream, heartbeat, chores, work, target: &target, is_waiting: &is_waiting };
         let beside = pages.clone();
         let send_requests = async {

@@ -149,6 +149,11 @@ impl<'a> Publisher<'a> {
         while let Some((number, message)) = self.lanes.take_off() {
             let (subject, body) = (message.subject.clone(), message.body.clone());
             let which = (message.position, message.is_replay);
+            if let Some(why) = message.unreadable.clone() {
+                self.lanes.land(number);
+                self.note(which, NotStored::Never(why.into()));
+                continue;
+            }
             let reply = [&self.inbox, ".", itoa::Buffer::new().format(number)].concat();
             let Err(error) = client.publish_with_reply_and_headers(subject, reply, message.headers(), body).await
             else {

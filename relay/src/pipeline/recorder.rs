@@ -9,8 +9,9 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::interruption::Interruption;
-use crate::store::{Confirmed, Refused, Store};
-use crate::wire::Anchor;
+use crate::repair::anchor_holds;
+use crate::store::{Confirmed, QueueRow, Refused, Store};
+use crate::wire::{Anchor, Place};
 
 /// Receipts are off the message's path, so they can wait to share a statement and an anchor check.
 const GATHER: Duration = Duration::from_millis(50);
@@ -24,12 +25,14 @@ pub(crate) struct Recorder<'a> {
     store: &'a Store,
     stream: &'a Stream,
     work: &'a Work,
+    /// As it was at the start of the round.
+    row: &'a QueueRow,
     anchor: Option<Anchor>,
 }
 
 impl<'a> Recorder<'a> {
-    pub fn new(store: &'a Store, stream: &'a Stream, work: &'a Work, anchor: Option<Anchor>) -> Self {
-        Self { store, stream, work, anchor }
+    pub fn new(store: &'a Store, stream: &'a Stream, work: &'a Work, row: &'a QueueRow) -> Self {
+        Self { store, stream, work, row, anchor: row.anchor() }
     }
 
     pub async fn run(&mut self, mut confirmations: mpsc::Receiver<Confirmed>) -> Result<(), Interruption> {
@@ -56,11 +59,7 @@ impl<'a> Recorder<'a> {
     async fn record(&mut self, batch: Confirmed) -> Result<(), Interruption> {
         let (store, queue) = (self.store, &self.stream.queue);
         self.verify(&batch.to_verify).await?;
-        // This writes the anchor, which must cover the replays' receipts too.
-        store.record(&batch).await?;
-        if !batch.replays.positions.is_empty() {
-            store.record_replays(&batch.replays).await?;
-        }
+        store.record(&batch, self.row.is_resend_overdue.is_some()).await?;
         let published = batch.receipts.positions.len() as u64;
         counter!("jetbox_relay_published_total", "queue" => queue.clone()).increment(published);
         self.anchor = batch.anchor;
@@ -85,18 +84,24 @@ impl<'a> Recorder<'a> {
 
     /// Moving the anchor without this would hide a loss for good: later messages fill the lost sequences.
     async fn verify(&self, to_verify: &[Anchor]) -> Result<(), Interruption> {
-        for anchors in to_verify.chunks(CHECKS_AT_ONCE).chain([self.anchor.as_slice()]) {
-            try_join_all(anchors.iter().map(|anchor| self.verify_one(anchor))).await?;
+        for anchors in to_verify.chunks(CHECKS_AT_ONCE) {
+            let places = try_join_all(anchors.iter().map(|anchor| anchor.find(self.stream))).await?;
+            if let Some((anchor, _)) = anchors.iter().zip(places).find(|(_, place)| *place == Place::Lost) {
+                return self.ask_for_repair(anchor).await;
+            }
         }
-        Ok(())
+        let young = self.row.settings.too_young_to_expire();
+        match &self.anchor {
+            Some(anchor) if !anchor_holds(self.store, self.stream, anchor, young).await? => {
+                self.ask_for_repair(anchor).await
+            }
+            _ => Ok(()),
+        }
     }
 
-    async fn verify_one(&self, anchor: &Anchor) -> Result<(), Interruption> {
-        if anchor.holds_or_returns(self.stream).await? {
-            return Ok(());
-        }
-        // The stored anchor may still hold, but consumers have perhaps seen the lost messages and must rewind.
+    /// The stored anchor may still hold, but consumers have perhaps seen the lost messages and must go back.
+    async fn ask_for_repair(&self, lost: &Anchor) -> Result<(), Interruption> {
         self.store.ask_for_repair().await?;
-        Err(Interruption::Lost(anchor.sequence))
+        Err(Interruption::Lost(lost.sequence))
     }
 }

@@ -1,8 +1,14 @@
 //! Keeps a queue's stream as the queue asks for it, and holding all that the broker has confirmed.
+//!
+//! What is lost from the tail, or with everything else, is taken back and published again in order. What is lost from
+//! the head or the middle is restored, as a replay would be, because later messages have overtaken it already.
 
 mod prepare;
+mod report;
+mod restore;
 mod settings;
 mod take_back;
 
-pub(crate) use prepare::prepare;
+pub(crate) use prepare::{anchor_holds, prepare};
+pub(crate) use restore::restore;
 pub(crate) use settings::is_current;

@@ -6,7 +6,7 @@ use super::settings::{accept, apply};
 use super::take_back;
 use crate::interruption::Interruption;
 use crate::store::{QueueRow, Store};
-use crate::wire::Target;
+use crate::wire::{Anchor, Place, Target};
 
 /// Makes or repairs the stream if it needs that. `None` after a repair, which has made `row` stale.
 pub(crate) async fn prepare(
@@ -15,22 +15,44 @@ pub(crate) async fn prepare(
     pulse: &Pulse,
     row: &QueueRow,
 ) -> Result<Option<Target>, Interruption> {
+    if row.is_resend_overdue == Some(true) {
+        take_back::give_up_overdue(store, &stream.queue).await?;
+        return Ok(None);
+    }
     let connection = stream.jetstream.connection();
     let info = stream.info().await?;
     if let Some(info) = &info {
         let label = accept(stream, &row.settings, info)?;
+        // An older relay has led since, and may have repaired the stream without keeping them.
+        if !label.restores() {
+            store.forget_accounts().await?;
+        }
         let sound = !row.repairing
             && row.generation == Some(label.generation)
             && match row.anchor() {
-                Some(anchor) => anchor.holds_or_returns(stream).await?,
+                Some(anchor) => anchor_holds(store, stream, &anchor, row.settings.too_young_to_expire()).await?,
                 None => true,
             };
         if sound {
-            apply(stream, &row.settings, label.generation, Some(info)).await?;
+            apply(stream, &row.settings, &label, Some(info)).await?;
             let (namespace, queue) = (stream.jetstream.namespace.clone(), stream.queue.clone());
             return Ok(Some(Target { namespace, queue, label, connection, max_bytes: row.settings.stream_max_bytes }));
         }
     }
     take_back::run(store, stream, pulse, row, info.as_ref()).await?;
     Ok(None)
+}
+
+/// Whether the latest message with a receipt is on the stream, or has expired: it is older than `young` seconds.
+pub(crate) async fn anchor_holds(
+    store: &Store,
+    stream: &Stream,
+    anchor: &Anchor,
+    young: f64,
+) -> Result<bool, Interruption> {
+    Ok(match anchor.find(stream).await? {
+        Place::There => true,
+        Place::Dropped => !store.is_young(anchor.sequence, young).await?,
+        Place::Lost => false,
+    })
 }

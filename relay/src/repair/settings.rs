@@ -13,8 +13,7 @@ const NANOS: i64 = 1_000_000_000;
 
 /// Whether the stream is still as it was at the start of the round.
 pub(crate) fn is_current(stream: &Stream, settings: &QueueSettings, target: &Target, info: &StreamInfo) -> bool {
-    accept(stream, settings, info).is_ok()
-        && wanted(stream, settings, target.label.generation, Some(info)) == info.config
+    accept(stream, settings, info).is_ok() && wanted(stream, settings, &target.label, Some(info)) == info.config
 }
 
 pub(super) fn accept(
@@ -42,10 +41,10 @@ pub(super) fn accept(
 pub(super) async fn apply(
     stream: &Stream,
     settings: &QueueSettings,
-    generation: i32,
+    label: &StreamLabel,
     current: Option<&StreamInfo>,
 ) -> Result<(), Interruption> {
-    let config = wanted(stream, settings, generation, current);
+    let config = wanted(stream, settings, label, current);
     let result = match current {
         Some(current) if current.config == config => return Ok(()),
         Some(_) => match stream.update(&config).await {
@@ -61,7 +60,7 @@ pub(super) async fn apply(
     let name = &stream.name;
     match result {
         // An older server ignores what it does not understand, without a word.
-        Ok(info) if wanted(stream, settings, generation, Some(&info)) != info.config => Err(Interruption::Refused(
+        Ok(info) if wanted(stream, settings, label, Some(&info)) != info.config => Err(Interruption::Refused(
             Cause::StreamRefused,
             format!("the broker did not give stream {name} its settings, with {asked}"),
         )),
@@ -88,9 +87,20 @@ pub(super) async fn apply(
     }
 }
 
-fn wanted(stream: &Stream, settings: &QueueSettings, generation: i32, current: Option<&StreamInfo>) -> StreamConfig {
-    let retention = settings.outbox_retention_seconds.unsigned_abs();
-    let label = StreamLabel::new(settings.source_id, generation, settings.partitions as u16, retention);
+fn wanted(
+    stream: &Stream,
+    settings: &QueueSettings,
+    label: &StreamLabel,
+    current: Option<&StreamInfo>,
+) -> StreamConfig {
+    let retentions =
+        (settings.outbox_retention_seconds.unsigned_abs(), settings.stream_retention_seconds.unsigned_abs());
+    let label = match current.and_then(|info| Some((info.config.label()?, info))) {
+        Some((before, StreamInfo { config, state, .. })) => {
+            label.clone().retaining(retentions, (&before, config.retention_seconds()), state.first_seq..=state.last_seq)
+        }
+        None => label.clone(),
+    };
     let max_age = settings.stream_retention_seconds * NANOS;
     let mut config = current.map(|info| info.config.clone()).unwrap_or_default();
     config.name = stream.name.clone();

@@ -1,13 +1,14 @@
-//! After the broker has lost messages, takes back their receipts. The normal path then publishes them again.
+//! After the broker has lost its last messages, takes back their receipts. The normal path then publishes them again.
 //!
 //! Every step can be repeated, and the mark stays until the last one, so a crash anywhere only restarts the repair.
 
-use jetbox_runtime::internal::{Pulse, Stream, StreamInfo};
-use metrics::counter;
+use jetbox_core::wire::StreamLabel;
+use jetbox_runtime::internal::{Pulse, Stream, StreamInfo, StreamState};
 
+use super::report::Tally;
 use super::settings;
 use crate::interruption::Interruption;
-use crate::store::{QueueRow, Store};
+use crate::store::{QueueRow, Store, Survivors};
 use crate::wire::Anchor;
 
 /// Also makes a queue's first stream, which is a repair with nothing to take back.
@@ -18,59 +19,65 @@ pub(super) async fn run(
     row: &QueueRow,
     current: Option<&StreamInfo>,
 ) -> Result<(), Interruption> {
+    let (queue, young) = (&row.settings, row.settings.too_young_to_expire());
     let generation = std::iter::repeat_with(|| fastrand::i32(1..)).find(|new| Some(*new) != row.generation);
     let generation = generation.expect("the iterator is endless");
+    let retention = queue.outbox_retention_seconds.unsigned_abs();
+    let mut label = StreamLabel::new(queue.source_id, generation, queue.partitions as u16, retention);
+    let mut survivors = Survivors::default();
+    if let Some((before, state)) = current.and_then(|info| Some((info.config.label()?, &info.state))) {
+        let (first_sequence, messages) = (state.first_seq.cast_signed(), state.messages.cast_signed());
+        survivors = Survivors { last: last_survivor(store, stream, row, state).await?, first_sequence, messages };
+        label = label.repaired(&before, row.generation, survivors.kept_through().unsigned_abs());
+    }
     store.begin_repair(generation, &stream.jetstream.namespace).await?;
-    settings::apply(stream, &row.settings, generation, current).await?;
+    settings::apply(stream, queue, &label, current).await?;
 
-    // Late commits and replays put high sequences at low positions, so every receipt has to be looked at.
-    let mut survivor = None;
-    let mut below = i64::MAX;
-    let mut taken_back = 0;
-    loop {
+    let (mut tally, mut next) = (Tally::default(), Some(i64::MAX));
+    while let Some(from) = next {
         pulse.beat();
-        if survivor.is_none() && current.is_some() {
-            survivor = last_survivor(stream, store.receipts_below(below).await?).await?;
-        }
-        let keep_through = survivor.as_ref().map_or(0, |survivor| survivor.sequence);
-        let (lowest, deleted) = store.take_back(below, keep_through).await?;
-        taken_back += deleted;
-        match lowest {
-            Some(position) => below = position,
-            None => break,
-        }
+        next = tally.add(store.take_back(&survivors, from, young).await?);
     }
-
-    let had_published = row.anchor().is_some();
-    store.finish_repair(survivor.as_ref(), had_published).await?;
-    if had_published {
-        counter!("jetbox_relay_repairs_total", "queue" => stream.queue.clone()).increment(1);
-        tracing::warn!(
-            queue = stream.queue,
-            messages = taken_back,
-            "repaired the stream; publishing again what it lost"
-        );
-    }
+    tally.add(store.finish_repair(&survivors, young).await?);
+    tally.report(&stream.queue, row.anchor().is_some());
     Ok(())
 }
 
-/// The stream keeps a prefix of what was confirmed, so among receipts in sequence order the survivors come first.
-async fn last_survivor(stream: &Stream, mut receipts: Vec<(Anchor, bool)>) -> Result<Option<Anchor>, Interruption> {
-    let (mut survivors, mut unknown_until) = (0, receipts.len());
-    // The lowest first: where a whole batch is lost, that is the only question.
-    let mut probe = 0;
-    while survivors < unknown_until {
-        // In a stream with another history, a sequence under the first proves nothing unless the age agrees.
-        let (receipt, is_old) = &receipts[probe];
-        let survives =
-            if *is_old { receipt.holds(stream).await? } else { receipt.is_present(stream).await? == Some(true) };
-        if survives {
-            survivors = probe + 1;
-        } else {
-            unknown_until = probe;
-        }
-        probe = usize::midpoint(survivors, unknown_until);
+/// Gives up on some of the messages that have passed their retention since they were taken back.
+pub(super) async fn give_up_overdue(store: &Store, queue: &str) -> sqlx::Result<()> {
+    let mut tally = Tally::default();
+    tally.add(store.give_up_overdue().await?);
+    tally.report(queue, false);
+    Ok(())
+}
+
+/// The stream's history is the receipts' up to a message that is where its receipt says. This looks ever further back
+/// from the end, and then bisects, so the cost follows the loss. A hole can only make it go back further than it must.
+async fn last_survivor(
+    store: &Store,
+    stream: &Stream,
+    row: &QueueRow,
+    state: &StreamState,
+) -> Result<Option<Anchor>, Interruption> {
+    if let Some(anchor) = row.anchor()
+        && anchor.is_present(stream).await? == Some(true)
+    {
+        return Ok(Some(anchor));
     }
-    receipts.truncate(survivors);
-    Ok(receipts.pop().map(|(survivor, _)| survivor))
+    let mut unknown = state.first_seq.max(1).cast_signed()..state.last_seq.cast_signed() + 1;
+    let (mut survivor, mut step) = (None, 1);
+    while !unknown.is_empty() {
+        let from = match survivor {
+            Some(_) => i64::midpoint(unknown.start, unknown.end),
+            None => (unknown.end - step).max(unknown.start),
+        };
+        step = step.saturating_mul(2);
+        match store.first_receipt_in(from..unknown.end).await? {
+            Some(receipt) if receipt.is_present(stream).await? == Some(true) => {
+                (unknown.start, survivor) = (receipt.sequence + 1, Some(receipt));
+            }
+            _ => unknown.end = from,
+        }
+    }
+    Ok(survivor)
 }

@@ -18,7 +18,9 @@ static READER_SETUP: LazyLock<String> = LazyLock::new(|| {
         + "set application_name = 'jetbox-relay'; set statement_timeout = '5s'; set tcp_user_timeout = '10s';
            set default_transaction_isolation = 'read committed'; set jit = off; set enable_seqscan = off;
            set enable_hashjoin = off; set enable_mergejoin = off; set max_parallel_workers_per_gather = 0;
-           set plan_cache_mode = force_generic_plan;"
+           set plan_cache_mode = force_generic_plan;
+           -- Or the server would refuse a whole page for one row that is not UTF-8.
+           select set_config('client_encoding', 'SQL_ASCII', false) where getdatabaseencoding() = 'SQL_ASCII';"
 });
 
 /// The server ends a session that holds locks once its relay is frozen or cut off, which lets a standby take over.
@@ -48,6 +50,12 @@ impl Database {
         // The database refuses the writes of a relay that says nothing, or too little, once an upgrade is finalized.
         let declare = sqlx::query("select set_config('jetbox.schema_version', $1::text, false)");
         session.execute(declare.bind(OUTBOX.version())).await?;
+        // A copy of the database may lack its sequences' values. If this fails, the rounds meet and report why.
+        match session.one(sqlx::query("select outbox.mend()")).await {
+            Ok((false,)) => {}
+            Ok((true,)) => tracing::warn!("a queue's sequence was behind its messages, and has been moved up"),
+            Err(error) => tracing::warn!(%error, "could not check the outbox's sequences"),
+        }
         let readers = Connections::pool(like, Need::Write, Setup::Session(&READER_SETUP), READERS, STATEMENT_LIMIT);
         Ok(Self { session: session.into(), readers, measuring: Mutex::default() })
     }

@@ -2,7 +2,7 @@
 
 use jetbox_runtime::internal::Query;
 use sqlx::postgres::PgRow;
-use sqlx::{FromRow, Row};
+use sqlx::{Column, FromRow, Row};
 
 use super::database::Store;
 use crate::wire::{Encoder, Outbound, Stored, Target};
@@ -100,6 +100,20 @@ fn stored(row: &PgRow) -> sqlx::Result<Stored<'_>> {
     })
 }
 
+/// A SQL_ASCII database can hold text that is not UTF-8. Such a row fails alone, and not its page.
+fn outbound<'a>(row: &'a PgRow, encoder: &mut Encoder<'a>, left: usize) -> sqlx::Result<Outbound> {
+    match stored(row) {
+        Ok(stored) => Ok(encoder.encode(&stored, left)),
+        Err(sqlx::Error::ColumnDecode { index, source }) => {
+            let column = index.parse::<usize>().map_or("row", |index| row.column(index).name());
+            let why = format!("its {column} is not UTF-8 ({source}); correct it in outbox.message, or discard it");
+            let aggregate = (row.try_get_unchecked(4)?, row.try_get_unchecked(5)?);
+            Ok(Outbound::unreadable(row.try_get_unchecked(0)?, aggregate, row.try_get_unchecked(11)?, why))
+        }
+        Err(error) => Err(error),
+    }
+}
+
 fn bind_size<'q>(query: Query<'q>, wanted: &Wanted) -> Query<'q> {
     query.bind(wanted.rows as i32).bind(i32::try_from(wanted.largest_payload).unwrap_or(i32::MAX))
 }
@@ -122,7 +136,8 @@ impl Store {
         let query = self.query(concat!(
             "select ",
             columns!(),
-            ", null::integer, case when octet_length(payload) <= $3 then payload end, coalesce(octet_length(payload), 0)
+            ", null::integer, case when octet_length(payload) <= $3 then payload end as payload,
+                 coalesce(octet_length(payload), 0)
              from outbox.message where queue_id = $1 and position > $4 order by position limit $2"
         ));
         self.readers().rows(bind_size(query, wanted).bind(wanted.floor)).await
@@ -132,29 +147,31 @@ impl Store {
     async fn rows_with_proof(&self, wanted: &Wanted, skip: &Skippable) -> sqlx::Result<Vec<PgRow>> {
         // Lateral joins are always nested loops, so rows come in the order of the gaps with no sort.
         let query = self.query(concat!(
-            "select ",
-            columns!(),
-            ", null::integer, case when octet_length(payload) <= $3 then payload end,
-                 case when (m.position <= $7 and (select true from outbox.receipt r
+            "with page as materialized (
+                 select m.*, ((m.position <= $7 and (select true from outbox.receipt r
                           where r.queue_id = $1 and r.position = m.position))
                      or ($8 and (select true from outbox.failure f where f.queue_id = $1
                           and f.aggregate_id = m.aggregate_id and f.aggregate_type = m.aggregate_type
-                          and f.position <= m.position))
-                 then null else coalesce(octet_length(payload), 0) end as size_unless_skipped,
-                 case when row_number() over (rows current row) = 1
-                     then array(select pg_snapshot_xip(pg_current_snapshot())::text::bigint) end as running,
-                 (select pg_snapshot_xmax(pg_current_snapshot())::text::bigint) as horizon,
-                 (select pg_current_xact_id()::text::bigint where $6) as marker
-             from (select) at_least_one_row
-             left join (
-                 select m.* from unnest($4::bigint[], $5::bigint[]) gap (first, last)
+                          and f.position <= m.position))) is true as is_skipped
+                 from unnest($4::bigint[], $5::bigint[]) gap (first, last)
                  cross join lateral (
                      select * from outbox.message m
                      where m.queue_id = $1 and m.position between gap.first and gap.last
                      order by m.position limit $2
                  ) m
                  limit $2
-             ) m on true"
+             )
+             select ",
+            columns!(),
+            ", null::integer, case when octet_length(payload) <= $3 then payload end as payload,
+                 coalesce(octet_length(payload), 0),
+                 case when row_number() over (rows current row) = 1
+                     then array(select position from page where is_skipped) end as skipped,
+                 case when row_number() over (rows current row) = 1
+                     then array(select pg_snapshot_xip(pg_current_snapshot())::text::bigint) end as running,
+                 (select pg_snapshot_xmax(pg_current_snapshot())::text::bigint) as horizon,
+                 (select pg_current_xact_id()::text::bigint where $6) as marker
+             from (select) at_least_one_row left join page on not is_skipped"
         ));
         let (firsts, lasts) = wanted.ranges.clone().unwrap_or_else(|| (vec![wanted.floor + 1], vec![i64::MAX]));
         let query = bind_size(query, wanted).bind(firsts).bind(lasts).bind(wanted.marker);
@@ -162,13 +179,14 @@ impl Store {
     }
 
     pub async fn read(&self, wanted: &Wanted, skip: &Skippable, target: &Target) -> sqlx::Result<Read> {
-        let (rows, snapshot) = if wanted.ranges.is_none() && !skip.has_failures && skip.highest_receipt <= wanted.floor
-        {
-            (self.rows_past_floor(wanted).await?, Snapshot::default())
+        let is_usual = wanted.ranges.is_none() && !skip.has_failures && skip.highest_receipt <= wanted.floor;
+        let (rows, snapshot, mut skipped) = if is_usual {
+            (self.rows_past_floor(wanted).await?, Snapshot::default(), Vec::new())
         } else {
             let rows = self.rows_with_proof(wanted, skip).await?;
-            let snapshot = Snapshot::from_row(rows.first().ok_or(sqlx::Error::RowNotFound)?)?;
-            (rows, snapshot)
+            let first = rows.first().ok_or(sqlx::Error::RowNotFound)?;
+            let (snapshot, skipped) = (Snapshot::from_row(first)?, first.try_get::<Vec<i64>, _>("skipped")?);
+            (rows, snapshot, skipped)
         };
         let mut read = Read {
             positions: Vec::with_capacity(rows.len()),
@@ -180,18 +198,23 @@ impl Store {
         let mut encoder = Encoder::new(target);
         for (index, row) in rows.iter().enumerate() {
             let Some(position) = row.try_get_unchecked(0)? else { break };
-            if let Some(bytes) = row.try_get_unchecked::<Option<i32>, _>(13)? {
-                read.largest_payload = read.largest_payload.max(bytes.unsigned_abs() as usize);
-                if read.largest_payload > wanted.largest_payload {
-                    read.complete = false;
-                    break;
-                }
-                read.messages.push(encoder.encode(&stored(row)?, rows.len() - index - 1));
+            let bytes: i32 = row.try_get_unchecked(13)?;
+            read.largest_payload = read.largest_payload.max(bytes.unsigned_abs() as usize);
+            if read.largest_payload > wanted.largest_payload {
+                skipped.retain(|skipped| *skipped < position);
+                read.complete = false;
+                break;
             }
+            read.messages.push(outbound(row, &mut encoder, rows.len() - index - 1)?);
             read.positions.push(position);
         }
+        if !read.positions.is_sorted() || !skipped.is_sorted() {
+            return Err(sqlx::Error::Protocol("rows came out of order".into()));
+        }
+        read.positions.extend(skipped);
+        read.positions.sort();
         read.complete &= read.positions.len() < wanted.rows;
-        if read.positions.is_sorted() { Ok(read) } else { Err(sqlx::Error::Protocol("rows came out of order".into())) }
+        Ok(read)
     }
 
     /// The first pending positions, up to `floor`, of the aggregates whose failures have these ids.
@@ -226,6 +249,7 @@ impl Store {
             "select m.*, r.tag
              from (select * from outbox.replay where queue_id = $1 and position > $4 order by position limit $2) r
              join outbox.receipt p on p.queue_id = $1 and p.position = r.position
+                 and outbox.may_resend($1, p.position, p.recorded_at)
              join outbox.message m on m.queue_id = $1 and m.position = r.position"
         );
         self.outbound(self.page(sql, rows).bind(after), target).await
@@ -234,7 +258,7 @@ impl Store {
     async fn outbound(&self, query: Query<'_>, target: &Target) -> sqlx::Result<Vec<Outbound>> {
         let rows = self.readers().rows(query).await?;
         let mut encoder = Encoder::new(target);
-        let messages = rows.iter().map(|row| Ok(encoder.encode(&stored(row)?, rows.len())));
+        let messages = rows.iter().map(|row| outbound(row, &mut encoder, rows.len()));
         let mut messages = messages.collect::<sqlx::Result<Vec<_>>>()?;
         messages.sort_by_key(|message| message.position);
         Ok(messages)

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use jetbox_core::wire::Namespace;
+use jetbox_core::wire::{Namespace, StreamLabel};
 use uuid::Uuid;
 
 use super::database::Store;
@@ -29,9 +29,20 @@ pub(crate) struct QueueRow {
     pub repairing: bool,
     /// An operator has asked for a retry, a discard or a replay.
     pub has_requests: bool,
+    /// `None` unless a repair's messages are still to be sent again. True if the oldest is past its retention.
+    pub is_resend_overdue: Option<bool>,
+    pub accounted_through: i64,
+    pub holes: i64,
     namespace: Option<String>,
     anchor_sequence: Option<i64>,
     anchor_id: Option<String>,
+}
+
+impl QueueSettings {
+    /// In seconds. A younger message that is gone from the stream has been lost.
+    pub fn too_young_to_expire(&self) -> f64 {
+        StreamLabel::too_young_to_expire(self.stream_retention_seconds.unsigned_abs()).as_secs_f64()
+    }
 }
 
 impl QueueRow {
@@ -59,6 +70,10 @@ impl Store {
                  extract(epoch from q.outbox_retention)::bigint as outbox_retention_seconds,
                  extract(epoch from q.stream_retention)::bigint as stream_retention_seconds,
                  s.floor_position, s.generation, s.repairing, s.namespace, s.anchor_sequence, s.anchor_id,
+                 s.accounted_through, s.holes,
+                 (select not outbox.may_resend($1, position, recorded_at) from (
+                      select * from outbox.taken_back where queue_id = $1 and recorded_at > '-infinity'
+                      order by recorded_at limit 1) oldest) as is_resend_overdue,
                  exists (select from outbox.failure where queue_id = $1 and released)
                      or exists (select from outbox.replay where queue_id = $1) as has_requests
              from outbox.queue q join outbox.relay_state s on s.queue_id = q.id where q.id = $1",
@@ -108,30 +123,6 @@ impl Store {
         let query =
             self.query("update outbox.relay_state set floor_position = least(floor_position, $2) where queue_id = $1");
         self.session().execute(query.bind(floor)).await
-    }
-
-    pub async fn ask_for_repair(&self) -> sqlx::Result<()> {
-        self.session().execute(self.query("update outbox.relay_state set repairing = true where queue_id = $1")).await
-    }
-
-    /// This also ties the queue to the namespace, for a first stream is made this way.
-    pub async fn begin_repair(&self, generation: i32, namespace: &Namespace) -> sqlx::Result<()> {
-        let query = self.query(
-            "update outbox.relay_state set repairing = true, generation = $2, namespace = coalesce(namespace, $3)
-             where queue_id = $1",
-        );
-        self.session().execute(query.bind(generation).bind(namespace.as_str())).await
-    }
-
-    pub async fn finish_repair(&self, anchor: Option<&Anchor>, counts: bool) -> sqlx::Result<()> {
-        let query = self.query(
-            "update outbox.relay_state
-             set repairing = false, anchor_sequence = $2, anchor_id = $3, repairs = repairs + $4::integer,
-                 repaired_at = case when $4 then now() else repaired_at end
-             where queue_id = $1",
-        );
-        let (sequence, id) = anchor.map(|anchor| (anchor.sequence, &anchor.id)).unzip();
-        self.session().execute(query.bind(sequence).bind(id).bind(counts)).await
     }
 
     /// Each one's name and settled sequence.

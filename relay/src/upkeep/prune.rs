@@ -14,16 +14,22 @@ const BETWEEN_BATCHES: Duration = Duration::from_millis(10);
 
 /// Returns only with the position of a pending message under the floor, where no read would find it.
 pub(crate) async fn prune(store: &Store, chores: &Chores, queue: &str) -> Result<Option<i64>, Interruption> {
-    let mut after = 0;
+    let mut searched = 0;
     loop {
-        let batch = chores.insist("prune", || store.prune(after)).await?;
-        counter!("jetbox_relay_pruned_total", "queue" => queue.to_owned()).increment(batch.deleted.unsigned_abs());
-        if batch.stray.is_some() {
-            return Ok(batch.stray);
+        chores.insist("prune", || store.seal()).await?;
+        let mut next = Some(0);
+        while let Some(after) = next {
+            let batch = chores.insist("prune", || store.prune(after)).await?;
+            counter!("jetbox_relay_pruned_total", "queue" => queue.to_owned()).increment(batch.deleted.unsigned_abs());
+            next = batch.next;
+            tokio::time::sleep(BETWEEN_BATCHES).await;
         }
-        // Failed and held messages stay at the front for as long as an operator leaves them; look past them.
-        let more = batch.full && (batch.deleted > 0 || batch.settled == 0);
-        after = if more { batch.last.unwrap_or(0) } else { 0 };
-        tokio::time::sleep(if more { BETWEEN_BATCHES } else { BETWEEN_SWEEPS }).await;
+        // Held messages stay at the front for as long as an operator leaves them. One batch a sweep looks past them.
+        let found = chores.insist("prune", || store.search_under_floor(searched)).await?;
+        if found.stray.is_some() {
+            return Ok(found.stray);
+        }
+        searched = found.next.unwrap_or(0);
+        tokio::time::sleep(BETWEEN_SWEEPS).await;
     }
 }

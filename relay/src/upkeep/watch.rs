@@ -29,17 +29,25 @@ impl Watch<'_> {
         let settings = &first.settings;
         loop {
             tokio::time::sleep(TICK).await;
+            let (Some(now), Some(info)) = (store.queue().await?, stream.info().await?) else { return Ok(()) };
             // A round that began with requests ends once it has sent them.
-            let unchanged = store.queue().await?.is_some_and(|now| {
-                now.settings == *settings
-                    && (first.has_requests || !now.has_requests)
-                    && now.is_open_to(&target.namespace)
-            });
-            let current = stream.info().await?.is_some_and(|info| repair::is_current(stream, settings, target, &info));
-            let same_connection = stream.jetstream.connection() == target.connection;
-            if !unchanged || !current || !same_connection || store.realign_positions().await? {
+            let unchanged = now.settings == *settings
+                && (first.has_requests || !now.has_requests)
+                && now.is_resend_overdue != Some(true)
+                && now.is_open_to(&target.namespace)
+                && repair::is_current(stream, settings, target, &info)
+                && stream.jetstream.connection() == target.connection;
+            if !unchanged || store.realign_positions().await? {
                 return Ok(());
             }
+            // If all is gone, the next round can publish it again in order.
+            let dropped = now.anchor().filter(|anchor| anchor.sequence.unsigned_abs() < info.state.first_seq);
+            if let Some(anchor) = dropped.filter(|anchor| anchor.sequence > now.accounted_through)
+                && store.is_young(anchor.sequence, settings.too_young_to_expire()).await?
+            {
+                return Ok(());
+            }
+            repair::restore(store, stream, &now, &info.state).await?;
             // While messages wait, only their receipts show that publishing works.
             if heartbeat.is_idle() && !is_waiting.load(Ordering::Relaxed) {
                 work.succeeded();

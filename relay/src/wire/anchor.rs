@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use async_nats::header::NATS_MESSAGE_ID;
 use jetbox_runtime::BrokerError;
-use jetbox_runtime::internal::Stream;
+use jetbox_runtime::internal::{Stream, StreamInfo};
 
-/// A confirmed message. While it is still there, so is everything that was confirmed before it.
+/// A confirmed message. While it is still there, the stream has the same history up to it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Anchor {
     pub sequence: i64,
@@ -21,22 +21,32 @@ impl Anchor {
         Ok(message.map(|message| message.headers.get(NATS_MESSAGE_ID).is_some_and(|id| id.as_str() == self.id)))
     }
 
-    /// Whether the message is where it was confirmed, or has expired.
-    pub async fn holds(&self, stream: &Stream) -> Result<bool, BrokerError> {
-        match self.is_present(stream).await? {
-            Some(is_present) => Ok(is_present),
-            None => Ok(stream.info().await?.is_some_and(|info| self.sequence.unsigned_abs() < info.state.first_seq)),
+    /// It asks twice before it says "lost": a cluster's new leader answers before it has applied its whole log.
+    pub async fn find(&self, stream: &Stream) -> Result<Place, BrokerError> {
+        match self.look(stream).await? {
+            Place::Lost => tokio::time::sleep(Duration::from_millis(250)).await,
+            place => return Ok(place),
         }
+        self.look(stream).await
     }
 
-    /// Like [`holds`](Self::holds), but asks twice before it says no: a cluster's new leader answers before it has applied its whole log.
-    pub async fn holds_or_returns(&self, stream: &Stream) -> Result<bool, BrokerError> {
-        if self.holds(stream).await? {
-            return Ok(true);
-        }
-        tokio::time::sleep(Duration::from_millis(250)).await;
-        self.holds(stream).await
+    async fn look(&self, stream: &Stream) -> Result<Place, BrokerError> {
+        let is_under_first = |info: StreamInfo| self.sequence.unsigned_abs() < info.state.first_seq;
+        Ok(match self.is_present(stream).await? {
+            Some(true) => Place::There,
+            None if stream.info().await?.is_some_and(is_under_first) => Place::Dropped,
+            _ => Place::Lost,
+        })
     }
+}
+
+/// Where a confirmed message is now.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Place {
+    There,
+    /// Under the stream's first sequence. Only its age tells whether it has expired.
+    Dropped,
+    Lost,
 }
 
 /// Follows confirmations as they arrive, and picks out those that the latest anchor does not vouch for.

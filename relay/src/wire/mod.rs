@@ -4,6 +4,6 @@ mod anchor;
 mod outbound;
 mod target;
 
-pub(crate) use anchor::{Anchor, Chain};
+pub(crate) use anchor::{Anchor, Chain, Place};
 pub(crate) use outbound::{Encoder, Outbound, Stored, nats_message_id};
 pub(crate) use target::Target;

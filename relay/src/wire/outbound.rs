@@ -50,6 +50,8 @@ pub(crate) struct Outbound {
     pub id: String,
     pub subject: Subject,
     pub body: Bytes,
+    /// Why it can never be sent, if its row cannot be read.
+    pub unreadable: Option<Box<str>>,
     traceparent: Option<Box<str>>,
 }
 
@@ -60,7 +62,33 @@ pub(crate) fn nats_message_id(tag: i32, message_id: &str) -> String {
     id + message_id
 }
 
+/// From 1 up. It differs with the position too, for an id may be used again within the broker's duplicate window.
+fn first_tag(generation: i32, position: i64) -> i32 {
+    (position.wrapping_add(generation.into()).rem_euclid(i32::MAX.into()) + 1) as i32
+}
+
+fn hash(aggregate: (&[u8], &[u8])) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    aggregate.hash(&mut hasher);
+    hasher.finish()
+}
+
 impl Outbound {
+    /// It takes its turn in its aggregate, and fails there.
+    pub fn unreadable(position: i64, aggregate: (&[u8], &[u8]), replay_tag: Option<i32>, why: String) -> Self {
+        Self {
+            position,
+            aggregate: hash(aggregate),
+            tag: 0,
+            is_replay: replay_tag.is_some(),
+            id: String::new(),
+            subject: Subject::from_static(""),
+            body: Bytes::new(),
+            unreadable: Some(why.into()),
+            traceparent: None,
+        }
+    }
+
     /// Made at the last moment, because a page's worth of them would be most of the relay's allocations.
     pub fn headers(&self) -> HeaderMap {
         let mut headers = HeaderMap::new();
@@ -102,17 +130,16 @@ impl<'a> Encoder<'a> {
         }
         parts.iter().for_each(|part| bodies.extend_from_slice(part));
 
-        let tag = stored.tag.unwrap_or(target.label.generation);
-        let mut aggregate = DefaultHasher::new();
-        (stored.aggregate_type, stored.aggregate_id).hash(&mut aggregate);
+        let tag = stored.tag.unwrap_or_else(|| first_tag(target.label.generation, stored.position));
         let partition = wire::partition(stored.aggregate_type, stored.aggregate_id, target.label.partitions);
         let subject = || target.namespace.subject(&target.queue, partition, stored.event_type).into();
         Outbound {
             position: stored.position,
-            aggregate: aggregate.finish(),
+            aggregate: hash((stored.aggregate_type.as_bytes(), stored.aggregate_id.as_bytes())),
             id: nats_message_id(tag, stored.message_id),
             subject: subjects.entry((partition, stored.event_type)).or_insert_with(subject).clone(),
             body: bodies.split().freeze(),
+            unreadable: None,
             traceparent: stored.traceparent.map(Into::into),
             is_replay: stored.tag.is_some(),
             tag,

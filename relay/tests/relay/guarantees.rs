@@ -119,8 +119,8 @@ async fn no_skip_and_order_a_late_commit_among_more_gaps_than_one_read_covers() 
     // Each of these leaves a position unused, as a rollback does.
     let between_gaps = |first, last| {
         format!(
-            "select count(nextval(q.position_sequence) || outbox.enqueue('orders', 'Counted', 'Other', n::text, '1'))
-             from outbox.queue q, generate_series({first}, {last}) n"
+            "select count(nextval('outbox.position_1') || outbox.enqueue('orders', 'Counted', 'Other', n::text, '1'))
+             from generate_series({first}, {last}) n"
         )
     };
     let mut slow = world.db.pool().begin().await.unwrap();

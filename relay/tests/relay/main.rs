@@ -1,14 +1,17 @@
 //! The `jetbox-relay` binary, against real servers.
 
 mod delays;
+mod encodings;
 mod failures;
 mod guarantees;
 mod leadership;
+mod losses;
 mod outages;
 mod program;
 mod pruning;
 mod repair;
 mod restores;
+mod retention;
 mod streams;
 mod wake;
 mod world;

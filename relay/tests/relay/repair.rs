@@ -138,8 +138,8 @@ async fn receipt_a_backup_of_an_earlier_stream_does_not_pass_for_expiry() {
     let mut world = World::start().await;
     let _relay = world.relay(&[]);
     world.publish(1, 100).await;
-    world.wreck_stream("PURGE").await;
     world.db.run("delete from outbox.message; delete from outbox.receipt").await;
+    world.wreck_stream("PURGE").await;
     let backup = world.nats.copy_store();
     world.wreck_stream("DELETE").await;
     world.db.wait_for(REPAIRS, "1|f").await;

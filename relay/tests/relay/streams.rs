@@ -27,6 +27,7 @@ async fn changes_to_a_queue_reach_its_stream_and_drop_nothing() {
     let changed = info(&stream).await;
     assert_eq!(changed.config.label().unwrap().outbox_retention_seconds, 3600);
     assert_eq!((changed.state.messages, changed.config.max_bytes), (100, first.state.bytes as i64));
+    world.age(100, "3 hours").await;
     world.wreck_stream("PURGE").await;
     eventually(1000, async || info(&stream).await.config.max_bytes).await;
 }

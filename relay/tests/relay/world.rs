@@ -135,9 +135,26 @@ impl World {
 
     /// Calls `STREAM.DELETE` or `STREAM.PURGE`.
     pub async fn wreck_stream(&self, verb: &str) {
+        self.damage_stream(verb, "").await;
+    }
+
+    pub async fn damage_stream(&self, verb: &str, request: &str) {
         let client = self.stream().await.jetstream.client;
-        let reply = client.request(format!("$JS.API.STREAM.{verb}.outbox_orders"), "".into()).await.unwrap();
-        assert!(JetStream::read_reply::<serde_json::Value>(&reply.payload).unwrap()["success"] == true);
+        let reply = client.request(format!("$JS.API.STREAM.{verb}.outbox_orders"), request.to_owned().into()).await;
+        assert!(JetStream::read_reply::<serde_json::Value>(&reply.unwrap().payload).unwrap()["success"] == true);
+    }
+
+    pub async fn wait_for_stored(&self, messages: u64) {
+        let stream = self.stream().await;
+        eventually(messages, async || info(&stream).await.state.messages).await;
+    }
+
+    /// As if this much time had passed since the messages up to a position were enqueued and published.
+    pub async fn age(&self, through: u32, time: &str) {
+        let shift = |table, column| {
+            format!("update outbox.{table} set {column} = {column} - interval '{time}' where position <= {through};")
+        };
+        self.db.run(&(shift("message", "enqueued_at") + &shift("receipt", "recorded_at"))).await;
     }
 
     /// The ids on the stream, in its order.

@@ -13,6 +13,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::dial::{CONNECT_DEADLINE, Need, dial, timed_out};
+use super::pooler::{POOLED, is_pooled};
 use crate::cause::Cause;
 
 pub type Query<'q> = sqlx::query::Query<'q, Postgres, PgArguments>;
@@ -27,7 +28,7 @@ pub const ANSWER_MARGIN: Duration = Duration::from_secs(1);
 /// has given up on would go on waiting there, and keep its connection.
 #[derive(Debug, Clone, Copy)]
 pub enum Setup {
-    /// This SQL sets both, once for each connection. It needs a direct connection.
+    /// This SQL sets both, once for each connection. A pooler in transaction mode is refused.
     Session(&'static str),
     /// Each statement runs in a transaction of its own, which also works through a pooler in transaction mode.
     /// The SQL may add `set local` statements.
@@ -38,6 +39,9 @@ impl Setup {
     async fn connect(self, like: &PgPool, need: Need) -> sqlx::Result<PgConnection> {
         let mut connection = dial(like, need).await?;
         if let Self::Session(sql) = self {
+            if is_pooled(&mut connection, like, need).await? {
+                return Err(io::Error::other(POOLED).into());
+            }
             timeout(CONNECT_DEADLINE, connection.execute(sql)).await.map_err(|_| timed_out())??;
         }
         Ok(connection)
@@ -58,7 +62,7 @@ pub fn row_security_sql(schemas: &str, is_local: bool) -> String {
              ), false)), false)::text, {is_local})
          from pg_class c
          where relname in ('queue', 'relay_state', 'message', 'schedule', 'receipt', 'failure', 'replay', 'consumer',
-                 'instance', 'partition', 'outcome', 'parked')
+                 'taken_back', 'hole', 'instance', 'partition', 'outcome', 'parked')
              and relnamespace = any(array(select oid from pg_namespace where nspname in ({schemas})))
              and relrowsecurity and row_security_active(c.oid);"
     )

@@ -27,6 +27,15 @@ const CHANGE_DEADLINE: Duration = Duration::from_secs(10);
 const NO_JETSTREAM: &str = "JetStream is not answering; it is starting, is not enabled, or has turned itself off \
     because its disk is full";
 
+/// The refusals of a limited account, and what would fit.
+const ACCOUNT_LIMITS: [(u64, &str); 5] = [
+    (10002, "lower the queue's --stream-max-bytes or --replicas, or raise the account's max_file"),
+    (10026, "each consumer needs a durable for each partition; raise max_consumers, or use fewer partitions"),
+    (10027, "each queue needs a stream; raise the account's max_streams, or let event types share a queue"),
+    (10113, "give the queue a size with --stream-max-bytes"),
+    (10122, "lower the queue's --stream-max-bytes, or raise the account's disk_max_stream_bytes"),
+];
+
 const STREAM_NOT_FOUND: u64 = 10059;
 const MESSAGE_NOT_FOUND: u64 = 10037;
 
@@ -50,6 +59,7 @@ pub struct Stream {
 pub struct StreamInfo {
     pub config: StreamConfig,
     pub state: StreamState,
+    pub created: Option<DateTime<Utc>>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -98,7 +108,18 @@ pub struct Sequences {
     pub stream_seq: u64,
 }
 
+impl StreamState {
+    /// How many sequences between its ends have no message.
+    pub fn holes(&self) -> u64 {
+        if self.messages == 0 { 0 } else { (self.last_seq + 1).saturating_sub(self.first_seq + self.messages) }
+    }
+}
+
 impl StreamConfig {
+    pub fn retention_seconds(&self) -> u64 {
+        u64::try_from(self.max_age).ok().filter(|nanos| *nanos > 0).map_or(u64::MAX, |nanos| nanos / 1_000_000_000)
+    }
+
     /// `None` if Jetbox did not make this stream.
     pub fn label(&self) -> Option<StreamLabel> {
         serde_json::from_str(&self.description).ok().filter(|label: &StreamLabel| label.partitions > 0)
@@ -168,6 +189,28 @@ impl JetStream {
         Stream { jetstream: self.clone(), queue: queue.to_owned(), name: self.namespace.stream(queue) }
     }
 
+    /// The subject of a call.
+    pub fn api(&self, call: &str) -> String {
+        self.broker.domain.as_ref().map_or_else(|| format!("$JS.API.{call}"), |name| format!("$JS.{name}.API.{call}"))
+    }
+
+    /// The server's own domain, if it has one and none was named.
+    pub fn unnamed_domain(&self) -> Option<String> {
+        self.client.server_info().domain.filter(|_| self.broker.domain.is_none())
+    }
+
+    /// How many durables a stream may have, if that is known to be limited, and the setting that says so.
+    pub async fn durable_limit(&self, stream: &StreamConfig) -> Option<(u64, &'static str)> {
+        let account: Value = self.call("INFO", Value::Null, DEADLINE).await.unwrap_or_default();
+        let tier = account["tiers"].get(format!("R{}", stream.num_replicas)).unwrap_or(&account);
+        let limit = |value: Option<&Value>| value?.as_u64().filter(|limit| *limit > 0);
+        let own = limit(stream.other.get("max_consumers")).map(|limit| (limit, "the stream's max_consumers"));
+        let of_account = limit(tier["limits"].get("max_consumers")).map(|limit| (limit, "the account's max_consumers"));
+        // The server does not tell it.
+        let default = (1000, "the stream's max_consumers, which this server takes as 1000 unless it is set");
+        own.into_iter().chain(of_account).min().or(self.client.is_server_compatible(2, 15, 0).then_some(default))
+    }
+
     /// Reads an answer of JetStream's, which is either an error or a `T`.
     pub fn read_reply<T: DeserializeOwned>(reply: &[u8]) -> Result<T, BrokerError> {
         #[derive(Deserialize)]
@@ -183,7 +226,11 @@ impl JetStream {
         }
         let unreadable = |error| BrokerError::Unavailable(format!("unreadable answer: {error}"));
         match serde_json::from_slice::<Reply>(reply).map_err(unreadable)?.error {
-            Some(Refusal { err_code: code, description }) => Err(BrokerError::Refused { code, description }),
+            Some(Refusal { err_code: code, description }) => {
+                let remedy = ACCOUNT_LIMITS.iter().find(|(limit, _)| *limit == code);
+                let remedy = remedy.map_or(String::new(), |(_, remedy)| format!("; {remedy}"));
+                Err(BrokerError::Refused { code, description: description + &remedy })
+            }
             None => serde_json::from_slice(reply).map_err(unreadable),
         }
     }
@@ -193,11 +240,14 @@ impl JetStream {
         self.connection().ok_or_else(|| self.lost())?;
         let body = if body.is_null() { String::new() } else { body.to_string() };
         let request = async_nats::Request::new().payload(body.into()).timeout(Some(deadline));
-        let reply = tokio::time::timeout(deadline, self.client.send_request(format!("$JS.API.{api}"), request)).await;
+        let reply = tokio::time::timeout(deadline, self.client.send_request(self.api(api), request)).await;
         match reply {
             Ok(Ok(reply)) => Self::read_reply(&reply.payload),
             Ok(Err(error)) if error.kind() == RequestErrorKind::NoResponders => {
-                Err(BrokerError::Unavailable(format!("{NO_JETSTREAM} ({api})")))
+                Err(BrokerError::Unavailable(match &self.broker.domain {
+                    Some(domain) => format!("{NO_JETSTREAM}, or this server cannot reach a domain {domain} ({api})"),
+                    None => format!("{NO_JETSTREAM} ({api})"),
+                }))
             }
             _ => Err(self.unanswered(&format!("no answer in time ({api})"))),
         }
@@ -232,6 +282,22 @@ impl Stream {
             return Err(BrokerError::Unavailable(format!("stream {} has no leader", self.name)));
         }
         Ok(Some(info))
+    }
+
+    /// The sequences between its ends that have no message, in rising order.
+    pub async fn holes(&self) -> Result<Vec<u64>, BrokerError> {
+        #[derive(Deserialize)]
+        struct Reply {
+            state: Details,
+        }
+        #[derive(Deserialize)]
+        struct Details {
+            #[serde(default)]
+            deleted: Vec<u64>,
+        }
+        let mut reply: Reply = self.ask("STREAM.INFO", json!({ "deleted_details": true })).await?;
+        reply.state.deleted.sort_unstable();
+        Ok(reply.state.deleted)
     }
 
     pub async fn create(&self, config: &StreamConfig) -> Result<StreamInfo, BrokerError> {

@@ -6,6 +6,7 @@ mod dial;
 mod durable_name;
 mod jetstream;
 mod nats_client;
+mod pooler;
 mod progress;
 mod record;
 mod recovery;
@@ -19,6 +20,7 @@ pub use database::{
 pub use dial::{Need, dial, single, timed_out};
 pub use durable_name::DurableName;
 pub use jetstream::{DurableInfo, JetStream, Stream, StreamConfig, StreamInfo, StreamState};
+pub use pooler::{POOLED, is_pooled};
 pub use progress::{Place, Progress};
 pub use record::{REPORT_LIFE, TroubleReport, ask_for_trouble};
 pub use recovery::{Program, Recovery, process_name};

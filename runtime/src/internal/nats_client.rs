@@ -41,10 +41,15 @@ pub(super) async fn connect(broker: &Broker, name: &str) -> Result<(Client, Arc<
             std::future::ready(())
         });
     let client = options.connect(broker.servers()).await.map_err(|error| match error.kind() {
-        ConnectErrorKind::Io
-        | ConnectErrorKind::TimedOut
-        | ConnectErrorKind::Dns
-        | ConnectErrorKind::AuthorizationViolation => failure(&broker.to_string(), &error.to_string(), began),
+        _ if broker.is_tls_first && error.to_string().contains("corrupt message") => BrokerError::Settings(format!(
+            "NATS at {broker} did not begin with TLS ({error}); leave out --nats-tls-first, or give it handshake_first"
+        )),
+        ConnectErrorKind::TimedOut => BrokerError::Unavailable(format!(
+            "{broker}: {error}; a server with handshake_first is silent unless --nats-tls-first is given"
+        )),
+        ConnectErrorKind::Io | ConnectErrorKind::Dns | ConnectErrorKind::AuthorizationViolation => {
+            failure(&broker.to_string(), &error.to_string(), began)
+        }
         _ => BrokerError::Settings(format!("NATS at {broker} refused the connection ({error}); check the login")),
     })?;
     Ok((client, history))

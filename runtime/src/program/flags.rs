@@ -36,6 +36,18 @@ pub struct BrokerFlags {
     /// A .creds file to log in to NATS with
     #[arg(long, global = true, env = "NATS_CREDS", value_name = "FILE")]
     nats_creds: Option<PathBuf>,
+    /// A file with an NKey's seed to log in to NATS with
+    #[arg(long, global = true, env = "NATS_NKEY", value_name = "FILE", conflicts_with = "nats_creds")]
+    nats_nkey: Option<PathBuf>,
+    /// The JetStream domain that keeps the streams, such as the hub's on a leaf node [default: the server's own]
+    #[arg(long, global = true, env = "NATS_DOMAIN", value_name = "NAME")]
+    nats_domain: Option<String>,
+    /// The subject under which NATS replies [default: _INBOX]
+    #[arg(long, global = true, env = "NATS_INBOX_PREFIX", value_name = "SUBJECT")]
+    nats_inbox_prefix: Option<String>,
+    /// Begin with the TLS handshake, for a NATS server with handshake_first
+    #[arg(long, global = true, env = "NATS_TLS_FIRST", value_parser = clap::builder::BoolishValueParser::new())]
+    nats_tls_first: bool,
     /// Require TLS to NATS, and trust this PEM file
     #[arg(long, global = true, env = "NATS_CA", value_name = "FILE")]
     nats_ca: Option<PathBuf>,
@@ -95,6 +107,12 @@ impl BrokerFlags {
         broker = self.nats_password_file.iter().fold(broker, Broker::password_file);
         if let Some(path) = &self.nats_creds {
             broker = broker.credentials_file(path);
+        }
+        broker = self.nats_nkey.iter().fold(broker, Broker::nkey_file);
+        broker = self.nats_domain.iter().fold(broker, |broker, domain| broker.domain(domain.trim()));
+        broker = self.nats_inbox_prefix.iter().fold(broker, |broker, prefix| broker.inbox_prefix(prefix.trim()));
+        if self.nats_tls_first {
+            broker = broker.tls_first();
         }
         if let Some(path) = &self.nats_ca {
             broker = broker.ca_file(path);

@@ -46,7 +46,7 @@ pub async fn validate(
         let ((last,), mut after): ((i64,), _) = (outbox.sql.one(end.bind(queue.id)).await?, i64::MIN);
         while !judges.is_empty() {
             let page = sqlx::query(
-                "select * from (
+                "select position, message_id, event_type, event_version, outbox.legible(payload) as payload from (
                      select position, message_id, event_type, event_version, payload, sum(octet_length(payload))
                          over (order by position rows between unbounded preceding and 1 preceding) as bytes_before
                      from (select * from outbox.message m where queue_id = $1 and position > $2 and position <= $3

@@ -142,7 +142,7 @@ impl Entry {
             )
         } else {
             let payload = sqlx::query(
-                "select convert_to(payload, 'UTF8') from outbox.message
+                "select convert_to(outbox.legible(payload), 'UTF8') from outbox.message
                  where queue_id = (select outbox.queue_id($1)) and message_id = $2",
             );
             let payload: Option<(Option<Vec<u8>>,)> = database.sql.optional(payload.bind(queue).bind(id)).await?;

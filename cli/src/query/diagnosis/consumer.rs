@@ -147,8 +147,15 @@ fn add_lateness(
 
     chain.blame(upstream.cause().filter(|cause| !has_waited_here || (cause.stage == Stage::Stream && !is_parked)));
     chain.explain(clock_step(&queue.database, oldest));
-    chain.explain(resending(queue, oldest).filter(|_| !is_parked));
     let who = format!("consumer {name}");
+    // What took most of the time comes before a repair that fell into it. Trouble with the broker may be that repair's.
+    let is_main = |Reported { trouble, .. }: &&Reported| {
+        let is_own = trouble.cause.server() != Some(Server::Broker);
+        is_own && trouble.seconds.min(oldest - trouble.ended_seconds_ago.unwrap_or(0.0)) > oldest / 2.0
+    };
+    let main: Vec<_> = status.troubles.iter().filter(is_main).cloned().collect();
+    chain.explain(catching_up(&[(&main, Stage::Consumer, &who)], oldest));
+    chain.explain(resending(queue, oldest).filter(|_| !is_parked));
     let witnesses = [(&status.troubles[..], Stage::Consumer, &*who), (&queue.troubles[..], Stage::Relay, "the relay")];
     chain.explain(catching_up(&witnesses[..if is_parked { 1 } else { 2 }], oldest));
     if let Some(why) = status.durables_unread.as_ref().filter(|_| has_waited_here && !is_parked) {

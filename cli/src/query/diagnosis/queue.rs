@@ -60,6 +60,11 @@ pub(super) fn diagnose(status: &QueueStatus) -> Chain {
         ));
     }
 
+    if queue.lost > 0 {
+        let text = format!("the stream has lost about {} that cannot be sent again", counted(queue.lost, "message"));
+        let remedy = format!("a consumer that had not read them lacks their effects; see jetbox audit --queue {name}");
+        chain.beside(Stage::Stream.problem(Code::MessagesLost, text, remedy));
+    }
     if backlog.failed > 0 {
         let text = format!(
             "the broker refused {}, holding {} more",

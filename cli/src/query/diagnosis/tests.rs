@@ -117,6 +117,12 @@ fn lateness_is_charged_to_where_the_time_was_lost() {
     assert_eq!(late(1.0, |_| {}), "problem, relay catching-up");
     assert_eq!(late(40.0, |status| status.queue.leader = None), "problem, relay no-relay, consumer late");
     assert_eq!(late(40.0, |status| status.queue.seconds_since_repair = Some(5.0)), "problem, stream resending");
+    let frozen_since = |status: &mut QueueStatus| {
+        let mut frozen = reported("worker", Cause::Frozen, Some(3.0));
+        frozen.trouble.seconds = 25.0;
+        (status.queue.seconds_since_repair, status.consumers[0].troubles) = (Some(35.0), vec![frozen]);
+    };
+    assert_eq!(late(40.0, frozen_since), "problem, consumer catching-up");
     let unlisted = |status: &mut QueueStatus| status.consumers[0].durables_unread = Some("no answer".into());
     assert_eq!(late(40.0, unlisted), "problem, stream broker-error");
     let after_outage =

@@ -14,8 +14,8 @@ use crate::query::stream::StreamView;
 
 /// How many messages are fetched, one by one, to count those of partitions that have no durable.
 const MOST_FETCHED: u64 = 2000;
-/// How far back in the outbox a message is looked for that younger ones have overtaken.
-const MOST_OVERTAKEN: i64 = 10_000;
+/// How many of the messages that wait on the stream, and of those that wait to be sent again, are looked into.
+const MOST_EXAMINED: i64 = 10_000;
 
 #[derive(Default)]
 pub(super) struct Lag {
@@ -81,12 +81,12 @@ pub(super) async fn of(
         }))
     });
     let waiting: Vec<Waiting> = try_join_all(waiting).await?.into_iter().flatten().collect();
-    let overtaken = oldest_overtaken(outbox, queue, inbox, &waiting).await?;
+    let oldest = oldest_unprocessed(outbox, queue, inbox, &waiting, state.last_seq).await?;
     let from_start = |time: Option<DateTime<Utc>>| time.map(|time| time.max(inbox.start_at.unwrap_or(time)));
     let mut lag = Lag {
         messages: waiting.iter().filter_map(|one| one.messages).sum(),
         is_at_least: false,
-        first_enqueued: from_start(waiting.iter().map(|one| one.enqueued_at).chain(overtaken).min()),
+        first_enqueued: from_start(oldest),
         first_stored: from_start(waiting.iter().map(|one| one.stored_at).min()),
     };
 
@@ -115,34 +115,45 @@ pub(super) async fn of(
     Ok(lag)
 }
 
-/// The stream is in order only for each aggregate. A relay that works off a backlog stores old messages behind younger
-/// ones, so the first that waits need not be the oldest.
-async fn oldest_overtaken(
+/// The first message that waits need not be the oldest. A relay that works off a backlog stores old ones behind younger
+/// ones, and one that the stream has lost waits in the outbox. Nor need it be late: it may be a copy.
+async fn oldest_unprocessed(
     outbox: &Database,
     queue: &Queue,
     inbox: &Inbox,
     waiting: &[Waiting],
+    last_sequence: u64,
 ) -> Result<Option<DateTime<Utc>>, Unanswered> {
-    let Some(oldest) = waiting.iter().min_by_key(|one| one.enqueued_at) else { return Ok(None) };
+    let from = waiting.iter().map(|one| one.first_sequence).min().unwrap_or(last_sequence + 1);
+    // Behind more copies than can be looked into, anything may wait, so those count too.
+    let is_whole = last_sequence < from + MOST_EXAMINED.unsigned_abs();
+    let firsts = waiting.iter().filter_map(|one| one.message_id.as_deref()).filter(|_| is_whole);
+    let copies = statuses_in(inbox, firsts.collect()).await.map_err(Unanswered::Inbox)?;
+    let is_copy = |one: &&Waiting| one.message_id.as_ref().is_some_and(|id| copies.contains_key(id));
+    let oldest_first = waiting.iter().filter(|one| !is_copy(one)).map(|one| one.enqueued_at).min();
+
     let query = sqlx::query(
         "select m.*, 'published' as status, r.stream_sequence from (
-             select position, stream_sequence from outbox.receipt
-             where queue_id = $1 and position < (
-                 select position from outbox.message where queue_id = $1 and message_id = $2)
-             order by position desc limit $3
+             (select position, stream_sequence from outbox.receipt
+              where queue_id = $1 and tag > 0 and stream_sequence > $2 order by stream_sequence limit $3)
+             union all
+             (select position, null from outbox.replay where queue_id = $1 order by position desc limit $3)
          ) r cross join lateral (
              select position, message_id, aggregate_type, aggregate_id, enqueued_at
              from outbox.message where queue_id = $1 and position = r.position offset 0
-         ) m where r.stream_sequence > $4",
+         ) m where m.enqueued_at < coalesce($4, 'infinity'::timestamptz)",
     );
-    let first_sequence = waiting.iter().map(|one| one.first_sequence as i64).min();
-    let query = query.bind(queue.id).bind(&oldest.message_id).bind(MOST_OVERTAKEN).bind(first_sequence);
-    let mut behind: Vec<Kept> = outbox.sql.all(query).await.map_err(Unanswered::Outbox)?;
-    behind.retain(|kept| {
-        let (partition, sequence) = (kept.partition(queue), kept.stream_sequence.map(i64::unsigned_abs));
-        let is_ahead = |one: &Waiting| one.partition == partition && Some(one.first_sequence) < sequence;
-        waiting.iter().any(is_ahead) && inbox.pruned_before < Some(kept.enqueued_at)
+    let query = query.bind(queue.id).bind(from.cast_signed()).bind(MOST_EXAMINED).bind(oldest_first);
+    let mut older: Vec<Kept> = outbox.sql.all(query).await.map_err(Unanswered::Outbox)?;
+    older.retain(|kept| {
+        let is_ahead = |sequence: i64| {
+            let partition = kept.partition(queue);
+            waiting.iter().any(|one| one.partition == partition && one.first_sequence < sequence.unsigned_abs())
+        };
+        kept.stream_sequence.is_none_or(is_ahead) && inbox.pruned_before.max(inbox.start_at) < Some(kept.enqueued_at)
     });
-    let known = statuses_in(inbox, &behind).await.map_err(Unanswered::Inbox)?;
-    Ok(behind.iter().filter(|kept| !known.contains_key(&kept.message_id)).map(|kept| kept.enqueued_at).min())
+    let ids = older.iter().map(|kept| kept.message_id.as_str()).collect();
+    let known = statuses_in(inbox, ids).await.map_err(Unanswered::Inbox)?;
+    let unprocessed = older.iter().filter(|kept| !known.contains_key(&kept.message_id));
+    Ok(unprocessed.map(|kept| kept.enqueued_at).chain(oldest_first).min())
 }

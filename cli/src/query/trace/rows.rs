@@ -57,9 +57,12 @@ pub(super) async fn outbox_side(
     ids: &[&str],
 ) -> anyhow::Result<(Vec<OutboxRow>, Vec<Event>)> {
     let messages = sqlx::query(
-        "select s.*, (select m.message_id from outbox.failure f join outbox.message m using (queue_id, position)
-                      where f.queue_id = $1
-                          and (f.aggregate_id, f.aggregate_type) = (s.aggregate_id, s.aggregate_type)) as blocker
+        "select position, message_id, event_type, enqueued_at, status, stream_sequence, published_at, deliver_at,
+             cancelled_at, last_error, outbox.legible(aggregate_type) as aggregate_type,
+             outbox.legible(aggregate_id) as aggregate_id, outbox.legible(correlation_id) as correlation_id,
+             (select m.message_id from outbox.failure f join outbox.message m using (queue_id, position)
+              where f.queue_id = $1
+                  and (f.aggregate_id, f.aggregate_type) = (s.aggregate_id, s.aggregate_type)) as blocker
          from outbox.message_status s where queue_id = $1 and message_id = any($2)",
     );
     let actions = sqlx::query(

@@ -63,60 +63,85 @@ impl<'a> Checkpoint<'a> {
         }
     }
 
-    /// The place for a new durable to start after: the checkpoint, or after a mismatch the consumer's start.
+    /// The place for a new durable to start after: the checkpoint, if the stream still has its history.
     pub async fn resume(&mut self) -> Result<Mark, ReadError> {
         let shared = self.shared;
         let ends = Ends::ask(&shared.stream).await?;
-        if ends.partitions != shared.partition_count {
+        if ends.label.partitions != shared.partition_count {
             return Err(ReadError::Because("the stream has another partition count; its queue was made anew"));
         }
-        let past_expired = match self.stored.map(|(_, mark)| mark).or(self.reached) {
+        // In a stream that has been made anew, nothing has been read.
+        let in_this_stream = |(generation, mark): (i32, Mark)| match ends.label.shared_through(generation) {
+            None if ends.created > mark.stored_at() && mark.stored_at().is_some() => Mark { sequence: 0, ..mark },
+            _ => mark,
+        };
+        let past_expired = match self.stored.map(in_this_stream).or(self.reached) {
             Some(reached) => Some(self.pass_expired(reached, &ends).await?),
             None => None,
         };
         let start = match self.stored.zip(past_expired) {
-            Some(((generation, mark), start))
-                if generation == ends.generation && mark.holds(&shared.stream).await? =>
-            {
-                start
-            }
-            Some(_) => {
-                shared.report.rewound(self.owned.number);
-                self.find(shared.start_at, &ends).await?
-            }
+            Some(((generation, mark), start)) => match ends.label.shared_through(generation) {
+                Some(through) if through >= mark.sequence && mark.holds(&shared.stream).await? => start,
+                shared_through => {
+                    shared.report.rewound(self.owned.number);
+                    self.go_back(mark, shared_through, &ends).await?
+                }
+            },
             None => self.find(shared.start_at.max(self.rewound_to), &ends).await?,
         };
-        if !self.store(ends.generation, start).await? {
+        if !self.store(ends.label.generation, start).await? {
             return Err(ReadError::RowLocked);
         }
         (self.verified, self.resumed_at) = (start, Instant::now());
         Ok(start)
     }
 
+    /// The last place that the stream shares with the history in which `mark` was taken, or else the consumer's start.
+    ///
+    /// The relay knows only of messages that had a receipt. Others can have been lost and written over since, and are
+    /// told by their later times.
+    async fn go_back(&self, mark: Mark, shared_through: Option<u64>, ends: &Ends) -> Result<Mark, ReadError> {
+        let now_there = Mark::at(&self.shared.stream, mark.sequence).await?.stored_at();
+        match shared_through.zip(mark.stored_at()) {
+            // An earlier time there shows a clock that was set back.
+            Some((through, time)) if now_there.is_none_or(|other| other >= time) => {
+                self.last_stored_by(time, through.min(mark.sequence), ends).await
+            }
+            _ => self.find(self.shared.start_at, ends).await,
+        }
+    }
+
     /// The mark before the first message that may have been enqueued at `time` or later.
     async fn find(&self, time: Option<DateTime<Utc>>, ends: &Ends) -> Result<Mark, ReadError> {
+        match time.and_then(|time| time.checked_sub_signed(CLOCK_MARGIN)) {
+            Some(time) => self.last_stored_by(time, u64::MAX, ends).await,
+            None => Ok(Mark::at(&self.shared.stream, ends.gone_through).await?),
+        }
+    }
+
+    /// Among the messages up to a sequence.
+    async fn last_stored_by(&self, time: DateTime<Utc>, through: u64, ends: &Ends) -> Result<Mark, ReadError> {
         let stream = &self.shared.stream;
-        let (mut before, mut after) = (ends.gone_through, ends.last.sequence + 1);
-        let time = time.and_then(|time| time.checked_sub_signed(CLOCK_MARGIN));
-        while let Some(time) = time
-            && after.saturating_sub(before) > 1
-        {
+        let (mut before, mut after) = (ends.gone_through, ends.last.sequence.min(through) + 1);
+        while after.saturating_sub(before) > 1 {
             let middle = u64::midpoint(before, after);
             match stream.next_message(middle, ">").await? {
-                Some(message) if message.time < time => before = middle,
+                Some(message) if message.time <= time => before = middle,
                 _ => after = middle,
             }
         }
         Ok(Mark::at(stream, before).await?)
     }
 
-    /// Raises the alarm if the stream has dropped messages past `read`, and returns the mark after them.
+    /// Returns the mark after what the stream has dropped past `read`, and raises the alarm unless that comes again.
     async fn pass_expired(&self, read: Mark, ends: &Ends) -> Result<Mark, ReadError> {
         if ends.gone_through <= read.sequence {
             return Ok(read);
         }
-        self.shared.queries.note_expired(self.owned.lease, read.sequence + 1, ends.gone_through).await?;
-        self.shared.report.expired(self.owned.number, read.sequence + 1, ends.gone_through);
+        if !ends.is_restored_after(read) {
+            self.shared.queries.note_expired(self.owned.lease, read.sequence + 1, ends.gone_through).await?;
+            self.shared.report.expired(self.owned.number, read.sequence + 1, ends.gone_through);
+        }
         Ok(Mark { sequence: ends.gone_through, stored_at_nanos: None })
     }
 
@@ -145,7 +170,7 @@ impl<'a> Checkpoint<'a> {
             if ends.asked_at < self.resumed_at {
                 continue;
             }
-            if self.stored.is_none_or(|(generation, _)| generation != ends.generation) {
+            if self.stored.is_none_or(|(generation, _)| generation != ends.label.generation) {
                 return Err(ReadError::Because("the relay has repaired the stream"));
             }
 

@@ -103,7 +103,7 @@ impl Durable {
         Ok(Self {
             cursor,
             context: jetstream::ContextBuilder::new().max_ack_inflight(1).build(client.clone()),
-            pull_subject: format!("$JS.API.CONSUMER.MSG.NEXT.{}.{name}", stream.name),
+            pull_subject: stream.jetstream.api(&format!("CONSUMER.MSG.NEXT.{}.{name}", stream.name)),
             replies: replies.ok_or(ReadError::Because("cannot subscribe"))?,
             _cleanup: AbortOnDropHandle::new(tokio::spawn(delete_older(stream.clone(), name))),
             inbox,

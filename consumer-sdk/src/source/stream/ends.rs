@@ -3,6 +3,8 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use chrono::{DateTime, Utc};
+use jetbox_core::wire::StreamLabel;
 use jetbox_runtime::BrokerError;
 use jetbox_runtime::internal::{Stream, Work};
 
@@ -13,13 +15,12 @@ const TICK: Duration = Duration::from_millis(500);
 #[derive(Debug, Clone)]
 pub(crate) struct Ends {
     pub asked_at: Instant,
-    pub generation: i32,
-    pub partitions: u16,
-    /// Everything up to here has expired.
+    pub label: StreamLabel,
+    /// The stream has dropped everything up to here.
     pub gone_through: u64,
     pub last: Mark,
-    /// The outbox's retention plus the stream's. `None` if the stream keeps messages for ever.
-    pub copies_can_come_for: Option<Duration>,
+    retention_seconds: u64,
+    pub created: Option<DateTime<Utc>>,
 }
 
 impl Ends {
@@ -32,21 +33,39 @@ impl Ends {
                 stream.name
             )));
         };
-        let stream_retention = u64::try_from(info.config.max_age).ok().filter(|nanos| *nanos > 0);
-        let outbox_retention = Duration::from_secs(label.outbox_retention_seconds);
         Ok(Self {
             asked_at,
-            generation: label.generation,
-            partitions: label.partitions,
+            label,
             gone_through: info.state.first_seq.saturating_sub(1),
             last: Mark::at(stream, info.state.last_seq).await?,
-            copies_can_come_for: stream_retention
-                .map(|nanos| outbox_retention.saturating_add(Duration::from_nanos(nanos))),
+            retention_seconds: info.config.retention_seconds(),
+            created: info.created,
         })
+    }
+
+    /// After a message's first publication, given when the stream's first one was enqueued. `None` if the stream keeps
+    /// messages for ever.
+    pub fn copies_can_come_for(&self, first_enqueued: Option<DateTime<Utc>>) -> Option<Duration> {
+        // A broker whose clock has been ahead keeps messages for longer than it says.
+        let kept_for = first_enqueued.and_then(|time| (Utc::now() - time).to_std().ok()).unwrap_or_default();
+        let time =
+            self.label.copies_can_come_for(self.retention_seconds.max(kept_for.as_secs()), self.gone_through + 1);
+        (time.as_secs() < u64::MAX).then_some(time)
+    }
+
+    /// Whether all that the stream has dropped after `mark` is so young that the relay will send it again.
+    pub(super) fn is_restored_after(&self, mark: Mark) -> bool {
+        let now = self.last.stored_at().map_or(Utc::now(), |last| last.max(Utc::now()));
+        let age = mark.stored_at().or(self.created).and_then(|since| (now - since).to_std().ok());
+        age.is_some_and(|age| age < self.label.restores_within(self.retention_seconds, mark.sequence))
     }
 }
 
 impl Mark {
+    pub(super) fn stored_at(self) -> Option<DateTime<Utc>> {
+        self.stored_at_nanos.map(DateTime::from_timestamp_nanos)
+    }
+
     pub(super) async fn at(stream: &Stream, sequence: u64) -> Result<Self, BrokerError> {
         let message = if sequence > 0 { stream.message(sequence).await? } else { None };
         Ok(Self { sequence, stored_at_nanos: message.and_then(|message| message.time.timestamp_nanos_opt()) })

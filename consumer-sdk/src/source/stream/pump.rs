@@ -92,9 +92,9 @@ impl Pump {
 
         // After a rewind nearly everything is a copy. One query for many is far quicker than a transaction for each.
         if !batch.is_empty() && owned.window.expects_duplicates.swap(false, Ordering::Relaxed) {
-            let (known, proof) =
-                self.queries.known(batch.iter().map(|(message, _)| message.id.as_str()).collect()).await?;
-            for (copy, ticket) in batch.extract_if(.., |(message, _)| known.contains(&message.id)).collect::<Vec<_>>() {
+            let (known, proof) = self.queries.known(&Vec::from_iter(batch.iter().map(|(message, _)| message))).await?;
+            let mut known = known.into_iter();
+            for (copy, ticket) in batch.extract_if(.., |_| known.next() == Some(true)).collect::<Vec<_>>() {
                 self.report.duplicate(&copy);
                 ticket.ack(&proof);
                 owned.expect_duplicates();

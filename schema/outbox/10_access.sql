@@ -11,10 +11,11 @@ declare
             where p.pronamespace = 'outbox'::regnamespace and p.proname in ('enqueue', 'cancel', 'pressure'))
         when 'relay' then array[
             'select on all tables in schema outbox',
-            'delete on outbox.message, outbox.replay',
+            'delete on outbox.message',
             'update on outbox.relay_state',
             'insert, update, delete on outbox.receipt, outbox.failure, outbox.consumer, outbox.trouble',
-            'execute on function outbox.realign_positions, outbox.release_due, outbox.unsent']
+            'insert, delete on outbox.replay, outbox.taken_back, outbox.hole',
+            'execute on function outbox.realign_positions, outbox.release_due, outbox.unsent, outbox.seal']
         when 'reader' then array['select on all tables in schema outbox', 'execute on function outbox.pressure']
         when 'operator' then array[
             'select on all tables in schema outbox',
@@ -22,7 +23,8 @@ declare
             'update (released) on outbox.failure',
             'update (paused) on outbox.queue',
             'delete on outbox.consumer',
-            'execute on function outbox.create_queue, outbox.move_queue, outbox.cancel, outbox.pressure']
+            'execute on function outbox.create_queue, outbox.move_queue, outbox.pressure, '
+                'outbox.cancel(text, text), outbox.cancel(text, anycompatible)']
     end;
 begin
     perform outbox.refuse('job', job, 'producer, relay, reader or operator') where privileges is null;
@@ -33,4 +35,5 @@ end
 $$;
 
 revoke execute on all functions in schema outbox from public;
-grant execute on function outbox.refuse, outbox.refuse_queue, outbox.queue_id to public;
+grant execute on function outbox.refuse, outbox.refuse_queue, outbox.queue_id, outbox.id_text, outbox.legible,
+    outbox.may_resend, outbox.mend to public;

@@ -10,9 +10,12 @@ declare
             'insert, update on inbox.consumer, inbox.partition',
             'insert, update, delete on inbox.instance, inbox.parked, inbox.trouble',
             'insert, delete on inbox.outcome, inbox.attempt',
-            'execute on function inbox.fence, inbox.first_holder, inbox.wake, inbox.claim, inbox.claim_all, '
-                'inbox.park, inbox.unpark, inbox.take, inbox.begin_attempt, inbox.fail, inbox.known, inbox.prune, '
-                'inbox.due, inbox.claim_parked, inbox.unpark_all']
+            'execute on function ' || (
+                select string_agg(p.oid::regprocedure::text, ', ') from pg_proc p
+                where p.pronamespace = 'inbox'::regnamespace and p.proname in (
+                    'fence', 'first_holder', 'wake', 'claim', 'claim_all', 'claim_parked', 'park', 'unpark', 'unpark_all',
+                    'take', 'due', 'begin_attempt', 'fail', 'known', 'prune', 'alias', 'has_alias', 'is_shared',
+                    'make_way', 'parked_alias'))]
         when 'reader' then array[]::text[]
         when 'operator' then array[
             'update (retired) on inbox.consumer', 'execute on function inbox.retry, inbox.discard, inbox.rewind']
@@ -29,3 +32,4 @@ end
 $$;
 
 revoke execute on all functions in schema inbox from public;
+grant execute on function inbox.mend to public;

@@ -1,0 +1,141 @@
+//! What consumers need to know of a stream's past, which the relay keeps in the stream's description.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+/// A description has room for 4,096 bytes.
+const GENERATIONS_KEPT: usize = 32;
+
+/// What the relay writes, as JSON, into a stream's description. Stream metadata would do, but NATS 2.9 drops it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct StreamLabel {
+    /// The random id of the queue that feeds the stream.
+    pub source: Uuid,
+    /// Random, and new with each stream and each repair.
+    pub generation: i32,
+    /// How many partitions the subjects are split into.
+    pub partitions: u16,
+    /// How long the outbox can still send a copy of a message.
+    pub outbox_retention_seconds: u64,
+    /// Whether the relay sends again what the stream drops before its time. The first release does not.
+    #[serde(default)]
+    restores: bool,
+    /// Earlier generations, the latest first, each with the last sequence that it shares with this one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    shared: Vec<(i32, u64)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    former_retention: Option<FormerRetention>,
+}
+
+/// The extremes of the settings under which the messages up to a sequence were stored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct FormerRetention {
+    through: u64,
+    /// Of the outbox's retention and the stream's, the shorter.
+    shorter_seconds: u64,
+    sum_seconds: u64,
+}
+
+/// A stream's retention is in seconds here, and its `sequences` are its first and its last.
+#[doc(hidden)]
+impl StreamLabel {
+    pub fn new(source: Uuid, generation: i32, partitions: u16, outbox_retention_seconds: u64) -> Self {
+        let (shared, former_retention) = (Vec::new(), None);
+        Self { source, generation, partitions, outbox_retention_seconds, restores: true, shared, former_retention }
+    }
+
+    /// For a repair of the stream that had the label `before`, and has kept the history of the generation that the
+    /// outbox `knew` up to a sequence.
+    pub fn repaired(self, before: &Self, knew: Option<i32>, kept_through: u64) -> Self {
+        let latest = knew.filter(|knew| *knew != before.generation).into_iter().chain([before.generation]);
+        let all = latest.map(|generation| (generation, kept_through)).chain(before.shared.iter().copied());
+        let shared = all.map(|(generation, through)| (generation, through.min(kept_through))).take(GENERATIONS_KEPT);
+        Self { shared: shared.collect(), ..self }
+    }
+
+    /// With new retentions, for a stream that has the label and the retention `before`.
+    pub fn retaining(
+        self,
+        (outbox, stream): (u64, u64),
+        (before, stream_before): (&Self, u64),
+        sequences: RangeInclusive<u64>,
+    ) -> Self {
+        let former_retention = match (before.outbox_retention_seconds, stream_before) == (outbox, stream) {
+            true => before.former_retention,
+            false => Some(FormerRetention {
+                through: *sequences.end(),
+                shorter_seconds: before.shorter_after(0, stream_before),
+                sum_seconds: before.copies_can_come_for(stream_before, *sequences.start()).as_secs(),
+            }),
+        };
+        Self { outbox_retention_seconds: outbox, restores: true, former_retention, ..self }
+    }
+
+    pub fn restores(&self) -> bool {
+        self.restores
+    }
+
+    /// The last sequence that a generation is known to share with this one.
+    pub fn shared_through(&self, generation: i32) -> Option<u64> {
+        let earlier = self.shared.iter().filter(|(earlier, _)| *earlier == generation).map(|(_, through)| *through);
+        if generation == self.generation { Some(u64::MAX) } else { earlier.min() }
+    }
+
+    /// For how long after a message's first publication a copy of it can be on the stream.
+    pub fn copies_can_come_for(&self, stream: u64, first_sequence: u64) -> Duration {
+        let former = self.former_retention.filter(|former| former.through >= first_sequence);
+        let sum = self.outbox_retention_seconds.saturating_add(stream);
+        Duration::from_secs(former.map_or(sum, |former| former.sum_seconds.max(sum)))
+    }
+
+    /// If the stream drops a message after `sequence` that is younger than this, the relay sends it again.
+    pub fn restores_within(&self, stream: u64, sequence: u64) -> Duration {
+        if self.restores { Self::too_young_to_expire(self.shorter_after(sequence, stream)) } else { Duration::ZERO }
+    }
+
+    /// A retention, less a margin for clocks that differ and for the time that a receipt takes.
+    pub fn too_young_to_expire(retention: u64) -> Duration {
+        Duration::from_secs(retention.saturating_sub((retention / 20).max(10)))
+    }
+
+    fn shorter_after(&self, sequence: u64, stream: u64) -> u64 {
+        let former = self.former_retention.filter(|former| former.through > sequence);
+        self.outbox_retention_seconds.min(stream).min(former.map_or(u64::MAX, |former| former.shorter_seconds))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn label(generation: i32) -> StreamLabel {
+        StreamLabel::new(Uuid::nil(), generation, 16, 1000)
+    }
+
+    #[test]
+    fn a_generation_shares_the_least_that_any_repair_since_has_kept() {
+        let second = label(2).repaired(&label(1), Some(1), 50);
+        let third = label(3).repaired(&second, Some(2), 90);
+        assert_eq!([1, 2, 3, 9].map(|of| third.shared_through(of)), [Some(50), Some(90), Some(u64::MAX), None]);
+        assert_eq!(label(4).repaired(&third, Some(3), 20).shared_through(1), Some(20));
+
+        let repair = |before: StreamLabel, number| label(i32::MAX - number).repaired(&before, Some(number), u64::MAX);
+        let worn = (10..500).fold(third, repair).retaining((1, 1), (&label(1), u64::MAX), 1..=u64::MAX);
+        assert!(serde_json::to_string(&worn).unwrap().len() < 4096 && worn.shared_through(1).is_none());
+    }
+
+    #[test]
+    fn a_former_retention_holds_for_the_messages_that_were_stored_under_it() {
+        let shortened = label(1).retaining((100, 200), (&label(1), 2000), 1..=70);
+        assert_eq!([70, 71].map(|first| shortened.copies_can_come_for(200, first).as_secs()), [3000, 300]);
+        let lengthened = label(1).retaining((4000, 4000), (&shortened, 200), 71..=90);
+        assert_eq!([89, 90].map(|after| lengthened.restores_within(4000, after).as_secs()), [90, 3800]);
+        assert_eq!(lengthened.clone().retaining((4000, 4000), (&lengthened, 4000), 71..=99), lengthened);
+    }
+}

@@ -1,0 +1,251 @@
+//! What the stream has lost: taking receipts back, asking for copies, and counting what is past saving.
+//!
+//! `young` is in seconds. A message that was first published less long ago has not expired from the stream.
+
+use std::ops::Range;
+
+use jetbox_core::wire::Namespace;
+
+use super::database::Store;
+use crate::wire::{Anchor, nats_message_id};
+
+const BATCH: i32 = 5000;
+
+/// The assignments that add `found.past_saving` to the queue's count.
+macro_rules! count_lost {
+    () => {
+        " lost = case when past_saving = 0 then lost
+                 when lost_at > now() - interval '1 day' then lost + past_saving else past_saving end,
+             lost_at = case when past_saving = 0 then lost_at else now() end "
+    };
+}
+
+/// What one step has found to be gone from the stream before its time.
+#[derive(Default, sqlx::FromRow)]
+pub(crate) struct Found {
+    pub to_resend: i64,
+    pub past_saving: i64,
+    /// A sequence to go on from, if there may be more.
+    pub next: Option<i64>,
+}
+
+/// What a stream that needs a repair still has.
+#[derive(Default)]
+pub(crate) struct Survivors {
+    /// The last message with a receipt.
+    pub last: Option<Anchor>,
+    pub first_sequence: i64,
+    pub messages: i64,
+}
+
+impl Survivors {
+    pub fn kept_through(&self) -> i64 {
+        self.last.as_ref().map_or(0, |last| last.sequence)
+    }
+}
+
+impl Store {
+    pub async fn is_young(&self, sequence: i64, young: f64) -> sqlx::Result<bool> {
+        let query = self.query(
+            "select exists (select from outbox.receipt where queue_id = $1 and tag > 0 and stream_sequence = $2
+                                and recorded_at > now() - make_interval(secs => $3))",
+        );
+        self.session().one(query.bind(sequence).bind(young)).await.map(|(is_young,)| is_young)
+    }
+
+    /// `None` also if that receipt has lost its message.
+    pub async fn first_receipt_in(&self, sequences: Range<i64>) -> sqlx::Result<Option<Anchor>> {
+        let query = self.query(
+            "select r.stream_sequence, r.tag, m.message_id
+             from (select * from outbox.receipt
+                   where queue_id = $1 and tag > 0 and stream_sequence >= $2 and stream_sequence < $3
+                   order by stream_sequence limit 1) r
+             join outbox.message m on m.queue_id = $1 and m.position = r.position",
+        );
+        let row: Option<(i64, i32, String)> =
+            self.session().optional(query.bind(sequences.start).bind(sequences.end)).await?;
+        Ok(row.map(|(sequence, tag, id)| Anchor { sequence, id: nats_message_id(tag, &id) }))
+    }
+
+    pub async fn ask_for_repair(&self) -> sqlx::Result<()> {
+        self.session().execute(self.query("update outbox.relay_state set repairing = true where queue_id = $1")).await
+    }
+
+    /// This also ties the queue to the namespace, for a first stream is made this way.
+    pub async fn begin_repair(&self, generation: i32, namespace: &Namespace) -> sqlx::Result<()> {
+        let query = self.query(
+            "update outbox.relay_state set repairing = true, generation = $2, namespace = coalesce(namespace, $3)
+             where queue_id = $1",
+        );
+        self.session().execute(query.bind(generation).bind(namespace.as_str())).await
+    }
+
+    /// Takes back the next receipts past the survivors, from sequence `from` down, and lowers the floor under them.
+    /// One whose message has expired, or is past the outbox's retention, is marked as having no copy instead.
+    pub async fn take_back(&self, survivors: &Survivors, from: i64, young: f64) -> sqlx::Result<Found> {
+        let query = self.query(concat!(
+            "with batch as materialized (
+                 select position, stream_sequence, recorded_at, is_young,
+                     (is_young or stream_sequence >= $4) and outbox.may_resend($1, position, recorded_at) as is_resent
+                 from (select *, recorded_at > now() - make_interval(secs => $5) as is_young from outbox.receipt
+                       where queue_id = $1 and tag > 0 and stream_sequence > $2 and stream_sequence <= $3
+                       order by stream_sequence desc limit $6) r
+             ), deleted as (
+                 delete from outbox.receipt
+                 where queue_id = $1 and position = any(array(select position from batch where is_resent))
+             ), remembered as (
+                 insert into outbox.taken_back (queue_id, position, stream_sequence, recorded_at)
+                 select $1, position, stream_sequence, recorded_at from batch where is_resent on conflict do nothing
+             ), gone as (
+                 update outbox.receipt set tag = 0
+                 where queue_id = $1 and position = any(array(select position from batch where not is_resent))
+             ), found as (
+                 select count(*) filter (where is_resent) as to_resend,
+                     count(*) filter (where is_young and not is_resent) as past_saving,
+                     min(position) filter (where is_resent) as lowest,
+                     case when count(*) = $6 then min(stream_sequence) end as next
+                 from batch
+             )
+             update outbox.relay_state set floor_position = least(floor_position, lowest - 1), heartbeat_at = now(),",
+            count_lost!(),
+            "from found where queue_id = $1 returning to_resend, past_saving, next"
+        ));
+        let query = query.bind(survivors.kept_through()).bind(from).bind(survivors.first_sequence);
+        self.session().one(query.bind(young).bind(BATCH)).await
+    }
+
+    /// Messages that have been pruned have no receipts, so they are counted here, by their sequences.
+    pub async fn finish_repair(&self, survivors: &Survivors, young: f64) -> sqlx::Result<Found> {
+        let query = self.query(concat!(
+            "with gone as (delete from outbox.hole where queue_id = $1 and sequence > coalesce($2, 0) returning 1),
+             found as (
+                 select case when forgotten_at > now() - make_interval(secs => $6)
+                     then greatest(forgotten_through - coalesce($2, accounted_through + $5), 0) else 0 end as past_saving
+                 from outbox.relay_state where queue_id = $1
+             )
+             update outbox.relay_state
+             set repairing = false, anchor_sequence = $2, anchor_id = $3,
+                 repairs = repairs + (anchor_sequence is not null)::integer,
+                 repaired_at = case when anchor_sequence is null then repaired_at else now() end,
+                 accounted_through = case when $2 is null then greatest($4 - 1, 0) else least(accounted_through, $2) end,
+                 forgotten_through = least(forgotten_through, coalesce($2, 0)),
+                 holes = case when $2 is null then 0 else holes - (select count(*) from gone) end,",
+            count_lost!(),
+            "from found where queue_id = $1 returning 0::bigint as to_resend, past_saving, null::bigint as next"
+        ));
+        let (sequence, id) = survivors.last.as_ref().map(|anchor| (anchor.sequence, &anchor.id)).unzip();
+        let query = query.bind(sequence).bind(id).bind(survivors.first_sequence).bind(survivors.messages);
+        self.session().one(query.bind(young)).await
+    }
+
+    /// Gives their receipts back to the next messages that have passed their retention while they waited to be resent.
+    pub async fn give_up_overdue(&self) -> sqlx::Result<Found> {
+        let query = self.query(concat!(
+            "with overdue as (
+                 delete from outbox.taken_back where queue_id = $1 and position = any(array(
+                     select position from (
+                         select * from outbox.taken_back where queue_id = $1 and recorded_at > '-infinity'
+                         order by recorded_at limit $2) oldest
+                     where not outbox.may_resend($1, position, recorded_at)))
+                 returning *
+             ), receipts as (
+                 insert into outbox.receipt (queue_id, position, stream_sequence, recorded_at, tag)
+                 select $1, position, stream_sequence, recorded_at, 0 from overdue o
+                 where exists (select from outbox.message m where m.queue_id = $1 and m.position = o.position)
+                 on conflict do nothing returning position
+             ), released as (
+                 update outbox.failure set released = true where queue_id = $1 and position = any(array(table receipts))
+             ), found as (select count(*) as past_saving from receipts)
+             update outbox.relay_state set",
+            count_lost!(),
+            "from found where queue_id = $1 returning 0::bigint as to_resend, past_saving, null::bigint as next"
+        ));
+        self.session().one(query.bind(BATCH)).await
+    }
+
+    /// Accounts for the next messages that the stream has dropped from its head, up to a sequence.
+    pub async fn restore_head(&self, gone_through: i64, young: f64, tag: i32) -> sqlx::Result<Found> {
+        let query = self.query(concat!(
+            "with state as materialized (select * from outbox.relay_state where queue_id = $1),
+             batch as materialized (
+                 select position, stream_sequence, recorded_at from outbox.receipt
+                 where queue_id = $1 and tag > 0 and stream_sequence > (select accounted_through from state)
+                     and stream_sequence <= $2
+                 order by stream_sequence limit $5
+             ), reached as materialized (
+                 select case when count(*) = $5 then max(stream_sequence) else $2 end as through from batch
+             ), missing as materialized (
+                 select position, outbox.may_resend($1, position, recorded_at) from batch
+                 where recorded_at > now() - make_interval(secs => $3)
+             ), asked as (
+                 insert into outbox.replay (queue_id, position, tag)
+                 select $1, position, $4 from missing where may_resend on conflict do nothing
+             ), passed as (
+                 delete from outbox.hole where queue_id = $1 and sequence <= (table reached) returning 1
+             ), found as (
+                 select through, (select count(*) from missing where not may_resend)
+                     + case when forgotten_through <= through and forgotten_at > now() - make_interval(secs => $3)
+                            then greatest(forgotten_through - accounted_through, 0) else 0 end as past_saving
+                 from state, reached
+             )
+             update outbox.relay_state set accounted_through = through, holes = holes - (select count(*) from passed),",
+            count_lost!(),
+            "from found where queue_id = $1
+             returning (select count(*) from missing where may_resend) as to_resend, past_saving,
+                 nullif(through, $2) as next"
+        ));
+        self.session().one(query.bind(gone_through).bind(young).bind(tag).bind(BATCH)).await
+    }
+
+    /// Accounts for those of these holes that are new. One with no receipt was a spare copy, unless it has been pruned.
+    pub async fn restore_holes(&self, holes: &[i64], tag: i32) -> sqlx::Result<Found> {
+        let query = self.query(concat!(
+            "with new as (
+                 insert into outbox.hole (queue_id, sequence) select $1, unnest($2::bigint[])
+                 on conflict do nothing returning sequence
+             ), missing as materialized (
+                 select r.position, coalesce(r.may_resend, false) as may_resend from new
+                 left join lateral (
+                     select position, outbox.may_resend($1, position, recorded_at) from outbox.receipt
+                     where queue_id = $1 and tag > 0 and stream_sequence = new.sequence offset 0) r on true
+                 where r.position is not null
+                     or new.sequence <= (select forgotten_through from outbox.relay_state where queue_id = $1)
+             ), asked as (
+                 insert into outbox.replay (queue_id, position, tag)
+                 select $1, position, $3 from missing where may_resend on conflict do nothing
+             ), found as (
+                 select count(*) filter (where may_resend) as to_resend,
+                     count(*) filter (where not may_resend) as past_saving
+                 from missing
+             )
+             update outbox.relay_state set",
+            count_lost!(),
+            "from found where queue_id = $1 returning to_resend, past_saving, null::bigint as next"
+        ));
+        self.session().one(query.bind(holes).bind(tag)).await
+    }
+
+    /// The stream's `holes` have been looked into, apart from some that are `unlisted`.
+    pub async fn note_holes(&self, holes: i64, unlisted: i64) -> sqlx::Result<()> {
+        let query = self.query(concat!(
+            "update outbox.relay_state set holes = $2,",
+            count_lost!(),
+            "from (select $3 as past_saving) found where queue_id = $1"
+        ));
+        self.session().execute(query.bind(holes).bind(unlisted)).await
+    }
+
+    /// Starts the accounts of the stream's head and holes afresh.
+    pub async fn forget_accounts(&self) -> sqlx::Result<()> {
+        let query = self.query(
+            "with holes as (delete from outbox.hole where queue_id = $1)
+             update outbox.relay_state set accounted_through = 0, forgotten_through = 0, holes = 0 where queue_id = $1",
+        );
+        self.session().execute(query).await
+    }
+
+    pub async fn count_restore(&self) -> sqlx::Result<()> {
+        let sql = "update outbox.relay_state set repairs = repairs + 1, repaired_at = now() where queue_id = $1";
+        self.session().execute(self.query(sql)).await
+    }
+}

@@ -1,0 +1,145 @@
+//! Messages that are gone from the stream before their age explains it.
+
+use crate::world::{World, envelope, info};
+
+const REPAIRS: &str = "select repairs, repairing, (select count(*) from outbox.replay) from outbox.relay_state";
+
+/// The ids at these sequences, sorted.
+async fn ids_at(world: &World, sequences: impl IntoIterator<Item = u64>) -> Vec<String> {
+    let (stream, mut ids) = (world.stream().await, Vec::new());
+    for sequence in sequences {
+        ids.push(envelope(&stream.message(sequence).await.unwrap().unwrap()).message_id);
+    }
+    ids.sort();
+    ids
+}
+
+#[tokio::test]
+async fn receipt_after_the_brokers_files_are_truncated_under_their_index_all_is_published_again() {
+    let mut world = World::start().await;
+    let _relay = world.relay(&[]);
+    world.publish(1, 100).await;
+    world.nats.truncate_files(0.0, false).await;
+    world.nats.restart().await;
+    world.wait_for_stored(100).await;
+    world.publish(101, 110).await;
+    world.assert_whole_and_in_order(110).await;
+}
+
+#[tokio::test]
+async fn receipt_a_purged_stream_is_published_again_in_order_with_or_without_a_relay_watching() {
+    let world = World::start().await;
+    let mut relay = world.relay(&[]);
+    world.publish(1, 100).await;
+    world.wreck_stream("PURGE").await;
+    world.db.wait_for(REPAIRS, "1|f|0").await;
+    world.wait_for("published 100").await;
+    world.assert_whole_and_in_order(100).await;
+
+    relay.terminate().await;
+    world.wreck_stream("PURGE").await;
+    world.enqueue(101, 110).await;
+    relay.restart();
+    world.db.wait_for(REPAIRS, "2|f|0").await;
+    world.wait_for("published 110").await;
+    world.assert_whole_and_in_order(110).await;
+}
+
+#[tokio::test]
+async fn receipt_what_is_gone_from_the_head_or_the_middle_is_restored_once_and_what_has_expired_is_not() {
+    let world = World::start().await;
+    world.db.run("select outbox.create_queue('orders', outbox_retention => '30 days')").await;
+    let mut relay = world.relay(&[]);
+    world.publish(1, 20).await;
+    world.publish(21, 100).await;
+    world.age(20, "8 days").await;
+
+    let gone = ids_at(&world, 21..=30).await;
+    world.damage_stream("PURGE", r#"{"seq": 31}"#).await;
+    world.db.wait_for(REPAIRS, "1|f|0").await;
+    assert_eq!(ids_at(&world, 101..=110).await, gone);
+
+    relay.terminate().await;
+    // The last is a copy that has just been restored.
+    let gone = ids_at(&world, [50, 51, 105]).await;
+    for sequence in [50, 51, 105] {
+        world.damage_stream("MSG.DELETE", &format!(r#"{{"seq": {sequence}}}"#)).await;
+    }
+    relay.restart();
+    world.db.wait_for(REPAIRS, "2|f|0").await;
+    assert_eq!(ids_at(&world, 111..=113).await, gone);
+
+    // The holes stay, and a new one is told from them, even as the head moves past an old one.
+    relay.terminate().await;
+    let gone = ids_at(&world, (31..50).chain([52, 70])).await;
+    world.damage_stream("PURGE", r#"{"seq": 53}"#).await;
+    world.damage_stream("MSG.DELETE", r#"{"seq": 70}"#).await;
+    relay.restart();
+    world.wait_for_stored(80).await;
+    assert_eq!(ids_at(&world, 114..=134).await, gone);
+    world.db.wait_for("select holes, lost from outbox.relay_state", "2|0").await;
+    assert_eq!(info(&world.stream().await).await.state.messages, 80);
+}
+
+#[tokio::test]
+async fn receipt_a_hole_that_comes_as_the_head_passes_another_is_not_hidden_by_it() {
+    let world = World::start().await;
+    let mut relay = world.relay(&[]);
+    world.publish(1, 10).await;
+    world.damage_stream("MSG.DELETE", r#"{"seq": 3}"#).await;
+    world.db.wait_for(REPAIRS, "1|f|0").await;
+    relay.terminate().await;
+    // One hole before, and one after.
+    world.damage_stream("PURGE", r#"{"seq": 4}"#).await;
+    world.damage_stream("MSG.DELETE", r#"{"seq": 7}"#).await;
+    relay.restart();
+    world.wait_for_stored(10).await;
+}
+
+#[tokio::test]
+async fn accounted_for_a_loss_of_what_the_outbox_no_longer_has_is_counted_and_logged() {
+    let world = World::start().await;
+    let relay = world.relay(&[]);
+    world.publish(1, 10).await;
+    world.publish(11, 15).await;
+    world.age(10, "4 days").await;
+    world.wait_for("published 5").await;
+    let lost = "select lost from outbox.relay_state";
+    world.damage_stream("MSG.DELETE", r#"{"seq": 10}"#).await;
+    world.db.wait_for(lost, "1").await;
+    relay.wait_for_log("lost messages that cannot be sent again").await;
+
+    world.db.run("update outbox.relay_state set lost_at = now() - interval '2 days'").await;
+    world.wreck_stream("DELETE").await;
+    world.db.wait_for(lost, "10").await;
+    world.wait_for_stored(5).await;
+}
+
+#[tokio::test]
+async fn neither_a_cancelled_message_nor_an_older_relays_repair_makes_a_loss_of_what_was_none() {
+    let world = World::start().await;
+    let mut relay = world.relay(&[]);
+    world.publish(1, 10).await;
+    world.age(10, "8 days").await;
+    let cancelled = "select outbox.enqueue('orders', 'T', 'A', '1', message_id => 'late', deliver_at => now() + '1h');
+                     select outbox.cancel('orders', 'late');
+                     update outbox.schedule set cancelled_at = now() - interval '4 days'";
+    world.db.run(cancelled).await;
+    world.wait_for("").await;
+    world.wreck_stream("PURGE").await;
+    let accounts = "select accounted_through, lost from outbox.relay_state";
+    world.db.wait_for(accounts, "10|0").await;
+
+    // An older relay writes only the fields that it knows, and leaves the accounts of another history.
+    world.enqueue(11, 15).await;
+    world.wait_for("published 5").await;
+    relay.terminate().await;
+    world.edit_stream(|config| config.description = config.description.replace(r#","restores":true"#, "")).await;
+    let stale = "update outbox.relay_state set forgotten_through = 5000, forgotten_at = now(), holes = 1;
+                 insert into outbox.hole values (12, 1)";
+    world.db.run(stale).await;
+    world.damage_stream("MSG.DELETE", r#"{"seq": 12}"#).await;
+    relay.restart();
+    world.wait_for_stored(5).await;
+    assert_eq!(world.db.rows(accounts).await, "10|0");
+}

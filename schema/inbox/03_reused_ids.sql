@@ -1,0 +1,59 @@
+-- An id can be used again once the outbox has pruned it, while the inbox still knows it.
+--
+-- Of two events with one id, the newer has the plain id, unless the older is still parked. The other has an alias.
+
+create function inbox.alias(message_id text, fingerprint bigint) returns text
+language sql immutable set search_path = pg_catalog, pg_temp as $$
+    select $1 || ' #' || to_hex($2)
+$$;
+
+-- A consumer of version 1 would run such a row under its plain id.
+create function inbox.parked_alias(message_id text, fingerprint bigint) returns text
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    perform inbox.require_version(2, format('the id %s, which another parked event has,', to_json($1)));
+    return inbox.alias($1, $2);
+end
+$$;
+
+-- Whether the event has an outcome or is parked under its alias.
+create function inbox.has_alias(consumer_id integer, message_id text, fingerprint bigint) returns boolean
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+declare
+    other_id text := inbox.alias($2, $3);
+begin
+    return exists (select from inbox.outcome o where o.message_id = other_id and o.consumer_id = $1)
+        or exists (select from inbox.parked p where p.message_id = other_id and p.consumer_id = $1);
+end
+$$;
+
+-- Only a conflict on the plain id makes a claim look for an alias, so that id's outcome must stay while there is one.
+create function inbox.is_shared(consumer_id integer, message_id text) returns boolean
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+begin
+    return exists (select from inbox.outcome o
+                   where o.message_id > $2 || ' #' and o.message_id < $2 || ' $' and o.consumer_id + 0 = $1)
+        or exists (select from inbox.parked p
+                   where p.message_id > $2 || ' #' and p.message_id < $2 || ' $' and p.consumer_id + 0 = $1);
+end
+$$;
+
+-- If another event's outcome has the id, moves it to its alias and returns true.
+create function inbox.make_way(consumer_id integer, message_id text, fingerprint bigint) returns boolean
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+declare
+    other inbox.outcome;
+begin
+    delete from inbox.outcome o where o.message_id = $2 and o.consumer_id = $1 and o.fingerprint <> $3
+    returning o.* into other;
+    if not found then
+        return false;
+    end if;
+    other.message_id := inbox.alias($2, other.fingerprint);
+    insert into inbox.outcome values (other.*) on conflict do nothing;
+    with moved as (delete from inbox.attempt a where a.message_id = $2 and a.consumer_id = $1 returning a.*)
+    insert into inbox.attempt select $1, other.message_id, m.number, m.started_at, m.finished_at, m.instance, m.error
+    from moved m on conflict do nothing;
+    return true;
+end
+$$;

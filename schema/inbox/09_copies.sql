@@ -1,0 +1,57 @@
+-- Making a copy of the schema work: one without its sequences' values, without rows, or on a logical subscriber.
+
+-- Every program calls this at its start. Where nothing is amiss, it only reads.
+create function inbox.mend() returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    arrivals regclass := pg_get_serial_sequence('inbox.parked', 'arrival');
+begin
+    if current_setting('transaction_read_only')::boolean then
+        return;
+    end if;
+    if not exists (select from inbox.schema_version) then
+        lock inbox.schema_version in share row exclusive mode;
+        insert into inbox.schema_version (works_from) select 1 where not exists (select from inbox.schema_version);
+        update inbox.schema_version set oldest_program = version where not exists (select from inbox.consumer);
+    end if;
+    perform setval(ids, highest)
+    from (values ('inbox.consumer', (select max(id) from inbox.consumer)),
+        ('inbox.action', (select max(id) from inbox.action))) used (name, highest),
+        pg_get_serial_sequence(name, 'id') ids
+    where highest > coalesce(pg_sequence_last_value(ids), 0);
+    -- Only the failed ones are indexed by arrival, so they decide whether all are worth reading.
+    if coalesce((select max(p.arrival) from inbox.parked p where p.last_error is not null), 1)
+        > coalesce(pg_sequence_last_value(arrivals), 0)
+    then
+        perform setval(arrivals, max(p.arrival)) from inbox.parked p
+        having max(p.arrival) > coalesce(pg_sequence_last_value(arrivals), 0);
+    end if;
+end
+$$;
+
+-- A subscriber has made these rows itself, when it was migrated. The publisher's replace them, and do not conflict.
+create function inbox.take_publishers_row() returns trigger
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    if tg_table_name = 'schema_version' then
+        with own as (delete from inbox.schema_version returning version)
+        select greatest(new.version, max(own.version)) into new.version from own;
+    else
+        delete from inbox._sqlx_migrations m where m.version = new.version;
+    end if;
+    return new;
+end
+$$;
+
+do $$
+declare
+    history regclass;
+begin
+    foreach history in array array[to_regclass('inbox.schema_version'), to_regclass('inbox._sqlx_migrations')] loop
+        continue when history is null;
+        execute format('create trigger take_publishers_row before insert on %s for each row '
+            'execute function inbox.take_publishers_row()', history);
+        execute format('alter table %s enable replica trigger take_publishers_row', history);
+    end loop;
+end
+$$;

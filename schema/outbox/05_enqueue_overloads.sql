@@ -1,0 +1,112 @@
+-- The other types that drivers and triggers pass to outbox.enqueue. A call that fits several of these picks one:
+--
+-- * Text, or an untyped value, prefers a text parameter to a polymorphic one.
+-- * It also prefers text to a domain over text. So overloads that differ only in a parameter which the call leaves out
+--   must differ in such a domain too. Here `queue` does that; a further family can use `event_type`.
+
+-- With only one of the next two, a quoted literal would be ambiguous; with both, it resolves to text.
+create function outbox.enqueue(
+    queue text, event_type text, aggregate_type text, aggregate_id text, payload json,
+    event_version integer default null, message_id text default null, occurred_at timestamptz default null,
+    correlation_id text default null, causation_id text default null, traceparent text default null,
+    deliver_at timestamptz default null
+) returns text
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    return outbox.enqueue($1, $2, $3, $4, $5::text, $6, $7, $8, $9, $10, $11, $12);
+end
+$$;
+
+create function outbox.enqueue(
+    queue text, event_type text, aggregate_type text, aggregate_id text, payload jsonb,
+    event_version integer default null, message_id text default null, occurred_at timestamptz default null,
+    correlation_id text default null, causation_id text default null, traceparent text default null,
+    deliver_at timestamptz default null
+) returns text
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    return outbox.enqueue($1, $2, $3, $4, $5::text, $6, $7, $8, $9, $10, $11, $12);
+end
+$$;
+
+-- An aggregate id of any type, and a bigint version.
+create function outbox.enqueue(
+    queue text, event_type text, aggregate_type text, aggregate_id anycompatible, payload text default null,
+    event_version bigint default null, message_id text default null, occurred_at timestamptz default null,
+    correlation_id text default null, causation_id text default null, traceparent text default null,
+    deliver_at timestamptz default null
+) returns text
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    return outbox.enqueue($1::text, $2, $3, outbox.id_text('aggregate_id', $4), $5::text, $6::integer,
+        $7, $8, $9, $10, $11, $12);
+end
+$$;
+
+create function outbox.enqueue(
+    queue text, event_type text, aggregate_type text, aggregate_id anycompatible, payload json,
+    event_version bigint default null, message_id text default null, occurred_at timestamptz default null,
+    correlation_id text default null, causation_id text default null, traceparent text default null,
+    deliver_at timestamptz default null
+) returns text
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    return outbox.enqueue($1::text, $2, $3, outbox.id_text('aggregate_id', $4), $5::text, $6::integer,
+        $7, $8, $9, $10, $11, $12);
+end
+$$;
+
+create function outbox.enqueue(
+    queue text, event_type text, aggregate_type text, aggregate_id anycompatible, payload jsonb,
+    event_version bigint default null, message_id text default null, occurred_at timestamptz default null,
+    correlation_id text default null, causation_id text default null, traceparent text default null,
+    deliver_at timestamptz default null
+) returns text
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    return outbox.enqueue($1::text, $2, $3, outbox.id_text('aggregate_id', $4), $5::text, $6::integer,
+        $7, $8, $9, $10, $11, $12);
+end
+$$;
+
+-- A message id of any type, too.
+create domain outbox.queue_name as text;
+
+create function outbox.enqueue(
+    queue outbox.queue_name, event_type text, aggregate_type text, aggregate_id anycompatible, payload text default null,
+    event_version bigint default null, message_id anyelement default null::text, occurred_at timestamptz default null,
+    correlation_id text default null, causation_id text default null, traceparent text default null,
+    deliver_at timestamptz default null
+) returns text
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    return outbox.enqueue($1::text, $2, $3, outbox.id_text('aggregate_id', $4), $5::text, $6::integer,
+        outbox.id_text('message_id', $7), $8, $9, $10, $11, $12);
+end
+$$;
+
+create function outbox.enqueue(
+    queue outbox.queue_name, event_type text, aggregate_type text, aggregate_id anycompatible, payload json,
+    event_version bigint default null, message_id anyelement default null::text, occurred_at timestamptz default null,
+    correlation_id text default null, causation_id text default null, traceparent text default null,
+    deliver_at timestamptz default null
+) returns text
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    return outbox.enqueue($1::text, $2, $3, outbox.id_text('aggregate_id', $4), $5::text, $6::integer,
+        outbox.id_text('message_id', $7), $8, $9, $10, $11, $12);
+end
+$$;
+
+create function outbox.enqueue(
+    queue outbox.queue_name, event_type text, aggregate_type text, aggregate_id anycompatible, payload jsonb,
+    event_version bigint default null, message_id anyelement default null::text, occurred_at timestamptz default null,
+    correlation_id text default null, causation_id text default null, traceparent text default null,
+    deliver_at timestamptz default null
+) returns text
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    return outbox.enqueue($1::text, $2, $3, outbox.id_text('aggregate_id', $4), $5::text, $6::integer,
+        outbox.id_text('message_id', $7), $8, $9, $10, $11, $12);
+end
+$$;

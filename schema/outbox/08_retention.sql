@@ -1,0 +1,20 @@
+-- What may be sent again. An inbox forgets its outcomes, so a copy that came too late would take effect twice.
+
+-- This holds whether or not pruning keeps up.
+create function outbox.may_resend(queue_id integer, "position" bigint, recorded_at timestamptz) returns boolean
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+begin
+    return (select $3 >= now() - q.outbox_retention and ($3 >= s.sealed_before or $2 > s.sealed_position)
+            from outbox.queue q join outbox.relay_state s on s.queue_id = q.id where q.id = $1);
+end
+$$;
+
+-- Makes what is past its retention stay so, under a longer retention or a clock that is set back. The position keeps
+-- a clock that was ahead from sealing what is published later.
+create function outbox.seal(queue_id integer) returns void
+language sql security definer set search_path = pg_catalog, pg_temp as $$
+    update outbox.relay_state s
+    set sealed_before = now() - q.outbox_retention,
+        sealed_position = greatest(s.sealed_position, pg_sequence_last_value(outbox.positions(q.id)))
+    from outbox.queue q where q.id = $1 and s.queue_id = $1 and s.sealed_before < now() - q.outbox_retention
+$$;
