@@ -18,6 +18,8 @@ enum Command {
     Parked,
     /// Measures the relay's memory as it drains large messages, and one huge transaction
     Memory,
+    /// Times the recovery from a loss of the last 5 messages, with 100,000 and with 1,000,000 before them
+    Repair,
     /// Times the jetbox command with 5,000,000 messages kept
     Reports,
     /// The consumer that the others start
@@ -36,6 +38,7 @@ async fn main() -> anyhow::Result<ExitCode> {
         Command::Handover => measure::handover().await,
         Command::Parked => measure::parked().await,
         Command::Memory => measure::memory().await,
+        Command::Repair => measure::repair().await,
         Command::Reports => measure::reports().await,
         Command::Worker(flags) => worker::run(*flags).await.map(|()| true)?,
         Command::SpeedWorker(flags) => speed::work(*flags).await.map(|()| true)?,

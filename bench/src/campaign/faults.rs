@@ -39,6 +39,9 @@ pub(super) enum Fault {
     DatabaseDiskFull,
     BrokerDiskFull,
     Flood,
+    Purge,
+    Holes,
+    TruncatedFiles,
 }
 
 use Fault::*;
@@ -47,8 +50,13 @@ impl Fault {
     /// Each of `kinds` once in a random order, and again, so that even a short run meets them all.
     pub fn schedule(kinds: &[Self], topology: Topology, random: &mut fastrand::Rng) -> impl Iterator<Item = Self> {
         let mut round = if kinds.is_empty() { Self::value_variants() } else { kinds }.to_vec();
-        round.retain(|fault| topology == Topology::Cluster || !matches!(fault, LeaderChange | IsolatedNode));
-        assert!(!round.is_empty(), "those kinds need a cluster");
+        round.retain(|fault| match fault {
+            LeaderChange | IsolatedNode => topology == Topology::Cluster,
+            // A stream whose replicas have all lost files never elects a leader again.
+            TruncatedFiles => topology == Topology::Single,
+            _ => true,
+        });
+        assert!(!round.is_empty(), "those kinds need the other topology");
         std::iter::repeat_with(move || {
             random.shuffle(&mut round);
             round.clone()
@@ -57,7 +65,7 @@ impl Fault {
     }
 
     pub fn loses_messages(self) -> bool {
-        matches!(self, OlderStore | EmptyStore)
+        matches!(self, OlderStore | EmptyStore | Purge | Holes | TruncatedFiles)
     }
 
     pub fn hits_broker(self) -> bool {
@@ -117,6 +125,19 @@ impl Fault {
             OlderStore | EmptyStore => {
                 let vanished = cast.witness.lose_store(&mut cast.rig, self == EmptyStore).await;
                 return format!("{self:?} on every NATS node; {vanished} unread messages vanished");
+            }
+            Purge | Holes => {
+                // Or a message could be stored and purged between the witness's two looks.
+                cast.relays.iter_mut().for_each(|relay| relay.process.freeze());
+                let thaw = || cast.relays.iter_mut().for_each(|relay| relay.process.thaw());
+                let vanished = cast.witness.delete(&cast.rig, self == Purge, random, thaw).await;
+                return format!("{self:?}; {vanished} unread messages vanished");
+            }
+            TruncatedFiles => {
+                let (share, only_last) = (if random.bool() { 0.0 } else { random.f64() }, random.bool());
+                let vanished = cast.witness.truncate_files(&mut cast.rig, share, only_last).await;
+                let which = if only_last { "the last file" } else { "each file" };
+                return format!("{which} cut to {:.0}%; {vanished} unread messages vanished", share * 100.0);
             }
             StopDatabase => {
                 cast.rig.servers[side as usize].kill();

@@ -98,6 +98,8 @@ async fn leg(flags: &Flags, topology: Topology, seed: u64, messages: i64, faults
                 recovery.map_or("the next comes at once".into(), |one| format!("flowing after {:.1?}", one.took));
             eprintln!("{:>5.0} s  fault {number}: {what}; {took}", began.elapsed().as_secs_f64());
             let Some(recovery) = recovery else { continue };
+            // A message that is restored comes after all older ones that were lost with it.
+            let backlog_limit = progress::LIMIT * if is_resending { 10 } else { 1 };
             if std::mem::take(&mut is_resending) {
                 resending.took = resending.took.max(recovery.took);
                 resending.longest_standstill = resending.longest_standstill.max(recovery.longest_standstill);
@@ -111,7 +113,7 @@ async fn leg(flags: &Flags, topology: Topology, seed: u64, messages: i64, faults
                 eprintln!("         with every node back, flowing after {took:.1?}");
                 slowest = slowest.max(took);
             }
-            assert!(sampler.wait_for_backlog(progress::LIMIT).await, "new messages flow, and older ones are stuck");
+            assert!(sampler.wait_for_backlog(backlog_limit).await, "new messages flow, and older ones are stuck");
             suspects.clear();
             let mut members = cast.relays.iter_mut().chain(&mut cast.consumers);
             assert!(members.all(|member| member.process.is_running()), "a program has ended by itself");

@@ -3,9 +3,11 @@
 mod handover;
 mod memory;
 mod parked;
+mod repair;
 mod reports;
 
 pub use handover::handover;
 pub use memory::memory;
 pub use parked::parked;
+pub use repair::repair;
 pub use reports::reports;
