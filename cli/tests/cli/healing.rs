@@ -147,7 +147,10 @@ async fn progress_a_relay_waits_at_its_start_for_a_login_that_is_refused_after_a
     unprobed.wait_for_log("auth callout").await;
     probed.process.wait_for_log("check the login").await;
     eventually((200, 200), async || probes(&probed).await).await;
+    // A reload refuses at once whoever is half-way through its login.
+    slow.refuse();
     world.nats.reload_with("authorization { token: ours }").await;
+    slow.heal();
     unprobed.wait_for_log("relay started").await;
     probed.process.wait_for_log("relay started").await;
 }
