@@ -100,19 +100,23 @@ async fn leg(flags: &Flags, topology: Topology, seed: u64, messages: i64, faults
             let Some(recovery) = recovery else { continue };
             // A message that is restored comes after all older ones that were lost with it.
             let backlog_limit = progress::LIMIT * if is_resending { 10 } else { 1 };
-            if std::mem::take(&mut is_resending) {
-                resending.took = resending.took.max(recovery.took);
-                resending.longest_standstill = resending.longest_standstill.max(recovery.longest_standstill);
-            } else {
-                slowest = slowest.max(recovery.took);
-            }
+            // A relay may notice a purge only after the first new messages have gone through.
+            let mut count = |recovery: Recovery| match is_resending {
+                true => {
+                    resending.took = resending.took.max(recovery.took);
+                    resending.longest_standstill = resending.longest_standstill.max(recovery.longest_standstill);
+                }
+                false => slowest = slowest.max(recovery.took),
+            };
+            count(recovery);
             if std::mem::take(&mut has_hit_cluster) {
                 // A node that comes back causes elections, which are part of its fault.
                 cast.rejoin().await;
-                let took = progress::measure(&cast.rig).await.took;
-                eprintln!("         with every node back, flowing after {took:.1?}");
-                slowest = slowest.max(took);
+                let recovery = progress::measure(&cast.rig).await;
+                eprintln!("         with every node back, flowing after {:.1?}", recovery.took);
+                count(recovery);
             }
+            is_resending = false;
             assert!(sampler.wait_for_backlog(backlog_limit).await, "new messages flow, and older ones are stuck");
             suspects.clear();
             let mut members = cast.relays.iter_mut().chain(&mut cast.consumers);
