@@ -19,7 +19,7 @@ use tokio::time::sleep;
 
 use self::cast::Cast;
 use self::faults::Fault;
-use self::honesty::{Sampler, Suspects, Tally};
+use self::honesty::{Sampler, Stage, Suspects, Tally};
 use self::progress::Recovery;
 use crate::Topology;
 use crate::load::{Load, Shape};
@@ -75,6 +75,9 @@ async fn leg(flags: &Flags, topology: Topology, seed: u64, messages: i64, faults
     let mut random = fastrand::Rng::with_seed(seed);
     let (mut fired, mut tally, suspects, sampler) =
         (BTreeMap::new(), Tally::default(), Suspects::default(), Sampler::new(&cast));
+    // The first copy of the broker's store took a kill of every node.
+    suspects.add(&[Stage::Stream]);
+    suspects.clear();
     // The slowest recovery, and the same for those in which lost messages were sent again.
     let (mut slowest, mut resending, mut is_resending) = (Duration::ZERO, Recovery::default(), false);
     let mut has_hit_cluster = false;
