@@ -27,6 +27,24 @@ static READER_SETUP: LazyLock<String> = LazyLock::new(|| {
 pub(super) static SESSION_SETUP: LazyLock<String> =
     LazyLock::new(|| READER_SETUP.clone() + "set idle_session_timeout = '10s'; set lock_timeout = '1s'");
 
+/// A condition for the rows of `$table` at the positions that `$wanted` has as its column `position`. Only for rows
+/// that nobody else updates, since it goes by their addresses.
+///
+/// If a table was empty when it was last vacuumed, a join or an `= any` on its key's second column is planned as a
+/// scan of the whole queue, and a repair fills such a table in a moment. A subquery for each row is always a lookup.
+macro_rules! rows_at {
+    ($table:literal, $wanted:literal) => {
+        concat!(
+            " ctid = any(array(select (select ctid from ",
+            $table,
+            " where queue_id = $1 and position = wanted.position) from (select position from ",
+            $wanted,
+            ") wanted)) "
+        )
+    };
+}
+pub(super) use rows_at;
+
 pub(crate) struct Database {
     /// Holds the leader locks. Every write goes through it, so a relay that has lost the lead can change nothing.
     /// Its statements are short and their results small: a backend that is blocked on sending never counts as idle.

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use jetbox_core::wire::Namespace;
 
-use super::database::Store;
+use super::database::{Store, rows_at};
 use crate::wire::{Anchor, nats_message_id};
 
 const BATCH: i32 = 5000;
@@ -60,7 +60,8 @@ impl Store {
              from (select * from outbox.receipt
                    where queue_id = $1 and tag > 0 and stream_sequence >= $2 and stream_sequence < $3
                    order by stream_sequence limit 1) r
-             join outbox.message m on m.queue_id = $1 and m.position = r.position",
+             cross join lateral (
+                 select message_id from outbox.message where queue_id = $1 and position = r.position offset 0) m",
         );
         let row: Option<(i64, i32, String)> =
             self.session().optional(query.bind(sequences.start).bind(sequences.end)).await?;
@@ -91,15 +92,15 @@ impl Store {
                        where queue_id = $1 and tag > 0 and stream_sequence > $2 and stream_sequence <= $3
                        order by stream_sequence desc limit $6) r
              ), deleted as (
-                 delete from outbox.receipt
-                 where queue_id = $1 and position = any(array(select position from batch where is_resent))
-             ), remembered as (
+                 delete from outbox.receipt where",
+            rows_at!("outbox.receipt", "batch where is_resent"),
+            "), remembered as (
                  insert into outbox.taken_back (queue_id, position, stream_sequence, recorded_at)
                  select $1, position, stream_sequence, recorded_at from batch where is_resent on conflict do nothing
              ), gone as (
-                 update outbox.receipt set tag = 0
-                 where queue_id = $1 and position = any(array(select position from batch where not is_resent))
-             ), found as (
+                 update outbox.receipt set tag = 0 where",
+            rows_at!("outbox.receipt", "batch where not is_resent"),
+            "), found as (
                  select count(*) filter (where is_resent) as to_resend,
                      count(*) filter (where is_young and not is_resent) as past_saving,
                      min(position) filter (where is_resent) as lowest,
@@ -142,16 +143,16 @@ impl Store {
     pub async fn give_up_overdue(&self) -> sqlx::Result<Found> {
         let query = self.query(concat!(
             "with overdue as (
-                 delete from outbox.taken_back where queue_id = $1 and position = any(array(
-                     select position from (
-                         select * from outbox.taken_back where queue_id = $1 and recorded_at > '-infinity'
+                 delete from outbox.taken_back where ctid = any(array(
+                     select ctid from (
+                         select ctid, * from outbox.taken_back where queue_id = $1 and recorded_at > '-infinity'
                          order by recorded_at limit $2) oldest
                      where not outbox.may_resend($1, position, recorded_at)))
                  returning *
              ), receipts as (
                  insert into outbox.receipt (queue_id, position, stream_sequence, recorded_at, tag)
                  select $1, position, stream_sequence, recorded_at, 0 from overdue o
-                 where exists (select from outbox.message m where m.queue_id = $1 and m.position = o.position)
+                 where (select true from outbox.message m where m.queue_id = $1 and m.position = o.position)
                  on conflict do nothing returning position
              ), released as (
                  update outbox.failure set released = true where queue_id = $1 and position = any(array(table receipts))

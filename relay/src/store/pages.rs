@@ -227,7 +227,7 @@ impl Store {
                      select position from outbox.message m
                      where m.aggregate_id = f.aggregate_id and m.aggregate_type = f.aggregate_type
                          and m.queue_id + 0 = $1 and m.position between f.position and $3
-                         and not exists (select from outbox.receipt r where r.queue_id = $1 and r.position = m.position)
+                         and (select true from outbox.receipt where queue_id = $1 and position = m.position) is null
                      offset 0
                  ) m
                  where f.id = any($2) order by 1 limit $4)",
@@ -248,9 +248,9 @@ impl Store {
         let sql = page!(
             "select m.*, r.tag
              from (select * from outbox.replay where queue_id = $1 and position > $4 order by position limit $2) r
-             join outbox.receipt p on p.queue_id = $1 and p.position = r.position
-                 and outbox.may_resend($1, p.position, p.recorded_at)
-             join outbox.message m on m.queue_id = $1 and m.position = r.position"
+             cross join lateral (select * from outbox.message where queue_id = $1 and position = r.position offset 0) m
+             where (select outbox.may_resend($1, position, recorded_at) from outbox.receipt
+                    where queue_id = $1 and position = r.position)"
         );
         self.outbound(self.page(sql, rows).bind(after), target).await
     }

@@ -3,7 +3,7 @@
 use jetbox_runtime::internal::Query;
 
 use super::confirmed::{Confirmed, Receipts};
-use super::database::Store;
+use super::database::{Store, rows_at};
 
 const FORGOTTEN_AT_ONCE: i32 = 1000;
 
@@ -13,7 +13,7 @@ impl Store {
     /// A message that is sent again keeps the time of its first receipt, or it could outlive the inbox's memory.
     /// Only while `is_resending` can there be one whose receipt was taken back.
     pub async fn record(&self, batch: &Confirmed, is_resending: bool) -> sqlx::Result<()> {
-        let query = self.query(
+        let query = self.query(concat!(
             "with receipts as (
                  insert into outbox.receipt (queue_id, position, stream_sequence, tag, recorded_at)
                  select $1, c.*, coalesce(case when $12 then (
@@ -21,15 +21,18 @@ impl Store {
                  ) end, now())
                  from unnest($2::bigint[], $3::bigint[], $4::integer[]) c (position, sequence, tag)
              ), resent as (
-                 delete from outbox.taken_back where $12 and queue_id = $1 and position = any($2)
-             ), copies (position, sequence, tag) as (
-                 select * from unnest($5::bigint[], $6::bigint[], $7::integer[])
+                 delete from outbox.taken_back where $12 and",
+            rows_at!("outbox.taken_back", "unnest($2) p (position)"),
+            "), copies as materialized (
+                 select *, (select ctid from outbox.receipt where queue_id = $1 and position = c.position) as receipt,
+                     (select ctid from outbox.replay
+                      where queue_id = $1 and position = c.position and tag = c.tag) as request
+                 from unnest($5::bigint[], $6::bigint[], $7::integer[]) c (position, sequence, tag)
              ), moved as (
                  update outbox.receipt r set stream_sequence = c.sequence, tag = c.tag
-                 from copies c where r.queue_id = $1 and r.position = any($5) and r.position = c.position
+                 from copies c where r.ctid = c.receipt
              ), replayed as (
-                 delete from outbox.replay r using copies c
-                 where r.queue_id = $1 and r.position = any($5) and r.position = c.position and r.tag = c.tag
+                 delete from outbox.replay where ctid = any(array(select request from copies))
              )
              update outbox.relay_state
              set floor_position = coalesce($8, floor_position), anchor_sequence = $9, anchor_id = $10,
@@ -37,7 +40,7 @@ impl Store {
                  -- The stream may have dropped one of these before it had a receipt to be missed by.
                  accounted_through = least(accounted_through, $11 - 1)
              where queue_id = $1",
-        );
+        ));
         let (sequence, id) = batch.anchor.as_ref().map(|anchor| (anchor.sequence, &anchor.id)).unzip();
         let lowest = batch.receipts.sequences.iter().chain(&batch.replays.sequences).min();
         let query = bind_receipts(bind_receipts(query, &batch.receipts), &batch.replays);
@@ -52,12 +55,11 @@ impl Store {
     /// Drops the first requests for messages that are past their retention by now, or pending again.
     pub async fn forget_stale_replays(&self) -> sqlx::Result<()> {
         let query = self.query(
-            "delete from outbox.replay p
-             where queue_id = $1
-                 and position = any(array(select position from outbox.replay where queue_id = $1 order by 1 limit $2))
-                 and not exists (select from outbox.receipt r join outbox.message using (queue_id, position)
-                                 where r.queue_id = $1 and r.position = p.position
-                                     and outbox.may_resend($1, r.position, r.recorded_at))",
+            "delete from outbox.replay where ctid = any(array(
+                 select ctid from (select ctid, position from outbox.replay where queue_id = $1 order by 2 limit $2) p
+                 where ((select outbox.may_resend($1, position, recorded_at) from outbox.receipt
+                         where queue_id = $1 and position = p.position)
+                     and (select true from outbox.message where queue_id = $1 and position = p.position)) is not true))",
         );
         self.session().execute(query.bind(FORGOTTEN_AT_ONCE)).await
     }

@@ -143,3 +143,35 @@ async fn neither_a_cancelled_message_nor_an_older_relays_repair_makes_a_loss_of_
     world.wait_for_stored(5).await;
     assert_eq!(world.db.rows(accounts).await, "10|0");
 }
+
+#[tokio::test]
+async fn a_large_repair_looks_its_rows_up_even_with_plans_made_on_empty_tables() {
+    let world = World::start().await;
+    for table in ["receipt", "taken_back", "replay"] {
+        world.db.run(&format!("alter table outbox.{table} set (autovacuum_enabled = off)")).await;
+        world.db.run(&format!("vacuum analyze outbox.{table}")).await;
+    }
+    let mut relay = world.relay(&[]);
+    let lose_all_then_the_head = async |first, last: u32, repairs: u32| {
+        world.publish(first, last).await;
+        world.wreck_stream("PURGE").await;
+        world.db.wait_for(REPAIRS, &format!("{}|f|0", repairs + 1)).await;
+        world.wait_for(&format!("published {last}")).await;
+        let end = info(&world.stream().await).await.state.last_seq;
+        world.damage_stream("PURGE", &format!(r#"{{"seq": {end}}}"#)).await;
+        world.db.wait_for(REPAIRS, &format!("{}|f|0", repairs + 2)).await;
+        world.wait_for_stored(last.into()).await;
+    };
+    lose_all_then_the_head(1, 3, 0).await;
+    lose_all_then_the_head(4, 5000, 2).await;
+
+    // A session's counts are in a moment after it has ended.
+    relay.terminate().await;
+    for table in ["taken_back", "replay"] {
+        let counts = format!("from pg_stat_user_tables where relid = 'outbox.{table}'::regclass");
+        world.db.wait_for(&format!("select n_tup_del >= 5000 {counts}"), "t").await;
+        let read = world.db.number(&format!("select idx_tup_fetch + seq_tup_read {counts}")).await;
+        // Each round of copies first looks at a thousand requests. Scans of the queue come to over a million.
+        assert!(read < 200_000, "{read} rows of {table}");
+    }
+}

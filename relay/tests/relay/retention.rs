@@ -39,25 +39,27 @@ async fn once_what_pruning_has_left_past_its_retention_is_not_sent_again_even_if
 async fn once_retention_counts_from_the_first_publication_through_repairs_and_while_a_copy_waits() {
     let mut world = World::start().await;
     let _relay = world.relay(&[]);
-    world.publish(1, 3).await;
-    world.age(3, "2 days").await;
+    world.publish(1, 4).await;
+    world.age(4, "2 days").await;
     let times = "select array_agg(published_at order by position) from outbox.message_status";
     let first = world.db.rows(times).await;
     world.wreck_stream("DELETE").await;
     world.db.wait_for(REPAIRS, "1|f").await;
     world.db.wait_for(times, &first).await;
 
-    // The new broker takes the stream and no message. Two days pass for two of them.
+    // The new broker takes the stream, and at most the first message. Two days pass for the next two.
     world.nats.replace_store(None);
     world.nats.configure_jetstream("max_file_store: 1");
     world.nats.restart().await;
-    world.wait_for("pending 3").await;
-    world.db.run("update outbox.taken_back set recorded_at = recorded_at - interval '2 days' where position < 3").await;
+    world.db.wait_for("select count(*) from outbox.taken_back where position > 1", "3").await;
+    let two_days =
+        "update outbox.taken_back set recorded_at = recorded_at - interval '2 days' where position in (2, 3)";
+    world.db.run(two_days).await;
     world.db.wait_for("select lost from outbox.relay_state", "2").await;
     world.nats.configure_jetstream("max_file_store: 10000000");
     world.nats.restart().await;
-    world.wait_for("published 1").await;
-    assert_eq!(world.ids().await, ["m3"]);
+    world.wait_for("published 2").await;
+    assert_eq!(world.ids().await, ["m1", "m4"]);
 }
 
 #[tokio::test]
