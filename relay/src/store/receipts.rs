@@ -24,16 +24,15 @@ impl Store {
                  delete from outbox.taken_back where $12 and",
             rows_at!("outbox.taken_back", "unnest($2) p (position)"),
             "), copies as materialized (
-                 select *, (select ctid from outbox.receipt where queue_id = $1 and position = c.position) as receipt,
-                     (select ctid from outbox.replay
-                      where queue_id = $1 and position = c.position and tag = c.tag) as request
+                 select *, (select ctid from outbox.receipt where queue_id = $1 and position = c.position) as receipt
                  from unnest($5::bigint[], $6::bigint[], $7::integer[]) c (position, sequence, tag)
              ), moved as (
                  update outbox.receipt r set stream_sequence = c.sequence, tag = c.tag
                  from copies c where r.ctid = c.receipt
              ), replayed as (
-                 delete from outbox.replay where ctid = any(array(select request from copies))
-             )
+                 delete from outbox.replay where",
+            rows_at!("outbox.replay", "copies"),
+            ")
              update outbox.relay_state
              set floor_position = coalesce($8, floor_position), anchor_sequence = $9, anchor_id = $10,
                  last_error = case when $8 is null then last_error end,

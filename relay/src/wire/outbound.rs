@@ -63,7 +63,7 @@ pub(crate) fn nats_message_id(tag: i32, message_id: &str) -> String {
 }
 
 /// From 1 up. It differs with the position too, for an id may be used again within the broker's duplicate window.
-fn first_tag(generation: i32, position: i64) -> i32 {
+fn tag_of(generation: i32, position: i64) -> i32 {
     (position.wrapping_add(generation.into()).rem_euclid(i32::MAX.into()) + 1) as i32
 }
 
@@ -130,7 +130,8 @@ impl<'a> Encoder<'a> {
         }
         parts.iter().for_each(|part| bodies.extend_from_slice(part));
 
-        let tag = stored.tag.unwrap_or_else(|| first_tag(target.label.generation, stored.position));
+        // A replay's tag changes with the generation too: the broker may remember the id of a copy that it has lost.
+        let tag = tag_of(target.label.generation ^ stored.tag.unwrap_or(0), stored.position);
         let partition = wire::partition(stored.aggregate_type, stored.aggregate_id, target.label.partitions);
         let subject = || target.namespace.subject(&target.queue, partition, stored.event_type).into();
         Outbound {

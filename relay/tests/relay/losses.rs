@@ -175,3 +175,23 @@ async fn a_large_repair_looks_its_rows_up_even_with_plans_made_on_empty_tables()
         assert!(read < 200_000, "{read} rows of {table}");
     }
 }
+
+#[tokio::test]
+async fn progress_a_copy_that_is_lost_before_its_receipt_while_the_broker_remembers_its_id_takes_one_repair() {
+    let world = World::start().await;
+    let mut relay = world.relay(&[]);
+    world.publish(1, 3).await;
+    let ask = "insert into outbox.replay values (1, 2, 77)";
+    world.db.run(&format!("create table first as select * from outbox.receipt where position = 2; {ask}")).await;
+    world.db.wait_for(REPAIRS, "0|f|0").await;
+    world.publish(4, 4).await;
+    relay.terminate().await;
+
+    // As if the relay had ended before it recorded the copy.
+    let forget = "delete from outbox.receipt where position = 2; insert into outbox.receipt table first";
+    world.db.run(&format!("{forget}; {ask}")).await;
+    world.damage_stream("MSG.DELETE", r#"{"seq": 4}"#).await;
+    relay.restart();
+    world.db.wait_for(REPAIRS, "1|f|0").await;
+    assert_eq!(ids_at(&world, [6]).await, ["m2"]);
+}
