@@ -44,9 +44,12 @@ pub(super) async fn connect(broker: &Broker, name: &str) -> Result<(Client, Arc<
         _ if broker.is_tls_first && error.to_string().contains("corrupt message") => BrokerError::Settings(format!(
             "NATS at {broker} did not begin with TLS ({error}); leave out --nats-tls-first, or give it handshake_first"
         )),
-        ConnectErrorKind::TimedOut => BrokerError::Unavailable(format!(
-            "{broker}: {error}; a server with handshake_first is silent unless --nats-tls-first is given"
-        )),
+        // A server that waits for a handshake may hang up first.
+        kind if kind == ConnectErrorKind::TimedOut || error.to_string().contains("got nothing") => {
+            BrokerError::Unavailable(format!(
+                "{broker}: {error}; a server with handshake_first is silent unless --nats-tls-first is given"
+            ))
+        }
         ConnectErrorKind::Io | ConnectErrorKind::Dns | ConnectErrorKind::AuthorizationViolation => {
             failure(&broker.to_string(), &error.to_string(), began)
         }
