@@ -13,6 +13,8 @@ use super::lanes::LaneKey;
 
 /// A message that is due sooner than this is watched for closely.
 const SOON: Duration = Duration::from_secs(2);
+/// Each run ends with a write under its partition's lock, so many short runs would make the batches wait for each other.
+const FOLLOWERS_TO_A_HEAD: usize = 8;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Size {
@@ -36,7 +38,7 @@ impl Size {
 
 pub(crate) struct Runs {
     /// Each kind of due message has this much for its heads, so one that cannot run leaves room for the others.
-    /// All followers share as much again.
+    /// All followers share as many bytes again.
     pub room: Size,
     loaded: Mutex<Loaded>,
     /// Says that it is worth looking for due messages.
@@ -88,7 +90,8 @@ impl Runs {
     pub fn room_for_followers(&self, runs: usize) -> Size {
         let used = self.loaded.lock().unwrap().followers;
         let part = |room: usize, used: usize| room.saturating_sub(used) / 2 / runs;
-        Size { messages: part(self.room.messages, used.messages), bytes: part(self.room.bytes, used.bytes) }
+        let messages = part(self.room.messages * FOLLOWERS_TO_A_HEAD, used.messages).min(self.room.messages / 2);
+        Size { messages, bytes: part(self.room.bytes, used.bytes) }
     }
 
     /// Says that a message may be due after this long.
