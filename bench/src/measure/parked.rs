@@ -36,6 +36,8 @@ async fn beside_parked() -> bool {
             .run(&format!("select produce(1000 + n, {messages}) from generate_series(1, {aggregates}) n"))
             .await;
         rig.consumer.wait_for("select count(*) from inbox.parked", &parked.to_string()).await;
+        // A message can be parked before its first try, to make room.
+        rig.consumer.wait_for("select count(*) from inbox.parked where due_at <= now() and attempts = 0", "0").await;
         worker.terminate().await;
         rig.consumer.run("vacuum analyze").await;
         variants.push((format!("{parked:>6} parked ({name})"), rig, relay, Vec::new(), 0.0));
