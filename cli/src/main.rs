@@ -4,9 +4,10 @@ mod commands;
 mod dashboard;
 mod output;
 mod query;
-mod typed;
 
 use std::process::ExitCode;
+
+use jetbox_runtime::program::typed;
 
 #[tokio::main]
 async fn main() -> ExitCode {

@@ -49,6 +49,8 @@ pub(crate) struct Policy {
 pub(crate) struct Ran {
     pub result: Result<(), Failure>,
     pub took: Duration,
+    /// What the target of `jetbox-push` said to a success.
+    pub answer: Option<String>,
 }
 
 #[derive(Debug)]
@@ -123,7 +125,7 @@ pub(crate) fn decide(history: History, event: Event, policy: Policy, jitter: f64
         Event::Failed { failure: Failure { error, next }, counts } => {
             let state = match next {
                 _ if policy.at_most_once || (counts && is_last_strike) => State::Dead,
-                Next::Retry => back_off,
+                Next::Retry | Next::Wait => back_off,
                 Next::RetryAfter(after) => State::Retrying { after },
                 Next::Reject => State::Dead,
             };

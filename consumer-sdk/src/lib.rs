@@ -35,6 +35,9 @@
 //! | Set up and run a consumer | [`Consumer`], [`Start`], [`Order`], [`INBOX`] |
 //! | Choose where the ack goes | [`Handler`] |
 //! | Write a handler | [`Transaction`], [`Message`], [`Failure`], [`Retry`] |
+//! | Take several event types, or all | [`Events`], [`AnyEvent`] |
+//! | Give handlers state, or run code around them | [`WithState`], [`Consumer::around`] |
+//! | Read several queues in one process | [`Consumers`] |
 //! | Read an old version, or say what it reads | [`Consumer::upgrade`], [`Consumer::contract`] |
 //! | Deal with dead letters, or rewind | [`Inbox`] |
 
@@ -63,9 +66,11 @@ mod source;
 mod store;
 mod upkeep;
 
+#[doc(hidden)]
+pub use api::Delivery;
 pub use api::{
-    Attempt, Consumer, DeadLetter, DeadLetterFilter, Error, Failure, Handler, INBOX, Inbox, Message, Order, Retry,
-    Rewind, Start, Transaction,
+    AnyEvent, Attempt, Consumer, Consumers, DeadLetter, DeadLetterFilter, Error, Events, Failure, Handler, INBOX,
+    Inbox, Invocation, Message, Order, Retry, Rewind, Start, Transaction, Variants, WithState,
 };
 pub use jetbox_core::wire::Namespace;
 pub use jetbox_core::{Contract, Envelope, Event, Outgoing, PayloadSchema};

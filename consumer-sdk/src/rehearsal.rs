@@ -1,7 +1,5 @@
 //! One message through one consumer's handler, with no broker. It is `jetbox-testkit`'s, and no public interface.
 
-use std::sync::Arc;
-
 use chrono::Utc;
 use futures_util::future::BoxFuture;
 use jetbox_runtime::internal::{Troubles, process_name};
@@ -11,7 +9,7 @@ use crate::api::{Consumer, Error, INBOX, Retry};
 use crate::decide::{Event, History, Policy, State, decide};
 use crate::execute::{Attempts, Concluded, Unpark};
 use crate::inbound::{Received, Report, Route, Routes};
-use crate::store::{self, Claim, Claimed, Connection, Pool, Session};
+use crate::store::{self, Claim, Claimed, Connection, Pool, Session, Store};
 
 /// What became of a message that was handed to a consumer.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -44,10 +42,12 @@ pub fn deliver<'a>(
         let consumer_id = store::register(database, consumer, "outbox").await?.id;
         let routes = Routes::new(consumer);
         // A claim needs an instance. This one takes no partition, and has gone again by the end.
-        let session = Arc::new(Session::connect(database, consumer_id, consumer.lease).await?);
+        let session = Session::new(Session::connect(database).await?, consumer_id, consumer.lease);
         session.join(&process_name(), &consumer.contract(), true).await?;
-        let pool = Pool::open(database, &session, 1, routes.longest_timeout()).await?;
-        let (mut connection, report) = (Connection::new(&pool), Report::new(&consumer.name, &consumer.queue));
+        let pool = Pool::new(database, 1);
+        pool.open().await?;
+        let store = Store { pool: pool.clone(), session: session.clone(), longest_handler: routes.longest_timeout() };
+        let (mut connection, report) = (Connection::new(&store), Report::new(&consumer.name, &consumer.queue));
         let message = Received::new(&routes, body.into(), None, 0, Utc::now());
         let connecting = Troubles::default().work(None, "connecting");
         let delivered = tokio::select! {
@@ -81,7 +81,7 @@ async fn attempt(
     if at_most_once {
         connection.commit().await?;
     }
-    let ran = Attempts::new(consumer, routes).run(connection, handler, &[message]).await?;
+    let ran = Attempts::new(consumer, routes).run(connection, handler, &[message], None).await?;
     if crash && ran.result.is_ok() {
         return Ok(Delivered::Processed);
     }

@@ -44,12 +44,13 @@ impl InTransaction for sqlx::Transaction<'_, Postgres> {
 /// ```
 pub async fn enqueue(tx: &mut impl InTransaction, message: Outgoing) -> Result<String, Error> {
     let message = with_cause(tx, message);
+    let headers = message.headers_json();
     // PostgreSQL prepares even the parts of a statement that it then skips.
-    let sql = match message.delay_seconds {
-        None => "select outbox.enqueue($1, $2, $3, $4, $5::text, $6, $7, $8, $9, $10, $11, $12)",
-        Some(_) => {
+    let sql = match (message.delay_seconds, &headers) {
+        (None, None) => "select outbox.enqueue($1, $2, $3, $4, $5::text, $6, $7, $8, $9, $10, $11, $12)",
+        _ => {
             "select outbox.enqueue($1, $2, $3, $4, $5::text, $6, $7, $8, $9, $10, $11,
-                 clock_timestamp() + make_interval(secs => $13))"
+                 coalesce($12, clock_timestamp() + make_interval(secs => $13)), $14)"
         }
     };
     let id = sqlx::query_scalar(sql)
@@ -66,6 +67,7 @@ pub async fn enqueue(tx: &mut impl InTransaction, message: Outgoing) -> Result<S
         .bind(message.traceparent)
         .bind(message.deliver_at)
         .bind(message.delay_seconds)
+        .bind(headers)
         .fetch_one(tx.connection())
         .await?;
     Ok(id)
@@ -87,14 +89,14 @@ pub async fn enqueue_all(
     }
     let ids = sqlx::query_scalar(
         "select outbox.enqueue(a, b, c, d, e, f, g, h, i, j, k,
-             coalesce(at, clock_timestamp() + make_interval(secs => delay)))
-         from unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)
-             with ordinality m (a, b, c, d, e, f, g, h, i, j, k, at, delay, n)
+             coalesce(at, clock_timestamp() + make_interval(secs => delay)), headers)
+         from unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)
+             with ordinality m (a, b, c, d, e, f, g, h, i, j, k, at, delay, headers, n)
          order by n",
     )
     .bind(column(&messages, |m| m.queue.as_str()))
-    .bind(column(&messages, |m| m.event_type))
-    .bind(column(&messages, |m| m.aggregate_type))
+    .bind(column(&messages, |m| &*m.event_type))
+    .bind(column(&messages, |m| &*m.aggregate_type))
     .bind(column(&messages, |m| m.aggregate_id.as_str()))
     .bind(payloads)
     .bind(column(&messages, |m| m.event_version))
@@ -105,6 +107,7 @@ pub async fn enqueue_all(
     .bind(column(&messages, |m| m.traceparent.as_deref()))
     .bind(column(&messages, |m| m.deliver_at))
     .bind(column(&messages, |m| m.delay_seconds))
+    .bind(column(&messages, Outgoing::headers_json))
     .fetch_all(tx.connection())
     .await?;
     Ok(ids)

@@ -22,9 +22,10 @@ impl From<sqlx::Error> for Error {
         match cause.code().as_deref().unwrap_or_default() {
             "3F000" | "42883" => Self::NotMigrated,
             // Class 22 is bad data. The others are a reused message id and an unknown queue.
-            code if code.starts_with("22") || code == "23505" || code == "42704" => {
+            code if code.starts_with("22") || matches!(code, "23505" | "42704") => {
                 Self::Refused(cause.message().to_owned())
             }
+            "55000" if cause.message().ends_with("--finalize`") => Self::Refused(cause.message().to_owned()),
             _ => Self::Database(error),
         }
     }

@@ -26,29 +26,25 @@
 //! | Create the tables | [`OUTBOX`], a [`Schema`] |
 //! | Create a queue | [`Queue`] |
 //! | Declare and send events | [`Event`], [`Outgoing`], [`enqueue`], [`enqueue_all`] |
+//! | Send one through another driver | [`Outgoing::statement`] |
 //! | Send one later, or not after all | [`Outgoing::deliver_at`], [`cancel`] |
 //! | Learn whether a change would break a consumer | [`Event::SCHEMA`], [`Contract`] |
 //! | Ask whether to slow down | [`pressure`] |
 //! | Carry a trace to consumers | [`trace_context`] |
 //! | Read what is on the stream | [`Envelope`], [`wire`] |
 
-mod contract;
 mod enqueue;
-mod envelope;
 mod error;
-mod event;
-mod label;
 mod pressure;
 mod queue;
 mod schema;
-pub mod trace_context;
-pub mod wire;
 
-pub use contract::{Contract, EventContract, PayloadSchema};
 pub use enqueue::{InTransaction, cancel, enqueue, enqueue_all};
-pub use envelope::{Envelope, InvalidEnvelope};
 pub use error::Error;
-pub use event::{Event, Outgoing};
+#[doc(inline)]
+pub use jetbox_event::{
+    Contract, Envelope, Event, EventContract, InvalidEnvelope, Outgoing, PayloadSchema, Statement, trace_context, wire,
+};
 pub use pressure::{SlowDown, pressure};
 pub use queue::Queue;
 pub use schema::{OUTBOX, Schema, SchemaError};

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::Parser;
 use jetbox_relay::{Relay, Wake};
-use jetbox_runtime::program::{self, BrokerFlags, DatabaseFlags, LogFlags};
+use jetbox_runtime::program::{self, BrokerFlags, DatabaseFlags, LogFlags, typed};
 
 /// Publishes a Jetbox outbox to NATS JetStream. Run as many as you like: one leads each queue, the others stand by.
 #[derive(Parser)]
@@ -23,20 +23,16 @@ struct Flags {
     #[arg(long, value_enum, ignore_case = true, default_value = "listen")]
     wake: Wake,
     /// With --wake poll, the longest pause between two reads
-    #[arg(long, value_name = "TIME", default_value = "100ms", value_parser = duration)]
+    #[arg(long, value_name = "TIME", default_value = "100ms", value_parser = typed::span)]
     poll_interval: Duration,
     /// With --wake listen, how often to read even without a notification; 0 for never
-    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = duration)]
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = typed::span)]
     safety_poll: Duration,
     /// Serve /healthz, /readyz and /metrics here, such as 0.0.0.0:9464
     #[arg(long, env = "JETBOX_HTTP_ADDR", value_name = "HOST:PORT")]
     http_addr: Option<String>,
     #[command(flatten)]
     log: LogFlags,
-}
-
-fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
-    humantime::parse_duration(&text.trim().to_lowercase())
 }
 
 // One thread: the work is a pipeline of short steps, and handing them between threads costs more than it gains.

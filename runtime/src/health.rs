@@ -17,6 +17,8 @@ struct State {
     ready: AtomicBool,
     ended: AtomicBool,
     troubles: Troubles,
+    /// If it stands for several, theirs.
+    parts: Vec<Health>,
 }
 
 #[derive(Debug)]
@@ -40,11 +42,18 @@ impl Health {
         Self(Arc::new(State { ready: AtomicBool::new(true), ..State::default() }))
     }
 
+    /// Fails whenever one of `parts` does.
+    #[doc(hidden)]
+    pub fn all(parts: Vec<Self>) -> Self {
+        Self(Arc::new(State { ready: AtomicBool::new(true), parts, ..State::default() }))
+    }
+
     /// Fails, with the reason, where a restart could help: the work has ended, one of its loops is stuck, or a login
     /// that once worked has been refused for 30 s.
     ///
     /// An outage of a server does not fail it: the loops keep turning while they wait.
     pub fn live(&self) -> Result<(), String> {
+        self.0.parts.iter().try_for_each(Self::live)?;
         self.turning()?;
         self.0.troubles.wants_restart().map_or(Ok(()), Err)
     }
@@ -66,6 +75,7 @@ impl Health {
     ///
     /// Standing by, or any trouble with a server, is ready: a sidecar must not take its pod out of service for that.
     pub fn ready(&self) -> Result<(), String> {
+        self.0.parts.iter().try_for_each(Self::ready)?;
         self.turning()?;
         if self.0.ready.load(Ordering::Relaxed) { Ok(()) } else { Err("waiting for the database".to_owned()) }
     }

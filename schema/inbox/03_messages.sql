@@ -85,6 +85,8 @@ create table inbox.attempt (
     finished_at timestamptz not null default clock_timestamp(),
     instance text,
     error text,
+    -- What the target of jetbox-push said to an attempt that succeeded.
+    answer text,
     primary key (message_id, consumer_id, number)
 );
 

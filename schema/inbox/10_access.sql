@@ -10,12 +10,14 @@ declare
             'insert, update on inbox.consumer, inbox.partition',
             'insert, update, delete on inbox.instance, inbox.parked, inbox.trouble',
             'insert, delete on inbox.outcome, inbox.attempt',
+            'update (answer) on inbox.attempt',
             'execute on function ' || (
                 select string_agg(p.oid::regprocedure::text, ', ') from pg_proc p
                 where p.pronamespace = 'inbox'::regnamespace and p.proname in (
                     'fence', 'first_holder', 'wake', 'claim', 'claim_all', 'claim_parked', 'park', 'unpark', 'unpark_all',
                     'take', 'due', 'begin_attempt', 'fail', 'known', 'prune', 'alias', 'has_alias', 'is_shared',
-                    'make_way', 'parked_alias'))]
+                    'make_way', 'parked_alias', 'exchange_tokens', 'revoke_tokens'))]
+        when 'application' then array['execute on function inbox.claim_delivery']
         when 'reader' then array[]::text[]
         when 'operator' then array[
             'update (retired) on inbox.consumer', 'execute on function inbox.retry, inbox.discard, inbox.rewind']
@@ -23,9 +25,12 @@ declare
 begin
     if privileges is null then
         raise invalid_parameter_value using
-            message = format('job must be consumer, reader or operator, but is %s', to_json(job));
+            message = format('job must be consumer, application, reader or operator, but is %s', to_json(job));
     end if;
-    foreach privilege in array array['usage on schema inbox', 'select on all tables in schema inbox'] || privileges loop
+    if lower(trim(job)) <> 'application' then
+        privileges := privileges || 'select on all tables in schema inbox'::text;
+    end if;
+    foreach privilege in array 'usage on schema inbox'::text || privileges loop
         execute format('grant %s to %I', privilege, role);
     end loop;
 end

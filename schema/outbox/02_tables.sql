@@ -72,6 +72,8 @@ create table outbox.message (
     traceparent text,
     -- Text, because jsonb would reorder keys, and because the length of text is known without decompressing it.
     payload text,
+    -- A JSON object of strings.
+    headers text,
     primary key (queue_id, position),
     unique (message_id, queue_id)
 );

@@ -76,9 +76,66 @@ begin
 end
 $$;
 
+-- The headers as they are stored: a JSON object of strings, or null for none. `is_safe_header` in Rust has the same rules.
+create function outbox.checked_headers(headers text) returns text
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    fields jsonb;
+    name text collate "C";
+    value jsonb;
+    content text collate "C";
+    names text[] := '{}';
+    bytes integer := 0;
+begin
+    if getdatabaseencoding() <> 'UTF8' then
+        perform outbox.refuse_other_encodings('headers', headers);
+    end if;
+    begin
+        fields := nullif(headers::jsonb, 'null');
+    exception when data_exception or feature_not_supported or statement_too_complex then
+        fields := 'false';
+    end;
+    if jsonb_typeof(fields) <> 'object' then
+        perform outbox.refuse('headers', headers, 'a JSON object of strings, with no NUL');
+    end if;
+    for name, value in select * from jsonb_each(fields) loop
+        content := value #>> '{}';
+        bytes := bytes + octet_length(name) + coalesce(octet_length(convert_to(content, 'UTF8')), 0);
+        perform case
+            when length(name) > 64 or name !~ '^[A-Za-z0-9_.-]+$'
+                then outbox.refuse('a name in headers', name, '1 to 64 of A-Z a-z 0-9 _ . -')
+            when name ~* '^(nats-|outbox-|jetbox-|(status|description|traceparent)$)' or strpos(name, 'Nats-') > 0
+                then outbox.refuse('a name in headers', name,
+                    'none of those reserved: Nats-*, *Nats-*, Outbox-*, Jetbox-*, Status, Description and traceparent')
+            when lower(name) = any(names)
+                then outbox.refuse('a name in headers', name, 'there only once, in any letter case')
+            when jsonb_typeof(value) <> 'string' then outbox.refuse('header ' || name, value::text, 'a JSON string')
+            when content ~ E'[\\x01-\\x1f\\x7f]'
+                then outbox.refuse('header ' || name, content, 'free of line breaks and other control characters')
+            when strpos(content, 'Nats-') > 0
+                then outbox.refuse('header ' || name, content, 'free of "Nats-", which NATS would take for its own')
+            when cardinality(names) = 32
+                then outbox.refuse('the number of headers', (select count(*)::text from jsonb_each(fields)), 'at most 32')
+        end;
+        names := names || lower(name);
+    end loop;
+    if bytes > 8192 then
+        perform outbox.refuse('the size of the headers', bytes::text, 'at most 8192 bytes, in names and values');
+    end if;
+    -- An older relay would drop them. A trace's state comes unasked, and does no harm by being dropped.
+    if not names <@ '{tracestate}' then
+        perform outbox.require_version(4, 'headers');
+    end if;
+    return nullif(fields, '{}');
+end
+$$;
+
+create domain outbox.event_type_name as text;
+
+-- Every other overload ends up here.
 create function outbox.enqueue(
     queue text,
-    event_type text,
+    event_type outbox.event_type_name,
     aggregate_type text,
     aggregate_id text,
     payload text default null,
@@ -88,7 +145,8 @@ create function outbox.enqueue(
     correlation_id text default null,
     causation_id text default null,
     traceparent text default null,
-    deliver_at timestamptz default null
+    deliver_at timestamptz default null,
+    headers text default null
 ) returns text
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_variable
@@ -150,6 +208,10 @@ begin
             perform outbox.refuse('payload', payload, 'nested no deeper than max_stack_depth allows');
     end;
 
+    if headers is not null then
+        headers := outbox.checked_headers(headers);
+    end if;
+
     -- Otherwise the relay could publish a row that a crash then erases.
     if current_setting('synchronous_commit') = 'off' then
         perform set_config('synchronous_commit', 'on', true);
@@ -178,9 +240,9 @@ begin
     loop
         drawn := nextval(positions);
         insert into outbox.message (position, enqueued_at, occurred_at, queue_id, event_version, message_id, event_type,
-            aggregate_type, aggregate_id, correlation_id, causation_id, traceparent, payload)
+            aggregate_type, aggregate_id, correlation_id, causation_id, traceparent, payload, headers)
         values (drawn, enqueued_at, coalesce(occurred_at, now()), queue_id, coalesce(event_version, 1), id, event_type,
-            aggregate_type, aggregate_id, correlation_id, causation_id, traceparent, payload)
+            aggregate_type, aggregate_id, correlation_id, causation_id, traceparent, payload, headers)
         on conflict on constraint message_message_id_queue_id_key do nothing;
         exit when found;
         if outbox.is_repeat(queue_id, id, event_type, coalesce(event_version, 1), aggregate_type, aggregate_id, payload)

@@ -2,7 +2,19 @@
 --
 -- * Text, or an untyped value, prefers a text parameter to a polymorphic one.
 -- * It also prefers text to a domain over text. So overloads that differ only in a parameter which the call leaves out
---   must differ in such a domain too. Here `queue` does that; a further family can use `event_type`.
+--   must differ in such a domain too. `queue` does that for a message id of any type, and `event_type` for headers.
+
+create function outbox.enqueue(
+    queue text, event_type text, aggregate_type text, aggregate_id text, payload text default null,
+    event_version integer default null, message_id text default null, occurred_at timestamptz default null,
+    correlation_id text default null, causation_id text default null, traceparent text default null,
+    deliver_at timestamptz default null
+) returns text
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    return outbox.enqueue($1, $2::outbox.event_type_name, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, null::text);
+end
+$$;
 
 -- With only one of the next two, a quoted literal would be ambiguous; with both, it resolves to text.
 create function outbox.enqueue(
@@ -108,5 +120,32 @@ language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
     return outbox.enqueue($1::text, $2, $3, outbox.id_text('aggregate_id', $4), $5::text, $6::integer,
         outbox.id_text('message_id', $7), $8, $9, $10, $11, $12);
+end
+$$;
+
+-- Headers, as text, json or jsonb, with each of the types above for the other parameters.
+do $$
+declare
+    overload record;
+begin
+    for overload in
+        select * from (values ('text', 'text'), ('outbox.queue_name', 'anyelement')) ids (queue, message_id),
+            unnest('{text default null, json, jsonb}'::text[]) payload, unnest('{text, json, jsonb}'::text[]) headers
+    loop
+        execute format($function$
+create function outbox.enqueue(
+    queue %s, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload %s,
+    event_version bigint default null, message_id %s default null::text, occurred_at timestamptz default null,
+    correlation_id text default null, causation_id text default null, traceparent text default null,
+    deliver_at timestamptz default null, headers %s default null
+) returns text
+language plpgsql set search_path = pg_catalog, pg_temp as $body$
+begin
+    return outbox.enqueue($1::text, $2, $3, outbox.id_text('aggregate_id', $4), $5::text, $6::integer,
+        outbox.id_text('message_id', $7), $8, $9, $10, $11, $12, $13::text);
+end
+$body$
+        $function$, overload.queue, overload.payload, overload.message_id, overload.headers);
+    end loop;
 end
 $$;

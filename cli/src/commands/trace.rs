@@ -38,6 +38,9 @@ fn write(text: &mut Text, trace: &Trace) {
             heading += &format!(", correlation {id}");
         }
         text.heading(heading);
+        for (name, value) in &journey.headers {
+            text.line(format!("  header {name}: {}", brief(value)));
+        }
         let row = |who: &str, step: &Step| {
             vec![step.at.map_or("now".into(), moment), who.into(), step.what.clone(), brief(&step.detail)]
         };

@@ -1,4 +1,4 @@
-use jetbox_consumer::{Consumer, Message, Start, Transaction};
+use jetbox_consumer::{AnyEvent, Consumer, Message, Start, Transaction};
 use jetbox_core::{Contract, Event, PayloadSchema};
 use jetbox_testkit::Sandbox;
 use schemars::JsonSchema;
@@ -127,4 +127,16 @@ async fn kept_and_delayed_messages_are_validated_and_no_value_is_shown() {
     );
     ran.says(1, &["int64", "trace decimal"]);
     assert!(!ran.text.contains("secret"), "{}", ran.text);
+}
+
+#[tokio::test]
+async fn what_a_consumer_takes_as_it_comes_is_neither_called_broken_nor_fine() {
+    let files = Sandbox::new("contracts");
+    let any = Consumer::new("all", "orders", Start::Beginning).on(async |_, _: Message<AnyEvent>| Ok(()));
+    let filtered = json!({ "queue": "orders", "consumer": "some", "events": [], "takes": ["orderpaid"] });
+    for contract in [any.contract().to_string(), filtered.to_string()] {
+        let against = files.write("consumer.json", contract);
+        let check = format!("contract check {} --against {} --json", proposal::<Paid>(&files), against.display());
+        assert_eq!(run(bare(&check)).await.json()["findings"][0]["verdict"], "notChecked");
+    }
 }

@@ -176,3 +176,16 @@ async fn a_handler_that_fails_for_every_message_is_one_problem_that_names_it() {
     let status = world.read("status --json").await.json();
     assert_eq!(status["queues"][0]["consumers"][0]["findings"].as_array().unwrap().len(), 1, "{status}");
 }
+
+#[tokio::test]
+async fn trace_shows_a_messages_headers() {
+    let world = World::start().await;
+    let enqueue = r#"select outbox.enqueue('orders', 'T', 'A', 'ord-1', headers => '{"tenant": "acme\u009b"}')"#;
+    world.shop.run(enqueue).await;
+    let trace = world.jetbox("trace ord-1").await;
+    assert!(trace.text.contains("header tenant: acme") && !trace.text.contains('\u{9b}'), "{}", trace.text);
+    assert_eq!(
+        world.jetbox("trace ord-1 --json").await.json()["messages"][0]["headers"],
+        json!({ "tenant": "acme\u{9b}" })
+    );
+}

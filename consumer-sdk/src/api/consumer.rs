@@ -7,9 +7,11 @@ use jetbox_core::{Contract, Event};
 use jetbox_runtime::Health;
 use serde::de::DeserializeOwned;
 
+use super::events::{Events, Takes};
 use super::failure::Failure;
 use super::handler::{Handler, Kind};
 use super::message::Message;
+use super::middleware::{Invocation, Middleware};
 use super::retry::Retry;
 use super::transaction::Transaction;
 use super::upgrade::Upgrade;
@@ -50,6 +52,7 @@ pub struct Consumer {
     pub(crate) start: Start,
     pub(crate) handlers: Vec<Handler>,
     pub(crate) upgrades: Vec<Upgrade>,
+    pub(crate) middleware: Vec<Middleware>,
     pub(crate) ignored: Vec<String>,
     pub(crate) ignore_other_types: bool,
     pub(crate) order: Order,
@@ -78,6 +81,7 @@ impl Consumer {
             start,
             handlers: Vec::new(),
             upgrades: Vec::new(),
+            middleware: Vec::new(),
             ignored: Vec::new(),
             ignore_other_types: false,
             order: Order::default(),
@@ -98,10 +102,10 @@ impl Consumer {
         }
     }
 
-    /// Handles the event type and version of `E` in a transaction. Short for [`Handler::ack_after_commit`].
+    /// Handles the [events](Events) that `E` stands for, in a transaction. Short for [`Handler::ack_after_commit`].
     pub fn on<E, F>(self, handler: impl Fn(Transaction, Message<E>) -> F + Send + Sync + 'static) -> Self
     where
-        E: Event + DeserializeOwned + 'static,
+        E: Events,
         F: Future<Output = Result<(), Failure>> + Send + 'static,
     {
         self.handler(Handler::ack_after_commit(handler))
@@ -110,6 +114,29 @@ impl Consumer {
     /// Adds a handler of any kind.
     pub fn handler(mut self, handler: Handler) -> Self {
         self.handlers.push(handler);
+        self
+    }
+
+    /// Runs `middleware` around every handler, within its timeout. What is added first is outermost. Its result counts
+    /// as the handler's, so a message is processed if it returns `Ok`, even without [`Invocation::run`].
+    ///
+    /// ```
+    /// # use jetbox_consumer::{Consumer, Failure, Invocation, Start};
+    /// async fn as_tenant(mut invocation: Invocation) -> Result<(), Failure> {
+    ///     let tenant = invocation.header("tenant")?.ok_or(Failure::reject("it has no tenant"))?;
+    ///     if let Some(tx) = invocation.transaction() {
+    ///         sqlx::query("select set_config('app.tenant', $1, true)").bind(tenant).execute(&mut **tx).await?;
+    ///     }
+    ///     invocation.run().await
+    /// }
+    ///
+    /// let consumer = Consumer::new("points", "orders", Start::Beginning).around(as_tenant);
+    /// ```
+    pub fn around<F>(mut self, middleware: impl Fn(Invocation) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        self.middleware.push(Middleware::new(middleware));
         self
     }
 
@@ -241,7 +268,13 @@ impl Consumer {
     pub fn contract(&self) -> Contract {
         let mut contract = Contract::producer(&self.queue);
         contract.consumer = Some(self.name.clone());
-        contract.events.extend(self.handlers.iter().map(|handler| handler.contract.clone()));
+        for handler in &self.handlers {
+            match &handler.takes {
+                Takes::Typed(typed) => contract.events.extend(typed.iter().map(|one| one.contract.clone())),
+                Takes::Named(types) => contract.takes.extend_from_slice(types),
+                Takes::Others => contract.takes_other_types = true,
+            }
+        }
         contract.events.extend(self.upgrades.iter().map(|upgrade| upgrade.old.clone()));
         contract.events.sort_by(|a, b| (&a.event_type, a.event_version).cmp(&(&b.event_type, b.event_version)));
         (contract.ignores, contract.ignores_other_types) = (self.ignored.clone(), self.ignore_other_types);
@@ -255,6 +288,11 @@ impl Consumer {
 
     pub(crate) fn between_calls(&self) -> Option<Duration> {
         self.rate_limit.map(|(calls, period)| period / calls)
+    }
+
+    /// Whether an application claims its messages, with tokens from `jetbox-push`.
+    pub(crate) fn hands_out_tokens(&self) -> bool {
+        self.handlers.iter().any(|handler| matches!(handler.kind, Kind::Send { target_claims: true, .. }))
     }
 
     pub(crate) fn idempotency_scope(&self) -> Arc<str> {
@@ -272,8 +310,11 @@ impl Consumer {
         rule((Duration::from_secs(1)..=DAY).contains(&self.lease), "the lease must be 1 second to 1 day")?;
         let paced = |(calls, period): (u32, Duration)| calls > 0 && period <= DAY && !(period / calls).is_zero();
         rule(self.rate_limit.is_none_or(paced), "the rate limit must be 1 call or more, in a period of up to 1 day")?;
-        let calls_out = self.handlers.iter().any(|handler| matches!(handler.kind, Kind::Call { .. }));
+        let calls_out = self.handlers.iter().any(|handler| !matches!(handler.kind, Kind::Transactional { .. }));
         rule(self.rate_limit.is_none() || calls_out, "the rate limit is for outside calls, and no handler is one")?;
+        let takers = self.handlers.iter().filter(|handler| matches!(handler.takes, Takes::Others)).count();
+        rule(takers <= 1, "AnyEvent has two handlers")?;
+        rule(takers == 0 || !self.ignore_other_types, "it cannot both handle AnyEvent and ignore other types")?;
         for [one, next] in self.contract().events.array_windows() {
             let (name, version) = (&one.event_type, one.event_version);
             rule(
@@ -283,8 +324,8 @@ impl Consumer {
         }
         for upgrade in &self.upgrades {
             let (name, version) = (&upgrade.old.event_type, upgrade.old.event_version);
-            let is_handled =
-                self.handlers.iter().any(|handler| upgrade.leads_to(handler.event_type, handler.takes, &self.upgrades));
+            let mut typed = self.handlers.iter().flat_map(|handler| handler.takes.typed());
+            let is_handled = typed.any(|one| upgrade.leads_to(&one.contract.event_type, one.rust_type, &self.upgrades));
             rule(is_handled, &format!("the upgrade of {name} v{version} leads to no handler of {name}"))?;
         }
         for handler in &self.handlers {

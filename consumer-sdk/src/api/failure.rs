@@ -15,6 +15,8 @@ pub(crate) enum Next {
     Retry,
     RetryAfter(Duration),
     Reject,
+    /// The message never reached what handles it, so there was no attempt.
+    Wait,
 }
 
 impl Failure {
@@ -31,6 +33,12 @@ impl Failure {
     /// The message can never succeed: make it a dead letter now.
     pub fn reject(why: impl Display) -> Self {
         Self::new(why.to_string(), Next::Reject)
+    }
+
+    /// For `jetbox-push`, and no public interface: its target cannot be reached. The message stays in its lane.
+    #[doc(hidden)]
+    pub fn unreachable(why: impl Display) -> Self {
+        Self::new(why.to_string(), Next::Wait)
     }
 
     fn new(mut error: String, next: Next) -> Self {

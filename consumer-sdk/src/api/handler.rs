@@ -1,29 +1,26 @@
-use std::any::TypeId;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use jetbox_core::{Event, EventContract};
-use serde::de::DeserializeOwned;
 
+use super::delivery::{Delivery, SendFn};
+use super::events::{Events, Takes, Variants};
 use super::failure::Failure;
 use super::message::Message;
 use super::retry::Retry;
 use super::transaction::Transaction;
 use super::upgrade::Upgrades;
 
-type Running = BoxFuture<'static, Result<(), Failure>>;
+pub(super) type Running = BoxFuture<'static, Result<(), Failure>>;
 pub(crate) type TransactionalFn = Arc<dyn Fn(Transaction, Vec<Message<()>>, &Upgrades) -> Running + Send + Sync>;
 pub(crate) type CallFn = Arc<dyn Fn(Message<()>, &Upgrades) -> Running + Send + Sync>;
 
-/// A function for one event type and version, and the point at which its messages are acknowledged.
+/// A function for one event type and version, or for [several](Events), and the point at which its messages are
+/// acknowledged.
 #[must_use = "pass it to `Consumer::handler`"]
 pub struct Handler {
-    pub(crate) event_type: &'static str,
-    pub(crate) version: i32,
-    pub(crate) takes: TypeId,
-    pub(crate) contract: EventContract,
+    pub(crate) takes: Takes,
     pub(crate) kind: Kind,
     pub(crate) retry: Option<Retry>,
     pub(crate) timeout: Option<Duration>,
@@ -33,13 +30,11 @@ pub struct Handler {
 pub(crate) enum Kind {
     Transactional { batch: usize, run: TransactionalFn },
     Call { at_most_once: bool, run: CallFn },
+    Send { target_claims: bool, run: SendFn },
 }
 
-fn typed<E: Event + DeserializeOwned + 'static>(
-    message: Message<()>,
-    upgrades: &Upgrades,
-) -> Result<Message<E>, Failure> {
-    upgrades.read(&message.envelope).map(|event| message.with(event))
+fn typed<E: Events>(message: Message<()>, variants: &Variants<E>, upgrades: &Upgrades) -> Result<Message<E>, Failure> {
+    variants.read(&message.envelope, upgrades).map(|event| message.with(event))
 }
 
 fn start(running: Result<impl Future<Output = Result<(), Failure>> + Send + 'static, Failure>) -> Running {
@@ -50,7 +45,7 @@ impl Handler {
     /// Runs in the transaction that claims the message, so its writes happen exactly once. This is the default.
     pub fn ack_after_commit<E, F>(handler: impl Fn(Transaction, Message<E>) -> F + Send + Sync + 'static) -> Self
     where
-        E: Event + DeserializeOwned + 'static,
+        E: Events,
         F: Future<Output = Result<(), Failure>> + Send + 'static,
     {
         Self::batch_ack_after_commit(1, move |tx, mut one| handler(tx, one.remove(0)))
@@ -65,21 +60,23 @@ impl Handler {
         handler: impl Fn(Transaction, Vec<Message<E>>) -> F + Send + Sync + 'static,
     ) -> Self
     where
-        E: Event + DeserializeOwned + 'static,
+        E: Events,
         F: Future<Output = Result<(), Failure>> + Send + 'static,
     {
+        let variants = E::variants();
+        let takes = variants.takes();
         let run = move |tx, batch: Vec<_>, upgrades: &Upgrades| {
-            let batch = batch.into_iter().map(|message| typed(message, upgrades)).collect::<Result<_, _>>();
+            let batch = batch.into_iter().map(|message| typed(message, &variants, upgrades)).collect::<Result<_, _>>();
             start(batch.map(|batch| handler(tx, batch)))
         };
-        Self::new::<E>(Kind::Transactional { batch: size, run: Arc::new(run) })
+        Self::new(takes, Kind::Transactional { batch: size, run: Arc::new(run) })
     }
 
     /// For a call to something outside the database, with no transaction held during it. The message is acknowledged
     /// once the success is recorded. A crash in between repeats the call, so pass on [`Message::idempotency_key`].
     pub fn ack_after_call<E, F>(handler: impl Fn(Message<E>) -> F + Send + Sync + 'static) -> Self
     where
-        E: Event + DeserializeOwned + 'static,
+        E: Events,
         F: Future<Output = Result<(), Failure>> + Send + 'static,
     {
         Self::call(false, handler)
@@ -90,10 +87,24 @@ impl Handler {
     /// A call that fails or is interrupted is never retried by itself. It is a dead letter, and holds nothing.
     pub fn ack_before_call<E, F>(handler: impl Fn(Message<E>) -> F + Send + Sync + 'static) -> Self
     where
-        E: Event + DeserializeOwned + 'static,
+        E: Events,
         F: Future<Output = Result<(), Failure>> + Send + 'static,
     {
         Self::call(true, handler)
+    }
+
+    /// The one handler of `jetbox-push`, and no public interface. With no `types`, it takes all.
+    #[doc(hidden)]
+    pub fn push<F>(
+        types: Vec<String>,
+        target_claims: bool,
+        send: impl Fn(Delivery) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<String, Failure>> + Send + 'static,
+    {
+        let takes = if types.is_empty() { Takes::Others } else { Takes::Named(types) };
+        Self::new(takes, Kind::Send { target_claims, run: Arc::new(move |delivery| send(delivery).boxed()) })
     }
 
     /// Overrides the consumer's retry policy.
@@ -110,21 +121,33 @@ impl Handler {
 
     fn call<E, F>(at_most_once: bool, handler: impl Fn(Message<E>) -> F + Send + Sync + 'static) -> Self
     where
-        E: Event + DeserializeOwned + 'static,
+        E: Events,
         F: Future<Output = Result<(), Failure>> + Send + 'static,
     {
-        let run = move |message, upgrades: &Upgrades| start(typed(message, upgrades).map(&handler));
-        Self::new::<E>(Kind::Call { at_most_once, run: Arc::new(run) })
+        let variants = E::variants();
+        let takes = variants.takes();
+        let run = move |message, upgrades: &Upgrades| start(typed(message, &variants, upgrades).map(&handler));
+        Self::new(takes, Kind::Call { at_most_once, run: Arc::new(run) })
     }
 
-    fn new<E: Event + 'static>(kind: Kind) -> Self {
-        let (takes, contract) = (TypeId::of::<E>(), EventContract::read::<E>());
-        Self { event_type: E::TYPE, version: E::VERSION, takes, contract, kind, retry: None, timeout: None }
+    fn new(takes: Takes, kind: Kind) -> Self {
+        Self { takes, kind, retry: None, timeout: None }
+    }
+
+    /// How it appears in reports.
+    pub(crate) fn name(&self) -> String {
+        let names = self.takes.typed().iter().map(|typed| &typed.contract);
+        let names: Vec<_> = names.map(|event| format!("{} v{}", event.event_type, event.event_version)).collect();
+        match (&self.kind, &self.takes) {
+            (Kind::Send { .. }, _) => "push".into(),
+            (_, Takes::Typed(_)) => names.join(" and "),
+            _ => "AnyEvent".into(),
+        }
     }
 }
 
 impl std::fmt::Debug for Handler {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "Handler({} v{})", self.event_type, self.version)
+        write!(f, "Handler({})", self.name())
     }
 }

@@ -1,23 +1,35 @@
 //! The public types. They hold settings and the user's code, and start nothing.
 
 mod consumer;
+mod consumers;
+mod delivery;
 mod error;
+mod events;
 mod failure;
 mod handler;
 mod inbox;
 mod message;
+mod middleware;
 mod retry;
+mod state;
 mod transaction;
 mod upgrade;
 
 pub use consumer::{Consumer, Order, Start};
+pub use consumers::Consumers;
+pub use delivery::Delivery;
+pub(crate) use delivery::SendFn;
 pub use error::Error;
+pub(crate) use events::Takes;
+pub use events::{AnyEvent, Events, Variants};
 pub use failure::Failure;
 pub(crate) use failure::Next;
 pub use handler::Handler;
 pub(crate) use handler::{CallFn, Kind, TransactionalFn};
 pub use inbox::{Attempt, DeadLetter, DeadLetterFilter, INBOX, Inbox, Rewind};
 pub use message::Message;
+pub use middleware::Invocation;
 pub use retry::Retry;
+pub use state::WithState;
 pub use transaction::Transaction;
 pub(crate) use upgrade::Upgrades;

@@ -19,7 +19,7 @@ pub(crate) struct Upgrade {
     convert: Arc<dyn Fn(Payload) -> Payload + Send + Sync>,
 }
 
-/// The upgrades that lead to one handler.
+/// All of a consumer's. Each leads to a handler, and no two read the same type and version.
 #[derive(Clone, Default)]
 pub(crate) struct Upgrades(Arc<[Upgrade]>);
 
@@ -57,19 +57,23 @@ impl Upgrade {
 }
 
 impl Upgrades {
-    pub fn to(event_type: &str, takes: TypeId, all: &[Upgrade]) -> Self {
-        Self(all.iter().filter(|upgrade| upgrade.leads_to(event_type, takes, all)).cloned().collect())
+    pub fn new(all: &[Upgrade]) -> Self {
+        Self(all.into())
     }
 
-    pub fn start_at(&self, version: i32) -> bool {
-        self.0.iter().any(|upgrade| upgrade.old.event_version == version)
+    fn first_for(&self, envelope: &Envelope) -> Option<&Upgrade> {
+        let wanted = (&envelope.event_type, envelope.event_version);
+        self.0.iter().find(|upgrade| (&upgrade.old.event_type, upgrade.old.event_version) == wanted)
+    }
+
+    /// Whether they turn the message into this Rust type.
+    pub fn lead(&self, envelope: &Envelope, to: TypeId) -> bool {
+        self.first_for(envelope).is_some_and(|first| first.leads_to(&envelope.event_type, to, &self.0))
     }
 
     /// `E` is the handler's type.
     pub fn read<E: Event + DeserializeOwned + 'static>(&self, envelope: &Envelope) -> Result<E, Failure> {
-        let Some(first) = self.0.iter().find(|upgrade| upgrade.old.event_version == envelope.event_version) else {
-            return parse(envelope);
-        };
+        let Some(first) = self.first_for(envelope) else { return parse(envelope) };
         let steps = std::iter::successors(Some(first), |step| self.0.iter().find(|next| next.from == step.to));
         Ok(unbox(steps.fold((first.read)(envelope)?, |payload, step| (step.convert)(payload))))
     }

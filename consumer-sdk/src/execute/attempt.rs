@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use jetbox_core::trace_context;
+use jetbox_core::wire::TRACESTATE_HEADER;
 use jetbox_runtime::internal::is_connection_lost;
 use uuid::Uuid;
 
-use super::call::Call;
-use super::executor::Executor;
+use super::call::{Call, Forward};
+use super::executor::{Executor, Input};
 use super::transaction::InTransaction;
 use crate::api::{Consumer, Failure, Kind, Message};
 use crate::decide::Ran;
@@ -19,6 +21,7 @@ pub(crate) struct Attempts {
     /// In the order of the routes' handlers.
     executors: Vec<Box<dyn Executor>>,
     consumer: String,
+    queue: String,
     idempotency_scope: Arc<str>,
 }
 
@@ -46,32 +49,42 @@ impl Attempts {
                     Box::new(InTransaction { handler: run, takes_batches: batch > 1, upgrades, timeout })
                 }
                 Kind::Call { run, .. } => Box::new(Call { handler: run, upgrades, timeout }),
+                Kind::Send { run, .. } => Box::new(Forward { send: run, timeout }),
             }
         });
         Self {
             executors: executors.collect(),
             consumer: consumer.name.clone(),
+            queue: consumer.queue.clone(),
             idempotency_scope: consumer.idempotency_scope(),
         }
     }
 
-    /// Runs the handler for messages that `connection` has just claimed.
+    /// Runs the handler for messages that `connection` has just claimed, or for one that has a `token`.
     pub async fn run(
         &self,
         connection: &mut Connection,
         handler: &BoundHandler,
         claimed: &[&Received],
+        token: Option<String>,
     ) -> sqlx::Result<Ran> {
         let first = claimed[0];
         let span = tracing::info_span!(
             "handle",
             consumer = self.consumer,
+            queue = self.queue,
             message_id = first.id,
+            event_type = first.event_type(),
+            aggregate_type = first.aggregate_type(),
+            aggregate_id = first.aggregate_id(),
+            attempt = first.attempt(),
+            // A batch's span names its first message.
+            batch = Some(claimed.len()).filter(|size| *size > 1),
             correlation_id = first.correlation_id(),
             traceparent = first.traceparent(),
         );
-        if let Some(traceparent) = first.traceparent() {
-            jetbox_core::trace_context::adopt(&span, traceparent);
+        if let Some((envelope, traceparent)) = first.envelope.as_ref().zip(first.traceparent()) {
+            trace_context::adopt_with_state(&span, traceparent, envelope.header(TRACESTATE_HEADER).unwrap_or_default());
         }
         let messages = claimed.iter().map(|message| Message {
             event: (),
@@ -79,9 +92,13 @@ impl Attempts {
             attempt: message.attempt(),
             scope: self.idempotency_scope.clone(),
         });
-        let began = Instant::now();
-        let result = self.executors[handler.index].run(connection, messages.collect(), span).await?;
-        Ok(Ran { result, took: began.elapsed() })
+        let (input, began) =
+            (Input { messages: messages.collect(), body: first.body.clone(), token, span }, Instant::now());
+        let (result, answer) = match self.executors[handler.index].run(connection, input).await? {
+            Ok(answer) => (Ok(()), answer),
+            Err(failure) => (Err(failure), None),
+        };
+        Ok(Ran { result, took: began.elapsed(), answer })
     }
 
     /// Commits what [`run`](Self::run) has done if it succeeded, and otherwise rolls back.
@@ -121,7 +138,11 @@ impl Unpark<'_> {
         if self.ids.is_empty() {
             return Ok(());
         }
-        connection.unpark(&self.leases, &self.ids, ran.map(|ran| ran.took), self.by).await
+        connection.unpark(&self.leases, &self.ids, ran.map(|ran| ran.took), self.by).await?;
+        match ran.and_then(|ran| ran.answer.as_ref()) {
+            Some(answer) => connection.note_answer(self.ids[0], answer).await,
+            None => Ok(()),
+        }
     }
 }
 

@@ -3,11 +3,17 @@
 mod attempt;
 mod call;
 mod executor;
+mod gates;
+mod push;
 mod recorder;
+mod runner;
 mod task;
 mod transaction;
 mod worker;
 
 pub(crate) use attempt::{Attempts, Concluded, Unpark};
+pub(crate) use gates::{Gates, Room};
+pub(crate) use push::{MOST_AHEAD, Push};
 pub(crate) use recorder::Recorder;
-pub(crate) use worker::{Gates, Worker};
+pub(crate) use runner::Runner;
+pub(crate) use worker::Worker;

@@ -19,6 +19,8 @@ pub(crate) struct Recorder {
     pub instance: String,
     /// Outlives database sessions, so that an attempt cut short by an outage is not taken for a crash.
     pub process: Uuid,
+    /// Whether parking a message that has failed waits for another transaction that is running it.
+    pub wait: Wait,
     pub report: Arc<Report>,
     pub breakers: Arc<Breakers>,
     pub runs: Arc<Runs>,
@@ -71,7 +73,7 @@ impl Recorder {
     /// Gives the message a row if it has none. False if it has an outcome instead, and so is finished.
     async fn give_row(&self, connection: &mut Connection, job: &Job) -> sqlx::Result<bool> {
         if job.has_row()
-            || connection.park(job.partition.lease, &[&job.message], Wait::Yes, self.holds()).await? == [true]
+            || connection.park(job.partition.lease, &[&job.message], self.wait, self.holds()).await? == [true]
         {
             return Ok(true);
         }
@@ -99,6 +101,21 @@ impl Recorder {
         Ok(true)
     }
 
+    /// Tells the handler's breaker whether a run has got as far as the target, and returns that.
+    pub(super) fn has_reached(&self, handler: &BoundHandler, failure: Option<&Failure>) -> bool {
+        let mut breaker = self.breakers.of(handler.index);
+        let Some(failure) = failure.filter(|failure| failure.next == Next::Wait) else {
+            if breaker.reached() {
+                self.report.note("the target can be reached again");
+            }
+            return true;
+        };
+        if breaker.could_not_reach(&failure.error, Instant::now()) {
+            self.report.trouble("cannot reach the target; messages wait, and no attempts are counted", failure);
+        }
+        false
+    }
+
     pub(super) fn succeeded(&self, handler: &BoundHandler, began: Instant) {
         if self.breakers.of(handler.index).succeeded(began) {
             self.report.note("a handler works again; back to full speed");
@@ -116,7 +133,7 @@ impl Recorder {
         let was_open = breaker.outage(now).is_some();
         let counts = breaker.failed(aggregate, message.failed_at(), &failure.error, now);
         if !was_open && !counts {
-            self.report.outage(handler.event_type, &failure.error);
+            self.report.outage(message.event_type(), &failure.error);
         }
         Event::Failed { failure, counts }
     }

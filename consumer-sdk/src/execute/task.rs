@@ -9,10 +9,10 @@ use tracing::{Instrument, Span};
 use crate::api::Failure;
 
 /// Dropping the future cancels the handler.
-pub(super) async fn run(
-    handler: impl Future<Output = Result<(), Failure>> + Send + 'static,
+pub(super) async fn run<T: Send + 'static>(
+    handler: impl Future<Output = Result<T, Failure>> + Send + 'static,
     span: Span,
-) -> Result<(), Failure> {
+) -> Result<T, Failure> {
     AbortOnDropHandle::new(tokio::spawn(handler.instrument(span))).await.unwrap_or_else(|error| {
         let panic = error.try_into_panic().ok();
         Err(Failure::retry(format!("the handler panicked: {}", panic.as_deref().and_then(text).unwrap_or("?"))))

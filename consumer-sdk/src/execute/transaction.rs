@@ -2,11 +2,10 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use tokio::time::timeout;
-use tracing::Span;
 
-use super::executor::Executor;
+use super::executor::{Executor, Input, Output};
 use super::task;
-use crate::api::{Failure, Message, Transaction, TransactionalFn, Upgrades};
+use crate::api::{Transaction, TransactionalFn, Upgrades};
 use crate::store::Connection;
 
 /// A handler that writes in the transaction that has claimed its messages.
@@ -18,20 +17,16 @@ pub(super) struct InTransaction {
 }
 
 impl Executor for InTransaction {
-    fn run<'a>(
-        &'a self,
-        connection: &'a mut Connection,
-        messages: Vec<Message<()>>,
-        span: Span,
-    ) -> BoxFuture<'a, sqlx::Result<Result<(), Failure>>> {
+    fn run<'a>(&'a self, connection: &'a mut Connection, input: Input) -> BoxFuture<'a, sqlx::Result<Output>> {
         Box::pin(async move {
+            let Input { messages, span, .. } = input;
             let cause = (!self.takes_batches).then(|| messages[0].envelope.clone());
             let (tx, returned) = Transaction::lend(connection.lend()?, cause);
             let (handler, upgrades) = (self.handler.clone(), self.upgrades.clone());
             let handled = task::run(async move { handler(tx, messages, &upgrades).await }, span);
             if let Ok((result, Ok(raw))) = timeout(self.timeout, async { (handled.await, returned.await) }).await {
                 connection.take_back(raw);
-                return Ok(result);
+                return Ok(result.map(|()| None));
             }
             // It may be in the middle of a statement, or hold on to the transaction in a task of its own.
             connection.abandon().await;

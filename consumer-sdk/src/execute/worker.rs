@@ -1,316 +1,100 @@
-//! A worker takes a turn from the scheduler, and sees it through.
+//! A worker takes turns from the scheduler, one after another.
 //!
 //! An error of the database's is an outage, not the message's fault. Nothing is counted, and the jobs go back into
 //! their lanes, where any worker can take them again.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use jetbox_runtime::internal::{Pulse, Work, is_connection_lost};
-use tokio::sync::{Mutex, RwLock};
-use tokio::time::{Interval, MissedTickBehavior, timeout};
+use jetbox_runtime::internal::Work;
+use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
-use super::attempt::{Attempts, Concluded};
-use super::recorder::Recorder;
-use crate::api::{Failure, Next, Order};
-use crate::decide::{Event, Plan, Ran, plan};
-use crate::inbound::{BoundHandler, Received, Route};
-use crate::schedule::{Ending, Job, Scheduler};
-use crate::store::{Claim, Claimed, Connection, is_fenced};
+use super::push::Push;
+use super::runner::{PULSE_INTERVAL, Runner};
+use crate::schedule::{Ending, Job};
+use crate::store::{LINGER, is_fenced};
 
-/// A commit begins the next transaction. It stays open this long for a next job, which saves that job round trips.
-const LINGER: Duration = Duration::from_millis(20);
-const PULSE_INTERVAL: Duration = Duration::from_secs(5);
 /// Keeps an outage from filling the log.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
-/// A handler whose connection is lost this often in a row, while the instance's own lives, is itself the cause.
-const LOSSES_FORGIVEN: u32 = 3;
-
-/// The last two things that a handler waits for. All workers share them.
-pub(crate) struct Gates {
-    /// Handlers share this. One whose message is suspected of killing the process takes it alone.
-    company: RwLock<()>,
-    /// The scheduler has spaced the turns of outside calls already. This keeps a slow claim from bunching them up.
-    calls: Option<Mutex<Interval>>,
-}
-
-impl Gates {
-    pub fn new(between_calls: Option<Duration>) -> Self {
-        let calls = between_calls.map(|period| {
-            let mut interval = tokio::time::interval(period);
-            interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
-            Mutex::new(interval)
-        });
-        Self { company: RwLock::new(()), calls }
-    }
-}
 
 pub(crate) struct Worker {
-    pub scheduler: Arc<Scheduler>,
-    pub connection: Connection,
-    pub attempts: Arc<Attempts>,
-    pub recorder: Arc<Recorder>,
-    pub gates: Arc<Gates>,
-    pub pulse: Pulse,
+    /// From 0.
+    pub number: usize,
+    pub runner: Runner,
+    /// Set if the application claims the messages.
+    pub push: Option<Arc<Push>>,
     /// All workers share it.
     pub work: Work,
-    /// The jobs of all workers that an error of the database's has put back.
+    /// The jobs of all workers that an outage has put back.
     pub interrupted: TaskTracker,
-}
-
-/// A turn's jobs, by what their claims came to.
-#[derive(Default)]
-struct Claims<'a> {
-    claimed: Vec<&'a Job>,
-    duplicates: Vec<&'a Job>,
-    /// The first held job of each lane that has one. These are fresh.
-    held: Vec<&'a Job>,
 }
 
 impl Worker {
     pub async fn run(mut self) {
         loop {
-            self.pulse.beat();
+            let Runner { scheduler, connection, pulse, .. } = &mut self.runner;
+            pulse.beat();
             // They may have gone with their partitions, and then no success of theirs ends the trouble.
             if self.interrupted.is_empty() {
                 self.work.has_nothing_to_retry();
             }
-            let patience = if self.connection.is_held() { LINGER } else { PULSE_INTERVAL };
-            let Ok((turn, jobs)) = timeout(patience, self.scheduler.take()).await else {
-                self.connection.give_back().await;
+            let patience = if connection.is_held() { LINGER } else { PULSE_INTERVAL };
+            let next = async {
+                if let Some(push) = &self.push {
+                    push.lookahead.wants(self.number).await;
+                }
+                scheduler.take().await
+            };
+            let Ok((turn, jobs)) = timeout(patience, next).await else {
+                connection.give_back().await;
                 continue;
             };
-            let live: Vec<&Job> = jobs.iter().map(Arc::as_ref).filter(|job| !job.is_over()).collect();
-            let ending = match self.take_turn(&live).await {
-                Ok(ending) => {
-                    // The success of another message proves nothing about one that the database keeps refusing.
-                    if live.iter().any(|job| job.notes().interrupted.is_some()) {
-                        self.work.succeeded();
-                    }
-                    ending
-                }
-                Err(error) => self.put_back(&live, &error).await,
-            };
-            self.scheduler.finish(turn, &jobs, ending);
+            let ending = self.take_turn(&jobs).await;
+            self.runner.scheduler.finish(turn, &jobs, ending);
             drop(jobs);
             if ending == Ending::Interrupted {
+                self.runner.connection.give_back().await;
                 tokio::time::sleep(PAUSE_AFTER_ERROR).await;
-            } else if self.connection.is_due_back() {
-                self.connection.give_back().await;
+            } else if self.runner.connection.is_due_back() {
+                self.runner.connection.give_back().await;
             }
         }
     }
 
+    async fn take_turn(&mut self, jobs: &[Arc<Job>]) -> Ending {
+        let live: Vec<&Job> = jobs.iter().map(Arc::as_ref).filter(|job| !job.is_over()).collect();
+        let result = match self.push.as_ref().zip(live.first().and_then(|job| job.message.handler())) {
+            Some((push, handler)) => push.take_turn(&mut self.runner, handler, &jobs[0]).await,
+            None => self.runner.take_turn(&live).await,
+        };
+        let ending = match result {
+            Ok(ending) => {
+                // The success of another message proves nothing about one that the database keeps refusing.
+                if live.iter().any(|job| job.notes().interrupted.is_some()) {
+                    self.work.succeeded();
+                }
+                ending
+            }
+            Err(error) => self.put_back(&live, &error).await,
+        };
+        if ending == Ending::Interrupted {
+            live.iter().for_each(|job| job.notes().interrupted = Some(self.interrupted.token()));
+        }
+        ending
+    }
+
     async fn put_back(&mut self, jobs: &[&Job], error: &sqlx::Error) -> Ending {
-        self.connection.recover(error).await;
+        self.runner.connection.recover(error).await;
         match jobs {
             [job] if is_fenced(error) => job.partition.stop(),
             // Which of their partitions has another owner shows once they run singly.
             _ if is_fenced(error) => jobs.iter().for_each(|job| job.notes().batch_limit = Some(1)),
             _ => {
-                self.recorder.report.trouble("could not reach an outcome; trying again", error);
+                self.runner.recorder.report.trouble("could not reach an outcome; trying again", error);
                 self.work.database_failed(error);
             }
         }
-        jobs.iter().for_each(|job| job.notes().interrupted = Some(self.interrupted.token()));
         Ending::Interrupted
     }
-
-    async fn take_turn(&mut self, jobs: &[&Job]) -> sqlx::Result<Ending> {
-        let Some(first) = jobs.first() else { return Ok(Ending::NothingRan) };
-        let event = match &first.message.route {
-            Route::Ignore => return self.ignore(first).await,
-            Route::Unknown(why) => Event::NoHandler(why.clone()),
-            Route::Unreadable(why) => Event::Unreadable(why.clone()),
-            Route::Handle(handler) => {
-                let unrecorded = first.notes().unrecorded.clone();
-                match (unrecorded, plan(first.message.history(), handler.is_at_most_once())) {
-                    (Some(ran), _) => {
-                        return self
-                            .conclude(handler, Claims { claimed: jobs.to_vec(), ..Claims::default() }, ran)
-                            .await;
-                    }
-                    (None, Plan::Run { record_first, alone }) => {
-                        return self.attempt(handler, jobs, record_first, alone).await;
-                    }
-                    (None, Plan::Settle(event)) => event,
-                }
-            }
-        };
-        // The claim only shows that it is the message's turn.
-        if self.claim(jobs).await?.is_some() {
-            self.connection.rollback().await?;
-            self.recorder.record(&mut self.connection, first, event, None).await?;
-        }
-        Ok(Ending::NothingRan)
-    }
-
-    async fn ignore(&mut self, job: &Job) -> sqlx::Result<Ending> {
-        if let Some(claims) = self.claim(&[job]).await? {
-            self.commit_unrun(&claims.claimed).await?;
-            self.recorder.report.ignored(&job.message);
-        }
-        Ok(Ending::NothingRan)
-    }
-
-    async fn attempt(
-        &mut self,
-        handler: &BoundHandler,
-        jobs: &[&Job],
-        record_first: bool,
-        alone: bool,
-    ) -> sqlx::Result<Ending> {
-        let (first, gates) = (jobs[0], self.gates.clone());
-        // Kept until the commit: a suspect that ran alone would be charged if the next handler killed the process.
-        let (_alone, _shared);
-        if alone {
-            let Some(guard) = self.wait(first, gates.company.write()).await else { return Ok(Ending::NothingRan) };
-            _alone = guard;
-        } else if let Ok(guard) = gates.company.try_read() {
-            _shared = guard;
-        } else {
-            let Some(guard) = self.wait(first, gates.company.read()).await else { return Ok(Ending::NothingRan) };
-            _shared = guard;
-        }
-
-        let Some(claims) = self.claim(jobs).await? else { return Ok(Ending::NothingRan) };
-        let messages = messages(&claims.claimed);
-        if let Some(calls) = gates.calls.as_ref().filter(|_| handler.calls_out())
-            && self.wait(first, async { calls.lock().await.tick().await }).await.is_none()
-        {
-            return Ok(Ending::NothingRan);
-        }
-        if record_first || (jobs.len() == 1 && first.partition.records_attempts_first()) {
-            self.connection.rollback().await?;
-            if !self.recorder.begin_attempt(&mut self.connection, first, alone).await? {
-                return Ok(Ending::NothingRan);
-            }
-            if !handler.calls_out() && self.connection.claim(&messages, Claim::Outright).await? != [Claimed::Yes] {
-                return self.commit_unrun(jobs).await.map(|()| Ending::NothingRan);
-            }
-        }
-        let ran = self.attempts.run(&mut self.connection, handler, &messages).await?;
-        if handler.calls_out() {
-            first.notes().unrecorded = Some(ran.clone());
-        }
-        self.conclude(handler, claims, ran).await
-    }
-
-    /// Waits with no connection held. `None` if the job's partition is handed over meanwhile.
-    async fn wait<T>(&mut self, job: &Job, event: impl Future<Output = T>) -> Option<T> {
-        self.connection.give_back().await;
-        let mut event = std::pin::pin!(job.partition.stopping.run_until_cancelled(event));
-        loop {
-            self.pulse.beat();
-            if let Ok(result) = timeout(PULSE_INTERVAL, &mut event).await {
-                return result;
-            }
-        }
-    }
-
-    /// `None` if nothing is to run, and then no claim is left open.
-    async fn claim<'a>(&mut self, jobs: &[&'a Job]) -> sqlx::Result<Option<Claims<'a>>> {
-        let claim = match jobs[0].message.route {
-            Route::Ignore => Claim::Ignored,
-            _ if self.recorder.order == Order::None => Claim::Unordered,
-            _ => Claim::InOrder,
-        };
-        let verdicts = self.connection.claim(&messages(jobs), claim).await?;
-        let (mut claims, mut outdated, mut overtakes) = (Claims::default(), Vec::new(), false);
-        for (&job, verdict) in jobs.iter().zip(verdicts) {
-            let is_behind_held = claims.held.last().is_some_and(|held| held.lane == job.lane);
-            match verdict {
-                Claimed::Yes => {
-                    // What held its predecessor went between the two claims, or that one has a reused id.
-                    overtakes |= is_behind_held;
-                    claims.claimed.push(job);
-                }
-                Claimed::Duplicate => claims.duplicates.push(job),
-                Claimed::Held if is_behind_held => {}
-                Claimed::Held if job.is_fresh() => claims.held.push(job),
-                Claimed::Held | Claimed::Changed => outdated.push((job, verdict)),
-            }
-        }
-        if overtakes || !outdated.is_empty() {
-            self.connection.rollback().await?;
-            jobs.iter().filter(|_| overtakes).for_each(|job| job.notes().batch_limit = Some(1));
-            for (job, verdict) in outdated {
-                job.cancel_run();
-                if verdict == Claimed::Held {
-                    self.connection.hold_again(job.partition.lease, &job.message.id).await?;
-                    self.connection.commit().await?;
-                }
-            }
-        } else if claims.claimed.is_empty() {
-            if !claims.duplicates.is_empty() {
-                self.commit_unrun(&claims.duplicates).await?;
-            }
-            self.settle_others(&claims).await?;
-        } else {
-            return Ok(Some(claims));
-        }
-        Ok(None)
-    }
-
-    /// For jobs that have an outcome in the open transaction, or had one before, with no handler having run.
-    async fn commit_unrun(&mut self, jobs: &[&Job]) -> sqlx::Result<()> {
-        self.recorder.rows_of(jobs).run(&mut self.connection, None).await?;
-        let proof = self.connection.commit().await?;
-        jobs.iter().for_each(|job| job.finish(&proof));
-        Ok(())
-    }
-
-    /// After the commit, deals with the jobs that were not claimed.
-    async fn settle_others(&mut self, claims: &Claims<'_>) -> sqlx::Result<()> {
-        claims.duplicates.iter().for_each(|job| self.recorder.duplicate(job));
-        for held in &claims.held {
-            self.recorder.hold(&mut self.connection, &self.scheduler.take_rest(held.lane)).await?;
-        }
-        Ok(())
-    }
-
-    async fn conclude(&mut self, handler: &BoundHandler, claims: Claims<'_>, ran: Ran) -> sqlx::Result<Ending> {
-        let (first, began) = (claims.claimed[0], Instant::now() - ran.took);
-        let resolved = [&claims.claimed[..], &claims.duplicates].concat();
-        let unpark = self.recorder.rows_of(&resolved);
-        let failure =
-            match Attempts::conclude(&mut self.connection, handler, &messages(&claims.claimed), &ran, unpark).await {
-                Ok(Concluded::Committed(proof)) => {
-                    resolved.iter().for_each(|job| job.finish(&proof));
-                    self.recorder.succeeded(handler, began);
-                    claims.claimed.iter().for_each(|job| self.recorder.report.processed(&job.message, ran.took));
-                    return self.settle_others(&claims).await.map(|()| Ending::Resolved);
-                }
-                Ok(Concluded::Failed(failure)) => failure,
-                Err(error) if is_connection_lost(&error) && !handler.calls_out() && is_one_loss_too_many(first) => {
-                    self.connection.abandon().await;
-                    Failure::retry(format!("the handler keeps losing its connection: {error}"))
-                }
-                Err(error) => return Err(error),
-            };
-        if claims.claimed.len() > 1 {
-            let half = Some(claims.claimed.len().div_ceil(2));
-            claims.claimed.iter().for_each(|job| job.notes().batch_limit = half);
-            return Ok(Ending::BatchFailed);
-        }
-        // Rows that are left over in front of it would otherwise be dropped with its run, and hold it.
-        if !claims.duplicates.is_empty() {
-            self.commit_unrun(&claims.duplicates).await?;
-        }
-        let ending = if failure.next == Next::Reject { Ending::Resolved } else { Ending::Failed };
-        let event = self.recorder.weigh(handler, first, failure);
-        self.recorder.record(&mut self.connection, first, event, Some(ran.took)).await?;
-        self.settle_others(&claims).await.map(|()| ending)
-    }
-}
-
-fn messages<'a>(jobs: &[&'a Job]) -> Vec<&'a Received> {
-    jobs.iter().map(|job| &job.message).collect()
-}
-
-fn is_one_loss_too_many(job: &Job) -> bool {
-    let mut notes = job.notes();
-    notes.losses += 1;
-    notes.losses > LOSSES_FORGIVEN
 }

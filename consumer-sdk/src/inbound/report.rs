@@ -100,7 +100,7 @@ impl Report {
         message_event!(debug, self, received, "duplicate", "duplicate absorbed");
     }
 
-    pub fn outage(&self, event_type: &str, error: &str) {
+    pub fn outage(&self, event_type: Option<&str>, error: &str) {
         let Self { consumer, queue, .. } = self;
         tracing::warn!(
             consumer,
@@ -109,6 +109,11 @@ impl Report {
             error,
             "many aggregates fail in a row; slowing down, and counting no attempts"
         );
+    }
+
+    /// For a target that has claimed a message, and then given no answer or a bad one.
+    pub fn claimed_despite(&self, received: &Received, error: &str) {
+        message_event!(warn, self, received, "claimed", error, "the request failed, but its claim has committed");
     }
 
     pub fn expired(&self, partition: u16, first: u64, last: u64) {

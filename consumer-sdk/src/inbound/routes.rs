@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use jetbox_core::Envelope;
 
-use crate::api::{Consumer, Kind, Retry, Upgrades};
+use crate::api::{Consumer, Kind, Retry, Takes, Upgrades};
 
 /// A handler with the consumer's defaults filled in.
 pub(crate) struct BoundHandler {
     /// Its place in [`Routes::handlers`].
     pub index: usize,
-    pub event_type: &'static str,
-    pub version: i32,
+    pub name: String,
+    takes: Takes,
     pub upgrades: Upgrades,
     pub kind: Kind,
     pub retry: Retry,
@@ -23,13 +23,13 @@ impl BoundHandler {
     pub fn batch_size(&self) -> usize {
         match self.kind {
             Kind::Transactional { batch, .. } => batch,
-            Kind::Call { .. } => 1,
+            Kind::Call { .. } | Kind::Send { .. } => 1,
         }
     }
 
-    /// Whether its effect lies outside the database.
+    /// Whether its effect lies outside the worker's transaction.
     pub fn calls_out(&self) -> bool {
-        matches!(self.kind, Kind::Call { .. })
+        !matches!(self.kind, Kind::Transactional { .. })
     }
 
     pub fn is_at_most_once(&self) -> bool {
@@ -53,13 +53,14 @@ pub(crate) struct Routes {
 
 impl Routes {
     pub fn new(consumer: &Consumer) -> Self {
+        let upgrades = Upgrades::new(&consumer.upgrades);
         let handlers = consumer.handlers.iter().enumerate().map(|(index, handler)| {
             Arc::new(BoundHandler {
                 index,
-                event_type: handler.event_type,
-                version: handler.version,
-                upgrades: Upgrades::to(handler.event_type, handler.takes, &consumer.upgrades),
-                kind: handler.kind.clone(),
+                name: handler.name(),
+                takes: handler.takes.clone(),
+                upgrades: upgrades.clone(),
+                kind: consumer.middleware.iter().rfold(handler.kind.clone(), |kind, around| around.wrap(kind)),
                 retry: handler.retry.unwrap_or(consumer.retry),
                 timeout: handler.timeout.unwrap_or(consumer.timeout),
             })
@@ -75,11 +76,17 @@ impl Routes {
 
     pub fn route(&self, envelope: &Envelope) -> Route {
         let (name, version) = (&envelope.event_type, envelope.event_version);
-        let mut of_type = self.handlers.iter().filter(|handler| handler.event_type == name).peekable();
-        let is_other_type = of_type.peek().is_none();
-        match of_type.find(|handler| handler.version == version || handler.upgrades.start_at(version)) {
+        let (is_ignored, mut typed) =
+            (self.ignored.contains(name), self.handlers.iter().flat_map(|handler| handler.takes.typed()));
+        let is_other_type = !typed.any(|one| one.contract.event_type == *name);
+        let takes_it = |handler: &&Arc<BoundHandler>| match &handler.takes {
+            Takes::Typed(typed) => typed.iter().any(|one| one.fits(envelope, &handler.upgrades)),
+            Takes::Named(types) => types.iter().any(|wanted| wanted.eq_ignore_ascii_case(name)),
+            Takes::Others => is_other_type && !is_ignored,
+        };
+        match self.handlers.iter().find(takes_it) {
             Some(handler) => Route::Handle(handler.clone()),
-            None if self.ignored.contains(name) || (is_other_type && self.ignore_other_types) => Route::Ignore,
+            None if is_ignored || (is_other_type && self.ignore_other_types) => Route::Ignore,
             None => Route::Unknown(format!(
                 "no handler for {name} v{version}; it waits for an instance that handles or ignores it"
             )),

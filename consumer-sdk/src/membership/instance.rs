@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
+use jetbox_runtime::BrokerError;
 use jetbox_runtime::internal::{Recovery, Stream, StreamState, process_name};
-use jetbox_runtime::{Broker, BrokerError};
-use sqlx::PgPool;
 use uuid::Uuid;
 
+use super::shared::Shared;
 use crate::ack::Acks;
 use crate::api::{Consumer, Error};
 use crate::execute::{Attempts, Gates};
@@ -18,8 +18,6 @@ use crate::store;
 
 pub(super) struct Instance {
     pub settings: Consumer,
-    /// The application's, which only says how to connect.
-    pub pool: PgPool,
     pub stream: Stream,
     pub consumer_id: i32,
     pub partition_count: u16,
@@ -35,11 +33,21 @@ pub(super) struct Instance {
 }
 
 impl Instance {
-    pub async fn start(settings: Consumer, pool: PgPool, broker: &Broker, recovery: &Recovery) -> Result<Self, Error> {
+    pub async fn start(settings: Consumer, shared: &Shared, recovery: &Recovery) -> Result<Self, Error> {
         let report = Report::new(&settings.name, &settings.queue);
-        // First, so that "now" is not put off by a broker that is down.
-        let namespace = broker.current_namespace().as_str();
-        let stored = recovery.wait_for_database(|| store::register(&pool, &settings, namespace)).await?;
+        let (pool, turn) = (&shared.like, shared.turn_to_start(&recovery.pulse).await);
+        if settings.hands_out_tokens()
+            && let Some(login) = recovery.wait_for_database(|| store::login_that_cannot_end_claims(pool)).await?
+        {
+            return Err(Error::Invalid(format!(
+                "role {login:?} could not end a claim that hangs; log in with the application's role, which needs \
+                 inbox.grant_access(ROLE, 'application'), or grant pg_signal_backend to this one"
+            )));
+        }
+        // Before the broker, so that "now" is not put off by a broker that is down.
+        let namespace = shared.broker.current_namespace().as_str();
+        let stored = recovery.wait_for_database(|| store::register(pool, &settings, namespace)).await?;
+        drop(turn);
         let Consumer { name, queue, .. } = &settings;
         if stored.namespace != namespace {
             return Err(Error::Invalid(format!(
@@ -53,7 +61,8 @@ impl Instance {
         let (partitions, state) = wait_for_stream(&stream, recovery, &report).await?;
         let oldest = if state.messages > 0 { state.first_ts } else { Utc::now() };
         let history_from = (state.first_seq > 1 && stored.start_at < Some(oldest)).then_some(oldest);
-        let add = || store::add_partitions(&pool, stored.id, partitions, history_from);
+        let add = || store::add_partitions(pool, stored.id, partitions, history_from);
+        let _turn = shared.turn_to_start(&recovery.pulse).await;
         let (known, is_new) = recovery.wait_for_database(add).await?;
         if let Some(oldest) = history_from.filter(|_| is_new) {
             report.history_is_missing(oldest);
@@ -75,12 +84,11 @@ impl Instance {
             process: Uuid::new_v4(),
             attempts: Attempts::new(&settings, &routes).into(),
             breakers: Breakers::new(routes.handlers.len(), settings.outage_limit).into(),
-            gates: Gates::new(settings.between_calls()).into(),
+            gates: Gates::new(&shared.room, settings.between_calls()).into(),
             acks: Acks::new(&stream.jetstream),
             routes: routes.into(),
             report: report.into(),
             settings,
-            pool,
             stream,
         })
     }

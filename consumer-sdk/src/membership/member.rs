@@ -4,20 +4,21 @@
 //! So a membership ends with its session, and the next one starts from the stored checkpoints.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use jetbox_runtime::internal::{Cause, Recovery, STEP_DOWN_AFTER, Server, Work};
+use jetbox_runtime::internal::{Cause, Connections, Recovery, STEP_DOWN_AFTER, Server, Work};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::instance::Instance;
 use super::share::share;
+use super::shared::Shared;
 use super::tasks;
 use crate::schedule::{OwnedPartition, Partitions};
 use crate::source::Reader;
-use crate::store::{Pool, Roster, Session};
+use crate::store::{Pool, Roster, Session, Store};
 
 const LONGEST_TICK: Duration = Duration::from_millis(500);
 
@@ -32,28 +33,37 @@ struct Member<'a> {
     tasks: JoinSet<()>,
 }
 
-/// `previous` is the id of the last session that joined, whose partitions need not wait for its lease to lapse.
+/// What is left of the last membership.
+#[derive(Default)]
+pub(super) struct Previous {
+    /// Of the last session that joined, whose partitions need not wait for its lease to lapse.
+    id: Option<Uuid>,
+    connection: Weak<Connections>,
+}
+
 pub(super) async fn run(
     instance: &Instance,
-    previous: &mut Option<Uuid>,
+    shared: &Shared,
+    previous: &mut Previous,
     recovery: &Recovery,
     work: &Work,
     stop: &CancellationToken,
 ) -> sqlx::Result<()> {
-    let Instance { settings, routes, report, .. } = instance;
+    let (Instance { settings, routes, report, .. }, pool) = (instance, &shared.pool);
     let connect = async {
-        let session = Arc::new(Session::connect(&instance.pool, instance.consumer_id, settings.lease).await?);
+        let session = Session::new(shared.session(&previous.connection).await?, instance.consumer_id, settings.lease);
+        previous.connection = Arc::downgrade(session.connection());
         recovery.write_through(session.connection());
-        session.evict(*previous).await?;
-        let pool = Pool::open(&instance.pool, &session, settings.concurrency, routes.longest_timeout()).await?;
-        Ok::<_, sqlx::Error>((session, pool))
+        session.evict(previous.id).await?;
+        pool.open().await.map(|()| session)
     };
-    let Some((session, pool)) = stop.run_until_cancelled(connect).await.transpose()? else { return Ok(()) };
-    *previous = Some(session.id);
+    let Some(session) = stop.run_until_cancelled(connect).await.transpose()? else { return Ok(()) };
+    previous.id = Some(session.id);
     session.join(&instance.name, &settings.contract(), false).await?;
 
     let (partitions, connecting) = (Arc::default(), recovery.troubles.work(None, "connecting to PostgreSQL"));
-    let (tasks, reader) = tasks::start(instance, &session, &pool, &partitions);
+    let store = Store { pool: pool.clone(), session: session.clone(), longest_handler: routes.longest_timeout() };
+    let (tasks, reader) = tasks::start(instance, &store, &partitions);
     let mut member =
         Member { instance, recovery, session, pool: pool.clone(), partitions, reader, readers: JoinSet::new(), tasks };
     tokio::select! {
@@ -86,7 +96,8 @@ impl Member<'_> {
                     return Ok(());
                 }
             }
-            let leaving = stop.is_cancelled() || troubles.longest() >= STEP_DOWN_AFTER.min(settings.lease);
+            let leaving = stop.is_cancelled()
+                || troubles.longest().max(self.cut_off_for()) >= STEP_DOWN_AFTER.min(settings.lease);
             let roster = self.session.renew(leaving).await?;
             let roster =
                 roster.ok_or_else(|| io::Error::other("its lease has lapsed, or the database was restored"))?;
@@ -139,11 +150,21 @@ impl Member<'_> {
         Ok(())
     }
 
+    /// For how long no message has reached the target of `jetbox-push`. Another instance may have one that works.
+    fn cut_off_for(&self) -> Duration {
+        let (Instance { routes, breakers, .. }, now) = (self.instance, Instant::now());
+        let each =
+            routes.handlers.iter().filter_map(|handler| Some(now - breakers.of(handler.index).unreachable(now)?.since));
+        each.max().unwrap_or_default()
+    }
+
     fn note_failing_handlers(&self) {
         for handler in &self.instance.routes.handlers {
-            let work = self.recovery.troubles.work(None, format!("{} v{}", handler.event_type, handler.version));
-            match self.instance.breakers.of(handler.index).outage(Instant::now()) {
-                Some(outage) => work.failed(Cause::HandlerFailing, &outage.error),
+            let (work, now) = (self.recovery.troubles.work(None, &handler.name), Instant::now());
+            let breaker = self.instance.breakers.of(handler.index);
+            let unreachable = breaker.unreachable(now).map(|unreachable| &unreachable.error);
+            match unreachable.or(breaker.outage(now).map(|outage| &outage.error)) {
+                Some(error) => work.failed(Cause::HandlerFailing, error),
                 None => work.succeeded(),
             }
         }

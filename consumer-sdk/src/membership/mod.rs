@@ -4,4 +4,5 @@ mod instance;
 mod member;
 mod run;
 mod share;
+mod shared;
 mod tasks;

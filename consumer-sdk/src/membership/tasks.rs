@@ -8,19 +8,14 @@ use tokio::task::JoinSet;
 use tokio_util::task::TaskTracker;
 
 use super::instance::Instance;
-use crate::execute::{Recorder, Worker};
+use crate::execute::{MOST_AHEAD, Push, Recorder, Runner, Worker};
 use crate::schedule::{Partitions, Runs, Scheduler, Size, Turns};
 use crate::source::{Checkpoints, LatestEnds, Overflow, ParkedSource, Pump, Reader};
-use crate::store::{Connection, Pool, Queries, Session};
+use crate::store::{Connection, Queries, Store, Wait};
 use crate::upkeep;
 
 /// Returns the tasks, which never end by themselves, and what runs a partition's reader.
-pub(super) fn start(
-    instance: &Instance,
-    session: &Arc<Session>,
-    pool: &Arc<Pool>,
-    partitions: &Arc<Partitions>,
-) -> (JoinSet<()>, Arc<Reader>) {
+pub(super) fn start(instance: &Instance, store: &Store, partitions: &Arc<Partitions>) -> (JoinSet<()>, Arc<Reader>) {
     let Instance { settings, stream, routes, breakers, acks, report, .. } = instance;
     let (order, workers) = (settings.order, settings.concurrency);
     let prefetch = Size { messages: settings.prefetch_messages, bytes: settings.prefetch_bytes };
@@ -28,7 +23,7 @@ pub(super) fn start(
     let scheduler = Scheduler::new(Turns::new(workers, breakers, spacing.collect(), Instant::now()));
     let runs =
         Runs::new(Size { messages: (prefetch.messages / 2).max(workers * 2), bytes: prefetch.bytes.div_ceil(4) });
-    let (queries, ends) = (Queries::new(pool), LatestEnds::default());
+    let (queries, ends) = (Queries::new(store), LatestEnds::default());
 
     let work = |task: &str| settings.health.troubles().work(None, task);
     let mut tasks = JoinSet::new();
@@ -36,24 +31,30 @@ pub(super) fn start(
         order,
         instance: instance.name.clone(),
         process: instance.process,
+        // A claim of the application's is never waited for. Its token shows whether there is one.
+        wait: if settings.hands_out_tokens() { Wait::No } else { Wait::Yes },
         report: report.clone(),
         breakers: breakers.clone(),
         runs: runs.clone(),
         acks: acks.clone(),
     });
     let interrupted = TaskTracker::new();
-    for _ in 0..workers {
-        let worker = Worker {
+    let push = settings.hands_out_tokens().then(|| {
+        let (push, task) = Push::new(store, workers, report, work("making and checking tokens"));
+        tasks.spawn(task);
+        push
+    });
+    for number in 0..workers + push.as_ref().map_or(0, |_| MOST_AHEAD) {
+        let runner = Runner {
             scheduler: scheduler.clone(),
-            connection: Connection::new(pool),
+            connection: Connection::new(store),
             attempts: instance.attempts.clone(),
             recorder: recorder.clone(),
             gates: instance.gates.clone(),
-            work: work("recording outcomes"),
-            interrupted: interrupted.clone(),
             pulse: settings.health.watch("a worker", PATIENCE + routes.longest_timeout()),
         };
-        tasks.spawn(worker.run());
+        let (push, work, interrupted) = (push.clone(), work("recording outcomes"), interrupted.clone());
+        tasks.spawn(Worker { number, runner, push, work, interrupted }.run());
     }
     let parked = ParkedSource {
         queries: queries.clone(),
@@ -82,7 +83,7 @@ pub(super) fn start(
     let checkpoints = Checkpoints {
         stream: stream.clone(),
         ends,
-        session: session.clone(),
+        session: store.session.clone(),
         queries: queries.clone(),
         report: report.clone(),
         partition_count: instance.partition_count,
@@ -94,7 +95,7 @@ pub(super) fn start(
         start_at: instance.start_at,
         routes: routes.clone(),
         partitions: partitions.clone(),
-        overflow: Overflow { order, scheduler: scheduler.clone(), runs, pool: pool.clone() },
+        overflow: Overflow { order, scheduler: scheduler.clone(), runs, store: store.clone() },
         scheduler,
         queries,
         acks: acks.clone(),

@@ -14,6 +14,8 @@ use jetbox_runtime::internal::delay;
 const AGGREGATES_TO_OPEN: usize = 10;
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// A target that has not been tried for this long may be back.
+const UNREACHABLE_FOR: Duration = Duration::from_secs(10);
 
 /// One for each handler. They outlive a lost database session, as an outage does.
 pub(crate) struct Breakers(Vec<Mutex<Breaker>>);
@@ -26,6 +28,14 @@ pub(crate) struct Breaker {
     /// The aggregates that have failed since.
     failed: Vec<u64>,
     outage: Option<Outage>,
+    unreachable: Option<Unreachable>,
+}
+
+/// No message has got as far as the target of `jetbox-push`, from the first of these times to the second.
+pub(crate) struct Unreachable {
+    pub since: Instant,
+    tried_at: Instant,
+    pub error: String,
 }
 
 pub(crate) struct Outage {
@@ -38,7 +48,9 @@ pub(crate) struct Outage {
 
 impl Breakers {
     pub fn new(handlers: usize, outage_limit: Duration) -> Self {
-        let closed = || Mutex::new(Breaker { outage_limit, worked_at: None, failed: Vec::new(), outage: None });
+        let closed = || {
+            Mutex::new(Breaker { outage_limit, worked_at: None, failed: Vec::new(), outage: None, unreachable: None })
+        };
         Self(std::iter::repeat_with(closed).take(handlers).collect())
     }
 
@@ -51,6 +63,21 @@ impl Breaker {
     /// `Some` while it is open.
     pub fn outage(&self, now: Instant) -> Option<&Outage> {
         self.outage.as_ref().filter(|outage| now - outage.since < self.outage_limit)
+    }
+
+    pub fn unreachable(&self, now: Instant) -> Option<&Unreachable> {
+        self.unreachable.as_ref().filter(|unreachable| now - unreachable.tried_at < UNREACHABLE_FOR)
+    }
+
+    /// Returns whether that is news.
+    pub fn could_not_reach(&mut self, error: &str, now: Instant) -> bool {
+        let since = self.unreachable.as_ref().map_or(now, |earlier| earlier.since);
+        self.unreachable.replace(Unreachable { since, tried_at: now, error: error.to_owned() }).is_none()
+    }
+
+    /// The target has taken a request, whatever came of it. Returns whether that is news.
+    pub fn reached(&mut self) -> bool {
+        self.unreachable.take().is_some()
     }
 
     fn has_worked_since(&self, failed_at: Option<Instant>) -> bool {

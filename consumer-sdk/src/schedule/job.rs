@@ -35,7 +35,7 @@ pub(crate) struct Notes {
     is_finished: bool,
     /// Set when a batch with this job has failed, to half of that batch's size.
     pub batch_limit: Option<usize>,
-    /// Set when an error of the database's has interrupted it. The token counts such jobs while they exist.
+    /// Set when an outage has interrupted it. The token counts such jobs while they exist.
     pub interrupted: Option<TaskTrackerToken>,
     /// How often its handler has lost its connection.
     pub losses: u32,

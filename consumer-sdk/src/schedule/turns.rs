@@ -32,7 +32,7 @@ pub(crate) enum Standing {
     Untried,
     /// Parked, after a failure.
     Retried,
-    /// An error of the database's has ended its last turn.
+    /// An error of the database's, or a target that cannot be reached, has ended its last turn.
     Interrupted,
 }
 

@@ -2,23 +2,64 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jetbox_runtime::internal::{Query, is_connection_lost};
 use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, Executor, PgConnection};
+use uuid::Uuid;
 
 use super::pool::{Pool, Pooled};
-use super::sql::{Committed, in_time};
+use super::session::Session;
+use super::sql::{Committed, STATEMENT_LIMIT, in_time};
+
+/// A commit begins the next transaction. It stays open this long for a next use, which saves that use round trips.
+pub(crate) const LINGER: Duration = Duration::from_millis(20);
+
+/// What one membership uses of the database.
+#[derive(Clone)]
+pub(crate) struct Store {
+    pub pool: Arc<Pool>,
+    pub session: Arc<Session>,
+    /// How long any of its handlers may run.
+    pub longest_handler: Duration,
+}
 
 pub(crate) struct Connection {
-    pub(super) pool: Arc<Pool>,
+    pool: Arc<Pool>,
+    session: Arc<Session>,
+    /// Its transactions' `application_name`, by which they can be ended from outside.
+    name: String,
+    /// Each of these three leaves a new, empty transaction open.
+    begin: Arc<str>,
+    commit: Arc<str>,
+    rollback: Arc<str>,
     /// It always has a transaction open.
     held: Option<Pooled>,
 }
 
 impl Connection {
-    pub fn new(pool: &Arc<Pool>) -> Self {
-        Self { pool: pool.clone(), held: None }
+    pub fn new(Store { pool, session, longest_handler }: &Store) -> Self {
+        let name = format!("jetbox {} {:08x}", session.id, Uuid::new_v4().as_fields().0);
+        // Longer than a handler may run, so it only ever fires for a process that is frozen or cut off.
+        let idle_limit = *longest_handler + Duration::from_secs(5);
+        // Read committed, because a claim must see what was committed while it waited.
+        let begin = format!(
+            "begin isolation level read committed; set local application_name = '{name}'; \
+             set local statement_timeout = {}; set local idle_in_transaction_session_timeout = {}",
+            STATEMENT_LIMIT.as_millis(),
+            idle_limit.as_millis()
+        );
+        Self {
+            pool: pool.clone(),
+            session: session.clone(),
+            name,
+            // A bare COMMIT reports success for a transaction that has failed or ended. A savepoint does not.
+            commit: format!("savepoint alive; commit; {begin}").into(),
+            rollback: format!("rollback; {begin}").into(),
+            begin: begin.into(),
+            held: None,
+        }
     }
 
     pub fn is_held(&self) -> bool {
@@ -33,7 +74,7 @@ impl Connection {
     pub(super) async fn open(&mut self) -> sqlx::Result<&mut Pooled> {
         if self.held.is_none() {
             let pooled = self.held.insert(self.pool.get().await?);
-            let begin = AssertSqlSafe(pooled.begin.clone());
+            let begin = AssertSqlSafe(self.begin.clone());
             if let Err(error) = in_time(pooled.raw()?.execute(begin)).await {
                 // Whatever ended this one has probably ended the others.
                 self.held = None;
@@ -46,7 +87,7 @@ impl Connection {
 
     /// A statement whose `$1` is the consumer.
     pub(super) fn query<'q>(&self, sql: &'static str) -> Query<'q> {
-        self.pool.session.query(sql)
+        self.session.query(sql)
     }
 
     pub(super) async fn rows(&mut self, query: Query<'_>) -> sqlx::Result<Vec<PgRow>> {
@@ -56,7 +97,7 @@ impl Connection {
     /// Binds the instance and its beat, by which `query` must test that the database has not gone back in time. If it
     /// has, earlier messages have lost their effect, and these would overtake them before the next renewal noticed.
     pub(super) async fn rows_while_current(&mut self, query: Query<'_>) -> sqlx::Result<Vec<PgRow>> {
-        let session = &self.pool.session;
+        let session = &self.session;
         let query = query.bind(session.id).bind(session.beat());
         let rows = Some(self.rows(query).await?).filter(|rows| !rows.is_empty());
         rows.ok_or_else(|| io::Error::other("the lease has lapsed, or the database was restored").into())
@@ -77,14 +118,14 @@ impl Connection {
     /// Also begins the next transaction, in the same round trip.
     pub async fn commit(&mut self) -> sqlx::Result<Committed> {
         let held = self.held.as_mut().ok_or_else(no_transaction)?;
-        let commit = AssertSqlSafe(held.commit.clone());
+        let commit = AssertSqlSafe(self.commit.clone());
         in_time(held.raw()?.execute(commit)).await.map(|_| Committed(()))
     }
 
     /// Also begins the next transaction.
     pub async fn rollback(&mut self) -> sqlx::Result<()> {
         let Some(held) = &mut self.held else { return Ok(()) };
-        let rollback = AssertSqlSafe(held.rollback.clone());
+        let rollback = AssertSqlSafe(self.rollback.clone());
         in_time(held.raw()?.execute(rollback)).await.map(drop)
     }
 
@@ -105,8 +146,8 @@ impl Connection {
 
     /// Closes the connection, whose state is unknown, and ends its session, which may be running a statement.
     pub async fn abandon(&mut self) {
-        let Some(held) = self.held.take() else { return };
-        if let Err(error) = self.pool.session.end_transactions(&held.name).await {
+        let Some(_held) = self.held.take() else { return };
+        if let Err(error) = self.session.end_transactions(&self.name).await {
             tracing::debug!(%error, "could not end an abandoned session; the server's timeout will");
         }
     }

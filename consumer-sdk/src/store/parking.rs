@@ -71,6 +71,13 @@ impl Connection {
         self.rows(query.bind(leases).bind(ids).bind(ran_for.map(seconds)).bind(by)).await.map(drop)
     }
 
+    /// For the attempt that [`unpark`](Self::unpark) has just put on record as a success.
+    pub async fn note_answer(&mut self, id: &str, answer: &str) -> sqlx::Result<()> {
+        let query = self
+            .query("update inbox.attempt set answer = $3 where message_id = $2 and consumer_id = $1 and error is null");
+        self.rows(query.bind(id).bind(answer)).await.map(drop)
+    }
+
     /// For a message that was due, and has turned out to be held. It waits again until its holder makes it due.
     pub async fn hold_again(&mut self, lease: Uuid, id: &str) -> sqlx::Result<()> {
         let query = self.query("select from inbox.take(consumer_id => $1, lease => $2, message_id => $3)");

@@ -1,4 +1,4 @@
-//! The connections that an instance's tasks share.
+//! The connections that an instance's tasks share, with those of the other consumers that run beside it.
 //!
 //! A task waits in line for an idle connection, and one other task opens more while the server allows it. So with fewer
 //! connections than it would like, an instance is slower, and no task of its is left without one.
@@ -13,9 +13,7 @@ use jetbox_runtime::internal::{Backoff, Need, Work, begin_sql, dial, row_securit
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, PgPool, Row};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio::time::timeout;
-use uuid::Uuid;
 
-use super::session::Session;
 use super::sql::{STATEMENT_LIMIT, in_time};
 use crate::inbound::Report;
 
@@ -25,12 +23,9 @@ const LONGEST_WAIT: Duration = Duration::from_secs(10);
 const BETWEEN_SWEEPS: Duration = Duration::from_secs(10);
 
 pub(crate) struct Pool {
-    pub(super) session: Arc<Session>,
     /// The application's pool. It is asked for its settings each time, so a new password is used at once.
     like: PgPool,
     size: usize,
-    /// How long a worker's transaction may be idle.
-    idle_limit: Duration,
     /// The latest one to come back is last, and is used first.
     idle: Mutex<Vec<Pooled>>,
     /// One for each idle connection.
@@ -48,12 +43,6 @@ pub(crate) struct Pool {
 pub(super) struct Pooled {
     /// `None` while a handler has it.
     pub raw: Option<PgConnection>,
-    /// Its transactions' `application_name`, by which they can be ended from outside.
-    pub name: String,
-    /// Each of these three leaves a new, empty transaction open.
-    pub begin: Arc<str>,
-    pub commit: Arc<str>,
-    pub rollback: Arc<str>,
     /// Begins the transaction of a single query.
     pub begin_query: Arc<str>,
     /// The `statement_timeout` that the application has given its sessions, if it has.
@@ -78,20 +67,11 @@ impl Drop for Waiting<'_> {
 }
 
 impl Pool {
-    /// Opens the first connection, so that an instance that can get none takes no partitions.
-    pub async fn open(
-        like: &PgPool,
-        session: &Arc<Session>,
-        workers: usize,
-        longest_handler: Duration,
-    ) -> sqlx::Result<Arc<Self>> {
+    pub fn new(like: &PgPool, workers: usize) -> Arc<Self> {
         let size = workers + BESIDE_WORKERS;
-        let pool = Self {
-            session: session.clone(),
+        Arc::new(Self {
             like: like.clone(),
             size,
-            // Longer than a handler may run, so it only ever fires for a process that is frozen or cut off.
-            idle_limit: longest_handler + Duration::from_secs(5),
             idle: Mutex::default(),
             available: Semaphore::new(0),
             unopened: Arc::new(Semaphore::new(size)),
@@ -99,9 +79,12 @@ impl Pool {
             waiting: AtomicUsize::new(0),
             wanted: Notify::new(),
             renewed_at: Mutex::new(Instant::now()),
-        };
-        pool.add_one().await?;
-        Ok(Arc::new(pool))
+        })
+    }
+
+    /// Opens the first connection, so that an instance that can get none takes no partitions.
+    pub async fn open(&self) -> sqlx::Result<()> {
+        if self.is_empty() { self.add_one().await } else { Ok(()) }
     }
 
     /// Whether no connection is open, or being opened.
@@ -158,22 +141,8 @@ impl Pool {
             "{} set local enable_seqscan = off; set local jit = off; set local row_security = {row_security}",
             begin_sql(STATEMENT_LIMIT)
         );
-
-        let name = format!("jetbox {} {:08x}", self.session.id, Uuid::new_v4().as_fields().0);
-        // Read committed, because a claim must see what was committed while it waited.
-        let begin = format!(
-            "begin isolation level read committed; set local application_name = '{name}'; \
-             set local statement_timeout = {}; set local idle_in_transaction_session_timeout = {}",
-            STATEMENT_LIMIT.as_millis(),
-            self.idle_limit.as_millis()
-        );
         self.put(Pooled {
             raw: Some(raw),
-            name,
-            // A bare COMMIT reports success for a transaction that has failed or ended. A savepoint does not.
-            commit: format!("savepoint alive; commit; {begin}").into(),
-            rollback: format!("rollback; {begin}").into(),
-            begin: begin.into(),
             begin_query: begin_query.into(),
             own_timeout,
             opened_at: Instant::now(),

@@ -1,6 +1,5 @@
 //! The single statements of the tasks other than workers. None reads more for what is held.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, TimeDelta, Utc};
@@ -9,14 +8,14 @@ use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, Executor, FromRow};
 use uuid::Uuid;
 
-use super::pool::Pool;
+use super::connection::Store;
 use super::sql::{Committed, column, in_time, seconds};
 use crate::inbound::Received;
 
 const PRUNE_BATCH: i32 = 1000;
 
 #[derive(Clone)]
-pub(crate) struct Queries(Arc<Pool>);
+pub(crate) struct Queries(Store);
 
 #[derive(FromRow)]
 pub(crate) struct DueRow {
@@ -53,8 +52,8 @@ pub(crate) struct LoadedRow {
 }
 
 impl Queries {
-    pub fn new(pool: &Arc<Pool>) -> Self {
-        Self(pool.clone())
+    pub fn new(store: &Store) -> Self {
+        Self(store.clone())
     }
 
     /// A statement whose `$1` is the consumer.
@@ -64,8 +63,8 @@ impl Queries {
 
     /// If it is cancelled, the connection is closed.
     async fn rows(&self, query: Query<'_>) -> sqlx::Result<Vec<PgRow>> {
-        let _turn = self.0.turn_beside_workers().await;
-        let mut pooled = self.0.get().await?;
+        let _turn = self.0.pool.turn_beside_workers().await;
+        let mut pooled = self.0.pool.get().await?;
         let begin = AssertSqlSafe(pooled.begin_query.clone());
         let raw = pooled.raw()?;
         let transaction = async {
@@ -77,8 +76,8 @@ impl Queries {
             }
         };
         // Whatever ended this one has probably ended the others.
-        let rows = in_time(transaction).await.inspect_err(|_| self.0.close_idle(|_| true))?;
-        self.0.put(pooled);
+        let rows = in_time(transaction).await.inspect_err(|_| self.0.pool.close_idle(|_| true))?;
+        self.0.pool.put(pooled);
         rows
     }
 
@@ -129,6 +128,11 @@ impl Queries {
              ) m",
         );
         self.all(query.bind(ids).bind(followers as i64).bind(i64::try_from(follower_bytes).unwrap_or(i64::MAX))).await
+    }
+
+    /// Revokes the tokens that the partition's earlier owners have handed out.
+    pub async fn revoke_tokens(&self, lease: Uuid) -> sqlx::Result<()> {
+        self.rows(sqlx::query("select inbox.revoke_tokens($1)").bind(lease)).await.map(drop)
     }
 
     /// Makes one batch of the partition's messages with no handler due, and returns whether there may be more.

@@ -63,13 +63,18 @@ pub(crate) struct Lease {
 }
 
 impl Session {
-    pub async fn connect(like: &PgPool, consumer_id: i32, lease: Duration) -> sqlx::Result<Self> {
+    /// A connection on which the sessions of several consumers can live.
+    pub async fn connect(like: &PgPool) -> sqlx::Result<Arc<Connections>> {
         let connection = Connections::session(like, Setup::EachStatement(&DECLARE_VERSION), STATEMENT_LIMIT).await?;
         let (row_security,): (String,) =
             connection.one(sqlx::query(AssertSqlSafe(row_security_sql("'inbox'", true)))).await?;
         let setup = Setup::EachStatement(if row_security == "on" { &DECLARE_VERSION } else { &WITHOUT_ROW_SECURITY });
-        let (connection, clock) = (connection.with_setup(setup).into(), Mutex::default());
-        Ok(Self { id: Uuid::new_v4(), consumer_id, lease, beat: AtomicI64::new(0), connection, clock })
+        Ok(connection.with_setup(setup).into())
+    }
+
+    pub fn new(connection: Arc<Connections>, consumer_id: i32, lease: Duration) -> Arc<Self> {
+        let (beat, clock) = (AtomicI64::new(0), Mutex::default());
+        Arc::new(Self { id: Uuid::new_v4(), consumer_id, lease, beat, connection, clock })
     }
 
     pub fn connection(&self) -> &Arc<Connections> {

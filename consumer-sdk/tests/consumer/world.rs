@@ -124,7 +124,7 @@ pub fn logs() -> Log<String> {
     let install = || {
         let lines = Log::new();
         let sink = lines.clone();
-        let filter = "jetbox_consumer=warn,jetbox_consumer::message=info";
+        let filter = "jetbox_consumer=warn,jetbox_consumer::execute=info,jetbox_consumer::message=info";
         tracing_subscriber::fmt().json().with_env_filter(filter).with_writer(move || Lines(sink.clone())).init();
         lines
     };

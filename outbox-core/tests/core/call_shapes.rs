@@ -73,6 +73,42 @@ async fn every_mix_of_parameter_types_resolves_by_position_and_by_name() {
 }
 
 #[tokio::test]
+async fn so_does_every_mix_with_headers() {
+    let (_postgres, db) = orders().await;
+    let (kinds, mut calls) = (["unknown", "text", "varchar", "json", "jsonb"], 0);
+    for text in ["unknown", "text", "varchar"] {
+        for aggregate in [(text, "1"), ("int4", "1")] {
+            for headers in kinds.map(|kind| (kind, r#"{"a": "b"}"#)) {
+                let short = "outbox.enqueue($1, $2, 'A', $3, headers => $4)";
+                call(&db, short, &[(text, "orders"), (text, "Short"), aggregate, headers]).await.unwrap();
+                for payload in kinds {
+                    for (version, id_type) in
+                        [("unknown", text), ("int4", text), ("int8", text), ("int2", "int8"), ("unknown", "int8")]
+                    {
+                        calls += 1;
+                        let (id, sql) =
+                            (calls.to_string(), "outbox.enqueue($1, $2, 'A', $3, $4, $5, $6, headers => $7)");
+                        let parameters = [
+                            (text, "orders"),
+                            (text, "T"),
+                            aggregate,
+                            (payload, "[1]"),
+                            (version, "2"),
+                            (id_type, &id),
+                            headers,
+                        ];
+                        assert_eq!(call(&db, sql, &parameters).await, Ok(id.clone()));
+                    }
+                }
+            }
+        }
+    }
+    let kept = "select count(*), aggregate_id, payload, event_version, headers from outbox.message
+                where event_type = 'T' group by 2, 3, 4, 5";
+    assert_eq!(db.rows(kept).await, format!(r#"{calls}|1|[1]|2|{{"a": "b"}}"#));
+}
+
+#[tokio::test]
 async fn cancel_takes_the_ids_that_enqueue_takes() {
     let (_postgres, db) = orders().await;
     for id in [("unknown", "a"), ("text", "b"), ("varchar", "c"), ("int8", "7"), ("uuid", UUID)] {

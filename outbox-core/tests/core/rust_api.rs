@@ -53,3 +53,42 @@ async fn errors_say_what_to_do() {
     let no_schema = attempt(other.database("empty").await.pool(), Outgoing::new("orders", 1, &Paid(1))).await;
     assert!(no_schema.unwrap_err().to_string().contains("run `jetbox migrate`"));
 }
+
+#[tokio::test]
+async fn the_statement_stores_the_same_through_tokio_postgres_with_the_producers_rights() {
+    let (_postgres, db) = orders().await;
+    db.run("create role shop login password 'pw'; select outbox.grant_access('shop', 'producer')").await;
+    let url = format!("postgres://shop:pw@{}", db.url().split_once('@').unwrap().1);
+    let (mut client, connection) = tokio_postgres::connect(&url, tokio_postgres::NoTls).await.unwrap();
+    tokio::spawn(connection);
+    let message = |id: &str| {
+        let time = chrono::DateTime::parse_from_rfc3339("2026-06-30T10:00:00.123456+09:00").unwrap();
+        let message = Outgoing::of_type("orders", format!("Order{}", "Paid"), "Order", "'1", &[7]).event_version(3);
+        let message = message.message_id(id).occurred_at(time).correlation_id("req-1").causation_id("cmd-1");
+        message.header("tenant", "acme").continue_trace("00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01")
+    };
+
+    for (message, commits) in [
+        (message("other"), true),
+        (message("rolled-back"), false),
+        (message("after").deliver_after(std::time::Duration::from_millis(3_600_500)), true),
+        (message("at").deliver_at(chrono::Utc::now() + chrono::TimeDelta::hours(1)), true),
+    ] {
+        let (statement, tx) = (message.statement().unwrap(), client.transaction().await.unwrap());
+        let parameters = statement.parameters.iter().map(|value| value as &(dyn tokio_postgres::types::ToSql + Sync));
+        let row = tx.query_one(statement.sql, &Vec::from_iter(parameters)).await.unwrap();
+        assert_eq!(row.get::<_, Option<String>>("message_id"), statement.parameters[6]);
+        if commits { tx.commit().await.unwrap() } else { tx.rollback().await.unwrap() }
+    }
+    let mut tx = db.pool().begin().await.unwrap();
+    enqueue(&mut tx, message("sqlx")).await.unwrap();
+    tx.commit().await.unwrap();
+
+    let alike = "select string_agg(message_id, ' ' order by message_id), min(event_type), min(event_version)
+                 from outbox.message m group by to_jsonb(m) - '{message_id, position, enqueued_at}'::text[]";
+    assert_eq!(db.rows(alike).await, "after at other sqlx|OrderPaid|3");
+    assert_eq!(
+        db.number("select count(*) from outbox.schedule where deliver_at - now() between '50 min' and '61 min'").await,
+        2
+    );
+}

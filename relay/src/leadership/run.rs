@@ -35,9 +35,10 @@ impl Relay {
         self.queues.iter().try_for_each(|queue| check_name("a queue's name", queue))?;
         let program = Program::Relay { waits_for_login: self.waits_for_login };
         let recovery = Recovery::new(program, &self.health, &self.pool, &OUTBOX);
+        let connection = tokio::sync::OnceCell::new();
         tokio::select! {
             result = self.hold_elections(&recovery, &running, stop) => result,
-            never = recovery.run(&self.broker) => match never {},
+            never = recovery.run(&self.broker, &connection) => match never {},
         }
     }
 

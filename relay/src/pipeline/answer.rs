@@ -51,14 +51,14 @@ pub(crate) fn read<'a>(
 }
 
 fn refusal(error: BrokerError, message: &Outbound, stream: &str, target: &Target) -> NotStored {
-    let size = message.body.len();
+    let size = message.size();
     match error {
         BrokerError::Refused { code: MESSAGE_TOO_LARGE | HEADERS_TOO_LARGE, description, .. } => NotStored::Never(
             format!("stream {stream} refused its {size} bytes: {description}; raise max_msg_size, then retry"),
         ),
-        BrokerError::Refused { code: STORE_FAILED, .. } if !target.could_hold(&message.body) => NotStored::Never(
-            format!("its {size} bytes would not fit even an empty stream {stream}; raise stream_max_bytes, then retry"),
-        ),
+        BrokerError::Refused { code: STORE_FAILED, .. } if !target.could_hold(size) => NotStored::Never(format!(
+            "its {size} bytes would not fit even an empty stream {stream}; raise stream_max_bytes, then retry"
+        )),
         BrokerError::Refused { code: STORE_FAILED, description, .. } if description.contains("maximum") => {
             NotStored::NotNow(Interruption::Refused(
                 Cause::StreamFull,

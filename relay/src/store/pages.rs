@@ -10,11 +10,32 @@ use crate::wire::{Encoder, Outbound, Stored, Target};
 /// A page ends with the payload that reaches this, so one message always fits.
 const RESEND_BYTES: i32 = 1 << 20;
 
-/// What [`stored`] reads, up to the tag and the payload.
+/// What [`stored`] reads, up to the tag, the payload and the headers.
 macro_rules! columns {
     () => {
         "position, message_id, event_type, event_version, aggregate_type, aggregate_id, occurred_at, enqueued_at,
          correlation_id, causation_id, traceparent"
+    };
+}
+
+/// The bytes of a row that have no small limit.
+macro_rules! size {
+    () => {
+        "coalesce(octet_length(payload), 0) + coalesce(octet_length(headers), 0)"
+    };
+}
+
+/// What follows [`columns`] in a read of new messages. A row of more than `$3` bytes gives only its size.
+macro_rules! contents {
+    () => {
+        concat!(
+            ", null::integer, case when ",
+            size!(),
+            " <= $3 then payload end as payload, case when ",
+            size!(),
+            " <= $3 then headers end as headers, ",
+            size!()
+        )
     };
 }
 
@@ -24,10 +45,11 @@ macro_rules! page {
         concat!(
             "select ",
             columns!(),
-            ", tag, payload
+            ", tag, payload, headers
              from (
-                 select *, sum(octet_length(payload))
-                     over (order by position rows between unbounded preceding and 1 preceding) as bytes_before
+                 select *, sum(",
+            size!(),
+            ") over (order by position rows between unbounded preceding and 1 preceding) as bytes_before
                  from (",
             $rows,
             " order by m.position limit $2) m
@@ -97,21 +119,25 @@ fn stored(row: &PgRow) -> sqlx::Result<Stored<'_>> {
         traceparent: row.try_get_unchecked(10)?,
         tag: row.try_get_unchecked(11)?,
         payload: row.try_get_unchecked(12)?,
+        headers: row.try_get_unchecked(13)?,
     })
 }
 
-/// A SQL_ASCII database can hold text that is not UTF-8. Such a row fails alone, and not its page.
+/// A SQL_ASCII database can hold text that is not UTF-8, and a row may not have come through `outbox.enqueue`. Such a
+/// row fails alone, and not its page.
 fn outbound<'a>(row: &'a PgRow, encoder: &mut Encoder<'a>, left: usize) -> sqlx::Result<Outbound> {
-    match stored(row) {
-        Ok(stored) => Ok(encoder.encode(&stored, left)),
+    let problem = match stored(row).map(|stored| encoder.encode(&stored, left)) {
+        Ok(Some(message)) => return Ok(message),
+        Ok(None) => "its headers are not as outbox.enqueue allows".to_owned(),
         Err(sqlx::Error::ColumnDecode { index, source }) => {
             let column = index.parse::<usize>().map_or("row", |index| row.column(index).name());
-            let why = format!("its {column} is not UTF-8 ({source}); correct it in outbox.message, or discard it");
-            let aggregate = (row.try_get_unchecked(4)?, row.try_get_unchecked(5)?);
-            Ok(Outbound::unreadable(row.try_get_unchecked(0)?, aggregate, row.try_get_unchecked(11)?, why))
+            format!("its {column} is not UTF-8 ({source})")
         }
-        Err(error) => Err(error),
-    }
+        Err(error) => return Err(error),
+    };
+    let why = format!("{problem}; correct it in outbox.message, or discard it");
+    let aggregate = (row.try_get_unchecked(4)?, row.try_get_unchecked(5)?);
+    Ok(Outbound::unreadable(row.try_get_unchecked(0)?, aggregate, row.try_get_unchecked(11)?, why))
 }
 
 fn bind_size<'q>(query: Query<'q>, wanted: &Wanted) -> Query<'q> {
@@ -136,9 +162,8 @@ impl Store {
         let query = self.query(concat!(
             "select ",
             columns!(),
-            ", null::integer, case when octet_length(payload) <= $3 then payload end as payload,
-                 coalesce(octet_length(payload), 0)
-             from outbox.message where queue_id = $1 and position > $4 order by position limit $2"
+            contents!(),
+            " from outbox.message where queue_id = $1 and position > $4 order by position limit $2"
         ));
         self.readers().rows(bind_size(query, wanted).bind(wanted.floor)).await
     }
@@ -163,9 +188,8 @@ impl Store {
              )
              select ",
             columns!(),
-            ", null::integer, case when octet_length(payload) <= $3 then payload end as payload,
-                 coalesce(octet_length(payload), 0),
-                 case when row_number() over (rows current row) = 1
+            contents!(),
+            ", case when row_number() over (rows current row) = 1
                      then array(select position from page where is_skipped) end as skipped,
                  case when row_number() over (rows current row) = 1
                      then array(select pg_snapshot_xip(pg_current_snapshot())::text::bigint) end as running,
@@ -198,7 +222,7 @@ impl Store {
         let mut encoder = Encoder::new(target);
         for (index, row) in rows.iter().enumerate() {
             let Some(position) = row.try_get_unchecked(0)? else { break };
-            let bytes: i32 = row.try_get_unchecked(13)?;
+            let bytes: i32 = row.try_get_unchecked(14)?;
             read.largest_payload = read.largest_payload.max(bytes.unsigned_abs() as usize);
             if read.largest_payload > wanted.largest_payload {
                 skipped.retain(|skipped| *skipped < position);

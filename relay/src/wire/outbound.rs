@@ -1,6 +1,6 @@
 //! A message in its wire form.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::Write;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -35,6 +35,8 @@ pub(crate) struct Stored<'a> {
     #[serde(skip)]
     pub payload: Option<&'a str>,
     #[serde(skip)]
+    pub headers: Option<&'a str>,
+    #[serde(skip)]
     pub position: i64,
     /// Set for a replay.
     #[serde(skip)]
@@ -53,6 +55,8 @@ pub(crate) struct Outbound {
     /// Why it can never be sent, if its row cannot be read.
     pub unreadable: Option<Box<str>>,
     traceparent: Option<Box<str>>,
+    /// The message's own headers, as the JSON within `body`.
+    own_headers: Bytes,
 }
 
 /// The tag is new for each repair and replay, or the broker would swallow those copies as duplicates.
@@ -73,6 +77,11 @@ fn hash(aggregate: (&[u8], &[u8])) -> u64 {
     hasher.finish()
 }
 
+fn safe_headers(json: &[u8]) -> Option<BTreeMap<&str, String>> {
+    let headers: BTreeMap<&str, String> = serde_json::from_slice(json).ok()?;
+    headers.iter().all(|(name, value)| wire::is_safe_header(name, value)).then_some(headers)
+}
+
 impl Outbound {
     /// It takes its turn in its aggregate, and fails there.
     pub fn unreadable(position: i64, aggregate: (&[u8], &[u8]), replay_tag: Option<i32>, why: String) -> Self {
@@ -86,6 +95,7 @@ impl Outbound {
             body: Bytes::new(),
             unreadable: Some(why.into()),
             traceparent: None,
+            own_headers: Bytes::new(),
         }
     }
 
@@ -97,7 +107,17 @@ impl Outbound {
         if let Some(traceparent) = &self.traceparent {
             headers.insert(HeaderName::from_static(wire::TRACEPARENT_HEADER), HeaderValue::from_lossy(traceparent));
         }
+        if !self.own_headers.is_empty() {
+            for (name, value) in safe_headers(&self.own_headers).expect("they were checked when it was made") {
+                headers.insert(name, HeaderValue::from_lossy(&value));
+            }
+        }
         headers
+    }
+
+    /// Of its body and its own headers, which the broker stores twice.
+    pub fn size(&self) -> usize {
+        self.body.len() + self.own_headers.len()
     }
 }
 
@@ -114,11 +134,20 @@ impl<'a> Encoder<'a> {
         Self { target, scratch: Vec::new(), bodies: BytesMut::new(), subjects: HashMap::new() }
     }
 
-    /// `left` is about how many more there will be.
-    pub fn encode(&mut self, stored: &Stored<'a>, left: usize) -> Outbound {
+    /// `left` is about how many more there will be. `None` if it has headers that may not be sent.
+    pub fn encode(&mut self, stored: &Stored<'a>, left: usize) -> Option<Outbound> {
         let Self { target, scratch, bodies, subjects } = self;
         scratch.clear();
         serde_json::to_writer(&mut *scratch, stored).expect("strings, numbers and times are always JSON");
+        let mut own_headers = 0..0;
+        if let Some(headers) = stored.headers.map(str::as_bytes) {
+            safe_headers(headers)?;
+            scratch.pop();
+            scratch.extend_from_slice(b",\"headers\":");
+            own_headers = scratch.len()..scratch.len() + headers.len();
+            scratch.extend_from_slice(headers);
+            scratch.push(b'}');
+        }
         // Spliced in, not parsed: enqueue has checked it, and it must arrive byte for byte.
         let parts: [&[u8]; 4] = match stored.payload {
             Some(payload) => [&scratch[..scratch.len() - 1], b",\"payload\":", payload.as_bytes(), b"}"],
@@ -134,16 +163,18 @@ impl<'a> Encoder<'a> {
         let tag = tag_of(target.label.generation ^ stored.tag.unwrap_or(0), stored.position);
         let partition = wire::partition(stored.aggregate_type, stored.aggregate_id, target.label.partitions);
         let subject = || target.namespace.subject(&target.queue, partition, stored.event_type).into();
-        Outbound {
+        let body = bodies.split().freeze();
+        Some(Outbound {
             position: stored.position,
             aggregate: hash((stored.aggregate_type.as_bytes(), stored.aggregate_id.as_bytes())),
             id: nats_message_id(tag, stored.message_id),
             subject: subjects.entry((partition, stored.event_type)).or_insert_with(subject).clone(),
-            body: bodies.split().freeze(),
+            own_headers: body.slice(own_headers),
+            body,
             unreadable: None,
             traceparent: stored.traceparent.map(Into::into),
             is_replay: stored.tag.is_some(),
             tag,
-        }
+        })
     }
 }

@@ -13,7 +13,7 @@ pub(crate) struct Target {
 }
 
 impl Target {
-    pub fn could_hold(&self, body: &[u8]) -> bool {
-        self.max_bytes <= 0 || body.len() + RECORD_OVERHEAD < self.max_bytes.unsigned_abs() as usize
+    pub fn could_hold(&self, bytes: usize) -> bool {
+        self.max_bytes <= 0 || bytes + RECORD_OVERHEAD < self.max_bytes.unsigned_abs() as usize
     }
 }

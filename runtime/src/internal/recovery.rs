@@ -10,7 +10,7 @@ use futures_util::future::BoxFuture;
 use jetbox_core::{Schema, SchemaError};
 use metrics::gauge;
 use sqlx::PgPool;
-use tokio::sync::SetOnce;
+use tokio::sync::{OnceCell, SetOnce};
 
 use super::backoff::Backoff;
 use super::database::{Connections, check_schema, is_transient};
@@ -23,6 +23,8 @@ use crate::trouble::{START, Troubles};
 
 const TICK: Duration = Duration::from_millis(250);
 const BETWEEN_MEASUREMENTS: Duration = Duration::from_secs(1);
+/// For a connection to the broker, behind the others that try to make it.
+const CONNECT_PATIENCE: Duration = Duration::from_secs(40);
 
 pub enum Program<'a> {
     /// One that is restarted when its liveness fails must wait for its login, or it would exit again and again.
@@ -72,10 +74,10 @@ impl Recovery {
         }
     }
 
-    /// Runs beside all else that the program does, from its start.
-    pub fn run<'a>(&'a self, broker: &'a Broker) -> BoxFuture<'a, Infallible> {
+    /// Runs beside all else that the program does, from its start. Those that share `connection` share one to NATS.
+    pub fn run<'a>(&'a self, broker: &'a Broker, connection: &'a OnceCell<JetStream>) -> BoxFuture<'a, Infallible> {
         let on_broker = async {
-            let connected = self.connect(broker).await;
+            let connected = self.connect(broker, connection).await;
             let _ = self.jetstream.set(connected.clone());
             let Ok(jetstream) = connected else { return std::future::pending().await };
             tokio::select! {
@@ -143,14 +145,19 @@ impl Recovery {
         self.jetstream.wait().await.clone()
     }
 
-    async fn connect(&self, broker: &Broker) -> Result<JetStream, BrokerError> {
+    async fn connect(&self, broker: &Broker, connection: &OnceCell<JetStream>) -> Result<JetStream, BrokerError> {
         // A file that cannot be read is a mistake even for one that waits for its login.
         broker.options()?;
         let name = self.consumer.as_ref().map_or("jetbox-relay".into(), |(name, _)| format!("jetbox-consumer {name}"));
         let (work, mut backoff) = (self.troubles.work(None, START[1]), Backoff::default());
         loop {
             self.pulse.beat();
-            match JetStream::connect(broker, &name).await {
+            let connect = tokio::time::timeout(
+                CONNECT_PATIENCE,
+                connection.get_or_try_init(|| JetStream::connect(broker, &name)),
+            );
+            let too_slow = |_| Err(BrokerError::Unavailable(format!("{broker}: no answer in time")));
+            match connect.await.unwrap_or_else(too_slow).cloned() {
                 Err(error) if matches!(error, BrokerError::Unavailable(_)) || self.waits_for_login => {
                     tracing::warn!(%error, "waiting for NATS");
                     work.broker_failed(&error);

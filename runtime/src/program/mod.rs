@@ -5,6 +5,8 @@ mod logs;
 #[cfg(feature = "otlp")]
 mod otlp;
 mod routes;
+#[doc(hidden)]
+pub mod typed;
 
 use std::fmt::Display;
 use std::process::ExitCode;

@@ -36,6 +36,7 @@ fn journey(journey: &Journey) -> Markup {
                 }
                 @if let Some(id) = &journey.correlation_id { span.muted { "correlation " (trace_link(id)) } }
             }
+            @for (name, value) in &journey.headers { p.muted { "header " code { (name) ": " (value) } } }
             div.legs {
                 div {
                     h3 { "Outbox and stream" }

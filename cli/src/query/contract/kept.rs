@@ -7,7 +7,7 @@ use jsonschema::Validator;
 use jsonschema::paths::LocationSegment;
 use serde_json::{Value, json};
 
-use super::{Mismatch, NO_SCHEMA, Readers, Reading, Report, UNHANDLED, reading};
+use super::{Mismatch, NO_SCHEMA, Readers, Reading, Report, TAKEN, UNHANDLED, reading};
 use crate::query::{Database, Verdict, queues};
 
 const PAGE_ROWS: i32 = 1000;
@@ -105,6 +105,7 @@ impl Judge<'_> {
         let schema = match reading(reader, key.0, key.1) {
             Reading::Ignored => return None,
             Reading::Unhandled => return whole(true, format!("the consumer {UNHANDLED}")),
+            Reading::Taken => return whole(false, format!("the consumer {TAKEN}")),
             Reading::Read(None) => return whole(false, format!("the consumer {NO_SCHEMA}")),
             Reading::Read(Some(schema)) => schema,
         };

@@ -51,10 +51,12 @@ pub struct Readers {
 enum Reading<'a> {
     Ignored,
     Unhandled,
+    Taken,
     Read(Option<&'a Value>),
 }
 
 const UNHANDLED: &str = "has no handler for it and does not ignore it, so it would wait and hold its aggregate";
+const TAKEN: &str = "takes it as it comes, and Jetbox does not know which fields it needs";
 const NO_SCHEMA: &str = "has no schema for it; give the event a SCHEMA";
 
 /// Each file holds one contract, a list of them, or several one after another.
@@ -147,6 +149,8 @@ fn reading<'a>(reader: &'a Contract, event_type: &str, version: i32) -> Reading<
     match of_type.find(|event| event.event_version == version) {
         Some(event) => Reading::Read(event.schema.as_ref()),
         None if reader.ignores.iter().any(|ignored| ignored == event_type) => Reading::Ignored,
+        None if is_other_type && reader.takes_other_types => Reading::Taken,
+        None if reader.takes.iter().any(|taken| taken.eq_ignore_ascii_case(event_type)) => Reading::Taken,
         None if is_other_type && reader.ignores_other_types => Reading::Ignored,
         None => Reading::Unhandled,
     }
@@ -210,6 +214,7 @@ fn compare(event: &EventContract, reader: &Contract) -> Vec<Mismatch> {
     match (reading(reader, key.0, key.1), &event.schema) {
         (Reading::Ignored, _) => Vec::new(),
         (Reading::Unhandled, _) => whole(true, format!("the consumer {UNHANDLED}")),
+        (Reading::Taken, _) => whole(false, format!("the consumer {TAKEN}")),
         (Reading::Read(None), _) => whole(false, format!("the consumer {NO_SCHEMA}")),
         (Reading::Read(_), None) => whole(false, format!("the producer {NO_SCHEMA}")),
         (Reading::Read(Some(read)), Some(written)) => {

@@ -5,6 +5,8 @@ mod journey;
 mod rows;
 mod verdict;
 
+use std::collections::BTreeMap;
+
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 
@@ -48,6 +50,8 @@ pub struct Journey {
     pub aggregate_type: Option<String>,
     pub aggregate_id: Option<String>,
     pub correlation_id: Option<String>,
+    /// Empty too if the outbox no longer has it.
+    pub headers: BTreeMap<String, String>,
     pub enqueued_at: DateTime<Utc>,
     /// Null if the outbox no longer has it, or never did.
     pub outbox_status: Option<String>,

@@ -16,6 +16,8 @@ pub(super) struct OutboxRow {
     pub kept: Kept,
     pub event_type: String,
     pub correlation_id: Option<String>,
+    /// A JSON object.
+    pub headers: Option<String>,
     pub published_at: Option<DateTime<Utc>>,
     pub deliver_at: Option<DateTime<Utc>>,
     pub cancelled_at: Option<DateTime<Utc>>,
@@ -60,6 +62,8 @@ pub(super) async fn outbox_side(
         "select position, message_id, event_type, enqueued_at, status, stream_sequence, published_at, deliver_at,
              cancelled_at, last_error, outbox.legible(aggregate_type) as aggregate_type,
              outbox.legible(aggregate_id) as aggregate_id, outbox.legible(correlation_id) as correlation_id,
+             (select outbox.legible(headers) from outbox.message m
+              where m.queue_id = $1 and m.position = s.position) as headers,
              (select m.message_id from outbox.failure f join outbox.message m using (queue_id, position)
               where f.queue_id = $1
                   and (f.aggregate_id, f.aggregate_type) = (s.aggregate_id, s.aggregate_type)) as blocker
@@ -89,7 +93,8 @@ pub(super) async fn inbox_side(consumer: &Consumer, ids: &[&str]) -> anyhow::Res
     let events = sqlx::query(
         "select e.* from unnest($2) wanted (id) cross join lateral (
              (select message_id, started_at as at, 'attempt ' || number as what,
-                  coalesce('failed: ' || error, 'succeeded') as detail, error is not null as failed
+                  coalesce('failed: ' || error, 'succeeded: ' || answer, 'succeeded') as detail,
+                  error is not null as failed
               from inbox.attempt where consumer_id = $1 and message_id = wanted.id order by number desc limit $3)
              union all
              (select message_id, acted_at, action, format('by %s: %s', actor, reason), false

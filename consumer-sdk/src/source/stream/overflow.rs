@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::error::ReadError;
 use crate::api::Order;
 use crate::schedule::{Job, Lane, LaneKey, OwnedPartition, Runs, Scheduler};
-use crate::store::{Connection, Pool, Wait};
+use crate::store::{Connection, Store, Wait};
 
 /// A lane is left alone unless it has crowded the window, or had one message running, for this long.
 const TOLERANCE: Duration = Duration::from_secs(1);
@@ -15,7 +15,7 @@ pub(crate) struct Overflow {
     pub order: Order,
     pub scheduler: Arc<Scheduler>,
     pub runs: Arc<Runs>,
-    pub pool: Arc<Pool>,
+    pub store: Store,
 }
 
 /// The lane that fills most of a window.
@@ -39,7 +39,7 @@ impl Overflow {
         if lanes.is_empty() {
             return Ok(false);
         }
-        let _turn = self.pool.turn_beside_workers().await;
+        let _turn = self.store.pool.turn_beside_workers().await;
         let extracted: Vec<_> = lanes
             .into_iter()
             .map(|lane| self.scheduler.extract_fresh(lane))
@@ -52,7 +52,7 @@ impl Overflow {
         // The running ones are parked too, or after a crash the parked ones would be due before those came again.
         let jobs = extracted.iter().flat_map(|(running, waiting)| running.iter().chain(waiting));
         let messages: Vec<_> = jobs.map(|job| &job.message).collect();
-        let mut connection = Connection::new(&self.pool);
+        let mut connection = Connection::new(&self.store);
         let park = async {
             connection.park(owned.lease, &messages, Wait::No, self.order != Order::None).await?;
             connection.commit().await

@@ -31,14 +31,17 @@ impl Reader {
         let mut checkpoint = Checkpoint::new(&self.checkpoints, &owned, &lease);
         let mut cursor: Option<Arc<Cursor>> = None;
         let mut backoff = Backoff::default();
-        let (mut has_unknown, mut failed_opens) = (true, 0u64);
+        let (mut is_taking_over, mut failed_opens) = (true, 0u64);
         let read = async {
             loop {
                 pulse.beat();
                 let follow = async {
+                    if is_taking_over {
+                        queries.revoke_tokens(owned.lease).await?;
+                    }
                     // The last owner may have lacked a handler that this instance has.
-                    while has_unknown {
-                        has_unknown = queries.recall_unknown(owned.lease, lease.acquired_at).await?;
+                    while is_taking_over {
+                        is_taking_over = queries.recall_unknown(owned.lease, lease.acquired_at).await?;
                         pulse.beat();
                     }
                     let connection = stream.jetstream.connection();

@@ -1,5 +1,8 @@
+use std::collections::BTreeMap;
+
 use chrono::{DateTime, FixedOffset};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 /// A message as it is on the stream: the payload, and the facts around it.
@@ -28,12 +31,22 @@ pub struct Envelope {
     /// The message or command that led to this one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub causation_id: Option<String>,
+    /// What the producer gave as headers. [`header`](Self::header) finds one in any letter case.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty", deserialize_with = "text_fields")]
+    pub headers: BTreeMap<String, String>,
     /// The JSON that was enqueued, byte for byte.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub payload: Option<Box<RawValue>>,
     /// The producer's W3C trace context. It travels in a header, so [`from_slice`](Self::from_slice) leaves it out.
     #[serde(skip)]
     pub traceparent: Option<String>,
+}
+
+/// Another publisher may use the field for something else, and that must not make its message unreadable.
+fn text_fields<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, String>, D::Error> {
+    let fields = serde_json::Value::deserialize(deserializer)?;
+    let fields = fields.as_object().into_iter().flatten();
+    Ok(fields.filter_map(|(name, value)| Some((name.clone(), value.as_str()?.to_owned()))).collect())
 }
 
 /// Why some bytes are not an [`Envelope`].
@@ -60,6 +73,11 @@ impl Envelope {
             }
         }
         Ok(envelope)
+    }
+
+    /// The value of a header, whose name may be in any letter case.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.iter().find(|(other, _)| other.eq_ignore_ascii_case(name)).map(|(_, value)| value.as_str())
     }
 
     /// Reads the payload as `T`. A missing payload fits a unit struct, and a struct that requires no field.

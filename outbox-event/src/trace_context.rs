@@ -10,30 +10,37 @@ use {
 };
 
 #[cfg(feature = "opentelemetry")]
-use crate::wire::TRACEPARENT_HEADER;
+use crate::wire::{TRACEPARENT_HEADER, TRACESTATE_HEADER};
 
 /// Makes `span`, which must not have been entered yet, a child of `traceparent`. It does nothing without the feature.
-#[cfg_attr(not(feature = "opentelemetry"), expect(unused_variables))]
 #[doc(hidden)]
 pub fn adopt(span: &tracing::Span, traceparent: &str) {
+    adopt_with_state(span, traceparent, "");
+}
+
+#[cfg_attr(not(feature = "opentelemetry"), expect(unused_variables))]
+#[doc(hidden)]
+pub fn adopt_with_state(span: &tracing::Span, traceparent: &str, tracestate: &str) {
     #[cfg(feature = "opentelemetry")]
     {
-        let headers = HashMap::from([(TRACEPARENT_HEADER.to_owned(), traceparent.to_owned())]);
+        let headers = [(TRACEPARENT_HEADER, traceparent), (TRACESTATE_HEADER, tracestate)];
+        let headers = HashMap::from(headers.map(|(name, value)| (name.to_owned(), value.to_owned())));
         // It fails where nothing exports spans, and then there is nothing to do.
         let _ = span.set_parent(TraceContextPropagator::new().extract(&headers));
     }
 }
 
+/// The current span's `traceparent` and `tracestate`.
 #[cfg(feature = "opentelemetry")]
-pub(crate) fn current() -> Option<String> {
+pub(crate) fn current() -> (Option<String>, Option<String>) {
     let mut headers = HashMap::new();
     TraceContextPropagator::new().inject_context(&tracing::Span::current().context(), &mut headers);
-    headers.remove(TRACEPARENT_HEADER)
+    (headers.remove(TRACEPARENT_HEADER), headers.remove(TRACESTATE_HEADER))
 }
 
 #[cfg(not(feature = "opentelemetry"))]
-pub(crate) fn current() -> Option<String> {
-    None
+pub(crate) fn current() -> (Option<String>, Option<String>) {
+    (None, None)
 }
 
 /// The form that `outbox.enqueue` accepts.

@@ -3,17 +3,40 @@
 use std::fmt;
 use std::str::FromStr;
 
-pub use crate::label::StreamLabel;
+pub use super::label::StreamLabel;
 
 /// The header with a message's position in its outbox queue. A reader must do without it.
 pub const POSITION_HEADER: &str = "Outbox-Position";
 /// The header with the producer's W3C trace context, if it gave one.
 pub const TRACEPARENT_HEADER: &str = "traceparent";
+/// The one among a message's own headers that has the state of that trace.
+pub const TRACESTATE_HEADER: &str = "tracestate";
+#[doc(hidden)]
+pub const MOST_HEADERS: usize = 32;
+/// Of all names and values together.
+#[doc(hidden)]
+pub const MOST_HEADER_BYTES: usize = 8192;
+
+/// Whether a message's own header can go to NATS, and not be taken for one of Jetbox's or NATS's. `outbox.enqueue`
+/// has the same rules.
+///
+/// Many servers look for their own headers by searching all of the text, so `Nats-` may stand nowhere in it. Clients
+/// take a message with `Status` for a notice from the server.
+#[doc(hidden)]
+pub fn is_safe_header(name: &str, value: &str) -> bool {
+    let lower = name.to_ascii_lowercase();
+    fits(&lower, 64, b"_.-")
+        && !["nats-", "outbox-", "jetbox-"].iter().any(|prefix| lower.starts_with(prefix))
+        && !matches!(&*lower, "status" | "description" | TRACEPARENT_HEADER)
+        && !name.contains("Nats-")
+        && !value.contains("Nats-")
+        && !value.bytes().any(|byte| byte.is_ascii_control())
+}
 
 /// The partition of an aggregate: the CRC-32 of `<type>:<id>`, modulo the count.
 ///
 /// ```
-/// assert_eq!(jetbox_core::wire::partition("Order", "ord-1001", 16), 10);
+/// assert_eq!(jetbox_event::wire::partition("Order", "ord-1001", 16), 10);
 /// ```
 pub fn partition(aggregate_type: &str, aggregate_id: &str, partitions: u16) -> u16 {
     let mut crc = crc32fast::Hasher::new();

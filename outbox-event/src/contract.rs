@@ -24,7 +24,7 @@ impl PayloadSchema {
 /// `jetbox contract` takes.
 ///
 /// ```
-/// use jetbox_core::{Contract, Event, PayloadSchema};
+/// use jetbox_event::{Contract, Event, PayloadSchema};
 ///
 /// #[derive(serde::Serialize, schemars::JsonSchema)]
 /// struct OrderPaid {
@@ -51,6 +51,12 @@ pub struct Contract {
     pub consumer: Option<String>,
     /// What is written, or read.
     pub events: Vec<EventContract>,
+    /// The types that the consumer takes in every version, as they come. They may be in another letter case.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub takes: Vec<String>,
+    /// Whether the consumer takes, as it comes, each type that it neither reads in any version nor ignores.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub takes_other_types: bool,
     /// The types that the consumer ignores, in each version that it does not read.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ignores: Vec<String>,
@@ -80,6 +86,8 @@ impl Contract {
             queue: queue.into(),
             consumer: None,
             events: Vec::new(),
+            takes: Vec::new(),
+            takes_other_types: false,
             ignores: Vec::new(),
             ignores_other_types: false,
         }

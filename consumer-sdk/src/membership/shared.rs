@@ -1,0 +1,58 @@
+//! What the consumers that run together have only one of.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use jetbox_runtime::Broker;
+use jetbox_runtime::internal::{Connections, JetStream, Pulse, timed_out};
+use sqlx::PgPool;
+use tokio::sync::{Mutex, MutexGuard, OnceCell};
+use tokio::time::timeout;
+
+use crate::execute::Room;
+use crate::store::{Pool, Session};
+
+/// For a connection, behind the others that try to make it.
+const CONNECT_PATIENCE: Duration = Duration::from_secs(20);
+
+pub(super) struct Shared {
+    /// The application's, which only says how to connect.
+    pub like: PgPool,
+    pub broker: Broker,
+    pub jetstream: OnceCell<JetStream>,
+    pub pool: Arc<Pool>,
+    pub room: Arc<Room>,
+    /// The connection for leases and checkpoints, while a membership uses it.
+    session: Mutex<Weak<Connections>>,
+    starting: Mutex<()>,
+}
+
+impl Shared {
+    pub fn new(like: PgPool, broker: Broker, handlers: usize) -> Self {
+        let (pool, room, jetstream) = (Pool::new(&like, handlers), Room::new(handlers), OnceCell::new());
+        Self { like, broker, jetstream, pool, room, session: Mutex::default(), starting: Mutex::default() }
+    }
+
+    /// The connection that other memberships have, unless it is lost or is the one that has `failed` this consumer.
+    pub async fn session(&self, failed: &Weak<Connections>) -> sqlx::Result<Arc<Connections>> {
+        let mut current = timeout(CONNECT_PATIENCE, self.session.lock()).await.map_err(|_| timed_out())?;
+        let usable = current.upgrade().filter(|one| !current.ptr_eq(failed) && one.lost().now_or_never().is_none());
+        let connection = match usable {
+            Some(connection) => connection,
+            None => Session::connect(&self.like).await?,
+        };
+        *current = Arc::downgrade(&connection);
+        Ok(connection)
+    }
+
+    /// Each step of a start opens a connection, so the consumers take turns.
+    pub async fn turn_to_start(&self, pulse: &Pulse) -> MutexGuard<'_, ()> {
+        loop {
+            pulse.beat();
+            if let Ok(turn) = timeout(CONNECT_PATIENCE, self.starting.lock()).await {
+                return turn;
+            }
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! The command line, and the consumer that it describes.
+
+use std::time::Duration;
+
+use clap::{Parser, ValueEnum};
+use jetbox_consumer::{Consumer, Handler, Order, Retry, Start};
+use jetbox_runtime::program::{BrokerFlags, DatabaseFlags, LogFlags, typed};
+
+use crate::format::Format;
+use crate::target::{Target, TargetFlags};
+
+/// Sends a queue's messages to an application, a webhook or a JetStream subject, in order, with retries and dead
+/// letters. Instances with the same --consumer and database share the work.
+#[derive(Parser)]
+#[command(version)]
+pub struct Flags {
+    /// The queue to read
+    #[arg(long, value_name = "NAME", value_parser = typed::name)]
+    pub queue: String,
+    /// This consumer's name; another name is another consumer, which gets everything again
+    #[arg(long, value_name = "NAME", value_parser = typed::name)]
+    consumer: String,
+    /// Where a new consumer begins: beginning, now, or a time such as 2026-06-30T10:00Z
+    #[arg(long, value_name = "WHEN", default_value = "beginning", value_parser = start)]
+    start: Start,
+    #[command(flatten)]
+    pub target: TargetFlags,
+    /// What shows that a message is done [default: after-commit; after-call for nats:]
+    #[arg(long, value_enum, ignore_case = true)]
+    ack: Option<Ack>,
+    /// What is sent
+    #[arg(long, value_enum, ignore_case = true, default_value = "envelope")]
+    pub format: Format,
+    /// Send only this event type, and record the others as ignored; may be repeated [default: every type]
+    #[arg(long = "type", value_name = "TYPE", value_delimiter = ',', value_parser = event_type)]
+    pub types: Vec<String>,
+
+    /// How long a request may take
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = typed::span)]
+    timeout: Duration,
+    /// How many requests this instance makes at once
+    #[arg(long, value_name = "REQUESTS", default_value_t = 8)]
+    concurrency: usize,
+    /// At most this many requests from this instance, such as 50/s or 100/5m
+    #[arg(long, value_name = "REQUESTS/TIME", value_parser = rate)]
+    rate_limit: Option<(u32, Duration)>,
+    /// After this many failed attempts, a message is a dead letter
+    #[arg(long, value_name = "NUMBER", default_value_t = 10)]
+    attempts: u32,
+    /// The wait after the first failure, which doubles with each further one
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = typed::span)]
+    backoff: Duration,
+    /// The longest of those waits
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = typed::span)]
+    max_backoff: Duration,
+    /// What a failing message does to the later ones of its aggregate
+    #[arg(long, value_enum, ignore_case = true, default_value = "strict")]
+    order: Ordering,
+    /// For how long failures of every message spend no attempts [default: 1d]
+    #[arg(long, value_name = "TIME", value_parser = typed::span)]
+    outage_limit: Option<Duration>,
+    /// How many messages this instance fetches ahead
+    #[arg(long, value_name = "MESSAGES", default_value_t = 2048)]
+    prefetch: usize,
+    /// How many bytes those may have
+    #[arg(long, value_name = "BYTES", default_value_t = 8 << 20)]
+    prefetch_bytes: usize,
+    /// How long after an instance dies or freezes the others take its partitions [default: 10s]
+    #[arg(long, value_name = "TIME", value_parser = typed::span)]
+    lease: Option<Duration>,
+    /// How long open requests get to finish after SIGTERM [default: 25s]
+    #[arg(long, value_name = "TIME", value_parser = typed::span)]
+    shutdown_timeout: Option<Duration>,
+    /// How long outcomes are kept, if copies cannot come for longer [default: 30d]
+    #[arg(long, value_name = "TIME", value_parser = typed::span)]
+    retention: Option<Duration>,
+    /// Whom to call about this consumer
+    #[arg(long, value_name = "TEXT")]
+    owner: Option<String>,
+    /// How long a message may take from enqueue to effect before reports call it late
+    #[arg(long, value_name = "TIME", value_parser = typed::span)]
+    latency_objective: Option<Duration>,
+    /// How long a dead letter may lie before reports call it overdue
+    #[arg(long, value_name = "TIME", value_parser = typed::span)]
+    dead_letter_objective: Option<Duration>,
+
+    /// Serve /healthz, /readyz and /metrics here, such as 0.0.0.0:9465
+    #[arg(long, env = "JETBOX_HTTP_ADDR", value_name = "HOST:PORT")]
+    pub http_addr: Option<String>,
+    #[command(flatten)]
+    pub database: DatabaseFlags,
+    #[command(flatten)]
+    pub broker: BrokerFlags,
+    #[command(flatten)]
+    pub log: LogFlags,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Ack {
+    /// The application has called inbox.claim_delivery and committed, so its writes happen once
+    #[value(alias = "after_commit")]
+    AfterCommit,
+    /// The target has answered with success; after a crash it may get a message again
+    #[value(alias = "after_call")]
+    AfterCall,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Ordering {
+    /// They wait while it is retried, and while it is a dead letter
+    Strict,
+    /// They wait only while it is retried
+    #[value(alias = "past_dead_letters")]
+    PastDeadLetters,
+    /// They never wait, and may be sent at the same time
+    None,
+}
+
+fn start(text: &str) -> Result<Start, String> {
+    match text.trim().to_lowercase().as_str() {
+        "beginning" => Ok(Start::Beginning),
+        "now" => Ok(Start::Now),
+        _ => typed::time(text).map(Start::At).map_err(|advice| format!("give beginning, now or a time; {advice}")),
+    }
+}
+
+/// One that no message can have would only make the consumer ignore everything.
+fn event_type(text: &str) -> Result<String, String> {
+    let name = typed::word(text)?;
+    match name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte)) {
+        true => Ok(name),
+        false => Err("give whole event types, with commas between and no wildcard".into()),
+    }
+}
+
+fn rate(text: &str) -> Result<(u32, Duration), String> {
+    let (requests, period) = text.split_once('/').unwrap_or((text, "s"));
+    let period = typed::span(period).or_else(|_| typed::span(&format!("1{}", period.trim())));
+    requests.trim().parse().ok().zip(period.ok()).ok_or_else(|| "write it like 50/s or 100/5m".into())
+}
+
+impl Flags {
+    /// Whether the target claims its messages in this database.
+    pub fn target_claims(&self, target: &Target) -> Result<bool, &'static str> {
+        match (target, self.ack) {
+            (Target::Nats(_), Some(Ack::AfterCommit)) => {
+                Err("a nats: target cannot claim; leave out --ack after-commit")
+            }
+            (Target::Nats(_), _) => Ok(false),
+            (Target::Http(_), ack) => Ok(ack != Some(Ack::AfterCall)),
+        }
+    }
+
+    pub fn consumer(&self, handler: Handler) -> Consumer {
+        let order = match self.order {
+            Ordering::Strict => Order::Strict,
+            Ordering::PastDeadLetters => Order::PastDeadLetters,
+            Ordering::None => Order::None,
+        };
+        let mut consumer = Consumer::new(&self.consumer, &self.queue, self.start)
+            .handler(handler)
+            .order(order)
+            .retry(Retry::attempts(self.attempts).backoff(self.backoff, self.max_backoff))
+            .timeout(self.timeout)
+            .concurrency(self.concurrency)
+            .prefetch(self.prefetch, self.prefetch_bytes);
+        if !self.types.is_empty() {
+            consumer = consumer.ignore_other_types();
+        }
+        if let Some((requests, period)) = self.rate_limit {
+            consumer = consumer.rate_limit_per_instance(requests, period);
+        }
+        consumer = self.outage_limit.into_iter().fold(consumer, Consumer::outage_limit);
+        consumer = self.lease.into_iter().fold(consumer, Consumer::lease);
+        consumer = self.shutdown_timeout.into_iter().fold(consumer, Consumer::shutdown_timeout);
+        consumer = self.retention.into_iter().fold(consumer, Consumer::retention);
+        consumer = self.latency_objective.into_iter().fold(consumer, Consumer::latency_objective);
+        consumer = self.dead_letter_objective.into_iter().fold(consumer, Consumer::dead_letter_objective);
+        self.owner.iter().fold(consumer, Consumer::owner)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rate_is_read_as_people_write_it() {
+        for (text, seconds) in [("50/s", 1), ("50", 1), (" 50 / Min ", 60), ("50/5m", 300), ("50/second", 1)] {
+            assert_eq!(rate(text), Ok((50, Duration::from_secs(seconds))), "{text}");
+        }
+        assert!(["0.5/s", "50/", "fast"].iter().all(|text| rate(text).is_err()));
+    }
+}

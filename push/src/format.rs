@@ -1,0 +1,86 @@
+//! A message's headers and body, for any target.
+
+use bytes::Bytes;
+use jetbox_consumer::{Delivery, Envelope, Namespace};
+use jetbox_core::wire::{TRACEPARENT_HEADER, TRACESTATE_HEADER, is_safe_header};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+
+/// What CloudEvents has encoded in a header, beside all that is not ASCII.
+const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    /// Jetbox's envelope, as it is on the stream
+    Envelope,
+    /// CloudEvents 1.0 in binary mode: the payload, with the rest in ce- headers
+    #[value(name = "cloudevents", alias = "cloud-events")]
+    CloudEvents,
+}
+
+pub struct Formatter {
+    pub format: Format,
+    /// With a message's id, it names the event among those of all queues.
+    source: String,
+}
+
+pub struct Formatted {
+    /// Their values are visible ASCII and spaces.
+    pub headers: Vec<(&'static str, String)>,
+    pub body: Bytes,
+}
+
+/// Any text, as a header's value. NATS would take `Nats-` for the start of a header of its own, wherever it stands.
+pub fn escaped(text: &str) -> String {
+    utf8_percent_encode(text, ESCAPED).to_string().replace("Nats-", "Nats%2D")
+}
+
+/// The message's own headers, apart from its trace's state. Another publisher's may be anything, so they are checked.
+pub fn own_headers(envelope: &Envelope) -> impl Iterator<Item = (&String, &String)> {
+    let headers = envelope.headers.iter().filter(|(name, value)| is_safe_header(name, value));
+    headers.filter(|(name, _)| !name.eq_ignore_ascii_case(TRACESTATE_HEADER))
+}
+
+impl Formatter {
+    pub fn new(format: Format, namespace: &Namespace, queue: &str) -> Self {
+        Self { format, source: format!("/jetbox/{namespace}/{queue}") }
+    }
+
+    pub fn format(&self, delivery: &Delivery) -> Formatted {
+        let envelope = &delivery.message.envelope;
+        let mut headers = vec![("Content-Type", "application/json".to_owned())];
+        let is_plain = |value: &&str| value.is_ascii() && is_safe_header(TRACESTATE_HEADER, value);
+        let trace = [
+            (TRACEPARENT_HEADER, envelope.traceparent.as_deref()),
+            (TRACESTATE_HEADER, envelope.header(TRACESTATE_HEADER)),
+        ];
+        headers.extend(trace.into_iter().filter_map(|(name, value)| Some((name, value.filter(is_plain)?.to_owned()))));
+        let body = match self.format {
+            Format::Envelope => delivery.body.clone(),
+            Format::CloudEvents => {
+                headers.extend(self.attributes(envelope));
+                // Not an empty body, which the libraries that check a signature refuse.
+                envelope.payload.as_ref().map_or("null", |payload| payload.get()).to_owned().into()
+            }
+        };
+        Formatted { headers, body }
+    }
+
+    fn attributes(&self, envelope: &Envelope) -> Vec<(&'static str, String)> {
+        let (time, version) = (envelope.occurred_at.to_rfc3339(), envelope.event_version.to_string());
+        let attributes = [
+            ("ce-specversion", Some("1.0")),
+            ("ce-id", Some(&envelope.message_id)),
+            ("ce-source", Some(&self.source)),
+            ("ce-type", Some(&envelope.event_type)),
+            ("ce-subject", Some(&envelope.aggregate_id)),
+            ("ce-time", Some(&time)),
+            ("ce-eventversion", Some(&version)),
+            ("ce-aggregatetype", Some(&envelope.aggregate_type)),
+            ("ce-correlationid", envelope.correlation_id.as_deref()),
+            ("ce-causationid", envelope.causation_id.as_deref()),
+            ("ce-traceparent", envelope.traceparent.as_deref()),
+            ("ce-tracestate", envelope.header(TRACESTATE_HEADER)),
+        ];
+        attributes.into_iter().filter_map(|(name, value)| Some((name, escaped(value?)))).collect()
+    }
+}

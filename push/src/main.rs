@@ -1,0 +1,58 @@
+//! A consumer as a sidecar. The SDK's engine reads, orders, retries and records; this program only sends.
+//!
+//! `flags` makes the consumer and its `target`. For each attempt, `format` gives the headers and the body, and the
+//! target sends them and says what the answer means.
+
+mod flags;
+mod format;
+mod target;
+
+use std::error::Error;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::Parser;
+use jetbox_consumer::Handler;
+use jetbox_runtime::internal::describe;
+use jetbox_runtime::program;
+
+use crate::flags::Flags;
+use crate::format::Formatter;
+use crate::target::Target;
+
+// One thread: it only waits for sockets, and handing that between threads costs more than it gains.
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    program::exit(run(Flags::parse()).await)
+}
+
+async fn run(flags: Flags) -> Result<(), Box<dyn Error>> {
+    let _logs = flags.log.install()?;
+    let (pool, broker) = (flags.database.lazy_pool()?, flags.broker.broker()?);
+    let target = Target::new(&flags.target, &broker)?;
+    let target_claims = flags.target_claims(&target)?;
+    let formatter = Formatter::new(flags.format, broker.current_namespace(), &flags.queue);
+    let sender = Arc::new((target, formatter));
+    let consumer = flags.consumer(Handler::push(flags.types.clone(), target_claims, move |delivery| {
+        let sender = sender.clone();
+        async move { sender.0.send(&delivery, &sender.1).await }
+    }));
+
+    let shutdown = program::shutdown_on_signal()?;
+    if let Some(address) = &flags.http_addr {
+        program::serve(address, program::routes(consumer.health())?, shutdown.clone()).await?;
+    }
+    consumer.run(pool, broker, shutdown.cancelled()).await.map_err(|error| with_remedy(&error).into())
+}
+
+fn with_remedy(error: &jetbox_consumer::Error) -> String {
+    use jetbox_consumer::Error::{Database, Schema};
+    let (Database(cause) | Schema(jetbox_core::SchemaError::Database(cause))) = error else { return error.to_string() };
+    match cause.as_database_error().and_then(|cause| cause.code()).as_deref() {
+        Some("42501") => format!(
+            "{}; as the schema's owner, run: select inbox.grant_access('ROLE', 'consumer'), with the role of DATABASE_URL",
+            describe(cause)
+        ),
+        _ => describe(cause),
+    }
+}

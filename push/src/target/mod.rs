@@ -1,0 +1,61 @@
+//! Where messages go.
+
+mod answer;
+mod http;
+mod nats;
+mod signing;
+
+use std::path::PathBuf;
+
+use jetbox_consumer::{Broker, Delivery, Failure};
+
+use self::http::Http;
+use self::nats::Nats;
+use self::signing::Signer;
+use crate::format::Formatter;
+
+// Those that can hold a secret are taken as plain text, because clap repeats a value that it rejects.
+#[derive(clap::Args)]
+pub struct TargetFlags {
+    /// An http:// or https:// URL to post to, or a JetStream subject such as nats:shop.orders.{type}
+    #[arg(long, env = "JETBOX_PUSH_TO", value_name = "TARGET", hide_env_values = true)]
+    to: String,
+    /// Add this to each request, such as 'Authorization: Bearer ...'; may be repeated
+    #[arg(long, env = "JETBOX_PUSH_HEADER", value_name = "NAME: VALUE", hide_env_values = true)]
+    header: Vec<String>,
+    /// For https://, trust this PEM file instead of the system's certificates
+    #[arg(long, env = "JETBOX_PUSH_CA", value_name = "FILE")]
+    ca: Option<PathBuf>,
+    /// Sign as Standard Webhooks specifies, with each whsec_ secret in this file; a change takes effect in a second
+    #[arg(long, env = "JETBOX_WEBHOOK_SECRET_FILE", value_name = "FILE")]
+    webhook_secret_file: Option<PathBuf>,
+}
+
+pub enum Target {
+    Http(Box<Http>),
+    Nats(Box<Nats>),
+}
+
+impl Target {
+    pub fn new(flags: &TargetFlags, broker: &Broker) -> Result<Self, String> {
+        let to = flags.to.trim();
+        match to.split_once(':').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("nats")) {
+            Some(_) if !flags.header.is_empty() || flags.ca.is_some() || flags.webhook_secret_file.is_some() => {
+                Err("--header, --ca and --webhook-secret-file are for an http:// or https:// target".into())
+            }
+            Some((_, subject)) => Ok(Self::Nats(Nats::new(subject.trim(), broker)?.into())),
+            None => {
+                let signer = flags.webhook_secret_file.as_deref().map(Signer::new).transpose()?;
+                Ok(Self::Http(Http::new(to, &flags.header, flags.ca.as_deref(), signer)?.into()))
+            }
+        }
+    }
+
+    /// Returns the answer in a few words.
+    pub async fn send(&self, delivery: &Delivery, formatter: &Formatter) -> Result<String, Failure> {
+        match self {
+            Self::Http(http) => http.post(delivery, formatter).await,
+            Self::Nats(nats) => nats.publish(delivery, formatter).await,
+        }
+    }
+}
