@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use jetbox_bench::{campaign, measure, speed, worker};
 
-/// Starts its own servers, and needs jetbox-relay beside it. scripts/bench builds both and runs this.
+/// Starts its own servers, and needs Jetbox's programs beside it. scripts/bench builds them and runs this.
 #[derive(Parser)]
 enum Command {
     /// Runs load under a seeded schedule of faults, then checks every effect
@@ -25,6 +25,12 @@ enum Command {
     /// The consumer that the others start
     #[command(hide = true)]
     Worker(Box<worker::Flags>),
+    /// The application that the campaign pushes to
+    #[command(hide = true)]
+    Application(campaign::push::application::Flags),
+    /// The application that `speed` pushes to
+    #[command(hide = true)]
+    SpeedApplication(speed::ApplicationFlags),
     /// The consumer that `speed` measures
     #[command(hide = true)]
     SpeedWorker(Box<speed::WorkerFlags>),
@@ -41,6 +47,8 @@ async fn main() -> anyhow::Result<ExitCode> {
         Command::Repair => measure::repair().await,
         Command::Reports => measure::reports().await,
         Command::Worker(flags) => worker::run(*flags).await.map(|()| true)?,
+        Command::Application(flags) => campaign::push::application::run(flags).await.map(|()| true)?,
+        Command::SpeedApplication(flags) => speed::serve(flags).await.map(|()| true)?,
         Command::SpeedWorker(flags) => speed::work(*flags).await.map(|()| true)?,
     };
     Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -143,11 +143,16 @@ impl Rig {
         }
     }
 
+    /// What `written` says.
+    pub(crate) async fn committed(&self) -> Vec<Fact> {
+        let committed = sqlx::query_as("select aggregate, generate_series(first, last) as number, nonce from written");
+        committed.fetch_all(self.producer.pool()).await.unwrap()
+    }
+
     /// Compares `written` with `effect`.
     pub async fn verdict(&self, vanished: &HashSet<Fact>) -> Verdict {
-        let committed = sqlx::query_as("select aggregate, generate_series(first, last) as number, nonce from written");
         let effects = sqlx::query_as("select aggregate, number, nonce from effect order by id");
-        let committed = committed.fetch_all(self.producer.pool()).await.unwrap();
+        let committed = self.committed().await;
         checker::check(&committed, &effects.fetch_all(self.consumer.pool()).await.unwrap(), vanished)
     }
 }

@@ -1,4 +1,4 @@
--- What producer.py and trigger.sql need in the producer's database, after `jetbox migrate`.
+-- What the examples need in their database, after `jetbox migrate`.
 
 select outbox.create_queue('orders');
 
@@ -6,4 +6,10 @@ create table payments (
     order_id text primary key,
     customer_id text not null,
     amount bigint not null check (amount >= 0)
+);
+
+create table points (
+    order_id text not null,
+    customer_id text not null,
+    points bigint not null
 );

@@ -9,7 +9,9 @@ mod faults;
 mod half_faults;
 mod honesty;
 mod progress;
+pub mod push;
 mod takeover;
+mod trickle;
 mod witness;
 
 use std::collections::BTreeMap;
@@ -21,6 +23,7 @@ use self::cast::Cast;
 use self::faults::Fault;
 use self::honesty::{Sampler, Stage, Suspects, Tally};
 use self::progress::Recovery;
+use self::trickle::while_writing;
 use crate::Topology;
 use crate::load::{Load, Shape};
 
@@ -42,7 +45,13 @@ pub struct Flags {
     /// One run for each
     #[arg(long, value_enum, ignore_case = true, value_delimiter = ',', default_value = "single,cluster")]
     topology: Vec<Topology>,
-    /// Only these kinds of fault [default: all]
+    /// Whose legs to run. Beside the others, that of push has a tenth of the messages and faults.
+    #[arg(long, value_enum, ignore_case = true, value_delimiter = ',', default_value = "rust,push")]
+    consumers: Vec<Consumers>,
+    /// In the leg of push, let a revoked token still claim. The campaign must then fail.
+    #[arg(long)]
+    without_fence: bool,
+    /// In the legs of Rust, only these kinds of fault [default: all]
     #[arg(long, value_enum, ignore_case = true, value_delimiter = ',')]
     kinds: Vec<Fault>,
     /// First time a standby relay's takeover, and fail if it takes over 2 s after a kill or 15 s after a freeze
@@ -50,13 +59,26 @@ pub struct Flags {
     takeover: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Consumers {
+    /// On the SDK, for each topology
+    Rust,
+    /// Behind jetbox-push
+    Push,
+}
+
 /// Prints its report, and returns whether every guarantee held.
 pub async fn run(flags: &Flags) -> bool {
     let seed = flags.seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
     let mut passed = true;
-    for topology in &flags.topology {
+    let has_rust = flags.consumers.contains(&Consumers::Rust);
+    for topology in flags.topology.iter().filter(|_| has_rust) {
         let part = |whole: u32| whole.div_ceil(flags.topology.len() as u32);
         passed &= leg(flags, *topology, seed, part(flags.messages).into(), part(flags.faults)).await;
+    }
+    if flags.consumers.contains(&Consumers::Push) {
+        let part = |whole: u32, least| if has_rust { (whole / 10).max(least) } else { whole };
+        passed &= push::leg(seed, part(flags.messages, 2000).into(), part(flags.faults, 5), !flags.without_fence).await;
     }
     println!("{}, with seed {seed}", if passed { "PASSED" } else { "FAILED" });
     passed
@@ -155,26 +177,4 @@ async fn leg(flags: &Flags, topology: Topology, seed: u64, messages: i64, faults
         cast.keep_evidence();
     }
     passed && in_time
-}
-
-/// Lets `messages` trickle out over about three seconds, and whatever is left once `event` is over.
-async fn while_writing<T>(load: &Load, messages: i64, event: impl Future<Output = T>) -> T {
-    let mut left = messages;
-    let trickle = async {
-        loop {
-            let some = left.min(messages / 60 + 1);
-            left -= some;
-            load.allow(some);
-            sleep(Duration::from_millis(50)).await;
-        }
-    };
-    let result = tokio::select! {
-        result = event => result,
-        never = trickle => never,
-    };
-    load.allow(left);
-    while load.behind() > messages {
-        sleep(Duration::from_millis(50)).await;
-    }
-    result
 }

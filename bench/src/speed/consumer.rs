@@ -18,7 +18,7 @@ use super::{Flags, arrivals, lab};
 const CONNECTIONS: i64 = 8;
 /// The worker's flags for a batch handler.
 pub(super) const BATCHES: &[&str] = &["--batch", "100"];
-const EFFECT: &str = "insert into effect (aggregate_id, n, enqueued_at) values ($1, $2, $3)";
+pub(super) const EFFECT: &str = "insert into effect (aggregate_id, n, enqueued_at) values ($1, $2, $3)";
 
 /// How the measured consumer is started.
 #[derive(clap::Args)]

@@ -41,7 +41,7 @@ pub(super) fn consumer(database: &Database, nats: &[Nats], flags: &[&str]) -> Pr
     Process::start(command)
 }
 
-fn command(binary: &str, database: &Database, nats: &[Nats]) -> Command {
+pub(super) fn command(binary: &str, database: &Database, nats: &[Nats]) -> Command {
     let mut command = Command::new(sibling_binary(binary));
     let urls = nats.iter().map(Nats::url).collect::<Vec<_>>().join(",");
     command.env_clear().env("DATABASE_URL", database.url()).env("NATS_URL", urls);

@@ -9,6 +9,7 @@ mod lab;
 mod latency;
 mod peers;
 mod producer;
+mod push;
 mod soak;
 mod traffic;
 
@@ -16,6 +17,7 @@ use std::path::PathBuf;
 
 use clap::ValueEnum;
 pub use consumer::{WorkerFlags, work};
+pub use push::{ApplicationFlags, serve};
 
 use self::figures::Figures;
 
@@ -58,6 +60,8 @@ enum Part {
     Producer,
     /// One message to a transaction and batches, beside a bare SQL loop
     Consumer,
+    /// jetbox-push, beside a load generator that posts straight to the same application
+    Push,
     /// The whole path for ten minutes, with pruning on
     Soak,
     /// What a relay and a consumer use with nothing to do
@@ -90,6 +94,7 @@ pub async fn run(flags: &Flags) -> anyhow::Result<bool> {
             Part::Horizon => latency::beside_old_transactions(flags, figures).await,
             Part::Producer => producer::run(flags, figures).await,
             Part::Consumer => consumer::run(flags, figures).await,
+            Part::Push => push::run(flags, figures).await,
             Part::Soak => soak::run(flags, figures).await,
             Part::Idle => soak::idle(flags, figures).await,
         }

@@ -144,3 +144,13 @@ async fn the_checker_catches_a_lost_a_doubled_and_a_reordered_effect_in_a_real_r
         .await;
     assert_eq!(rig.verdict(&HashSet::new()).await, Verdict { lost: 1, doubled: 1, reordered: 1, ..clean(15) });
 }
+
+#[tokio::test]
+async fn the_campaign_finds_reordered_messages_if_push_has_no_fence() {
+    let mut command = std::process::Command::new(jetbox_testkit::sibling_binary("jetbox-bench"));
+    command.args("campaign --consumers push --without-fence --seed 1 --messages 2000 --faults 1".split(' '));
+    let mut campaign = jetbox_testkit::Process::start(command);
+    assert!(!campaign.exit().await.success());
+    let verdict = campaign.log().lines().find(|line| line.contains("skipping:")).map(str::to_owned);
+    assert!(verdict.is_some_and(|verdict| !verdict.contains(" 0 reordered")), "{}", campaign.log());
+}

@@ -45,7 +45,7 @@ async fn as_tenant(mut invocation: Invocation) -> Result<(), Failure> {
 #[tokio::test]
 async fn middleware_sets_each_messages_tenant_even_in_batches_and_its_failure_is_the_handlers() {
     let world = World::start().await;
-    world.db.run("alter table effect add tenant text default current_setting('app.tenant')").await;
+    world.db.run("alter table effect add tenant text default current_setting('app.tenant', true)").await;
     enqueue(&world, "1, 60", "json_build_object('tenant', (n / 10)::text)").await;
     enqueue(&world, "61, 61", "null").await;
     world.wait_until_published().await;
@@ -58,7 +58,13 @@ async fn middleware_sets_each_messages_tenant_even_in_batches_and_its_failure_is
     let _consumer = world.run(points().handler(handler).around(as_tenant));
     world.wait_for("dead 1, processed 60").await;
     world.assert_once_each_in_order(60).await;
-    assert_eq!(world.db.rows("select bool_and(tenant = (number / 10)::text), max(attempt) from effect").await, "t|1");
+    assert_eq!(
+        world
+            .db
+            .rows("select bool_and(tenant is not distinct from (number / 10)::text), max(attempt) from effect")
+            .await,
+        "t|1"
+    );
     assert_eq!(world.db.rows("select last_error from inbox.parked").await, "it has no tenant");
 }
 

@@ -1,5 +1,7 @@
 //! The examples as running processes, for the demo and for their tests.
 
+mod warehouse;
+
 use std::process::{Command, Output};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,6 +10,7 @@ use axum::http::StatusCode;
 use axum::{Json, Router, routing};
 use jetbox_testkit::{Database, Nats, Postgres, Process, eventually, free_port, sibling_binary};
 use serde_json::{Value, json};
+pub use warehouse::BUSY;
 
 /// While the notification service is down, it fails for this customer.
 pub const UNREACHABLE: &str = "cus-unreachable";
@@ -20,7 +23,8 @@ pub struct Program {
     pub url: String,
 }
 
-/// `order-api` with its relay, `point-consumer`, `notifier`, a notification service, and their servers.
+/// `order-api` with its relay, `point-consumer`, `notifier`, a notification service, a warehouse with its
+/// `jetbox-push`, and their servers.
 pub struct Shop {
     /// `order-api`
     pub api: Program,
@@ -30,12 +34,16 @@ pub struct Shop {
     pub points: Program,
     /// `notifier`
     pub notifier: Program,
+    /// `jetbox-push`, for the warehouse
+    pub push: Program,
     /// The database of `order-api`.
     pub orders_db: Database,
     /// The database of `point-consumer`.
     pub points_db: Database,
     /// The database of `notifier`.
     pub notifier_db: Database,
+    /// The database of the warehouse.
+    pub warehouse_db: Database,
     /// The broker.
     pub nats: Nats,
     /// Whether the notification service can reach [`UNREACHABLE`].
@@ -81,9 +89,14 @@ async fn notification_service(works: Arc<AtomicBool>) -> String {
         let fails = notification["customerId"] == UNREACHABLE && !works.load(Ordering::Relaxed);
         if fails { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::NO_CONTENT }
     };
+    serve(Router::new().route("/", routing::post(notify))).await
+}
+
+/// In the background. Returns the URL.
+async fn serve(router: Router) -> String {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let url = format!("http://{}/notify", listener.local_addr().unwrap());
-    tokio::spawn(axum::serve(listener, Router::new().route("/notify", routing::post(notify))).into_future());
+    let url = format!("http://{}/", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, router).into_future());
     url
 }
 
@@ -92,7 +105,7 @@ impl Shop {
     pub async fn start(environment: &[(&str, &str)]) -> Self {
         let (postgres, nats) = tokio::join!(Postgres::start(), Nats::start());
         let (orders_db, points_db) = (postgres.database("orders").await, postgres.database("points").await);
-        let notifier_db = postgres.database("notifier").await;
+        let (notifier_db, warehouse_db) = (postgres.database("notifier").await, postgres.inbox("warehouse").await);
         let notifications_work = Arc::new(AtomicBool::new(true));
         let notify_url = notification_service(notifications_work.clone()).await;
         let start = |binary, database| {
@@ -102,21 +115,28 @@ impl Shop {
         };
         // First, because it applies the migrations that the relay checks.
         let api = start("order-api", &orders_db).await;
-        let (relay, points, notifier) = tokio::join!(
+        let mut push = command("jetbox-push", &warehouse_db, &nats);
+        push.args(["--queue", "orders", "--consumer", "warehouse", "--type", "OrderPaid", "--owner", "team-shipping"]);
+        push.args(["--backoff", "200ms", "--to", &warehouse::serve(&warehouse_db).await])
+            .envs(environment.iter().copied());
+        let (push, relay, points, notifier) = tokio::join!(
+            Program::start(push),
             start("jetbox-relay", &orders_db),
             start("point-consumer", &points_db),
             start("notifier", &notifier_db)
         );
-        orders_db.wait_for("select count(*) from outbox.consumer", "2").await;
+        orders_db.wait_for("select count(*) from outbox.consumer", "3").await;
         let http = client();
         Self {
             api,
             relay,
             points,
             notifier,
+            push,
             orders_db,
             points_db,
             notifier_db,
+            warehouse_db,
             nats,
             notifications_work,
             http,
@@ -172,10 +192,15 @@ impl Shop {
         self.points_db.wait_for(&sql, statuses).await;
     }
 
+    /// Those of all consumers' databases, with spaces between.
+    pub fn inbox_urls(&self) -> String {
+        [&self.points_db, &self.notifier_db, &self.warehouse_db].map(Database::url).join(" ")
+    }
+
     /// `jetbox`, with all of the shop's addresses in its environment.
     pub fn jetbox_command(&self, arguments: &[&str]) -> Command {
         let mut command = command("jetbox", &self.orders_db, &self.nats);
-        command.env("JETBOX_INBOX_URL", format!("{} {}", self.points_db.url(), self.notifier_db.url())).args(arguments);
+        command.env("JETBOX_INBOX_URL", self.inbox_urls()).args(arguments);
         command
     }
 

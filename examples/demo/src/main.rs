@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use clap::Parser;
-use demo::{Program, RECONCILE, Shop, UNREACHABLE};
+use demo::{BUSY, Program, RECONCILE, Shop, UNREACHABLE};
 use jetbox_runtime::program::shutdown_on_signal;
 
 /// Runs the examples end to end on private servers.
@@ -28,10 +28,13 @@ async fn main() -> anyhow::Result<()> {
 }
 
 async fn show() -> anyhow::Result<Shop> {
-    println!("Starting PostgreSQL, NATS, order-api, jetbox-relay, point-consumer and notifier.\n");
+    println!(
+        "Starting PostgreSQL, NATS, order-api, jetbox-relay, point-consumer, notifier, and jetbox-push for a warehouse.\n"
+    );
     let mut shop = Shop::start(&[]).await;
     survive_faults(&mut shop).await?;
     survive_failures(&shop).await?;
+    survive_a_busy_warehouse(&shop).await?;
     count(&shop).await?;
 
     let order = shop.stuck_order("cus-frozen").await;
@@ -121,16 +124,32 @@ async fn survive_failures(shop: &Shop) -> anyhow::Result<()> {
     Ok(())
 }
 
+async fn survive_a_busy_warehouse(shop: &Shop) -> anyhow::Result<()> {
+    println!("8. Paying an order while the warehouse, which gets its messages over HTTP, is busy.");
+    let order = shop.paid_order(BUSY, 20_000).await;
+    shop.warehouse_db.wait_for("select count(*) from inbox.attempt", "2").await;
+    let trace = String::from_utf8(shop.jetbox(&["trace", &order]).await.stdout)?;
+    println!("   $ jetbox trace {order} | grep warehouse");
+    trace.lines().filter(|line| line.contains("warehouse")).for_each(|line| println!(" {line}"));
+    ensure!(
+        trace.contains("failed: HTTP 503") && trace.contains("succeeded: HTTP 204"),
+        "the trace lacks the statuses"
+    );
+    Ok(())
+}
+
 async fn count(shop: &Shop) -> anyhow::Result<()> {
     let (orders, points) = (&shop.orders_db, &shop.points_db);
     let paid = orders.number("select count(*) from orders where status <> 'created'").await;
     let events = paid + orders.number("select count(*) from orders where status = 'refunded'").await;
     let owed = orders.number("select sum(amount / 100) from orders where status = 'paid'").await;
     orders.wait_for("select count(*) from outbox.message_status where status = 'pending'", "0").await;
-    shop.notifier_db.wait_for("select count(*) from inbox.processed_message", &paid.to_string()).await;
+    for (database, count) in [(&shop.notifier_db, paid), (&shop.warehouse_db, paid), (points, events)] {
+        database.wait_for("select count(*) from inbox.processed_message", &count.to_string()).await;
+    }
 
     println!("\n{paid} orders were paid, and {} refunded. Counted in each database:\n", events - paid);
-    println!("  {:<10}{:<18}{:>8}{:>10}", "DATABASE", "WHAT", "COUNTED", "EXPECTED");
+    println!("  {:<11}{:<18}{:>8}{:>10}", "DATABASE", "WHAT", "COUNTED", "EXPECTED");
     let on_orders = "select count(*) from outbox.message_status where queue = 'orders'";
     for (name, database, what, sql, expected) in [
         ("orders", orders, "enqueued", on_orders, events),
@@ -139,9 +158,10 @@ async fn count(shop: &Shop) -> anyhow::Result<()> {
         ("points", points, "ledger rows", "select count(*) from point_ledger", events),
         ("points", points, "points granted", "select sum(points) from point_ledger", owed),
         ("notifier", &shop.notifier_db, "notified", "select count(*) from inbox.processed_message", paid),
+        ("warehouse", &shop.warehouse_db, "parcels", "select count(*) from parcels", paid),
     ] {
         let counted = database.number(sql).await;
-        println!("  {name:<10}{what:<18}{counted:>8}{expected:>10}");
+        println!("  {name:<11}{what:<18}{counted:>8}{expected:>10}");
         ensure!(counted == expected, "{what}: counted {counted}, but expected {expected}");
     }
     println!();
@@ -167,10 +187,9 @@ async fn keep(shop: &Shop) {
         dashboard.url, shop.api.url, shop.points.url
     );
     // In a file, because the URLs hold the private server's password.
-    let (orders, points, notifier) = (shop.orders_db.url(), shop.points_db.url(), shop.notifier_db.url());
+    let (orders, inboxes) = (shop.orders_db.url(), shop.inbox_urls());
     let folder = jetbox_testkit::Sandbox::new("demo");
-    let variables =
-        format!("export DATABASE_URL={orders} NATS_URL={} JETBOX_INBOX_URL='{points} {notifier}'\n", shop.nats.url());
+    let variables = format!("export DATABASE_URL={orders} NATS_URL={} JETBOX_INBOX_URL='{inboxes}'\n", shop.nats.url());
     println!("  source {}", folder.write("env", variables).display());
     println!("  {} status", jetbox_testkit::sibling_binary("jetbox").display());
 

@@ -10,17 +10,21 @@ use axum::response::{AppendHeaders, IntoResponse, Response};
 use jetbox_core::{Outgoing, SlowDown, trace_context};
 use tracing::Instrument;
 
-/// The request's `X-Request-Id` and `traceparent`.
+/// The request's `X-Request-Id`, `traceparent` and `tracestate`.
 #[derive(Clone)]
 pub struct Origin {
     request_id: Option<String>,
     traceparent: String,
+    tracestate: String,
 }
 
 impl Origin {
     /// So that the message can be found by the request's id, and its handlers join the request's trace.
     pub fn stamp(&self, message: Outgoing) -> Outgoing {
-        self.request_id.iter().fold(message, Outgoing::correlation_id).continue_trace(&self.traceparent)
+        self.request_id
+            .iter()
+            .fold(message, Outgoing::correlation_id)
+            .continue_trace_with_state(&self.traceparent, &self.tracestate)
     }
 }
 
@@ -34,8 +38,9 @@ pub async fn note_origin(mut request: Request, next: Next) -> Result<Response, P
         return Err(Problem::new(StatusCode::BAD_REQUEST, "X-Request-Id must be at most 255 characters"));
     }
     let span = tracing::info_span!("request", path = request.uri().path(), request_id);
-    trace_context::adopt(&span, &traceparent);
-    request.extensions_mut().insert(Origin { request_id, traceparent });
+    let tracestate = header("tracestate").unwrap_or_default();
+    trace_context::adopt_with_state(&span, &traceparent, &tracestate);
+    request.extensions_mut().insert(Origin { request_id, traceparent, tracestate });
     Ok(next.run(request).instrument(span).await)
 }
 

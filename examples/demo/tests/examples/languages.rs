@@ -1,13 +1,14 @@
-//! The Python producer, the trigger and the plain reader in `examples/other-languages`.
+//! The two applications, the Python producer, the trigger and the plain reader in `examples/other-languages`.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 use demo::Program;
-use jetbox_testkit::{Database, Nats, Postgres, Process, sibling_binary};
+use jetbox_testkit::{Database, Nats, Postgres, Process, eventually, free_port, sibling_binary};
 use serde_json::{Value, json};
 
 const NAMESPACE: &str = "languages";
+const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../other-languages");
 const GRANTS: &str = "select order_id, customer_id, points from grants order by id";
 
 struct World {
@@ -25,6 +26,10 @@ fn command(program: PathBuf, database: &Database, nats: &Nats) -> Command {
     command
 }
 
+fn tool(path: &str) -> PathBuf {
+    Path::new(&std::env::var_os("JETBOX_TOOLS").expect("JETBOX_TOOLS is not set; run scripts/test --all")).join(path)
+}
+
 async fn output(mut command: Command) -> Output {
     tokio::task::spawn_blocking(move || command.output()).await.unwrap().unwrap()
 }
@@ -40,9 +45,8 @@ impl World {
     }
 
     fn python(&self, script: &str, database: &Database) -> Command {
-        let tools = std::env::var_os("JETBOX_TOOLS").expect("JETBOX_TOOLS is not set; run scripts/test --all");
-        let mut python = command(Path::new(&tools).join("python/bin/python"), database, &self.nats);
-        python.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("../other-languages").join(script));
+        let mut python = command(tool("python/bin/python"), database, &self.nats);
+        python.arg(Path::new(EXAMPLES).join(script));
         python
     }
 
@@ -167,4 +171,58 @@ async fn the_plain_reader_reads_a_repaired_stream_again() {
     // The durable in the older store is past this message: only a new one brings it.
     reader.wait_for_log(&format!("duplicate {first}")).await;
     world.points.wait_for(GRANTS, "ord-1|cus-1|1\nord-2|cus-2|2\nord-3|cus-3|3").await;
+}
+
+/// Follows the manual with an application that `start` gives the command for, from its database and its port.
+async fn it_produces_and_consumes(start: impl Fn(&World, u16) -> Command) {
+    let (world, port) = (World::start().await, free_port());
+    jetbox_consumer::INBOX.migrate(world.shop.pool()).await.unwrap();
+    let mut push = command(sibling_binary("jetbox-push"), &world.shop, &world.nats);
+    push.args(
+        "--queue orders --consumer points --type OrderPaid --backoff 50ms --max-backoff 1s --attempts 500".split(' '),
+    );
+    push.args(["--to", &format!("http://127.0.0.1:{port}/events")]);
+    let (_push, _application) = (Program::start(push).await, Process::start(start(&world, port)));
+    eventually(true, async || tokio::net::TcpStream::connect(("127.0.0.1", port)).await.is_ok()).await;
+    let pay = async |order: &str, amount: i64| {
+        let request = demo::client().post(format!("http://127.0.0.1:{port}/orders/{order}/pay"));
+        request.json(&json!({ "customerId": "cus-'é", "amount": amount })).send().await.unwrap().status().as_u16()
+    };
+
+    // Deferred, so that the handler fails after it has claimed.
+    world.shop.run("alter table points add constraint one_each unique (customer_id) initially deferred").await;
+    assert_eq!([pay("ord-1", 129_099).await, pay("ord-1", 5).await, pay("ord-2", 0).await], [204, 500, 204]);
+    world.shop.wait_for("select count(*) from points", "1").await;
+    assert_eq!(pay("ord-3", 300).await, 204);
+    world.shop.run("insert into shipments values ('ord-1', 'packed')").await;
+    let statuses = "select status, left(last_error, 8) from inbox.message_status order by enqueued_at";
+    world.shop.wait_for(statuses, "processed|\ndead|HTTP 422\nretrying|HTTP 500\nignored|").await;
+    world.shop.run("alter table points drop constraint one_each").await;
+    world.shop.wait_for("select * from points order by 1", "ord-1|cus-'é|1290\nord-3|cus-'é|3").await;
+}
+
+#[tokio::test]
+#[ignore = "needs Python; scripts/test --all provides it"]
+async fn the_python_application_produces_and_consumes() {
+    it_produces_and_consumes(|world, port| {
+        let mut uvicorn = command(tool("python/bin/uvicorn"), &world.shop, &world.nats);
+        uvicorn
+            .args(["--app-dir", EXAMPLES, "--port", &port.to_string(), "app:app"])
+            .env("PYTHONDONTWRITEBYTECODE", "1");
+        uvicorn
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs Node.js; scripts/test --all provides it"]
+async fn the_typescript_application_produces_and_consumes() {
+    it_produces_and_consumes(|world, port| {
+        let mut node = command("node".into(), &world.shop, &world.nats);
+        node.arg(tool("typescript/build/app.js"))
+            .env("PORT", port.to_string())
+            .env("PATH", std::env::var_os("PATH").unwrap());
+        node
+    })
+    .await;
 }

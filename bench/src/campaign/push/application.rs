@@ -1,0 +1,139 @@
+//! An application that takes pushed messages, writes each down in `effect`, and now and then does so badly.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use axum::extract::{Path, State};
+use axum::http::{HeaderMap, StatusCode};
+use axum::{Json, Router, routing};
+use jetbox_runtime::program;
+use sqlx::postgres::PgPoolOptions;
+use sqlx::{AssertSqlSafe, PgPool, PgTransaction};
+use tokio::time::sleep;
+
+use crate::checker::Fact;
+
+/// The sidecars'.
+pub(super) const TIMEOUT: Duration = Duration::from_secs(1);
+/// No request does anything later than this.
+pub(super) const LONGEST_REQUEST: Duration = Duration::from_secs(6);
+/// The consumer whose later messages go past its dead letters. Some of its messages time out in every attempt.
+pub(super) const SKIPPING: &str = "skipping";
+pub(super) const COMBINATIONS: usize = LEVELS.len() * MISCHIEFS.len();
+
+const LEVELS: [&str; 3] = ["read committed", "repeatable read", "serializable"];
+const MISCHIEFS: [Mischief; 5] =
+    [Mischief::Fails, Mischief::AnswersOnly, Mischief::CommitsOnly, Mischief::RunsOn, Mischief::HangsInClaim];
+const MISBEHAVES_ONE_IN: u32 = 40;
+const DOOMED_ONE_IN: i64 = 200;
+
+/// How the application is started.
+#[derive(clap::Args)]
+pub struct Flags {
+    #[arg(long, env = "DATABASE_URL")]
+    database_url: String,
+    #[arg(long)]
+    http_addr: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Mischief {
+    Fails,
+    /// With 2xx, and does not commit.
+    AnswersOnly,
+    CommitsOnly,
+    /// Claims after its timeout.
+    RunsOn,
+    HangsInClaim,
+}
+
+#[derive(serde::Deserialize)]
+pub(super) struct Body {
+    pub payload: Fact,
+}
+
+struct Request {
+    pool: PgPool,
+    consumer: String,
+    token: String,
+    fact: Fact,
+}
+
+/// Runs until SIGTERM.
+pub async fn run(flags: Flags) -> anyhow::Result<()> {
+    let pool = PgPoolOptions::new().max_connections(80).connect_lazy(&flags.database_url)?;
+    let turns = Arc::new(AtomicUsize::new(fastrand::usize(..COMBINATIONS)));
+    let router = Router::new().route("/{consumer}", routing::post(take)).with_state((pool, turns));
+    Ok(program::serve(&flags.http_addr, router, program::shutdown_on_signal()?).await?.await?)
+}
+
+async fn take(
+    State((pool, turns)): State<(PgPool, Arc<AtomicUsize>)>,
+    Path(consumer): Path<String>,
+    headers: HeaderMap,
+    Json(Body { payload: fact }): Json<Body>,
+) -> StatusCode {
+    let (mischief, level) = if consumer == SKIPPING && (fact.nonce + i64::from(fact.number)) % DOOMED_ONE_IN == 0 {
+        (Some(Mischief::RunsOn), fastrand::usize(..))
+    } else if fastrand::u32(..MISBEHAVES_ONE_IN) == 0 {
+        // The two lengths have no common factor, so this goes through every pair.
+        let turn = turns.fetch_add(1, Ordering::Relaxed);
+        (Some(MISCHIEFS[turn % MISCHIEFS.len()]), turn)
+    } else {
+        (None, fastrand::usize(..))
+    };
+    let token = headers["Jetbox-Delivery"].to_str().unwrap().to_owned();
+    // In a task of its own, which runs on when the sidecar hangs up.
+    let handling = tokio::spawn(Request { pool, consumer, token, fact }.handle(mischief, LEVELS[level % LEVELS.len()]));
+    let status = handling.await.unwrap().unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    match mischief {
+        // This closes the connection.
+        Some(Mischief::CommitsOnly) if fastrand::bool() => std::panic::resume_unwind(Box::new(())),
+        Some(Mischief::CommitsOnly) => std::future::pending().await,
+        _ => status,
+    }
+}
+
+impl Request {
+    async fn handle(self, mischief: Option<Mischief>, level: &str) -> sqlx::Result<StatusCode> {
+        if let Some(mischief) = mischief {
+            let note = sqlx::query("insert into mischief values ($1, $2)").bind(format!("{mischief:?}"));
+            note.bind(level).execute(&self.pool).await?;
+        }
+        let mut tx = self.begin(level).await?;
+        let late = TIMEOUT + (LONGEST_REQUEST - TIMEOUT * 2).mul_f32(fastrand::f32());
+        if mischief == Some(Mischief::RunsOn) {
+            sleep(late + TIMEOUT / 2).await;
+        }
+        if self.work(&mut tx).await.is_err() {
+            // As an application at these levels must, it tries once more.
+            tx = self.begin(level).await?;
+            self.work(&mut tx).await?;
+        }
+        match mischief {
+            Some(Mischief::Fails) => return Ok(StatusCode::INTERNAL_SERVER_ERROR),
+            Some(Mischief::AnswersOnly) => return Ok(StatusCode::OK),
+            Some(Mischief::HangsInClaim) if fastrand::bool() => sleep(late).await,
+            Some(Mischief::HangsInClaim) => {
+                sqlx::query("select pg_sleep($1)").bind(late.as_secs_f64()).execute(&mut *tx).await?;
+            }
+            _ => {}
+        }
+        tx.commit().await.map(|()| StatusCode::NO_CONTENT)
+    }
+
+    /// With its snapshot taken.
+    async fn begin(&self, level: &str) -> sqlx::Result<PgTransaction<'static>> {
+        self.pool.begin_with(AssertSqlSafe(format!("begin isolation level {level}; select"))).await
+    }
+
+    async fn work(&self, tx: &mut PgTransaction<'_>) -> sqlx::Result<()> {
+        if sqlx::query_scalar("select inbox.claim_delivery($1)").bind(&self.token).fetch_one(&mut **tx).await? {
+            let Fact { aggregate, number, nonce } = self.fact;
+            let effect = sqlx::query("insert into effect (aggregate, number, nonce, consumer) values ($1, $2, $3, $4)");
+            effect.bind(aggregate).bind(number).bind(nonce).bind(&self.consumer).execute(&mut **tx).await?;
+        }
+        Ok(())
+    }
+}
