@@ -22,6 +22,8 @@ enum Command {
     Repair,
     /// Times the jetbox command with 5,000,000 messages kept
     Reports,
+    /// Times an operator's jobs with 1,000,000 messages and 200 queues
+    Jobs,
     /// The consumer that the others start
     #[command(hide = true)]
     Worker(Box<worker::Flags>),
@@ -46,6 +48,7 @@ async fn main() -> anyhow::Result<ExitCode> {
         Command::Memory => measure::memory().await,
         Command::Repair => measure::repair().await,
         Command::Reports => measure::reports().await,
+        Command::Jobs => measure::jobs().await,
         Command::Worker(flags) => worker::run(*flags).await.map(|()| true)?,
         Command::Application(flags) => campaign::push::application::run(flags).await.map(|()| true)?,
         Command::SpeedApplication(flags) => speed::serve(flags).await.map(|()| true)?,

@@ -1,7 +1,10 @@
-//! The `jetbox` command. [`query`] finds things out, [`commands`] prints them, and [`dashboard`] serves them.
+//! The `jetbox` command. [`query`] finds things out, and [`change`] changes them. [`commands`] offers both in a
+//! terminal, and [`dashboard`] in a browser.
 
+mod change;
 mod commands;
 mod dashboard;
+mod files;
 mod output;
 mod query;
 

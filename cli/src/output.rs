@@ -7,9 +7,14 @@ use std::time::Duration;
 use anstyle::{AnsiColor, Style};
 use chrono::{DateTime, Utc};
 use comfy_table::{Table, presets};
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde_json::value::RawValue;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::query::Verdict;
+
+const FIRST_PROGRESS_LINE: Duration = Duration::from_millis(1500);
+const BETWEEN_PROGRESS_LINES: Duration = Duration::from_secs(5);
 
 /// Control characters, and the marks that reverse the direction of text.
 fn is_unsafe(character: char) -> bool {
@@ -97,15 +102,41 @@ pub fn print_json(report: &impl serde::Serialize, pretty: bool) -> bool {
     print_bytes((safe + "\n").as_bytes())
 }
 
-/// Counts on standard error, if that is a terminal.
-pub fn progress(what: &'static str) -> ProgressBar {
-    let style = ProgressStyle::with_template("{spinner} {human_pos} {msg} ({elapsed})").expect("the template is valid");
-    let bar = ProgressBar::new_spinner()
-        .with_style(style)
-        .with_message(what)
-        .with_finish(indicatif::ProgressFinish::AndClear);
-    bar.enable_steady_tick(Duration::from_millis(200));
-    bar
+/// Counts on standard error until it is dropped.
+pub struct Progress {
+    bar: ProgressBar,
+    _reporter: Option<AbortOnDropHandle<()>>,
+}
+
+impl Progress {
+    /// In a terminal it is a spinner. Elsewhere it is a line now and then if `writes_lines`, and otherwise nothing.
+    pub fn new(what: &'static str, writes_lines: bool) -> Self {
+        let style = ProgressStyle::with_template("{spinner} {human_pos} {msg} ({elapsed})").expect("it is valid");
+        let bar = ProgressBar::new_spinner().with_style(style).with_message(what).with_finish(ProgressFinish::AndClear);
+        bar.enable_steady_tick(Duration::from_millis(200));
+        let report = |bar: ProgressBar| async move {
+            tokio::time::sleep(FIRST_PROGRESS_LINE).await;
+            while writeln!(std::io::stderr(), "still working: {} {what}", bar.position()).is_ok() {
+                tokio::time::sleep(BETWEEN_PROGRESS_LINES).await;
+            }
+        };
+        let reporter = (writes_lines && bar.is_hidden()).then(|| tokio::spawn(report(bar.clone())));
+        Self { _reporter: reporter.map(AbortOnDropHandle::new), bar }
+    }
+
+    /// Clears the spinner while `ask` uses the terminal.
+    pub fn suspend<T>(&self, ask: impl FnOnce() -> T) -> T {
+        self.bar.suspend(ask)
+    }
+
+    pub fn inc(&self, count: u64) {
+        self.bar.inc(count);
+    }
+}
+
+/// JSON on one line, with nothing but its line breaks and indents taken out.
+pub fn json_line(json: &RawValue) -> String {
+    json.get().lines().map(str::trim).collect::<Vec<_>>().join(" ")
 }
 
 /// Its two largest units, such as `3m 20s`.

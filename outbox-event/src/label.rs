@@ -30,6 +30,9 @@ pub struct StreamLabel {
     shared: Vec<(i32, u64)>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     former_retention: Option<FormerRetention>,
+    /// Earlier partition counts, in rising order, each with the last sequence that was stored under it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    grown_from: Vec<(u16, u64)>,
 }
 
 /// The extremes of the settings under which the messages up to a sequence were stored.
@@ -46,8 +49,17 @@ struct FormerRetention {
 #[doc(hidden)]
 impl StreamLabel {
     pub fn new(source: Uuid, generation: i32, partitions: u16, outbox_retention_seconds: u64) -> Self {
-        let (shared, former_retention) = (Vec::new(), None);
-        Self { source, generation, partitions, outbox_retention_seconds, restores: true, shared, former_retention }
+        let (restores, shared, former_retention, grown_from) = (true, Vec::new(), None, Vec::new());
+        Self {
+            source,
+            generation,
+            partitions,
+            outbox_retention_seconds,
+            restores,
+            shared,
+            former_retention,
+            grown_from,
+        }
     }
 
     /// For a repair of the stream that had the label `before`, and has kept the history of the generation that the
@@ -57,6 +69,43 @@ impl StreamLabel {
         let all = latest.map(|generation| (generation, kept_through)).chain(before.shared.iter().copied());
         let shared = all.map(|(generation, through)| (generation, through.min(kept_through))).take(GENERATIONS_KEPT);
         Self { shared: shared.collect(), ..self }
+    }
+
+    /// For a queue that has had the `former` counts, on a stream that has had the label `before`. From `sequence` on,
+    /// all is stored under this label's count.
+    pub fn grown(self, former: &[u16], before: Option<&Self>, sequence: u64) -> Self {
+        let last = sequence.saturating_sub(1);
+        let known =
+            before.into_iter().flat_map(|before| before.grown_from.iter().copied().chain([(before.partitions, last)]));
+        let mut grown_from: Vec<_> = known.map(|(count, through)| (count, through.min(last))).collect();
+        // Nothing was stored under these, but a consumer that was stopped may still have one.
+        grown_from.extend(former.iter().map(|count| (*count, 0)));
+        grown_from.retain(|(count, _)| *count < self.partitions);
+        grown_from.sort_by_key(|(count, _)| *count);
+        grown_from.dedup_by_key(|(count, _)| *count);
+        Self { grown_from, ..self }
+    }
+
+    /// Every partition count that the queue has had, in rising order.
+    pub fn counts(&self) -> impl Iterator<Item = u16> {
+        self.grown_from.iter().map(|(count, _)| *count).chain([self.partitions])
+    }
+
+    /// The partition in whose subjects the messages of `partition` are after a sequence, and up to which that holds.
+    pub fn stored_in(&self, partition: u16, after: u64) -> (u16, u64) {
+        let era = self.grown_from.iter().find(|(_, through)| *through > after);
+        match era.and_then(|(count, through)| Some((partition.checked_rem(*count)?, *through))) {
+            Some((parent, through)) if parent != partition => (parent, through),
+            _ => (partition, u64::MAX),
+        }
+    }
+
+    /// The partition that reads a message of this aggregate from the subjects of partition `stored_in`.
+    pub fn reader_of(&self, aggregate: Option<(&str, &str)>, stored_in: u16) -> u16 {
+        let own = aggregate.filter(|_| !self.grown_from.is_empty());
+        let own = own.map(|(kind, id)| crate::wire::partition(kind, id, self.partitions));
+        // Another publisher may have chosen the subject in some other way.
+        own.filter(|own| self.counts().any(|count| own.checked_rem(count) == Some(stored_in))).unwrap_or(stored_in)
     }
 
     /// With new retentions, for a stream that has the label and the retention `before`.
@@ -128,6 +177,26 @@ mod tests {
         let repair = |before: StreamLabel, number| label(i32::MAX - number).repaired(&before, Some(number), u64::MAX);
         let worn = (10..500).fold(third, repair).retaining((1, 1), (&label(1), u64::MAX), 1..=u64::MAX);
         assert!(serde_json::to_string(&worn).unwrap().len() < 4096 && worn.shared_through(1).is_none());
+    }
+
+    #[test]
+    fn a_new_partition_follows_every_switch_and_a_repair_lowers_those_past_the_streams_end() {
+        let with = |partitions| StreamLabel { partitions, ..label(1) };
+        let twice = with(64).grown(&[16, 32], Some(&with(32).grown(&[16], Some(&label(1)), 101)), 201);
+        assert_eq!([0, 100, 200].map(|after| twice.stored_in(53, after)), [(5, 100), (21, 200), (53, u64::MAX)]);
+        assert_eq!([21, 5].map(|partition| twice.stored_in(partition, 100).1), [u64::MAX; 2]);
+        assert_eq!(with(64).grown(&[16, 32], Some(&twice), 151).stored_in(53, 100), (21, 150));
+
+        let anew = with(64).grown(&[16, 32], None, 1);
+        assert_eq!((anew.stored_in(53, 0), Vec::from_iter(anew.counts())), ((53, u64::MAX), vec![16, 32, 64]));
+    }
+
+    #[test]
+    fn a_message_has_one_reader_whatever_subject_it_is_on() {
+        let (grown, order) = (StreamLabel { partitions: 256, ..label(1) }.grown(&[16], None, 1), ("Order", "ord-1001"));
+        let own = crate::wire::partition(order.0, order.1, 256);
+        assert_eq!([10, own, 3].map(|stored_in| grown.reader_of(Some(order), stored_in)), [own, own, 3]);
+        assert!(own != 10 && grown.reader_of(None, 10) == 10);
     }
 
     #[test]

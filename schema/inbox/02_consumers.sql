@@ -4,6 +4,7 @@ create table inbox.consumer (
     id integer generated always as identity primary key,
     name text collate "C" not null,
     queue text collate "C" not null,
+    -- Empty until its first start, if ids were imported before that.
     namespace text not null,
     -- Messages enqueued before this are passed over. Null means the beginning.
     start_at timestamptz,
@@ -21,6 +22,12 @@ create table inbox.consumer (
     created_at timestamptz not null default now(),
     -- Set if the stream had dropped messages past its start by its first run: when the oldest one left was stored.
     history_from timestamptz,
+    -- While either of these two is set, no instance takes a partition.
+    paused_at timestamptz,
+    -- reset, import or delete
+    unfinished text,
+    -- Its partitions have been split, after its queue's.
+    has_grown boolean not null default false,
     unique (name, queue)
 );
 
@@ -94,5 +101,41 @@ begin
             message = format('this database has no consumer %s of queue %s', to_json($1), to_json($2));
     end if;
     return known;
+end
+$$;
+
+-- Whether a live instance owns one of its partitions, and so may be running a message.
+create function inbox.is_working(consumer_id integer) returns boolean
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    return exists (select from inbox.partition p join inbox.instance i on i.id = p.owner
+                   where p.consumer_id = $1 and i.expires_at > now());
+end
+$$;
+
+-- The SDK's. Splits each partition, and returns how many there were. The caller then moves the parked messages, in the
+-- same transaction. Null if there is nothing to do, or not yet.
+--
+-- A child starts from its parent's checkpoint. The switch began a new generation, so one that is past it goes back.
+create function inbox.split_partitions(consumer_id integer, partitions integer) returns integer
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    former integer;
+begin
+    -- An instance takes partitions under a share lock on this row.
+    perform from inbox.consumer c where c.id = $1 for no key update;
+    select count(*) into former from inbox.partition p where p.consumer_id = $1;
+    if former = 0 or former >= $2 or $2 % former <> 0 or inbox.is_working($1) then
+        return null;
+    end if;
+    perform inbox.require_version(4, 'more partitions');
+    delete from inbox.instance i where i.consumer_id = $1 and i.expires_at <= now();
+    update inbox.partition p set lease = null where p.consumer_id = $1;
+    insert into inbox.partition (consumer_id, partition, owner, generation, sequence, stored_at_nanos, rewound_to)
+    select $1, child, p.owner, p.generation, p.sequence, p.stored_at_nanos, p.rewound_to
+    from generate_series(former, $2 - 1) child join inbox.partition p on p.partition = child % former
+    where p.consumer_id = $1;
+    update inbox.consumer c set has_grown = true where c.id = $1;
+    return former;
 end
 $$;

@@ -9,7 +9,7 @@ create table inbox.outcome (
     consumer_id integer not null,
     attempts integer not null,
     message_id text collate "C" not null,
-    -- processed, ignored or discarded
+    -- processed, ignored, discarded or erased
     status text not null,
     event_type text collate "C",
     aggregate_type text collate "C",

@@ -2,14 +2,23 @@
 
 create table inbox.action (
     id bigint generated always as identity primary key,
-    consumer_id integer not null references inbox.consumer on delete cascade,
+    -- Null once the consumer is deleted. Then the columns `consumer` and `queue` have its names.
+    consumer_id integer references inbox.consumer on delete cascade,
     message_id text collate "C",
     action text not null,
     actor text not null,
     reason text not null,
-    acted_at timestamptz not null default now()
+    acted_at timestamptz not null default now(),
+    consumer text collate "C",
+    queue text collate "C",
+    old_value json,
+    new_value json,
+    -- Set where the values are payloads, so that an erasure finds them.
+    aggregate_type text collate "C",
+    aggregate_id text collate "C"
 );
 create index action_message on inbox.action (message_id);
+create index action_aggregate on inbox.action (aggregate_id) where aggregate_id is not null;
 
 -- Runs a parked message as soon as its turn allows, with a full set of attempts. False if it is not parked.
 create function inbox.retry(consumer text, queue text, message_id text, actor text, reason text) returns boolean
@@ -30,6 +39,42 @@ begin
         values (known.id, message_id, 'retry', actor, reason);
     end if;
     return found;
+end
+$$;
+
+-- Like inbox.retry, with another body in place of the one that was read. False if it is not parked with that one.
+create function inbox.correct(
+    consumer text, queue text, message_id text, read_body bytea, body bytea, old_payload json, new_payload json,
+    actor text, reason text
+) returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+#variable_conflict use_variable
+declare
+    known inbox.consumer := inbox.find_consumer(consumer, queue);
+    message_id text collate "C" := $3;
+    parked inbox.parked;
+begin
+    perform inbox.require_version(4, 'a corrected payload');
+    select * into parked from inbox.parked p where p.message_id = message_id and p.consumer_id = known.id;
+    -- The claim is taken and given back, to wait for a handler that is running the old body.
+    if not found or inbox.claim(known.id, 'processed', 0, message_id, null, null, null, null, parked.enqueued_at,
+        parked.delivered_at, parked.stream_sequence, null, parked.fingerprint) <> 'claimed'
+    then
+        return false;
+    end if;
+    delete from inbox.outcome o where o.message_id = message_id and o.consumer_id = known.id;
+    perform from inbox.partition t where t.consumer_id = known.id and t.partition = parked.partition for no key update;
+    -- The fingerprint stays, so a copy of the original is still a duplicate.
+    update inbox.parked p set body = body
+    where p.message_id = message_id and p.consumer_id = known.id and p.body = read_body;
+    if not found then
+        return false;
+    end if;
+    insert into inbox.action
+        (consumer_id, message_id, action, actor, reason, old_value, new_value, aggregate_type, aggregate_id)
+    values (known.id, message_id, 'correct', actor, reason, old_payload, new_payload, parked.aggregate_type,
+        parked.aggregate_id);
+    return inbox.retry(consumer, queue, message_id, actor, reason);
 end
 $$;
 
@@ -97,7 +142,8 @@ begin
             when t.generation is null and t.rewound_to is not null then least(since, t.rewound_to)
         end
     where t.consumer_id = known.id;
-    insert into inbox.action (consumer_id, action, actor, reason) values (known.id, 'rewind', actor, reason);
+    insert into inbox.action (consumer_id, action, actor, reason, new_value)
+    values (known.id, 'rewind', actor, reason, json_build_object('since', since, 'ignoredToRerun', forgotten));
     return forgotten;
 end
 $$;

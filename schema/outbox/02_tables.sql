@@ -19,7 +19,9 @@ create table outbox.queue (
     max_backlog bigint not null default 100000,
     max_age interval not null default '10 minutes',
     paused boolean not null default false,
-    created_at timestamptz not null default now()
+    created_at timestamptz not null default now(),
+    -- The counts that it had before it grew, in rising order.
+    former_partitions integer[] not null default '{}'
 );
 
 -- Apart from outbox.queue, because this row changes with every batch and that one is read by every enqueue.
@@ -56,7 +58,7 @@ create table outbox.relay_state (
 ) with (fillfactor = 50);
 
 -- No foreign key to outbox.queue: it would make all producers share a lock on one row.
--- A delayed message has a negative position, where no read looks, until it is due. No other row is ever updated.
+-- A delayed message has a negative position, where no read looks, until it is due. Only that and erasure update a row.
 create table outbox.message (
     position bigint not null,
     enqueued_at timestamptz not null,
@@ -74,11 +76,14 @@ create table outbox.message (
     payload text,
     -- A JSON object of strings.
     headers text,
+    -- Its payload, headers and traceparent are gone. It has a receipt or is cancelled, and is never published.
+    erased_at timestamptz,
     primary key (queue_id, position),
     unique (message_id, queue_id)
 );
 create index message_aggregate on outbox.message (aggregate_id);
 create index message_correlation on outbox.message (correlation_id) where correlation_id is not null;
+create index message_causation on outbox.message (causation_id) where causation_id is not null;
 
 -- When each delayed message is due. A cancelled one stays for the queue's retention, so that it can be traced.
 create table outbox.schedule (
@@ -170,19 +175,33 @@ create table outbox.trouble (
 
 create table outbox.action (
     id bigint generated always as identity primary key,
-    queue_id integer not null references outbox.queue on delete cascade,
+    -- Null once the queue is deleted. Then the column `queue` has its name.
+    queue_id integer references outbox.queue on delete cascade,
     message_id text collate "C",
     action text not null,
     actor text not null,
     reason text not null,
-    acted_at timestamptz not null default now()
+    acted_at timestamptz not null default now(),
+    queue text collate "C",
+    consumer text collate "C",
+    old_value json,
+    new_value json
 );
 create index action_message on outbox.action (message_id);
+
+-- A queue that is gone, and may still have messages and a stream.
+create table outbox.deleted_queue (
+    id integer primary key,
+    name text collate "C" not null,
+    source_id uuid not null,
+    namespace text
+);
 
 create view outbox.message_status as
 select q.name as queue, m.message_id, m.event_type, m.aggregate_type, m.aggregate_id, m.correlation_id, m.enqueued_at,
     case
         when r.stream_sequence is not null then 'published'
+        when m.erased_at is not null then 'erased'
         when r.position is not null or d.cancelled_at is not null then 'discarded'
         when m.position < 0 then 'scheduled'
         when f.position = m.position then 'failed'
@@ -196,7 +215,7 @@ select q.name as queue, m.message_id, m.event_type, m.aggregate_type, m.aggregat
         when f.position = m.position then f.error
         when f.position is null then s.last_error
     end as last_error,
-    d.deliver_at, d.cancelled_at, m.queue_id, m.position
+    d.deliver_at, d.cancelled_at, m.queue_id, m.position, m.erased_at
 from outbox.message m
 join outbox.queue q on q.id = m.queue_id
 left join outbox.relay_state s on s.queue_id = m.queue_id

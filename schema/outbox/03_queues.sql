@@ -67,11 +67,11 @@ begin
         insert into outbox.queue (name, partitions) values (name, coalesce(partitions, 16)) returning * into existing;
         insert into outbox.relay_state (queue_id) values (existing.id);
         perform outbox.add_positions(existing.id);
-    elsif partitions <> existing.partitions then
+    elsif partitions <> all(existing.former_partitions || existing.partitions) then
         raise invalid_parameter_value using
             message = format('queue %s has %s partitions, which cannot change to %s',
                 name, existing.partitions, partitions),
-            hint = 'Another count would move aggregates between partitions and break their order. Use a new queue.';
+            hint = 'Add partitions with `jetbox queue grow`. They can never be taken away.';
     end if;
 
     if outbox_retention > existing.outbox_retention then
@@ -118,5 +118,101 @@ begin
     perform outbox.refuse('namespace', namespace, '1 to 32 of a-z 0-9 -')
     where namespace is null or length(namespace) > 32 or namespace collate "C" !~ '^[a-z0-9-]+$';
     update outbox.relay_state s set namespace = move_queue.namespace where s.queue_id = moved;
+end
+$$;
+
+-- The relay makes the switch, and each consumer follows it. False if the queue has that many already.
+create function outbox.grow_queue(queue text, partitions integer, actor text, reason text) returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    grown integer := outbox.queue_id($1);
+    former integer := (select q.partitions from outbox.queue q where q.id = grown for no key update);
+begin
+    if $2 = former then
+        return false;
+    end if;
+    perform outbox.refuse('partitions', $2::text, format('a multiple of %s, up to 256', former))
+    where ($2 between former and 256 and $2 % former = 0) is not true;
+    perform outbox.require_version(4, 'more partitions');
+    update outbox.queue q set partitions = $2, former_partitions = q.former_partitions || former where q.id = grown;
+    insert into outbox.action (queue_id, action, actor, reason, old_value, new_value)
+    values (grown, 'grow', $3, $4, json_build_object('partitions', former), json_build_object('partitions', $2));
+    return true;
+end
+$$;
+
+-- Waits until the queue's relay has sent and recorded all that it has read, and holds it until this transaction ends.
+create function outbox.hold_relay(queue_id integer) returns void
+language plpgsql set search_path = pg_catalog, pg_temp set lock_timeout = '15s' as $$
+begin
+    -- A relay looks for the first of these every second, and then lets go of the second.
+    perform pg_advisory_xact_lock(x'4a425841'::integer, $1);
+    perform pg_advisory_xact_lock(x'4a425852'::integer, $1);
+end
+$$;
+
+-- Takes the queue away in one step. Its messages are left for outbox.sweep_queue.
+--
+-- Unless `checked_through` is null, it fails if anything is unpublished, or has been published past that sequence.
+create function outbox.delete_queue(queue text, checked_through bigint, actor text, reason text) returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    gone integer := outbox.queue_id($1);
+    state outbox.relay_state;
+begin
+    perform outbox.require_version(4, 'deleting a queue');
+    perform outbox.hold_relay(gone);
+    -- These wait for the open transactions that have enqueued.
+    execute format('drop sequence %s', outbox.positions(gone));
+    lock outbox.schedule in share mode;
+    select * into state from outbox.relay_state s where s.queue_id = gone;
+    if $2 is not null and (
+        coalesce(state.anchor_sequence, 0) <> $2
+        or exists (select from outbox.schedule d where d.queue_id = gone and d.cancelled_at is null)
+        or exists (select from outbox.failure f where f.queue_id = gone)
+        or exists (select from outbox.message_status m
+                   where m.queue_id = gone and m.position > state.floor_position and m.status = 'pending'))
+    then
+        raise object_in_use using message = format('queue %s has new messages; stop its producers first', $1);
+    end if;
+    insert into outbox.deleted_queue select q.id, q.name, q.source_id, state.namespace from outbox.queue q where q.id = gone;
+    update outbox.action a set queue_id = null, queue = $1 where a.queue_id = gone;
+    insert into outbox.action (queue, action, actor, reason, old_value, new_value)
+    select q.name, 'delete', $3, $4, outbox.settings(gone), json_build_object('forced', $2 is null)
+    from outbox.queue q where q.id = gone;
+    delete from outbox.queue q where q.id = gone;
+end
+$$;
+
+-- Deletes some of a deleted queue's messages, and returns how many. With none left, it forgets the queue.
+create function outbox.sweep_queue(queue_id integer) returns integer
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+declare
+    through bigint;
+    swept integer;
+begin
+    if not exists (select from outbox.deleted_queue q where q.id = $1) then
+        return 0;
+    end if;
+    select count(*), coalesce(max(b.position), 9223372036854775807) into swept, through
+    from (select m.position from outbox.message m where m.queue_id = $1 order by m.position limit 20000) b;
+    delete from outbox.message m where m.queue_id = $1 and m.position <= through;
+    delete from outbox.receipt r where r.queue_id = $1 and r.position <= through;
+    delete from outbox.taken_back t where t.queue_id = $1 and t.position <= through;
+    if swept = 0 then
+        delete from outbox.schedule d where d.queue_id = $1;
+        delete from outbox.hole h where h.queue_id = $1;
+        delete from outbox.deleted_queue q where q.id = $1;
+    end if;
+    return swept;
+end
+$$;
+
+-- A queue's settings, as the record of changes has them.
+create function outbox.settings(queue_id integer) returns jsonb
+language plpgsql set search_path = pg_catalog, pg_temp set intervalstyle = postgres as $$
+begin
+    return (select to_jsonb(q) - '{id, name, source_id, position_sequence, created_at, former_partitions}'::text[]
+            from outbox.queue q where q.id = $1);
 end
 $$;

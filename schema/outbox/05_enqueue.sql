@@ -45,6 +45,9 @@ begin
     if not found then
         return false;
     end if;
+    if kept.erased_at is not null and (kept.aggregate_type, kept.aggregate_id) = ($5 collate "C", $6 collate "C") then
+        return true;
+    end if;
     -- A cancelled message gives up its id.
     delete from outbox.schedule d where d.position = kept.position and d.cancelled_at is not null;
     if found then
@@ -111,9 +114,9 @@ begin
                 then outbox.refuse('a name in headers', name, 'there only once, in any letter case')
             when jsonb_typeof(value) <> 'string' then outbox.refuse('header ' || name, value::text, 'a JSON string')
             when content ~ E'[\\x01-\\x1f\\x7f]'
-                then outbox.refuse('header ' || name, content, 'free of line breaks and other control characters')
+                then outbox.refuse('a header', name, 'free of line breaks and other control characters in its value')
             when strpos(content, 'Nats-') > 0
-                then outbox.refuse('header ' || name, content, 'free of "Nats-", which NATS would take for its own')
+                then outbox.refuse('a header', name, 'free of "Nats-" in its value, which NATS would take for its own')
             when cardinality(names) = 32
                 then outbox.refuse('the number of headers', (select count(*)::text from jsonb_each(fields)), 'at most 32')
         end;

@@ -6,7 +6,11 @@ language plpgsql stable set search_path = pg_catalog, pg_temp set enable_seqscan
 declare
     sent bigint;
 begin
-    select greatest(s.floor_position, (select max(r.position) from outbox.receipt r where r.queue_id = $1))
+    -- An erasure leaves receipts for messages that the relay has not reached.
+    select greatest(s.floor_position, (
+        select r.position from outbox.receipt r
+        where r.queue_id = $1 and r.position > s.floor_position and r.tag is distinct from 0
+        order by r.position desc limit 1))
     into sent from outbox.relay_state s where s.queue_id = $1;
     select (select max(l.position) from outbox.message l where l.queue_id = $1) - m.position + 1,
         clock_timestamp() - m.enqueued_at

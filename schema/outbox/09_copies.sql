@@ -67,7 +67,7 @@ begin
         update outbox.schema_version set oldest_program = version where not exists (select from outbox.queue);
     end if;
     perform setval(ids, highest)
-    from (values ('outbox.queue', (select max(id) from outbox.queue)),
+    from (values ('outbox.queue', greatest((select max(id) from outbox.queue), (select max(id) from outbox.deleted_queue))),
         ('outbox.failure', (select max(id) from outbox.failure)),
         ('outbox.action', (select max(id) from outbox.action))) used (name, highest),
         pg_get_serial_sequence(name, 'id') ids

@@ -24,7 +24,8 @@ declare
             'update (paused) on outbox.queue',
             'delete on outbox.consumer',
             'execute on function outbox.create_queue, outbox.move_queue, outbox.pressure, '
-                'outbox.cancel(text, text), outbox.cancel(text, anycompatible)']
+                'outbox.cancel(text, text), outbox.cancel(text, anycompatible), outbox.settings, outbox.grow_queue, '
+                'outbox.delete_queue, outbox.sweep_queue, outbox.erase, outbox.expect_holes']
     end;
 begin
     perform outbox.refuse('job', job, 'producer, relay, reader or operator') where privileges is null;

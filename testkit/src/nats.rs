@@ -203,6 +203,18 @@ impl Nats {
         }
     }
 
+    /// Whether any of its files has this text.
+    #[doc(hidden)]
+    pub fn has_in_files(&self, text: &str) -> bool {
+        fn has(path: &std::path::Path, text: &[u8]) -> bool {
+            match path.read_dir() {
+                Ok(entries) => entries.flatten().any(|entry| has(&entry.path(), text)),
+                Err(_) => std::fs::read(path).is_ok_and(|bytes| bytes.windows(text.len()).any(|bytes| bytes == text)),
+            }
+        }
+        has(&self.store(), text.as_bytes())
+    }
+
     fn store(&self) -> PathBuf {
         self.folder.path().join("store")
     }

@@ -74,7 +74,8 @@ fn new_cluster() -> (Sandbox, String) {
 impl Postgres {
     /// Starts one with `fsync` off. It still loses nothing when it is killed, because the machine keeps running.
     pub async fn start() -> Self {
-        Self::start_with(&["fsync=off"]).await
+        // A connection that a test left half made would hold up the shutdown for this long.
+        Self::start_with(&["fsync=off", "authentication_timeout=10s"]).await
     }
 
     /// Starts one with PostgreSQL's defaults, and these `name=value` settings.

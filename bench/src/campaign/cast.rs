@@ -33,6 +33,8 @@ pub(super) struct Cast {
     pub relays: Vec<Member>,
     pub consumers: Vec<Member>,
     pub witness: Witness,
+    /// How many aggregates have been erased.
+    pub erased: i32,
     pub rig: Rig,
     /// These two are by side, like the rig's servers.
     pub standbys: [Postgres; 2],
@@ -92,7 +94,7 @@ impl Cast {
         let witness = Witness::start(&mut rig).await;
 
         let (relays, consumers, secrets) = (Vec::new(), Vec::new(), Sandbox::new("secrets"));
-        let mut cast = Self { relays, consumers, witness, rig, standbys, clocks, routes, secrets };
+        let mut cast = Self { relays, consumers, witness, erased: 0, rig, standbys, clocks, routes, secrets };
         for side in [Side::Producer, Side::Producer, Side::Consumer, Side::Consumer, Side::Consumer] {
             let member = cast.member(side).await;
             if side == Side::Producer { cast.relays.push(member) } else { cast.consumers.push(member) }
@@ -144,6 +146,12 @@ impl Cast {
     pub fn url(&self, side: Side) -> String {
         let [primary, standby] = self.ports(side).map(|port| format!("127.0.0.1:{port}"));
         self.rig.servers[side as usize].url(side.database()).replace(&primary, &format!("{primary},{standby}"))
+    }
+
+    /// What the `jetbox` command needs.
+    pub fn variables(&self) -> [(&'static str, String); 3] {
+        let (producer, consumer) = (self.url(Side::Producer), self.url(Side::Consumer));
+        [("DATABASE_URL", producer), ("JETBOX_INBOX_URL", consumer), ("NATS_URL", self.rig.nats_url())]
     }
 
     /// Which relay leads, as far as the database knows.

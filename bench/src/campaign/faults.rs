@@ -42,6 +42,9 @@ pub(super) enum Fault {
     Purge,
     Holes,
     TruncatedFiles,
+    Grow,
+    Pause,
+    Erase,
 }
 
 use Fault::*;
@@ -83,7 +86,7 @@ impl Fault {
         let (consumer, node) = (random.usize(..cast.consumers.len()), random.usize(..cast.rig.nodes.len()));
         let side = match self {
             KillRelay | FreezeRelay => Side::Producer,
-            KillConsumer | FreezeConsumer | Flood => Side::Consumer,
+            KillConsumer | FreezeConsumer | Flood | Grow | Pause | Erase => Side::Consumer,
             _ => random.choice([Side::Producer, Side::Consumer]).unwrap(),
         };
         let (hits_database, password) = (random.bool(), format!("p{}", random.u32(..)));
@@ -92,7 +95,7 @@ impl Fault {
             Side::Consumer => (Stage::Consumer, Stage::Consumer),
         };
         suspects.add(&match self {
-            KillRelay | FreezeRelay | KillConsumer | FreezeConsumer | Flood => vec![program],
+            KillRelay | FreezeRelay | KillConsumer | FreezeConsumer | Flood | Grow | Pause | Erase => vec![program],
             Cut | Delay | BlackHole => vec![program, if hits_database { database } else { Stage::Stream }],
             StopDatabase | Failover | ReadOnly | TableLock | ClockStep | DatabaseDiskFull => vec![database],
             ConnectionLimit | DatabasePassword => vec![program, database],
@@ -170,6 +173,9 @@ impl Fault {
             DatabaseDiskFull => cast.fill_database_disk(side, hold).await,
             BrokerDiskFull => cast.fill_broker_disk(node, hold).await,
             Flood => cast.flood(hold).await,
+            Grow => return cast.grow().await,
+            Pause => cast.pause(hold).await,
+            Erase => return cast.erase(short).await,
         }
         format!("{self:?} ({side:?} side or node {node}, {hold:.1?})")
     }

@@ -14,7 +14,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
-use super::cast::{Cast, Side};
+use super::cast::Cast;
+use super::jobs::FIRST_ERASED;
 
 /// The consumer's, from enqueue to effect.
 pub(super) const OBJECTIVE: Duration = Duration::from_secs(15);
@@ -97,11 +98,7 @@ fn wrongly_named(status: &Value, faulty: &[Stage], recently: &[Stage]) -> Vec<St
 impl Sampler {
     pub fn new(cast: &Cast) -> Self {
         Self {
-            variables: [
-                ("DATABASE_URL", cast.url(Side::Producer)),
-                ("JETBOX_INBOX_URL", cast.url(Side::Consumer)),
-                ("NATS_URL", cast.rig.nats_url()),
-            ],
+            variables: cast.variables(),
             producer: cast.rig.producer.clone(),
             consumer: cast.rig.consumer.clone(),
             http_ports: cast.relays.iter().chain(&cast.consumers).map(|member| member.http_port).collect(),
@@ -158,7 +155,9 @@ impl Sampler {
     }
 
     async fn counters(&self) -> Option<Counters> {
-        let counters = sqlx::query_as("select array_agg(aggregate), array_agg(number) from counter");
+        let counters =
+            sqlx::query_as("select array_agg(aggregate), array_agg(number) from counter where aggregate < $1")
+                .bind(FIRST_ERASED);
         timeout(PATIENCE, counters.fetch_one(self.producer.pool())).await.ok()?.ok()
     }
 

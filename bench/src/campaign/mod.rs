@@ -8,6 +8,7 @@ mod clock;
 mod faults;
 mod half_faults;
 mod honesty;
+mod jobs;
 mod progress;
 pub mod push;
 mod takeover;
@@ -171,8 +172,12 @@ async fn leg(flags: &Flags, topology: Topology, seed: u64, messages: i64, faults
          liveness failed {not_live} times"
     );
     println!("  {verdict}");
-    let passed =
-        verdict.is_clean() && slowest.max(longest_standstill) <= progress::LIMIT && false_samples + not_live == 0;
+    let leaks = cast.leaks().await;
+    println!("  {} aggregates erased; places that still have their content: {leaks:?}", cast.erased);
+    let passed = verdict.is_clean()
+        && leaks.is_empty()
+        && slowest.max(longest_standstill) <= progress::LIMIT
+        && false_samples + not_live == 0;
     if !passed {
         cast.keep_evidence();
     }

@@ -6,12 +6,12 @@ use jetbox_core::wire::partition;
 use jetbox_testkit::Database;
 use tokio::time::{sleep, timeout};
 
+use super::jobs::MOST_PARTITIONS;
 use crate::Rig;
 
 pub(super) const LIMIT: Duration = Duration::from_secs(30);
 /// With no movement for this long, the recovery is not coming.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(90);
-const PARTITIONS: u16 = 16;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Recovery {
@@ -27,8 +27,8 @@ async fn ask(database: &Database, sql: &str) -> Option<String> {
 /// Call it as a fault ends.
 pub(super) async fn measure(rig: &Rig) -> Recovery {
     let probe_of =
-        |number| (100..).map(|id: i32| -id).find(|id| partition("Counter", &id.to_string(), PARTITIONS) == number);
-    let probes = format!("array{:?}", Vec::from_iter((0..PARTITIONS).filter_map(probe_of)));
+        |number| (100..).map(|id: i32| -id).find(|id| partition("Counter", &id.to_string(), MOST_PARTITIONS) == number);
+    let probes = format!("array{:?}", Vec::from_iter((0..MOST_PARTITIONS).filter_map(probe_of)));
     let enqueue = format!(
         "select from unnest({probes}) probe, produce(probe, 1, 'Single');
          select sum(number) from counter where aggregate = any({probes})"

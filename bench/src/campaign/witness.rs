@@ -114,7 +114,7 @@ impl Unread {
 }
 
 /// The stream from a sequence on, by sequence and time of storing. It tries for about ten seconds.
-async fn read(rig: &Rig, from: u64) -> Option<HashMap<(u64, i64), Fact>> {
+pub(super) async fn read(rig: &Rig, from: u64) -> Option<HashMap<(u64, i64), Fact>> {
     let attempt = async || {
         let stream = rig.stream().await?;
         let mut found = HashMap::new();

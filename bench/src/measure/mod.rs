@@ -1,12 +1,14 @@
 //! Figures for the manual. Each prints what it found, and returns whether that is within its limit.
 
 mod handover;
+mod jobs;
 mod memory;
 mod parked;
 mod repair;
 mod reports;
 
 pub use handover::handover;
+pub use jobs::jobs;
 pub use memory::memory;
 pub use parked::parked;
 pub use repair::repair;

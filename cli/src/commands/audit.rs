@@ -2,7 +2,7 @@ use anyhow::ensure;
 use chrono::{DateTime, SecondsFormat, TimeDelta, Utc};
 
 use super::{Context, write_next, write_not_checked};
-use crate::output::{self, Text, counted, moment};
+use crate::output::{Text, counted, moment};
 use crate::query::audit::{self, Audit, QueueAudit};
 use crate::query::{Selection, Verdict};
 use crate::typed;
@@ -44,7 +44,7 @@ impl Period {
 
 pub async fn run(context: &Context, flags: Flags) -> anyhow::Result<Verdict> {
     let (period, deployment) = (flags.period.selection(Vec::new())?, context.open().await?);
-    let bar = output::progress("messages checked");
+    let bar = context.progress("messages checked");
     let audit = audit::report(&deployment, flags.queue.as_deref(), &period, |count| bar.inc(count)).await?;
     drop(bar);
     context.print(&audit, write);
@@ -70,7 +70,8 @@ fn write_queue(text: &mut Text, audit: &QueueAudit) {
         counts.map(|(what, count)| format!("{count} {what}")).collect::<Vec<_>>().join(", ")
     }
     let kept = audit.pruned_through.map_or(String::new(), |time| format!(", kept since {}", moment(time)));
-    text.heading(format!("Queue {}: {} committed{kept}", audit.queue, audit.committed));
+    let erased = if audit.erased > 0 { format!(", {} erased", audit.erased) } else { String::new() };
+    text.heading(format!("Queue {}: {} committed{erased}{kept}", audit.title, audit.committed));
     if audit.committed == 0 {
         return;
     }

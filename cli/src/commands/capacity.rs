@@ -49,8 +49,7 @@ pub async fn run(context: &Context, mut flags: Flags) -> anyhow::Result<Verdict>
     let mut load = flags.peak_tps.map(|transactions| transactions * flags.fanout);
     let is_observed = flags.consumer_rate.is_none();
     if let Some(name) = &flags.queue {
-        let deployment = context.open_databases().await?;
-        let queue = queues::named(deployment.outbox()?, name).await?;
+        let (deployment, queue) = queues::named(&context.open_databases().await?, name).await?;
         let traffic = capacity::traffic(deployment.outbox()?, &queue).await?;
         load = load.or(traffic.as_ref().map(|traffic| traffic.peak_per_second as f64));
         flags.hot_share = flags.hot_share.or(traffic.map(|traffic| traffic.hot_share));

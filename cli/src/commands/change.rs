@@ -9,25 +9,19 @@ use crate::query::Author;
 use crate::typed;
 
 #[derive(clap::Args)]
-pub struct AuthorFlags {
+pub struct ChangeFlags {
     /// Why; it is recorded with the change
     #[arg(long, value_name = "TEXT", value_parser = typed::word)]
     reason: Option<String>,
     /// Who; it is recorded with the change [default: user@host]
     #[arg(long, env = "JETBOX_ACTOR", value_name = "NAME", value_parser = typed::word)]
     actor: Option<String>,
-}
-
-#[derive(clap::Args)]
-pub struct ChangeFlags {
-    #[command(flatten)]
-    author: AuthorFlags,
     /// Say what would happen, and change nothing
     #[arg(long)]
     pub dry_run: bool,
     /// Do not ask for confirmation
     #[arg(long, short)]
-    yes: bool,
+    pub yes: bool,
 }
 
 fn ask(question: &str) -> anyhow::Result<String> {
@@ -37,7 +31,7 @@ fn ask(question: &str) -> anyhow::Result<String> {
     Ok(answer.trim().to_owned())
 }
 
-impl AuthorFlags {
+impl ChangeFlags {
     /// For a change that is harmless enough to need no reason.
     pub fn author(&self) -> Author {
         let user = || std::env::var("USER").unwrap_or_else(|_| "unknown".to_owned());
@@ -47,9 +41,7 @@ impl AuthorFlags {
             .unwrap_or_else(|| format!("{}@{}", user(), gethostname::gethostname().to_string_lossy()));
         Author { actor, reason: self.reason.clone().unwrap_or_default() }
     }
-}
 
-impl ChangeFlags {
     /// Asks for what is missing if there is a terminal, and otherwise fails.
     pub fn confirm(&self, question: &str, is_bulk: bool) -> anyhow::Result<Author> {
         let can_ask = stdin().is_terminal();
@@ -58,7 +50,7 @@ impl ChangeFlags {
             let answer = ask(&format!("{question} [y/N]"))?.to_lowercase();
             ensure!(matches!(answer.as_str(), "y" | "yes"), "nothing was changed");
         }
-        let mut author = self.author.author();
+        let mut author = self.author();
         if author.reason.is_empty() && can_ask {
             author.reason = ask("Why?")?;
         }

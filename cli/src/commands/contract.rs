@@ -54,8 +54,8 @@ pub async fn run(context: &Context, command: Command) -> anyhow::Result<Verdict>
         }
         Command::Validate { queue, consumers } => {
             let (readers, deployment) = (consumers.read(context).await?, context.open_databases().await?);
-            let bar = output::progress("messages validated");
-            kept::validate(deployment.outbox()?, queue.as_deref(), &readers, |count| bar.inc(count)).await?
+            let bar = context.progress("messages validated");
+            kept::validate(&deployment, queue.as_deref(), &readers, |count| bar.inc(count)).await?
         }
     };
     context.print(&report, write);

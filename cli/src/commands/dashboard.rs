@@ -14,7 +14,7 @@ pub struct Flags {
     /// The password that browsers must give, or the bearer token; at least 16 characters
     #[arg(long, env = "JETBOX_DASHBOARD_TOKEN", hide_env_values = true, value_parser = typed::word)]
     token: Option<String>,
-    /// Let viewers retry and discard
+    /// Let viewers retry, correct and discard messages, and pause and resume consumers
     #[arg(long)]
     allow_changes: bool,
     /// How often to ask the servers

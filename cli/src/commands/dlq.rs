@@ -5,10 +5,11 @@ use serde_json::json;
 
 use super::change::ChangeFlags;
 use super::{Context, write_next, write_not_checked};
-use crate::output::{self, Text, brief, counted, moment, operand};
-use crate::query::Verdict;
-use crate::query::dead::{self, Action, Detail, Entry, Filter, Listing, describe_kind};
-use crate::typed;
+use crate::change::payload::Correction;
+use crate::output::{self, Text, brief, counted, json_line, moment, operand};
+use crate::query::dead::{self, Action, Detail, Entry, Filter, GROUPS_ON_A_PAGE, Listing, Part, describe_kind};
+use crate::query::{Deployment, Verdict};
+use crate::{files, typed};
 
 /// More than this is for `--raw` or `--json`.
 const BODY_SHOWN: usize = 4000;
@@ -22,6 +23,9 @@ pub enum Command {
         /// How many messages to show of each group
         #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..=1000))]
         limit: u16,
+        /// Which 200 groups to show
+        #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+        page: u32,
     },
     /// Show one whole: its attempts, what it holds, and its body
     #[command(mut_arg("ids", |ids| ids.required(true)))]
@@ -33,7 +37,13 @@ pub enum Command {
         raw: bool,
     },
     /// Try them again, and then what they hold
-    Retry(Change),
+    Retry {
+        #[command(flatten)]
+        change: Change,
+        /// Run one message with this JSON, or that in @FILE, as its payload; for that consumer alone
+        #[arg(long, value_name = "JSON", allow_hyphen_values = true, requires = "ids", conflicts_with = "all")]
+        payload: Option<String>,
+    },
     /// Give them up for good, and release what they hold
     Discard(Change),
 }
@@ -92,8 +102,9 @@ impl Selector {
 
 pub async fn run(context: &Context, command: Command) -> anyhow::Result<Verdict> {
     match command {
-        Command::List { selector, limit } => {
-            let listing = dead::list(&context.open_databases().await?, &selector.filter(), limit.into()).await?;
+        Command::List { selector, limit, page } => {
+            let part = Part { page: page as usize, ..Part::first(limit.into()) };
+            let listing = list(context, &context.open_databases().await?, &selector.filter(), part).await?;
             context.print(&listing, |text, listing| {
                 write_listing(text, listing);
                 if let Some(first) = listing.groups.first().and_then(|group| group.messages.first()) {
@@ -103,9 +114,15 @@ pub async fn run(context: &Context, command: Command) -> anyhow::Result<Verdict>
             Ok(listing.verdict)
         }
         Command::Show { selector, raw } => show(context, Selector { retrying: true, ..selector }, raw).await,
-        Command::Retry(change) => apply(context, change, Action::Retry).await,
+        Command::Retry { change, payload: Some(payload) } => correct(context, change, &files::text(&payload)?).await,
+        Command::Retry { change, payload: None } => apply(context, change, Action::Retry).await,
         Command::Discard(change) => apply(context, change, Action::Discard).await,
     }
+}
+
+async fn list(context: &Context, deployment: &Deployment, filter: &Filter, part: Part) -> anyhow::Result<Listing> {
+    let bar = context.progress("failed messages read");
+    dead::list(deployment, filter, part, |count| bar.inc(count)).await
 }
 
 fn command_for(verb: &str, entry: &Entry) -> String {
@@ -120,13 +137,18 @@ fn about(entry: &Entry) -> String {
 }
 
 fn write_listing(text: &mut Text, listing: &Listing) {
-    if listing.groups.is_empty() {
+    if listing.total == 0 {
         let scope = if listing.not_checked.is_empty() { "" } else { " in what could be checked" };
         text.judged(listing.verdict, format!("No dead letter or failed publish matches{scope}."));
     }
     for group in &listing.groups {
         let what = describe_kind(group.kind, group.consumer.as_deref(), group.count);
-        text.heading(format!("{what} on {}, holding {} more: {}", group.queue, group.held, group.pattern));
+        let example = brief(&group.example);
+        let cause = if group.count == 1 { &example } else { &group.pattern };
+        text.heading(format!("{what} on {}, holding {} more: {cause}", group.queue, group.held));
+        if *cause != example {
+            text.line(format!("  such as: {example}"));
+        }
         let row = |entry: &Entry| {
             vec![entry.message_id.clone(), about(entry), moment(entry.failed_at), entry.held.to_string()]
         };
@@ -135,12 +157,16 @@ fn write_listing(text: &mut Text, listing: &Listing) {
             text.line(format!("  and {} more", group.count - group.messages.len() as u64));
         }
     }
+    if listing.causes > listing.groups.len() {
+        let (all, pages) = (counted(listing.total, "message"), listing.causes.div_ceil(GROUPS_ON_A_PAGE));
+        text.heading(format!("In all, {all} with {} causes. dlq list takes --page 1 to {pages}.", listing.causes));
+    }
     write_not_checked(text, &listing.not_checked);
 }
 
 async fn show(context: &Context, selector: Selector, raw: bool) -> anyhow::Result<Verdict> {
     let hint = format!("jetbox trace {}", operand(&selector.ids[0]));
-    let listing = dead::list(&context.open_databases().await?, &selector.filter(), 10).await?;
+    let listing = list(context, &context.open_databases().await?, &selector.filter(), Part::first(10)).await?;
     let unchecked = listing.not_checked.iter().map(|reason| format!("; not checked: {reason}")).collect::<String>();
     ensure!(
         listing.total > 0,
@@ -191,29 +217,24 @@ fn write_detail(text: &mut Text, Detail { entry, attempts, followers, body, .. }
 async fn apply(context: &Context, Change { selector, all, change }: Change, action: Action) -> anyhow::Result<Verdict> {
     ensure!(all || selector != Selector::default(), "say which: ids, --consumer, --type, --error, --since, or --all");
     let (deployment, filter) = (context.open_databases().await?, selector.filter());
-    let listing = dead::list(&deployment, &filter, 5).await?;
-    let held: i64 = listing.groups.iter().map(|group| group.held).sum();
+    let listing = list(context, &deployment, &filter, Part::first(5)).await?;
     let (verb, done) = if action == Action::Retry { ("Retry", "Retried") } else { ("Discard", "Discarded") };
-    if !context.json {
-        let mut text = Text::default();
-        write_listing(&mut text, &listing);
+    context.announce(|text| {
+        write_listing(text, &listing);
         if action == Action::Discard && listing.total > 0 {
-            text.heading(format!(
-                "A discard is for good. It releases {}, to run without them.",
-                counted(held, "held message")
-            ));
+            let held = counted(listing.held, "held message");
+            text.heading(format!("A discard is for good. It releases {held}, to run without them."));
         }
-        text.print();
-    }
+    });
 
     let mut changed = 0;
     if !change.dry_run && listing.total > 0 {
         let is_bulk = listing.total > 1 || filter.letters.ids.is_empty();
         let author = change.confirm(&format!("{verb} {}?", counted(listing.total, "message")), is_bulk)?;
-        let bar = output::progress("messages");
-        changed = dead::act(&deployment, &listing.freeze(filter), action, &author, |count| bar.inc(count)).await?;
+        let bar = context.progress("messages");
+        changed = listing.chosen(&filter).act(&deployment, action, &author, |count| bar.inc(count)).await?;
     }
-    let report = json!({ "dryRun": change.dry_run, "changed": changed, "held": held, "selected": listing });
+    let report = json!({ "dryRun": change.dry_run, "changed": changed, "held": listing.held, "selected": listing });
     context.print(&report, |text, _| match change.dry_run {
         true => text.line(format!("Dry run: would {} {}.", verb.to_lowercase(), counted(listing.total, "message"))),
         false => text.line(format!("{done} {}.", counted(changed, "message"))),
@@ -221,4 +242,34 @@ async fn apply(context: &Context, Change { selector, all, change }: Change, acti
     Ok(Verdict::NotChecked
         .when(!listing.not_checked.is_empty())
         .max(Verdict::Problem.when(listing.total == 0 && listing.not_checked.is_empty() && !all)))
+}
+
+async fn correct(context: &Context, Change { selector, change, .. }: Change, payload: &str) -> anyhow::Result<Verdict> {
+    let listing = list(context, &context.open_databases().await?, &selector.filter(), Part::first(5)).await?;
+    context.announce(|text| write_listing(text, &listing));
+    ensure!(listing.total < 2, "a payload is for one message; give its id, and if need be --consumer and --queue");
+    let mut report = json!({ "dryRun": change.dry_run, "changed": 0, "held": listing.held, "selected": listing });
+    let Some(entry) = listing.groups.first().and_then(|group| group.messages.first()) else {
+        context
+            .print(&report, |text, _| text.line("Nothing was changed. For one that is not dead yet, add --retrying."));
+        return Ok(listing.verdict.max(Verdict::Problem.when(listing.not_checked.is_empty())));
+    };
+    let correction = Correction::new(entry.clone().detail().await?, payload)?;
+    context.announce(|text| {
+        text.gap();
+        text.line(format!("Its payload is: {}", json_line(&correction.original)));
+        text.line(format!("It would run with: {}", json_line(&correction.corrected)));
+    });
+    if !change.dry_run {
+        correction.apply(&change.confirm("Retry it?", false)?).await?;
+    }
+    (report["changed"], report["payload"]) = (json!(u8::from(!change.dry_run)), json!(correction));
+    context.print(&report, |text, _| match change.dry_run {
+        true => text.line("Dry run: would retry 1 message with the corrected payload."),
+        false => {
+            text.line("Retried 1 message with the corrected payload.");
+            write_next(text, &format!("jetbox trace {}", operand(&entry.message_id)));
+        }
+    });
+    Ok(Verdict::Fine)
 }

@@ -33,7 +33,7 @@ pub async fn run(context: &Context, flags: Flags) -> anyhow::Result<Verdict> {
     }
     let sources = context.sources()?;
     let has_inboxes = !sources.inboxes.is_empty() && !context.has_typed_only_database;
-    let databases = if flags.inbox && has_inboxes { sources.inboxes } else { Vec::from_iter(sources.producer) };
+    let databases = if flags.inbox && has_inboxes { sources.inboxes } else { sources.producers };
     ensure!(!databases.is_empty(), "give the database with --database-url or DATABASE_URL");
     let (name, version) = (schema.name(), schema.version());
     for database in databases {

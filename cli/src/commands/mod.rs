@@ -3,15 +3,19 @@
 mod audit;
 mod capacity;
 mod change;
+mod consumer;
 mod contract;
 mod dashboard;
 mod dlq;
 mod doctor;
+mod erase;
+mod history;
 mod migrate;
 mod queue;
 mod reconcile;
 mod replay;
 mod status;
+mod tail;
 mod trace;
 
 use clap::parser::ValueSource;
@@ -19,7 +23,7 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 use jetbox_runtime::program::BrokerFlags;
 use serde::Serialize;
 
-use crate::output::{self, Text};
+use crate::output::{self, Progress, Text};
 use crate::query::finding::Finding;
 use crate::query::{Database, Deployment, Sources, Verdict};
 
@@ -55,8 +59,17 @@ enum Command {
     /// Would a change to an event break a consumer?
     #[command(subcommand)]
     Contract(contract::Command),
-    /// List, create, change, pause or resume queues, or forget a retired consumer
+    /// List, create, change, pause, resume, grow or delete queues, or forget a retired consumer
     Queue(queue::Flags),
+    /// Pause, resume, reset or delete a consumer, or import the ids that an older system has processed
+    #[command(subcommand)]
+    Consumer(consumer::Command),
+    /// Remove an aggregate's content from the outbox, the stream and every inbox
+    Erase(erase::Flags),
+    /// Show a queue's new messages, and what becomes of them, until Ctrl-C
+    Tail(tail::Flags),
+    /// Who changed what, and why
+    History(history::Flags),
     /// Serve a web dashboard, and metrics that go on while relays and consumers are down
     Dashboard(dashboard::Flags),
     /// Create or upgrade the outbox schema, or with --inbox the inbox schema
@@ -71,10 +84,10 @@ enum Command {
 /// The flags that every command has. URLs are read later, because clap would repeat a bad one, password and all.
 #[derive(clap::Args)]
 pub struct Context {
-    /// The producer's database, as postgres://user:password@host:5432/database
+    /// A producer's database, as postgres://user:password@host:5432/database; may be repeated
     #[arg(long, global = true, env = "DATABASE_URL", value_name = "URL", hide_env_values = true)]
-    database_url: Option<String>,
-    /// A file with the password for --database-url
+    database_url: Vec<String>,
+    /// A file with the password for each --database-url
     #[arg(long, global = true, env = "DATABASE_PASSWORD_FILE", value_name = "FILE")]
     database_password_file: Option<std::path::PathBuf>,
     /// A consumer's database; may be repeated, or given with spaces between
@@ -113,6 +126,10 @@ impl Cli {
             Command::Capacity(flags) => capacity::run(context, flags).await,
             Command::Contract(command) => contract::run(context, command).await,
             Command::Queue(flags) => queue::run(context, flags).await,
+            Command::Consumer(command) => consumer::run(context, command).await,
+            Command::Erase(flags) => erase::run(context, flags).await,
+            Command::Tail(flags) => tail::run(context, flags).await,
+            Command::History(flags) => history::run(context, flags).await,
             Command::Dashboard(flags) => dashboard::run(context, flags).await,
             Command::Migrate(flags) => migrate::run(context, flags).await,
             Command::Completions { shell } => {
@@ -128,12 +145,15 @@ impl Cli {
 impl Context {
     fn sources(&self) -> anyhow::Result<Sources> {
         let inboxes = self.inbox_url.iter().flat_map(|urls| urls.split_whitespace()).map(|url| Database::at(url, None));
+        let mut producers: Vec<Database> = Vec::new();
+        for url in &self.database_url {
+            let database = Database::at(url, self.database_password_file.as_ref())?;
+            if producers.iter().all(|known| known.label != database.label) {
+                producers.push(database);
+            }
+        }
         Ok(Sources {
-            producer: self
-                .database_url
-                .as_deref()
-                .map(|url| Database::at(url, self.database_password_file.as_ref()))
-                .transpose()?,
+            producers,
             inboxes: inboxes.collect::<anyhow::Result<_>>()?,
             broker: self.broker.is_given().then(|| self.broker.broker()).transpose()?,
         })
@@ -146,6 +166,19 @@ impl Context {
     /// For a command that has no use for the broker, and so need not wait for one that is down.
     async fn open_databases(&self) -> anyhow::Result<Deployment> {
         Ok(Sources { broker: None, ..self.sources()? }.open().await)
+    }
+
+    fn progress(&self, what: &'static str) -> Progress {
+        Progress::new(what, !self.json)
+    }
+
+    /// What a change is about to do. With `--json`, its report has that.
+    fn announce(&self, write: impl FnOnce(&mut Text)) {
+        if !self.json {
+            let mut text = Text::default();
+            write(&mut text);
+            text.print();
+        }
     }
 
     fn print<T: Serialize>(&self, report: &T, write: impl FnOnce(&mut Text, &T)) {

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::Context;
 use super::audit::Period;
 use super::change::ChangeFlags;
-use crate::output::{self, Text, counted};
+use crate::output::{Text, counted};
 use crate::query::replay::{self, Plan};
 use crate::query::{Verdict, queues};
 use crate::typed;
@@ -40,12 +40,12 @@ pub async fn run(context: &Context, flags: Flags) -> anyhow::Result<Verdict> {
     ensure!(is_chosen, "say what to replay: ids, --since, or --rewind CONSUMER");
     let (mut selection, deployment) = (flags.period.selection(flags.ids.clone())?, context.open_databases().await?);
 
-    let bar = output::progress("messages checked");
+    let bar = context.progress("messages checked");
     let mut plans = Vec::new();
-    for queue in queues::list(deployment.outbox()?, flags.queue.as_deref()).await? {
+    for (deployment, queue) in queues::find_all(&deployment, flags.queue.as_deref()).await? {
         let plan = replay::plan(&deployment, &queue, &selection, consumer, |count| bar.inc(count)).await?;
         if if consumer.is_some() { plan.consumers.len() + plan.not_checked.len() > 0 } else { plan.messages > 0 } {
-            plans.push((queue, plan));
+            plans.push(((deployment, queue), plan));
         }
     }
     drop(bar);
@@ -53,11 +53,7 @@ pub async fn run(context: &Context, flags: Flags) -> anyhow::Result<Verdict> {
         format!("there is no consumer {name:?}")
     });
     ensure!(!plans.is_empty(), "{nothing}");
-    if !context.json {
-        let mut text = Text::default();
-        plans.iter().for_each(|(_, plan)| write_plan(&mut text, plan, &flags));
-        text.print();
-    }
+    context.announce(|text| plans.iter().for_each(|(_, plan)| write_plan(text, plan, &flags)));
 
     let unchecked: Vec<_> = plans.iter().flat_map(|(_, plan)| &plan.not_checked).collect();
     let total = plans.iter().map(|(_, plan)| plan.messages).sum::<u64>();
@@ -70,11 +66,11 @@ pub async fn run(context: &Context, flags: Flags) -> anyhow::Result<Verdict> {
         );
         let author = flags.change.confirm(&format!("Really {what}?"), total > 1 || flags.ids.is_empty())?;
         selection.until = selection.until.or(plans.iter().filter_map(|(_, plan)| plan.until).max());
-        for (queue, _) in &plans {
+        for ((deployment, queue), _) in &plans {
             if let Some(name) = consumer {
                 let to = selection.since.map_or(Rewind::to_start(), Rewind::to);
                 replay::rewind(
-                    &deployment,
+                    deployment,
                     queue,
                     name,
                     if flags.rerun_ignored { to.rerun_ignored() } else { to },
@@ -82,7 +78,7 @@ pub async fn run(context: &Context, flags: Flags) -> anyhow::Result<Verdict> {
                 )
                 .await?;
             } else {
-                replay::request(&deployment, queue, &selection, &author).await?;
+                replay::request(deployment, queue, &selection, &author).await?;
             }
         }
     }

@@ -87,7 +87,7 @@ fn write(text: &mut Text, status: &Status) {
 
 fn write_queue(text: &mut Text, status: &QueueStatus) {
     let QueueStatus { queue, backlog, .. } = status;
-    text.heading(format!("Queue {}, owner {}", queue.name, queue.owner.as_deref().unwrap_or("unknown")));
+    text.heading(format!("Queue {}, owner {}", queue.title, queue.owner.as_deref().unwrap_or("unknown")));
     let oldest =
         backlog.oldest_pending_seconds.map_or(String::new(), |oldest| format!(", the oldest {}", span(oldest)));
     let stream = status.stream.as_ref().map_or("unknown".to_owned(), |stream| {
@@ -123,7 +123,7 @@ fn consumer_row(consumer: &ConsumerStatus) -> Vec<String> {
     vec![
         name,
         inbox.owner.clone().unwrap_or("unknown".into()),
-        inbox.instances.to_string(),
+        format!("{}{}", inbox.instances, if inbox.paused { " (paused)" } else { "" }),
         lag,
         optional_span(inbox.oldest_unprocessed_seconds),
         inbox.retrying.to_string(),

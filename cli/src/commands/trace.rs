@@ -1,5 +1,5 @@
 use super::{Context, write_next, write_not_checked};
-use crate::output::{Text, brief, moment};
+use crate::output::{Text, brief, json_line, moment};
 use crate::query::Verdict;
 use crate::query::trace::{self, Step, Trace};
 use crate::typed;
@@ -21,6 +21,7 @@ pub async fn run(context: &Context, flags: Flags) -> anyhow::Result<Verdict> {
 fn write(text: &mut Text, trace: &Trace) {
     text.judged(trace.verdict, &trace.summary);
     write_not_checked(text, &trace.not_checked);
+    trace.view_ends.iter().for_each(|end| text.line(format!("The view ends here: {end}.")));
     if trace.truncated {
         text.line("There are more messages. These are the latest, and the first that are stuck.");
     }
@@ -37,15 +38,29 @@ fn write(text: &mut Text, trace: &Trace) {
         if let Some(id) = &journey.correlation_id {
             heading += &format!(", correlation {id}");
         }
+        if let Some(id) = &journey.causation_id {
+            heading += &format!(", caused by {id}");
+        }
+        if trace.searched.len() > 1 {
+            heading += &format!(", in {}", journey.database);
+        }
         text.heading(heading);
         for (name, value) in &journey.headers {
             text.line(format!("  header {name}: {}", brief(value)));
         }
         let row = |who: &str, step: &Step| {
-            vec![step.at.map_or("now".into(), moment), who.into(), step.what.clone(), brief(&step.detail)]
+            // An error can fill a screen, and `dlq show` has it whole.
+            let detail = if step.verdict == Verdict::Problem { brief(&step.detail) } else { step.detail.clone() };
+            vec![step.at.map_or("now".into(), moment), who.into(), step.label.clone(), detail]
         };
         let legs = journey.consumers.iter().flat_map(|leg| leg.steps.iter().map(|step| row(&leg.consumer, step)));
         text.table(&[], journey.steps.iter().map(|step| row("outbox", step)).chain(legs));
+        for (leg, correction) in
+            journey.consumers.iter().flat_map(|leg| leg.corrections.iter().map(move |one| (leg, one)))
+        {
+            text.line(format!("  The payload for {} was: {}", leg.consumer, json_line(&correction.original)));
+            text.line(format!("  It was corrected to: {}", json_line(&correction.corrected)));
+        }
     }
     if let Some(command) = &trace.next_command {
         write_next(text, command);

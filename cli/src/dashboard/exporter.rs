@@ -20,7 +20,7 @@ pub(super) fn render(sample: Option<&Sample>, reconciled: Option<&Reconciled>) -
         gauge!("jetbox_dashboard_up").set(u8::from(status.is_some_and(|(_, status)| status.error.is_none())));
         if let Some((sample, status)) = status {
             of_findings("", "", &status.findings);
-            status.queues.iter().for_each(|queue| of_queue(queue, &sample.trends[&queue.queue.name]));
+            status.queues.iter().for_each(|queue| of_queue(queue, &sample.trends[&queue.queue.title]));
         }
         if let Some(reconciled @ Reconciled { result, error }) = reconciled {
             of_findings("", "", &reconciled.findings());
@@ -48,12 +48,12 @@ fn of_findings(queue: &str, consumer: &str, findings: &[Finding]) {
 
 fn of_queue(status: &QueueStatus, trend: &QueueTrend) {
     let QueueStatus { queue, backlog, .. } = status;
-    let labels = [("queue", queue.name.clone())];
+    let labels = [("queue", queue.title.clone())];
     gauge!("jetbox_outbox_pending_messages", &labels).set(backlog.pending as f64);
     gauge!("jetbox_outbox_oldest_message_age_seconds", &labels).set(backlog.oldest_pending_seconds.unwrap_or(0.0));
     gauge!("jetbox_outbox_failed_messages", &labels).set(backlog.failed as f64);
     gauge!("jetbox_outbox_held_messages", &labels).set(backlog.held as f64);
-    of_findings(&queue.name, "", &status.findings);
+    of_findings(&queue.title, "", &status.findings);
     if let Some(seconds) = queue.seconds_since_repair {
         gauge!("jetbox_queue_since_repair_seconds", &labels).set(seconds);
     }
@@ -64,7 +64,7 @@ fn of_queue(status: &QueueStatus, trend: &QueueTrend) {
         gauge!("jetbox_stream_fill_ratio", &labels).set(stream.fill.unwrap_or(0.0));
     }
     for consumer in &status.consumers {
-        of_consumer(&queue.name, consumer, trend);
+        of_consumer(&queue.title, consumer, trend);
     }
 }
 
@@ -85,6 +85,7 @@ fn of_consumer(queue: &str, consumer: &ConsumerStatus, trend: &QueueTrend) {
     if let Some(seconds) = inbox.seconds_since_expiry {
         gauge!("jetbox_consumer_since_expiry_seconds", &labels).set(seconds);
     }
+    gauge!("jetbox_consumer_paused", &labels).set(u8::from(inbox.paused));
     gauge!("jetbox_consumer_instances", &labels).set(inbox.instances as f64);
     gauge!("jetbox_consumer_instances_needed", &labels).set(trend.consumers[&consumer.name].instances_needed);
     for (status, count) in [("retrying", inbox.retrying), ("held", inbox.held), ("dead", inbox.dead)] {

@@ -6,6 +6,10 @@ use axum::http::{HeaderMap, StatusCode, header};
 use base64::Engine;
 use subtle::ConstantTimeEq;
 
+/// The name that came with the token, if any.
+#[derive(Clone)]
+pub(super) struct User(pub Option<String>);
+
 pub(super) struct Guard {
     token: Option<String>,
     /// Every form carries this, and no other site can read it. `None` if changes are not allowed.
@@ -54,9 +58,11 @@ impl Guard {
             .form_key
             .as_ref()
             .ok_or((StatusCode::FORBIDDEN, "The dashboard is read-only. Start it with --allow-changes."))?;
-        let is_ours = headers.get("sec-fetch-site").is_none_or(|site| site == "same-origin") && same(form_key, key);
-        is_ours
-            .then_some(())
-            .ok_or((StatusCode::FORBIDDEN, "That form is not from this dashboard, or is out of date. Reload the page."))
+        let why = match headers.get("sec-fetch-site").is_none_or(|site| site == "same-origin") {
+            true if same(form_key, key) => return Ok(()),
+            true => "The dashboard has been restarted since that page was made, or the form is not one of its own.",
+            false => "That form is from another site.",
+        };
+        Err((StatusCode::FORBIDDEN, why))
     }
 }

@@ -3,12 +3,15 @@
 //! One [`sampler`] asks the servers, and every viewer reads its latest sample. Other pages share a short-lived cache.
 
 mod cache;
+mod changes;
 mod exporter;
+mod forms;
 mod guard;
 mod pages;
 mod routes;
 mod sampler;
 mod scaling;
+mod selection;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,10 +21,11 @@ use jetbox_runtime::program;
 use tokio::sync::watch;
 
 use self::cache::Cache;
+use self::changes::Changes;
 use self::guard::Guard;
 use self::sampler::{Reconciled, Sample};
-use crate::query::Sources;
 use crate::query::reconcile::Comparison;
+use crate::query::{Deployment, Sources};
 
 pub struct Settings {
     pub sources: Sources,
@@ -35,15 +39,22 @@ pub struct Settings {
 struct Dashboard {
     guard: Guard,
     cache: Cache,
+    changes: Changes,
     refresh: Duration,
     /// `None` until the servers have first been asked.
     sample: watch::Sender<Option<Arc<Sample>>>,
     reconciled: watch::Sender<Option<Arc<Reconciled>>>,
 }
 
+impl Dashboard {
+    fn deployment(&self) -> Option<Arc<Deployment>> {
+        self.sample.borrow().as_ref().map(|sample| sample.deployment.clone())
+    }
+}
+
 pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     let Settings { sources, address, token, allow_changes, refresh, reconcile } = settings;
-    ensure!(sources.producer.is_some(), "give the producer's database with --database-url or DATABASE_URL");
+    ensure!(!sources.producers.is_empty(), "give the producer's database with --database-url or DATABASE_URL");
     let listener = program::listen(&address).await?;
     let is_local = listener.local_addr()?.ip().is_loopback();
     ensure!(
@@ -57,6 +68,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     let dashboard = Arc::new(Dashboard {
         guard,
         cache,
+        changes: Changes::default(),
         refresh,
         sample: watch::Sender::new(None),
         reconciled: watch::Sender::new(None),

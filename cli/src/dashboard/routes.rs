@@ -3,30 +3,34 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::{Extension, Query, Request, State};
-use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri, header};
+use axum::Router;
+use axum::extract::{Query, Request, State};
+use axum::http::{HeaderValue, StatusCode, Uri, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use axum::{Form, Router};
 use maud::Markup;
 use serde::Deserialize;
 
 use super::cache::Page;
-use super::pages::dead::Selection;
+use super::forms::{self, WhichChange};
+use super::guard::User;
+use super::pages::history::Period;
+use super::selection::{Selection, WhichConsumer};
 use super::{Dashboard, exporter, pages};
-use crate::query::dead::{self, Action};
-use crate::query::{Author, Deployment, describe, trace};
+use crate::change::consumer::Target;
+use crate::query::dead::{self, Part};
+use crate::query::{Deployment, describe, history, trace};
 
+/// A change that ends within this time shows its result at once.
+const CHANGE_PATIENCE: Duration = Duration::from_millis(1500);
+const CHANGES_ON_A_PAGE: u16 = 100;
 /// Longer than any query's deadline, so only a sampler that is stuck misses it.
 const SAMPLE_PATIENCE: Duration = Duration::from_secs(300);
 const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; \
     img-src 'self' data:; form-action 'self'; frame-ancestors 'none'; base-uri 'none'";
 
 type Shared = State<Arc<Dashboard>>;
-
-#[derive(Clone)]
-struct User(Option<String>);
 
 pub(super) fn router(dashboard: Arc<Dashboard>) -> Router {
     let asset = |kind: &'static str, body: &'static str| get(async move || ([(header::CONTENT_TYPE, kind)], body));
@@ -35,7 +39,12 @@ pub(super) fn router(dashboard: Arc<Dashboard>) -> Router {
         .route("/trace", get(show_trace))
         .route("/dead", get(list_dead))
         .route("/dead/message", get(show_dead))
-        .route("/dead/change", post(change))
+        .route("/dead/change", post(forms::dead))
+        .route("/consumer", get(show_consumer))
+        .route("/consumer/change", post(forms::consumer))
+        .route("/change", get(show_change).post(forms::confirm))
+        .route("/history", get(show_history))
+        .route("/results", get(show_results))
         .route("/metrics", get(metrics))
         .route("/style.css", asset("text/css; charset=utf-8", include_str!("assets/style.css")))
         .route("/live.js", asset("text/javascript; charset=utf-8", include_str!("assets/live.js")))
@@ -80,18 +89,28 @@ async fn metrics(State(dashboard): Shared) -> impl IntoResponse {
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], text)
 }
 
-async fn overview(State(dashboard): Shared) -> Page {
+#[derive(Deserialize)]
+struct Focus {
+    queue: Option<String>,
+    page: Option<u32>,
+}
+
+async fn show_results(State(dashboard): Shared, Query(focus): Query<Focus>) -> Page {
+    match dashboard.reconciled.borrow().as_deref() {
+        Some(reconciled) => Page(StatusCode::OK, pages::results::page(reconciled, focus.page.unwrap_or(1).max(1))),
+        None => pages::refusal(StatusCode::NOT_FOUND, "Start the dashboard with --expected and --actual."),
+    }
+}
+
+async fn overview(State(dashboard): Shared, Query(focus): Query<Focus>) -> Page {
+    let (news, reconciled) = (pages::change::news(&dashboard.changes.news()), dashboard.reconciled.borrow().clone());
     match dashboard.sample.borrow().as_deref() {
-        Some(sample) => pages::overview::page(sample, dashboard.reconciled.borrow().as_deref()),
+        Some(sample) => pages::overview::page(sample, reconciled.as_deref(), focus.queue.as_deref(), news),
         None => pages::loading(),
     }
 }
 
 impl Dashboard {
-    fn deployment(&self) -> Option<Arc<Deployment>> {
-        self.sample.borrow().as_ref().map(|sample| sample.deployment.clone())
-    }
-
     async fn cached<F>(&self, address: Uri, make: impl FnOnce(Arc<Deployment>) -> F) -> Page
     where
         F: Future<Output = anyhow::Result<Markup>>,
@@ -125,16 +144,26 @@ async fn show_trace(State(dashboard): Shared, address: Uri, Query(search): Query
 
 async fn list_dead(State(dashboard): Shared, address: Uri, Query(selection): Query<Selection>) -> Page {
     let page = async |deployment: Arc<Deployment>| {
-        let listing =
-            dead::list(&deployment, &selection.filter(), if selection.pattern.is_some() { 200 } else { 5 }).await?;
-        Ok(pages::dead::list(&listing, &selection, dashboard.guard.form_key.as_deref()))
+        let listing = dead::list(&deployment, &selection.filter(), selection.part(), |_| {}).await?;
+        Ok(pages::dead::list(
+            &listing,
+            &selection,
+            pages::change::news(&dashboard.changes.news()),
+            dashboard.guard.form_key.as_deref(),
+        ))
     };
     dashboard.cached(address, page).await
 }
 
 async fn show_dead(State(dashboard): Shared, address: Uri, Query(selection): Query<Selection>) -> Page {
     let page = async |deployment: Arc<Deployment>| {
-        let listing = dead::list(&deployment, &Selection { retrying: true, ..selection.clone() }.filter(), 1).await?;
+        let listing = dead::list(
+            &deployment,
+            &Selection { retrying: true, ..selection.clone() }.filter(),
+            Part::first(1),
+            |_| {},
+        )
+        .await?;
         let Some(entry) = listing.groups.into_iter().flat_map(|group| group.messages).next() else {
             return Ok(pages::dead::gone(&selection, &listing.not_checked));
         };
@@ -143,45 +172,23 @@ async fn show_dead(State(dashboard): Shared, address: Uri, Query(selection): Que
     dashboard.cached(address, page).await
 }
 
-#[derive(Deserialize)]
-struct Change {
-    #[serde(default)]
-    key: String,
-    action: Action,
-    reason: String,
-    #[serde(default)]
-    confirmed: bool,
+async fn show_consumer(State(dashboard): Shared, address: Uri, Query(which): Query<WhichConsumer>) -> Page {
+    let page = async |deployment: Arc<Deployment>| {
+        let target = Target::find(&deployment, &which.name, Some(&which.queue)).await?;
+        Ok(pages::consumer::page(&target, &which, dashboard.guard.form_key.as_deref()))
+    };
+    dashboard.cached(address, page).await
 }
 
-/// The selection is in the address, and the rest in the form. A discard, or a change to a group, is shown first.
-async fn change(
-    State(dashboard): Shared,
-    Extension(User(user)): Extension<User>,
-    headers: HeaderMap,
-    Query(selection): Query<Selection>,
-    Form(change): Form<Change>,
-) -> Page {
-    if let Err((status, why)) = dashboard.guard.admit_change(&headers, &change.key) {
-        return pages::refusal(status, why);
-    }
-    let reason = change.reason.trim();
-    if reason.is_empty() || (selection.id.is_none() && selection.pattern.is_none()) {
-        return pages::refusal(
-            StatusCode::BAD_REQUEST,
-            "Nothing was changed. Choose a message or a group, and give a reason.",
-        );
-    }
-    let Some(deployment) = dashboard.deployment() else { return pages::loading() };
-    let apply = async {
-        if !change.confirmed && (change.action == Action::Discard || selection.id.is_none()) {
-            let listing = dead::list(&deployment, &selection.filter(), 0).await?;
-            return Ok(pages::dead::confirm(&listing, &selection, change.action, reason, &change.key));
-        }
-        let actor = user.map_or("dashboard".to_owned(), |user| format!("{user} (dashboard)"));
-        let author = Author { actor, reason: reason.to_owned() };
-        let changed = dead::act(&deployment, &selection.filter(), change.action, &author, |_| {}).await;
-        dashboard.cache.clear().await;
-        anyhow::Ok(pages::dead::done(changed?, change.action, &selection))
+async fn show_history(State(dashboard): Shared, address: Uri, Query(period): Query<Period>) -> Page {
+    let page = async |deployment: Arc<Deployment>| {
+        Ok(pages::history::page(&history::report(&deployment, &period.filter(), CHANGES_ON_A_PAGE).await?, &period))
     };
-    apply.await.map_or_else(|error| pages::failure(&describe(&error)), |page| Page(StatusCode::OK, page))
+    dashboard.cached(address, page).await
+}
+
+async fn show_change(State(dashboard): Shared, Query(which): Query<WhichChange>) -> Page {
+    let Some(change) = dashboard.changes.get(&which.id) else { return pages::change::unknown() };
+    change.wait(CHANGE_PATIENCE).await;
+    pages::change::page(&change)
 }

@@ -21,7 +21,7 @@ const RATE_WINDOW: Duration = Duration::from_secs(10);
 pub(super) struct Sample {
     pub deployment: Arc<Deployment>,
     pub status: Result<Status, String>,
-    /// By queue.
+    /// By the queue's title.
     pub trends: HashMap<String, QueueTrend>,
     pub taken: Instant,
     /// When the next one is due after it.
@@ -125,7 +125,7 @@ impl QueueTrend {
 
 fn is_all_read(status: &Status) -> bool {
     let mut consumers = status.queues.iter().flat_map(|queue| &queue.consumers);
-    status.error.is_none() && !consumers.any(|consumer| matches!(consumer.inbox_unread, Some(Unread::Failed(..))))
+    status.findings.is_empty() && !consumers.any(|consumer| matches!(consumer.inbox_unread, Some(Unread::Failed(..))))
 }
 
 pub(super) async fn sample(dashboard: &Dashboard, sources: &Sources) -> Infallible {
@@ -135,7 +135,7 @@ pub(super) async fn sample(dashboard: &Dashboard, sources: &Sources) -> Infallib
         let status = status::report(&deployment, None).await.map_err(|error| describe(&error));
         if let Some(status) = status.as_ref().ok().filter(|status| status.error.is_none()) {
             let follow = |queue: &QueueStatus| {
-                (queue.queue.name.clone(), trends.remove(&queue.queue.name).unwrap_or_default().follow(queue))
+                (queue.queue.title.clone(), trends.remove(&queue.queue.title).unwrap_or_default().follow(queue))
             };
             trends = status.queues.iter().map(follow).collect();
         }

@@ -26,9 +26,15 @@ pub struct Audit {
 #[serde(rename_all = "camelCase")]
 pub struct QueueAudit {
     pub queue: String,
+    /// The producer's, as `host:port/name`.
+    pub database: String,
+    #[serde(skip)]
+    pub title: String,
     pub committed: u64,
     /// By outbox status.
     pub outbox: BTreeMap<String, u64>,
+    /// Those whose content has been erased, whatever their status.
+    pub erased: u64,
     /// Published, and no longer on the stream. That is a loss only if a consumer still needs the message.
     pub gone_from_stream: u64,
     pub consumers: BTreeMap<String, BTreeMap<Fate, u64>>,
@@ -59,8 +65,10 @@ pub async fn report(
     progress: impl Fn(u64),
 ) -> anyhow::Result<Audit> {
     let mut audit = Audit { verdict: Verdict::Fine, queues: Vec::new(), not_checked: deployment.unusable.clone() };
-    for queue in queues::list(deployment.outbox()?, only).await? {
-        let found = of_queue(deployment, &queue, period, &progress, &mut audit.not_checked).await?;
+    let found = queues::find(deployment, only).await?;
+    audit.not_checked.extend(found.unread);
+    for (deployment, queue) in found.queues {
+        let found = of_queue(&deployment, &queue, period, &progress, &mut audit.not_checked).await?;
         audit.queues.push(found);
     }
     let has_lost = audit.queues.iter().any(|queue| queue.lost > 0);
@@ -79,7 +87,10 @@ async fn of_queue(
     for consumer in consumers.iter().filter(|consumer| consumer.inbox.is_none()) {
         not_checked.push(format!("consumer {} of queue {}: {}", consumer.name, queue.name, deployment.why_no_inbox()));
     }
-    let view = StreamView::of(deployment, queue).await;
+    let mut view = StreamView::of(deployment, queue).await;
+    if let Ok(view) = &mut view {
+        view.prepare_for_many(queue).await?;
+    }
     if let Err(why) = &view {
         not_checked.push(format!("the stream of queue {}: {why}", queue.name));
     }
@@ -92,7 +103,13 @@ async fn of_queue(
         ));
     }
 
-    let mut audit = QueueAudit { queue: queue.name.clone(), pruned_through, ..QueueAudit::default() };
+    let mut audit = QueueAudit {
+        queue: queue.name.clone(),
+        database: queue.database.clone(),
+        title: queue.title.clone(),
+        pruned_through,
+        ..QueueAudit::default()
+    };
     audit.consumers.extend(consumers.iter().map(|consumer| (consumer.name.clone(), BTreeMap::new())));
     let mut scan = Scan::new(deployment.outbox()?, queue, period).await?;
     while let Some(page) = scan.next().await? {
@@ -108,7 +125,7 @@ async fn of_queue(
                 *audit.consumers.get_mut(&consumer.name).expect("added above").entry(fate).or_default() += 1;
                 lacking.extend((fate == Fate::Lost).then(|| consumer.name.clone()));
             }
-            let is_gone = on_stream == Some(false);
+            let is_gone = on_stream == Some(false) && kept.erased_at.is_none();
             let was_dropped_early = is_gone && age(kept.enqueued_at) < queue.stream_retention_seconds;
             audit.count(
                 kept,
@@ -138,8 +155,9 @@ async fn on_stream(view: Option<&StreamView>, page: &[Kept]) -> anyhow::Result<V
 
 impl QueueAudit {
     fn count(&mut self, kept: Kept, is_gone: bool, lost_for: Option<Vec<String>>) {
-        let Kept { message_id, aggregate_type, aggregate_id, enqueued_at, status, .. } = kept;
+        let Kept { message_id, aggregate_type, aggregate_id, enqueued_at, status, erased_at, .. } = kept;
         self.committed += 1;
+        self.erased += u64::from(erased_at.is_some());
         self.gone_from_stream += u64::from(is_gone);
         *self.outbox.entry(status).or_default() += 1;
         let Some(consumers) = lost_for else { return };

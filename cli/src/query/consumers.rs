@@ -3,6 +3,7 @@
 use std::ops::Deref;
 
 use chrono::{DateTime, Utc};
+use jetbox_core::wire::StreamLabel;
 use sqlx::FromRow;
 
 use super::queues::Queue;
@@ -30,8 +31,14 @@ pub struct Row {
     pub dead_letter_objective: Option<f64>,
     pub retention: f64,
     pub instances: i64,
-    /// By partition. 0 where there is none in the stream's present generation.
+    /// By partition: a sequence, or 0, and the generation that it was taken in.
     checkpoints: Vec<i64>,
+    generations: Vec<Option<i32>>,
+    /// The stream's, as the outbox knows it.
+    generation: Option<i32>,
+    pub is_paused: bool,
+    /// A job that has begun and not ended: `reset` or `import`.
+    pub unfinished: Option<String>,
     pub seconds_since_expiry: Option<f64>,
     pub history_from: Option<DateTime<Utc>>,
     /// Since its first start.
@@ -49,8 +56,26 @@ impl Deref for Inbox {
 }
 
 impl Row {
+    /// 0 if there is none in the stream's present generation.
     pub fn checkpoint(&self, partition: u16) -> u64 {
-        self.checkpoints.get(usize::from(partition)).map_or(0, |sequence| sequence.unsigned_abs())
+        self.stored(partition).filter(|(generation, _)| Some(*generation) == self.generation).map_or(0, |(_, at)| at)
+    }
+
+    /// After which sequence it would go on reading a stream with this label.
+    pub fn resumes_after(&self, partition: u16, label: &StreamLabel) -> u64 {
+        let shared = |(generation, at): (i32, u64)| Some(at.min(label.shared_through(generation)?));
+        self.stored(partition).and_then(shared).unwrap_or(0)
+    }
+
+    /// That of its parent, until the consumer has followed its queue's growth.
+    fn stored(&self, partition: u16) -> Option<(i32, u64)> {
+        let index = usize::from(partition).checked_rem(self.checkpoints.len())?;
+        Some((self.generations[index]?, self.checkpoints[index].unsigned_abs()))
+    }
+
+    /// Whether an instance runs that may take messages.
+    pub fn is_reading(&self) -> bool {
+        self.instances > 0 && !self.is_paused && self.unfinished.is_none()
     }
 
     pub fn late_after(&self) -> f64 {
@@ -74,8 +99,11 @@ pub async fn of_those_that_answer(deployment: &Deployment, queue: &Queue) -> (Ve
                  extract(epoch from c.dead_letter_objective)::float8 as dead_letter_objective,
                  extract(epoch from c.retention)::float8 as retention,
                  (select count(*) from inbox.instance i where i.consumer_id = c.id and expires_at > now()) as instances,
-                 array(select case when generation = $3 then sequence else 0 end
+                 array(select coalesce(sequence, 0)
                        from inbox.partition p where p.consumer_id = c.id order by partition) as checkpoints,
+                 array(select generation
+                       from inbox.partition p where p.consumer_id = c.id order by partition) as generations,
+                 $3 as generation, c.paused_at is not null as is_paused, c.unfinished,
                  (select extract(epoch from now() - max(expired_at))::float8
                   from inbox.partition p where p.consumer_id = c.id) as seconds_since_expiry,
                  array(select distinct i.name from inbox.partition p

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
+use futures_util::future::join_all;
 use jetbox_consumer::INBOX;
 use jetbox_core::{OUTBOX, Schema, SchemaError};
 use jetbox_runtime::internal::{
@@ -28,7 +29,7 @@ type Failure = (Option<Cause>, String);
 /// What the user gave, checked for form but not yet connected to.
 #[derive(Clone)]
 pub struct Sources {
-    pub producer: Option<Database>,
+    pub producers: Vec<Database>,
     pub inboxes: Vec<Database>,
     pub broker: Option<Broker>,
 }
@@ -42,12 +43,9 @@ pub struct Database {
     pub sql: Arc<Connections>,
 }
 
+#[derive(Clone)]
 pub struct Deployment {
-    outbox: Result<Database, String>,
-    /// Set if the producer's database was named, and did not answer.
-    pub outbox_cause: Option<Cause>,
-    /// Whether a producer's database was named, usable or not.
-    pub has_producer: bool,
+    producers: Vec<Result<Database, Failure>>,
     pub inboxes: Vec<Database>,
     /// Why each of the other consumers' databases cannot be used.
     pub unusable: Vec<String>,
@@ -98,21 +96,19 @@ impl Database {
 impl Sources {
     /// What cannot be reached is noted, so that a report can show the rest.
     pub async fn open(&self) -> Deployment {
-        let producer = async {
-            let database = self.producer.as_ref()?;
-            Some((database, database.check([&OUTBOX, &INBOX]).await))
-        };
+        let producers = self.producers.iter().map(async |database| (database, database.check([&OUTBOX, &INBOX]).await));
         let inboxes = self.inboxes.iter().map(async |database| (database, database.check([&INBOX]).await));
         let broker = async {
             let connected = JetStream::connect(self.broker.as_ref().ok_or(Unread::NotGiven)?, "jetbox-cli").await;
             connected.map_err(|error| Unread::Failed(Cause::of_broker(&error), error.to_string()))
         };
-        let (producer, inboxes, jetstream) = tokio::join!(producer, futures_util::future::join_all(inboxes), broker);
+        let (producers, inboxes, jetstream) = tokio::join!(join_all(producers), join_all(inboxes), broker);
 
         let mut deployment = Deployment {
-            outbox: Err("give the producer's database with --database-url or DATABASE_URL".to_owned()),
-            outbox_cause: None,
-            has_producer: producer.is_some(),
+            producers: producers
+                .iter()
+                .map(|(database, [outbox, _])| outbox.clone().map(|()| (*database).clone()))
+                .collect(),
             inboxes: Vec::new(),
             unusable: Vec::new(),
             inbox_causes: Vec::new(),
@@ -120,7 +116,7 @@ impl Sources {
         };
         // Both schemas can share a database, and then it need not be named twice.
         let shared =
-            producer.as_ref().filter(|(_, [_, inbox])| inbox.is_ok()).map(|(database, _)| (*database, [Ok(())]));
+            producers.iter().filter(|(_, [_, inbox])| inbox.is_ok()).map(|(database, _)| (*database, [Ok(())]));
         for (database, [result]) in inboxes.into_iter().chain(shared) {
             match result {
                 Ok(()) if deployment.inboxes.iter().any(|known| known.label == database.label) => {}
@@ -131,17 +127,39 @@ impl Sources {
                 }
             }
         }
-        if let Some((database, [outbox, _])) = producer {
-            deployment.outbox_cause = outbox.as_ref().err().and_then(|(cause, _)| *cause);
-            deployment.outbox = outbox.map(|()| database.clone()).map_err(|(_, why)| why);
-        }
         deployment
     }
 }
 
 impl Deployment {
+    /// The only producer's database. What can work with several goes through [`each`](Self::each).
     pub fn outbox(&self) -> anyhow::Result<&Database> {
-        self.outbox.as_ref().map_err(|why| anyhow!("{why}"))
+        match &self.producers[..] {
+            [] => bail!("give the producer's database with --database-url or DATABASE_URL"),
+            [only] => only.as_ref().map_err(|(_, why)| anyhow!("{why}")),
+            _ => bail!("this takes only one --database-url"),
+        }
+    }
+
+    /// Those of the producers' databases that can be used.
+    pub fn outboxes(&self) -> impl Iterator<Item = &Database> {
+        self.producers.iter().flatten()
+    }
+
+    /// The deployment as it is with each producer's database alone. With none, it is itself.
+    pub fn each(&self) -> Vec<Self> {
+        let alone = |producer: &Result<_, _>| Self { producers: vec![producer.clone()], ..self.clone() };
+        if self.has_producer() { self.producers.iter().map(alone).collect() } else { vec![self.clone()] }
+    }
+
+    /// Whether a producer's database was named, usable or not.
+    pub fn has_producer(&self) -> bool {
+        !self.producers.is_empty()
+    }
+
+    /// Set if a producer's database was named, and did not answer.
+    pub fn outbox_cause(&self) -> Option<Cause> {
+        self.producers.iter().find_map(|producer| producer.as_ref().err()?.0)
     }
 
     /// Of the first consumer's database that cannot be used.
@@ -157,6 +175,8 @@ impl Deployment {
 
     /// Whether everything that was named has answered.
     pub fn is_whole(&self, sources: &Sources) -> bool {
-        self.unusable.is_empty() && self.outbox.is_ok() && (self.jetstream.is_ok() || sources.broker.is_none())
+        self.unusable.is_empty()
+            && self.producers.iter().all(Result::is_ok)
+            && (self.jetstream.is_ok() || sources.broker.is_none())
     }
 }

@@ -40,36 +40,39 @@ pub async fn examine(deployment: &Deployment, old_transaction: Duration) -> anyh
     let inboxes = deployment.inbox_causes.iter().zip(&deployment.unusable);
     let mut general: Vec<_> = inboxes.map(|(cause, why)| unusable(Stage::Consumer, *cause, why)).collect();
     let mut findings = Vec::new();
-    match deployment.outbox() {
-        Err(error) => general.push(unusable(Stage::Producer, deployment.outbox_cause, &describe(&error))),
-        Ok(outbox) => {
-            let status = status::report(deployment, None).await?;
-            // What cannot be looked into must not hide what has been found.
-            let mut or_unchecked = |found: anyhow::Result<Vec<Finding>>| {
-                found
-                    .map_err(|error| general.push(unusable(Stage::Producer, cause_of(&error), &describe(&error))))
-                    .unwrap_or_default()
-            };
-            let mut of_all = or_unchecked(of_database(outbox, old_transaction).await);
-            for queue in &status.queues {
-                let found = queue.all_findings().cloned().chain(or_unchecked(of_queue(deployment, queue).await));
-                findings.extend(found.map(|finding| Entry { queue: Some(queue.queue.name.clone()), finding }));
+    for deployment in &deployment.each() {
+        match deployment.outbox() {
+            Err(error) => general.push(unusable(Stage::Producer, deployment.outbox_cause(), &describe(&error))),
+            Ok(outbox) => {
+                let status = status::report(deployment, None).await?;
+                // What cannot be looked into must not hide what has been found.
+                let mut or_unchecked = |found: anyhow::Result<Vec<Finding>>| {
+                    found
+                        .map_err(|error| general.push(unusable(Stage::Producer, cause_of(&error), &describe(&error))))
+                        .unwrap_or_default()
+                };
+                let mut of_all = or_unchecked(of_database(outbox, old_transaction).await);
+                for queue in &status.queues {
+                    let found = queue.all_findings().cloned().chain(or_unchecked(of_queue(deployment, queue).await));
+                    findings.extend(found.map(|finding| Entry { queue: Some(queue.queue.name.clone()), finding }));
+                }
+                if let Some(domain) = deployment.jetstream.as_ref().ok().and_then(JetStream::unnamed_domain) {
+                    let text =
+                        format!("the streams are kept in domain {domain}, only because this NATS server is in it");
+                    let remedy =
+                        "on a leaf node that is the edge; give every program --nats-domain with the one that you mean";
+                    of_all.push(Stage::Stream.finding(Verdict::Fine, Code::UnnamedDomain, text, remedy));
+                }
+                if status.queues.is_empty() && status.error.is_none() {
+                    of_all.push(Stage::Producer.finding(
+                        Verdict::Fine,
+                        Code::NoQueue,
+                        "there is no queue",
+                        "jetbox queue create NAME",
+                    ));
+                }
+                general.extend(of_all.into_iter().chain(status.findings));
             }
-            if let Some(domain) = deployment.jetstream.as_ref().ok().and_then(JetStream::unnamed_domain) {
-                let text = format!("the streams are kept in domain {domain}, only because this NATS server is in it");
-                let remedy =
-                    "on a leaf node that is the edge; give every program --nats-domain with the one that you mean";
-                of_all.push(Stage::Stream.finding(Verdict::Fine, Code::UnnamedDomain, text, remedy));
-            }
-            if status.queues.is_empty() && status.error.is_none() {
-                of_all.push(Stage::Producer.finding(
-                    Verdict::Fine,
-                    Code::NoQueue,
-                    "there is no queue",
-                    "jetbox queue create NAME",
-                ));
-            }
-            general.extend(of_all.into_iter().chain(status.findings));
         }
     }
     findings.extend(general.into_iter().map(|finding| Entry { queue: None, finding }));
@@ -167,7 +170,7 @@ async fn of_queue(deployment: &Deployment, status: &QueueStatus) -> anyhow::Resu
                 Stage::Consumer,
                 Code::NoOwner,
                 format!("consumer {name} has no owner"),
-                "call Consumer::owner".into(),
+                "call Consumer::owner, or give jetbox-push --owner".into(),
             );
         }
         if inbox.instances > queue.partitions.into() {

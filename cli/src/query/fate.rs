@@ -14,6 +14,8 @@ pub enum Fate {
     Processed,
     Ignored,
     Discarded,
+    /// Its content was erased before it was processed.
+    Erased,
     Retrying,
     Held,
     Dead,
@@ -36,6 +38,7 @@ impl Fate {
             "processed" => Self::Processed,
             "ignored" => Self::Ignored,
             "discarded" => Self::Discarded,
+            "erased" => Self::Erased,
             "retrying" => Self::Retrying,
             "held" => Self::Held,
             "dead" => Self::Dead,
@@ -48,6 +51,7 @@ impl Fate {
             Self::Processed => "processed",
             Self::Ignored => "ignored",
             Self::Discarded => "discarded",
+            Self::Erased => "erased",
             Self::Retrying => "retrying",
             Self::Held => "held",
             Self::Dead => "dead",
@@ -74,8 +78,9 @@ pub fn judge(queue: &Queue, consumer: &Consumer, kept: &Kept, status: Option<&st
     match (status, kept.stream_sequence) {
         (Some(status), _) => Fate::from_status(status),
         _ if is_before(inbox.start_at) => Fate::BeforeStart,
+        (None, Some(_)) if is_before(inbox.pruned_before) => Fate::Pruned,
+        _ if kept.erased_at.is_some() => Fate::Erased,
         (None, None) => Fate::NotPublished,
-        _ if is_before(inbox.pruned_before) => Fate::Pruned,
         (None, Some(sequence)) if sequence.unsigned_abs() <= inbox.checkpoint(kept.partition(queue)) => Fate::Lost,
         (None, Some(_)) => Fate::InFlight,
     }

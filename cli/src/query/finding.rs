@@ -41,6 +41,7 @@ pub enum Code {
     CatchingUp,
     ClockSkew,
     ConsumerNotChecked,
+    ConsumerPaused,
     CutOff,
     DatabaseBlocked,
     DatabaseConnections,
@@ -52,6 +53,7 @@ pub enum Code {
     DeadLetters,
     DurableLimit,
     ExpiredUnread,
+    ExpiresSoon,
     FailedPublishes,
     HandlerFailing,
     HistoryMissing,
@@ -83,6 +85,7 @@ pub enum Code {
     StreamFull,
     StreamNotChecked,
     StreamRefused,
+    Unfinished,
     UnknownTrouble,
     UnnamedDomain,
 }

@@ -4,7 +4,7 @@
 
 pub mod audit;
 pub mod capacity;
-mod consumers;
+pub mod consumers;
 pub mod contract;
 pub mod dead;
 mod deployment;
@@ -12,13 +12,15 @@ pub mod diagnosis;
 pub mod doctor;
 pub mod fate;
 pub mod finding;
+pub mod history;
 pub mod observed;
 pub mod queues;
 pub mod reconcile;
 pub mod replay;
 mod scan;
 pub mod status;
-mod stream;
+pub mod stream;
+pub mod tail;
 pub mod trace;
 
 use chrono::{DateTime, Utc};
@@ -56,6 +58,7 @@ impl Verdict {
 }
 
 /// Who asks for a change, and why. It is stored with the change.
+#[derive(Clone)]
 pub struct Author {
     pub actor: String,
     pub reason: String,

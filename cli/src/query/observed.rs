@@ -19,7 +19,7 @@ pub struct Status {
     pub findings: Vec<Finding>,
     /// Why a database that was named could not be read.
     pub not_checked: Vec<String>,
-    /// Why the producer's database could not be read, and so why there are no queues here.
+    /// Why no producer's database could be read, and so why there are no queues here.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }
@@ -106,6 +106,11 @@ pub struct ConsumerStatus {
 pub struct InboxStatus {
     pub owner: Option<String>,
     pub instances: i64,
+    pub paused: bool,
+    /// A job that has begun and not ended: `reset` or `import`. It reads nothing meanwhile.
+    pub unfinished: Option<String>,
+    /// Until the stream drops the oldest message that it has not read.
+    pub expires_in_seconds: Option<f64>,
     pub latency_objective_seconds: Option<f64>,
     /// From enqueue, of what is unread, retrying or held.
     pub oldest_unprocessed_seconds: Option<f64>,

@@ -1,12 +1,11 @@
-//! Queues: their settings, what the relay has recorded beside them, and the changes that an operator can make.
+//! Queues: their settings, and what the relay has recorded beside them.
 
-use anyhow::{bail, ensure};
+use anyhow::ensure;
 use chrono::{DateTime, Utc};
-use jetbox_runtime::internal::DurableName;
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::{Author, Database, Deployment, consumers};
+use super::{Database, Deployment, describe};
 
 #[derive(Debug, Clone, Default, Serialize, sqlx::FromRow)]
 #[serde(rename_all = "camelCase")]
@@ -16,6 +15,11 @@ pub struct Queue {
     #[serde(skip)]
     pub source_id: Uuid,
     pub name: String,
+    /// Its name, with its database if another one has a queue of that name.
+    #[serde(skip)]
+    pub title: String,
+    /// The producer's, as `host:port/name`.
+    pub database: String,
     pub owner: Option<String>,
     pub partitions: i32,
     pub replicas: i32,
@@ -51,10 +55,61 @@ pub struct Queue {
     pub seen_consumers: Vec<String>,
 }
 
-/// All of them, or the one that is named.
-pub async fn list(outbox: &Database, only: Option<&str>) -> anyhow::Result<Vec<Queue>> {
+/// The queues of all of the producers' databases.
+pub struct Found {
+    /// Each with the deployment that has its database as the only producer's.
+    pub queues: Vec<(Deployment, Queue)>,
+    /// Why each of the other databases could not be read.
+    pub unread: Vec<String>,
+}
+
+/// All of them, or those with that name. It fails if no database can be read, or if all can and none has the name.
+pub async fn find(deployment: &Deployment, only: Option<&str>) -> anyhow::Result<Found> {
+    let (each, mut queues, mut errors) = (deployment.each(), Vec::new(), Vec::new());
+    for one in &each {
+        match async { all(one.outbox()?).await }.await {
+            Ok(found) => queues.extend(found.into_iter().map(|queue| (one.clone(), queue))),
+            Err(error) => errors.push(error),
+        }
+    }
+    if errors.len() == each.len() {
+        return Err(errors.remove(0));
+    }
+    entitle(queues.iter_mut().map(|(_, queue)| queue).collect());
+    if let Some(name) = only {
+        let known: Vec<_> = queues.iter().map(|(_, queue)| queue.name.clone()).collect();
+        queues.retain(|(_, queue)| queue.name == name);
+        let has = if each.len() > 1 { "these databases have" } else { "this database has" };
+        ensure!(!queues.is_empty() || !errors.is_empty(), "there is no queue {name:?}; {has} {known:?}");
+    }
+    Ok(Found { queues, unread: errors.iter().map(describe).collect() })
+}
+
+/// Like [`find`], for a change, which must not pass over a database.
+pub async fn find_all(deployment: &Deployment, only: Option<&str>) -> anyhow::Result<Vec<(Deployment, Queue)>> {
+    let Found { queues, unread } = find(deployment, only).await?;
+    ensure!(unread.is_empty(), "{}", unread.join("; "));
+    Ok(queues)
+}
+
+pub async fn named(deployment: &Deployment, name: &str) -> anyhow::Result<(Deployment, Queue)> {
+    let mut queues = find_all(deployment, Some(name)).await?;
+    ensure!(queues.len() == 1, "{} of the databases have a queue {name}; give only one --database-url", queues.len());
+    Ok(queues.remove(0))
+}
+
+/// Tells queues of one name apart by their databases.
+pub fn entitle(mut queues: Vec<&mut Queue>) {
+    queues.sort_by(|a, b| a.name.cmp(&b.name));
+    for namesakes in queues.chunk_by_mut(|a, b| a.name == b.name).filter(|namesakes| namesakes.len() > 1) {
+        namesakes.iter_mut().for_each(|queue| queue.title = format!("{}@{}", queue.name, queue.database));
+    }
+}
+
+pub async fn all(outbox: &Database) -> anyhow::Result<Vec<Queue>> {
     let query = sqlx::query(
-        "select q.id, q.source_id, q.name, q.owner, q.partitions, q.replicas, q.paused, q.max_payload_bytes,
+        "select q.id, q.source_id, q.name, q.name as title, $1 as database, q.owner,
+             q.partitions, q.replicas, q.paused, q.max_payload_bytes,
              q.stream_max_bytes, q.max_backlog, extract(epoch from q.max_age)::float8 as max_age_seconds,
              extract(epoch from q.outbox_retention)::float8 as outbox_retention_seconds,
              extract(epoch from q.stream_retention)::float8 as stream_retention_seconds,
@@ -70,63 +125,5 @@ pub async fn list(outbox: &Database, only: Option<&str>) -> anyhow::Result<Vec<Q
              array(select name::text from outbox.consumer c where c.queue_id = q.id order by 1) as seen_consumers
          from outbox.queue q join outbox.relay_state s on s.queue_id = q.id order by q.name",
     );
-    let mut queues: Vec<Queue> = outbox.sql.all(query).await?;
-    if let Some(name) = only {
-        let known: Vec<_> = queues.iter().map(|queue| queue.name.clone()).collect();
-        queues.retain(|queue| queue.name == name);
-        ensure!(!queues.is_empty(), "there is no queue {name:?}; this database has {known:?}");
-    }
-    Ok(queues)
-}
-
-pub async fn named(outbox: &Database, name: &str) -> anyhow::Result<Queue> {
-    Ok(list(outbox, Some(name)).await?.remove(0))
-}
-
-pub async fn record_action(outbox: &Database, queue: &Queue, action: &str, author: &Author) -> anyhow::Result<()> {
-    let query = sqlx::query("insert into outbox.action (queue_id, action, actor, reason) values ($1, $2, $3, $4)");
-    Ok(outbox.sql.execute(query.bind(queue.id).bind(action).bind(&author.actor).bind(&author.reason)).await?)
-}
-
-pub async fn set_paused(outbox: &Database, name: &str, paused: bool, author: &Author) -> anyhow::Result<()> {
-    let queue = named(outbox, name).await?;
-    outbox
-        .sql
-        .execute(sqlx::query("update outbox.queue set paused = $2 where id = $1").bind(queue.id).bind(paused))
-        .await?;
-    record_action(outbox, &queue, if paused { "pause" } else { "resume" }, author).await
-}
-
-/// Takes a consumer out of reports and of back-pressure. Its inbox stays, so it can come back without repeating work.
-pub async fn forget_consumer(deployment: &Deployment, queue: &str, name: &str, author: &Author) -> anyhow::Result<()> {
-    let outbox = deployment.outbox()?;
-    let queue = named(outbox, queue).await?;
-    let known = consumers::of(deployment, &queue).await?;
-    let Some(consumer) = known.iter().find(|consumer| consumer.name == name) else {
-        bail!(
-            "queue {} has no consumer {name:?}; it has {:?}",
-            queue.name,
-            Vec::from_iter(known.iter().map(|c| &c.name))
-        );
-    };
-    // Its durables must go first, or the relay would record it again.
-    let stream = super::stream::handle(deployment, &queue).map_err(anyhow::Error::msg)?;
-    let mut durables = stream.durables().await?;
-    durables.retain(|durable| DurableName::parse(&durable.name).is_some_and(|durable| durable.consumer == name));
-    let is_running = durables.iter().any(|durable| durable.num_waiting > 0)
-        || consumer.inbox.as_ref().is_some_and(|inbox| inbox.instances > 0);
-    ensure!(!is_running, "consumer {name} is still running; stop it first");
-    for durable in durables {
-        stream.delete_durable(&durable.name).await?;
-    }
-    if let Some(inbox) = &consumer.inbox {
-        inbox
-            .database
-            .sql
-            .execute(sqlx::query("update inbox.consumer set retired = true where id = $1").bind(inbox.id))
-            .await?;
-    }
-    let delete = sqlx::query("delete from outbox.consumer where queue_id = $1 and name = $2");
-    outbox.sql.execute(delete.bind(queue.id).bind(name)).await?;
-    record_action(outbox, &queue, &format!("forget {name}"), author).await
+    Ok(outbox.sql.all(query.bind(&outbox.label)).await?)
 }

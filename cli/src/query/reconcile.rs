@@ -10,7 +10,6 @@ use sqlx::{AssertSqlSafe, Column, Executor, PgConnection, SqlSafeStr, Statement,
 
 use super::{Database, Verdict};
 
-const LISTED: usize = 100;
 /// More mismatches than this are not looked at again: they cannot all be messages in flight.
 const RECHECKED: usize = 10_000;
 
@@ -31,7 +30,7 @@ pub struct Reconciliation {
     pub missing: u64,
     pub extra: u64,
     pub different: u64,
-    /// The first hundred, in key order.
+    /// The first ones, in key order.
     pub mismatches: Vec<Mismatch>,
 }
 
@@ -45,6 +44,18 @@ pub struct Mismatch {
     pub key: Cells,
     pub expected: Option<Cells>,
     pub actual: Option<Cells>,
+}
+
+impl Reconciliation {
+    /// How many mismatches there are beside those listed.
+    pub fn unlisted(&self) -> u64 {
+        self.missing + self.extra + self.different - self.mismatches.len() as u64
+    }
+}
+
+/// A key, or one side's values, in words.
+pub fn cells(cells: &[Option<String>]) -> String {
+    cells.iter().map(|cell| cell.as_deref().unwrap_or("null")).collect::<Vec<_>>().join(", ")
 }
 
 struct Side {
@@ -139,7 +150,6 @@ impl Comparison {
                 result.mismatches.into_iter().map(|mismatch| mismatch.key).collect();
             result = self.compare(&progress, |key| suspects.contains(key)).await?;
         }
-        result.mismatches.truncate(LISTED);
         result.verdict = Verdict::Problem.when(!result.mismatches.is_empty());
         Ok(result)
     }

@@ -8,7 +8,7 @@ use jetbox_consumer::{Inbox, Rewind};
 use serde::Serialize;
 
 use super::fate::{self, Fate};
-use super::queues::{self, Queue};
+use super::queues::Queue;
 use super::scan::{self, Kept, Scan};
 use super::{Author, Database, Deployment, Selection, consumers};
 use crate::output::moment;
@@ -65,7 +65,7 @@ pub async fn plan(
     let mut scan = Scan::new(deployment.outbox()?, queue, selection).await?;
     while let Some(mut page) = scan.next().await? {
         progress(page.len() as u64);
-        page.retain(|kept| kept.stream_sequence.is_some());
+        page.retain(|kept| kept.stream_sequence.is_some() && kept.erased_at.is_none());
         if only_consumer.is_none() {
             keep_resendable(deployment.outbox()?, queue, &mut page).await?;
         }
@@ -110,7 +110,12 @@ pub async fn request(
     author: &Author,
 ) -> anyhow::Result<()> {
     let outbox = deployment.outbox()?;
-    queues::record_action(outbox, queue, "replay", author).await?;
+    let record = sqlx::query(
+        "insert into outbox.action (queue_id, action, actor, reason, new_value)
+         values ($1, 'replay', $2, $3, json_strip_nulls(json_build_object('ids', nullif($4, '{}'), 'since', $5, 'until', $6)))",
+    );
+    let record = record.bind(queue.id).bind(&author.actor).bind(&author.reason).bind(&selection.ids);
+    outbox.sql.execute(record.bind(selection.since).bind(selection.until)).await?;
     // New for each replay, or the broker would drop the copies as duplicates.
     let tag = fastrand::i32(1..);
     let mut scan = Scan::new(outbox, queue, selection).await?;
@@ -134,7 +139,7 @@ async fn keep_resendable(outbox: &Database, queue: &Queue, page: &mut Vec<Kept>)
     let positions: Vec<_> = page.iter().map(|kept| kept.position).collect();
     let found = outbox.sql.all::<(i64,)>(query.persistent(false).bind(queue.id).bind(positions)).await?;
     let found: BTreeSet<_> = found.into_iter().collect();
-    page.retain(|kept| found.contains(&(kept.position,)));
+    page.retain(|kept| kept.erased_at.is_none() && found.contains(&(kept.position,)));
     Ok(())
 }
 

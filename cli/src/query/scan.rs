@@ -30,6 +30,7 @@ pub struct Kept {
     pub enqueued_at: DateTime<Utc>,
     pub status: String,
     pub stream_sequence: Option<i64>,
+    pub erased_at: Option<DateTime<Utc>>,
 }
 
 pub struct Scan<'a> {
@@ -89,7 +90,7 @@ impl<'a> Scan<'a> {
                     $filter,
                     " order by position limit $4
                      ) page cross join lateral (
-                         select position, message_id, enqueued_at, status, stream_sequence,
+                         select position, message_id, enqueued_at, status, stream_sequence, erased_at,
                              case when stream_sequence is null then outbox.legible(aggregate_type)
                                  else aggregate_type end as aggregate_type,
                              case when stream_sequence is null then outbox.legible(aggregate_id)

@@ -2,6 +2,7 @@
 
 use chrono::{DateTime, Utc};
 use jetbox_core::Envelope;
+use jetbox_core::wire::StreamLabel;
 use jetbox_runtime::BrokerError;
 use jetbox_runtime::internal::{Cause, Progress, Stream, StreamInfo, StreamMessage};
 
@@ -13,9 +14,12 @@ pub struct StreamView {
     pub stream: Stream,
     /// `None` if there is no such stream, or it belongs to another database.
     pub info: Option<StreamInfo>,
-    /// Every receipt within the stream's ends is true, so no message has to be fetched to check one.
-    is_intact: bool,
+    /// Set if every receipt within the stream's ends is true, apart from those of these sequences.
+    holes: Option<Vec<u64>>,
 }
+
+/// The broker lists them all in one answer.
+const MOST_HOLES: u64 = 1_000_000;
 
 /// In the namespace that the queue is published in, whatever `--namespace` says.
 pub fn handle(deployment: &Deployment, queue: &Queue) -> Result<Stream, Unread> {
@@ -37,23 +41,33 @@ impl StreamView {
     async fn ask(stream: Stream, queue: &Queue) -> Result<Self, BrokerError> {
         let is_ours = |info: &StreamInfo| info.config.label().is_some_and(|label| label.source == queue.source_id);
         let info = stream.info().await?.filter(is_ours);
-        let mut is_intact = false;
-        if let (Some(StreamInfo { state, .. }), Some(sequence)) = (&info, queue.anchor_sequence)
-            && state.messages == (state.last_seq + 1).saturating_sub(state.first_seq)
-        {
-            let anchor = stream.message(sequence.unsigned_abs()).await?;
-            is_intact = anchor.is_some_and(|message| {
-                message.headers.get("Nats-Msg-Id").map(|id| id.as_str()) == queue.anchor_id.as_deref()
-            });
+        Ok(Self { stream, info, holes: None })
+    }
+
+    pub fn label(&self) -> Option<StreamLabel> {
+        self.info.as_ref()?.config.label()
+    }
+
+    /// Spares [`holds`](Self::holds) a request for each message, if the stream has the history that the outbox knows.
+    pub async fn prepare_for_many(&mut self, queue: &Queue) -> Result<(), BrokerError> {
+        let Some((StreamInfo { state, .. }, sequence)) = self.info.as_ref().zip(queue.anchor_sequence) else {
+            return Ok(());
+        };
+        let is_it =
+            |found: StreamMessage| found.headers.get("Nats-Msg-Id").map(|id| id.as_str()) == queue.anchor_id.as_deref();
+        if state.holes() <= MOST_HOLES && self.stream.message(sequence.unsigned_abs()).await?.is_some_and(is_it) {
+            let listed = if state.holes() > 0 { self.stream.holes().await? } else { Vec::new() };
+            self.holes = Some(listed).filter(|listed| listed.len() as u64 == state.holes());
         }
-        Ok(Self { stream, info, is_intact })
+        Ok(())
     }
 
     /// Whether the message is still at the sequence on its receipt.
     pub async fn holds(&self, sequence: i64, message_id: &str) -> Result<bool, BrokerError> {
-        match &self.info {
-            Some(info) if sequence.unsigned_abs() < info.state.first_seq => Ok(false),
-            Some(info) if self.is_intact && sequence.unsigned_abs() <= info.state.last_seq => Ok(true),
+        let at = sequence.unsigned_abs();
+        match (&self.info, &self.holes) {
+            (Some(info), _) if at < info.state.first_seq => Ok(false),
+            (Some(info), Some(holes)) if at <= info.state.last_seq => Ok(holes.binary_search(&at).is_err()),
             _ => Ok(self.stored_at(sequence, message_id).await?.is_some()),
         }
     }
@@ -69,9 +83,21 @@ impl StreamView {
         Ok(Progress::new(if self.info.is_some() { self.stream.durables().await? } else { Vec::new() }))
     }
 
-    /// The partition's first message after a sequence.
-    pub async fn next_in(&self, partition: u16, after: u64) -> Result<Option<StreamMessage>, BrokerError> {
+    /// The partition's first message after a sequence. From before the queue grew, it may be a sibling's.
+    pub async fn next_in(
+        &self,
+        label: &StreamLabel,
+        partition: u16,
+        mut after: u64,
+    ) -> Result<Option<StreamMessage>, BrokerError> {
         let Stream { jetstream, queue, .. } = &self.stream;
-        self.stream.next_message(after + 1, &jetstream.namespace.partition_subjects(queue, partition)).await
+        loop {
+            let (stored_in, through) = label.stored_in(partition, after);
+            let subjects = jetstream.namespace.partition_subjects(queue, stored_in);
+            match self.stream.next_message(after + 1, &subjects).await?.filter(|next| next.sequence <= through) {
+                None if through < u64::MAX => after = through,
+                next => return Ok(next),
+            }
+        }
     }
 }

@@ -67,3 +67,23 @@ async fn bulk_changes_need_confirmation_and_every_change_records_who_and_why() {
     world.read("trace failed").await.says(0, &["was discarded before it was published", "discard by sam: too large"]);
     world.read("dlq list").await.says(0, &["No dead letter"]);
 }
+
+#[tokio::test]
+async fn a_change_leaves_alone_what_fails_after_the_listing_and_keeps_what_fails_again() {
+    let (world, _relay, _consumer) = World::with_every_state().await;
+    // Failed publishes come first, so the command waits there with its listing made.
+    let busy = crate::jobs::holding(&world.shop, "select from outbox.failure for update").await;
+    let meanwhile = async {
+        world.shop.wait_for("select count(*) from pg_locks where not granted", "1").await;
+        world.enqueue("newcomer", r#"{"reject": 5}"#).await;
+        world.points.run("select inbox.retry('points', 'orders', 'retrying', 'kim', 'again')").await;
+        world
+            .points
+            .wait_for("select sum(attempts) from inbox.parked where message_id in ('retrying', 'newcomer')", "3")
+            .await;
+        busy.rollback().await.unwrap();
+    };
+    let (ran, ()) = tokio::join!(world.jetbox("dlq discard --all --retrying --yes --reason junk"), meanwhile);
+    ran.says(0, &["Discarded 4 messages"]);
+    world.points.wait_for("select message_id from inbox.parked", "newcomer").await;
+}

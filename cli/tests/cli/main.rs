@@ -1,19 +1,30 @@
 //! The `jetbox` binary, against real servers.
 
 mod audit;
+mod browser;
+mod consumers;
 mod contract;
 mod copies;
 mod dashboard;
 mod delays;
 mod dlq;
 mod doctor;
+mod erase;
+mod growth;
 mod healing;
+mod history;
 mod honesty;
+mod jobs;
 mod limits;
 mod migrate;
 mod planning;
+mod queues;
 mod reconcile;
 mod reports;
 mod served;
+mod services;
 mod stored;
+#[allow(dead_code, reason = "the examples' tests use the rest")]
+#[path = "../../../examples/demo/tests/examples/webdriver.rs"]
+mod webdriver;
 mod world;

@@ -73,11 +73,7 @@ impl Ran {
     /// The arguments of the command that it suggests.
     #[track_caller]
     pub fn next(&self) -> &str {
-        self.text
-            .lines()
-            .last()
-            .and_then(|line| line.strip_prefix("Next: jetbox "))
-            .unwrap_or_else(|| panic!("{}", self.text))
+        self.text.lines().find_map(|line| line.strip_prefix("Next: jetbox ")).unwrap_or_else(|| panic!("{}", self.text))
     }
 }
 

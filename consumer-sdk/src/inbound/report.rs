@@ -1,12 +1,16 @@
 //! The logs and metrics of one consumer. Users' text goes into fields, which are escaped, never into the message.
 
+use std::collections::HashSet;
 use std::fmt::Display;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
 
 use super::received::Received;
+
+const MOST_IGNORED_TYPES: usize = 1000;
 
 pub(crate) struct Report {
     consumer: String,
@@ -22,6 +26,8 @@ pub(crate) struct Report {
     oldest_age: Gauge,
     processing: Histogram,
     enqueue_to_effect: Histogram,
+    /// Each is logged once, so that a misspelt type can be noticed.
+    ignored_types: Mutex<HashSet<String>>,
 }
 
 macro_rules! message_event {
@@ -59,6 +65,7 @@ impl Report {
             oldest_age: gauge!("jetbox_consumer_oldest_message_age_seconds", &labels),
             processing: histogram!("jetbox_consumer_processing_seconds", &labels),
             enqueue_to_effect: histogram!("jetbox_consumer_enqueue_to_effect_seconds", &labels),
+            ignored_types: Mutex::default(),
         }
     }
 
@@ -93,6 +100,11 @@ impl Report {
 
     pub fn ignored(&self, received: &Received) {
         message_event!(debug, self, received, "ignored", "message ignored");
+        let (Self { consumer, queue, .. }, event_type) = (self, received.event_type().unwrap_or_default());
+        let mut seen = self.ignored_types.lock().unwrap();
+        if seen.len() < MOST_IGNORED_TYPES && !seen.contains(event_type) && seen.insert(event_type.to_owned()) {
+            tracing::info!(consumer, queue, event_type, "ignoring events of this type");
+        }
     }
 
     pub fn duplicate(&self, received: &Received) {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
+use jetbox_core::wire::StreamLabel;
 use jetbox_runtime::BrokerError;
 use jetbox_runtime::internal::{Recovery, Stream, StreamState, process_name};
 use uuid::Uuid;
@@ -20,7 +21,6 @@ pub(super) struct Instance {
     pub settings: Consumer,
     pub stream: Stream,
     pub consumer_id: i32,
-    pub partition_count: u16,
     pub start_at: Option<DateTime<Utc>>,
     pub name: String,
     pub process: Uuid,
@@ -58,7 +58,8 @@ impl Instance {
         }
 
         let stream = recovery.wait_for_broker().await?.stream(queue);
-        let (partitions, state) = wait_for_stream(&stream, recovery, &report).await?;
+        let (label, state) = wait_for_stream(&stream, recovery, &report).await?;
+        let partitions = label.partitions;
         let oldest = if state.messages > 0 { state.first_ts } else { Utc::now() };
         let history_from = (state.first_seq > 1 && stored.start_at < Some(oldest)).then_some(oldest);
         let add = || store::add_partitions(pool, stored.id, partitions, history_from);
@@ -67,10 +68,12 @@ impl Instance {
         if let Some(oldest) = history_from.filter(|_| is_new) {
             report.history_is_missing(oldest);
         }
-        if known != i64::from(partitions) {
+        // A broker that has been restored to a time before the growth is behind until the relay repairs it.
+        let is_ahead = stored.has_grown && known % i64::from(partitions) == 0;
+        if !is_ahead && label.counts().all(|count| known != i64::from(count)) {
             return Err(Error::Invalid(format!(
                 "consumer {name} knows queue {queue} with {known} partitions, but stream {} has {partitions}; the \
-                 queue was made anew, so give the consumer a new name",
+                 queue was made anew, so give the consumer a new name, or start it afresh after `jetbox consumer delete`",
                 stream.name
             )));
         }
@@ -78,7 +81,6 @@ impl Instance {
         let routes = Routes::new(&settings);
         Ok(Self {
             consumer_id: stored.id,
-            partition_count: partitions,
             start_at: stored.start_at,
             name: process_name(),
             process: Uuid::new_v4(),
@@ -94,8 +96,11 @@ impl Instance {
     }
 }
 
-/// Returns its partition count, and its state.
-async fn wait_for_stream(stream: &Stream, recovery: &Recovery, report: &Report) -> Result<(u16, StreamState), Error> {
+async fn wait_for_stream(
+    stream: &Stream,
+    recovery: &Recovery,
+    report: &Report,
+) -> Result<(StreamLabel, StreamState), Error> {
     let (work, mut last_reason) = (recovery.troubles.work(None, "waiting for the stream"), String::new());
     loop {
         recovery.pulse.beat();
@@ -103,7 +108,7 @@ async fn wait_for_stream(stream: &Stream, recovery: &Recovery, report: &Report) 
             Ok(Some(info)) => {
                 work.succeeded();
                 let foreign = || Error::Invalid(format!("stream {} was not made by a Jetbox relay", stream.name));
-                return Ok((info.config.label().ok_or_else(foreign)?.partitions, info.state));
+                return Ok((info.config.label().ok_or_else(foreign)?, info.state));
             }
             Ok(None) => BrokerError::Unavailable(format!(
                 "there is no stream {}; a relay makes it once the queue exists",

@@ -130,10 +130,13 @@ impl Member<'_> {
             .filter(|owned| !roster.leases.contains(&owned.lease))
             .for_each(|lost| lost.stop());
         let active = self.partitions.active();
+        let count = roster.partitions as u16;
+        self.partitions.set_count(count);
         let wanted = match roster.staying.iter().position(|id| *id == self.session.id) {
-            Some(rank) => share(self.instance.partition_count.into(), roster.staying.len(), rank),
+            _ if roster.is_held || self.reader.checkpoints.ends.grown_from(count).is_some() => 0,
+            Some(rank) => share(count.into(), roster.staying.len(), rank),
             // In trouble like all the others, it keeps trying with what it has and with what nobody has.
-            None if roster.staying.is_empty() && !is_stopping => self.instance.partition_count.into(),
+            None if roster.staying.is_empty() && !is_stopping => count.into(),
             None => 0,
         };
         active.iter().skip(wanted).for_each(|surplus| surplus.stop());

@@ -70,6 +70,8 @@ pub(super) fn start(instance: &Instance, store: &Store, partitions: &Arc<Partiti
     tasks.spawn(parked.run(settings.health.watch("the search for due retries", PATIENCE)));
     tasks.spawn(ends.clone().watch(stream.clone(), work("watching the stream")));
     tasks.spawn(upkeep::measure_backlog(queries.clone(), partitions.clone(), scheduler.clone(), report.clone()));
+    let (connection, splitting) = (Connection::new(store), work("splitting the partitions"));
+    tasks.spawn(upkeep::follow_growth(connection, partitions.clone(), ends.clone(), report.clone(), splitting));
     let retention = settings.retention;
     tasks.spawn(upkeep::prune(
         queries.clone(),
@@ -86,7 +88,6 @@ pub(super) fn start(instance: &Instance, store: &Store, partitions: &Arc<Partiti
         session: store.session.clone(),
         queries: queries.clone(),
         report: report.clone(),
-        partition_count: instance.partition_count,
         start_at: instance.start_at,
     };
     let pump = Pump {

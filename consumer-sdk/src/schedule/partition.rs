@@ -1,7 +1,7 @@
 //! The partitions that an instance owns.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU16, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 
 use tokio_util::sync::CancellationToken;
@@ -71,24 +71,36 @@ impl OwnedPartition {
 }
 
 #[derive(Default)]
-pub(crate) struct Partitions(Mutex<BTreeMap<u16, Arc<OwnedPartition>>>);
+pub(crate) struct Partitions {
+    owned: Mutex<BTreeMap<u16, Arc<OwnedPartition>>>,
+    count: AtomicU16,
+}
 
 impl Partitions {
+    /// How many the consumer had at the last renewal, whoever owns them.
+    pub fn count(&self) -> u16 {
+        self.count.load(Ordering::Relaxed)
+    }
+
+    pub fn set_count(&self, count: u16) {
+        self.count.store(count, Ordering::Relaxed);
+    }
+
     pub fn add(&self, partition: &Arc<OwnedPartition>) {
-        self.0.lock().unwrap().insert(partition.number, partition.clone());
+        self.owned.lock().unwrap().insert(partition.number, partition.clone());
     }
 
     pub fn remove(&self, number: u16) {
-        self.0.lock().unwrap().remove(&number);
+        self.owned.lock().unwrap().remove(&number);
     }
 
     /// The partitions that this instance owns, except those being handed over. The lowest number comes first.
     pub fn active(&self) -> Vec<Arc<OwnedPartition>> {
-        self.0.lock().unwrap().values().filter(|partition| !partition.is_stopping()).cloned().collect()
+        self.owned.lock().unwrap().values().filter(|partition| !partition.is_stopping()).cloned().collect()
     }
 
     /// With those being handed over.
     pub fn numbers(&self) -> Vec<i32> {
-        self.0.lock().unwrap().keys().map(|number| i32::from(*number)).collect()
+        self.owned.lock().unwrap().keys().map(|number| i32::from(*number)).collect()
     }
 }

@@ -131,6 +131,7 @@ impl ParkedSource {
         };
         let message =
             Received::new(&self.routes, row.body.into(), row.traceparent, row.stream_sequence, row.enqueued_at);
-        Received { id: row.message_id, delivered_at: row.delivered_at, parked: Some(parked), ..message }
+        let (id, delivered_at, fingerprint) = (row.message_id, row.delivered_at, row.fingerprint);
+        Received { id, delivered_at, fingerprint, parked: Some(parked), ..message }
     }
 }

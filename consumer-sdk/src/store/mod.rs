@@ -10,6 +10,7 @@ mod pool;
 mod queries;
 mod registration;
 mod session;
+mod splitting;
 mod sql;
 mod tokens;
 

@@ -49,6 +49,8 @@ pub(crate) struct LoadedRow {
     pub running_alone: bool,
     pub updated_at: DateTime<Utc>,
     pub seconds_since_update: f64,
+    /// Of the message as it came, even if an operator has corrected its body.
+    pub fingerprint: Option<i64>,
 }
 
 impl Queries {
@@ -108,7 +110,8 @@ impl Queries {
         let query = self.query(
             "select asked.run, place, coalesce(due_at <= now(), place > 0 and not dead) as may_run, message_id,
                  body, stream_sequence, enqueued_at, delivered_at, traceparent, attempts, strikes, crashes, running_in,
-                 running_alone, updated_at, extract(epoch from now() - updated_at)::float8 as seconds_since_update
+                 running_alone, updated_at, extract(epoch from now() - updated_at)::float8 as seconds_since_update,
+                 fingerprint
              from unnest($2) with ordinality asked (id, run)
              cross join lateral (
                  select m.* from inbox.parked head

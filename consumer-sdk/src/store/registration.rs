@@ -12,9 +12,10 @@ pub(crate) struct Registered {
     pub id: i32,
     pub namespace: String,
     pub start_at: Option<DateTime<Utc>>,
+    pub has_grown: bool,
 }
 
-/// The start and the namespace stay as they were first stored. The rest follows the latest instance.
+/// The start and the namespace stay as the first instance stored them. The rest follows the latest instance.
 pub(crate) async fn register(pool: &PgPool, consumer: &Consumer, namespace: &str) -> sqlx::Result<Registered> {
     let query = sqlx::query(
         "insert into inbox.consumer as c
@@ -25,8 +26,10 @@ pub(crate) async fn register(pool: &PgPool, consumer: &Consumer, namespace: &str
          on conflict (name, queue) do update
          set (ordering, owner, latency_objective, dead_letter_objective, retention, contract, retired) = (
              excluded.ordering, excluded.owner, excluded.latency_objective, excluded.dead_letter_objective,
-             excluded.retention, excluded.contract, false)
-         returning id, namespace, start_at",
+             excluded.retention, excluded.contract, false),
+             start_at = case c.namespace when '' then excluded.start_at else c.start_at end,
+             namespace = case c.namespace when '' then excluded.namespace else c.namespace end
+         returning id, namespace, start_at, has_grown",
     );
     let ordering = match consumer.order {
         Order::Strict => "strict",

@@ -46,6 +46,10 @@ pub(crate) struct Roster {
     now: DateTime<Utc>,
     /// This instance's.
     pub leases: Vec<Uuid>,
+    /// How many the consumer has.
+    pub partitions: i64,
+    /// An operator has paused it, or is changing it.
+    pub is_held: bool,
 }
 
 #[derive(sqlx::FromRow)]
@@ -60,6 +64,8 @@ pub(crate) struct Lease {
     pub stored_at_nanos: Option<i64>,
     pub rewound_to: Option<DateTime<Utc>>,
     pub acquired_at: DateTime<Utc>,
+    /// How many the consumer has. They are never split while one has an owner.
+    pub partitions: i64,
 }
 
 impl Session {
@@ -126,7 +132,10 @@ impl Session {
                          where consumer_id = $1 and id <> $2 and expires_at > now() + make_interval(secs => $6 + 5))
                      as is_ahead, now(),
                  array(select lease from inbox.partition where consumer_id = $1 and owner = $2 and lease is not null)
-                     as leases",
+                     as leases,
+                 (select count(*) from inbox.partition where consumer_id = $1) as partitions,
+                 (select paused_at is not null or unfinished is not null from inbox.consumer where id = $1) is not false
+                     as is_held",
         );
         let query = query.bind(self.id).bind(self.beat()).bind(leaving).bind(seconds(self.lease));
         let query = query.bind(seconds(self.lease.max(SHORTENED_LEASE)));
@@ -171,6 +180,8 @@ impl Session {
             "with free as (
                  select partition, owner is not null as unclean from inbox.partition p
                  where consumer_id = $1 and partition <> all($4)
+                     and exists (select from inbox.consumer
+                                 where id = $1 and paused_at is null and unfinished is null for share skip locked)
                      and (owner is null or owner = $2 or owner = any(array(
                          select owner from inbox.partition o
                          where consumer_id = $1 and not exists (select from inbox.instance i where i.id = o.owner))))
@@ -179,17 +190,26 @@ impl Session {
              update inbox.partition p set owner = $2, lease = gen_random_uuid(), epoch = epoch + 1
              from free where p.consumer_id = $1 and p.partition = free.partition
              returning p.partition, lease, epoch, unclean, generation, sequence, stored_at_nanos, rewound_to,
-                 clock_timestamp() as acquired_at",
+                 clock_timestamp() as acquired_at,
+                 (select count(*) from inbox.partition where consumer_id = $1) as partitions",
         );
         self.connection.all(query.bind(self.id).bind(count as i64).bind(except)).await
     }
 
-    pub async fn hand_over(&self, partition: u16) -> sqlx::Result<()> {
+    /// False if the row is locked: waiting for it would hold up the renewals.
+    pub async fn hand_over(&self, partition: u16) -> sqlx::Result<bool> {
         let query = self.query(
-            "update inbox.partition set owner = null, lease = null
-             where consumer_id = $1 and partition = $2 and owner = $3",
+            "with freed as (
+                 update inbox.partition set owner = null, lease = null
+                 where consumer_id = $1 and partition = (
+                     select partition from inbox.partition where consumer_id = $1 and partition = $2 and owner = $3
+                     for update skip locked)
+                 returning true
+             )
+             select exists (table freed)
+                 or not exists (select from inbox.partition where consumer_id = $1 and partition = $2 and owner = $3)",
         );
-        self.connection.execute(query.bind(i32::from(partition)).bind(self.id)).await
+        self.connection.one(query.bind(i32::from(partition)).bind(self.id)).await.map(|(is_free,)| is_free)
     }
 
     /// False if the lease is gone, or if the row is locked: waiting for it would hold up the renewals.

@@ -90,12 +90,14 @@ impl Session {
     }
 }
 
-/// The login's name, if it could not end the session of any role that has been given the right to claim.
+/// The login's name, if it could not end the session of any role that has been given the right to claim. The
+/// schema's owner is let through, since an application that logs in as the owner needs no grant.
 pub(crate) async fn login_that_cannot_end_claims(pool: &PgPool) -> sqlx::Result<Option<String>> {
     let query = sqlx::query(
         "select session_user::text from pg_proc p
          where p.oid = 'inbox.claim_delivery(text)'::regprocedure
              and not pg_has_role(session_user, 'pg_signal_backend', 'usage')
+             and not pg_has_role(session_user, p.proowner, 'usage')
              and not coalesce(
                  (select bool_or(pg_has_role(session_user, a.grantee, 'usage')) from aclexplode(p.proacl) a
                   where a.grantee not in (0, p.proowner)),

@@ -14,7 +14,8 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(1);
 /// The bounds of what `Retry-After` can ask for.
 const WAITS: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(24 * 3600));
 
-pub async fn read(response: Response<Incoming>) -> Result<String, Failure> {
+/// An error page often quotes the request, so `secrets` are taken out of it.
+pub async fn read(response: Response<Incoming>, secrets: &[String]) -> Result<String, Failure> {
     let (head, mut incoming) = response.into_parts();
     let mut body = Vec::new();
     // A success's body is read too, or its connection could not be used again.
@@ -32,7 +33,8 @@ pub async fn read(response: Response<Incoming>) -> Result<String, Failure> {
     if head.status.is_success() {
         return Ok(status);
     }
-    let error = match String::from_utf8_lossy(&body).trim() {
+    let text = secrets.iter().fold(String::from_utf8_lossy(&body).into_owned(), |text, one| text.replace(one, "***"));
+    let error = match text.trim() {
         _ if head.status.is_redirection() => format!("{status}: no redirect is followed, so give --to the final URL"),
         "" => status,
         text => format!("{status}: {text}"),

@@ -48,6 +48,7 @@ pub struct Http {
     origin: String,
     headers: HeaderMap,
     signer: Option<Signer>,
+    secrets: Vec<String>,
 }
 
 impl Http {
@@ -80,7 +81,8 @@ impl Http {
         let mut client = Client::builder(TokioExecutor::new());
         let client = client.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_TIMEOUT).build(connector);
         let origin = url.origin().ascii_serialization();
-        Ok(Self { client, uri, origin, headers: fixed_headers(&url, headers)?, signer })
+        let headers = fixed_headers(&url, headers)?;
+        Ok(Self { client, uri, origin, secrets: secrets(&url, &headers), headers, signer })
     }
 
     pub async fn post(&self, delivery: &Delivery, formatter: &Formatter) -> Result<String, Failure> {
@@ -102,7 +104,7 @@ impl Http {
             request = request.header(format!("Jetbox-Header-{name}"), escaped(value));
         }
         match self.client.request(request.body(Full::new(body))?).await {
-            Ok(response) => answer::read(response).await,
+            Ok(response) => answer::read(response, &self.secrets).await,
             Err(error) => {
                 // Its own words only name the kind of error.
                 let cause = describe(std::error::Error::source(&error).unwrap_or(&error));
@@ -113,6 +115,17 @@ impl Http {
             }
         }
     }
+}
+
+/// The parts of a request that may be secret, the longest first. A short one would match ordinary words.
+fn secrets(url: &Url, headers: &HeaderMap) -> Vec<String> {
+    let given = headers.iter().filter(|(name, _)| *name != USER_AGENT).filter_map(|(_, value)| value.to_str().ok());
+    let parts = [&url[Position::BeforePath..Position::AfterQuery], url.password().unwrap_or_default()];
+    let pieces = parts.into_iter().chain(given).flat_map(|part| part.split(['/', '?', '&', '=', ' ']));
+    let spellings = pieces.flat_map(|piece| [piece.to_owned(), percent_decode_str(piece).decode_utf8_lossy().into()]);
+    let mut secrets: Vec<_> = spellings.filter(|piece| piece.len() >= 8).collect();
+    secrets.sort_by_key(|piece| std::cmp::Reverse(piece.len()));
+    secrets
 }
 
 fn trusted(ca: Option<&Path>) -> Result<RootCertStore, String> {

@@ -158,3 +158,27 @@ async fn a_filter_ignores_the_other_types_and_a_replay_is_not_sent_again() {
     world.db.wait_for("select count(*) from effect", "3").await;
     assert_eq!(Vec::from_iter(app.calls().iter().map(Call::number)), [1, 3, 4]);
 }
+
+#[tokio::test]
+async fn an_application_that_never_claims_gets_each_message_no_more_often_than_its_attempts() {
+    let world = World::start().await;
+    let app = world.app(async |_: Call| StatusCode::OK.into_response()).await;
+    world.enqueue(1..=30, "n").await;
+    let _push = world.push(&app.url, "--attempts 2");
+    world
+        .db
+        .wait_for("select count(*) from inbox.parked where dead and last_error like '%--ack after-call'", "30")
+        .await;
+    assert_eq!(app.calls().len(), 60);
+}
+
+#[tokio::test]
+async fn an_answer_that_quotes_the_request_leaves_its_secrets_out_of_the_error() {
+    let world = World::start().await;
+    const QUOTE: &str = "Cannot POST ?key=secret-in-url, with secret-in-header";
+    let app = world.app(async |_: Call| (StatusCode::UNPROCESSABLE_ENTITY, QUOTE).into_response()).await;
+    world.enqueue(1..=1, "n").await;
+    let push = world.push(&format!("{}?key=secret-in-url", app.url), "--header X-Key:secret-in-header");
+    world.db.wait_for(ATTEMPTS, "m1|HTTP 422 Unprocessable Entity: Cannot POST ?key=***, with ***").await;
+    assert!(!push.log().contains("secret-in"));
+}

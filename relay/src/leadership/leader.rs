@@ -9,6 +9,7 @@ use metrics::counter;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
+use super::turn::Turn;
 use crate::interruption::Interruption;
 use crate::pipeline::{Pace, Publisher, Reader, Recorder, Requests};
 use crate::repair;
@@ -24,6 +25,7 @@ pub(super) struct Leader {
     work: Work,
     heartbeat: Heartbeat,
     chores: Chores,
+    turn: Turn,
 }
 
 pub(super) enum Parting {
@@ -38,7 +40,8 @@ impl Leader {
         let queue = &stream.queue;
         let pulse = health.watch(format!("the leader of queue {queue}"), PATIENCE);
         let (work, chores) = (health.troubles().work(Some(queue), "publishing"), Chores::new(queue));
-        Self { heartbeat: Heartbeat::new(store.clone(), queue), chores, store, stream, pace, pulse, work }
+        let (heartbeat, turn) = (Heartbeat::new(store.clone(), queue), Turn::new(store.clone()));
+        Self { heartbeat, turn, chores, store, stream, pace, pulse, work }
     }
 
     pub async fn run(self, resign: CancellationToken) -> Parting {
@@ -60,7 +63,7 @@ impl Leader {
             steps_down = self.run_rounds(&resign) => steps_down,
             never = self.heartbeat.keep_measuring() => match never {},
         };
-        if let Err(error) = self.store.leave().await {
+        if let Err(error) = self.turn.give_up().await.and(self.store.leave().await) {
             tracing::debug!(queue = self.stream.queue, %error, "could not record the handover");
         }
         tracing::info!(queue = self.stream.queue, steps_down, "no longer leading");
@@ -72,7 +75,7 @@ impl Leader {
         let (mut backoff, began) = (Backoff::default(), Instant::now());
         while !resign.is_cancelled() {
             self.pulse.beat();
-            let result = match self.store.queue().await {
+            let result = match self.turn.next_row(&self.pulse, resign).await {
                 Ok(Some(row)) if row.is_open_to(&self.stream.jetstream.namespace) => self.round(row, resign).await,
                 Ok(_) => break,
                 Err(error) => Err(error.into()),
@@ -102,7 +105,7 @@ impl Leader {
     }
 
     async fn round(&self, row: QueueRow, resign: &CancellationToken) -> Result<(), Interruption> {
-        let Self { store, stream, pace, pulse, work, heartbeat, chores } = self;
+        let Self { store, stream, pace, pulse, work, heartbeat, chores, .. } = self;
         if row.settings.paused {
             let paused = format!("the queue is paused; resume it with `jetbox queue resume {}`", stream.queue);
             heartbeat.beat(Some(&paused)).await?;
@@ -124,7 +127,7 @@ impl Leader {
         let (confirmations, next_confirmation) = mpsc::channel(16);
         let reader = Reader { store, target: &target, pace, pulse };
         let is_waiting = AtomicBool::new(false);
-        let mut publisher = Publisher::new(stream, &target, pulse, &is_waiting, row.anchor()).await?;
+        let mut publisher = Publisher::new(store, stream, &target, pulse, &is_waiting, row.anchor()).await?;
         let mut recorder = Recorder::new(store, stream, work, &row);
         let watch = Watch { store, stream, heartbeat, chores, work, target: &target, is_waiting: &is_waiting };
         let beside = pages.clone();

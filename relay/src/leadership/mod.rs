@@ -3,3 +3,4 @@
 mod election;
 mod leader;
 mod run;
+mod turn;

@@ -17,7 +17,7 @@ use super::answer::{self, NotStored};
 use super::lanes::Lanes;
 use super::reader::Page;
 use crate::interruption::Interruption;
-use crate::store::{Confirmed, Refused};
+use crate::store::{Confirmed, Refused, Store};
 use crate::wire::{Anchor, Chain, Outbound, Target};
 
 const SILENCE_LIMIT: Duration = Duration::from_secs(3);
@@ -26,6 +26,7 @@ const CONNECTION_CHECK: Duration = Duration::from_millis(100);
 const PAGES_IN_FLIGHT: usize = 6;
 
 pub(crate) struct Publisher<'a> {
+    store: &'a Store,
     stream: &'a Stream,
     pulse: &'a Pulse,
     /// Whether the broker owes an answer.
@@ -49,6 +50,7 @@ struct Outcome {
 
 impl<'a> Publisher<'a> {
     pub async fn new(
+        store: &'a Store,
         stream: &'a Stream,
         target: &'a Target,
         pulse: &'a Pulse,
@@ -64,6 +66,7 @@ impl<'a> Publisher<'a> {
             chain: Chain { highest: anchor, to_verify: Vec::new() },
             outcome: Outcome::default(),
             silent_since: Instant::now(),
+            store,
             stream,
             pulse,
             is_waiting,
@@ -136,6 +139,10 @@ impl<'a> Publisher<'a> {
         let send = async {
             step?;
             self.check_connection()?;
+            // A relay that was frozen would otherwise publish what has been erased meanwhile.
+            if self.store.may_have_lapsed() {
+                return Err(sqlx::Error::from(std::io::Error::other("this relay may have lost its lead")).into());
+            }
             let sent = timeout(SILENCE_LIMIT, self.send_ready()).await;
             sent.unwrap_or_else(|_| Err(Interruption::unavailable("the connection takes no more messages")))
         };

@@ -3,6 +3,7 @@
 //! What is lost from the tail, or with everything else, is taken back and published again in order. What is lost from
 //! the head or the middle is restored, as a replay would be, because later messages have overtaken it already.
 
+mod generation;
 mod prepare;
 mod report;
 mod restore;

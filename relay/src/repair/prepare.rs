@@ -3,12 +3,12 @@
 use jetbox_runtime::internal::{Pulse, Stream};
 
 use super::settings::{accept, apply};
-use super::take_back;
+use super::{generation, take_back};
 use crate::interruption::Interruption;
 use crate::store::{QueueRow, Store};
 use crate::wire::{Anchor, Place, Target};
 
-/// Makes or repairs the stream if it needs that. `None` after a repair, which has made `row` stale.
+/// Makes or repairs the stream if it needs that. `None` after a repair or a growth, which makes `row` stale.
 pub(crate) async fn prepare(
     store: &Store,
     stream: &Stream,
@@ -33,7 +33,9 @@ pub(crate) async fn prepare(
                 Some(anchor) => anchor_holds(store, stream, &anchor, row.settings.too_young_to_expire()).await?,
                 None => true,
             };
-        if sound {
+        if sound && row.settings.partitions > label.partitions.into() {
+            return generation::grow(store, stream, row, info).await.map(|()| None);
+        } else if sound {
             apply(stream, &row.settings, &label, Some(info)).await?;
             let (namespace, queue) = (stream.jetstream.namespace.clone(), stream.queue.clone());
             return Ok(Some(Target { namespace, queue, label, connection, max_bytes: row.settings.stream_max_bytes }));

@@ -2,9 +2,9 @@
 //!
 //! Every step can be repeated, and the mark stays until the last one, so a crash anywhere only restarts the repair.
 
-use jetbox_core::wire::StreamLabel;
 use jetbox_runtime::internal::{Pulse, Stream, StreamInfo, StreamState};
 
+use super::generation::next_label;
 use super::report::Tally;
 use super::settings;
 use crate::interruption::Interruption;
@@ -20,17 +20,13 @@ pub(super) async fn run(
     current: Option<&StreamInfo>,
 ) -> Result<(), Interruption> {
     let (queue, young) = (&row.settings, row.settings.too_young_to_expire());
-    let generation = std::iter::repeat_with(|| fastrand::i32(1..)).find(|new| Some(*new) != row.generation);
-    let generation = generation.expect("the iterator is endless");
-    let retention = queue.outbox_retention_seconds.unsigned_abs();
-    let mut label = StreamLabel::new(queue.source_id, generation, queue.partitions as u16, retention);
     let mut survivors = Survivors::default();
-    if let Some((before, state)) = current.and_then(|info| Some((info.config.label()?, &info.state))) {
+    if let Some(StreamInfo { state, .. }) = current {
         let (first_sequence, messages) = (state.first_seq.cast_signed(), state.messages.cast_signed());
         survivors = Survivors { last: last_survivor(store, stream, row, state).await?, first_sequence, messages };
-        label = label.repaired(&before, row.generation, survivors.kept_through().unsigned_abs());
     }
-    store.begin_repair(generation, &stream.jetstream.namespace).await?;
+    let label = next_label(stream, row, current, survivors.kept_through().unsigned_abs()).await?;
+    store.begin_repair(label.generation, &stream.jetstream.namespace).await?;
     settings::apply(stream, queue, &label, current).await?;
 
     let (mut tally, mut next) = (Tally::default(), Some(i64::MAX));

@@ -10,6 +10,8 @@ use tokio::sync::{Mutex, MutexGuard};
 
 /// As `statement_timeout` below.
 const STATEMENT_LIMIT: Duration = Duration::from_secs(5);
+/// Less than `idle_session_timeout` below.
+const LEAD_IS_CERTAIN: Duration = Duration::from_secs(9);
 const READERS: usize = 4;
 
 /// Every statement here has an index to use. A plan made while a table was empty would otherwise outlive its growth.
@@ -119,6 +121,11 @@ impl Store {
 
     pub fn queue_id(&self) -> i32 {
         self.queue_id
+    }
+
+    /// True if the session has been silent for so long that the server may have ended it, and so the lead.
+    pub fn may_have_lapsed(&self) -> bool {
+        self.database.session.silent_for() > LEAD_IS_CERTAIN
     }
 
     /// A statement whose `$1` is the queue.

@@ -182,11 +182,13 @@ impl Store {
                  insert into outbox.replay (queue_id, position, tag)
                  select $1, position, $4 from missing where may_resend on conflict do nothing
              ), passed as (
-                 delete from outbox.hole where queue_id = $1 and sequence <= (table reached) returning 1
+                 delete from outbox.hole where queue_id = $1 and sequence <= (table reached) returning sequence
              ), found as (
                  select through, (select count(*) from missing where not may_resend)
                      + case when forgotten_through <= through and forgotten_at > now() - make_interval(secs => $3)
-                            then greatest(forgotten_through - accounted_through, 0) else 0 end as past_saving
+                            then greatest(forgotten_through - accounted_through
+                                - (select count(*) from passed where sequence <= forgotten_through), 0)
+                            else 0 end as past_saving
                  from state, reached
              )
              update outbox.relay_state set accounted_through = through, holes = holes - (select count(*) from passed),",

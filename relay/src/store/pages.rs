@@ -273,8 +273,8 @@ impl Store {
             "select m.*, r.tag
              from (select * from outbox.replay where queue_id = $1 and position > $4 order by position limit $2) r
              cross join lateral (select * from outbox.message where queue_id = $1 and position = r.position offset 0) m
-             where (select outbox.may_resend($1, position, recorded_at) from outbox.receipt
-                    where queue_id = $1 and position = r.position)"
+             where m.erased_at is null and (select outbox.may_resend($1, position, recorded_at) from outbox.receipt
+                                            where queue_id = $1 and position = r.position)"
         );
         self.outbound(self.page(sql, rows).bind(after), target).await
     }

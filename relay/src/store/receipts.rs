@@ -51,14 +51,15 @@ impl Store {
         self.session().execute(query.bind(position)).await
     }
 
-    /// Drops the first requests for messages that are past their retention by now, or pending again.
+    /// Drops the first requests for messages that are past their retention by now, erased, or pending again.
     pub async fn forget_stale_replays(&self) -> sqlx::Result<()> {
         let query = self.query(
             "delete from outbox.replay where ctid = any(array(
                  select ctid from (select ctid, position from outbox.replay where queue_id = $1 order by 2 limit $2) p
                  where ((select outbox.may_resend($1, position, recorded_at) from outbox.receipt
                          where queue_id = $1 and position = p.position)
-                     and (select true from outbox.message where queue_id = $1 and position = p.position)) is not true))",
+                     and (select erased_at is null from outbox.message
+                          where queue_id = $1 and position = p.position)) is not true))",
         );
         self.session().execute(query.bind(FORGOTTEN_AT_ONCE)).await
     }

@@ -13,6 +13,7 @@ use crate::wire::Anchor;
 pub(crate) struct QueueSettings {
     pub source_id: Uuid,
     pub partitions: i32,
+    pub former_partitions: Vec<i32>,
     pub replicas: i32,
     pub outbox_retention_seconds: i64,
     pub stream_retention_seconds: i64,
@@ -31,6 +32,8 @@ pub(crate) struct QueueRow {
     pub has_requests: bool,
     /// `None` unless a repair's messages are still to be sent again. True if the oldest is past its retention.
     pub is_resend_overdue: Option<bool>,
+    /// An operator's change waits for the round to end.
+    pub is_asked_to_hold: bool,
     pub accounted_through: i64,
     pub holes: i64,
     namespace: Option<String>,
@@ -66,11 +69,12 @@ pub(crate) enum Seen {
 impl Store {
     pub async fn queue(&self) -> sqlx::Result<Option<QueueRow>> {
         let query = self.query(
-            "select q.source_id, q.partitions, q.replicas, q.stream_max_bytes, q.paused,
+            "select q.source_id, q.partitions, q.former_partitions, q.replicas, q.stream_max_bytes, q.paused,
                  extract(epoch from q.outbox_retention)::bigint as outbox_retention_seconds,
                  extract(epoch from q.stream_retention)::bigint as stream_retention_seconds,
                  s.floor_position, s.generation, s.repairing, s.namespace, s.anchor_sequence, s.anchor_id,
                  s.accounted_through, s.holes,
+                 not pg_try_advisory_xact_lock_shared(x'4a425841'::integer, $1) as is_asked_to_hold,
                  (select not outbox.may_resend($1, position, recorded_at) from (
                       select * from outbox.taken_back where queue_id = $1 and recorded_at > '-infinity'
                       order by recorded_at limit 1) oldest) as is_resend_overdue,
@@ -79,6 +83,22 @@ impl Store {
              from outbox.queue q join outbox.relay_state s on s.queue_id = q.id where q.id = $1",
         );
         self.session().optional(query).await
+    }
+
+    /// Takes the lock that `outbox.hold_relay` waits for. False if that has it.
+    pub async fn begin_rounds(&self) -> sqlx::Result<bool> {
+        let query = self.query("select pg_try_advisory_lock(x'4a425852'::integer, $1)");
+        self.session().one(query).await.map(|(is_ours,)| is_ours)
+    }
+
+    pub async fn end_rounds(&self) -> sqlx::Result<()> {
+        self.session().execute(self.query("select pg_advisory_unlock(x'4a425852'::integer, $1)")).await
+    }
+
+    /// Switches to a generation whose stream lacks nothing of the one before.
+    pub async fn set_generation(&self, generation: i32) -> sqlx::Result<()> {
+        let query = self.query("update outbox.relay_state set generation = $2 where queue_id = $1");
+        self.session().execute(query.bind(generation)).await
     }
 
     pub async fn arrive(&self, leader: &str) -> sqlx::Result<()> {

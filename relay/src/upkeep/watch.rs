@@ -33,6 +33,7 @@ impl Watch<'_> {
             // A round that began with requests ends once it has sent them.
             let unchanged = now.settings == *settings
                 && (first.has_requests || !now.has_requests)
+                && !now.is_asked_to_hold
                 && now.is_resend_overdue != Some(true)
                 && now.is_open_to(&target.namespace)
                 && repair::is_current(stream, settings, target, &info)

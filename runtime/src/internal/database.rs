@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::Mutex;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 use jetbox_core::{Schema, SchemaError};
@@ -111,6 +111,8 @@ pub struct Connections {
     idle: Mutex<Vec<PgConnection>>,
     turns: Semaphore,
     lost: CancellationToken,
+    /// When the last statement that was answered had been sent.
+    answered: Mutex<Instant>,
 }
 
 /// Puts the connection back when a statement ends or is cancelled; sqlx skips a cancelled statement's results.
@@ -134,7 +136,7 @@ impl Connections {
     /// Up to `size` connections of their own, made as `like` makes them.
     pub fn pool(like: &PgPool, need: Need, setup: Setup, size: usize, limit: Duration) -> Self {
         let (source, idle, turns) = (Some((like.clone(), need)), Mutex::default(), Semaphore::new(size));
-        Self { source, setup, limit, idle, turns, lost: CancellationToken::new() }
+        Self { source, setup, limit, idle, turns, lost: CancellationToken::new(), answered: Instant::now().into() }
     }
 
     /// One connection for good, to a host that can be written. Once it fails, every statement fails.
@@ -151,6 +153,11 @@ impl Connections {
     /// Completes once a connection has failed.
     pub async fn lost(&self) {
         self.lost.cancelled().await;
+    }
+
+    /// For how long the server may have heard nothing. The time counts while the process is frozen.
+    pub fn silent_for(&self) -> Duration {
+        self.answered.lock().unwrap().elapsed()
     }
 
     /// Boxed, so that it is compiled once, and not again in every crate that awaits it.
@@ -174,6 +181,7 @@ impl Connections {
                 Setup::EachStatement(more) => in_transaction(connection, begin_sql(self.limit) + more, query).await,
             }
         };
+        let sent = Instant::now();
         let result = timeout(self.limit + ANSWER_MARGIN, statement).await.unwrap_or_else(|_| Err(timed_out()));
         borrowed.is_finished = true;
         if result.as_ref().is_err_and(is_connection_lost) {
@@ -181,6 +189,8 @@ impl Connections {
             borrowed.connection = None;
             self.idle.lock().unwrap().clear();
             self.lost.cancel();
+        } else {
+            *self.answered.lock().unwrap() = sent;
         }
         result
     }

@@ -342,6 +342,18 @@ impl Stream {
         message.map_err(|error| BrokerError::Unavailable(format!("unreadable message: {error}")))
     }
 
+    /// Deletes the message, and overwrites its bytes in the server's files.
+    pub async fn erase_message(&self, sequence: u64) -> Result<(), BrokerError> {
+        let api = format!("STREAM.MSG.DELETE.{}", self.name);
+        self.jetstream.call::<IgnoredAny>(&api, json!({ "seq": sequence }), CHANGE_DEADLINE).await.map(drop)
+    }
+
+    pub async fn delete(&self) -> Result<(), BrokerError> {
+        let api = format!("STREAM.DELETE.{}", self.name);
+        absent_if(STREAM_NOT_FOUND, self.jetstream.call::<IgnoredAny>(&api, Value::Null, CHANGE_DEADLINE).await)
+            .map(drop)
+    }
+
     pub async fn durables(&self) -> Result<Vec<DurableInfo>, BrokerError> {
         self.list("CONSUMER.LIST").await
     }

@@ -17,10 +17,13 @@ function switchTheme() {
  * @param {HTMLElement} fresh
  */
 function swap(main, fresh) {
-  const focused = [...main.querySelectorAll("a")].findIndex((link) => link === document.activeElement);
+  // By its address, since links come and go. Of several with one address, by its place among those.
+  const address = document.activeElement?.getAttribute("href");
+  const alike = () => [...main.querySelectorAll("a")].filter((link) => link.getAttribute("href") === address);
+  const place = alike().findIndex((link) => link === document.activeElement);
   main.toggleAttribute("data-live", fresh.hasAttribute("data-live"));
   main.replaceChildren(...fresh.childNodes);
-  main.querySelectorAll("a")[focused]?.focus({ preventScroll: true });
+  if (place >= 0) (alike()[place] ?? alike().pop() ?? main).focus({ preventScroll: true });
 }
 
 /**
@@ -29,8 +32,12 @@ function swap(main, fresh) {
  * @returns {Promise<void>}
  */
 async function refresh(main, connection) {
-  // Not while someone is copying an id.
-  if (!main.hasAttribute("data-live") || document.hidden || getSelection()?.toString()) return;
+  if (!main.hasAttribute("data-live") || document.hidden) return;
+  const selection = getSelection();
+  if (selection && !selection.isCollapsed && selection.containsNode(main, true)) {
+    connection.textContent = "Updates are paused while text is selected.";
+    return;
+  }
   try {
     const answer = await fetch(location.href, { signal: AbortSignal.timeout(15000) });
     const page = new DOMParser().parseFromString(await answer.text(), "text/html");
@@ -47,7 +54,7 @@ async function refresh(main, connection) {
 addEventListener("DOMContentLoaded", async () => {
   document.getElementById("theme")?.addEventListener("click", switchTheme);
   addEventListener("keydown", (event) => {
-    if (event.key !== "/" || event.target instanceof HTMLInputElement) return;
+    if (event.key !== "/" || (event.target instanceof Element && event.target.matches("input, textarea"))) return;
     event.preventDefault();
     const search = document.getElementById("search");
     if (search instanceof HTMLInputElement) {

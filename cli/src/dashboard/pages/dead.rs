@@ -1,108 +1,77 @@
 //! Dead letters and failed publishes: by error, one by one, and the forms that retry or discard them.
 
-use chrono::{DateTime, Utc};
 use maud::{Markup, html};
-use serde::{Deserialize, Serialize};
 
-use super::{Frame, banner, framed, not_checked, notice, trace_link};
+use super::{Frame, banner, change_form, framed, not_checked, notice, pager, trace_link};
+use crate::change::payload::{self, Correction};
+use crate::dashboard::selection::{MESSAGES_ON_A_PAGE, Selection};
 use crate::output::{brief, counted, moment, span};
-use crate::query::dead::{Action, Detail, Entry, Filter, Group, Listing, describe_kind};
+use crate::query::dead::{Action, Detail, Entry, GROUPS_ON_A_PAGE, Group, Listing, describe_kind};
 use crate::query::{Verdict, age};
 
 const BODY_SHOWN: usize = 20_000;
-
-/// Which messages, as an address says it.
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub(in crate::dashboard) struct Selection {
-    pub queue: Option<String>,
-    pub consumer: Option<String>,
-    pub id: Option<String>,
-    pub pattern: Option<String>,
-    pub until: Option<DateTime<Utc>>,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub publishes: bool,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub retrying: bool,
-}
-
-impl Selection {
-    /// One message, which is a failed publish if it has no consumer.
-    pub fn of(queue: &str, consumer: Option<&String>, id: &str) -> Self {
-        let (queue, id) = (Some(queue.to_owned()), Some(id.to_owned()));
-        Self {
-            queue,
-            id,
-            publishes: consumer.is_none(),
-            consumer: consumer.cloned(),
-            retrying: true,
-            ..Self::default()
-        }
-    }
-
-    fn of_group(group: &Group) -> Self {
-        let (pattern, retrying) = (Some(group.pattern.clone()), group.kind == "retrying");
-        Self { id: None, pattern, retrying, ..Self::of(&group.queue, group.consumer.as_ref(), "") }
-    }
-
-    pub fn address(&self, path: &str) -> String {
-        format!("{path}?{}", serde_urlencoded::to_string(self).unwrap_or_default())
-    }
-
-    pub fn filter(&self) -> Filter {
-        let mut filter = Filter {
-            only_publishes: self.publishes,
-            pattern: self.pattern.clone(),
-            message_id: self.id.clone(),
-            ..Filter::default()
-        };
-        let letters = &mut filter.letters;
-        (letters.queue, letters.consumer, letters.ids) =
-            (self.queue.clone(), self.consumer.clone(), Vec::from_iter(self.id.clone()));
-        (letters.retrying, letters.until) = (self.retrying, self.until);
-        filter
-    }
-}
 
 fn page(title: &str, content: Markup) -> Markup {
     framed(Frame { title, section: "/dead", ..Frame::default() }, content)
 }
 
-fn verb(action: Action) -> &'static str {
-    if action == Action::Retry { "Retry" } else { "Discard" }
+fn form(selection: &Selection, what: &str, key: Option<&str>) -> Markup {
+    let buttons = html! {
+        button name="action" value="retry" { "Retry" (what) }
+        button.danger name="action" value="discard" { "Discard" (what) }
+    };
+    change_form(&selection.address("/dead/change"), key, html! {}, buttons)
 }
 
-fn form(selection: &Selection, what: &str, key: Option<&str>) -> Markup {
+fn filters(selection: &Selection) -> Markup {
+    let Selection { queue, consumer, event_type, error, .. } = selection;
+    let fields = [
+        ("queue", "Queue", queue),
+        ("consumer", "Consumer", consumer),
+        ("type", "Event type", event_type),
+        ("error", "Error contains", error),
+    ];
     html! {
-        @if let Some(key) = key {
-            form.change method="post" action=(selection.address("/dead/change")) {
-                input type="hidden" name="key" value=(key);
-                input name="reason" required maxlength="500" placeholder="Reason, for the record" aria-label="Reason";
-                button name="action" value="retry" { "Retry" (what) }
-                button.danger name="action" value="discard" { "Discard" (what) }
-            }
-        } @else {
-            p.muted { "Read-only. To retry or discard here, start the dashboard with " code { "--allow-changes" } "." }
+        form.filters action="/dead" {
+            @for (name, label, value) in fields { input name=(name) value=[value] placeholder=(label) aria-label=(label); }
+            @if selection.retrying { input type="hidden" name="retrying" value="true"; }
+            button.quiet { "Filter" }
         }
     }
 }
 
-pub(in crate::dashboard) fn list(listing: &Listing, selection: &Selection, key: Option<&str>) -> Markup {
-    let other = Selection { retrying: !selection.retrying, pattern: None, ..selection.clone() };
+pub(in crate::dashboard) fn list(listing: &Listing, selection: &Selection, news: Markup, key: Option<&str>) -> Markup {
+    let other = Selection { retrying: !selection.retrying, pattern: None, page: None, ..selection.clone() };
+    let pages = match selection.pattern {
+        Some(_) => listing.groups.first().map_or(0, |group| group.count.div_ceil(MESSAGES_ON_A_PAGE)),
+        None => listing.causes.div_ceil(GROUPS_ON_A_PAGE) as u64,
+    };
+    let pager =
+        pager(selection.page(), pages, |page| Selection { page: Some(page), ..selection.clone() }.address("/dead"));
     let content = html! {
-        @if listing.groups.is_empty() && !listing.not_checked.is_empty() {
+        @if listing.total == 0 && !listing.not_checked.is_empty() {
             (banner(Verdict::NotChecked, "Not everything could be checked for dead letters"))
-        } @else if listing.groups.is_empty() {
+        } @else if listing.total == 0 {
             (notice("No dead letters", html! {
                 p { "Messages that a consumer gives up on, or that the broker refuses, appear here." }
             }))
         } @else {
             (banner(Verdict::Problem, &format!(
-                "{} with {}", counted(listing.total, "failed message"), counted(listing.groups.len(), "cause"),
+                "{} with {}", counted(listing.total, "failed message"), counted(listing.causes, "cause"),
             )))
         }
+        (news)
+        (filters(selection))
         (not_checked(&listing.not_checked))
-        @for one in &listing.groups { (group(one, key)) }
+        (pager)
+        @for one in &listing.groups {
+            @let (own, more) = (selection.group(one), one.count - one.messages.len() as u64);
+            (group(one, html! {
+                @if more > 0 && selection.pattern.is_none() { p { a href=(own.address("/dead")) { "and " (more) " more" } } }
+                (form(&own, &if one.count > 1 { format!(" all {}", one.count) } else { String::new() }, key))
+            }))
+        }
+        (pager)
         p {
             a href=(other.address("/dead")) {
                 (if selection.retrying { "Hide" } else { "Also show" }) " messages that are still being retried"
@@ -112,8 +81,8 @@ pub(in crate::dashboard) fn list(listing: &Listing, selection: &Selection, key: 
     page("Dead letters", content)
 }
 
-fn group(group: &Group, key: Option<&str>) -> Markup {
-    let (selection, more) = (Selection::of_group(group), group.count - group.messages.len() as u64);
+fn group(group: &Group, footer: Markup) -> Markup {
+    let example = brief(&group.example);
     html! {
         section.card {
             header {
@@ -123,16 +92,13 @@ fn group(group: &Group, key: Option<&str>) -> Markup {
                     (span(age(group.first_failed_at))) " ago"
                 }
             }
-            pre.problem {
-                @if let ([only], 1) = (&group.messages[..], group.count) { (brief(&only.error)) }
-                @else { (group.pattern) }
-            }
+            pre.problem { (example) }
+            @if group.count > 1 && group.pattern != example { p.muted { "All are like " code { (group.pattern) } } }
             table {
                 thead { tr { th { "Message" } th { "Event" } th { "Aggregate" } th { "Failed" } th { "Holds" } } }
                 tbody { @for entry in &group.messages { (row(entry)) } }
             }
-            @if more > 0 { p { a href=(selection.address("/dead")) { "and " (more) " more" } } }
-            (form(&selection, &if group.count > 1 { format!(" all {}", group.count) } else { String::new() }, key))
+            (footer)
         }
     }
 }
@@ -150,10 +116,9 @@ fn row(entry: &Entry) -> Markup {
     }
 }
 
-pub(in crate::dashboard) fn message(
-    Detail { entry, attempts, followers, body, .. }: &Detail,
-    key: Option<&str>,
-) -> Markup {
+pub(in crate::dashboard) fn message(detail: &Detail, key: Option<&str>) -> Markup {
+    let Detail { entry, attempts, followers, body, .. } = detail;
+    let selection = Selection::of(&entry.queue, entry.consumer.as_ref(), &entry.message_id);
     let shown = &body[..body.floor_char_boundary(BODY_SHOWN)];
     let content = html! {
         section.card {
@@ -166,7 +131,7 @@ pub(in crate::dashboard) fn message(
                 }
             }
             pre.problem { (entry.error) }
-            (form(&Selection::of(&entry.queue, entry.consumer.as_ref(), &entry.message_id), "", key))
+            (form(&selection, "", key))
         }
         @if entry.held > 0 {
             section.card {
@@ -181,6 +146,17 @@ pub(in crate::dashboard) fn message(
                 p.muted { "Cut from " (body.len()) " bytes. " code { "jetbox dlq show --raw" } " gives them all." }
             }
         }
+        @if let Some(payload) = payload::current(detail).filter(|_| key.is_some() && shown.len() == body.len()) {
+            section.card {
+                h2 { "Correct the payload" }
+                (change_form(
+                    &selection.address("/dead/change"),
+                    key,
+                    html! { textarea name="payload" required rows="6" spellcheck="false" aria-label="Payload" { (payload.get()) } },
+                    html! { button name="action" value="correct" { "Retry with this payload" } },
+                ))
+            }
+        }
         @if !attempts.is_empty() {
             section.card {
                 h2 { "Attempts" }
@@ -190,7 +166,7 @@ pub(in crate::dashboard) fn message(
                         td data-name="Attempt" { (attempt.number) }
                         td.whole data-name="Started" { (moment(attempt.started_at)) }
                         td.whole data-name="Instance" { (attempt.instance.as_deref().unwrap_or("–")) }
-                        td data-name="Error" { (brief(attempt.error.as_deref().unwrap_or("–"))) }
+                        td data-name="Error" { (attempt.error.as_deref().unwrap_or("–")) }
                     } } }
                 }
             }
@@ -212,41 +188,30 @@ pub(in crate::dashboard) fn gone(selection: &Selection, unchecked: &[String]) ->
     page("Not a dead letter", notice("That message is not among the failed ones", detail))
 }
 
-pub(in crate::dashboard) fn confirm(
-    listing: &Listing,
-    selection: &Selection,
-    action: Action,
-    reason: &str,
-    key: &str,
-) -> Markup {
-    let held = counted(listing.groups.iter().map(|group| group.held).sum::<i64>(), "held message");
-    let seen = Selection { until: listing.freeze(Filter::default()).letters.until, ..selection.clone() };
-    let what = format!("{} {}", verb(action), counted(listing.total, "message"));
-    let detail = html! {
-        p {
-            @if action == Action::Discard {
-                "A discard is for good. It releases " (held) ", to run without them."
-            } @else {
-                "If they succeed, " (held) " will follow."
-            }
+/// The messages that a change is about to touch.
+pub(in crate::dashboard) fn preview(listing: &Listing, action: Action) -> Markup {
+    let held = counted(listing.held, "held message");
+    html! {
+        @if action == Action::Discard {
+            p.note.problem { "A discard is for good. It releases " (held) ", to run without them." }
+        } @else {
+            p.note { "If they succeed, " (held) " will follow." }
         }
-        form.change method="post" action=(seen.address("/dead/change")) {
-            @for (name, value) in [("key", key), ("reason", reason), ("confirmed", "true")] {
-                input type="hidden" name=(name) value=(value);
-            }
-            button.danger[action == Action::Discard] name="action" value=(verb(action).to_lowercase()) { (what) }
-            a href="/dead" { "Cancel" }
+        @for one in &listing.groups {
+            @let more = one.count - one.messages.len() as u64;
+            (group(one, html! { @if more > 0 { p { "and " (more) " more" } } }))
         }
-    };
-    page(&what, notice(&format!("{what}?"), detail))
+    }
 }
 
-pub(in crate::dashboard) fn done(changed: u64, action: Action, selection: &Selection) -> Markup {
-    let what =
-        format!("{} {}", if action == Action::Retry { "Retried" } else { "Discarded" }, counted(changed, "message"));
-    let detail = html! {
-        @if let Some(id) = &selection.id { p { "Follow " (trace_link(id)) } }
-        p { a href="/dead" { "Back to the dead letters" } }
-    };
-    page(&what, notice(&what, detail))
+pub(in crate::dashboard) fn correction(listing: &Listing, correction: &Correction) -> Markup {
+    html! {
+        section.card {
+            h2 { "Its payload is" }
+            pre { (correction.original.get()) }
+            h2 { "It would run with" }
+            pre { (correction.corrected.get()) }
+        }
+        (preview(listing, Action::Retry))
+    }
 }

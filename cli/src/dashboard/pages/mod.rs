@@ -1,7 +1,12 @@
 //! The HTML. Maud escapes everything that is spliced in, and nothing here uses `PreEscaped`.
 
+pub mod change;
+pub mod consumer;
 pub mod dead;
+mod flow;
+pub mod history;
 pub mod overview;
+pub mod results;
 pub mod trace;
 
 use axum::http::StatusCode;
@@ -37,7 +42,7 @@ fn framed(frame: Frame, content: Markup) -> Markup {
                 header.top {
                     span.brand { "Jetbox" }
                     nav aria-label="Pages" {
-                        @for (address, name) in [("/", "Overview"), ("/dead", "Dead letters")] {
+                        @for (address, name) in [("/", "Overview"), ("/dead", "Dead letters"), ("/history", "History")] {
                             a href=(address) aria-current=[(frame.section == address).then_some("page")] { (name) }
                         }
                     }
@@ -79,6 +84,37 @@ fn notice(heading: &str, detail: Markup) -> Markup {
 fn trace_link(id: &str) -> Markup {
     let query = serde_urlencoded::to_string([("id", id)]).unwrap_or_default();
     html! { a.id href={ "/trace?" (query) } { (id) } }
+}
+
+/// A form that asks for a reason, or a note if the dashboard is read-only.
+fn change_form(address: &str, key: Option<&str>, fields: Markup, buttons: Markup) -> Markup {
+    html! {
+        @if let Some(key) = key {
+            form.change method="post" action=(address) {
+                // Enter in a field presses a form's first button, and does nothing if that is disabled.
+                button hidden disabled {}
+                input type="hidden" name="key" value=(key);
+                (fields)
+                input name="reason" required maxlength="500" placeholder="Reason, for the record" aria-label="Reason";
+                (buttons)
+            }
+        } @else {
+            p.muted { "Read-only. To make changes here, start the dashboard with " code { "--allow-changes" } "." }
+        }
+    }
+}
+
+/// `page` is from 1.
+fn pager(page: u32, pages: u64, address: impl Fn(u32) -> String) -> Markup {
+    html! {
+        @if pages > 1 || page > 1 {
+            nav.pager aria-label="More" {
+                @if page > 1 { a rel="prev" href=(address(page - 1)) { "Previous" } }
+                span.muted { "Page " (page) " of " (pages) }
+                @if u64::from(page) < pages { a rel="next" href=(address(page + 1)) { "Next" } }
+            }
+        }
+    }
 }
 
 pub(super) fn loading() -> Page {

@@ -1,19 +1,67 @@
-//! Each queue as a flow: producer, relay, stream, consumers.
+//! The first page: what is wrong, by its cause, and then the queues.
+
+use std::cmp::Reverse;
 
 use axum::http::StatusCode;
-use indicatif::{HumanBytes, HumanCount};
 use maud::{Markup, html};
 
-use super::dead::Selection;
-use super::{Frame, banner, class, framed, not_checked, notice, trace_link};
+use super::flow::{anchor, badge, finding, queue};
+use super::{Frame, banner, class, framed, not_checked, notice, results};
 use crate::dashboard::cache::Page;
-use crate::dashboard::sampler::{QueueTrend, Reconciled, Sample, Series};
-use crate::output::{counted, optional_span, span};
-use crate::query::finding::{Finding, Stage};
-use crate::query::observed::{ConsumerStatus, QueueStatus, Unread};
+use crate::dashboard::sampler::{Reconciled, Sample};
+use crate::output::{brief, counted, span};
+use crate::query::finding::Finding;
+use crate::query::observed::QueueStatus;
 use crate::query::{Verdict, age};
 
-pub(in crate::dashboard) fn page(sample: &Sample, reconciled: Option<&Reconciled>) -> Page {
+/// More queues than this are a table, and each has a page of its own.
+const MOST_CARDS: usize = 6;
+const MOST_QUEUES_NAMED: usize = 10;
+
+/// The findings of one kind, with the queues that have them. The first one stands for all.
+struct Cause<'a> {
+    finding: &'a Finding,
+    queues: Vec<&'a str>,
+}
+
+/// Problems first, and among those the one that is furthest upstream. An effect is no cause, and nor is advice.
+fn causes<'a>(general: &'a [Finding], queues: &[&'a QueueStatus]) -> Vec<Cause<'a>> {
+    let of_queues = queues.iter().flat_map(|status| status.all_findings().map(|one| (Some(&*status.queue.title), one)));
+    let mut causes: Vec<Cause> = Vec::new();
+    for (queue, finding) in general.iter().map(|one| (None, one)).chain(of_queues) {
+        match causes.iter_mut().find(|cause| (cause.finding.code, cause.finding.stage) == (finding.code, finding.stage))
+        {
+            _ if finding.verdict == Verdict::Fine => {}
+            Some(cause) => cause.queues.extend(queue.filter(|queue| cause.queues.last() != Some(queue))),
+            None => causes.push(Cause { finding, queues: Vec::from_iter(queue) }),
+        }
+    }
+    causes
+        .sort_by_key(|cause| (Reverse(cause.finding.verdict), cause.finding.stage as u8, Reverse(cause.queues.len())));
+    causes
+}
+
+impl Cause<'_> {
+    fn in_words(&self) -> String {
+        match self.queues[..] {
+            [] => brief(&self.finding.text),
+            [queue] => format!("{} ({queue})", brief(&self.finding.text)),
+            [queue, ..] => format!("{} ({queue}, and {} more)", brief(&self.finding.text), self.queues.len() - 1),
+        }
+    }
+}
+
+fn queue_link(title: &str) -> Markup {
+    html! { a href={ "/?" (serde_urlencoded::to_string([("queue", title)]).unwrap_or_default()) } { (title) } }
+}
+
+/// With `only`, it is the page of the queue with that title.
+pub(in crate::dashboard) fn page(
+    sample: &Sample,
+    reconciled: Option<&Reconciled>,
+    only: Option<&str>,
+    news: Markup,
+) -> Page {
     let status = match &sample.status {
         Ok(status) => status,
         Err(error) => return super::failure(error),
@@ -22,184 +70,82 @@ pub(in crate::dashboard) fn page(sample: &Sample, reconciled: Option<&Reconciled
         return super::failure(&format!("{}\n{}\nSee {}", finding.text, finding.remedy, finding.runbook));
     }
     let stale = sample.staleness();
-    let general: Vec<_> = stale.iter().cloned().chain(reconciled.into_iter().flat_map(Reconciled::findings)).collect();
-    let verdicts = || status.all_findings().chain(&general).map(|finding| finding.verdict);
-    let (verdict, problems) =
-        (Verdict::of(verdicts()).max(status.verdict), verdicts().filter(|one| *one == Verdict::Problem));
+    let of_results = reconciled.into_iter().flat_map(Reconciled::findings);
+    let general: Vec<_> = stale.iter().chain(&status.findings).cloned().chain(of_results).collect();
+    let mut queues: Vec<_> =
+        status.queues.iter().filter(|one| only.is_none_or(|title| one.queue.title == title)).collect();
+    if only.is_some() && queues.is_empty() {
+        return super::refusal(StatusCode::NOT_FOUND, "There is no such queue.");
+    }
+    queues.sort_by_key(|queue| Reverse(verdict_of(queue)));
+    let causes = causes(&general, &queues);
+    let verdict = Verdict::of(causes.iter().map(|cause| cause.finding.verdict))
+        .max(Verdict::NotChecked.when(!status.not_checked.is_empty()));
+    let problems = causes.iter().filter(|cause| cause.finding.verdict == Verdict::Problem).count();
     let headline = match verdict {
         _ if stale.is_some() => "Out of date: a server has stopped answering".to_owned(),
         Verdict::Fine => "Everything is flowing".to_owned(),
         Verdict::NotChecked => "No problem found, but not everything was checked".to_owned(),
-        Verdict::Problem => format!("{} to look at", counted(problems.count(), "problem")),
+        Verdict::Problem => format!("{} to look at", counted(problems, "problem")),
     };
     // What was fine in an old sample is not known to be so now.
     let least = Verdict::NotChecked.when(stale.is_some());
-    let mut queues: Vec<_> = status.queues.iter().collect();
-    queues.sort_by_key(|queue| std::cmp::Reverse(Verdict::of(queue.all_findings().map(|finding| finding.verdict))));
     let content = html! {
-        @if queues.is_empty() {
+        @if queues.is_empty() && causes.is_empty() {
             (notice("There are no queues yet", html! {
                 p { "Make one with " code { "jetbox queue create orders" } ", and it appears here." }
             }))
+        } @else if let Some(first) = causes.first().filter(|_| problems > 0 && stale.is_none()) {
+            h1.banner.problem { (headline) ": " a href={ "#" (anchor(first.finding)) } { (first.in_words()) } }
         } @else {
             (banner(verdict, &headline))
         }
         p.muted { "Sampled " (span(age(status.sampled_at))) " ago." }
+        (news)
         @for found in &general { (finding("", found)) }
         (not_checked(&status.not_checked))
-        @for status in queues { (queue(status, &sample.trends[&status.queue.name], least)) }
-        @if let Some(reconciled) = reconciled { (reconciliation(reconciled)) }
+        @if queues.len() > MOST_CARDS {
+            @for cause in causes.iter().filter(|cause| !cause.queues.is_empty()) { (shared(cause)) }
+            (table(&queues, least))
+        } @else {
+            @for status in queues { (queue(status, &sample.trends[&status.queue.title], least)) }
+        }
+        @if let Some(reconciled) = reconciled {
+            (results::card(reconciled, html! { p { a href="/results" { "Show each key, with both values" } } }))
+        }
     };
     Page(StatusCode::OK, framed(Frame { title: &headline, section: "/", live: true, ..Frame::default() }, content))
 }
 
-fn queue(status: &QueueStatus, trend: &QueueTrend, least: Verdict) -> Markup {
-    let QueueStatus { queue, backlog, stream, .. } = status;
-    let of = |stage| {
-        Verdict::of(status.all_findings().filter(|finding| finding.stage == stage).map(|finding| finding.verdict))
-            .max(least)
-    };
+fn verdict_of(queue: &QueueStatus) -> Verdict {
+    Verdict::of(queue.all_findings().map(|finding| finding.verdict))
+}
+
+fn shared(cause: &Cause) -> Markup {
+    let (named, more) = cause.queues.split_at(cause.queues.len().min(MOST_QUEUES_NAMED));
     html! {
-        section.card {
-            header {
-                h2 { (queue.name) }
-                span.muted {
-                    (queue.owner.as_deref().unwrap_or("no owner")) " · " (counted(queue.partitions, "partition"))
-                }
-            }
-            ol.flow {
-                li { (stage("Producer", of(Stage::Producer), rate(&trend.enqueued.series, "enqueued/s"), html! {
-                    (fact("Back-pressure", if backlog.slow_down.is_some() { "on" } else { "off" }))
-                })) }
-                li { (stage("Relay", of(Stage::Relay), rate(&trend.published.series, "published/s"), html! {
-                    (fact("Pending", backlog.pending_in_words()))
-                    (fact("Oldest", optional_span(backlog.oldest_pending_seconds)))
-                    (fact("Failed", backlog.failed))
-                    (fact("Held", backlog.held_in_words()))
-                    (fact("Leader", queue.leader.as_deref().unwrap_or("none")))
-                })) }
-                @let stored = stream.as_ref().map(|stream| HumanCount(stream.messages).to_string());
-                li { (stage("Stream", of(Stage::Stream), figure(&trend.stored, stored, "messages"), html! {
-                    @if let Some(stream) = stream {
-                        (fact("Size", HumanBytes(stream.bytes)))
-                        @let fill = stream.fill.map(|fill| format!("{:.0}%", fill * 100.0));
-                        (fact("Fill", fill.unwrap_or("no limit".to_owned())))
-                        (fact("History", optional_span(stream.history_seconds)))
-                        (fact("Repairs", queue.repairs))
-                    }
-                })) }
-                li.consumers {
-                    @for status in &status.consumers { (consumer(&queue.name, status, trend, least)) }
-                    @if status.consumers.is_empty() {
-                        div.stage.unsure { p.muted { "No consumer has read this queue yet." } }
-                    }
-                }
-            }
-            @for found in status.all_findings() { (finding(&queue.name, found)) }
-        }
-    }
-}
-
-fn consumer(queue: &str, status: &ConsumerStatus, trend: &QueueTrend, least: Verdict) -> Markup {
-    let own = status.findings.iter().filter(|finding| finding.stage == Stage::Consumer);
-    let verdict =
-        Verdict::of(own.map(|finding| finding.verdict).chain([least, Verdict::NotChecked.when(status.lag.is_none())]));
-    let lag = fact("Lag", status.lag_in_words());
-    let Some((inbox, trend)) = status.inbox.as_ref().zip(trend.consumers.get(&status.name)) else {
-        let why = match status.inbox_unread {
-            Some(Unread::Failed(..)) => "its database cannot be reached",
-            _ => "its database was not given",
-        };
-        return stage(&status.name, verdict, figure(&Series::default(), None, why), lag);
-    };
-    let parked = Selection {
-        queue: Some(queue.to_owned()),
-        consumer: Some(status.name.clone()),
-        retrying: true,
-        ..Selection::default()
-    };
-    let linked = |name: &str, count: i64| {
-        html! {
-            div { dt { (name) } dd { @if count > 0 { a href=(parked.address("/dead")) { (count) } } @else { "0" } } }
-        }
-    };
-    let facts = html! {
-        (lag)
-        (linked("Retrying", inbox.retrying))
-        (fact("Oldest", optional_span(inbox.oldest_unprocessed_seconds)))
-        (linked("Held", inbox.held))
-        (fact("Objective", optional_span(inbox.latency_objective_seconds)))
-        (linked("Dead", inbox.dead))
-        (fact("Instances", format!("{} (needs {})", inbox.instances, trend.instances_needed)))
-        (fact("Owner", inbox.owner.as_deref().unwrap_or("none")))
-    };
-    stage(&status.name, verdict, rate(&trend.resolved, "handled/s"), facts)
-}
-
-/// The verdict is a word and a sign too, not only a colour.
-fn stage(name: &str, verdict: Verdict, headline: Markup, facts: Markup) -> Markup {
-    let word = match verdict {
-        Verdict::Fine => "✓ OK",
-        Verdict::NotChecked => "? Not checked",
-        Verdict::Problem => "! Problem",
-    };
-    html! { div.stage.(class(verdict)) { header { h3 { (name) } span.badge { (word) } } (headline) dl { (facts) } } }
-}
-
-fn fact(name: &str, value: impl ToString) -> Markup {
-    html! { div { dt { (name) } dd { (value.to_string()) } } }
-}
-
-fn rate(series: &Series, unit: &str) -> Markup {
-    let number = |rate: f64| if rate < 100.0 { format!("{rate:.1}") } else { HumanCount(rate as u64).to_string() };
-    figure(series, series.latest().map(number), unit)
-}
-
-fn figure(series: &Series, number: Option<String>, unit: &str) -> Markup {
-    let top = series.0.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
-    let step = 100.0 / series.0.len().saturating_sub(1).max(1) as f64;
-    let point = |(index, value): (usize, &f64)| format!("{:.1},{:.1}", index as f64 * step, 23.0 - 21.0 * value / top);
-    let points = series.0.iter().enumerate().map(point).collect::<Vec<_>>().join(" ");
-    html! {
-        p.figure { strong { (number.as_deref().unwrap_or("–")) } " " span.muted { (unit) } }
-        svg.chart viewBox="0 0 100 24" preserveAspectRatio="none" aria-hidden="true" {
-            @if series.0.len() > 1 { polygon points={ "0,24 " (points) " 100,24" } {} polyline points=(points) {} }
-        }
-    }
-}
-
-fn finding(queue: &str, finding: &Finding) -> Markup {
-    let leads_to_list = finding.remedy.starts_with("jetbox dlq list");
-    let list = Selection { queue: Some(queue.to_owned()), retrying: true, ..Selection::default() };
-    html! {
-        @if finding.caused_by.is_some() {
-            p.muted { "Effect: " (finding.text) "; " (finding.remedy) }
-        } @else {
-            p.note.(if finding.verdict == Verdict::Problem { "problem" } else { "unsure" }) {
-                (finding.text) " "
-                @if leads_to_list { a href=(list.address("/dead")) { "Show them" } }
-                @else { span.muted { "→ " (finding.remedy) } }
-                " " code { (finding.runbook) }
+        div {
+            (finding(if cause.queues.len() == 1 { named[0] } else { "" }, cause.finding))
+            p.muted {
+                "In " (counted(cause.queues.len(), "queue")) ": "
+                @for title in named { (queue_link(title)) " " }
+                @if !more.is_empty() { "and " (more.len()) " more" }
             }
         }
     }
 }
 
-fn reconciliation(reconciled: &Reconciled) -> Markup {
+fn table(queues: &[&QueueStatus], least: Verdict) -> Markup {
     html! {
-        section.card {
-            header { h2 { "Business result" } span.muted { "the producer's rows against the consumer's" } }
-            @if let Some(error) = &reconciled.error { p.note.unsure { "The last comparison failed: " (error) } }
-            @if let Some((found, at)) = &reconciled.result {
-                p.note.(class(found.verdict)) {
-                    (found.matching) " keys agree; " (found.missing) " missing, "
-                    (found.extra) " extra, " (found.different) " different. "
-                    span.muted { "Compared " (span(age(*at))) " ago. " }
-                    @for key in found.mismatches.iter().take(10).filter_map(|mismatch| mismatch.key.first()?.as_ref()) {
-                        (trace_link(key)) " "
-                    }
-                }
-            }
-        }
+        section.card { table {
+            thead { tr { @for name in ["Queue", "State", "Pending", "Consumers, with their lag"] { th { (name) } } } }
+            tbody { @for status in queues { tr {
+                @let verdict = verdict_of(status).max(least);
+                td { (queue_link(&status.queue.title)) }
+                td.(class(verdict)) { (badge(verdict)) }
+                td data-name="Pending" { (status.backlog.pending_in_words()) }
+                td data-name="Lag" { @for one in &status.consumers { (one.name) " (" (one.lag_in_words()) ") " } }
+            } } }
+        } }
     }
 }

@@ -2,16 +2,18 @@
 
 use maud::{Markup, html};
 
-use super::dead::Selection;
 use super::{Frame, banner, class, framed, not_checked, trace_link};
+use crate::dashboard::selection::Selection;
 use crate::output::moment;
 use crate::query::fate::Fate;
+use crate::query::finding::word;
 use crate::query::trace::{Journey, Step, Trace};
 
 pub(in crate::dashboard) fn page(trace: &Trace) -> Markup {
     let content = html! {
         (banner(trace.verdict, &trace.summary))
         (not_checked(&trace.not_checked))
+        @for end in &trace.view_ends { p.muted { "The view ends here: " (end) "." } }
         @if trace.truncated {
             p.note.unsure { "There are more messages. These are the latest, and the first that are stuck." }
         }
@@ -35,6 +37,8 @@ fn journey(journey: &Journey) -> Markup {
                     span.muted { (journey.aggregate_type.as_deref().unwrap_or_default()) " " (trace_link(id)) }
                 }
                 @if let Some(id) = &journey.correlation_id { span.muted { "correlation " (trace_link(id)) } }
+                @if let Some(id) = &journey.causation_id { span.muted { "caused by " (trace_link(id)) } }
+                span.muted { "in " (journey.database) }
             }
             @for (name, value) in &journey.headers { p.muted { "header " code { (name) ": " (value) } } }
             div.legs {
@@ -47,6 +51,10 @@ fn journey(journey: &Journey) -> Markup {
                     div {
                         h3 { "Consumer " (leg.consumer) }
                         (timeline(journey, &leg.steps))
+                        @for correction in &leg.corrections {
+                            p { "Its payload was" } pre { (correction.original.get()) }
+                            p { "It was corrected to" } pre { (correction.corrected.get()) }
+                        }
                         @if matches!(leg.fate, Fate::Dead | Fate::Retrying) { (open(Some(&leg.consumer))) }
                     }
                 }
@@ -64,12 +72,12 @@ fn timeline(journey: &Journey, steps: &[Step]) -> Markup {
     html! {
         ol.timeline {
             @for step in steps {
-                li.(class(step.verdict)) {
-                    strong { (step.what) } " "
+                li.(class(step.verdict)).(word(step.mark)) {
+                    strong { (step.label) } " "
                     @if let Some(at) = step.at {
                         time.muted datetime=(at.to_rfc3339()) title=(moment(at)) { (since_enqueue(at)) }
                     }
-                    @if !step.detail.is_empty() { p { (crate::output::brief(&step.detail)) } }
+                    @if !step.detail.is_empty() { p { (step.detail) } }
                 }
             }
         }

@@ -8,7 +8,7 @@ use jsonschema::paths::LocationSegment;
 use serde_json::{Value, json};
 
 use super::{Mismatch, NO_SCHEMA, Readers, Reading, Report, TAKEN, UNHANDLED, reading};
-use crate::query::{Database, Verdict, queues};
+use crate::query::{Deployment, Verdict, queues};
 
 const PAGE_ROWS: i32 = 1000;
 const PAGE_BYTES: i32 = 4 << 20;
@@ -31,14 +31,15 @@ struct Judge<'a> {
 
 /// Delayed messages are among them, and matter most: they will meet the consumer of the day when they are due.
 pub async fn validate(
-    outbox: &Database,
+    deployment: &Deployment,
     only: Option<&str>,
     readers: &Readers,
     progress: impl Fn(u64),
 ) -> anyhow::Result<Report> {
-    let queues = queues::list(outbox, only).await?;
+    let (deployments, queues): (Vec<_>, Vec<_>) = queues::find_all(deployment, only).await?.into_iter().unzip();
     let (mut compared, mut findings) = (0, BTreeMap::new());
-    for queue in &queues {
+    for (deployment, queue) in deployments.iter().zip(&queues) {
+        let outbox = deployment.outbox()?;
         let mut judges: Vec<_> =
             readers.of(&queue.name).map(|reader| Judge { reader, validators: HashMap::new() }).collect();
         // Fixed at the start, so that the walk ends even while producers go on.
@@ -51,6 +52,7 @@ pub async fn validate(
                          over (order by position rows between unbounded preceding and 1 preceding) as bytes_before
                      from (select * from outbox.message m where queue_id = $1 and position > $2 and position <= $3
                                and (select cancelled_at from outbox.schedule d where d.position = m.position) is null
+                               and erased_at is null
                            order by position limit $4) m
                  ) m where coalesce(bytes_before, 0) < $5 order by position",
             );

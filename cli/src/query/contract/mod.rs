@@ -104,10 +104,10 @@ impl Readers {
             );
             readers.contracts.extend(database.sql.all(query).await?.into_iter().map(|(Json(contract),)| contract));
         }
-        if !deployment.has_producer {
+        if !deployment.has_producer() {
             return Ok(readers);
         }
-        for queue in queues::list(deployment.outbox()?, None).await? {
+        for (_, queue) in queues::find_all(deployment, None).await? {
             for name in &queue.seen_consumers {
                 if readers.of(&queue.name).all(|contract| contract.consumer.as_ref() != Some(name)) {
                     let why = format!("consumer {name} reads queue {}; give its database with --inbox-url", queue.name);

@@ -5,7 +5,7 @@ use jetbox_consumer::{Attempt, DeadLetter, DeadLetterFilter, Inbox};
 use jetbox_relay::{FailedPublish, FailedPublishes};
 use serde::Serialize;
 
-use super::Action;
+use super::{Action, hash};
 use crate::query::{Author, Database};
 
 #[derive(Clone, Serialize)]
@@ -24,7 +24,10 @@ pub struct Entry {
     pub failed_at: DateTime<Utc>,
     pub held: i64,
     #[serde(skip)]
-    database: Database,
+    pub database: Database,
+    /// A hash that stays the same when it fails again, and that no other message has.
+    #[serde(skip)]
+    pub(super) key: u64,
 }
 
 #[derive(Serialize)]
@@ -43,6 +46,7 @@ pub struct Detail {
 
 impl Entry {
     pub(super) fn of_letter(letter: DeadLetter, database: &Database) -> Self {
+        let key = hash((&database.label, "inbox", letter.cursor, &letter.message_id));
         let DeadLetter {
             queue,
             consumer,
@@ -69,10 +73,12 @@ impl Entry {
             failed_at,
             held,
             database,
+            key,
         }
     }
 
     pub(super) fn of_publish(publish: FailedPublish, database: &Database) -> Self {
+        let key = hash((&database.label, "outbox", publish.cursor, &publish.message_id));
         let FailedPublish { queue, message_id, error, failed_at, held, .. } = publish;
         let (event_type, aggregate_type, aggregate_id) =
             (Some(publish.event_type), Some(publish.aggregate_type), Some(publish.aggregate_id));
@@ -89,6 +95,7 @@ impl Entry {
             failed_at,
             held,
             database,
+            key,
         }
     }
 

@@ -1,16 +1,32 @@
 //! A selection, grouped by cause.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use chrono::{DateTime, TimeDelta, Utc};
+use chrono::{DateTime, Utc};
 use serde::Serialize;
 
+use super::pattern::pattern;
 use super::walk::Walk;
-use super::{Entry, Filter};
-use crate::query::{Deployment, Verdict, consumers, queues};
+use super::{Chosen, Entry, Filter, hash};
+use crate::query::{Deployment, Verdict, consumers, describe, queues};
 
-const MOST_GROUPS: usize = 200;
-const OTHER_ERRORS: &str = "(other errors)";
+pub const GROUPS_ON_A_PAGE: usize = 200;
+
+/// Which part of a listing to keep in memory.
+#[derive(Clone, Copy)]
+pub struct Part {
+    /// From 1. Causes are shared out among pages in the order of their first messages.
+    pub page: usize,
+    /// Of each group's messages, how many to pass over, and how many to keep after those.
+    pub skip: u64,
+    pub per_group: usize,
+}
+
+impl Part {
+    pub fn first(per_group: usize) -> Self {
+        Self { page: 1, skip: 0, per_group }
+    }
+}
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -20,6 +36,8 @@ pub struct Group {
     pub consumer: Option<String>,
     /// The error, with its numbers and ids as `#`.
     pub pattern: String,
+    /// The error of its first message.
+    pub example: String,
     pub count: u64,
     pub held: i64,
     pub first_failed_at: DateTime<Utc>,
@@ -32,35 +50,34 @@ pub struct Group {
 #[serde(rename_all = "camelCase")]
 pub struct Listing {
     pub verdict: Verdict,
+    /// These three count every page.
     pub total: u64,
+    pub held: i64,
+    pub causes: usize,
     pub groups: Vec<Group>,
     pub not_checked: Vec<String>,
+    #[serde(skip)]
+    keys: Vec<u64>,
 }
 
-/// Errors that differ only in a number or an id have one cause.
-pub fn pattern(error: &str) -> String {
-    let line: String = error.lines().next().unwrap_or_default().chars().take(200).collect();
-    let is_part = |character: char| character.is_alphanumeric() || matches!(character, '-' | '_');
-    let words = line.split_inclusive(|character| !is_part(character)).map(|piece| {
-        let word = piece.trim_end_matches(|character| !is_part(character));
-        if word.contains(|character: char| character.is_ascii_digit()) {
-            format!("#{}", &piece[word.len()..])
-        } else {
-            piece.into()
-        }
-    });
-    words.collect()
-}
-
-pub async fn list(deployment: &Deployment, filter: &Filter, per_group: usize) -> anyhow::Result<Listing> {
+pub async fn list(
+    deployment: &Deployment,
+    filter: &Filter,
+    part: Part,
+    progress: impl Fn(u64),
+) -> anyhow::Result<Listing> {
     let not_checked = not_checked(deployment, filter).await?;
-    let mut groups: HashMap<_, Group> = HashMap::new();
-    let mut walk = Walk::new(deployment, filter);
+    let (mut groups, mut causes) = (HashMap::<_, Group>::new(), HashSet::new());
+    let (mut walk, mut keys, mut held) = (Walk::new(deployment, filter), Vec::new(), 0);
     while let Some(entries) = walk.next().await? {
+        progress(entries.len() as u64);
         for entry in entries {
-            let mut key = (entry.kind, entry.queue.clone(), entry.consumer.clone(), pattern(&entry.error));
-            if groups.len() >= MOST_GROUPS && !groups.contains_key(&key) {
-                key.3 = OTHER_ERRORS.to_owned();
+            keys.push(entry.key);
+            held += entry.held;
+            let key = (entry.kind, entry.queue.clone(), entry.consumer.clone(), pattern(&entry));
+            let begins_here = causes.insert(hash(&key)) && causes.len().div_ceil(GROUPS_ON_A_PAGE) == part.page;
+            if !begins_here && !groups.contains_key(&key) {
+                continue;
             }
             let group = groups.entry(key).or_insert_with_key(|key| {
                 let ((kind, queue, consumer, pattern), time) = (key.clone(), entry.failed_at);
@@ -69,6 +86,7 @@ pub async fn list(deployment: &Deployment, filter: &Filter, per_group: usize) ->
                     queue,
                     consumer,
                     pattern,
+                    example: entry.error.clone(),
                     count: 0,
                     held: 0,
                     first_failed_at: time,
@@ -79,30 +97,30 @@ pub async fn list(deployment: &Deployment, filter: &Filter, per_group: usize) ->
             (group.count, group.held) = (group.count + 1, group.held + entry.held);
             group.first_failed_at = group.first_failed_at.min(entry.failed_at);
             group.last_failed_at = group.last_failed_at.max(entry.failed_at);
-            if group.messages.len() < per_group {
+            if group.count > part.skip && group.messages.len() < part.per_group {
                 group.messages.push(entry);
             }
         }
     }
     let mut groups: Vec<_> = groups.into_values().collect();
     groups.sort_by(|a, b| (b.count, a.first_failed_at).cmp(&(a.count, b.first_failed_at)));
-    let verdict = Verdict::Problem.when(!groups.is_empty()).max(Verdict::NotChecked.when(!not_checked.is_empty()));
-    Ok(Listing { verdict, total: groups.iter().map(|group| group.count).sum(), groups, not_checked })
+    let verdict = Verdict::Problem.when(!keys.is_empty()).max(Verdict::NotChecked.when(!not_checked.is_empty()));
+    Ok(Listing { verdict, total: keys.len() as u64, held, causes: causes.len(), groups, not_checked, keys })
 }
 
 async fn not_checked(deployment: &Deployment, filter: &Filter) -> anyhow::Result<Vec<String>> {
     let wanted = &filter.letters;
     let mut reasons = if filter.only_publishes { Vec::new() } else { deployment.unusable.clone() };
-    let outbox = match deployment.outbox() {
-        Ok(outbox) => outbox,
-        Err(error) if deployment.inboxes.is_empty() || filter.only_publishes => return Err(error),
-        Err(error) => {
-            reasons.extend(wanted.consumer.is_none().then(|| format!("failed publishes: {error}")));
-            return Ok(reasons);
+    let (found, unread) = match queues::find(deployment, wanted.queue.as_deref()).await {
+        Ok(found) => (found.queues, found.unread),
+        Err(error) if deployment.inboxes.is_empty() || filter.only_publishes || deployment.outboxes().count() > 0 => {
+            return Err(error);
         }
+        Err(error) => (Vec::new(), vec![describe(&error)]),
     };
+    reasons.extend(unread.iter().filter(|_| wanted.consumer.is_none()).map(|why| format!("failed publishes: {why}")));
     let mut names = Vec::new();
-    for queue in queues::list(outbox, wanted.queue.as_deref()).await?.iter().filter(|_| !filter.only_publishes) {
+    for (deployment, queue) in found.iter().filter(|_| !filter.only_publishes) {
         for consumer in consumers::of(deployment, queue).await? {
             if consumer.inbox.is_none() && wanted.consumer.as_ref().is_none_or(|name| *name == consumer.name) {
                 reasons.push(format!(
@@ -119,25 +137,19 @@ async fn not_checked(deployment: &Deployment, filter: &Filter) -> anyhow::Result
         wanted
             .consumer
             .iter()
-            .filter(|name| !names.contains(name))
+            .filter(|name| unread.is_empty() && !names.contains(name))
             .map(|name| format!("consumer {name}: only {names:?} are known")),
     );
     Ok(reasons)
 }
 
 impl Listing {
-    /// Narrows a filter to what was listed, so that what fails after the operator has looked is left alone.
-    pub fn freeze(&self, mut filter: Filter) -> Filter {
-        let latest = self.groups.iter().map(|group| group.last_failed_at).max().unwrap_or(DateTime::UNIX_EPOCH);
-        filter.letters.until = Some(latest + TimeDelta::microseconds(1));
-        filter
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn errors_that_differ_only_in_numbers_and_ids_share_a_pattern() {
-        assert_eq!(super::pattern("customer \"cus-42\" owes -500, see 주문7.\ntrace"), "customer \"#\" owes #, see #.");
+    /// The very messages that `filter` has listed here, whatever fails, or fails again, from now on.
+    pub fn chosen(&self, filter: &Filter) -> Chosen {
+        let mut filter = Filter { pattern: None, only_retrying: false, ..filter.clone() };
+        (filter.letters.error_contains, filter.letters.since, filter.letters.until) = (None, None, None);
+        let mut keys = self.keys.clone();
+        keys.sort_unstable();
+        Chosen { filter, keys }
     }
 }

@@ -3,7 +3,8 @@
 use jetbox_consumer::Inbox;
 use jetbox_relay::FailedPublishes;
 
-use super::{Entry, Filter, pattern};
+use super::pattern::pattern;
+use super::{Entry, Filter};
 use crate::query::{Database, Deployment};
 
 const PAGE: u16 = 500;
@@ -19,7 +20,7 @@ impl<'a> Walk<'a> {
     pub fn new(deployment: &'a Deployment, filter: &'a Filter) -> Self {
         let inboxes = deployment.inboxes.iter().filter(|_| !filter.only_publishes).map(|database| (database, false));
         let outbox =
-            deployment.outbox().ok().filter(|_| filter.letters.consumer.is_none()).map(|database| (database, true));
+            deployment.outboxes().filter(|_| filter.letters.consumer.is_none()).map(|database| (database, true));
         Self { filter, left: inboxes.chain(outbox).collect(), after: 0 }
     }
 
@@ -45,7 +46,8 @@ impl<'a> Walk<'a> {
         if last.is_none() {
             self.left.pop();
         }
-        entries.retain(|entry| self.filter.pattern.as_ref().is_none_or(|wanted| pattern(&entry.error) == *wanted));
+        entries.retain(|entry| self.filter.pattern.as_ref().is_none_or(|wanted| pattern(entry) == *wanted));
+        entries.retain(|entry| !self.filter.only_retrying || entry.kind == "retrying");
         entries.retain(|entry| self.filter.message_id.as_ref().is_none_or(|id| entry.message_id == *id));
         Ok(Some(entries))
     }

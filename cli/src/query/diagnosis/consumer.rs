@@ -8,6 +8,7 @@ use super::trouble::{LASTING_SECONDS, REJOIN_SECONDS, advice, catching_up, clear
 use crate::output::{brief, counted, moment, span};
 use crate::query::finding::{Code, Finding, Stage};
 use crate::query::observed::{ConsumerStatus, InboxStatus, QueueStatus, Reported, Unread};
+use crate::query::queues::Queue;
 use crate::query::{LATE_AFTER_SECONDS, Verdict};
 
 pub(super) fn diagnose(queue: &QueueStatus, upstream: &Chain, status: &ConsumerStatus) -> Vec<Finding> {
@@ -38,6 +39,7 @@ pub(super) fn diagnose(queue: &QueueStatus, upstream: &Chain, status: &ConsumerS
         return chain.findings;
     };
 
+    add_holds(queue, name, inbox, &mut chain);
     if inbox.instances == 0 {
         // An instance stays through short trouble with the broker.
         let can_explain = |Reported { trouble, .. }: &&Reported| {
@@ -100,6 +102,28 @@ pub(super) fn diagnose(queue: &QueueStatus, upstream: &Chain, status: &ConsumerS
         ));
     }
     chain.findings
+}
+
+/// What an operator has done that keeps it from reading.
+fn add_holds(queue: &QueueStatus, name: &str, inbox: &InboxStatus, chain: &mut Chain) {
+    let Queue { name: queue, stream_retention_seconds, .. } = &queue.queue;
+    if let Some(job) = &inbox.unfinished {
+        let text = format!("the {job} of consumer {name} has not finished, and it reads nothing until then");
+        let remedy = format!("wait for it, or run it again: jetbox consumer {job} {name} --queue {queue}");
+        chain.add(Stage::Consumer.problem(Code::Unfinished, text, remedy));
+    }
+    if !inbox.paused {
+        return;
+    }
+    let resume = format!("jetbox consumer resume {name} --queue {queue}");
+    let left = inbox.expires_in_seconds;
+    let expiry = left.map_or(String::new(), |left| format!("; its oldest unread message expires in {}", span(left)));
+    chain.add(Stage::Consumer.problem(Code::ConsumerPaused, format!("consumer {name} is paused{expiry}"), &resume));
+    if let Some(left) = left.filter(|left| *left < stream_retention_seconds / 2.0) {
+        let text = format!("in {}, the stream begins to drop messages that consumer {name} has not read", span(left));
+        let remedy = format!("{resume}, or: jetbox queue set {queue} --stream-retention TIME");
+        chain.beside(Stage::Consumer.problem(Code::ExpiresSoon, text, remedy));
+    }
 }
 
 fn add_trouble(queue: &QueueStatus, upstream: &Chain, status: &ConsumerStatus, chain: &mut Chain) {

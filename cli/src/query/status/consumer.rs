@@ -69,6 +69,8 @@ impl Context<'_> {
                 Ok(lag) => {
                     (status.lag, status.lag_is_at_least) = (Some(lag.messages), lag.is_at_least);
                     let since_stored = lag.first_stored.map(|time| self.since(time));
+                    found.expires_in_seconds =
+                        since_stored.map(|age| (self.queue.stream_retention_seconds - age).max(0.0));
                     found.longest_wait_seconds = longer(found.longest_wait_seconds, since_stored);
                     let since_enqueue = lag.first_enqueued.map(|time| self.since_enqueue(time));
                     found.oldest_unprocessed_seconds = longer(found.oldest_unprocessed_seconds, since_enqueue);
@@ -110,6 +112,9 @@ impl Context<'_> {
         Ok(InboxStatus {
             owner: inbox.owner.clone(),
             instances: inbox.instances,
+            paused: inbox.is_paused,
+            unfinished: inbox.unfinished.clone(),
+            expires_in_seconds: None,
             latency_objective_seconds: inbox.latency_objective,
             oldest_unprocessed_seconds: oldest_parked_seconds,
             retrying: parked.retrying,

@@ -57,18 +57,20 @@ pub(super) async fn of(
     view: &StreamView,
     progress: Option<&Progress>,
 ) -> Result<Lag, Unanswered> {
-    let Some(state) = view.info.as_ref().map(|info| &info.state) else { return Ok(Lag::default()) };
-    let partitions = 0..queue.partitions as u16;
+    let Some((state, label)) = view.info.as_ref().map(|info| &info.state).zip(view.label()) else {
+        return Ok(Lag::default());
+    };
+    let partitions = 0..label.partitions;
     let waiting = partitions.clone().map(async |partition| {
-        let checkpoint = inbox.checkpoint(partition);
+        let checkpoint = inbox.resumes_after(partition, &label);
         // A durable from before a restore or a rewind is ahead of the database, which is the authority.
         let place = progress.and_then(|progress| progress.at(name, partition));
-        let place = place.filter(|_| checkpoint > 0 || inbox.instances > 0);
+        let place = place.filter(|_| inbox.checkpoint(partition) > 0 || inbox.is_reading());
         if checkpoint >= state.last_seq || place.is_some_and(|place| place.waiting == 0) {
             return Ok(None);
         }
         let settled = place.map_or(checkpoint, |place| place.settled.max(checkpoint));
-        Ok::<_, BrokerError>(view.next_in(partition, settled).await?.map(|first| {
+        Ok::<_, BrokerError>(view.next_in(&label, partition, settled).await?.map(|first| {
             let envelope = Envelope::from_slice(&first.payload).ok();
             Waiting {
                 partition,
@@ -94,7 +96,7 @@ pub(super) async fn of(
     let mut fetch_through = state.last_seq;
     if !uncounted.is_empty() && progress.is_some_and(|progress| progress.of(name).next().is_none()) {
         // It has stopped, and every message past its furthest checkpoint waits.
-        let furthest = partitions.map(|partition| inbox.checkpoint(partition)).max().unwrap_or(0);
+        let furthest = partitions.map(|partition| inbox.resumes_after(partition, &label)).max().unwrap_or(0);
         fetch_through = furthest.max(state.first_seq.saturating_sub(1)).min(state.last_seq);
         lag.messages += (state.last_seq - fetch_through).min(state.messages);
     }
@@ -104,7 +106,8 @@ pub(super) async fn of(
             if count * uncounted.len() as u64 >= MOST_FETCHED {
                 return Ok((count, true));
             }
-            (count, next) = (count + 1, view.next_in(one.partition, sequence).await?.map(|message| message.sequence));
+            (count, next) =
+                (count + 1, view.next_in(&label, one.partition, sequence).await?.map(|message| message.sequence));
         }
         Ok::<_, BrokerError>((count, false))
     };
@@ -139,7 +142,7 @@ async fn oldest_unprocessed(
              union all
              (select position, null from outbox.replay where queue_id = $1 order by position desc limit $3)
          ) r cross join lateral (
-             select position, message_id, aggregate_type, aggregate_id, enqueued_at
+             select position, message_id, aggregate_type, aggregate_id, enqueued_at, erased_at
              from outbox.message where queue_id = $1 and position = r.position offset 0
          ) m where m.enqueued_at < coalesce($4, 'infinity'::timestamptz)",
     );

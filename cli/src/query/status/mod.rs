@@ -19,40 +19,47 @@ use super::{Deployment, age, cause_of, consumers, describe, diagnosis};
 /// It fails only for a mistake in what was asked. A server that does not answer is part of the report.
 pub async fn report(deployment: &Deployment, only: Option<&str>) -> anyhow::Result<Status> {
     let mut status = Status { sampled_at: Utc::now(), not_checked: deployment.unusable.clone(), ..Status::default() };
-    match observe(deployment, only, &mut status.not_checked).await {
-        Ok(queues) => status.queues = queues,
-        Err(error) => {
-            let Some(cause) = cause_of(&error).or(deployment.outbox_cause) else { return Err(error) };
-            let mut why = describe(&error);
-            if let (Cause::DatabaseBlocked, Ok(outbox)) = (cause, deployment.outbox())
-                && let Ok(Some(lock)) = database::state(outbox, "outbox").await.map(|state| state.lock)
-            {
-                why = format!("{why}; {lock}");
-            }
-            let text = format!("the producer's database cannot be read: {why}");
-            status.findings.push(diagnosis::of_unread_database(Stage::Producer, cause, &text));
-            status.error = Some(why);
+    let inboxes = join_all(deployment.inboxes.iter().map(|database| DatabaseView::of(database, "inbox"))).await;
+    let unread =
+        deployment.inboxes.iter().zip(&inboxes).filter_map(|(database, view)| Some((database, view.as_ref().err()?)));
+    status.not_checked.extend(unread.map(|(database, error)| format!("{}: {}", database.label, describe(error))));
+    let (each, inboxes) = (deployment.each(), Vec::from_iter(inboxes.into_iter().flatten()));
+
+    let mut errors = Vec::new();
+    for (one, observed) in each.iter().zip(join_all(each.iter().map(|one| observe(one, &inboxes, only))).await) {
+        let Err(error) = observed.map(|queues| status.queues.extend(queues)) else { continue };
+        let (cause, mut why) = (cause_of(&error).or(one.outbox_cause()), describe(&error));
+        let Some(cause) = cause.or((each.len() > 1).then_some(Cause::DatabaseError)) else { return Err(error) };
+        if let (Cause::DatabaseBlocked, Ok(outbox)) = (cause, one.outbox())
+            && let Ok(Some(lock)) = database::state(outbox, "outbox").await.map(|state| state.lock)
+        {
+            why = format!("{why}; {lock}");
         }
+        let text = format!("the producer's database cannot be read: {why}");
+        status.findings.push(diagnosis::of_unread_database(Stage::Producer, cause, &text));
+        errors.push(why);
     }
+    if errors.len() == each.len() {
+        status.error = Some(errors.join("; "));
+    } else if errors.is_empty() && status.queues.is_empty() {
+        // For its error, which names the queues that there are.
+        queues::find(deployment, only).await?;
+    }
+    queues::entitle(status.queues.iter_mut().map(|status| &mut status.queue).collect());
     diagnosis::diagnose(&mut status);
     Ok(status)
 }
 
 async fn observe(
     deployment: &Deployment,
+    inboxes: &[DatabaseView],
     only: Option<&str>,
-    not_checked: &mut Vec<String>,
 ) -> anyhow::Result<Vec<QueueStatus>> {
     let (outbox, sampled_at) = (deployment.outbox()?, Utc::now());
-    let inboxes = join_all(deployment.inboxes.iter().map(|database| DatabaseView::of(database, "inbox")));
-    let (queues, producer, inboxes) =
-        tokio::join!(queues::list(outbox, only), DatabaseView::of(outbox, "outbox"), inboxes);
-    let (queues, producer) = (queues?, producer?);
-    let unread =
-        deployment.inboxes.iter().zip(&inboxes).filter_map(|(database, view)| Some((database, view.as_ref().err()?)));
-    not_checked.extend(unread.map(|(database, error)| format!("{}: {}", database.label, describe(error))));
-    let inboxes: Vec<_> = inboxes.into_iter().flatten().collect();
-    try_join_all(queues.into_iter().map(|queue| of_queue(deployment, sampled_at, &producer, &inboxes, queue))).await
+    let (queues, producer) = tokio::join!(queues::all(outbox), DatabaseView::of(outbox, "outbox"));
+    let (queues, producer) =
+        (queues?.into_iter().filter(|queue| only.is_none_or(|name| queue.name == name)), producer?);
+    try_join_all(queues.map(|queue| of_queue(deployment, sampled_at, &producer, inboxes, queue))).await
 }
 
 async fn of_queue(
@@ -110,7 +117,9 @@ async fn of_queue(
 
 /// A program that is missing may only be unable to write to its database. It then answers over the broker.
 async fn add_unwritten_trouble(deployment: &Deployment, status: &mut QueueStatus) {
-    let is_missing = |consumer: &ConsumerStatus| consumer.inbox.as_ref().is_some_and(|inbox| inbox.owners.is_none());
+    let is_missing = |consumer: &ConsumerStatus| {
+        consumer.inbox.as_ref().is_some_and(|inbox| inbox.owners.is_none() && !inbox.paused)
+    };
     let is_late = status.backlog.oldest_pending_seconds > Some(2.0);
     let Ok(stream) = stream::handle(deployment, &status.queue) else { return };
     if status.queue.leader.is_some() && !is_late && !status.consumers.iter().any(is_missing) {

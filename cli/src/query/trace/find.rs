@@ -53,11 +53,44 @@ async fn by(deployment: &Deployment, ids: &[String]) -> anyhow::Result<Found> {
         "join inbox.consumer c on c.id = m.consumer_id order by m.dead desc, m.arrival limit $2)"
     );
     let mut found = Found::default();
-    let inboxes = deployment.inboxes.iter().map(|database| (database, in_inbox));
-    for (database, sql) in [(deployment.outbox()?, in_outbox)].into_iter().chain(inboxes) {
+    let outboxes = deployment.outboxes().map(|database| (database, in_outbox));
+    let asked: Vec<_> = outboxes.chain(deployment.inboxes.iter().map(|database| (database, in_inbox))).collect();
+    for (database, sql) in asked {
         let rows: Vec<(String, String)> = database.sql.all(sqlx::query(sql).bind(ids).bind(LIMIT)).await?;
         found.truncated |= rows.len() as i64 >= LIMIT;
         found.keys.extend(rows);
     }
     Ok(found)
+}
+
+impl Found {
+    pub fn ids(&self) -> Vec<String> {
+        self.keys.iter().map(|(_, id)| id.clone()).collect()
+    }
+
+    /// Adds the messages that these have caused, in any producer's database, and so on.
+    pub async fn follow_causation(&mut self, deployment: &Deployment) -> anyhow::Result<()> {
+        let (mut causes, mut room) = (self.ids(), LIMIT);
+        while !causes.is_empty() {
+            let mut effects = Vec::new();
+            for outbox in Vec::from_iter(deployment.outboxes()) {
+                let query = sqlx::query(
+                    "select q.name::text, m.message_id
+                     from (select * from outbox.message where causation_id = any($1) limit $2) m
+                     join outbox.queue q on q.id = m.queue_id",
+                );
+                let most = room + self.keys.len() as i64 + 1;
+                for key in outbox.sql.all::<(String, String)>(query.bind(&causes).bind(most)).await? {
+                    if room == 0 {
+                        self.truncated |= !self.keys.contains(&key);
+                    } else if self.keys.insert(key.clone()) {
+                        effects.push(key.1);
+                        room -= 1;
+                    }
+                }
+            }
+            causes = effects;
+        }
+        Ok(())
+    }
 }

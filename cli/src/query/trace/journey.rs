@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use jetbox_runtime::internal::Progress;
 
 use super::rows::{Event, InboxRow, OutboxRow, inbox_side, outbox_side};
-use super::{Journey, Leg, Standing, State, Step};
+use super::{Journey, Leg, Mark, Standing, State, Step};
 use crate::output::{brief, counted, moment, operand, span};
 use crate::query::consumers::{self, Consumer};
 use crate::query::fate::{self, Fate};
@@ -14,7 +14,14 @@ use crate::query::stream::StreamView;
 use crate::query::{Deployment, LATE_AFTER_SECONDS, age};
 
 fn step(at: Option<DateTime<Utc>>, what: &str, detail: impl Into<String>, state: State) -> Step {
-    Step { at, what: what.to_owned(), detail: detail.into(), verdict: state.verdict() }
+    let (label, mark) = match what {
+        "stored" => ("published", Mark::Published),
+        "delivered" => (what, Mark::Delivered),
+        "processed" => (what, Mark::Processed),
+        "pending" => ("not published", Mark::Open),
+        _ => (what, if at.is_none() { Mark::Open } else { Mark::Other }),
+    };
+    Step { at, what: what.to_owned(), label: label.to_owned(), detail: detail.into(), verdict: state.verdict(), mark }
 }
 
 fn events_of(events: &[Event], id: &str) -> impl Iterator<Item = Step> {
@@ -43,13 +50,13 @@ pub(super) async fn of(deployment: &Deployment, queue: &Queue, ids: &[&str]) -> 
     let mut journeys = Vec::new();
     for id in ids {
         let row = rows.iter().find(|row| row.kept.message_id == *id);
-        let records: Vec<_> = inboxes.iter().map(|(rows, _)| rows.iter().find(|row| row.message_id == *id)).collect();
+        let records: Vec<_> = inboxes.iter().map(|(rows, ..)| rows.iter().find(|row| row.message_id == *id)).collect();
         let mut journey = match (row, records.iter().flatten().next()) {
             (Some(row), _) => published(queue, row, view.as_ref(), events_of(&actions, id)).await,
             (None, Some(record)) => known_only_to_consumers(queue, record),
             (None, None) => continue,
         };
-        for ((consumer, record), (_, events)) in consumers.iter().zip(records).zip(&inboxes) {
+        for ((consumer, record), (_, events, corrections)) in consumers.iter().zip(records).zip(&inboxes) {
             let (fate, steps, standing) = match (record, row) {
                 (Some(record), _) => recorded(queue, consumer, record, events_of(events, id)),
                 (None, Some(row)) => unrecorded(
@@ -62,7 +69,8 @@ pub(super) async fn of(deployment: &Deployment, queue: &Queue, ids: &[&str]) -> 
                 ),
                 (None, None) => continue,
             };
-            journey.consumers.push(Leg { consumer: consumer.name.clone(), fate, steps, standing });
+            let corrections = corrections.iter().filter(|one| one.message_id == *id).cloned().collect();
+            journey.consumers.push(Leg { consumer: consumer.name.clone(), fate, steps, corrections, standing });
         }
         journeys.push(journey);
     }
@@ -92,6 +100,7 @@ async fn published(
     };
     let standing = match kept.status.as_str() {
         "published" => None,
+        "erased" => Some(Standing::new(State::Done, "was erased before it was published".into(), None)),
         "discarded" => Some(Standing::new(State::Done, given_up, None)),
         "scheduled" if due > Utc::now() => Some(Standing::new(State::Scheduled, scheduled, None)),
         "scheduled" if queue.leader.is_none() => {
@@ -127,13 +136,20 @@ async fn published(
             step(
                 stored_at.flatten().or(row.published_at),
                 "stored",
-                format!("at sequence {}, {still}", kept.stream_sequence.unwrap_or_default()),
+                format!("stored at sequence {}, {still}", kept.stream_sequence.unwrap_or_default()),
                 State::Done,
             )
         }
     });
+    steps.extend(
+        kept.erased_at
+            .filter(|_| standing.is_none())
+            .map(|at| step(Some(at), "erased", "its content is gone", State::Done)),
+    );
     Journey {
         queue: queue.name.clone(),
+        database: queue.database.clone(),
+        causation_id: row.causation_id.clone(),
         message_id: kept.message_id.clone(),
         event_type: Some(row.event_type.clone()),
         aggregate_type: Some(kept.aggregate_type.clone()),
@@ -154,6 +170,8 @@ fn known_only_to_consumers(queue: &Queue, record: &InboxRow) -> Journey {
     let detail = "the outbox has pruned it, or it was published some other way";
     Journey {
         queue: queue.name.clone(),
+        database: queue.database.clone(),
+        causation_id: None,
         message_id: record.message_id.clone(),
         event_type: record.event_type.clone(),
         aggregate_type: record.aggregate_type.clone(),
@@ -181,6 +199,7 @@ fn recorded(
     let error = row.last_error.as_deref().map(brief).unwrap_or_default();
     let attempts = counted(row.attempts, "attempt");
     let blocker = row.blocker.as_deref().unwrap_or_default();
+    let by = if fate == Fate::Erased { "before it was processed by" } else { "by" };
     let (detail, standing) = match fate {
         Fate::Dead => (
             format!("after {attempts}"),
@@ -196,9 +215,11 @@ fn recorded(
         Fate::Held | Fate::Retrying => {
             ("waiting its turn".into(), waiting(queue, consumer, row.enqueued_at, "is waiting its turn at"))
         }
-        _ => (String::new(), Standing::new(State::Done, format!("was {} by {name}", fate.words()), None)),
+        _ => (String::new(), Standing::new(State::Done, format!("was {} {by} {name}", fate.words()), None)),
     };
-    let mut steps = vec![step(Some(row.delivered_at), "delivered", "", State::Done)];
+    let was_delivered = row.stream_sequence > 0;
+    let detail = if !was_delivered && fate == Fate::Processed { "its id was imported".to_owned() } else { detail };
+    let mut steps = Vec::from_iter(was_delivered.then(|| step(Some(row.delivered_at), "delivered", "", State::Done)));
     steps.extend(events);
     steps.push(step(
         Some(row.updated_at).filter(|_| !matches!(fate, Fate::Held | Fate::Retrying)),
@@ -239,16 +260,23 @@ fn unrecorded(
         Fate::NotChecked if consumer.inbox.is_none() => not_checked(why_no_inbox),
         Fate::NotChecked => not_checked("it has no outcome, and the broker could not be asked"),
         Fate::Pruned => not_checked(&format!("its outcomes of {} ago are pruned", span(age(kept.enqueued_at)))),
+        Fate::Erased => Standing::new(State::Done, format!("was erased before it reached {name}"), None),
         Fate::BeforeStart => Standing::new(State::Done, format!("was enqueued before the start of {name}"), None),
         _ => Standing::new(State::Done, format!("has not reached {name}"), None),
     };
-    (fate, vec![step(None, fate.words(), format!("it {}", standing.sentence), standing.state)], standing)
+    let mut last = step(None, fate.words(), format!("it {}", standing.sentence), standing.state);
+    if fate == Fate::InFlight {
+        last.label = if is_delivered { "not processed" } else { "not delivered" }.to_owned();
+    }
+    let delivered = (fate == Fate::InFlight && is_delivered).then(|| step(None, "delivered", "", State::Done));
+    (fate, delivered.into_iter().chain([last]).collect(), standing)
 }
 
 fn waiting(queue: &Queue, consumer: &Consumer, enqueued_at: DateTime<Utc>, doing: &str) -> Standing {
     let (sentence, command) =
         (format!("{doing} {}", consumer.name), Some(format!("jetbox status --queue {}", queue.name)));
     match &consumer.inbox {
+        Some(inbox) if inbox.is_paused => Standing::stuck(format!("{sentence}, which is paused"), command),
         Some(inbox) if inbox.instances > 0 => Standing::waiting(enqueued_at, inbox.late_after(), sentence, command),
         _ => Standing::stuck(format!("{sentence}, which is not running"), command),
     }

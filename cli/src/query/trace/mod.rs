@@ -1,5 +1,6 @@
 //! Where is my message? Everything that both sides know of a message id, an aggregate id or a correlation id.
 
+mod ends;
 mod find;
 mod journey;
 mod rows;
@@ -9,6 +10,8 @@ use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
 use serde::Serialize;
+use serde_json::value::RawValue;
+use sqlx::types::Json;
 
 use super::fate::Fate;
 use super::{Deployment, Verdict, age, queues};
@@ -26,6 +29,10 @@ pub struct Trace {
     /// There are more. These are the latest, and the first that are stuck.
     pub truncated: bool,
     pub not_checked: Vec<String>,
+    /// The producers' databases that were searched, as `host:port/name`.
+    pub searched: Vec<String>,
+    /// Where the chain may go on, or may have begun, out of sight.
+    pub view_ends: Vec<String>,
     pub next_command: Option<String>,
 }
 
@@ -50,6 +57,10 @@ pub struct Journey {
     pub aggregate_type: Option<String>,
     pub aggregate_id: Option<String>,
     pub correlation_id: Option<String>,
+    /// Null too if the outbox no longer has it.
+    pub causation_id: Option<String>,
+    /// Its producer's, as `host:port/name`.
+    pub database: String,
     /// Empty too if the outbox no longer has it.
     pub headers: BTreeMap<String, String>,
     pub enqueued_at: DateTime<Utc>,
@@ -71,8 +82,21 @@ pub struct Leg {
     pub consumer: String,
     pub fate: Fate,
     pub steps: Vec<Step>,
+    /// The latest few, oldest first.
+    pub corrections: Vec<Correction>,
     #[serde(skip)]
     standing: Standing,
+}
+
+/// A payload that an operator has replaced, for one consumer.
+#[derive(Clone, Serialize, sqlx::FromRow)]
+#[serde(rename_all = "camelCase")]
+pub struct Correction {
+    #[serde(skip)]
+    message_id: String,
+    pub at: DateTime<Utc>,
+    pub original: Json<Box<RawValue>>,
+    pub corrected: Json<Box<RawValue>>,
 }
 
 #[derive(Serialize)]
@@ -81,8 +105,24 @@ pub struct Step {
     /// Null for how things stand now.
     pub at: Option<DateTime<Utc>>,
     pub what: String,
+    /// What people are shown for `what`.
+    pub label: String,
     pub detail: String,
     pub verdict: Verdict,
+    #[serde(skip)]
+    pub mark: Mark,
+}
+
+/// The three facts about a message, and the steps that are none of them.
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Mark {
+    Published,
+    Delivered,
+    Processed,
+    /// What has not happened.
+    Open,
+    Other,
 }
 
 /// How one message stands at one stage, as a sentence, and what to run about it.
@@ -127,10 +167,11 @@ impl Standing {
 }
 
 pub async fn report(deployment: &Deployment, id: &str) -> anyhow::Result<Trace> {
-    let queues = queues::list(deployment.outbox()?, None).await?;
-    let found = find::messages(deployment, id).await?;
+    let queues::Found { queues, unread } = queues::find(deployment, None).await?;
+    let mut found = find::messages(deployment, id).await?;
+    found.follow_causation(deployment).await?;
     let mut messages = Vec::new();
-    for queue in &queues {
+    for (deployment, queue) in &queues {
         let ids: Vec<_> =
             found.keys.iter().filter(|(name, _)| *name == queue.name).map(|(_, id)| id.as_str()).collect();
         if !ids.is_empty() {
@@ -138,5 +179,24 @@ pub async fn report(deployment: &Deployment, id: &str) -> anyhow::Result<Trace> 
         }
     }
     messages.sort_by_key(|journey| journey.enqueued_at);
-    Ok(verdict::reach(id, messages, found.truncated, &queues, deployment.unusable.clone()))
+    let queues: Vec<_> = queues.into_iter().map(|(_, queue)| queue).collect();
+    let ends = ends::of(deployment, id, &found, &queues, &messages).await?;
+    let searched: Vec<_> = deployment.outboxes().map(|outbox| outbox.label.clone()).collect();
+
+    let out_of_sight = ends.goes_on.first().or(unread.first()).map(String::as_str);
+    let (state, summary, next_command) =
+        verdict::reach(id, &messages, found.truncated, &queues, &searched, out_of_sight);
+    let not_checked = [&deployment.unusable[..], &unread, &ends.goes_on].concat();
+    Ok(Trace {
+        id: id.to_owned(),
+        verdict: state.verdict().max(Verdict::NotChecked.when(!not_checked.is_empty())),
+        truncated: found.truncated,
+        view_ends: ends.may_go_on,
+        state,
+        summary,
+        messages,
+        not_checked,
+        searched,
+        next_command,
+    })
 }

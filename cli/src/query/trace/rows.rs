@@ -3,6 +3,7 @@
 use chrono::{DateTime, Utc};
 use sqlx::FromRow;
 
+use super::Correction;
 use crate::query::Database;
 use crate::query::consumers::Consumer;
 use crate::query::queues::Queue;
@@ -16,6 +17,7 @@ pub(super) struct OutboxRow {
     pub kept: Kept,
     pub event_type: String,
     pub correlation_id: Option<String>,
+    pub causation_id: Option<String>,
     /// A JSON object.
     pub headers: Option<String>,
     pub published_at: Option<DateTime<Utc>>,
@@ -34,6 +36,8 @@ pub(super) struct InboxRow {
     pub correlation_id: Option<String>,
     pub status: String,
     pub attempts: i32,
+    /// 0 if it was never delivered: its id was imported, or it was erased first.
+    pub stream_sequence: i64,
     pub last_error: Option<String>,
     pub enqueued_at: DateTime<Utc>,
     pub delivered_at: DateTime<Utc>,
@@ -60,8 +64,10 @@ pub(super) async fn outbox_side(
 ) -> anyhow::Result<(Vec<OutboxRow>, Vec<Event>)> {
     let messages = sqlx::query(
         "select position, message_id, event_type, enqueued_at, status, stream_sequence, published_at, deliver_at,
-             cancelled_at, last_error, outbox.legible(aggregate_type) as aggregate_type,
+             cancelled_at, erased_at, last_error, outbox.legible(aggregate_type) as aggregate_type,
              outbox.legible(aggregate_id) as aggregate_id, outbox.legible(correlation_id) as correlation_id,
+             (select outbox.legible(causation_id) from outbox.message m
+              where m.queue_id = $1 and m.position = s.position) as causation_id,
              (select outbox.legible(headers) from outbox.message m
               where m.queue_id = $1 and m.position = s.position) as headers,
              (select m.message_id from outbox.failure f join outbox.message m using (queue_id, position)
@@ -78,7 +84,10 @@ pub(super) async fn outbox_side(
     Ok(tokio::try_join!(outbox.sql.all(messages), outbox.sql.all(actions))?)
 }
 
-pub(super) async fn inbox_side(consumer: &Consumer, ids: &[&str]) -> anyhow::Result<(Vec<InboxRow>, Vec<Event>)> {
+pub(super) async fn inbox_side(
+    consumer: &Consumer,
+    ids: &[&str],
+) -> anyhow::Result<(Vec<InboxRow>, Vec<Event>, Vec<Correction>)> {
     let Some(inbox) = &consumer.inbox else { return Ok(Default::default()) };
     let messages = sqlx::query(
         "select s.*, b.message_id as blocker, b.last_error is not null as blocker_has_failed
@@ -102,5 +111,12 @@ pub(super) async fn inbox_side(consumer: &Consumer, ids: &[&str]) -> anyhow::Res
          ) e order by at",
     );
     let (messages, events) = (messages.bind(inbox.id).bind(ids), events.bind(inbox.id).bind(ids).bind(ATTEMPTS_SHOWN));
-    Ok(tokio::try_join!(inbox.database.sql.all(messages), inbox.database.sql.all(events))?)
+    let corrections = sqlx::query(
+        "select c.* from unnest($2) wanted (id) cross join lateral (
+             select message_id, acted_at as at, old_value as original, new_value as corrected from inbox.action a
+             where consumer_id = $1 and message_id = wanted.id and aggregate_id is not null order by a.id desc limit 3
+         ) c order by at",
+    );
+    let sql = &inbox.database.sql;
+    Ok(tokio::try_join!(sql.all(messages), sql.all(events), sql.all(corrections.bind(inbox.id).bind(ids)))?)
 }

@@ -3,26 +3,34 @@
 use chrono::DateTime;
 use uuid::Uuid;
 
-use super::{Journey, State, Trace};
+use super::{Journey, State};
 use crate::output::{counted, moment, operand};
 use crate::query::fate::Fate;
 use crate::query::observed::at_least;
 use crate::query::queues::Queue;
 
+/// Also the command to run next. `out_of_sight` says why part of the chain may not be among the messages.
 pub(super) fn reach(
     id: &str,
-    messages: Vec<Journey>,
+    messages: &[Journey],
     truncated: bool,
     queues: &[Queue],
-    not_checked: Vec<String>,
-) -> Trace {
-    let (state, summary, next_command) =
-        if messages.is_empty() { of_nothing(id, queues) } else { of_some(id, &messages, truncated) };
-    let verdict = state.verdict().max(State::NotChecked.verdict().when(!not_checked.is_empty()));
-    Trace { id: id.to_owned(), verdict, state, summary, messages, truncated, not_checked, next_command }
+    searched: &[String],
+    out_of_sight: Option<&str>,
+) -> (State, String, Option<String>) {
+    let reached = if messages.is_empty() { of_nothing(id, queues, searched) } else { of_some(id, messages, truncated) };
+    let here = match reached.0 {
+        State::Done => "all is done",
+        State::NeverEnqueued | State::MayHaveBeenPruned => "nothing has that id",
+        _ => return reached,
+    };
+    let searched = searched.join(" and ");
+    out_of_sight.map_or(reached, |why| {
+        (State::NotChecked, format!("Not fully checked: in {searched} {here}, but {why}."), None)
+    })
 }
 
-fn of_nothing(id: &str, queues: &[Queue]) -> (State, String, Option<String>) {
+fn of_nothing(id: &str, queues: &[Queue], searched: &[String]) -> (State, String, Option<String>) {
     // A generated message id tells when it was made.
     let made = Uuid::parse_str(id).ok().filter(|id| id.get_version_num() == 7).and_then(|id| id.get_timestamp());
     let made = made.and_then(|time| DateTime::from_timestamp(time.to_unix().0.cast_signed(), time.to_unix().1));
@@ -38,8 +46,9 @@ fn of_nothing(id: &str, queues: &[Queue]) -> (State, String, Option<String>) {
         _ => (
             State::NeverEnqueued,
             format!(
-                "Never enqueued: no committed message has the id {id}, and none can have been pruned. Look at \
-                 the producer."
+                "Never enqueued: no committed message in {} has the id {id}, and none can have been pruned. Look at \
+                 the producer or, if it has another database, give that with --database-url.",
+                searched.join(" or ")
             ),
             None,
         ),

@@ -87,10 +87,14 @@ impl Push {
             (None, Err(failure)) => Ok(runner.charge(handler, job, failure.clone(), ran.took).await?),
             (None, Ok(())) => {
                 let failure = Failure::retry(format!(
-                    "{}, but no claim has committed; call inbox.claim_delivery in the transaction that does the work",
+                    "{}, but no claim has committed; call inbox.claim_delivery in the transaction that does the work, \
+                     or pass --ack after-call",
                     ran.answer.unwrap_or_default()
                 ));
-                Ok(runner.charge(handler, job, failure, ran.took).await?)
+                // Never taken for an outage, whose probes have no limit: each of them might do the work again.
+                let event = Event::Failed { failure, counts: true };
+                runner.recorder.record(&mut runner.connection, job, event, Some(ran.took)).await?;
+                Ok(Ending::Failed)
             }
         }
     }

@@ -1,6 +1,5 @@
 //! Where to read from, and moving that place forward only over a history that has been verified.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,6 +9,7 @@ use jetbox_runtime::internal::{Stream, Work};
 
 use super::ends::{Ends, LatestEnds};
 use super::error::ReadError;
+use super::stretch::Stretch;
 use crate::ack::Cursor;
 use crate::inbound::{Mark, Report};
 use crate::schedule::OwnedPartition;
@@ -29,7 +29,6 @@ pub(crate) struct Checkpoints {
     pub session: Arc<Session>,
     pub queries: Queries,
     pub report: Arc<Report>,
-    pub partition_count: u16,
     /// The consumer's start. `None` for the beginning.
     pub start_at: Option<DateTime<Utc>>,
 }
@@ -37,6 +36,7 @@ pub(crate) struct Checkpoints {
 pub(super) struct Checkpoint<'a> {
     shared: &'a Checkpoints,
     owned: &'a OwnedPartition,
+    partition_count: u16,
     /// What the database has: a generation and a mark.
     stored: Option<(i32, Mark)>,
     rewound_to: Option<DateTime<Utc>>,
@@ -55,6 +55,7 @@ impl<'a> Checkpoint<'a> {
         Self {
             shared,
             owned,
+            partition_count: lease.partitions as u16,
             stored,
             rewound_to: lease.rewound_to,
             reached: lease.sequence.map(|_| mark),
@@ -64,11 +65,15 @@ impl<'a> Checkpoint<'a> {
     }
 
     /// The place for a new durable to start after: the checkpoint, if the stream still has its history.
-    pub async fn resume(&mut self) -> Result<Mark, ReadError> {
+    ///
+    /// `None` if the queue has grown, and the partition must be split first.
+    pub async fn resume(&mut self) -> Result<Option<(Mark, Stretch)>, ReadError> {
         let shared = self.shared;
         let ends = Ends::ask(&shared.stream).await?;
-        if ends.label.partitions != shared.partition_count {
-            return Err(ReadError::Because("the stream has another partition count; its queue was made anew"));
+        if ends.grown_from(self.partition_count).is_some() {
+            return Ok(None);
+        } else if ends.label.partitions != self.partition_count {
+            return Err(ReadError::Because("the stream has another partition count; it was made anew, or restored"));
         }
         // In a stream that has been made anew, nothing has been read.
         let in_this_stream = |(generation, mark): (i32, Mark)| match ends.label.shared_through(generation) {
@@ -93,7 +98,7 @@ impl<'a> Checkpoint<'a> {
             return Err(ReadError::RowLocked);
         }
         (self.verified, self.resumed_at) = (start, Instant::now());
-        Ok(start)
+        Ok(Some((start, Stretch::after(start.sequence, self.owned.number, ends.label))))
     }
 
     /// The last place that the stream shares with the history in which `mark` was taken, or else the consumer's start.
@@ -153,8 +158,9 @@ impl<'a> Checkpoint<'a> {
         Ok(self.stored == checkpoint)
     }
 
-    /// Tells `work` when a whole tick has shown that the durable delivers.
-    pub async fn keep_up(&mut self, cursor: &Cursor, work: &Work) -> Result<Infallible, ReadError> {
+    /// Tells `work` when a whole tick has shown that the durable delivers. Returns once the stretch is settled, or
+    /// the queue has grown.
+    pub async fn keep_up(&mut self, cursor: &Cursor, stretch: &Stretch, work: &Work) -> Result<(), ReadError> {
         let mut undelivered = (0, 0);
         let mut last_end = None;
         loop {
@@ -170,7 +176,9 @@ impl<'a> Checkpoint<'a> {
             if ends.asked_at < self.resumed_at {
                 continue;
             }
-            if self.stored.is_none_or(|(generation, _)| generation != ends.label.generation) {
+            if ends.grown_from(self.partition_count).is_some() {
+                return Ok(());
+            } else if self.stored.is_none_or(|(generation, _)| generation != ends.label.generation) {
                 return Err(ReadError::Because("the relay has repaired the stream"));
             }
 
@@ -179,7 +187,7 @@ impl<'a> Checkpoint<'a> {
             let (read, settled) = marks(cursor);
             let is_waiting = read == settled && ends.last.sequence > read.sequence;
             if is_waiting {
-                undelivered = match self.skip_idle(cursor, read, &ends).await? {
+                undelivered = match self.skip_idle(cursor, stretch, read, &ends).await? {
                     Some(sequence) if sequence == undelivered.0 => (sequence, undelivered.1 + 1),
                     next => (next.unwrap_or(0), 0),
                 };
@@ -196,6 +204,9 @@ impl<'a> Checkpoint<'a> {
             if !is_waiting || undelivered.0 == 0 || cursor.has_delivered() || self.owned.window.used().0 > 0 {
                 work.succeeded();
             }
+            if self.stored.is_some_and(|(_, stored)| stored.sequence >= stretch.through) {
+                return Ok(());
+            }
         }
     }
 
@@ -203,15 +214,23 @@ impl<'a> Checkpoint<'a> {
         self.stored.is_none_or(|(_, stored)| stored != cursor.progress().settled())
     }
 
-    /// Moves an idle partition to the stream's end, or returns the sequence of the message that it waits for.
+    /// Moves an idle partition to the end of its stretch or stream, or returns the sequence of the message that it waits for.
     /// It asks the stream's store, not the durable: after losing its tail, a durable can skip messages silently.
-    async fn skip_idle(&self, cursor: &Cursor, read: Mark, ends: &Ends) -> Result<Option<u64>, ReadError> {
+    async fn skip_idle(
+        &self,
+        cursor: &Cursor,
+        stretch: &Stretch,
+        read: Mark,
+        ends: &Ends,
+    ) -> Result<Option<u64>, ReadError> {
         let shared = self.shared;
-        let filter = cursor.jetstream.namespace.partition_subjects(&shared.stream.queue, self.owned.number);
+        let filter = stretch.subjects(&shared.stream);
         let next = shared.stream.next_message(read.sequence + 1, &filter).await?.map(|message| message.sequence);
-        let next = next.filter(|sequence| *sequence <= ends.last.sequence);
+        let next = next.filter(|sequence| *sequence <= ends.last.sequence.min(stretch.through));
         if next.is_none() {
-            cursor.progress().skip(read, ends.last);
+            let is_past = ends.last.sequence > stretch.through;
+            let end = if is_past { Mark::at(&shared.stream, stretch.through).await? } else { ends.last };
+            cursor.progress().skip(read, end);
         }
         Ok(next)
     }

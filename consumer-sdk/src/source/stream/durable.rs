@@ -13,6 +13,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::error::ReadError;
+use super::stretch::Stretch;
 use crate::ack::Cursor;
 use crate::inbound::Mark;
 use crate::schedule::OwnedPartition;
@@ -43,6 +44,9 @@ pub(super) struct Durable {
     /// How many messages the open pull may still bring, and until when.
     open_pull: Option<(usize, Instant)>,
     deliveries: u64,
+    /// The last sequence that it may deliver, and whether it has come to a later one.
+    through: u64,
+    pub is_at_end: bool,
     _cleanup: AbortOnDropHandle<()>,
 }
 
@@ -60,6 +64,7 @@ impl Durable {
         stream: &Stream,
         consumer: &str,
         owned: &OwnedPartition,
+        stretch: &Stretch,
         cursor: Arc<Cursor>,
     ) -> Result<Self, ReadError> {
         let after = cursor.progress().read();
@@ -67,7 +72,7 @@ impl Durable {
         // Replicas are left out, so the durable has as many as its stream.
         let mut config = json!({
             "durable_name": name.to_string(),
-            "filter_subject": stream.jetstream.namespace.partition_subjects(&stream.queue, owned.number),
+            "filter_subject": stretch.subjects(stream),
             "deliver_policy": "by_start_sequence",
             "opt_start_seq": after.sequence + 1,
             "ack_policy": "explicit",
@@ -113,6 +118,8 @@ impl Durable {
             pulls: 0,
             open_pull: None,
             deliveries: 0,
+            through: stretch.through,
+            is_at_end: false,
         })
     }
 
@@ -182,6 +189,10 @@ impl Durable {
         (self.deliveries, self.unused_bytes) = (self.deliveries + 1, None);
         if info.delivered != 1 || info.consumer_sequence != self.deliveries {
             return Err(ReadError::Because("a delivery was repeated or went missing"));
+        }
+        if sequence > self.through {
+            (self.is_at_end, self.open_pull) = (true, None);
+            return Ok(None);
         }
         if !self.cursor.progress().deliver(Mark { sequence, stored_at_nanos: stored_at.timestamp_nanos_opt() }) {
             return Err(ReadError::Because("the stream's sequence went backwards"));

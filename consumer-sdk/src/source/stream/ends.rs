@@ -53,6 +53,10 @@ impl Ends {
         (time.as_secs() < u64::MAX).then_some(time)
     }
 
+    pub(super) fn grown_from(&self, count: u16) -> Option<u16> {
+        Some(self.label.partitions).filter(|now| *now > count && self.label.counts().any(|former| former == count))
+    }
+
     /// Whether all that the stream has dropped after `mark` is so young that the relay will send it again.
     pub(super) fn is_restored_after(&self, mark: Mark) -> bool {
         let now = self.last.stored_at().map_or(Utc::now(), |last| last.max(Utc::now()));
@@ -90,6 +94,11 @@ pub(crate) struct LatestEnds(Arc<Mutex<Option<Ends>>>);
 impl LatestEnds {
     pub fn get(&self) -> Option<Ends> {
         self.0.lock().unwrap().clone()
+    }
+
+    /// The queue's partition count, if it has grown from this one.
+    pub fn grown_from(&self, count: u16) -> Option<u16> {
+        self.0.lock().unwrap().as_ref()?.grown_from(count)
     }
 
     /// This is the instance's test of contact with the broker: a server that is cut off still answers pings.

@@ -10,6 +10,7 @@ mod error;
 mod overflow;
 mod pump;
 mod reader;
+mod stretch;
 
 pub(crate) use checkpoint::Checkpoints;
 pub(crate) use ends::LatestEnds;

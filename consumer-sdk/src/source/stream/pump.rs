@@ -11,6 +11,7 @@ use jetbox_runtime::internal::Pulse;
 use super::durable::{Delivery, Durable};
 use super::error::ReadError;
 use super::overflow::Overflow;
+use super::stretch::Stretch;
 use crate::ack::{Acks, Cursor, Ticket};
 use crate::api::Order;
 use crate::inbound::{Received, Report, Routes};
@@ -39,6 +40,7 @@ impl Pump {
         &self,
         owned: &Arc<OwnedPartition>,
         mut durable: Durable,
+        stretch: &Stretch,
         pulse: &Pulse,
     ) -> Result<Infallible, ReadError> {
         let (cursor, mut crowding) = (durable.cursor(), None);
@@ -47,7 +49,13 @@ impl Pump {
             pulse.beat();
             if durable.is_pulling() {
                 let deliveries = durable.receive().await?;
-                self.dispatch(owned, &cursor, deliveries).await?;
+                self.dispatch(owned, stretch, &cursor, deliveries).await?;
+                continue;
+            }
+            if durable.is_at_end {
+                // The next stretch begins once this one is settled, which a slow lane must not put off.
+                self.overflow.make_room(owned, &mut crowding).await?;
+                tokio::time::sleep(OVERFLOW_CHECK).await;
                 continue;
             }
             let shares = self.partitions.numbers().len().max(1);
@@ -74,6 +82,7 @@ impl Pump {
     async fn dispatch(
         &self,
         owned: &Arc<OwnedPartition>,
+        stretch: &Stretch,
         cursor: &Arc<Cursor>,
         deliveries: Vec<Delivery>,
     ) -> Result<(), ReadError> {
@@ -83,7 +92,7 @@ impl Pump {
             let reply = message.reply.take().ok_or(ReadError::Because("a delivery cannot be acknowledged"))?;
             let ticket = Ticket::new(cursor, &owned.window, sequence, message.length, reply);
             let message = Received::delivered(&self.routes, message, sequence.cast_signed(), stored_at);
-            if self.start_at.is_some_and(|start| message.enqueued_at < start) {
+            if self.start_at.is_some_and(|start| message.enqueued_at < start) || !stretch.has(&message) {
                 ticket.settle();
             } else {
                 batch.push((message, ticket));

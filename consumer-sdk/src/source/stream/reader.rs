@@ -14,6 +14,8 @@ use crate::ack::Cursor;
 use crate::schedule::OwnedPartition;
 use crate::store::{Lease, is_fenced};
 
+const LOCKED_PAUSE: Duration = Duration::from_millis(50);
+
 /// All of an instance's partitions share one.
 pub(crate) struct Reader {
     pub consumer: String,
@@ -45,20 +47,24 @@ impl Reader {
                         pulse.beat();
                     }
                     let connection = stream.jetstream.connection();
-                    let start = checkpoint.resume().await?;
+                    let Some((start, stretch)) = checkpoint.resume().await? else {
+                        owned.stop();
+                        return std::future::pending().await;
+                    };
                     let new = Cursor::new(&stream.jetstream, &self.pump.acks, connection, start);
                     let durable = tokio::select! {
-                        durable = Durable::open(stream, &self.consumer, &owned, new.clone()) => durable?,
+                        durable = Durable::open(stream, &self.consumer, &owned, &stretch, new.clone()) => durable?,
                         lost = while_overdue(&new, &work) => return Err(lost.into()),
                     };
                     let opened = cursor.insert(new);
                     tokio::select! {
-                        error = self.pump.run(&owned, durable, &pulse) => error,
-                        error = checkpoint.keep_up(opened, &work) => error,
+                        Err(error) = self.pump.run(&owned, durable, &stretch, &pulse) => Err(error),
+                        ended = checkpoint.keep_up(opened, &stretch, &work) => ended,
                     }
                 };
-                let Err(error) = follow.await;
+                let ended = follow.await;
                 failed_opens = if cursor.take().is_some() { 0 } else { failed_opens + 1 };
+                let Err(error) = ended else { continue };
                 if matches!(&error, ReadError::Database(error) if is_fenced(error)) {
                     return;
                 }
@@ -81,7 +87,9 @@ impl Reader {
         if let Some(cursor) = cursor {
             checkpoint.save_before_handover(&cursor).await;
         }
-        session.hand_over(owned.number).await?;
+        while !session.hand_over(owned.number).await? {
+            tokio::time::sleep(LOCKED_PAUSE).await;
+        }
         Ok(owned.number)
     }
 }

@@ -50,7 +50,9 @@ async fn an_operator_finds_a_stuck_order_by_keyboard_retries_it_and_sees_it_proc
     look(&browser, "message").await;
     shop.open_account().await;
     browser.tab_to("Reason").await;
-    browser.press(&format!("account opened{ENTER}")).await;
+    browser.press("account opened").await;
+    browser.tab_to("Retry").await;
+    browser.press(&ENTER.to_string()).await;
     browser.wait_for_text("Retried 1 message").await;
     look(&browser, "done").await;
     browser.press(&format!("/{order}{ENTER}")).await;
@@ -79,8 +81,7 @@ async fn an_operator_finds_a_stuck_order_by_keyboard_retries_it_and_sees_it_proc
     look(&browser, "markup-message").await;
     browser.tab_to("Reason").await;
     browser.press("junk").await;
-    browser.tab_to("Discard").await;
-    browser.press(&ENTER.to_string()).await;
+    browser.click("main", "Discard").await;
     browser.wait_for_text("A discard is for good").await;
     look(&browser, "confirm").await;
 

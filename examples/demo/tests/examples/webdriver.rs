@@ -18,7 +18,8 @@ pub struct Browser {
 
 impl Browser {
     pub async fn start() -> Self {
-        let (port, profile, client) = (free_port(), Sandbox::new("chromium"), demo::client());
+        let (port, profile, client) =
+            (free_port(), Sandbox::new("chromium"), reqwest::Client::builder().no_proxy().build().unwrap());
         let mut command = Command::new("chromedriver");
         command.arg(format!("--port={port}")).env("TMPDIR", profile.path());
         let driver = Process::start(command);
@@ -72,6 +73,14 @@ impl Browser {
             self.evaluate(focused).await
         })
         .await;
+    }
+
+    /// Clicks the first link or button with this text, among what `within` selects.
+    pub async fn click(&self, within: &str, text: &str) {
+        let all = format!("[...document.querySelectorAll('{within} a, {within} button')]");
+        let click =
+            format!("{all}.filter(one => one.textContent == {text:?}).slice(0, 1).map(one => one.click()).length");
+        eventually(1, async || self.evaluate(&click).await).await;
     }
 
     pub async fn wait_for_text(&self, text: &str) {

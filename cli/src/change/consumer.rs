@@ -1,0 +1,228 @@
+//! Pausing, resetting, deleting and forgetting a consumer, and giving it the ids that an older system has processed.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use anyhow::{Context, bail, ensure};
+use chrono::{DateTime, Utc};
+use jetbox_runtime::internal::{DurableName, Query};
+use sqlx::types::Json;
+
+use super::{PATIENCE, POLL, patiently};
+use crate::query::queues::Queue;
+use crate::query::{Author, Database, Deployment, consumers, stream};
+
+const IMPORTED_AT_ONCE: usize = 10_000;
+
+/// One consumer of one queue, in its database. It may be retired, and its queue may be gone.
+#[derive(Clone)]
+pub struct Target {
+    pub database: Database,
+    pub row: Row,
+}
+
+#[derive(Clone, sqlx::FromRow)]
+pub struct Row {
+    id: i32,
+    pub name: String,
+    pub queue: String,
+    pub is_paused: bool,
+    pub instances: i64,
+    pub start_at: Option<DateTime<Utc>>,
+}
+
+/// All of those with that name, in the databases that can be reached.
+pub async fn candidates(deployment: &Deployment, name: &str, queue: Option<&str>) -> anyhow::Result<Vec<Target>> {
+    let mut found = all(deployment).await?;
+    found.retain(|Target { row, .. }| row.name == name && queue.is_none_or(|queue| row.queue == queue));
+    Ok(found)
+}
+
+async fn all(deployment: &Deployment) -> anyhow::Result<Vec<Target>> {
+    let mut found = Vec::new();
+    for database in &deployment.inboxes {
+        let query = sqlx::query(
+            "select id, name, queue, paused_at is not null as is_paused, start_at,
+                 (select count(*) from inbox.instance i where i.consumer_id = c.id and expires_at > now()) as instances
+             from inbox.consumer c where unfinished is distinct from 'delete' order by name, queue",
+        );
+        found.extend(database.sql.all(query).await?.into_iter().map(|row| Target { database: database.clone(), row }));
+    }
+    Ok(found)
+}
+
+impl Target {
+    pub async fn find(deployment: &Deployment, name: &str, queue: Option<&str>) -> anyhow::Result<Self> {
+        let mut found = candidates(deployment, name, queue).await?;
+        let list = |all: &[Self]| Vec::from_iter(all.iter().take(20).map(Self::to_string)).join(", ");
+        match found.len() {
+            1 => Ok(found.remove(0)),
+            0 if !deployment.unusable.is_empty() => bail!("{}", deployment.unusable.join("; ")),
+            0 if deployment.inboxes.is_empty() => bail!("give the consumer's database with --inbox-url"),
+            0 => {
+                let of = queue.map_or(String::new(), |queue| format!(" of queue {queue:?}"));
+                bail!("there is no consumer {name:?}{of}; there are: {}", list(&all(deployment).await?))
+            }
+            _ => bail!("there are several: {}; give --queue, and only one --inbox-url", list(&found)),
+        }
+    }
+
+    /// A call whose first arguments are the names, the actor and the reason.
+    fn call<'q>(&self, sql: &'static str, Author { actor, reason }: &Author) -> Query<'q> {
+        sqlx::query(sql).bind(&self.row.name).bind(&self.row.queue).bind(actor).bind(reason)
+    }
+
+    /// How many of its messages have each status.
+    pub async fn tally(&self) -> anyhow::Result<BTreeMap<String, i64>> {
+        let (Json(tally),) = self.database.sql.one(sqlx::query("select inbox.tally($1)").bind(self.row.id)).await?;
+        Ok(tally)
+    }
+
+    /// False if it was so already. A pause returns once no handler runs any more.
+    pub async fn set_paused(&self, paused: bool, author: &Author, progress: impl Fn(u64)) -> anyhow::Result<bool> {
+        let set = || self.call("select inbox.set_paused($1, $2, $5, $3, $4)", author).bind(paused);
+        let ((has_changed,), began) =
+            (patiently(&self.database, set).await.context("nothing was changed")?, Instant::now());
+        let is_working = || sqlx::query("select inbox.is_working($1)").bind(self.row.id);
+        while paused
+            && self.database.sql.one::<(bool,)>(is_working()).await.context("it is paused, but may still run")?.0
+        {
+            ensure!(
+                began.elapsed() < PATIENCE,
+                "it is paused, but a handler still runs; run this again to wait longer"
+            );
+            progress(1);
+            tokio::time::sleep(POLL).await;
+        }
+        Ok(has_changed)
+    }
+
+    /// Forgets what it has processed, and has it read the stream from its start. One that is paused stays so.
+    pub async fn reset(&self, author: &Author, progress: impl Fn(u64)) -> anyhow::Result<()> {
+        let begin = || self.call("select inbox.begin_reset($1, $2, $3, $4)", author);
+        patiently::<((),)>(&self.database, begin).await.context("nothing was changed")?;
+        let (step, began) = (|| sqlx::query("select inbox.continue_reset($1)").bind(self.row.id), Instant::now());
+        let finish = async {
+            loop {
+                match patiently::<(Option<i32>,)>(&self.database, step).await?.0 {
+                    Some(0) => return Ok(()),
+                    Some(forgotten) => progress(forgotten.unsigned_abs().into()),
+                    None if began.elapsed() > PATIENCE => bail!("a handler still runs"),
+                    None => tokio::time::sleep(POLL).await,
+                }
+            }
+        };
+        finish.await.context("the reset is unfinished, and the consumer reads nothing until you run this again")
+    }
+
+    /// [`sweep`] comes next.
+    pub async fn delete(&self, author: &Author) -> anyhow::Result<()> {
+        let delete = || self.call("select inbox.delete_consumer($1, $2, $3, $4)", author);
+        patiently::<((),)>(&self.database, delete).await.map(drop)
+    }
+}
+
+impl std::fmt::Display for Target {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "consumer {} of queue {} in {}", self.row.name, self.row.queue, self.database.label)
+    }
+}
+
+/// Whether the consumer was deleted before, so that at most its [`sweep`] is left to do.
+pub async fn was_deleted(deployment: &Deployment, name: &str, queue: Option<&str>) -> anyhow::Result<bool> {
+    for database in &deployment.inboxes {
+        let query =
+            sqlx::query("select exists (select from inbox.action where consumer = $1 and queue = coalesce($2, queue))");
+        if database.sql.one::<(bool,)>(query.bind(name).bind(queue)).await?.0 {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Deletes all that deleted consumers have left.
+pub async fn sweep(deployment: &Deployment, progress: impl Fn(u64)) -> anyhow::Result<()> {
+    for database in &deployment.inboxes {
+        let left = sqlx::query("select exists (select from inbox.consumer where unfinished = 'delete')");
+        let (mut is_left,): (bool,) = database.sql.one(left).await?;
+        while is_left {
+            let (swept,): (i32,) = patiently(database, || sqlx::query("select inbox.sweep_consumers()")).await?;
+            progress(swept.unsigned_abs().into());
+            is_left = swept > 0;
+        }
+    }
+    Ok(())
+}
+
+/// Takes a consumer out of reports and of back-pressure. Its inbox stays, so it can come back without repeating work.
+///
+/// With no author it only checks that it could.
+pub async fn forget(deployment: &Deployment, queue: &Queue, name: &str, author: Option<&Author>) -> anyhow::Result<()> {
+    let known = consumers::of(deployment, queue).await?;
+    let Some(consumer) = known.iter().find(|consumer| consumer.name == name) else {
+        bail!(
+            "queue {} has no consumer {name:?}; it has {:?}",
+            queue.name,
+            Vec::from_iter(known.iter().map(|c| &c.name))
+        );
+    };
+    // Its durables must go first, or the relay would record it again.
+    let stream = stream::handle(deployment, queue).map_err(anyhow::Error::msg)?;
+    let mut durables = if stream.info().await?.is_some() { stream.durables().await? } else { Vec::new() };
+    durables.retain(|durable| DurableName::parse(&durable.name).is_some_and(|durable| durable.consumer == name));
+    let is_running = match &consumer.inbox {
+        Some(inbox) => inbox.instances > 0,
+        None => durables.iter().any(|durable| durable.num_waiting > 0),
+    };
+    ensure!(!is_running, "consumer {name} is still running; stop it first");
+    let Some(Author { actor, reason }) = author else { return Ok(()) };
+    for durable in durables {
+        stream.delete_durable(&durable.name).await?;
+    }
+    let delete = sqlx::query(
+        "with gone as (delete from outbox.consumer where queue_id = $1 and name = $2)
+         insert into outbox.action (queue_id, consumer, action, actor, reason) values ($1, $2, 'forget ' || $2, $3, $4)",
+    );
+    deployment.outbox()?.sql.execute(delete.bind(queue.id).bind(name).bind(actor).bind(reason)).await?;
+    if let Some(inbox) = &consumer.inbox {
+        let retire = sqlx::query("update inbox.consumer set retired = true where id = $1");
+        inbox.database.sql.execute(retire.bind(inbox.id)).await?;
+    }
+    Ok(())
+}
+
+pub fn check_id(id: &str) -> anyhow::Result<()> {
+    let fits = id.len() <= 100 && id.bytes().all(|byte| byte.is_ascii_graphic());
+    ensure!(fits, "{:?} is no message id, which has 1 to 100 visible ASCII characters", crate::output::brief(id));
+    Ok(())
+}
+
+/// Marks `count` ids as processed, and returns how many were new.
+pub async fn import(
+    database: &Database,
+    (name, queue): (&str, &str),
+    (count, mut ids): (u64, impl Iterator<Item = anyhow::Result<String>>),
+    Author { actor, reason }: &Author,
+    progress: impl Fn(u64),
+) -> anyhow::Result<u64> {
+    let begin = || {
+        let query = sqlx::query("select inbox.begin_import($1, $2, $3, $4, $5)");
+        query.bind(name).bind(queue).bind(count.cast_signed()).bind(actor).bind(reason)
+    };
+    let (consumer,): (i32,) = patiently(database, begin).await.context("nothing was changed")?;
+    let (mut read, mut added) = (0, 0);
+    let finish = async {
+        loop {
+            let some: Vec<_> = ids.by_ref().take(IMPORTED_AT_ONCE).collect::<anyhow::Result<_>>()?;
+            read += some.len() as u64;
+            ensure!(!some.is_empty() || read == count, "the file had {count} ids when it was checked, and now {read}");
+            let step = || sqlx::query("select inbox.continue_import($1, $2)").bind(consumer).bind(&some);
+            added += u64::from(patiently::<(i32,)>(database, step).await?.0.unsigned_abs());
+            progress(some.len() as u64);
+            if some.is_empty() {
+                return Ok(added);
+            }
+        }
+    };
+    finish.await.context("the import is unfinished, and the consumer reads nothing until you run this again")
+}

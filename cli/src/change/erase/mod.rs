@@ -1,0 +1,197 @@
+//! Removing aggregates' content from every place that Jetbox keeps it in.
+//!
+//! The outbox comes first, so that nothing is published any more. The inboxes come before the stream, so that a crash
+//! leaves the ids where the next run finds them. Parked messages and error texts come last, once no more can be written.
+
+mod aggregates;
+mod inbox;
+mod outbox;
+mod stream;
+
+use std::collections::BTreeSet;
+
+use futures_util::{StreamExt, stream::iter};
+use serde::Serialize;
+
+pub use self::aggregates::Aggregates;
+use self::aggregates::Message;
+use self::inbox::Inbox;
+use self::outbox::Outbox;
+use self::stream::Search;
+use super::queue::{self, Remains};
+use crate::query::queues::{self, Queue};
+use crate::query::stream::StreamView;
+use crate::query::{Author, Deployment, Verdict, describe};
+
+const QUEUES_AT_ONCE: usize = 8;
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Erasure {
+    pub verdict: Verdict,
+    /// Each one that was reached.
+    pub places: Vec<Place>,
+    /// Why content may be left.
+    pub not_reached: Vec<String>,
+    /// The aggregates that none of the places knows.
+    pub not_found: Vec<String>,
+    /// Aggregates that differ from one of those only in their letter case.
+    pub other_spellings: Vec<String>,
+    #[serde(skip)]
+    found: BTreeSet<String>,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Place {
+    /// `outbox`, `stream` or `inbox`.
+    pub place: &'static str,
+    /// A database as `host:port/name`, or a stream's name.
+    pub location: String,
+    pub queue: String,
+    pub consumer: Option<String>,
+    /// Messages in an outbox, copies on a stream, or unprocessed messages in an inbox.
+    pub messages: u64,
+    /// Errors and corrected payloads.
+    pub texts: u64,
+}
+
+/// What all the steps share.
+struct Job<'a> {
+    aggregates: &'a Aggregates,
+    /// With none, each step only counts.
+    author: Option<&'a Author>,
+    progress: &'a dyn Fn(u64),
+}
+
+/// With no author it changes nothing, and reports what it would erase.
+pub async fn run(
+    deployment: &Deployment,
+    aggregates: &Aggregates,
+    only: Option<&str>,
+    author: Option<&Author>,
+    progress: &dyn Fn(u64),
+) -> anyhow::Result<Erasure> {
+    let (job, found) = (Job { aggregates, author, progress }, queues::find(deployment, only).await?);
+    let mut erasure =
+        Erasure { not_reached: [found.unread, deployment.unusable.clone()].concat(), ..Erasure::default() };
+    let mut inboxes = Inbox::all(deployment).await?;
+    inboxes.retain(|inbox| only.is_none_or(|name| inbox.queue() == name));
+    let parts = found.queues.iter().map(|(deployment, queue)| {
+        of_queue(&job, deployment, queue, inboxes.extract_if(.., |inbox| inbox.reads(queue)).collect())
+    });
+    for part in iter(Vec::from_iter(parts)).buffered(QUEUES_AT_ONCE).collect::<Vec<_>>().await {
+        erasure.places.extend(part.places);
+        erasure.not_reached.extend(part.not_reached);
+        erasure.found.extend(part.found);
+    }
+    for inbox in inboxes {
+        erasure.of_other_queue(&job, deployment, inbox).await?;
+    }
+    for outbox in deployment.outboxes() {
+        let remains = Remains::all(outbox).await?.into_iter();
+        erasure
+            .not_reached
+            .extend(remains.map(|one| format!("what is left of a queue; run: jetbox queue delete {}", one.name)));
+    }
+
+    erasure.not_found = aggregates.names().filter(|name| !erasure.found.contains(*name)).cloned().collect();
+    for outbox in deployment.outboxes() {
+        erasure.other_spellings.extend(aggregates::other_spellings(outbox, &erasure.not_found).await?);
+    }
+    erasure.verdict = match (erasure.not_reached.is_empty(), erasure.other_spellings.is_empty()) {
+        (false, _) => Verdict::NotChecked,
+        (true, is_spelt_right) => Verdict::Problem.when(!is_spelt_right),
+    };
+    Ok(erasure)
+}
+
+async fn of_queue(job: &Job<'_>, deployment: &Deployment, queue: &Queue, mut inboxes: Vec<Inbox>) -> Erasure {
+    let mut part = Erasure::default();
+    let unknown = queue.seen_consumers.iter().filter(|name| inboxes.iter().all(|inbox| inbox.name() != *name));
+    let why = deployment.why_no_inbox();
+    part.not_reached.extend(unknown.map(|name| format!("consumer {name} of queue {}: {why}", queue.title)));
+    let outbox = match part.in_outbox(job, deployment, queue, &mut inboxes).await {
+        Ok(outbox) => outbox,
+        Err(error) => {
+            part.not_reached.push(format!("queue {}: {}", queue.title, describe(&error)));
+            return part;
+        }
+    };
+    if let Err(error) = part.on_stream(job, deployment, &outbox, &mut inboxes).await {
+        part.not_reached.push(format!("the stream of queue {}: {}", queue.title, describe(&error)));
+    }
+    for inbox in inboxes {
+        inbox.finish(job, Some(&outbox), &mut part).await;
+    }
+    part
+}
+
+impl Erasure {
+    fn note(&mut self, messages: &[Message]) {
+        self.found.extend(messages.iter().map(Message::aggregate));
+    }
+
+    async fn in_outbox<'a>(
+        &mut self,
+        job: &'a Job<'a>,
+        deployment: &'a Deployment,
+        queue: &'a Queue,
+        inboxes: &mut [Inbox],
+    ) -> anyhow::Result<Outbox<'a>> {
+        let outbox = Outbox { job, database: deployment.outbox()?, queue };
+        let (messages, mut after) = (outbox.erase().await?, Some(i64::MIN));
+        while let Some(position) = after {
+            let page;
+            (page, after) = outbox.erased_after(position).await?;
+            self.note(&page);
+            for inbox in &mut *inboxes {
+                inbox.give_outcomes(job, &page).await;
+            }
+            (job.progress)(page.len() as u64);
+        }
+        let (location, queue) = (queue.database.clone(), queue.name.clone());
+        self.places.push(Place { place: "outbox", location, queue, messages, ..Place::default() });
+        Ok(outbox)
+    }
+
+    async fn on_stream(
+        &mut self,
+        job: &Job<'_>,
+        deployment: &Deployment,
+        outbox: &Outbox<'_>,
+        inboxes: &mut [Inbox],
+    ) -> anyhow::Result<()> {
+        let view = StreamView::of(deployment, outbox.queue).await.map_err(anyhow::Error::msg)?;
+        let (mut search, mut erased) = (Search::new(job, &view), 0);
+        while let Some(found) = search.next().await? {
+            let (mut copies, mut pruned) = (Vec::new(), Vec::new());
+            let kept = outbox.keeps(found.iter().map(|copy| &copy.message)).await?;
+            for (copy, is_erased) in found.into_iter().zip(kept).filter(|(_, is_erased)| *is_erased != Some(false)) {
+                pruned.extend(is_erased.is_none().then(|| copy.message.clone()));
+                copies.push(copy);
+            }
+            self.note(&pruned);
+            for inbox in &mut *inboxes {
+                inbox.give_outcomes(job, &pruned).await;
+            }
+            outbox.expect_holes(&copies).await?;
+            erased += stream::delete(job, &view.stream, &copies).await?;
+        }
+        let (location, queue) = (view.stream.name.clone(), outbox.queue.name.clone());
+        self.places.push(Place { place: "stream", location, queue, messages: erased, ..Place::default() });
+        Ok(())
+    }
+
+    /// For a consumer whose queue is in none of the producers' databases.
+    async fn of_other_queue(&mut self, job: &Job<'_>, deployment: &Deployment, inbox: Inbox) -> anyhow::Result<()> {
+        let (queue, mut is_deleted) = (inbox.queue().to_owned(), false);
+        for outbox in deployment.outboxes() {
+            is_deleted |= queue::was_deleted(outbox, &queue).await?;
+        }
+        if inbox.finish(job, None, self).await && !is_deleted {
+            self.not_reached.push(format!("queue {queue}: give its producer's database with another --database-url"));
+        }
+        Ok(())
+    }
+}

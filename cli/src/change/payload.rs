@@ -1,0 +1,67 @@
+//! Running a failed message with a corrected payload.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, bail, ensure};
+use jetbox_core::Envelope;
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use super::patiently;
+use crate::query::Author;
+use crate::query::dead::{Detail, Entry};
+
+type Fields = BTreeMap<String, Box<RawValue>>;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Correction {
+    pub original: Box<RawValue>,
+    pub corrected: Box<RawValue>,
+    #[serde(skip)]
+    pub entry: Entry,
+    #[serde(skip)]
+    bodies: (Vec<u8>, Vec<u8>),
+}
+
+/// `None` for a message that cannot be corrected.
+pub fn current(detail: &Detail) -> Option<Box<RawValue>> {
+    let envelope = Envelope::from_slice(&detail.bytes).ok().filter(|_| detail.entry.consumer.is_some())?;
+    Some(envelope.payload.unwrap_or_default())
+}
+
+impl Correction {
+    /// `text` is a payload, or the whole message as `dlq show --raw` gives it, with another payload.
+    pub fn new(detail: Detail, text: &str) -> anyhow::Result<Self> {
+        ensure!(
+            detail.entry.consumer.is_some(),
+            "a payload is corrected for one consumer, and this message was never published; discard it, and enqueue anew"
+        );
+        let original = current(&detail).context("the message is no envelope, so it has no payload; discard it")?;
+        let mut fields: Fields = serde_json::from_slice(&detail.bytes)?;
+        let mut corrected: Box<RawValue> = serde_json::from_str(text).context("the payload is not JSON")?;
+        if Envelope::from_slice(text.as_bytes()).is_ok() {
+            let mut given: Fields = serde_json::from_str(text)?;
+            corrected = given.remove("payload").unwrap_or_default();
+            let value = |fields: &Fields, name| serde_json::from_str::<serde_json::Value>(fields.get(name)?.get()).ok();
+            let mut names = given.keys().chain(fields.keys()).filter(|name| *name != "payload");
+            if let Some(name) = names.find(|name| value(&given, *name) != value(&fields, *name)) {
+                bail!("that is a whole message with another {name}, and only its payload can be corrected");
+            }
+        }
+        fields.insert("payload".to_owned(), corrected.clone());
+        Ok(Self { original, corrected, bodies: (detail.bytes, serde_json::to_vec(&fields)?), entry: detail.entry })
+    }
+
+    pub async fn apply(&self, Author { actor, reason }: &Author) -> anyhow::Result<()> {
+        let Self { entry, bodies, original, corrected } = self;
+        let query = || {
+            let query = sqlx::query("select inbox.correct($1, $2, $3, $4, $5, $6::json, $7::json, $8, $9)");
+            let query = query.bind(&entry.consumer).bind(&entry.queue).bind(&entry.message_id);
+            query.bind(&bodies.0).bind(&bodies.1).bind(original.get()).bind(corrected.get()).bind(actor).bind(reason)
+        };
+        let (is_corrected,): (bool,) = patiently(&entry.database, query).await.context("nothing was changed")?;
+        ensure!(is_corrected, "nothing was changed; the message has been resolved or corrected meanwhile");
+        Ok(())
+    }
+}

@@ -1,0 +1,195 @@
+//! Changing a queue's settings, growing it, and deleting it.
+
+use anyhow::{Context, ensure};
+use jetbox_runtime::internal::{DurableInfo, DurableName, OPERATOR_LIMIT, begin_sql};
+use serde_json::{Map, Value};
+use sqlx::types::Json;
+use sqlx::{AssertSqlSafe, PgConnection};
+use uuid::Uuid;
+
+use super::patiently;
+use crate::output::counted;
+use crate::query::observed::QueueStatus;
+use crate::query::queues::Queue;
+use crate::query::stream::{self, StreamView};
+use crate::query::{Author, Database, Deployment, consumers, status};
+
+type Settings = Map<String, Value>;
+
+pub enum Edit {
+    /// Also makes the queue, if there is none.
+    Set(jetbox_core::Queue),
+    Paused(bool),
+}
+
+/// The settings that an edit changes.
+#[derive(serde::Serialize)]
+pub struct Edited {
+    /// Null for a new queue.
+    pub old: Option<Settings>,
+    pub new: Settings,
+}
+
+async fn settings(connection: &mut PgConnection, name: &str) -> sqlx::Result<Option<Settings>> {
+    let query = sqlx::query_scalar("select outbox.settings(id) from outbox.queue where name = $1").bind(name);
+    Ok(query.fetch_optional(connection).await?.map(|Json(settings)| settings))
+}
+
+/// With no author it is rolled back.
+pub async fn edit(outbox: &Database, name: &str, edit: Edit, author: Option<&Author>) -> anyhow::Result<Edited> {
+    let change = async {
+        let mut tx = outbox.pool.begin_with(AssertSqlSafe(begin_sql(OPERATOR_LIMIT))).await?;
+        // As in outbox.create_queue, so that the old values are those that it replaces.
+        let lock = sqlx::query("select pg_advisory_xact_lock(x'4a425843'::integer, hashtext($1 collate \"C\"))");
+        lock.bind(name).execute(&mut *tx).await?;
+        let mut old = settings(&mut tx, name).await?;
+        let action = match edit {
+            Edit::Set(queue) => queue.create(&mut *tx).await.map(|()| if old.is_some() { "set" } else { "create" })?,
+            Edit::Paused(paused) => {
+                let update = sqlx::query("update outbox.queue set paused = $2 where name = $1");
+                update.bind(name).bind(paused).execute(&mut *tx).await?;
+                if paused { "pause" } else { "resume" }
+            }
+        };
+        let mut new = settings(&mut tx, name).await?.context("the queue has just been deleted")?;
+        if let Some(old) = &mut old {
+            new.retain(|name, value| old.get(name) != Some(value));
+            old.retain(|name, _| new.contains_key(name));
+        }
+        if let Some(Author { actor, reason }) = author.filter(|_| !new.is_empty()) {
+            let record = sqlx::query(
+                "insert into outbox.action (queue_id, action, actor, reason, old_value, new_value)
+                 values (outbox.queue_id($1), $2, $3, $4, $5::json, $6::json)",
+            );
+            let record = record.bind(name).bind(action).bind(actor).bind(reason);
+            record.bind(old.as_ref().map(Json)).bind(Json(&new)).execute(&mut *tx).await?;
+            tx.commit().await?;
+        }
+        anyhow::Ok(Edited { old, new })
+    };
+    outbox.in_time(change).await
+}
+
+/// The durables that Jetbox did not make.
+async fn plain_readers(view: &StreamView) -> anyhow::Result<Vec<DurableInfo>> {
+    let durables = if view.info.is_some() { view.stream.durables().await? } else { Vec::new() };
+    Ok(durables.into_iter().filter(|durable| DurableName::parse(&durable.name).is_none()).collect())
+}
+
+/// Why it should not grow unless it is forced to.
+pub async fn objections_to_growth(deployment: &Deployment, queue: &Queue) -> anyhow::Result<Vec<String>> {
+    let unchecked = consumers::of(deployment, queue).await?.into_iter().filter(|consumer| consumer.inbox.is_none());
+    let why = deployment.why_no_inbox();
+    let mut objections: Vec<_> =
+        unchecked.map(|one| format!("consumer {} may be too old to follow: {why}", one.name)).collect();
+    let view = match StreamView::of(deployment, queue).await {
+        Ok(view) => view,
+        Err(why) => {
+            return Ok([objections, vec![format!("other readers of the stream were not checked: {why}")]].concat());
+        }
+    };
+    let names_a_partition = |filter: &str| filter.split('.').nth(2).is_some_and(|token| token.parse::<u16>().is_ok());
+    for reader in plain_readers(&view).await? {
+        let filters = reader.config["filter_subjects"].as_array().into_iter().flatten();
+        if let Some(filter) = filters
+            .chain([&reader.config["filter_subject"]])
+            .filter_map(Value::as_str)
+            .find(|one| names_a_partition(one))
+        {
+            objections.push(format!("the durable {} reads only {filter}, and would miss what moves away", reader.name));
+        }
+    }
+    Ok(objections)
+}
+
+/// False if it has that many already.
+pub async fn grow(deployment: &Deployment, queue: &Queue, partitions: u16, author: &Author) -> anyhow::Result<bool> {
+    for inbox in consumers::of(deployment, queue).await?.into_iter().filter_map(|consumer| consumer.inbox) {
+        patiently::<((),)>(&inbox.database, || sqlx::query("select inbox.allow_growth()")).await?;
+    }
+    let grow = || {
+        let query = sqlx::query("select outbox.grow_queue($1, $2, $3, $4)").bind(&queue.name);
+        query.bind(i32::from(partitions)).bind(&author.actor).bind(&author.reason)
+    };
+    Ok(patiently::<(bool,)>(deployment.outbox()?, grow).await?.0)
+}
+
+/// The queue as it was looked at, and all that is unprocessed or could not be checked.
+pub async fn unprocessed(deployment: &Deployment, name: &str) -> anyhow::Result<(QueueStatus, Vec<String>)> {
+    let mut status = status::report(deployment, Some(name)).await?;
+    let found = status.queues.pop().with_context(|| status.error.clone().unwrap_or_default())?;
+    let QueueStatus { queue, backlog, .. } = &found;
+    let view = StreamView::of(deployment, queue).await.map_err(anyhow::Error::msg)?;
+    let scheduled = sqlx::query("select count(*) from outbox.schedule where queue_id = $1 and cancelled_at is null");
+    let (scheduled,): (i64,) = deployment.outbox()?.sql.one(scheduled.bind(queue.id)).await?;
+
+    let mut counts = vec![(backlog.pending + backlog.failed + backlog.held, "unpublished".to_owned())];
+    counts.push((scheduled, "scheduled".to_owned()));
+    for consumer in &found.consumers {
+        let Some((inbox, lag)) = consumer.inbox.as_ref().zip(consumer.lag) else {
+            status.not_checked.push(format!(
+                "consumer {} was not checked: {}",
+                consumer.name,
+                deployment.why_no_inbox()
+            ));
+            continue;
+        };
+        counts.push((lag.cast_signed(), format!("unread by consumer {}", consumer.name)));
+        counts
+            .push((inbox.retrying + inbox.held + inbox.dead, format!("retrying, held or dead for {}", consumer.name)));
+    }
+    let readers = plain_readers(&view).await?;
+    let waiting = |reader: &DurableInfo| (reader.num_pending + reader.num_ack_pending).cast_signed();
+    counts.extend(readers.iter().map(|reader| (waiting(reader), format!("unread by the durable {}", reader.name))));
+    if let Some(stream) = found.stream.as_ref().filter(|_| found.consumers.is_empty() && readers.is_empty()) {
+        counts.push((stream.messages.cast_signed(), "on the stream, with no known consumer".to_owned()));
+    }
+    let counts = counts.into_iter().filter(|(count, _)| *count > 0);
+    let all = counts.map(|(count, what)| format!("{} {what}", counted(count, "message"))).chain(status.not_checked);
+    Ok((found, all.collect()))
+}
+
+/// [`Remains::sweep`] comes next. Unless it `is_forced`, it fails if a message has come since `queue` was read.
+pub async fn delete(outbox: &Database, queue: &Queue, is_forced: bool, author: &Author) -> anyhow::Result<()> {
+    let query = sqlx::query("select outbox.delete_queue($1, $2, $3, $4)").bind(&queue.name);
+    let query = query.bind((!is_forced).then_some(queue.anchor_sequence.unwrap_or(0)));
+    outbox.sql.execute(query.bind(&author.actor).bind(&author.reason)).await.context("nothing was changed")
+}
+
+/// What is left of a deleted queue.
+#[derive(sqlx::FromRow)]
+pub struct Remains {
+    id: i32,
+    pub name: String,
+    source_id: Uuid,
+    namespace: Option<String>,
+}
+
+impl Remains {
+    pub async fn all(outbox: &Database) -> anyhow::Result<Vec<Self>> {
+        Ok(outbox.sql.all(sqlx::query("select * from outbox.deleted_queue order by id")).await?)
+    }
+
+    pub async fn sweep(self, deployment: &Deployment, progress: impl Fn(u64)) -> anyhow::Result<()> {
+        let Self { id, name, source_id, namespace } = self;
+        let queue = Queue { name, namespace, ..Queue::default() };
+        let stream = stream::handle(deployment, &queue).map_err(anyhow::Error::msg)?;
+        // A new queue may have that name, and that stream, by now.
+        if stream.info().await?.and_then(|info| info.config.label()).is_some_and(|label| label.source == source_id) {
+            stream.delete().await?;
+            ensure!(stream.info().await?.is_none(), "stream {} is still there", stream.name);
+        }
+        loop {
+            match patiently(deployment.outbox()?, || sqlx::query("select outbox.sweep_queue($1)").bind(id)).await? {
+                (0i32,) => return Ok(()),
+                (swept,) => progress(swept.unsigned_abs().into()),
+            }
+        }
+    }
+}
+
+/// Whether a queue of that name was deleted here.
+pub async fn was_deleted(outbox: &Database, name: &str) -> anyhow::Result<bool> {
+    let query = sqlx::query("select exists (select from outbox.action where queue = $1)").bind(name);
+    Ok(outbox.sql.one::<(bool,)>(query).await?.0)
+}

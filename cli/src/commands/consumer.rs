@@ -1,0 +1,231 @@
+use std::collections::BTreeMap;
+
+use anyhow::{Context as _, bail, ensure};
+use jetbox_core::wire::check_name;
+use serde_json::json;
+
+use super::Context;
+use super::change::ChangeFlags;
+use crate::change::consumer::{self, Target};
+use crate::output::{Text, counted, moment, span};
+use crate::query::stream::StreamView;
+use crate::query::{Verdict, age, consumers, queues};
+use crate::{files, typed};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Stop it from taking messages, and wait until its running handlers have ended
+    Pause(Flags),
+    /// Let it go on
+    Resume(Flags),
+    /// Forget what it has processed, so that it runs all that the stream has again
+    Reset(Flags),
+    /// Delete a stopped consumer's inbox and durables
+    Delete(Flags),
+    /// Before its first start, mark the ids that an older system has processed
+    #[command(mut_arg("queue", |queue| queue.required(true)))]
+    Import {
+        #[command(flatten)]
+        flags: Flags,
+        /// A file with one message id on each line
+        #[arg(long, value_name = "@FILE")]
+        ids: String,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Flags {
+    /// The consumer
+    #[arg(value_parser = typed::name)]
+    name: String,
+    /// Its queue, if consumers of several queues have that name
+    #[arg(long, value_name = "NAME", value_parser = typed::name)]
+    queue: Option<String>,
+    #[command(flatten)]
+    change: ChangeFlags,
+}
+
+pub async fn run(context: &Context, command: Command) -> anyhow::Result<Verdict> {
+    match command {
+        Command::Pause(flags) => set_paused(context, flags, true).await,
+        Command::Resume(flags) => set_paused(context, flags, false).await,
+        Command::Reset(flags) => reset(context, flags).await,
+        Command::Delete(flags) => delete(context, flags).await,
+        Command::Import { flags, ids } => import(context, flags, files::path(&ids).unwrap_or(&ids)).await,
+    }?;
+    Ok(Verdict::Fine)
+}
+
+async fn set_paused(context: &Context, Flags { name, queue, change }: Flags, paused: bool) -> anyhow::Result<()> {
+    let target = Target::find(&context.open_databases().await?, &name, queue.as_deref()).await?;
+    let (queue, mut is_new) = (&target.row.queue, target.row.is_paused != paused);
+    let what = format!("{target}, with {}", counted(target.row.instances, "running instance"));
+    if !change.dry_run {
+        let author = change.confirm("", false)?;
+        let bar = context.progress("looks at its running handlers");
+        is_new = target.set_paused(paused, &author, |count| bar.inc(count)).await?;
+    }
+    let report =
+        json!({ "dryRun": change.dry_run, "consumer": name, "queue": queue, "paused": paused, "changed": is_new });
+    context.print(&report, |text, _| {
+        text.line(match (change.dry_run, is_new, paused) {
+            (_, false, true) => format!("Paused already: {what}."),
+            (_, false, false) => format!("Not paused: {what}."),
+            (true, true, _) => format!("Dry run: would {} {what}.", if paused { "pause" } else { "resume" }),
+            (false, true, true) => format!("Paused {what}. No handler runs any more."),
+            (false, true, false) => format!("Resumed {what}."),
+        });
+        if paused {
+            text.line(
+                "Its messages wait on the stream until they expire, and count towards the queue's back-pressure.",
+            );
+        }
+    });
+    Ok(())
+}
+
+fn write_tally(text: &mut Text, tally: &BTreeMap<String, i64>) {
+    text.table(&[], tally.iter().map(|(status, count)| vec![count.to_string(), status.clone()]));
+}
+
+async fn reset(context: &Context, Flags { name, queue, change }: Flags) -> anyhow::Result<()> {
+    let deployment = context.open().await?;
+    let target = Target::find(&deployment, &name, queue.as_deref()).await?;
+    let (deployment, queue) = queues::named(&deployment, &target.row.queue).await?;
+    let view =
+        StreamView::of(&deployment, &queue).await.map_err(anyhow::Error::msg).context("the history is unknown")?;
+    let state = &view.info.as_ref().context("the queue has no stream, so there is no history to read again")?.state;
+    let oldest = view.stream.next_enqueued(0, ">").await?;
+    let is_whole = state.first_seq <= 1 || oldest.is_some_and(|oldest| Some(oldest) <= target.row.start_at);
+    context.announce(|text| {
+        text.line(match oldest {
+            Some(oldest) => {
+                let (messages, ago) = (counted(state.messages, "message"), span(age(oldest)));
+                format!("The history reaches back to {}, {ago} ago: {messages} on the stream.", moment(oldest))
+            }
+            None => "The history is empty: there is no message on the stream.".to_owned(),
+        });
+        if !is_whole {
+            text.judged(Verdict::Problem, "Older messages are gone, and what is rebuilt will lack their effects.");
+        }
+        if let Some(start) = target.row.start_at {
+            text.line(format!("Consumer {name} starts at {}, and passes over older ones.", moment(start)));
+        }
+    });
+    let bar = context.progress("messages forgotten");
+    let mut forgotten = target.tally().await?;
+    forgotten.retain(|status, _| !matches!(&**status, "discarded" | "erased"));
+    context.announce(|text| {
+        text.heading(format!(
+            "Each of them takes effect again, so empty its tables first. It forgets these, of {target}:"
+        ));
+        write_tally(text, &forgotten);
+    });
+    if !change.dry_run {
+        let author = bar.suspend(|| change.confirm(&format!("Reset {name}?"), true))?;
+        target.reset(&author, |count| bar.inc(count)).await?;
+    }
+    drop(bar);
+    let report = json!({
+        "dryRun": change.dry_run, "consumer": name, "queue": queue.name, "forgotten": forgotten,
+        "historyFrom": oldest, "historyIsWhole": is_whole, "messages": state.messages,
+    });
+    context.print(&report, |text, _| match (change.dry_run, target.row.is_paused) {
+        (true, _) => text.line(format!("Dry run: would reset {name}.")),
+        (false, false) => text.line("Reset. It reads the history now, or when it next starts."),
+        (false, true) => {
+            text.line("Reset. It is still paused.");
+            super::write_next(
+                text,
+                &format!("jetbox consumer resume {name} --queue {} --reason 'rebuild'", queue.name),
+            );
+        }
+    });
+    Ok(())
+}
+
+async fn delete(context: &Context, Flags { name, queue, change }: Flags) -> anyhow::Result<()> {
+    let (deployment, bar) = (context.open().await?, context.progress("messages deleted"));
+    let mut report = json!({ "dryRun": change.dry_run, "consumer": name, "queue": queue, "deleted": {} });
+    let is_gone = consumer::candidates(&deployment, &name, queue.as_deref()).await?.is_empty()
+        && consumer::was_deleted(&deployment, &name, queue.as_deref()).await?;
+    if !is_gone {
+        let target = Target::find(&deployment, &name, queue.as_deref()).await?;
+        ensure!(target.row.instances == 0, "consumer {name} is still running; stop it first");
+        let mut reported = Vec::new();
+        for (deployment, queue) in queues::find_all(&deployment, None).await? {
+            let is_it = |one: &consumers::Consumer| one.name == name && one.inbox.is_some();
+            if queue.name == target.row.queue && consumers::of(&deployment, &queue).await?.iter().any(is_it) {
+                consumer::forget(&deployment, &queue, &name, None).await?;
+                reported.push((deployment, queue));
+            }
+        }
+        let tally = target.tally().await?;
+        context.announce(|text| {
+            text.line(format!("All of {target} goes for good, with its record of these messages:"));
+            write_tally(text, &tally);
+            text.line("If it is started again, it is a new consumer, and old messages can take effect once more.");
+        });
+        (report["queue"], report["deleted"]) = (json!(target.row.queue), json!(tally));
+        if !change.dry_run {
+            let author = bar.suspend(|| change.confirm(&format!("Delete {name}?"), true))?;
+            for (deployment, queue) in &reported {
+                consumer::forget(deployment, queue, &name, Some(&author)).await?;
+            }
+            target.delete(&author).await?;
+        }
+    }
+    if !change.dry_run {
+        let swept = consumer::sweep(&deployment, |count| bar.inc(count)).await;
+        swept.context("the consumer is deleted, but some of its inbox is left until you run this again")?;
+    }
+    drop(bar);
+    context.print(&report, |text, _| match (change.dry_run, is_gone) {
+        (true, _) => text.line(format!("Dry run: would delete {name}.")),
+        (false, true) => text.line(format!("Consumer {name} was deleted before. Nothing is left of it.")),
+        (false, false) => text.line(format!("Deleted consumer {name}.")),
+    });
+    Ok(())
+}
+
+async fn import(context: &Context, Flags { name, queue, change }: Flags, path: &str) -> anyhow::Result<()> {
+    let queue = queue.expect("it is required");
+    check_name("a consumer's name", &name).and(check_name("a queue's name", &queue))?;
+    let is_file = std::fs::metadata(path).with_context(|| format!("cannot read {path}"))?.is_file();
+    ensure!(is_file, "{path} is read twice, so it must be a file");
+    let (bar, mut ends) = (context.progress("ids read"), (None, String::new()));
+    let count = files::ids(path, consumer::check_id)?.try_fold(0u64, |count, id| {
+        ends.1 = id?;
+        ends.0.get_or_insert_with(|| ends.1.clone());
+        bar.inc(1);
+        anyhow::Ok(count + 1)
+    })?;
+    let (first, last) = (ends.0.with_context(|| format!("{path} has no id"))?, ends.1);
+    drop(bar);
+
+    let (named, deployment) = (context.sources()?.inboxes.len(), context.open_databases().await?);
+    ensure!(deployment.unusable.is_empty(), "{}", deployment.unusable.join("; "));
+    if deployment.has_producer() {
+        queues::find(&deployment, Some(&queue)).await?;
+    }
+    let known = consumer::candidates(&deployment, &name, Some(&queue)).await?;
+    let database = match (&known[..], &deployment.inboxes[..]) {
+        ([target], _) => &target.database,
+        ([], [database, others @ ..]) if named == 1 || others.is_empty() => database,
+        _ => bail!("give the consumer's database, and no other, with --inbox-url"),
+    };
+    let what = format!("{} as processed by consumer {name} of queue {queue}", counted(count, "id"));
+    context.announce(|text| text.line(format!("This marks {what}, in {}: {first} to {last}.", database.label)));
+    let mut added = 0;
+    if !change.dry_run {
+        let (author, bar) = (change.confirm("Import them?", true)?, context.progress("ids imported"));
+        let ids = (count, files::ids(path, consumer::check_id)?);
+        added = consumer::import(database, (&name, &queue), ids, &author, |count| bar.inc(count)).await?;
+    }
+    let report = json!({ "dryRun": change.dry_run, "consumer": name, "queue": queue, "ids": count, "added": added });
+    context.print(&report, |text, _| match change.dry_run {
+        true => text.line(format!("Dry run: would import {}.", counted(count, "id"))),
+        false => text.line(format!("Imported {}, of which {added} were new. Start {name} now.", counted(count, "id"))),
+    });
+    Ok(())
+}

@@ -1,0 +1,115 @@
+//! The changes that viewers have asked for. Each is kept as it was shown, and runs on whether or not anyone watches.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use futures_util::future::BoxFuture;
+use tokio::sync::watch;
+use uuid::Uuid;
+
+use crate::query::describe;
+
+/// The oldest that is not running makes way for a new one.
+const MOST_KEPT: usize = 50;
+/// For this long after its end, the other pages tell of a change that was long or has failed.
+const NEWS: Duration = Duration::from_secs(300);
+
+/// Takes a count of what it has done to add to, and returns its result in words.
+type Work = Box<dyn FnOnce(Arc<AtomicU64>) -> BoxFuture<'static, anyhow::Result<String>> + Send>;
+
+pub(super) struct Change {
+    pub id: Uuid,
+    /// Such as "Discard 2 messages".
+    pub title: String,
+    /// The address that it was asked for at.
+    pub origin: String,
+    /// The message that it is about, if it is about one.
+    pub message_id: Option<String>,
+    pub total: u64,
+    done: Arc<AtomicU64>,
+    work: Mutex<Option<Work>>,
+    state: watch::Sender<State>,
+}
+
+#[derive(Clone)]
+pub(super) enum State {
+    Proposed,
+    Running,
+    Ended(Result<String, String>, Instant),
+}
+
+#[derive(Default)]
+pub(super) struct Changes(Mutex<VecDeque<Arc<Change>>>);
+
+impl Change {
+    pub fn new<F>(title: String, origin: String, work: impl FnOnce(Arc<AtomicU64>) -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = anyhow::Result<String>> + Send + 'static,
+    {
+        let work: Work = Box::new(|done| Box::pin(work(done)));
+        let (done, work, state) = (Arc::default(), Some(work).into(), watch::Sender::new(State::Proposed));
+        Self { id: Uuid::new_v4(), title, origin, message_id: None, total: 1, done, work, state }
+    }
+
+    pub fn about(self, total: u64, message_id: Option<String>) -> Self {
+        Self { total, message_id, ..self }
+    }
+
+    pub fn address(&self) -> String {
+        format!("/change?id={}", self.id)
+    }
+
+    pub fn state(&self) -> State {
+        self.state.borrow().clone()
+    }
+
+    pub fn done(&self) -> u64 {
+        self.done.load(Ordering::Relaxed)
+    }
+
+    /// Only the first call does anything. `then` runs once the work has ended, and before anyone is told.
+    pub fn start(self: &Arc<Self>, then: impl Future<Output = ()> + Send + 'static) {
+        let Some(work) = self.work.lock().unwrap().take() else { return };
+        self.state.send_replace(State::Running);
+        let change = self.clone();
+        tokio::spawn(async move {
+            let result = work(change.done.clone()).await.map_err(|error| describe(&error));
+            then.await;
+            change.state.send_replace(State::Ended(result, Instant::now()));
+        });
+    }
+
+    /// Returns when it is not running, or after `limit`.
+    pub async fn wait(&self, limit: Duration) {
+        let mut state = self.state.subscribe();
+        let _ = tokio::time::timeout(limit, state.wait_for(|state| !matches!(state, State::Running))).await;
+    }
+}
+
+impl Changes {
+    pub fn add(&self, change: Change) -> anyhow::Result<Arc<Change>> {
+        let (mut changes, change) = (self.0.lock().unwrap(), Arc::new(change));
+        if changes.len() >= MOST_KEPT {
+            let idle = changes.iter().position(|change| !matches!(change.state(), State::Running));
+            changes
+                .remove(idle.ok_or_else(|| anyhow::anyhow!("{MOST_KEPT} changes are running; wait for one to end"))?);
+        }
+        changes.push_back(change.clone());
+        Ok(change)
+    }
+
+    pub fn get(&self, id: &str) -> Option<Arc<Change>> {
+        self.0.lock().unwrap().iter().find(|change| id.parse() == Ok(change.id)).cloned()
+    }
+
+    pub fn news(&self) -> Vec<Arc<Change>> {
+        let is_news = |change: &&Arc<Change>| match change.state() {
+            State::Proposed => false,
+            State::Running => true,
+            State::Ended(result, at) => at.elapsed() < NEWS && (result.is_err() || change.total > 1),
+        };
+        self.0.lock().unwrap().iter().rev().filter(is_news).take(5).cloned().collect()
+    }
+}

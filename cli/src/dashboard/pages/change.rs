@@ -1,0 +1,80 @@
+//! A change before it is confirmed, while it runs, and after it has ended or been refused.
+
+use std::sync::Arc;
+
+use axum::http::StatusCode;
+use maud::{Markup, html};
+
+use super::{Frame, framed, notice, trace_link};
+use crate::dashboard::cache::Page;
+use crate::dashboard::changes::{Change, State};
+
+fn plain(status: StatusCode, heading: &str, detail: Markup) -> Page {
+    Page(status, framed(Frame { title: heading, ..Frame::default() }, notice(heading, detail)))
+}
+
+pub(in crate::dashboard) fn confirm(change: &Change, reason: &str, preview: Markup, key: &str) -> Page {
+    let content = html! {
+        section.card {
+            h1 { (change.title) "?" }
+            p { "Reason: " (reason) }
+            form.change method="post" action=(change.address()) {
+                input type="hidden" name="key" value=(key);
+                button.danger[change.title.starts_with("Discard")] { (change.title) }
+                a href=(change.origin) { "Cancel" }
+            }
+        }
+        (preview)
+    };
+    Page(StatusCode::OK, framed(Frame { title: &change.title, section: "/dead", ..Frame::default() }, content))
+}
+
+pub(in crate::dashboard) fn page(change: &Change) -> Page {
+    let onward = html! {
+        @if let Some(id) = &change.message_id { p { "Follow " (trace_link(id)) } }
+        p { a href="/" { "Overview" } " · " a href="/dead" { "Dead letters" } " · " a href="/history" { "History" } }
+    };
+    match change.state() {
+        State::Proposed => refusal(StatusCode::OK, "It has not been confirmed.", &change.origin),
+        State::Running => {
+            let detail = html! {
+                progress max=(change.total) value=(change.done()) {}
+                p { (change.done()) " of " (change.total) " so far. It goes on if you leave this page." }
+            };
+            let frame = Frame { title: &change.title, live: true, ..Frame::default() };
+            Page(StatusCode::OK, framed(frame, notice(&change.title, detail)))
+        }
+        State::Ended(Ok(result), _) => plain(StatusCode::OK, &result, onward),
+        State::Ended(Err(error), _) => {
+            let detail =
+                html! { pre.problem { (error) } p { a href=(change.origin) { "Go back to try again" } } (onward) };
+            plain(StatusCode::INTERNAL_SERVER_ERROR, &format!("{} failed", change.title), detail)
+        }
+    }
+}
+
+pub(in crate::dashboard) fn refusal(status: StatusCode, why: &str, origin: &str) -> Page {
+    plain(status, "Nothing was changed", html! { p { (why) } p { a href=(origin) { "Go back to try again" } } })
+}
+
+pub(in crate::dashboard) fn unknown() -> Page {
+    let detail = html! {
+        p { "The dashboard has been restarted since, which stops a change that is running. Or the change is old." }
+        p { a href="/history" { "The history" } " has what was changed, and " a href="/dead" { "the dead letters" } " what is left." }
+    };
+    plain(StatusCode::NOT_FOUND, "That change is no longer known", detail)
+}
+
+/// For the top of another page.
+pub(in crate::dashboard) fn news(changes: &[Arc<Change>]) -> Markup {
+    html! {
+        @for change in changes {
+            @let (class, text) = match change.state() {
+                State::Ended(Ok(result), _) => ("fine", result),
+                State::Ended(Err(_), _) => ("problem", format!("{} failed", change.title)),
+                _ => ("unsure", format!("{}: {} so far", change.title, change.done())),
+            };
+            p.note.(class) { a href=(change.address()) { (text) } }
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! One queue as a flow: producer, relay, stream, consumers.
+
+use indicatif::{HumanBytes, HumanCount};
+use maud::{Markup, html};
+
+use super::class;
+use crate::dashboard::sampler::{QueueTrend, Series};
+use crate::dashboard::selection::{Selection, WhichConsumer};
+use crate::output::{counted, optional_span};
+use crate::query::Verdict;
+use crate::query::finding::{Code, Finding, Stage, word};
+use crate::query::observed::{ConsumerStatus, QueueStatus, Unread};
+
+pub(super) fn queue(status: &QueueStatus, trend: &QueueTrend, least: Verdict) -> Markup {
+    let QueueStatus { queue, backlog, stream, .. } = status;
+    let of = |stage| {
+        Verdict::of(status.all_findings().filter(|finding| finding.stage == stage).map(|finding| finding.verdict))
+            .max(least)
+    };
+    html! {
+        section.card {
+            header {
+                h2 { (queue.title) }
+                span.muted {
+                    (queue.owner.as_deref().unwrap_or("no owner")) " · " (counted(queue.partitions, "partition"))
+                }
+            }
+            ol.flow {
+                li { (stage("Producer", of(Stage::Producer), rate(&trend.enqueued.series, "enqueued/s"), html! {
+                    (fact("Back-pressure", if backlog.slow_down.is_some() { "on" } else { "off" }))
+                })) }
+                li { (stage("Relay", of(Stage::Relay), rate(&trend.published.series, "published/s"), html! {
+                    (fact("Pending", backlog.pending_in_words()))
+                    (fact("Oldest", optional_span(backlog.oldest_pending_seconds)))
+                    (fact("Failed", backlog.failed))
+                    (fact("Held", backlog.held_in_words()))
+                    (fact("Leader", queue.leader.as_deref().unwrap_or("none")))
+                })) }
+                @let stored = stream.as_ref().map(|stream| HumanCount(stream.messages).to_string());
+                li { (stage("Stream", of(Stage::Stream), figure(&trend.stored, stored, "messages"), html! {
+                    @if let Some(stream) = stream {
+                        (fact("Size", HumanBytes(stream.bytes)))
+                        @let fill = stream.fill.map(|fill| format!("{:.0}%", fill * 100.0));
+                        (fact("Fill", fill.unwrap_or("no limit".to_owned())))
+                        (fact("History", optional_span(stream.history_seconds)))
+                        (fact("Repairs", queue.repairs))
+                    }
+                })) }
+                li.consumers {
+                    @for status in &status.consumers { (consumer(&queue.name, status, trend, least)) }
+                    @if status.consumers.is_empty() {
+                        div.stage.unsure { p.muted { "No consumer has read this queue yet." } }
+                    }
+                }
+            }
+            @for found in status.all_findings() { (finding(&queue.name, found)) }
+        }
+    }
+}
+
+fn consumer(queue: &str, status: &ConsumerStatus, trend: &QueueTrend, least: Verdict) -> Markup {
+    let own = status.findings.iter().filter(|finding| finding.stage == Stage::Consumer);
+    let verdict =
+        Verdict::of(own.map(|finding| finding.verdict).chain([least, Verdict::NotChecked.when(status.lag.is_none())]));
+    let lag = fact("Lag", status.lag_in_words());
+    let Some((inbox, trend)) = status.inbox.as_ref().zip(trend.consumers.get(&status.name)) else {
+        let why = match status.inbox_unread {
+            Some(Unread::Failed(..)) => "its database cannot be reached",
+            _ => "its database was not given",
+        };
+        return stage(&status.name, verdict, figure(&Series::default(), None, why), lag);
+    };
+    let parked = Selection {
+        queue: Some(queue.to_owned()),
+        consumer: Some(status.name.clone()),
+        retrying: true,
+        ..Selection::default()
+    };
+    let linked = |name: &str, count: i64| {
+        html! {
+            div { dt { (name) } dd { @if count > 0 { a href=(parked.address("/dead")) { (count) } } @else { "0" } } }
+        }
+    };
+    let facts = html! {
+        (lag)
+        (linked("Retrying", inbox.retrying))
+        (fact("Oldest", optional_span(inbox.oldest_unprocessed_seconds)))
+        (linked("Held", inbox.held))
+        (fact("Objective", optional_span(inbox.latency_objective_seconds)))
+        (linked("Dead", inbox.dead))
+        (fact("Instances", format!("{} (needs {})", inbox.instances, trend.instances_needed)))
+        (fact("Owner", inbox.owner.as_deref().unwrap_or("none")))
+        @let own = WhichConsumer { queue: queue.to_owned(), name: status.name.clone() }.address("/consumer");
+        div { dt { "Paused" } dd { a href=(own) { (if inbox.paused { "yes, resume" } else { "no, pause" }) } } }
+    };
+    stage(&status.name, verdict, rate(&trend.resolved, "handled/s"), facts)
+}
+
+fn stage(name: &str, verdict: Verdict, headline: Markup, facts: Markup) -> Markup {
+    html! { div.stage.(class(verdict)) { header { h3 { (name) } (badge(verdict)) } (headline) dl { (facts) } } }
+}
+
+/// The verdict is a word and a sign too, not only a colour.
+pub(super) fn badge(verdict: Verdict) -> Markup {
+    let word = match verdict {
+        Verdict::Fine => "✓ OK",
+        Verdict::NotChecked => "? Not checked",
+        Verdict::Problem => "! Problem",
+    };
+    html! { span.badge { (word) } }
+}
+
+fn fact(name: &str, value: impl ToString) -> Markup {
+    html! { div { dt { (name) } dd { (value.to_string()) } } }
+}
+
+fn rate(series: &Series, unit: &str) -> Markup {
+    let number = |rate: f64| if rate < 100.0 { format!("{rate:.1}") } else { HumanCount(rate as u64).to_string() };
+    figure(series, series.latest().map(number), unit)
+}
+
+fn figure(series: &Series, number: Option<String>, unit: &str) -> Markup {
+    let top = series.0.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
+    let step = 100.0 / series.0.len().saturating_sub(1).max(1) as f64;
+    let point = |(index, value): (usize, &f64)| format!("{:.1},{:.1}", index as f64 * step, 23.0 - 21.0 * value / top);
+    let points = series.0.iter().enumerate().map(point).collect::<Vec<_>>().join(" ");
+    html! {
+        p.figure { strong { (number.as_deref().unwrap_or("–")) } " " span.muted { (unit) } }
+        svg.chart viewBox="0 0 100 24" preserveAspectRatio="none" aria-hidden="true" {
+            @if series.0.len() > 1 { polygon points={ "0,24 " (points) " 100,24" } {} polyline points=(points) {} }
+        }
+    }
+}
+
+pub(super) fn finding(queue: &str, finding: &Finding) -> Markup {
+    let leads_to_list = finding.remedy.starts_with("jetbox dlq list");
+    let list = Selection { queue: crate::typed::word(queue).ok(), retrying: true, ..Selection::default() };
+    html! {
+        @if finding.caused_by.is_some() {
+            p.muted { "Effect: " (finding.text) "; " (finding.remedy) }
+        } @else {
+            p.note.(if finding.verdict == Verdict::Problem { "problem" } else { "unsure" }) id=(anchor(finding)) {
+                (finding.text) " "
+                @if leads_to_list { a href=(list.address("/dead")) { "Show them" } }
+                @else if finding.code == Code::ResultsWrong { a href="/results" { "Show them" } }
+                @else { span.muted { "→ " (finding.remedy) } }
+                " " code { (finding.runbook) }
+            }
+        }
+    }
+}
+
+pub(super) fn anchor(finding: &Finding) -> String {
+    format!("{}-{}", word(finding.stage), word(finding.code))
+}

@@ -1,0 +1,73 @@
+//! Who changed what.
+
+use chrono::{DateTime, Utc};
+use maud::{Markup, html};
+use serde::{Deserialize, Serialize};
+
+use super::{Frame, framed, not_checked, notice, trace_link};
+use crate::dashboard::selection::name;
+use crate::output::{json_line, moment};
+use crate::query::history::{Change, Filter, History};
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(in crate::dashboard) struct Period {
+    #[serde(deserialize_with = "name")]
+    queue: Option<String>,
+    #[serde(deserialize_with = "name")]
+    consumer: Option<String>,
+    until: Option<DateTime<Utc>>,
+}
+
+impl Period {
+    pub fn filter(&self) -> Filter {
+        let Self { queue, consumer, until } = self.clone();
+        Filter { queue, consumer, until, since: None }
+    }
+}
+
+pub(in crate::dashboard) fn page(history: &History, period: &Period) -> Markup {
+    let older = history.older_than().map(|time| Period { until: Some(time), ..period.clone() });
+    let content = html! {
+        form.filters action="/history" {
+            input name="queue" value=[&period.queue] placeholder="Queue" aria-label="Queue";
+            input name="consumer" value=[&period.consumer] placeholder="Consumer" aria-label="Consumer";
+            button.quiet { "Filter" }
+        }
+        (not_checked(&history.not_checked))
+        @if history.changes.is_empty() {
+            (notice("No change is on record", html! { p { "Each retry, discard, pause or other change appears here." } }))
+        } @else {
+            section.card {
+                h1 { "Who changed what" }
+                table {
+                    thead { tr { @for name in ["When", "Who", "What", "Why", "Was", "Now"] { th { (name) } } } }
+                    tbody { @for change in &history.changes { (row(change)) } }
+                }
+            }
+        }
+        @if let Some(older) = older {
+            nav.pager { a rel="next" href={ "/history?" (serde_urlencoded::to_string(older).unwrap_or_default()) } { "Older" } }
+        }
+    };
+    framed(Frame { title: "History", section: "/history", ..Frame::default() }, content)
+}
+
+fn row(change: &Change) -> Markup {
+    html! {
+        tr {
+            td.whole { (moment(change.at)) }
+            td data-name="Who" { (change.actor) }
+            td data-name="What" {
+                strong { (change.action) } " "
+                @if let Some(id) = &change.message_id { (trace_link(id)) " of " }
+                @if let Some(name) = &change.consumer { "consumer " (name) " of " }
+                "queue " (change.queue)
+            }
+            td data-name="Why" { (change.reason) }
+            @for (name, value) in [("Was", &change.old), ("Now", &change.new)] {
+                td data-name=(name) { @if let Some(value) = value { code { (json_line(value)) } } @else { "–" } }
+            }
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Which errors have one cause: those that differ only in a number or an id.
+
+use axum::http::StatusCode;
+
+use super::Entry;
+
+/// What follows one of these names a cause, though it may have digits.
+const NAMING_WORDS: [&str; 9] =
+    ["code", "column", "constraint", "errno", "http", "index", "relation", "sqlstate", "status"];
+
+/// The error's first line, with its numbers and ids as `#`.
+pub fn pattern(entry: &Entry) -> String {
+    masked(&entry.error, &[Some(&*entry.message_id), entry.aggregate_id.as_deref()])
+}
+
+fn masked(error: &str, own_ids: &[Option<&str>]) -> String {
+    let line: String = error.lines().next().unwrap_or_default().chars().take(200).collect();
+    let is_part = |character: char| character.is_alphanumeric() || matches!(character, '-' | '_');
+    let (mut pattern, mut previous, mut rest) = (String::new(), "", &*line);
+    for piece in line.split_inclusive(|character| !is_part(character)) {
+        let word = piece.trim_end_matches(|character| !is_part(character));
+        rest = &rest[piece.len()..];
+        let varies = word.contains(|character: char| character.is_ascii_digit())
+            && (own_ids.contains(&Some(word)) || !names_a_cause(previous, word, rest));
+        pattern.extend([if varies { "#" } else { word }, &piece[word.len()..]]);
+        previous = if word.is_empty() { previous } else { word };
+    }
+    pattern
+}
+
+/// Such as `orders_check2`, `v3`, `HTTP 422` and `502 Bad Gateway`.
+fn names_a_cause(previous: &str, word: &str, rest: &str) -> bool {
+    let stem = word.trim_end_matches(|character: char| character.is_ascii_digit());
+    let is_numbered_name = word.len() - stem.len() <= 2
+        && stem.ends_with(|character: char| character.is_ascii_alphabetic())
+        && stem.chars().all(|character| character.is_ascii_alphabetic() || character == '_');
+    let phrase = word.parse::<StatusCode>().ok().and_then(|status| status.canonical_reason());
+    let is_answer = phrase.is_some_and(|phrase| {
+        rest.starts_with(phrase) || ["answered", "error", "returned", "with"].contains(&&*previous.to_lowercase())
+    });
+    is_numbered_name || is_answer || NAMING_WORDS.contains(&&*previous.to_lowercase())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::masked;
+
+    #[test]
+    fn errors_that_differ_only_in_numbers_and_ids_share_a_pattern() {
+        assert_eq!(masked("customer \"cus-42\" owes -500, see 주문7.\ntrace", &[]), "customer \"#\" owes #, see #.");
+        assert_eq!(masked("account 404 of m7 is closed", &[Some("m7")]), "account # of # is closed");
+    }
+
+    #[test]
+    fn a_status_or_a_numbered_name_tells_causes_apart() {
+        for error in [
+            "violates check constraint \"points_2026_check1\"",
+            "failed on ledger_check2",
+            "HTTP 422: no",
+            "the bank answered 400",
+            "got 502 Bad Gateway",
+            "the payload does not fit OrderPaid v2",
+        ] {
+            assert_eq!(masked(error, &[]), error);
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Where a trace's view ends: what leads to a producer's database that was not given.
+
+use super::Journey;
+use super::find::Found;
+use crate::query::queues::Queue;
+use crate::query::{Database, Deployment};
+
+#[derive(Default)]
+pub(super) struct Ends {
+    /// The chain is known to go on there.
+    pub goes_on: Vec<String>,
+    /// It may go on there, or may have begun there.
+    pub may_go_on: Vec<String>,
+}
+
+const REMEDY: &str = "give it with another --database-url";
+
+pub(super) async fn of(
+    deployment: &Deployment,
+    id: &str,
+    found: &Found,
+    queues: &[Queue],
+    messages: &[Journey],
+) -> anyhow::Result<Ends> {
+    let mut ends = Ends::default();
+    let mut elsewhere: Vec<_> = found.keys.iter().map(|(queue, _)| queue).collect();
+    elsewhere.retain(|name| queues.iter().all(|queue| queue.name != **name));
+    elsewhere.dedup();
+    let unknown =
+        |queue| format!("a consumer knows it from queue {queue}, which is deleted or in another database; {REMEDY}");
+    ends.goes_on.extend(elsewhere.into_iter().map(unknown));
+
+    for database in &deployment.inboxes {
+        if deployment.outboxes().any(|outbox| outbox.label == database.label) || !has_outbox(database).await? {
+            continue;
+        }
+        let query = sqlx::query(
+            "select exists (
+                 select from outbox.message m join outbox.queue q on q.id = m.queue_id
+                 where (m.causation_id = any($1) or $2 in (m.message_id, m.aggregate_id, m.correlation_id))
+                     and q.source_id <> all($3) offset 0)",
+        );
+        let query = query.persistent(false).bind(found.ids()).bind(id);
+        let label = &database.label;
+        match database.sql.one(query.bind(Vec::from_iter(queues.iter().map(|queue| queue.source_id)))).await {
+            Ok((false,)) => {}
+            Ok((true,)) => ends.goes_on.push(format!("the chain goes on in the outbox of {label}; {REMEDY}")),
+            Err(_) => ends.may_go_on.push(format!("{label} has an outbox too, which could not be read")),
+        }
+    }
+
+    let mut causes: Vec<_> = messages.iter().filter_map(|journey| journey.causation_id.as_deref()).collect();
+    causes.retain(|cause| messages.iter().all(|journey| journey.message_id != *cause));
+    for outbox in Vec::from_iter(deployment.outboxes()) {
+        let query = sqlx::query("select message_id from outbox.message where message_id = any($1)");
+        let known: Vec<(String,)> = outbox.sql.all(query.bind(&causes)).await?;
+        causes.retain(|cause| known.iter().all(|(id,)| id != cause));
+    }
+    let unseen = |cause| format!("its cause, {cause}, is in none of the outboxes that were given, or is pruned");
+    ends.may_go_on.extend(causes.first().map(unseen));
+    Ok(ends)
+}
+
+/// It needs no right to read it.
+async fn has_outbox(database: &Database) -> anyhow::Result<bool> {
+    let query = sqlx::query(
+        "select exists (select from pg_class c join pg_namespace n on n.oid = c.relnamespace
+                        where (n.nspname, c.relname) = ('outbox', 'relay_state'))",
+    );
+    Ok(database.sql.one::<(bool,)>(query).await?.0)
+}

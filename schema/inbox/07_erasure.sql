@@ -1,0 +1,91 @@
+-- Removing an aggregate's content.
+
+-- Gives each message that has no outcome the outcome "erased", so that a copy which an instance has fetched can neither
+-- run nor be parked. Deletes the parked ones. Returns how many were unprocessed.
+--
+-- It gives way to a handler before the server would look for a deadlock, so the caller tries again after a timeout.
+create function inbox.erase_messages(
+    consumer_id integer, message_ids text[], event_types text[], aggregate_types text[], aggregate_ids text[],
+    enqueued_at timestamptz[], actor text, reason text
+) returns integer
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off
+    set lock_timeout = '500ms' as $$
+declare
+    unprocessed integer;
+    gone record;
+begin
+    -- The claims come before the partitions' locks, as they do for a handler. They wait for one that is running.
+    with added as (
+        insert into inbox.outcome as o (consumer_id, status, message_id, event_type, aggregate_type, aggregate_id,
+            correlation_id, enqueued_at, delivered_at, stream_sequence, attempts, fingerprint)
+        select $1, 'erased', m.id, m.event_type, m.aggregate_type, m.aggregate_id, p.correlation_id, m.enqueued_at,
+            coalesce(p.delivered_at, now()), coalesce(p.stream_sequence, 0), coalesce(p.attempts, 0), p.fingerprint
+        from unnest($2, $3, $4, $5, $6) m (id, event_type, aggregate_type, aggregate_id, enqueued_at)
+        left join lateral (
+            select * from inbox.parked p where p.message_id = m.id collate "C" and p.consumer_id = $1 offset 0) p on true
+        join inbox.consumer c on c.id = $1
+        where case
+            -- Another aggregate may have used the id since.
+            when p.message_id is not null then (p.aggregate_type, p.aggregate_id) = (m.aggregate_type, m.aggregate_id)
+            else m.enqueued_at >= greatest(c.start_at, c.pruned_before, '-infinity')
+        end
+        on conflict do nothing returning o.aggregate_type, o.aggregate_id
+    ), recorded as (
+        insert into inbox.action (consumer_id, action, actor, reason, acted_at, old_value)
+        select $1, 'erase', $7, $8, clock_timestamp(),
+            json_build_object('aggregate', a.aggregate_type || ':' || a.aggregate_id, 'unprocessed', count(*))
+        from added a group by a.aggregate_type, a.aggregate_id
+    )
+    select count(*) into unprocessed from added;
+
+    perform from inbox.partition t where t.consumer_id = $1 order by t.lease for no key update;
+    for gone in
+        with deleted as (
+            delete from inbox.parked p using unnest($2, $4, $5) m (id, aggregate_type, aggregate_id)
+            where p.message_id = m.id collate "C" and p.consumer_id + 0 = $1
+                and (p.aggregate_type, p.aggregate_id) is not distinct from (m.aggregate_type, m.aggregate_id)
+            returning p.aggregate_type, p.aggregate_id
+        )
+        select distinct * from deleted
+    loop
+        perform inbox.wake($1, gone.aggregate_type, gone.aggregate_id);
+    end loop;
+    return unprocessed;
+end
+$$;
+
+-- Empties what may quote the aggregates' payloads: errors, and both versions of a corrected payload. Returns how many.
+create function inbox.erase_texts(
+    consumer_id integer, aggregate_types text[], aggregate_ids text[], actor text, reason text
+) returns integer
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+declare
+    emptied integer;
+begin
+    with errors as (
+        update inbox.attempt a
+        set error = case when a.error is not null then '(erased)' end, answer = null
+        from unnest($2, $3) g (type, id) cross join lateral (
+            select o.message_id from inbox.outcome o
+            where (o.aggregate_id, o.aggregate_type) = (g.id collate "C", g.type collate "C") and o.consumer_id + 0 = $1
+            offset 0) o
+        where a.message_id = o.message_id and a.consumer_id = $1 and coalesce(a.error, a.answer) <> '(erased)'
+        returning g.type, g.id
+    ), payloads as (
+        update inbox.action a set old_value = null, new_value = null, aggregate_type = null, aggregate_id = null
+        from unnest($2, $3) g (type, id)
+        where (a.aggregate_id, a.aggregate_type) = (g.id collate "C", g.type collate "C") and a.consumer_id = $1
+        returning g.type, g.id
+    ), texts as (
+        table errors union all table payloads
+    ), recorded as (
+        insert into inbox.action (consumer_id, action, actor, reason, acted_at, old_value)
+        select $1, 'erase', $4, $5, clock_timestamp(), json_build_object('aggregate', t.type || ':' || t.id, 'texts', count(*))
+        from texts t group by t.type, t.id
+    )
+    select count(*) into emptied from texts;
+    -- These have a failing handler's latest error, whichever message that was about.
+    delete from inbox.trouble t where emptied > 0 and strpos(t.report::text, '"handler-failing"') > 0;
+    return emptied;
+end
+$$;
