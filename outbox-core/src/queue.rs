@@ -44,7 +44,7 @@ impl Queue {
         }
     }
 
-    /// How many instances of one consumer can share the work: 1 to 256, by default 16. It can never change.
+    /// How many instances of one consumer can share the work: 1 to 256, by default 16. Only `jetbox queue grow` changes it.
     pub fn partitions(mut self, count: u16) -> Self {
         self.partitions = Some(count);
         self

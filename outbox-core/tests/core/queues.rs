@@ -5,7 +5,7 @@ use jetbox_core::Queue;
 use crate::orders;
 
 #[tokio::test]
-async fn create_queue_can_be_repeated_but_the_partition_count_never_changes() {
+async fn create_queue_can_be_repeated_but_does_not_change_the_partition_count() {
     let (_postgres, db) = orders().await;
     db.run("select outbox.create_queue('mail', partitions => 4, owner => 'team-a')").await;
     db.run("select outbox.create_queue('mail'); select outbox.create_queue('mail', partitions => 4)").await;
