@@ -116,7 +116,7 @@ impl Progress {
         bar.enable_steady_tick(Duration::from_millis(200));
         let report = |bar: ProgressBar| async move {
             tokio::time::sleep(FIRST_PROGRESS_LINE).await;
-            while writeln!(std::io::stderr(), "still working: {} {what}", bar.position()).is_ok() {
+            while writeln!(std::io::stderr(), "still working; {what}: {}", bar.position()).is_ok() {
                 tokio::time::sleep(BETWEEN_PROGRESS_LINES).await;
             }
         };

@@ -72,6 +72,8 @@ pub use api::{
     AnyEvent, Attempt, Consumer, Consumers, DeadLetter, DeadLetterFilter, Error, Events, Failure, Handler, INBOX,
     Inbox, Invocation, Message, Order, Retry, Rewind, Start, Transaction, Variants, WithState,
 };
+#[doc(hidden)]
+pub use inbound::fingerprint;
 pub use jetbox_core::wire::Namespace;
 pub use jetbox_core::{Contract, Envelope, Event, Outgoing, PayloadSchema};
 pub use jetbox_runtime::{Broker, BrokerError, DatabaseUrl, Health, InvalidDatabaseUrl};

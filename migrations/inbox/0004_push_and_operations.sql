@@ -413,10 +413,12 @@ $$;
 -- Gives each message that has no outcome the outcome "erased", so that a copy which an instance has fetched can neither
 -- run nor be parked. Deletes the parked ones. Returns how many were unprocessed.
 --
+-- Until a call brings a message's fingerprint, which only a copy can give, its outcome absorbs any event with that id.
+--
 -- It gives way to a handler before the server would look for a deadlock, so the caller tries again after a timeout.
 create function inbox.erase_messages(
     consumer_id integer, message_ids text[], event_types text[], aggregate_types text[], aggregate_ids text[],
-    enqueued_at timestamptz[], actor text, reason text
+    enqueued_at timestamptz[], fingerprints bigint[], actor text, reason text
 ) returns integer
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off
     set lock_timeout = '500ms' as $$
@@ -429,8 +431,9 @@ begin
         insert into inbox.outcome as o (consumer_id, status, message_id, event_type, aggregate_type, aggregate_id,
             correlation_id, enqueued_at, delivered_at, stream_sequence, attempts, fingerprint)
         select $1, 'erased', m.id, m.event_type, m.aggregate_type, m.aggregate_id, p.correlation_id, m.enqueued_at,
-            coalesce(p.delivered_at, now()), coalesce(p.stream_sequence, 0), coalesce(p.attempts, 0), p.fingerprint
-        from unnest($2, $3, $4, $5, $6) m (id, event_type, aggregate_type, aggregate_id, enqueued_at)
+            coalesce(p.delivered_at, now()), coalesce(p.stream_sequence, 0), coalesce(p.attempts, 0),
+            coalesce(p.fingerprint, m.fingerprint)
+        from unnest($2, $3, $4, $5, $6, $7) m (id, event_type, aggregate_type, aggregate_id, enqueued_at, fingerprint)
         left join lateral (
             select * from inbox.parked p where p.message_id = m.id collate "C" and p.consumer_id = $1 offset 0) p on true
         join inbox.consumer c on c.id = $1
@@ -442,11 +445,14 @@ begin
         on conflict do nothing returning o.aggregate_type, o.aggregate_id
     ), recorded as (
         insert into inbox.action (consumer_id, action, actor, reason, acted_at, old_value)
-        select $1, 'erase', $7, $8, clock_timestamp(),
+        select $1, 'erase', $8, $9, clock_timestamp(),
             json_build_object('aggregate', a.aggregate_type || ':' || a.aggregate_id, 'unprocessed', count(*))
         from added a group by a.aggregate_type, a.aggregate_id
     )
     select count(*) into unprocessed from added;
+    update inbox.outcome o set fingerprint = m.fingerprint from unnest($2, $7) m (id, fingerprint)
+    where o.message_id = m.id collate "C" and o.consumer_id + 0 = $1 and o.status = 'erased'
+        and o.fingerprint is null and m.fingerprint is not null;
 
     perform from inbox.partition t where t.consumer_id = $1 order by t.lease for no key update;
     for gone in
@@ -466,7 +472,7 @@ $$;
 
 -- Empties what may quote the aggregates' payloads: errors, and both versions of a corrected payload. Returns how many.
 create function inbox.erase_texts(
-    consumer_id integer, aggregate_types text[], aggregate_ids text[], actor text, reason text
+    consumer_id integer, aggregate_types text[], aggregate_ids text[], is_stream_searched boolean, actor text, reason text
 ) returns integer
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 declare
@@ -490,10 +496,15 @@ begin
         table errors union all table payloads
     ), recorded as (
         insert into inbox.action (consumer_id, action, actor, reason, acted_at, old_value)
-        select $1, 'erase', $4, $5, clock_timestamp(), json_build_object('aggregate', t.type || ':' || t.id, 'texts', count(*))
+        select $1, 'erase', $5, $6, clock_timestamp(),
+            json_build_object('aggregate', t.type || ':' || t.id, 'texts', count(*))
         from texts t group by t.type, t.id
     )
     select count(*) into emptied from texts;
+    -- These have no copy, so whatever comes with one of their ids is another event.
+    update inbox.outcome o set fingerprint = 0 from unnest($2, $3) g (type, id)
+    where is_stream_searched and (o.aggregate_id, o.aggregate_type) = (g.id collate "C", g.type collate "C")
+        and o.consumer_id + 0 = $1 and o.status = 'erased' and o.fingerprint is null;
     -- These have a failing handler's latest error, whichever message that was about.
     delete from inbox.trouble t where emptied > 0 and strpos(t.report::text, '"handler-failing"') > 0;
     return emptied;

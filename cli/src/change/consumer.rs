@@ -29,6 +29,8 @@ pub struct Row {
     pub is_paused: bool,
     pub instances: i64,
     pub start_at: Option<DateTime<Utc>>,
+    pub partitions: i64,
+    pub has_read: bool,
 }
 
 /// All of those with that name, in the databases that can be reached.
@@ -43,6 +45,8 @@ async fn all(deployment: &Deployment) -> anyhow::Result<Vec<Target>> {
     for database in &deployment.inboxes {
         let query = sqlx::query(
             "select id, name, queue, paused_at is not null as is_paused, start_at,
+                 (select count(*) from inbox.partition p where p.consumer_id = c.id) as partitions,
+                 exists (select from inbox.partition p where p.consumer_id = c.id and epoch > 0) as has_read,
                  (select count(*) from inbox.instance i where i.consumer_id = c.id and expires_at > now()) as instances
              from inbox.consumer c where unfinished is distinct from 'delete' order by name, queue",
         );
@@ -154,10 +158,21 @@ pub async fn sweep(deployment: &Deployment, progress: impl Fn(u64)) -> anyhow::R
     Ok(())
 }
 
-/// Takes a consumer out of reports and of back-pressure. Its inbox stays, so it can come back without repeating work.
-///
-/// With no author it only checks that it could.
-pub async fn forget(deployment: &Deployment, queue: &Queue, name: &str, author: Option<&Author>) -> anyhow::Result<()> {
+/// What becomes of a forgotten consumer's inbox. With it, the consumer can come back without repeating work.
+#[derive(PartialEq)]
+pub enum InboxFate {
+    Kept,
+    ToBeDeleted,
+}
+
+/// Takes a consumer out of reports and of back-pressure. With no author it only checks that it could.
+pub async fn forget(
+    deployment: &Deployment,
+    queue: &Queue,
+    name: &str,
+    inbox: InboxFate,
+    author: Option<&Author>,
+) -> anyhow::Result<()> {
     let known = consumers::of(deployment, queue).await?;
     let Some(consumer) = known.iter().find(|consumer| consumer.name == name) else {
         bail!(
@@ -181,9 +196,11 @@ pub async fn forget(deployment: &Deployment, queue: &Queue, name: &str, author: 
     }
     let delete = sqlx::query(
         "with gone as (delete from outbox.consumer where queue_id = $1 and name = $2)
-         insert into outbox.action (queue_id, consumer, action, actor, reason) values ($1, $2, 'forget ' || $2, $3, $4)",
+         insert into outbox.action (queue_id, consumer, action, actor, reason, new_value)
+         values ($1, $2, 'forget ' || $2, $3, $4, json_build_object('inbox', $5))",
     );
-    deployment.outbox()?.sql.execute(delete.bind(queue.id).bind(name).bind(actor).bind(reason)).await?;
+    let fate = if inbox == InboxFate::Kept { "kept" } else { "deleted" };
+    deployment.outbox()?.sql.execute(delete.bind(queue.id).bind(name).bind(actor).bind(reason).bind(fate)).await?;
     if let Some(inbox) = &consumer.inbox {
         let retire = sqlx::query("update inbox.consumer set retired = true where id = $1");
         inbox.database.sql.execute(retire.bind(inbox.id)).await?;

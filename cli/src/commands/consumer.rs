@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::Context;
 use super::change::ChangeFlags;
-use crate::change::consumer::{self, Target};
+use crate::change::consumer::{self, InboxFate, Target};
 use crate::output::{Text, counted, moment, span};
 use crate::query::stream::StreamView;
 use crate::query::{Verdict, age, consumers, queues};
@@ -95,6 +95,11 @@ async fn reset(context: &Context, Flags { name, queue, change }: Flags) -> anyho
     let view =
         StreamView::of(&deployment, &queue).await.map_err(anyhow::Error::msg).context("the history is unknown")?;
     let state = &view.info.as_ref().context("the queue has no stream, so there is no history to read again")?.state;
+    ensure!(
+        target.row.partitions == 0
+            || view.label().is_some_and(|label| label.counts().any(|count| target.row.partitions == i64::from(count))),
+        "the queue was made anew, with another partition count; stop {name}, run `jetbox consumer delete`, and start it"
+    );
     let oldest = view.stream.next_enqueued(0, ">").await?;
     let is_whole = state.first_seq <= 1 || oldest.is_some_and(|oldest| Some(oldest) <= target.row.start_at);
     context.announce(|text| {
@@ -106,7 +111,10 @@ async fn reset(context: &Context, Flags { name, queue, change }: Flags) -> anyho
             None => "The history is empty: there is no message on the stream.".to_owned(),
         });
         if !is_whole {
-            text.judged(Verdict::Problem, "Older messages are gone, and what is rebuilt will lack their effects.");
+            text.judged(
+                Verdict::Problem,
+                "Older messages have expired or been erased, and what is rebuilt will lack their effects.",
+            );
         }
         if let Some(start) = target.row.start_at {
             text.line(format!("Consumer {name} starts at {}, and passes over older ones.", moment(start)));
@@ -117,7 +125,7 @@ async fn reset(context: &Context, Flags { name, queue, change }: Flags) -> anyho
     forgotten.retain(|status, _| !matches!(&**status, "discarded" | "erased"));
     context.announce(|text| {
         text.heading(format!(
-            "Each of them takes effect again, so empty its tables first. It forgets these, of {target}:"
+            "The history takes effect again, so empty its tables first. The outcomes that {target} forgets:"
         ));
         write_tally(text, &forgotten);
     });
@@ -156,7 +164,7 @@ async fn delete(context: &Context, Flags { name, queue, change }: Flags) -> anyh
         for (deployment, queue) in queues::find_all(&deployment, None).await? {
             let is_it = |one: &consumers::Consumer| one.name == name && one.inbox.is_some();
             if queue.name == target.row.queue && consumers::of(&deployment, &queue).await?.iter().any(is_it) {
-                consumer::forget(&deployment, &queue, &name, None).await?;
+                consumer::forget(&deployment, &queue, &name, InboxFate::ToBeDeleted, None).await?;
                 reported.push((deployment, queue));
             }
         }
@@ -170,7 +178,7 @@ async fn delete(context: &Context, Flags { name, queue, change }: Flags) -> anyh
         if !change.dry_run {
             let author = bar.suspend(|| change.confirm(&format!("Delete {name}?"), true))?;
             for (deployment, queue) in &reported {
-                consumer::forget(deployment, queue, &name, Some(&author)).await?;
+                consumer::forget(deployment, queue, &name, InboxFate::ToBeDeleted, Some(&author)).await?;
             }
             target.delete(&author).await?;
         }
@@ -209,6 +217,10 @@ async fn import(context: &Context, Flags { name, queue, change }: Flags, path: &
         queues::find(&deployment, Some(&queue)).await?;
     }
     let known = consumer::candidates(&deployment, &name, Some(&queue)).await?;
+    ensure!(
+        known.iter().all(|one| !one.row.has_read),
+        "nothing was changed; {name} has already read queue {queue}, and ids can be imported only before that"
+    );
     let database = match (&known[..], &deployment.inboxes[..]) {
         ([target], _) => &target.database,
         ([], [database, others @ ..]) if named == 1 || others.is_empty() => database,

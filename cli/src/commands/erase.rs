@@ -91,5 +91,10 @@ fn write(text: &mut Text, erasure: &Erasure) {
     for name in &erasure.other_spellings {
         text.judged(Verdict::Problem, format!("There is {name}, which is spelt otherwise, and is left as it is."));
     }
+    for consumer in &erasure.forgotten_consumers {
+        let note =
+            format!("Consumer {consumer} was forgotten. If its database still exists, give it with --inbox-url.");
+        text.judged(Verdict::NotChecked, note);
+    }
     erasure.not_reached.iter().for_each(|why| text.judged(Verdict::Problem, format!("not reached: {why}")));
 }

@@ -33,7 +33,12 @@ pub struct Flags {
 pub async fn run(context: &Context, flags: Flags) -> anyhow::Result<Verdict> {
     let queue = queues::named(&context.open_databases().await?, &flags.queue).await?;
     let mut tail = Tail::new(&queue, flags.consumer.as_deref(), flags.payloads, flags.last).await?;
-    context.announce(|text| text.line(format!("Following queue {} until Ctrl-C. Each step is a line.", flags.queue)));
+    context.announce(|text| {
+        text.line(format!(
+            "Queue {}: the latest {} messages, and then a line for each step until Ctrl-C.",
+            flags.queue, flags.last
+        ))
+    });
     let is_wanted =
         |line: &&Line| flags.event_type.as_ref().is_none_or(|one| one.eq_ignore_ascii_case(&line.event_type));
     loop {

@@ -74,7 +74,7 @@ async fn a_reset_says_how_far_back_the_history_reaches_and_runs_each_message_onc
     assert_eq!(world.points.number("select count(*) from inbox.action where action = 'reset'").await, 1);
 
     world.stream().await.erase_message(1).await.unwrap();
-    world.read("consumer reset points --dry-run").await.says(0, &["Older messages are gone"]);
+    world.read("consumer reset points --dry-run").await.says(0, &["Older messages have expired"]);
 }
 
 #[tokio::test]
@@ -159,7 +159,7 @@ async fn the_recipe_moves_from_a_hand_written_outbox_with_no_gap_and_no_double()
     world.points.wait_for(effects, "210|210|0").await;
     world.read("trace 55").await.says(0, &["Done", "its id was imported"]);
     world.read("audit").await.says(0, &["210 messages"]);
-    world.jetbox(&import).await.says(2, &["nothing was changed", "has already read queue orders"]);
+    world.jetbox(&format!("{import} --dry-run")).await.says(2, &["has already read queue orders"]);
 }
 
 #[tokio::test]

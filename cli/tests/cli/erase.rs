@@ -62,6 +62,7 @@ async fn content_leaves_every_place_and_nothing_brings_it_back_though_the_comman
     world.jetbox(ERASE).await.says(0, &["outbox", "stream", "inbox of points", "Erased 1 aggregate"]);
     eventually([false; 4], async || where_it_is(&world).await).await;
     world.points.wait_for(statuses, "erased processed erased processed erased erased erased").await;
+    assert_eq!(world.points.number("select count(*) from inbox.outcome where fingerprint is null").await, 0);
     world.read("trace c.held").await.says(0, &["was erased before it was processed by points", "its content is gone"]);
     world.read("trace c.behind").await.says(0, &["was erased before it was published"]);
     world.read("history").await.says(0, &["sam: erase", "why: request", "Order:ord-c"]);
@@ -101,9 +102,10 @@ async fn copies_that_the_outbox_has_pruned_go_too_and_the_relay_sees_no_loss() {
     world.shop.wait_for("select count(*) from outbox.message", "0").await;
 
     world.jetbox(ERASE).await.says(0, &["0 messages", "stream", "3 messages", "3 unprocessed messages"]);
+    // An id that the outbox has pruned is free for another event.
     let _consumer = world.consumer();
-    world.enqueue("d", "{}").await;
-    world.points.wait_for("select string_agg(message_id, '' order by message_id) from effect", "abd").await;
+    world.shop.run("select outbox.enqueue('orders', 'OrderPaid', 'Order', 'other', '{}', 1, 'c.2')").await;
+    world.points.wait_for("select string_agg(message_id, ' ' order by message_id) from effect", "a b c.2").await;
     world.shop.wait_for("select accounted_through, holes from outbox.relay_state", "1|2").await;
     assert_eq!(world.shop.rows("select repairs, lost from outbox.relay_state").await, "0|0");
     assert_eq!(where_it_is(&world).await, [false; 4]);
@@ -151,7 +153,7 @@ async fn a_relay_that_was_frozen_with_the_message_in_its_memory_does_not_publish
 
 #[tokio::test]
 async fn it_fails_for_a_place_that_it_cannot_reach_and_tells_of_a_name_that_finds_nothing() {
-    let (world, relay, _consumer) = World::with_every_state().await;
+    let (world, relay, consumer) = World::with_every_state().await;
     let erase = "erase --aggregate Order:ord-dead --reason request --yes";
     world.without("JETBOX_INBOX_URL", erase).await.says(2, &["not reached: consumer points", "Not finished"]);
     world.without("NATS_URL", erase).await.says(2, &["2 unprocessed", "not reached: the stream", "Not finished"]);
@@ -175,4 +177,8 @@ async fn it_fails_for_a_place_that_it_cannot_reach_and_tells_of_a_name_that_find
         .await
         .says(2, &["line 2", "more than one column"]);
     assert_eq!(world.shop.number("select count(erased_at) from outbox.message").await, 4);
+
+    consumer.stop().await;
+    world.jetbox("queue forget orders points").await.says(0, &[]);
+    world.without("JETBOX_INBOX_URL", erase).await.says(0, &["Consumer points of queue orders was forgotten"]);
 }

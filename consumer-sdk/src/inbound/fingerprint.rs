@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 const DEEPEST: u32 = 16;
 
 /// Of the type, the version, the aggregate, and the payload as `jsonb` compares it.
-pub(super) fn fingerprint(envelope: &Envelope) -> i64 {
+pub fn fingerprint(envelope: &Envelope) -> i64 {
     let mut hash = Sha256::new();
     hash.update(envelope.event_version.to_be_bytes());
     for text in [&envelope.event_type, &envelope.aggregate_type, &envelope.aggregate_id] {

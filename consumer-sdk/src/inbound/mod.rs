@@ -6,6 +6,7 @@ mod received;
 mod report;
 mod routes;
 
+pub use fingerprint::fingerprint;
 pub(crate) use mark::Mark;
 pub(crate) use received::{ParkedRow, Received};
 pub(crate) use report::Report;

@@ -24,6 +24,9 @@ pub(super) struct Message {
     pub aggregate_type: String,
     pub aggregate_id: String,
     pub enqueued_at: DateTime<Utc>,
+    /// Known from a copy on the stream.
+    #[sqlx(skip)]
+    pub fingerprint: Option<i64>,
 }
 
 impl Message {
@@ -67,8 +70,8 @@ impl Aggregates {
         self.0.iter()
     }
 
-    pub(super) fn has(&self, message: &Message) -> bool {
-        self.0.contains(&message.aggregate())
+    pub(super) fn has(&self, kind: &str, id: &str) -> bool {
+        self.0.contains(&format!("{kind}:{id}"))
     }
 
     pub(super) fn types_and_ids(&self) -> impl Iterator<Item = (&str, &str)> {

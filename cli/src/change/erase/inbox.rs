@@ -15,6 +15,7 @@ pub(super) struct Inbox {
     row: Row,
     /// How many messages have been given an outcome. After an error, nothing more is tried.
     unprocessed: anyhow::Result<u64>,
+    pub is_stream_searched: bool,
 }
 
 #[derive(sqlx::FromRow)]
@@ -33,7 +34,12 @@ impl Inbox {
             let query =
                 sqlx::query("select id, name, queue, namespace from inbox.consumer where namespace <> '' order by 2");
             let rows = database.sql.all(query).await?;
-            all.extend(rows.into_iter().map(|row| Self { database: database.clone(), row, unprocessed: Ok(0) }));
+            all.extend(rows.into_iter().map(|row| Self {
+                database: database.clone(),
+                row,
+                unprocessed: Ok(0),
+                is_stream_searched: false,
+            }));
         }
         Ok(all)
     }
@@ -57,7 +63,7 @@ impl Inbox {
         let column = |of: fn(&Message) -> &String| Vec::from_iter(messages.iter().map(of));
         let query = || -> Query<'_> {
             let query = sqlx::query(match job.author {
-                Some(_) => "select inbox.erase_messages($1, $2, $3, $4, $5, $6, $7, $8)",
+                Some(_) => "select inbox.erase_messages($1, $2, $3, $4, $5, $6, $7, $8, $9)",
                 None => {
                     "select count(*)::integer from unnest($2, $6) m (id, enqueued_at) join inbox.consumer c on c.id = $1
                      where m.enqueued_at >= greatest(c.start_at, c.pruned_before, '-infinity')
@@ -67,6 +73,7 @@ impl Inbox {
             let query = query.bind(self.row.id).bind(column(|one| &one.message_id)).bind(column(|one| &one.event_type));
             let query = query.bind(column(|one| &one.aggregate_type)).bind(column(|one| &one.aggregate_id));
             let query = query.bind(Vec::from_iter(messages.iter().map(|one| one.enqueued_at)));
+            let query = query.bind(Vec::from_iter(messages.iter().map(|one| one.fingerprint)));
             query.bind(job.author.map(|author| &author.actor)).bind(job.author.map(|author| &author.reason))
         };
         let answer = patiently::<(i32,)>(&self.database, query).await;
@@ -120,7 +127,7 @@ impl Inbox {
         let query = || {
             match job.author {
             Some(Author { actor, reason }) => {
-                job.aggregates.query("select inbox.erase_texts($1, $2, $3, $4, $5)", self.row.id).bind(actor).bind(reason)
+                job.aggregates.query("select inbox.erase_texts($1, $2, $3, $4, $5, $6)", self.row.id).bind(self.is_stream_searched).bind(actor).bind(reason)
             }
             None => job.aggregates.query(
                 "select count(*)::integer from unnest($2, $3) a (type, id) cross join lateral (

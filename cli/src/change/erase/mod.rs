@@ -33,6 +33,8 @@ pub struct Erasure {
     pub places: Vec<Place>,
     /// Why content may be left.
     pub not_reached: Vec<String>,
+    /// Consumers that were forgotten and not deleted, and whose databases were not given. Those may be gone.
+    pub forgotten_consumers: Vec<String>,
     /// The aggregates that none of the places knows.
     pub not_found: Vec<String>,
     /// Aggregates that differ from one of those only in their letter case.
@@ -83,6 +85,7 @@ pub async fn run(
     for part in iter(Vec::from_iter(parts)).buffered(QUEUES_AT_ONCE).collect::<Vec<_>>().await {
         erasure.places.extend(part.places);
         erasure.not_reached.extend(part.not_reached);
+        erasure.forgotten_consumers.extend(part.forgotten_consumers);
         erasure.found.extend(part.found);
     }
     for inbox in inboxes {
@@ -140,6 +143,9 @@ impl Erasure {
         inboxes: &mut [Inbox],
     ) -> anyhow::Result<Outbox<'a>> {
         let outbox = Outbox { job, database: deployment.outbox()?, queue };
+        let mut forgotten = outbox.forgotten_consumers().await?;
+        forgotten.retain(|name| !queue.seen_consumers.contains(name) && inboxes.iter().all(|one| one.name() != name));
+        self.forgotten_consumers = forgotten.iter().map(|name| format!("{name} of queue {}", queue.title)).collect();
         let (messages, mut after) = (outbox.erase().await?, Some(i64::MIN));
         while let Some(position) = after {
             let page;
@@ -163,21 +169,25 @@ impl Erasure {
         inboxes: &mut [Inbox],
     ) -> anyhow::Result<()> {
         let view = StreamView::of(deployment, outbox.queue).await.map_err(anyhow::Error::msg)?;
+        let is_foreign = view.info.is_none() && view.stream.info().await?.is_some();
+        anyhow::ensure!(!is_foreign, "stream {} is not this queue's own, so it was left alone", view.stream.name);
         let (mut search, mut erased) = (Search::new(job, &view), 0);
         while let Some(found) = search.next().await? {
-            let (mut copies, mut pruned) = (Vec::new(), Vec::new());
+            let (mut copies, mut messages) = (Vec::new(), Vec::new());
             let kept = outbox.keeps(found.iter().map(|copy| &copy.message)).await?;
             for (copy, is_erased) in found.into_iter().zip(kept).filter(|(_, is_erased)| *is_erased != Some(false)) {
-                pruned.extend(is_erased.is_none().then(|| copy.message.clone()));
+                // A count has those of the outbox already.
+                messages.extend((job.author.is_some() || is_erased.is_none()).then(|| copy.message.clone()));
                 copies.push(copy);
             }
-            self.note(&pruned);
+            self.note(&messages);
             for inbox in &mut *inboxes {
-                inbox.give_outcomes(job, &pruned).await;
+                inbox.give_outcomes(job, &messages).await;
             }
             outbox.expect_holes(&copies).await?;
             erased += stream::delete(job, &view.stream, &copies).await?;
         }
+        inboxes.iter_mut().for_each(|inbox| inbox.is_stream_searched = true);
         let (location, queue) = (view.stream.name.clone(), outbox.queue.name.clone());
         self.places.push(Place { place: "stream", location, queue, messages: erased, ..Place::default() });
         Ok(())

@@ -81,6 +81,16 @@ impl Outbox<'_> {
         Ok(self.database.sql.all(query).await?.into_iter().map(|(is_erased,)| is_erased).collect())
     }
 
+    pub async fn forgotten_consumers(&self) -> anyhow::Result<Vec<String>> {
+        let query = sqlx::query(
+            "select name from (
+                 select distinct on (1) substr(action, 8) as name, new_value from outbox.action
+                 where queue_id = $1 and action like 'forget %' order by 1, id desc) latest
+             where new_value ->> 'inbox' is distinct from 'deleted'",
+        );
+        Ok(self.database.sql.all(query.bind(self.queue.id)).await?.into_iter().map(|(name,)| name).collect())
+    }
+
     pub async fn expect_holes(&self, copies: &[StreamCopy]) -> anyhow::Result<()> {
         let Some(Author { actor, reason }) = self.job.author.filter(|_| !copies.is_empty()) else { return Ok(()) };
         let (sequences, aggregates): (Vec<_>, Vec<_>) =

@@ -66,19 +66,22 @@ impl<'a> Search<'a> {
         let mut copies = Vec::new();
         while let Some(stored) = self.stream.next_message(from, subjects).await?.filter(|one| one.sequence <= through) {
             from = stored.sequence + 1;
-            copies.extend(copy_of(&stored).filter(|copy| self.job.aggregates.has(&copy.message)));
+            copies.extend(self.copy_of(&stored));
             (self.job.progress)(1);
         }
         Ok(copies)
     }
-}
 
-fn copy_of(stored: &StreamMessage) -> Option<StreamCopy> {
-    let Envelope { message_id, event_type, aggregate_type, aggregate_id, enqueued_at, .. } =
-        Envelope::from_slice(&stored.payload).ok()?;
-    let enqueued_at = enqueued_at.map_or(stored.time, Into::into);
-    let message = Message { message_id, event_type, aggregate_type, aggregate_id, enqueued_at };
-    Some(StreamCopy { sequence: stored.sequence, stored_at: stored.time, message })
+    /// `None` unless it is of one of the aggregates.
+    fn copy_of(&self, stored: &StreamMessage) -> Option<StreamCopy> {
+        let envelope = Envelope::from_slice(&stored.payload).ok();
+        let envelope = envelope.filter(|one| self.job.aggregates.has(&one.aggregate_type, &one.aggregate_id))?;
+        let fingerprint = Some(jetbox_consumer::fingerprint(&envelope));
+        let Envelope { message_id, event_type, aggregate_type, aggregate_id, enqueued_at, .. } = envelope;
+        let enqueued_at = enqueued_at.map_or(stored.time, Into::into);
+        let message = Message { message_id, event_type, aggregate_type, aggregate_id, enqueued_at, fingerprint };
+        Some(StreamCopy { sequence: stored.sequence, stored_at: stored.time, message })
+    }
 }
 
 /// Returns how many it has deleted.

@@ -37,7 +37,8 @@ pub async fn run(
         }
         let rest =
             if change.dry_run { "Dry run: would delete whatever is left of it." } else { "Nothing is left of it." };
-        context.print(&report, |text, _| text.line(format!("Queue {name} was deleted before. {rest}")));
+        let newer = if is_there { " A newer queue has that name, and is left alone." } else { "" };
+        context.print(&report, |text, _| text.line(format!("Queue {name} was deleted before. {rest}{newer}")));
         return Ok(Verdict::Fine);
     }
 

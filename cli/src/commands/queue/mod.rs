@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::Context;
 use super::change::ChangeFlags;
-use crate::change::consumer;
+use crate::change::consumer::{self, InboxFate};
 use crate::change::queue::{self, Edit, Edited};
 use crate::output::{Text, span};
 use crate::query::{Verdict, queues};
@@ -160,7 +160,7 @@ async fn list(context: &Context) -> anyhow::Result<Verdict> {
 async fn forget(context: &Context, Target { name, change }: Target, consumer: &str) -> anyhow::Result<Verdict> {
     let (deployment, queue) = queues::named(&context.open().await?, &name).await?;
     let author = Some(change.author()).filter(|_| !change.dry_run);
-    consumer::forget(&deployment, &queue, consumer, author.as_ref()).await?;
+    consumer::forget(&deployment, &queue, consumer, InboxFate::Kept, author.as_ref()).await?;
     let queues = [queues::named(&deployment, &name).await?.1];
     context.print(&json!({ "queues": queues, "dryRun": change.dry_run }), |text, _| match change.dry_run {
         true => text.line(format!("Dry run: would take consumer {consumer} out of the reports of queue {name}.")),

@@ -13,7 +13,7 @@ use crate::schedule::Job;
 use crate::store::{Asked, Connection, LINGER, Standing, Step};
 
 /// The longest that it waits for more, while the application has enough to do.
-const GATHERING: Duration = Duration::from_millis(25);
+const GATHERING: Duration = Duration::from_millis(50);
 const IDLE_TICK: Duration = Duration::from_secs(5);
 
 pub(super) struct Request {

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 /// The workers beyond the consumer's concurrency.
 pub(crate) const MOST_AHEAD: usize = 256;
 /// They hold at most as many messages as the application takes in this time.
-const SPAN: Duration = Duration::from_millis(50);
+const SPAN: Duration = Duration::from_millis(100);
 
 pub(crate) struct Lookahead {
     concurrency: usize,
@@ -73,7 +73,7 @@ impl Lookahead {
 
     /// Whether enough messages are ready to keep the slots full while more are gathered for a statement.
     pub(super) fn is_stocked(&self) -> bool {
-        self.ready.load(Ordering::Relaxed) > (*self.ahead.borrow() / 4).max(self.concurrency)
+        self.ready.load(Ordering::Relaxed) > (*self.ahead.borrow() / 3).max(self.concurrency)
     }
 }
 
@@ -91,10 +91,10 @@ mod tests {
             (0..200).for_each(|_| lookahead.observe(Duration::from_millis(millis)));
             workers()
         };
-        assert_eq!((workers(), after(100)), (8, 8));
-        assert!((8 + 30..=8 + 50).contains(&after(10)));
+        assert_eq!((workers(), after(200)), (8, 8));
+        assert!((8 + 30..=8 + 50).contains(&after(20)));
         assert!((200..=8 + MOST_AHEAD).contains(&after(0)));
         lookahead.reset();
-        assert_eq!((workers(), after(100)), (8, 8));
+        assert_eq!((workers(), after(200)), (8, 8));
     }
 }

@@ -73,7 +73,9 @@ impl<'a> Checkpoint<'a> {
         if ends.grown_from(self.partition_count).is_some() {
             return Ok(None);
         } else if ends.label.partitions != self.partition_count {
-            return Err(ReadError::Because("the stream has another partition count; it was made anew, or restored"));
+            return Err(ReadError::Because(
+                "the stream has another partition count; if its queue was made anew, see `jetbox consumer delete`",
+            ));
         }
         // In a stream that has been made anew, nothing has been read.
         let in_this_stream = |(generation, mark): (i32, Mark)| match ends.label.shared_through(generation) {
