@@ -47,7 +47,9 @@ pub fn ids(
         let id = line.and_then(|line| {
             let id = only_cell(&line)?;
             let name = id.replace(['_', '-', ' '], "").to_lowercase();
-            if id.is_empty() || (std::mem::take(&mut is_first) && COLUMN_NAMES.contains(&&*name)) {
+            // Some exports name their separator, and text from a chat may come in a fence.
+            let is_frame = id == "sep=" || id.starts_with("```");
+            if id.is_empty() || is_frame || (std::mem::take(&mut is_first) && COLUMN_NAMES.contains(&&*name)) {
                 return Ok(None);
             }
             check(&id).map(|()| Some(id))

@@ -176,9 +176,3 @@ begin
     return added;
 end
 $$;
-
--- Fails while consumers of an older release, which cannot follow a queue that grows, could run.
-create function inbox.allow_growth() returns void
-language sql security definer set search_path = pg_catalog, pg_temp as $$
-    select inbox.require_version(4, 'more partitions')
-$$;

@@ -29,6 +29,12 @@ begin
 end
 $$;
 
+-- Fails while consumers of an older release, which cannot follow a queue that grows, could run.
+create function inbox.allow_growth() returns void
+language sql security definer set search_path = pg_catalog, pg_temp as $$
+    select inbox.require_version(4, 'more partitions')
+$$;
+
 -- A consumer says which version it knows in the setting jetbox.schema_version. Those of version 1 say nothing.
 create function inbox.admit_program() returns trigger
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$

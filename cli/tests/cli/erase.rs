@@ -165,7 +165,7 @@ async fn it_fails_for_a_place_that_it_cannot_reach_and_tells_of_a_name_that_find
     relay.stop().await;
     world.enqueue_many("m", 5, "n").await;
     let folder = Sandbox::new("ids");
-    let file = folder.write("ids.csv", "\u{feff}Aggregate\r\n\"Order:5\"\r\n\r\n Order:ord-also ,\r\n");
+    let file = folder.write("ids.csv", "\u{feff}sep=,\r\nAggregate\r\n\"Order:5\"\r\n\r\n Order:ord-also ,\r\n");
     world
         .jetbox(&format!("erase --aggregate @{} --reason request --yes", file.display()))
         .await

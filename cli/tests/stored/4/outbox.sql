@@ -1,0 +1,3190 @@
+--
+-- PostgreSQL database dump
+--
+
+
+-- Dumped from database version 14.23
+-- Dumped by pg_dump version 14.23
+
+SET statement_timeout = 0;
+SET lock_timeout = 0;
+SET idle_in_transaction_session_timeout = 0;
+SET client_encoding = 'UTF8';
+SET standard_conforming_strings = on;
+SELECT pg_catalog.set_config('search_path', '', false);
+SET check_function_bodies = false;
+SET xmloption = content;
+SET client_min_messages = warning;
+SET row_security = off;
+
+ALTER TABLE IF EXISTS ONLY outbox.replay DROP CONSTRAINT IF EXISTS replay_queue_id_fkey;
+ALTER TABLE IF EXISTS ONLY outbox.relay_state DROP CONSTRAINT IF EXISTS relay_state_queue_id_fkey;
+ALTER TABLE IF EXISTS ONLY outbox.failure DROP CONSTRAINT IF EXISTS failure_queue_id_fkey;
+ALTER TABLE IF EXISTS ONLY outbox.consumer DROP CONSTRAINT IF EXISTS consumer_queue_id_fkey;
+ALTER TABLE IF EXISTS ONLY outbox.action DROP CONSTRAINT IF EXISTS action_queue_id_fkey;
+DROP TRIGGER IF EXISTS take_publishers_row ON outbox.schema_version;
+DROP TRIGGER IF EXISTS take_publishers_row ON outbox._sqlx_migrations;
+DROP TRIGGER IF EXISTS admit_program ON outbox.relay_state;
+DROP INDEX IF EXISTS outbox.taken_back_age;
+DROP INDEX IF EXISTS outbox.schedule_due;
+DROP INDEX IF EXISTS outbox.schedule_cancelled;
+DROP INDEX IF EXISTS outbox.schedule_aggregate;
+DROP INDEX IF EXISTS outbox.receipt_sequence;
+DROP INDEX IF EXISTS outbox.message_correlation;
+DROP INDEX IF EXISTS outbox.message_causation;
+DROP INDEX IF EXISTS outbox.message_aggregate;
+DROP INDEX IF EXISTS outbox.action_message;
+ALTER TABLE IF EXISTS ONLY outbox.trouble DROP CONSTRAINT IF EXISTS trouble_pkey;
+ALTER TABLE IF EXISTS ONLY outbox.taken_back DROP CONSTRAINT IF EXISTS taken_back_pkey;
+ALTER TABLE IF EXISTS ONLY outbox.schedule DROP CONSTRAINT IF EXISTS schedule_pkey;
+ALTER TABLE IF EXISTS ONLY outbox.replay DROP CONSTRAINT IF EXISTS replay_pkey;
+ALTER TABLE IF EXISTS ONLY outbox.relay_state DROP CONSTRAINT IF EXISTS relay_state_pkey;
+ALTER TABLE IF EXISTS ONLY outbox.receipt DROP CONSTRAINT IF EXISTS receipt_pkey;
+ALTER TABLE IF EXISTS ONLY outbox.queue DROP CONSTRAINT IF EXISTS queue_pkey;
+ALTER TABLE IF EXISTS ONLY outbox.queue DROP CONSTRAINT IF EXISTS queue_name_key;
+ALTER TABLE IF EXISTS ONLY outbox.message DROP CONSTRAINT IF EXISTS message_pkey;
+ALTER TABLE IF EXISTS ONLY outbox.message DROP CONSTRAINT IF EXISTS message_message_id_queue_id_key;
+ALTER TABLE IF EXISTS ONLY outbox.hole DROP CONSTRAINT IF EXISTS hole_pkey;
+ALTER TABLE IF EXISTS ONLY outbox.failure DROP CONSTRAINT IF EXISTS failure_queue_id_aggregate_id_aggregate_type_key;
+ALTER TABLE IF EXISTS ONLY outbox.failure DROP CONSTRAINT IF EXISTS failure_pkey;
+ALTER TABLE IF EXISTS ONLY outbox.deleted_queue DROP CONSTRAINT IF EXISTS deleted_queue_pkey;
+ALTER TABLE IF EXISTS ONLY outbox.consumer DROP CONSTRAINT IF EXISTS consumer_pkey;
+ALTER TABLE IF EXISTS ONLY outbox.action DROP CONSTRAINT IF EXISTS action_pkey;
+ALTER TABLE IF EXISTS ONLY outbox._sqlx_migrations DROP CONSTRAINT IF EXISTS _sqlx_migrations_pkey;
+DROP TABLE IF EXISTS outbox.trouble;
+DROP TABLE IF EXISTS outbox.taken_back;
+DROP TABLE IF EXISTS outbox.schema_version;
+DROP SEQUENCE IF EXISTS outbox.schedule_position;
+DROP TABLE IF EXISTS outbox.replay;
+DROP SEQUENCE IF EXISTS outbox.position_1;
+DROP VIEW IF EXISTS outbox.message_status;
+DROP TABLE IF EXISTS outbox.schedule;
+DROP TABLE IF EXISTS outbox.relay_state;
+DROP TABLE IF EXISTS outbox.receipt;
+DROP TABLE IF EXISTS outbox.queue;
+DROP TABLE IF EXISTS outbox.message;
+DROP TABLE IF EXISTS outbox.hole;
+DROP TABLE IF EXISTS outbox.failure;
+DROP TABLE IF EXISTS outbox.deleted_queue;
+DROP TABLE IF EXISTS outbox.consumer;
+DROP TABLE IF EXISTS outbox.action;
+DROP TABLE IF EXISTS outbox._sqlx_migrations;
+DROP FUNCTION IF EXISTS outbox.unsent(queue_id integer, OUT backlog bigint, OUT age interval);
+DROP FUNCTION IF EXISTS outbox.take_publishers_row();
+DROP FUNCTION IF EXISTS outbox.sweep_queue(queue_id integer);
+DROP FUNCTION IF EXISTS outbox.settings(queue_id integer);
+DROP FUNCTION IF EXISTS outbox.seal(queue_id integer);
+DROP FUNCTION IF EXISTS outbox.require_version(needed bigint, feature text);
+DROP FUNCTION IF EXISTS outbox.release_due(queue_id integer);
+DROP FUNCTION IF EXISTS outbox.release_aggregate(queue_id integer, aggregate_type text, aggregate_id text);
+DROP FUNCTION IF EXISTS outbox.release(queue_id integer, delayed bigint[]);
+DROP FUNCTION IF EXISTS outbox.refuse_queue(name text);
+DROP FUNCTION IF EXISTS outbox.refuse_other_encodings(VARIADIC names_and_values text[]);
+DROP FUNCTION IF EXISTS outbox.refuse(name text, value text, rule text);
+DROP FUNCTION IF EXISTS outbox.realign_positions(queue_id integer);
+DROP FUNCTION IF EXISTS outbox.queue_id(name text);
+DROP FUNCTION IF EXISTS outbox.pressure(queue text, OUT slow_down boolean, OUT reason text, OUT retry_after_seconds integer);
+DROP FUNCTION IF EXISTS outbox.positions(queue_id integer);
+DROP FUNCTION IF EXISTS outbox.move_queue(queue text, namespace text);
+DROP FUNCTION IF EXISTS outbox.mend();
+DROP FUNCTION IF EXISTS outbox.may_resend(queue_id integer, "position" bigint, recorded_at timestamp with time zone);
+DROP FUNCTION IF EXISTS outbox.lower_anchor(queue_id integer);
+DROP FUNCTION IF EXISTS outbox.legible(value text);
+DROP FUNCTION IF EXISTS outbox.is_repeat(queue_id integer, message_id text, event_type text, event_version integer, aggregate_type text, aggregate_id text, payload text);
+DROP FUNCTION IF EXISTS outbox.id_text(name text, id anyelement);
+DROP FUNCTION IF EXISTS outbox.hold_relay(queue_id integer);
+DROP FUNCTION IF EXISTS outbox.grow_queue(queue text, partitions integer, actor text, reason text);
+DROP FUNCTION IF EXISTS outbox.grant_access(role text, job text);
+DROP FUNCTION IF EXISTS outbox.finalize();
+DROP FUNCTION IF EXISTS outbox.expect_holes(queue_id integer, sequences bigint[], aggregates text[], actor text, reason text);
+DROP FUNCTION IF EXISTS outbox.erase(queue_id integer, aggregate_types text[], aggregate_ids text[], actor text, reason text, INOUT through bigint, OUT erased integer);
+DROP FUNCTION IF EXISTS outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id text, payload text, event_version integer, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers text);
+DROP FUNCTION IF EXISTS outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload text, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers text);
+DROP FUNCTION IF EXISTS outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload text, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers jsonb);
+DROP FUNCTION IF EXISTS outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload text, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers json);
+DROP FUNCTION IF EXISTS outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers text);
+DROP FUNCTION IF EXISTS outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers jsonb);
+DROP FUNCTION IF EXISTS outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers json);
+DROP FUNCTION IF EXISTS outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers text);
+DROP FUNCTION IF EXISTS outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers jsonb);
+DROP FUNCTION IF EXISTS outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers json);
+DROP FUNCTION IF EXISTS outbox.enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload text, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers text);
+DROP FUNCTION IF EXISTS outbox.enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload text, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers jsonb);
+DROP FUNCTION IF EXISTS outbox.enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload text, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers json);
+DROP FUNCTION IF EXISTS outbox.enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers text);
+DROP FUNCTION IF EXISTS outbox.enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers jsonb);
+DROP FUNCTION IF EXISTS outbox.enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers json);
+DROP FUNCTION IF EXISTS outbox.enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers text);
+DROP FUNCTION IF EXISTS outbox.enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers jsonb);
+DROP FUNCTION IF EXISTS outbox.enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers json);
+DROP FUNCTION IF EXISTS outbox.enqueue(queue text, event_type text, aggregate_type text, aggregate_id text, payload text, event_version integer, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone);
+DROP FUNCTION IF EXISTS outbox.enqueue(queue text, event_type text, aggregate_type text, aggregate_id text, payload jsonb, event_version integer, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone);
+DROP FUNCTION IF EXISTS outbox.enqueue(queue text, event_type text, aggregate_type text, aggregate_id text, payload json, event_version integer, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone);
+DROP FUNCTION IF EXISTS outbox.enqueue(queue text, event_type text, aggregate_type text, aggregate_id anycompatible, payload text, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone);
+DROP FUNCTION IF EXISTS outbox.enqueue(queue text, event_type text, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone);
+DROP FUNCTION IF EXISTS outbox.enqueue(queue text, event_type text, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone);
+DROP FUNCTION IF EXISTS outbox.enqueue(queue outbox.queue_name, event_type text, aggregate_type text, aggregate_id anycompatible, payload text, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone);
+DROP FUNCTION IF EXISTS outbox.enqueue(queue outbox.queue_name, event_type text, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone);
+DROP FUNCTION IF EXISTS outbox.enqueue(queue outbox.queue_name, event_type text, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone);
+DROP FUNCTION IF EXISTS outbox.delete_queue(queue text, checked_through bigint, actor text, reason text);
+DROP FUNCTION IF EXISTS outbox.create_queue(name text, partitions integer, replicas integer, owner text, max_payload_bytes integer, outbox_retention interval, stream_retention interval, stream_max_bytes bigint, max_backlog bigint, max_age interval);
+DROP FUNCTION IF EXISTS outbox.checked_headers(headers text);
+DROP FUNCTION IF EXISTS outbox.cancel(queue text, message_id text);
+DROP FUNCTION IF EXISTS outbox.cancel(queue text, message_id anycompatible);
+DROP FUNCTION IF EXISTS outbox.admit_program();
+DROP FUNCTION IF EXISTS outbox.add_positions(queue_id integer);
+DROP DOMAIN IF EXISTS outbox.queue_name;
+DROP DOMAIN IF EXISTS outbox.event_type_name;
+DROP SCHEMA IF EXISTS outbox;
+--
+-- Name: outbox; Type: SCHEMA; Schema: -; Owner: jetbox
+--
+
+CREATE SCHEMA outbox;
+
+
+ALTER SCHEMA outbox OWNER TO jetbox;
+
+--
+-- Name: event_type_name; Type: DOMAIN; Schema: outbox; Owner: jetbox
+--
+
+CREATE DOMAIN outbox.event_type_name AS text;
+
+
+ALTER DOMAIN outbox.event_type_name OWNER TO jetbox;
+
+--
+-- Name: queue_name; Type: DOMAIN; Schema: outbox; Owner: jetbox
+--
+
+CREATE DOMAIN outbox.queue_name AS text;
+
+
+ALTER DOMAIN outbox.queue_name OWNER TO jetbox;
+
+--
+-- Name: add_positions(integer); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.add_positions(queue_id integer) RETURNS void
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    SET client_min_messages TO 'warning'
+    AS $$
+begin
+    -- With a larger cache, a later enqueue in another session could draw a lower position.
+    execute format('create sequence if not exists outbox.%I cache 1', 'position_' || queue_id);
+end
+$$;
+
+
+ALTER FUNCTION outbox.add_positions(queue_id integer) OWNER TO jetbox;
+
+--
+-- Name: admit_program(); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.admit_program() RETURNS trigger
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $$
+declare
+    program bigint := coalesce(nullif(current_setting('jetbox.schema_version', true), '')::bigint, 1);
+begin
+    update outbox.schema_version set oldest_program = program where oldest_program > program and works_from <= program;
+    if program < (select works_from from outbox.schema_version) then
+        -- It would otherwise stay the leader, and keep newer relays out.
+        perform pg_advisory_unlock_all();
+        raise object_not_in_prerequisite_state using
+            message = 'this relay is too old for the outbox schema, which has been finalized; upgrade the relay';
+    end if;
+    return new;
+end
+$$;
+
+
+ALTER FUNCTION outbox.admit_program() OWNER TO jetbox;
+
+--
+-- Name: cancel(text, anycompatible); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.cancel(queue text, message_id anycompatible) RETURNS boolean
+    LANGUAGE sql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+    select outbox.cancel($1, outbox.id_text('message_id', $2))
+$_$;
+
+
+ALTER FUNCTION outbox.cancel(queue text, message_id anycompatible) OWNER TO jetbox;
+
+--
+-- Name: cancel(text, text); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.cancel(queue text, message_id text) RETURNS boolean
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    SET enable_seqscan TO 'off'
+    AS $_$
+declare
+    owner integer := outbox.queue_id(queue);
+    delayed bigint;
+    tried bigint;
+begin
+    -- Again, if the update has waited for a transaction that moved the message.
+    loop
+        -- The sum keeps the planner on the index of ids.
+        select m.position into delayed from outbox.message m
+        where m.message_id = $2 collate "C" and m.queue_id + 0 = owner;
+        if not found or delayed > 0 or delayed = tried then
+            return false;
+        end if;
+        update outbox.schedule d set cancelled_at = clock_timestamp()
+        where d.position = delayed and d.cancelled_at is null;
+        if found then
+            return true;
+        end if;
+        tried := delayed;
+    end loop;
+end
+$_$;
+
+
+ALTER FUNCTION outbox.cancel(queue text, message_id text) OWNER TO jetbox;
+
+--
+-- Name: checked_headers(text); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.checked_headers(headers text) RETURNS text
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+declare
+    fields jsonb;
+    name text collate "C";
+    value jsonb;
+    content text collate "C";
+    names text[] := '{}';
+    bytes integer := 0;
+begin
+    if getdatabaseencoding() <> 'UTF8' then
+        perform outbox.refuse_other_encodings('headers', headers);
+    end if;
+    begin
+        fields := nullif(headers::jsonb, 'null');
+    exception when data_exception or feature_not_supported or statement_too_complex then
+        fields := 'false';
+    end;
+    if jsonb_typeof(fields) <> 'object' then
+        perform outbox.refuse('headers', headers, 'a JSON object of strings, with no NUL');
+    end if;
+    for name, value in select * from jsonb_each(fields) loop
+        content := value #>> '{}';
+        bytes := bytes + octet_length(name) + coalesce(octet_length(convert_to(content, 'UTF8')), 0);
+        perform case
+            when length(name) > 64 or name !~ '^[A-Za-z0-9_.-]+$'
+                then outbox.refuse('a name in headers', name, '1 to 64 of A-Z a-z 0-9 _ . -')
+            when name ~* '^(nats-|outbox-|jetbox-|(status|description|traceparent)$)' or strpos(name, 'Nats-') > 0
+                then outbox.refuse('a name in headers', name,
+                    'none of those reserved: Nats-*, *Nats-*, Outbox-*, Jetbox-*, Status, Description and traceparent')
+            when lower(name) = any(names)
+                then outbox.refuse('a name in headers', name, 'there only once, in any letter case')
+            when jsonb_typeof(value) <> 'string' then outbox.refuse('header ' || name, value::text, 'a JSON string')
+            when content ~ E'[\\x01-\\x1f\\x7f]'
+                then outbox.refuse('a header', name, 'free of line breaks and other control characters in its value')
+            when strpos(content, 'Nats-') > 0
+                then outbox.refuse('a header', name, 'free of "Nats-" in its value, which NATS would take for its own')
+            when cardinality(names) = 32
+                then outbox.refuse('the number of headers', (select count(*)::text from jsonb_each(fields)), 'at most 32')
+        end;
+        names := names || lower(name);
+    end loop;
+    if bytes > 8192 then
+        perform outbox.refuse('the size of the headers', bytes::text, 'at most 8192 bytes, in names and values');
+    end if;
+    -- An older relay would drop them. A trace's state comes unasked, and does no harm by being dropped.
+    if not names <@ '{tracestate}' then
+        perform outbox.require_version(4, 'headers');
+    end if;
+    return nullif(fields, '{}');
+end
+$_$;
+
+
+ALTER FUNCTION outbox.checked_headers(headers text) OWNER TO jetbox;
+
+--
+-- Name: create_queue(text, integer, integer, text, integer, interval, interval, bigint, bigint, interval); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.create_queue(name text, partitions integer DEFAULT NULL::integer, replicas integer DEFAULT NULL::integer, owner text DEFAULT NULL::text, max_payload_bytes integer DEFAULT NULL::integer, outbox_retention interval DEFAULT NULL::interval, stream_retention interval DEFAULT NULL::interval, stream_max_bytes bigint DEFAULT NULL::bigint, max_backlog bigint DEFAULT NULL::bigint, max_age interval DEFAULT NULL::interval) RETURNS void
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+#variable_conflict use_variable
+declare
+    name text collate "C" := $1;
+    existing outbox.queue;
+begin
+    perform case
+        when name is null or length(name) > 64 or name !~ '^[a-z0-9_-]+$'
+            then outbox.refuse('queue name', name, '1 to 64 of a-z 0-9 _ -')
+        when partitions not between 1 and 256 then outbox.refuse('partitions', partitions::text, '1 to 256')
+        when replicas not between 1 and 5 then outbox.refuse('replicas', replicas::text, '1 to 5')
+        when length(owner) not between 1 and 255 then outbox.refuse('owner', owner, '1 to 255 characters')
+        when max_payload_bytes not between 1 and 67108864
+            then outbox.refuse('max_payload_bytes', max_payload_bytes::text, '1 to 67108864')
+        when outbox_retention not between '1 second' and '100 years'
+            then outbox.refuse('outbox_retention', outbox_retention::text, '1 second to 100 years')
+        when stream_retention not between '1 second' and '100 years'
+            then outbox.refuse('stream_retention', stream_retention::text, '1 second to 100 years')
+        when stream_max_bytes < 0
+            then outbox.refuse('stream_max_bytes', stream_max_bytes::text, 'a size, or 0 for no limit')
+        when max_backlog < 0 then outbox.refuse('max_backlog', max_backlog::text, 'a count, or 0 for never')
+        when max_age < '0' then outbox.refuse('max_age', max_age::text, 'a time, or 0 for never')
+    end;
+
+    -- Replicas of one service start together, and all of them call this.
+    perform pg_advisory_xact_lock(x'4a425843'::integer, hashtext(name));
+    perform outbox.mend();
+    select * into existing from outbox.queue q where q.name = name;
+    if not found then
+        insert into outbox.queue (name, partitions) values (name, coalesce(partitions, 16)) returning * into existing;
+        insert into outbox.relay_state (queue_id) values (existing.id);
+        perform outbox.add_positions(existing.id);
+    elsif partitions <> all(existing.former_partitions || existing.partitions) then
+        raise invalid_parameter_value using
+            message = format('queue %s has %s partitions, which cannot change to %s',
+                name, existing.partitions, partitions),
+            hint = 'Add partitions with `jetbox queue grow`. They can never be taken away.';
+    end if;
+
+    if outbox_retention > existing.outbox_retention then
+        perform outbox.seal(existing.id);
+    end if;
+    update outbox.queue q
+    set replicas = coalesce(replicas, q.replicas),
+        owner = coalesce(owner, q.owner),
+        max_payload_bytes = coalesce(max_payload_bytes, q.max_payload_bytes),
+        outbox_retention = coalesce(outbox_retention, q.outbox_retention),
+        stream_retention = coalesce(stream_retention, q.stream_retention),
+        stream_max_bytes = coalesce(stream_max_bytes, q.stream_max_bytes),
+        max_backlog = coalesce(max_backlog, q.max_backlog),
+        max_age = coalesce(max_age, q.max_age)
+    where q.id = existing.id;
+exception when unique_violation or serialization_failure then
+    raise serialization_failure using
+        message = format('another transaction has just created or changed queue %s', name),
+        hint = 'Try again, or call outbox.create_queue at read committed, where such calls wait for each other.';
+end
+$_$;
+
+
+ALTER FUNCTION outbox.create_queue(name text, partitions integer, replicas integer, owner text, max_payload_bytes integer, outbox_retention interval, stream_retention interval, stream_max_bytes bigint, max_backlog bigint, max_age interval) OWNER TO jetbox;
+
+--
+-- Name: delete_queue(text, bigint, text, text); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.delete_queue(queue text, checked_through bigint, actor text, reason text) RETURNS void
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+declare
+    gone integer := outbox.queue_id($1);
+    state outbox.relay_state;
+begin
+    perform outbox.require_version(4, 'deleting a queue');
+    perform outbox.hold_relay(gone);
+    -- These wait for the open transactions that have enqueued.
+    execute format('drop sequence %s', outbox.positions(gone));
+    lock outbox.schedule in share mode;
+    select * into state from outbox.relay_state s where s.queue_id = gone;
+    if $2 is not null and (
+        coalesce(state.anchor_sequence, 0) <> $2
+        or exists (select from outbox.schedule d where d.queue_id = gone and d.cancelled_at is null)
+        or exists (select from outbox.failure f where f.queue_id = gone)
+        or exists (select from outbox.message_status m
+                   where m.queue_id = gone and m.position > state.floor_position and m.status = 'pending'))
+    then
+        raise object_in_use using message = format('queue %s has new messages; stop its producers first', $1);
+    end if;
+    insert into outbox.deleted_queue select q.id, q.name, q.source_id, state.namespace from outbox.queue q where q.id = gone;
+    update outbox.action a set queue_id = null, queue = $1 where a.queue_id = gone;
+    insert into outbox.action (queue, action, actor, reason, old_value, new_value)
+    select q.name, 'delete', $3, $4, outbox.settings(gone), json_build_object('forced', $2 is null)
+    from outbox.queue q where q.id = gone;
+    delete from outbox.queue q where q.id = gone;
+end
+$_$;
+
+
+ALTER FUNCTION outbox.delete_queue(queue text, checked_through bigint, actor text, reason text) OWNER TO jetbox;
+
+--
+-- Name: enqueue(outbox.queue_name, text, text, anycompatible, json, bigint, anyelement, timestamp with time zone, text, text, text, timestamp with time zone); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.enqueue(queue outbox.queue_name, event_type text, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint DEFAULT NULL::bigint, message_id anyelement DEFAULT NULL::text, occurred_at timestamp with time zone DEFAULT NULL::timestamp with time zone, correlation_id text DEFAULT NULL::text, causation_id text DEFAULT NULL::text, traceparent text DEFAULT NULL::text, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone) RETURNS text
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+begin
+    return outbox.enqueue($1::text, $2, $3, outbox.id_text('aggregate_id', $4), $5::text, $6::integer,
+        outbox.id_text('message_id', $7), $8, $9, $10, $11, $12);
+end
+$_$;
+
+
+ALTER FUNCTION outbox.enqueue(queue outbox.queue_name, event_type text, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone) OWNER TO jetbox;
+
+--
+-- Name: enqueue(outbox.queue_name, text, text, anycompatible, jsonb, bigint, anyelement, timestamp with time zone, text, text, text, timestamp with time zone); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.enqueue(queue outbox.queue_name, event_type text, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint DEFAULT NULL::bigint, message_id anyelement DEFAULT NULL::text, occurred_at timestamp with time zone DEFAULT NULL::timestamp with time zone, correlation_id text DEFAULT NULL::text, causation_id text DEFAULT NULL::text, traceparent text DEFAULT NULL::text, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone) RETURNS text
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+begin
+    return outbox.enqueue($1::text, $2, $3, outbox.id_text('aggregate_id', $4), $5::text, $6::integer,
+        outbox.id_text('message_id', $7), $8, $9, $10, $11, $12);
+end
+$_$;
+
+
+ALTER FUNCTION outbox.enqueue(queue outbox.queue_name, event_type text, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone) OWNER TO jetbox;
+
+--
+-- Name: enqueue(outbox.queue_name, text, text, anycompatible, text, bigint, anyelement, timestamp with time zone, text, text, text, timestamp with time zone); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.enqueue(queue outbox.queue_name, event_type text, aggregate_type text, aggregate_id anycompatible, payload text DEFAULT NULL::text, event_version bigint DEFAULT NULL::bigint, message_id anyelement DEFAULT NULL::text, occurred_at timestamp with time zone DEFAULT NULL::timestamp with time zone, correlation_id text DEFAULT NULL::text, causation_id text DEFAULT NULL::text, traceparent text DEFAULT NULL::text, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone) RETURNS text
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+begin
+    return outbox.enqueue($1::text, $2, $3, outbox.id_text('aggregate_id', $4), $5::text, $6::integer,
+        outbox.id_text('message_id', $7), $8, $9, $10, $11, $12);
+end
+$_$;
+
+
+ALTER FUNCTION outbox.enqueue(queue outbox.queue_name, event_type text, aggregate_type text, aggregate_id anycompatible, payload text, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone) OWNER TO jetbox;
+
+--
+-- Name: enqueue(text, text, text, anycompatible, json, bigint, text, timestamp with time zone, text, text, text, timestamp with time zone); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.enqueue(queue text, event_type text, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint DEFAULT NULL::bigint, message_id text DEFAULT NULL::text, occurred_at timestamp with time zone DEFAULT NULL::timestamp with time zone, correlation_id text DEFAULT NULL::text, causation_id text DEFAULT NULL::text, traceparent text DEFAULT NULL::text, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone) RETURNS text
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+begin
+    return outbox.enqueue($1::text, $2, $3, outbox.id_text('aggregate_id', $4), $5::text, $6::integer,
+        $7, $8, $9, $10, $11, $12);
+end
+$_$;
+
+
+ALTER FUNCTION outbox.enqueue(queue text, event_type text, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone) OWNER TO jetbox;
+
+--
+-- Name: enqueue(text, text, text, anycompatible, jsonb, bigint, text, timestamp with time zone, text, text, text, timestamp with time zone); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.enqueue(queue text, event_type text, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint DEFAULT NULL::bigint, message_id text DEFAULT NULL::text, occurred_at timestamp with time zone DEFAULT NULL::timestamp with time zone, correlation_id text DEFAULT NULL::text, causation_id text DEFAULT NULL::text, traceparent text DEFAULT NULL::text, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone) RETURNS text
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+begin
+    return outbox.enqueue($1::text, $2, $3, outbox.id_text('aggregate_id', $4), $5::text, $6::integer,
+        $7, $8, $9, $10, $11, $12);
+end
+$_$;
+
+
+ALTER FUNCTION outbox.enqueue(queue text, event_type text, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone) OWNER TO jetbox;
+
+--
+-- Name: enqueue(text, text, text, anycompatible, text, bigint, text, timestamp with time zone, text, text, text, timestamp with time zone); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.enqueue(queue text, event_type text, aggregate_type text, aggregate_id anycompatible, payload text DEFAULT NULL::text, event_version bigint DEFAULT NULL::bigint, message_id text DEFAULT NULL::text, occurred_at timestamp with time zone DEFAULT NULL::timestamp with time zone, correlation_id text DEFAULT NULL::text, causation_id text DEFAULT NULL::text, traceparent text DEFAULT NULL::text, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone) RETURNS text
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+begin
+    return outbox.enqueue($1::text, $2, $3, outbox.id_text('aggregate_id', $4), $5::text, $6::integer,
+        $7, $8, $9, $10, $11, $12);
+end
+$_$;
+
+
+ALTER FUNCTION outbox.enqueue(queue text, event_type text, aggregate_type text, aggregate_id anycompatible, payload text, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone) OWNER TO jetbox;
+
+--
+-- Name: enqueue(text, text, text, text, json, integer, text, timestamp with time zone, text, text, text, timestamp with time zone); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.enqueue(queue text, event_type text, aggregate_type text, aggregate_id text, payload json, event_version integer DEFAULT NULL::integer, message_id text DEFAULT NULL::text, occurred_at timestamp with time zone DEFAULT NULL::timestamp with time zone, correlation_id text DEFAULT NULL::text, causation_id text DEFAULT NULL::text, traceparent text DEFAULT NULL::text, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone) RETURNS text
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+begin
+    return outbox.enqueue($1, $2, $3, $4, $5::text, $6, $7, $8, $9, $10, $11, $12);
+end
+$_$;
+
+
+ALTER FUNCTION outbox.enqueue(queue text, event_type text, aggregate_type text, aggregate_id text, payload json, event_version integer, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone) OWNER TO jetbox;
+
+--
+-- Name: enqueue(text, text, text, text, jsonb, integer, text, timestamp with time zone, text, text, text, timestamp with time zone); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.enqueue(queue text, event_type text, aggregate_type text, aggregate_id text, payload jsonb, event_version integer DEFAULT NULL::integer, message_id text DEFAULT NULL::text, occurred_at timestamp with time zone DEFAULT NULL::timestamp with time zone, correlation_id text DEFAULT NULL::text, causation_id text DEFAULT NULL::text, traceparent text DEFAULT NULL::text, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone) RETURNS text
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+begin
+    return outbox.enqueue($1, $2, $3, $4, $5::text, $6, $7, $8, $9, $10, $11, $12);
+end
+$_$;
+
+
+ALTER FUNCTION outbox.enqueue(queue text, event_type text, aggregate_type text, aggregate_id text, payload jsonb, event_version integer, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone) OWNER TO jetbox;
+
+--
+-- Name: enqueue(text, text, text, text, text, integer, text, timestamp with time zone, text, text, text, timestamp with time zone); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.enqueue(queue text, event_type text, aggregate_type text, aggregate_id text, payload text DEFAULT NULL::text, event_version integer DEFAULT NULL::integer, message_id text DEFAULT NULL::text, occurred_at timestamp with time zone DEFAULT NULL::timestamp with time zone, correlation_id text DEFAULT NULL::text, causation_id text DEFAULT NULL::text, traceparent text DEFAULT NULL::text, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone) RETURNS text
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+begin
+    return outbox.enqueue($1, $2::outbox.event_type_name, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, null::text);
+end
+$_$;
+
+
+ALTER FUNCTION outbox.enqueue(queue text, event_type text, aggregate_type text, aggregate_id text, payload text, event_version integer, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone) OWNER TO jetbox;
+
+--
+-- Name: enqueue(outbox.queue_name, outbox.event_type_name, text, anycompatible, json, bigint, anyelement, timestamp with time zone, text, text, text, timestamp with time zone, json); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint DEFAULT NULL::bigint, message_id anyelement DEFAULT NULL::text, occurred_at timestamp with time zone DEFAULT NULL::timestamp with time zone, correlation_id text DEFAULT NULL::text, causation_id text DEFAULT NULL::text, traceparent text DEFAULT NULL::text, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone, headers json DEFAULT NULL::json) RETURNS text
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+begin
+    return outbox.enqueue($1::text, $2, $3, outbox.id_text('aggregate_id', $4), $5::text, $6::integer,
+        outbox.id_text('message_id', $7), $8, $9, $10, $11, $12, $13::text);
+end
+$_$;
+
+
+ALTER FUNCTION outbox.enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers json) OWNER TO jetbox;
+
+--
+-- Name: enqueue(outbox.queue_name, outbox.event_type_name, text, anycompatible, json, bigint, anyelement, timestamp with time zone, text, text, text, timestamp with time zone, jsonb); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint DEFAULT NULL::bigint, message_id anyelement DEFAULT NULL::text, occurred_at timestamp with time zone DEFAULT NULL::timestamp with time zone, correlation_id text DEFAULT NULL::text, causation_id text DEFAULT NULL::text, traceparent text DEFAULT NULL::text, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone, headers jsonb DEFAULT NULL::jsonb) RETURNS text
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+begin
+    return outbox.enqueue($1::text, $2, $3, outbox.id_text('aggregate_id', $4), $5::text, $6::integer,
+        outbox.id_text('message_id', $7), $8, $9, $10, $11, $12, $13::text);
+end
+$_$;
+
+
+ALTER FUNCTION outbox.enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers jsonb) OWNER TO jetbox;
+
+--
+-- Name: enqueue(outbox.queue_name, outbox.event_type_name, text, anycompatible, json, bigint, anyelement, timestamp with time zone, text, text, text, timestamp with time zone, text); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint DEFAULT NULL::bigint, message_id anyelement DEFAULT NULL::text, occurred_at timestamp with time zone DEFAULT NULL::timestamp with time zone, correlation_id text DEFAULT NULL::text, causation_id text DEFAULT NULL::text, traceparent text DEFAULT NULL::text, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone, headers text DEFAULT NULL::text) RETURNS text
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+begin
+    return outbox.enqueue($1::text, $2, $3, outbox.id_text('aggregate_id', $4), $5::text, $6::integer,
+        outbox.id_text('message_id', $7), $8, $9, $10, $11, $12, $13::text);
+end
+$_$;
+
+
+ALTER FUNCTION outbox.enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers text) OWNER TO jetbox;
+
+--
+-- Name: enqueue(outbox.queue_name, outbox.event_type_name, text, anycompatible, jsonb, bigint, anyelement, timestamp with time zone, text, text, text, timestamp with time zone, json); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint DEFAULT NULL::bigint, message_id anyelement DEFAULT NULL::text, occurred_at timestamp with time zone DEFAULT NULL::timestamp with time zone, correlation_id text DEFAULT NULL::text, causation_id text DEFAULT NULL::text, traceparent text DEFAULT NULL::text, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone, headers json DEFAULT NULL::json) RETURNS text
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+begin
+    return outbox.enqueue($1::text, $2, $3, outbox.id_text('aggregate_id', $4), $5::text, $6::integer,
+        outbox.id_text('message_id', $7), $8, $9, $10, $11, $12, $13::text);
+end
+$_$;
+
+
+ALTER FUNCTION outbox.enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers json) OWNER TO jetbox;
+
+--
+-- Name: enqueue(outbox.queue_name, outbox.event_type_name, text, anycompatible, jsonb, bigint, anyelement, timestamp with time zone, text, text, text, timestamp with time zone, jsonb); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint DEFAULT NULL::bigint, message_id anyelement DEFAULT NULL::text, occurred_at timestamp with time zone DEFAULT NULL::timestamp with time zone, correlation_id text DEFAULT NULL::text, causation_id text DEFAULT NULL::text, traceparent text DEFAULT NULL::text, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone, headers jsonb DEFAULT NULL::jsonb) RETURNS text
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+begin
+    return outbox.enqueue($1::text, $2, $3, outbox.id_text('aggregate_id', $4), $5::text, $6::integer,
+        outbox.id_text('message_id', $7), $8, $9, $10, $11, $12, $13::text);
+end
+$_$;
+
+
+ALTER FUNCTION outbox.enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers jsonb) OWNER TO jetbox;
+
+--
+-- Name: enqueue(outbox.queue_name, outbox.event_type_name, text, anycompatible, jsonb, bigint, anyelement, timestamp with time zone, text, text, text, timestamp with time zone, text); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint DEFAULT NULL::bigint, message_id anyelement DEFAULT NULL::text, occurred_at timestamp with time zone DEFAULT NULL::timestamp with time zone, correlation_id text DEFAULT NULL::text, causation_id text DEFAULT NULL::text, traceparent text DEFAULT NULL::text, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone, headers text DEFAULT NULL::text) RETURNS text
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+begin
+    return outbox.enqueue($1::text, $2, $3, outbox.id_text('aggregate_id', $4), $5::text, $6::integer,
+        outbox.id_text('message_id', $7), $8, $9, $10, $11, $12, $13::text);
+end
+$_$;
+
+
+ALTER FUNCTION outbox.enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers text) OWNER TO jetbox;
+
+--
+-- Name: enqueue(outbox.queue_name, outbox.event_type_name, text, anycompatible, text, bigint, anyelement, timestamp with time zone, text, text, text, timestamp with time zone, json); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload text DEFAULT NULL::text, event_version bigint DEFAULT NULL::bigint, message_id anyelement DEFAULT NULL::text, occurred_at timestamp with time zone DEFAULT NULL::timestamp with time zone, correlation_id text DEFAULT NULL::text, causation_id text DEFAULT NULL::text, traceparent text DEFAULT NULL::text, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone, headers json DEFAULT NULL::json) RETURNS text
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+begin
+    return outbox.enqueue($1::text, $2, $3, outbox.id_text('aggregate_id', $4), $5::text, $6::integer,
+        outbox.id_text('message_id', $7), $8, $9, $10, $11, $12, $13::text);
+end
+$_$;
+
+
+ALTER FUNCTION outbox.enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload text, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers json) OWNER TO jetbox;
+
+--
+-- Name: enqueue(outbox.queue_name, outbox.event_type_name, text, anycompatible, text, bigint, anyelement, timestamp with time zone, text, text, text, timestamp with time zone, jsonb); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload text DEFAULT NULL::text, event_version bigint DEFAULT NULL::bigint, message_id anyelement DEFAULT NULL::text, occurred_at timestamp with time zone DEFAULT NULL::timestamp with time zone, correlation_id text DEFAULT NULL::text, causation_id text DEFAULT NULL::text, traceparent text DEFAULT NULL::text, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone, headers jsonb DEFAULT NULL::jsonb) RETURNS text
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+begin
+    return outbox.enqueue($1::text, $2, $3, outbox.id_text('aggregate_id', $4), $5::text, $6::integer,
+        outbox.id_text('message_id', $7), $8, $9, $10, $11, $12, $13::text);
+end
+$_$;
+
+
+ALTER FUNCTION outbox.enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload text, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers jsonb) OWNER TO jetbox;
+
+--
+-- Name: enqueue(outbox.queue_name, outbox.event_type_name, text, anycompatible, text, bigint, anyelement, timestamp with time zone, text, text, text, timestamp with time zone, text); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload text DEFAULT NULL::text, event_version bigint DEFAULT NULL::bigint, message_id anyelement DEFAULT NULL::text, occurred_at timestamp with time zone DEFAULT NULL::timestamp with time zone, correlation_id text DEFAULT NULL::text, causation_id text DEFAULT NULL::text, traceparent text DEFAULT NULL::text, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone, headers text DEFAULT NULL::text) RETURNS text
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+begin
+    return outbox.enqueue($1::text, $2, $3, outbox.id_text('aggregate_id', $4), $5::text, $6::integer,
+        outbox.id_text('message_id', $7), $8, $9, $10, $11, $12, $13::text);
+end
+$_$;
+
+
+ALTER FUNCTION outbox.enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload text, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers text) OWNER TO jetbox;
+
+--
+-- Name: enqueue(text, outbox.event_type_name, text, anycompatible, json, bigint, text, timestamp with time zone, text, text, text, timestamp with time zone, json); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint DEFAULT NULL::bigint, message_id text DEFAULT NULL::text, occurred_at timestamp with time zone DEFAULT NULL::timestamp with time zone, correlation_id text DEFAULT NULL::text, causation_id text DEFAULT NULL::text, traceparent text DEFAULT NULL::text, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone, headers json DEFAULT NULL::json) RETURNS text
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+begin
+    return outbox.enqueue($1::text, $2, $3, outbox.id_text('aggregate_id', $4), $5::text, $6::integer,
+        outbox.id_text('message_id', $7), $8, $9, $10, $11, $12, $13::text);
+end
+$_$;
+
+
+ALTER FUNCTION outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers json) OWNER TO jetbox;
+
+--
+-- Name: enqueue(text, outbox.event_type_name, text, anycompatible, json, bigint, text, timestamp with time zone, text, text, text, timestamp with time zone, jsonb); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint DEFAULT NULL::bigint, message_id text DEFAULT NULL::text, occurred_at timestamp with time zone DEFAULT NULL::timestamp with time zone, correlation_id text DEFAULT NULL::text, causation_id text DEFAULT NULL::text, traceparent text DEFAULT NULL::text, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone, headers jsonb DEFAULT NULL::jsonb) RETURNS text
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+begin
+    return outbox.enqueue($1::text, $2, $3, outbox.id_text('aggregate_id', $4), $5::text, $6::integer,
+        outbox.id_text('message_id', $7), $8, $9, $10, $11, $12, $13::text);
+end
+$_$;
+
+
+ALTER FUNCTION outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers jsonb) OWNER TO jetbox;
+
+--
+-- Name: enqueue(text, outbox.event_type_name, text, anycompatible, json, bigint, text, timestamp with time zone, text, text, text, timestamp with time zone, text); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint DEFAULT NULL::bigint, message_id text DEFAULT NULL::text, occurred_at timestamp with time zone DEFAULT NULL::timestamp with time zone, correlation_id text DEFAULT NULL::text, causation_id text DEFAULT NULL::text, traceparent text DEFAULT NULL::text, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone, headers text DEFAULT NULL::text) RETURNS text
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+begin
+    return outbox.enqueue($1::text, $2, $3, outbox.id_text('aggregate_id', $4), $5::text, $6::integer,
+        outbox.id_text('message_id', $7), $8, $9, $10, $11, $12, $13::text);
+end
+$_$;
+
+
+ALTER FUNCTION outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers text) OWNER TO jetbox;
+
+--
+-- Name: enqueue(text, outbox.event_type_name, text, anycompatible, jsonb, bigint, text, timestamp with time zone, text, text, text, timestamp with time zone, json); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint DEFAULT NULL::bigint, message_id text DEFAULT NULL::text, occurred_at timestamp with time zone DEFAULT NULL::timestamp with time zone, correlation_id text DEFAULT NULL::text, causation_id text DEFAULT NULL::text, traceparent text DEFAULT NULL::text, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone, headers json DEFAULT NULL::json) RETURNS text
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+begin
+    return outbox.enqueue($1::text, $2, $3, outbox.id_text('aggregate_id', $4), $5::text, $6::integer,
+        outbox.id_text('message_id', $7), $8, $9, $10, $11, $12, $13::text);
+end
+$_$;
+
+
+ALTER FUNCTION outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers json) OWNER TO jetbox;
+
+--
+-- Name: enqueue(text, outbox.event_type_name, text, anycompatible, jsonb, bigint, text, timestamp with time zone, text, text, text, timestamp with time zone, jsonb); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint DEFAULT NULL::bigint, message_id text DEFAULT NULL::text, occurred_at timestamp with time zone DEFAULT NULL::timestamp with time zone, correlation_id text DEFAULT NULL::text, causation_id text DEFAULT NULL::text, traceparent text DEFAULT NULL::text, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone, headers jsonb DEFAULT NULL::jsonb) RETURNS text
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+begin
+    return outbox.enqueue($1::text, $2, $3, outbox.id_text('aggregate_id', $4), $5::text, $6::integer,
+        outbox.id_text('message_id', $7), $8, $9, $10, $11, $12, $13::text);
+end
+$_$;
+
+
+ALTER FUNCTION outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers jsonb) OWNER TO jetbox;
+
+--
+-- Name: enqueue(text, outbox.event_type_name, text, anycompatible, jsonb, bigint, text, timestamp with time zone, text, text, text, timestamp with time zone, text); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint DEFAULT NULL::bigint, message_id text DEFAULT NULL::text, occurred_at timestamp with time zone DEFAULT NULL::timestamp with time zone, correlation_id text DEFAULT NULL::text, causation_id text DEFAULT NULL::text, traceparent text DEFAULT NULL::text, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone, headers text DEFAULT NULL::text) RETURNS text
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+begin
+    return outbox.enqueue($1::text, $2, $3, outbox.id_text('aggregate_id', $4), $5::text, $6::integer,
+        outbox.id_text('message_id', $7), $8, $9, $10, $11, $12, $13::text);
+end
+$_$;
+
+
+ALTER FUNCTION outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers text) OWNER TO jetbox;
+
+--
+-- Name: enqueue(text, outbox.event_type_name, text, anycompatible, text, bigint, text, timestamp with time zone, text, text, text, timestamp with time zone, json); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload text DEFAULT NULL::text, event_version bigint DEFAULT NULL::bigint, message_id text DEFAULT NULL::text, occurred_at timestamp with time zone DEFAULT NULL::timestamp with time zone, correlation_id text DEFAULT NULL::text, causation_id text DEFAULT NULL::text, traceparent text DEFAULT NULL::text, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone, headers json DEFAULT NULL::json) RETURNS text
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+begin
+    return outbox.enqueue($1::text, $2, $3, outbox.id_text('aggregate_id', $4), $5::text, $6::integer,
+        outbox.id_text('message_id', $7), $8, $9, $10, $11, $12, $13::text);
+end
+$_$;
+
+
+ALTER FUNCTION outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload text, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers json) OWNER TO jetbox;
+
+--
+-- Name: enqueue(text, outbox.event_type_name, text, anycompatible, text, bigint, text, timestamp with time zone, text, text, text, timestamp with time zone, jsonb); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload text DEFAULT NULL::text, event_version bigint DEFAULT NULL::bigint, message_id text DEFAULT NULL::text, occurred_at timestamp with time zone DEFAULT NULL::timestamp with time zone, correlation_id text DEFAULT NULL::text, causation_id text DEFAULT NULL::text, traceparent text DEFAULT NULL::text, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone, headers jsonb DEFAULT NULL::jsonb) RETURNS text
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+begin
+    return outbox.enqueue($1::text, $2, $3, outbox.id_text('aggregate_id', $4), $5::text, $6::integer,
+        outbox.id_text('message_id', $7), $8, $9, $10, $11, $12, $13::text);
+end
+$_$;
+
+
+ALTER FUNCTION outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload text, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers jsonb) OWNER TO jetbox;
+
+--
+-- Name: enqueue(text, outbox.event_type_name, text, anycompatible, text, bigint, text, timestamp with time zone, text, text, text, timestamp with time zone, text); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload text DEFAULT NULL::text, event_version bigint DEFAULT NULL::bigint, message_id text DEFAULT NULL::text, occurred_at timestamp with time zone DEFAULT NULL::timestamp with time zone, correlation_id text DEFAULT NULL::text, causation_id text DEFAULT NULL::text, traceparent text DEFAULT NULL::text, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone, headers text DEFAULT NULL::text) RETURNS text
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+begin
+    return outbox.enqueue($1::text, $2, $3, outbox.id_text('aggregate_id', $4), $5::text, $6::integer,
+        outbox.id_text('message_id', $7), $8, $9, $10, $11, $12, $13::text);
+end
+$_$;
+
+
+ALTER FUNCTION outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload text, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers text) OWNER TO jetbox;
+
+--
+-- Name: enqueue(text, outbox.event_type_name, text, text, text, integer, text, timestamp with time zone, text, text, text, timestamp with time zone, text); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id text, payload text DEFAULT NULL::text, event_version integer DEFAULT NULL::integer, message_id text DEFAULT NULL::text, occurred_at timestamp with time zone DEFAULT NULL::timestamp with time zone, correlation_id text DEFAULT NULL::text, causation_id text DEFAULT NULL::text, traceparent text DEFAULT NULL::text, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone, headers text DEFAULT NULL::text) RETURNS text
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+#variable_conflict use_variable
+declare
+    queue_id integer;
+    positions regclass;
+    max_payload_bytes integer;
+    enqueued_at timestamptz := clock_timestamp();
+    id text;
+    drawn bigint;
+    ignored boolean;
+    problem text;
+begin
+    -- As in outbox.positions, whose call would cost more than its work.
+    select q.id, ('outbox.position_' || q.id)::regclass, q.max_payload_bytes into queue_id, positions, max_payload_bytes
+    from outbox.queue q where q.name = queue collate "C";
+    if not found then
+        perform outbox.refuse_queue(queue);
+    end if;
+    if getdatabaseencoding() <> 'UTF8' then
+        ignored := outbox.refuse_other_encodings('aggregate_type', aggregate_type, 'aggregate_id', aggregate_id,
+            'correlation_id', correlation_id, 'causation_id', causation_id, 'payload', payload);
+    end if;
+    ignored := case
+        when event_type is null or length(event_type) > 128
+            or event_type collate "C" !~ '^[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*$'
+            then outbox.refuse('event_type', event_type, '1 to 128 of A-Z a-z 0-9 _ - and single inner dots')
+        when aggregate_type is null or length(aggregate_type) not between 1 and 255
+            then outbox.refuse('aggregate_type', aggregate_type, '1 to 255 characters')
+        when aggregate_id is null or length(aggregate_id) not between 1 and 255
+            then outbox.refuse('aggregate_id', aggregate_id, '1 to 255 characters')
+        when event_version < 1 then outbox.refuse('event_version', event_version::text, '1 or more')
+        when length(message_id) > 100 or message_id collate "C" !~ '^[!-~]+$'
+            then outbox.refuse('message_id', message_id, '1 to 100 visible ASCII characters')
+        when occurred_at < '0001-01-01 00:00Z' or occurred_at >= '10000-01-01 00:00Z'
+            then outbox.refuse('occurred_at', occurred_at::text, 'in the years 1 to 9999')
+        when deliver_at < '0001-01-01 00:00Z' or deliver_at >= '10000-01-01 00:00Z'
+            then outbox.refuse('deliver_at', deliver_at::text, 'in the years 1 to 9999')
+        when length(correlation_id) not between 1 and 255
+            then outbox.refuse('correlation_id', correlation_id, '1 to 255 characters')
+        when length(causation_id) not between 1 and 255
+            then outbox.refuse('causation_id', causation_id, '1 to 255 characters')
+        when traceparent collate "C" !~ '^[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$'
+            then outbox.refuse('traceparent', traceparent, 'a W3C trace context in lower-case hex')
+        when octet_length(payload) > max_payload_bytes
+            then outbox.refuse('payload size', octet_length(payload)::text,
+                format('at most %s bytes (max_payload_bytes of queue %s)', max_payload_bytes, queue))
+    end;
+
+    -- Nothing is written in this block, so its subtransaction never gets an id.
+    begin
+        ignored := payload::json is null;
+    exception
+        when invalid_text_representation then
+            get stacked diagnostics problem = pg_exception_detail;
+            perform outbox.refuse('payload', payload,
+                format('JSON (%s)', regexp_replace(problem collate "C", '^(.{40}).{10,}(.{30})$', '\1...\2')));
+        when statement_too_complex then
+            perform outbox.refuse('payload', payload, 'nested no deeper than max_stack_depth allows');
+    end;
+
+    if headers is not null then
+        headers := outbox.checked_headers(headers);
+    end if;
+
+    -- Otherwise the relay could publish a row that a crash then erases.
+    if current_setting('synchronous_commit') = 'off' then
+        perform set_config('synchronous_commit', 'on', true);
+    end if;
+
+    if deliver_at > enqueued_at then
+        positions := 'outbox.schedule_position';
+    else
+        -- The transaction id must come before the position: the relay closes a gap once all older ids have ended.
+        -- A sleeping relay holds this lock. Only then is NOTIFY, which queues commits behind one lock, worth its cost.
+        if pg_current_xact_id() is not null and not pg_try_advisory_xact_lock_shared(x'4a425857'::integer, queue_id)
+        then
+            perform pg_notify('outbox_wake', queue_id::text);
+        end if;
+        if pg_sequence_last_value('outbox.schedule_position') is not null then
+            ignored := outbox.release_aggregate(queue_id, aggregate_type, aggregate_id);
+            enqueued_at := clock_timestamp();
+        end if;
+    end if;
+
+    -- A UUIDv7: 48 bits of milliseconds, the version digit, and the random tail of a UUIDv4.
+    id := coalesce(message_id,
+        overlay(lpad(to_hex((date_part('epoch', enqueued_at) * 1000)::bigint), 12, '0') placing '-' from 9 for 0)
+        || '-7' || substr(gen_random_uuid()::text, 16));
+
+    loop
+        drawn := nextval(positions);
+        insert into outbox.message (position, enqueued_at, occurred_at, queue_id, event_version, message_id, event_type,
+            aggregate_type, aggregate_id, correlation_id, causation_id, traceparent, payload, headers)
+        values (drawn, enqueued_at, coalesce(occurred_at, now()), queue_id, coalesce(event_version, 1), id, event_type,
+            aggregate_type, aggregate_id, correlation_id, causation_id, traceparent, payload, headers)
+        on conflict on constraint message_message_id_queue_id_key do nothing;
+        exit when found;
+        if outbox.is_repeat(queue_id, id, event_type, coalesce(event_version, 1), aggregate_type, aggregate_id, payload)
+        then
+            return id;
+        end if;
+    end loop;
+    if drawn < 0 then
+        insert into outbox.schedule values (drawn, deliver_at, null, queue_id, aggregate_type, aggregate_id);
+    end if;
+    return id;
+end
+$_$;
+
+
+ALTER FUNCTION outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id text, payload text, event_version integer, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers text) OWNER TO jetbox;
+
+--
+-- Name: erase(integer, text[], text[], text, text, bigint); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.erase(queue_id integer, aggregate_types text[], aggregate_ids text[], actor text, reason text, INOUT through bigint, OUT erased integer) RETURNS record
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    SET enable_seqscan TO 'off'
+    AS $_$
+declare
+    positions bigint[];
+begin
+    perform outbox.require_version(4, 'erasure');
+    if through is null then
+        -- First, or one that fell due in between would get a position past the end.
+        update outbox.schedule d set cancelled_at = clock_timestamp() from unnest($2, $3) a (type, id)
+        where (d.aggregate_id, d.aggregate_type) = (a.id collate "C", a.type collate "C")
+            and d.queue_id + 0 = $1 and d.cancelled_at is null;
+        select greatest(max(m.position), 0) into through from outbox.message m where m.queue_id = $1;
+    end if;
+    positions := array(
+        select m.position from unnest($2, $3) a (type, id) cross join lateral (
+            select m.position from outbox.message m
+            where (m.aggregate_id, m.aggregate_type) = (a.id collate "C", a.type collate "C")
+                and m.queue_id + 0 = $1 and m.position + 0 <= through and m.erased_at is null
+                and (m.position > 0
+                    or (select d.cancelled_at is not null from outbox.schedule d where d.position = m.position))
+            offset 0) m
+        limit 10000);
+    erased := cardinality(positions);
+    if erased = 0 then
+        return;
+    end if;
+
+    perform outbox.hold_relay($1);
+    with emptied as (
+        update outbox.message m set payload = null, headers = null, traceparent = null, erased_at = clock_timestamp()
+        where m.queue_id = $1 and m.position = any(positions) returning m.position, m.aggregate_type, m.aggregate_id
+    ), waiting as (
+        delete from outbox.taken_back t where t.queue_id = $1 and t.position = any(positions) returning t.*
+    ), receipts as (
+        -- With no tag, a receipt's copy is never missed.
+        insert into outbox.receipt (queue_id, position, stream_sequence, recorded_at, tag)
+        select $1, e.position, w.stream_sequence, coalesce(w.recorded_at, now()), 0
+        from emptied e left join waiting w on w.position = e.position where e.position > 0
+        on conflict on constraint receipt_pkey do update set tag = 0
+    )
+    insert into outbox.action (queue_id, action, actor, reason, acted_at, old_value)
+    select $1, 'erase', $4, $5, clock_timestamp(),
+        json_build_object('aggregate', e.aggregate_type || ':' || e.aggregate_id, 'messages', count(*))
+    from emptied e group by e.aggregate_type, e.aggregate_id;
+    delete from outbox.replay r where r.queue_id = $1 and r.position = any(positions);
+    update outbox.failure f set released = true where f.queue_id = $1 and f.position = any(positions);
+    perform outbox.lower_anchor($1) from outbox.relay_state s
+    where s.queue_id = $1 and s.anchor_sequence in (
+        select r.stream_sequence from outbox.receipt r where r.queue_id = $1 and r.position = any(positions));
+end
+$_$;
+
+
+ALTER FUNCTION outbox.erase(queue_id integer, aggregate_types text[], aggregate_ids text[], actor text, reason text, INOUT through bigint, OUT erased integer) OWNER TO jetbox;
+
+--
+-- Name: expect_holes(integer, bigint[], text[], text, text); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.expect_holes(queue_id integer, sequences bigint[], aggregates text[], actor text, reason text) RETURNS void
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+begin
+    perform outbox.require_version(4, 'erasure');
+    if (select s.anchor_sequence = any(sequences) from outbox.relay_state s where s.queue_id = $1) then
+        perform outbox.hold_relay($1);
+        perform outbox.lower_anchor($1) from outbox.relay_state s
+        where s.queue_id = $1 and s.anchor_sequence = any(sequences);
+    end if;
+    insert into outbox.hole (queue_id, sequence) select $1, unnest(sequences) on conflict do nothing;
+    insert into outbox.action (queue_id, action, actor, reason, acted_at, old_value)
+    select $1, 'erase', $4, $5, clock_timestamp(), json_build_object('aggregate', name, 'streamCopies', count(*))
+    from unnest(aggregates) name group by name;
+end
+$_$;
+
+
+ALTER FUNCTION outbox.expect_holes(queue_id integer, sequences bigint[], aggregates text[], actor text, reason text) OWNER TO jetbox;
+
+--
+-- Name: finalize(); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.finalize() RETURNS boolean
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $$
+begin
+    -- Not in the migration, because an enqueue that began before that still reads it.
+    update outbox.queue set position_sequence = null where position_sequence is not null;
+    update outbox.schema_version set works_from = version, oldest_program = version where works_from < version;
+    return found;
+end
+$$;
+
+
+ALTER FUNCTION outbox.finalize() OWNER TO jetbox;
+
+--
+-- Name: grant_access(text, text); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.grant_access(role text, job text) RETURNS void
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $$
+declare
+    privilege text;
+    privileges text[] := case lower(trim(job))
+        when 'producer' then array(
+            select format('execute on function %s', p.oid::regprocedure) from pg_proc p
+            where p.pronamespace = 'outbox'::regnamespace and p.proname in ('enqueue', 'cancel', 'pressure'))
+        when 'relay' then array[
+            'select on all tables in schema outbox',
+            'delete on outbox.message',
+            'update on outbox.relay_state',
+            'insert, update, delete on outbox.receipt, outbox.failure, outbox.consumer, outbox.trouble',
+            'insert, delete on outbox.replay, outbox.taken_back, outbox.hole',
+            'execute on function outbox.realign_positions, outbox.release_due, outbox.unsent, outbox.seal']
+        when 'reader' then array['select on all tables in schema outbox', 'execute on function outbox.pressure']
+        when 'operator' then array[
+            'select on all tables in schema outbox',
+            'insert on outbox.receipt, outbox.action, outbox.replay',
+            'update (released) on outbox.failure',
+            'update (paused) on outbox.queue',
+            'delete on outbox.consumer',
+            'execute on function outbox.create_queue, outbox.move_queue, outbox.pressure, '
+                'outbox.cancel(text, text), outbox.cancel(text, anycompatible), outbox.settings, outbox.grow_queue, '
+                'outbox.delete_queue, outbox.sweep_queue, outbox.erase, outbox.expect_holes']
+    end;
+begin
+    perform outbox.refuse('job', job, 'producer, relay, reader or operator') where privileges is null;
+    foreach privilege in array array['usage on schema outbox', 'select on outbox.schema_version'] || privileges loop
+        execute format('grant %s to %I', privilege, role);
+    end loop;
+end
+$$;
+
+
+ALTER FUNCTION outbox.grant_access(role text, job text) OWNER TO jetbox;
+
+--
+-- Name: grow_queue(text, integer, text, text); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.grow_queue(queue text, partitions integer, actor text, reason text) RETURNS boolean
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+declare
+    grown integer := outbox.queue_id($1);
+    former integer := (select q.partitions from outbox.queue q where q.id = grown for no key update);
+begin
+    if $2 = former then
+        return false;
+    end if;
+    perform outbox.refuse('partitions', $2::text, format('a multiple of %s, up to 256', former))
+    where ($2 between former and 256 and $2 % former = 0) is not true;
+    perform outbox.require_version(4, 'more partitions');
+    update outbox.queue q set partitions = $2, former_partitions = q.former_partitions || former where q.id = grown;
+    insert into outbox.action (queue_id, action, actor, reason, old_value, new_value)
+    values (grown, 'grow', $3, $4, json_build_object('partitions', former), json_build_object('partitions', $2));
+    return true;
+end
+$_$;
+
+
+ALTER FUNCTION outbox.grow_queue(queue text, partitions integer, actor text, reason text) OWNER TO jetbox;
+
+--
+-- Name: hold_relay(integer); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.hold_relay(queue_id integer) RETURNS void
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    SET lock_timeout TO '15s'
+    AS $_$
+begin
+    -- A relay looks for the first of these every second, and then lets go of the second.
+    perform pg_advisory_xact_lock(x'4a425841'::integer, $1);
+    perform pg_advisory_xact_lock(x'4a425852'::integer, $1);
+end
+$_$;
+
+
+ALTER FUNCTION outbox.hold_relay(queue_id integer) OWNER TO jetbox;
+
+--
+-- Name: id_text(text, anyelement); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.id_text(name text, id anyelement) RETURNS text
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $$
+declare
+    value jsonb := to_jsonb(id);
+begin
+    if jsonb_typeof(value) not in ('string', 'number') then
+        perform outbox.refuse(name, value::text, 'text, a number or a UUID');
+    end if;
+    return value #>> '{}';
+end
+$$;
+
+
+ALTER FUNCTION outbox.id_text(name text, id anyelement) OWNER TO jetbox;
+
+--
+-- Name: is_repeat(integer, text, text, integer, text, text, text); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.is_repeat(queue_id integer, message_id text, event_type text, event_version integer, aggregate_type text, aggregate_id text, payload text) RETURNS boolean
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    SET enable_seqscan TO 'off'
+    AS $_$
+declare
+    kept outbox.message;
+    is_same boolean;
+begin
+    -- The sum keeps the planner on the index of ids.
+    select * into kept from outbox.message m where m.message_id = $2 collate "C" and m.queue_id + 0 = $1;
+    if not found then
+        return false;
+    end if;
+    if kept.erased_at is not null and (kept.aggregate_type, kept.aggregate_id) = ($5 collate "C", $6 collate "C") then
+        return true;
+    end if;
+    -- A cancelled message gives up its id.
+    delete from outbox.schedule d where d.position = kept.position and d.cancelled_at is not null;
+    if found then
+        delete from outbox.message m where m.message_id = kept.message_id and m.queue_id + 0 = $1;
+        return false;
+    elsif kept.position < 0
+        and not exists (select from outbox.message m where m.message_id = kept.message_id and m.position + 0 = kept.position)
+    then
+        -- While the delete waited, it was released, moved or forgotten.
+        return false;
+    end if;
+
+    begin
+        -- jsonb cannot hold a NUL, so other control characters stand in for it.
+        is_same := (kept.event_type, kept.event_version, kept.aggregate_type, kept.aggregate_id)
+                = ($3 collate "C", $4, $5 collate "C", $6 collate "C")
+            and case when kept.payload = $7 collate "C" then true
+                else replace(kept.payload, '\u0000', '\u0001\u001f\u0002')::jsonb
+                    is not distinct from replace($7 collate "C", '\u0000', '\u0001\u001f\u0002')::jsonb end;
+    exception when data_exception or feature_not_supported or statement_too_complex then
+        is_same := false;
+    end;
+    if not is_same then
+        raise unique_violation using column = 'message_id', message = format(
+            'message_id %s is already used in queue %s, with another type, version, aggregate or payload',
+            to_json($2), (select q.name from outbox.queue q where q.id = $1));
+    end if;
+    return true;
+end
+$_$;
+
+
+ALTER FUNCTION outbox.is_repeat(queue_id integer, message_id text, event_type text, event_version integer, aggregate_type text, aggregate_id text, payload text) OWNER TO jetbox;
+
+--
+-- Name: legible(text); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.legible(value text) RETURNS text
+    LANGUAGE plpgsql STABLE
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $$
+begin
+    if getdatabaseencoding() = 'UTF8' then
+        return value;
+    end if;
+    begin
+        perform convert_to(value, 'UTF8');
+        return value;
+    exception when character_not_in_repertoire or untranslatable_character then
+        return encode(convert_to(value, 'SQL_ASCII'), 'escape');
+    end;
+end
+$$;
+
+
+ALTER FUNCTION outbox.legible(value text) OWNER TO jetbox;
+
+--
+-- Name: lower_anchor(integer); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.lower_anchor(queue_id integer) RETURNS void
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    SET enable_seqscan TO 'off'
+    AS $_$
+begin
+    update outbox.relay_state s set (anchor_sequence, anchor_id) = (
+        select r.stream_sequence, lpad(to_hex(r.tag), 8, '0') || ':' || m.message_id
+        from (select * from outbox.receipt r where r.queue_id = $1 and r.tag > 0 and r.stream_sequence < s.anchor_sequence
+              order by r.stream_sequence desc limit 1) r
+        join outbox.message m on m.queue_id = $1 and m.position = r.position)
+    where s.queue_id = $1;
+end
+$_$;
+
+
+ALTER FUNCTION outbox.lower_anchor(queue_id integer) OWNER TO jetbox;
+
+--
+-- Name: may_resend(integer, bigint, timestamp with time zone); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.may_resend(queue_id integer, "position" bigint, recorded_at timestamp with time zone) RETURNS boolean
+    LANGUAGE plpgsql STABLE
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+begin
+    return (select $3 >= now() - q.outbox_retention and ($3 >= s.sealed_before or $2 > s.sealed_position)
+            from outbox.queue q join outbox.relay_state s on s.queue_id = q.id where q.id = $1);
+end
+$_$;
+
+
+ALTER FUNCTION outbox.may_resend(queue_id integer, "position" bigint, recorded_at timestamp with time zone) OWNER TO jetbox;
+
+--
+-- Name: mend(); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.mend() RETURNS boolean
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    SET enable_seqscan TO 'off'
+    AS $$
+declare
+    queue_id integer;
+    has_realigned boolean := false;
+begin
+    if current_setting('transaction_read_only')::boolean then
+        return false;
+    end if;
+    if not exists (select from outbox.schema_version) then
+        lock outbox.schema_version in share row exclusive mode;
+        insert into outbox.schema_version (works_from) select 1 where not exists (select from outbox.schema_version);
+        update outbox.schema_version set oldest_program = version where not exists (select from outbox.queue);
+    end if;
+    perform setval(ids, highest)
+    from (values ('outbox.queue', greatest((select max(id) from outbox.queue), (select max(id) from outbox.deleted_queue))),
+        ('outbox.failure', (select max(id) from outbox.failure)),
+        ('outbox.action', (select max(id) from outbox.action))) used (name, highest),
+        pg_get_serial_sequence(name, 'id') ids
+    where highest > coalesce(pg_sequence_last_value(ids), 0);
+    for queue_id in select s.queue_id from outbox.relay_state s order by 1 loop
+        if to_regclass('outbox.position_' || queue_id) is null then
+            perform pg_advisory_xact_lock(x'4a425853'::integer, queue_id);
+            perform outbox.add_positions(queue_id);
+        end if;
+        has_realigned := outbox.realign_positions(queue_id) or has_realigned;
+    end loop;
+    return has_realigned;
+end
+$$;
+
+
+ALTER FUNCTION outbox.mend() OWNER TO jetbox;
+
+--
+-- Name: move_queue(text, text); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.move_queue(queue text, namespace text) RETURNS void
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+declare
+    moved integer := outbox.queue_id(queue);
+begin
+    perform outbox.refuse('namespace', namespace, '1 to 32 of a-z 0-9 -')
+    where namespace is null or length(namespace) > 32 or namespace collate "C" !~ '^[a-z0-9-]+$';
+    update outbox.relay_state s set namespace = move_queue.namespace where s.queue_id = moved;
+end
+$_$;
+
+
+ALTER FUNCTION outbox.move_queue(queue text, namespace text) OWNER TO jetbox;
+
+--
+-- Name: positions(integer); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.positions(queue_id integer) RETURNS regclass
+    LANGUAGE sql STABLE
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+    select ('outbox.position_' || $1)::regclass
+$_$;
+
+
+ALTER FUNCTION outbox.positions(queue_id integer) OWNER TO jetbox;
+
+--
+-- Name: pressure(text); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.pressure(queue text, OUT slow_down boolean, OUT reason text, OUT retry_after_seconds integer) RETURNS record
+    LANGUAGE plpgsql STABLE SECURITY DEFINER
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    SET enable_seqscan TO 'off'
+    AS $$
+declare
+    limits outbox.queue;
+begin
+    select * into limits from outbox.queue q where q.name = queue collate "C";
+    if not found then
+        perform outbox.refuse_queue(queue);
+    end if;
+    select format('%s has %s messages waiting, the oldest for %s s', stage, backlog, floor(extract(epoch from age))),
+        least(ceil(5 * (overload - 1)) + 1, 60)
+    into reason, retry_after_seconds
+    from (
+        select 'the relay' as stage, u.age, u.backlog from outbox.unsent(limits.id) u
+        union all
+        select 'consumer ' || c.name, c.oldest_age, c.backlog from outbox.consumer c where c.queue_id = limits.id
+    ) stages,
+    greatest(backlog::numeric / nullif(limits.max_backlog, 0),
+        extract(epoch from age) / nullif(extract(epoch from limits.max_age), 0)) as overload
+    where overload > 1 order by overload desc limit 1;
+    slow_down := found;
+end
+$$;
+
+
+ALTER FUNCTION outbox.pressure(queue text, OUT slow_down boolean, OUT reason text, OUT retry_after_seconds integer) OWNER TO jetbox;
+
+--
+-- Name: queue_id(text); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.queue_id(name text) RETURNS integer
+    LANGUAGE sql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+    select coalesce((select q.id from outbox.queue q where q.name = $1 collate "C"), outbox.refuse_queue($1))
+$_$;
+
+
+ALTER FUNCTION outbox.queue_id(name text) OWNER TO jetbox;
+
+--
+-- Name: realign_positions(integer); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.realign_positions(queue_id integer) RETURNS boolean
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    SET enable_seqscan TO 'off'
+    AS $$
+#variable_conflict use_variable
+declare
+    positions regclass := outbox.positions(queue_id);
+    base bigint;
+    drawn bigint;
+    last_sound timestamptz;
+begin
+    perform setval('outbox.schedule_position', min(d.position)) from outbox.schedule d
+    having min(d.position) < coalesce(pg_sequence_last_value('outbox.schedule_position'), 0);
+    for is_locked in 0..1 loop
+        select s.floor_position into strict base from outbox.relay_state s where s.queue_id = queue_id;
+        -- Only past the sequence, or this would step over every row of an open transaction.
+        drawn := coalesce(pg_sequence_last_value(positions), 0);
+        base := greatest(base,
+            (select max(m.position) from outbox.message m where m.queue_id = queue_id and m.position > drawn));
+        -- Read last: a healthy sequence is then at or past every row seen above.
+        drawn := coalesce(pg_sequence_last_value(positions), 0);
+        if is_locked = 0 and drawn >= base then
+            return false;
+        end if;
+        -- Changes nothing, but waits for this queue's producers and keeps them out until the commit.
+        execute format('alter sequence %s cache 1', positions);
+    end loop;
+
+    select m.enqueued_at into last_sound from outbox.message m
+    where m.queue_id = queue_id and m.position > drawn order by m.position desc limit 1;
+    base := greatest(base, drawn);
+    update outbox.message m set position = m.position + base
+    where m.queue_id = queue_id and m.position between 1 and drawn and m.enqueued_at > coalesce(last_sound, '-infinity')
+        and not exists (select from outbox.receipt r where r.queue_id = queue_id and r.position = m.position)
+        and not exists (select from outbox.failure f where f.queue_id = queue_id and f.position = m.position);
+    -- Unlike setval, this is undone with the rest if the transaction fails.
+    execute format('alter sequence %s restart with %s', positions, base + drawn + 1);
+    perform nextval(positions);
+    return true;
+end
+$$;
+
+
+ALTER FUNCTION outbox.realign_positions(queue_id integer) OWNER TO jetbox;
+
+--
+-- Name: refuse(text, text, text); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.refuse(name text, value text, rule text) RETURNS boolean
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $$
+begin
+    raise invalid_parameter_value using column = name, message = format(
+        '%s must be %s, but is %s', name, rule,
+        case
+            when value is null then 'null'
+            when length(value) > 130 then format('%s... (%s characters)', to_json(left(value, 40)), length(value))
+            else to_json(value)::text
+        end);
+end
+$$;
+
+
+ALTER FUNCTION outbox.refuse(name text, value text, rule text) OWNER TO jetbox;
+
+--
+-- Name: refuse_other_encodings(text[]); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.refuse_other_encodings(VARIADIC names_and_values text[]) RETURNS boolean
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+begin
+    for name in 1..cardinality($1) by 2 loop
+        if outbox.legible($1[name + 1]) <> $1[name + 1] collate "C" then
+            perform outbox.refuse($1[name], outbox.legible($1[name + 1]),
+                format('text that this %s database can give as UTF-8', getdatabaseencoding()));
+        end if;
+    end loop;
+    return false;
+end
+$_$;
+
+
+ALTER FUNCTION outbox.refuse_other_encodings(VARIADIC names_and_values text[]) OWNER TO jetbox;
+
+--
+-- Name: refuse_queue(text); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.refuse_queue(name text) RETURNS integer
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+begin
+    perform outbox.refuse('queue name', name, '1 to 64 of a-z 0-9 _ -')
+    where name is null or length(name) > 64 or name collate "C" !~ '^[a-z0-9_-]+$';
+    raise undefined_object using message = format(
+        'queue %s does not exist; create it with: select outbox.create_queue(%L)', to_json(name), name);
+end
+$_$;
+
+
+ALTER FUNCTION outbox.refuse_queue(name text) OWNER TO jetbox;
+
+--
+-- Name: release(integer, bigint[]); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.release(queue_id integer, delayed bigint[]) RETURNS void
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    SET enable_seqscan TO 'off'
+    AS $_$
+declare
+    positions regclass := outbox.positions($1);
+    one bigint;
+begin
+    -- As in enqueue, and for the same reasons.
+    if current_setting('synchronous_commit') = 'off' then
+        perform set_config('synchronous_commit', 'on', true);
+    end if;
+    if pg_current_xact_id() is not null and not pg_try_advisory_xact_lock_shared(x'4a425857'::integer, $1) then
+        perform pg_notify('outbox_wake', $1::text);
+    end if;
+    delete from outbox.schedule d where d.position = any(delayed);
+    foreach one in array delayed loop
+        update outbox.message m set position = nextval(positions), enqueued_at = clock_timestamp()
+        where m.queue_id = $1 and m.position = one;
+    end loop;
+end
+$_$;
+
+
+ALTER FUNCTION outbox.release(queue_id integer, delayed bigint[]) OWNER TO jetbox;
+
+--
+-- Name: release_aggregate(integer, text, text); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.release_aggregate(queue_id integer, aggregate_type text, aggregate_id text) RETURNS boolean
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    SET enable_seqscan TO 'off'
+    AS $_$
+declare
+    due_by timestamptz := clock_timestamp();
+    due bigint[] := array(
+        select d.position from outbox.schedule d
+        where d.aggregate_id = $3 collate "C" and d.deliver_at <= due_by
+            -- The sum keeps the planner on the aggregate's index.
+            and d.aggregate_type = $2 collate "C" and d.queue_id + 0 = $1 and d.cancelled_at is null
+        order by d.deliver_at, d.position desc for update);
+begin
+    if due <> '{}' then
+        perform outbox.release($1, due);
+    end if;
+    return due <> '{}';
+end
+$_$;
+
+
+ALTER FUNCTION outbox.release_aggregate(queue_id integer, aggregate_type text, aggregate_id text) OWNER TO jetbox;
+
+--
+-- Name: release_due(integer); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.release_due(queue_id integer) RETURNS interval
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    SET enable_seqscan TO 'off'
+    AS $_$
+declare
+    due bigint[] := array(
+        select d.position from outbox.schedule d
+        where d.queue_id = $1 and d.deliver_at <= now() and d.cancelled_at is null
+        order by d.deliver_at, -d.position limit 1000 for update skip locked);
+    kept_since timestamptz := (select now() - q.outbox_retention from outbox.queue q where q.id = $1);
+    forgotten bigint[] := array(
+        select d.position from outbox.schedule d where d.queue_id = $1 and d.cancelled_at < kept_since
+        limit 1000 for update skip locked);
+    last outbox.schedule;
+    skipped text[];
+begin
+    if due <> '{}' then
+        -- One that an open transaction has locked may yet go out, so the rest of its aggregate waits.
+        select * into last from outbox.schedule d where d.position = due[cardinality(due)];
+        skipped := array(
+            select distinct d.aggregate_id from outbox.schedule d
+            where d.queue_id = $1 and (d.deliver_at, -d.position) < (last.deliver_at, -last.position)
+                and d.cancelled_at is null and d.position <> all(due));
+        perform outbox.release($1, array(
+            select one from unnest(due) with ordinality u (one, n)
+            where (select d.aggregate_id from outbox.schedule d where d.position = one) <> all(skipped) order by n));
+    end if;
+    if forgotten <> '{}' then
+        delete from outbox.schedule d where d.position = any(forgotten);
+        with gone as (
+            delete from outbox.message m where m.queue_id = $1 and m.position = any(forgotten) returning m.enqueued_at
+        )
+        update outbox.relay_state s
+        set pruned_through = greatest(s.pruned_through, (select max(g.enqueued_at) from gone g)) where s.queue_id = $1;
+    end if;
+    return (select min(d.deliver_at) - clock_timestamp() from outbox.schedule d
+            where d.queue_id = $1 and d.cancelled_at is null);
+end
+$_$;
+
+
+ALTER FUNCTION outbox.release_due(queue_id integer) OWNER TO jetbox;
+
+--
+-- Name: require_version(bigint, text); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.require_version(needed bigint, feature text) RETURNS void
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $$
+begin
+    if (select works_from < needed from outbox.schema_version) then
+        update outbox.schema_version set works_from = greatest(works_from, needed) where oldest_program >= needed;
+        if not found then
+            raise object_not_in_prerequisite_state using message = format(
+                '%s cannot be used while a relay of an older release could run; upgrade every program, '
+                'then run `jetbox migrate --finalize`', feature);
+        end if;
+    end if;
+end
+$$;
+
+
+ALTER FUNCTION outbox.require_version(needed bigint, feature text) OWNER TO jetbox;
+
+--
+-- Name: seal(integer); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.seal(queue_id integer) RETURNS void
+    LANGUAGE sql SECURITY DEFINER
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $_$
+    update outbox.relay_state s
+    set sealed_before = now() - q.outbox_retention,
+        sealed_position = greatest(s.sealed_position, pg_sequence_last_value(outbox.positions(q.id)))
+    from outbox.queue q where q.id = $1 and s.queue_id = $1 and s.sealed_before < now() - q.outbox_retention
+$_$;
+
+
+ALTER FUNCTION outbox.seal(queue_id integer) OWNER TO jetbox;
+
+--
+-- Name: settings(integer); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.settings(queue_id integer) RETURNS jsonb
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    SET "IntervalStyle" TO 'postgres'
+    AS $_$
+begin
+    return (select to_jsonb(q) - '{id, name, source_id, position_sequence, created_at, former_partitions}'::text[]
+            from outbox.queue q where q.id = $1);
+end
+$_$;
+
+
+ALTER FUNCTION outbox.settings(queue_id integer) OWNER TO jetbox;
+
+--
+-- Name: sweep_queue(integer); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.sweep_queue(queue_id integer) RETURNS integer
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    SET enable_seqscan TO 'off'
+    AS $_$
+declare
+    through bigint;
+    swept integer;
+begin
+    if not exists (select from outbox.deleted_queue q where q.id = $1) then
+        return 0;
+    end if;
+    select count(*), coalesce(max(b.position), 9223372036854775807) into swept, through
+    from (select m.position from outbox.message m where m.queue_id = $1 order by m.position limit 20000) b;
+    delete from outbox.message m where m.queue_id = $1 and m.position <= through;
+    delete from outbox.receipt r where r.queue_id = $1 and r.position <= through;
+    delete from outbox.taken_back t where t.queue_id = $1 and t.position <= through;
+    if swept = 0 then
+        delete from outbox.schedule d where d.queue_id = $1;
+        delete from outbox.hole h where h.queue_id = $1;
+        delete from outbox.deleted_queue q where q.id = $1;
+    end if;
+    return swept;
+end
+$_$;
+
+
+ALTER FUNCTION outbox.sweep_queue(queue_id integer) OWNER TO jetbox;
+
+--
+-- Name: take_publishers_row(); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.take_publishers_row() RETURNS trigger
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $$
+begin
+    if tg_table_name = 'schema_version' then
+        with own as (delete from outbox.schema_version returning version)
+        select greatest(new.version, max(own.version)) into new.version from own;
+    else
+        delete from outbox._sqlx_migrations m where m.version = new.version;
+    end if;
+    return new;
+end
+$$;
+
+
+ALTER FUNCTION outbox.take_publishers_row() OWNER TO jetbox;
+
+--
+-- Name: unsent(integer); Type: FUNCTION; Schema: outbox; Owner: jetbox
+--
+
+CREATE FUNCTION outbox.unsent(queue_id integer, OUT backlog bigint, OUT age interval) RETURNS record
+    LANGUAGE plpgsql STABLE
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    SET enable_seqscan TO 'off'
+    AS $_$
+declare
+    sent bigint;
+begin
+    -- An erasure leaves receipts for messages that the relay has not reached.
+    select greatest(s.floor_position, (
+        select r.position from outbox.receipt r
+        where r.queue_id = $1 and r.position > s.floor_position and r.tag is distinct from 0
+        order by r.position desc limit 1))
+    into sent from outbox.relay_state s where s.queue_id = $1;
+    select (select max(l.position) from outbox.message l where l.queue_id = $1) - m.position + 1,
+        clock_timestamp() - m.enqueued_at
+    into backlog, age
+    from outbox.message m where m.queue_id = $1 and m.position > sent order by m.position limit 1;
+    -- A delayed message is late from its due time.
+    age := greatest(age, (select now() - min(d.deliver_at) from outbox.schedule d
+                          where d.queue_id = $1 and d.deliver_at <= now() and d.cancelled_at is null));
+    backlog := coalesce(backlog, case when age is not null then 1 end);
+end
+$_$;
+
+
+ALTER FUNCTION outbox.unsent(queue_id integer, OUT backlog bigint, OUT age interval) OWNER TO jetbox;
+
+SET default_tablespace = '';
+
+SET default_table_access_method = heap;
+
+--
+-- Name: _sqlx_migrations; Type: TABLE; Schema: outbox; Owner: jetbox
+--
+
+CREATE TABLE outbox._sqlx_migrations (
+    version bigint NOT NULL,
+    description text NOT NULL,
+    installed_on timestamp with time zone DEFAULT now() NOT NULL,
+    success boolean NOT NULL,
+    checksum bytea NOT NULL,
+    execution_time bigint NOT NULL
+);
+
+
+ALTER TABLE outbox._sqlx_migrations OWNER TO jetbox;
+
+--
+-- Name: action; Type: TABLE; Schema: outbox; Owner: jetbox
+--
+
+CREATE TABLE outbox.action (
+    id bigint NOT NULL,
+    queue_id integer,
+    message_id text COLLATE pg_catalog."C",
+    action text NOT NULL,
+    actor text NOT NULL,
+    reason text NOT NULL,
+    acted_at timestamp with time zone DEFAULT now() NOT NULL,
+    queue text COLLATE pg_catalog."C",
+    consumer text COLLATE pg_catalog."C",
+    old_value json,
+    new_value json
+);
+
+
+ALTER TABLE outbox.action OWNER TO jetbox;
+
+--
+-- Name: action_id_seq; Type: SEQUENCE; Schema: outbox; Owner: jetbox
+--
+
+ALTER TABLE outbox.action ALTER COLUMN id ADD GENERATED ALWAYS AS IDENTITY (
+    SEQUENCE NAME outbox.action_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+--
+-- Name: consumer; Type: TABLE; Schema: outbox; Owner: jetbox
+--
+
+CREATE TABLE outbox.consumer (
+    queue_id integer NOT NULL,
+    name text NOT NULL COLLATE pg_catalog."C",
+    backlog bigint NOT NULL,
+    settled_sequence bigint NOT NULL,
+    oldest_age interval,
+    seen_at timestamp with time zone DEFAULT now() NOT NULL
+);
+
+
+ALTER TABLE outbox.consumer OWNER TO jetbox;
+
+--
+-- Name: deleted_queue; Type: TABLE; Schema: outbox; Owner: jetbox
+--
+
+CREATE TABLE outbox.deleted_queue (
+    id integer NOT NULL,
+    name text NOT NULL COLLATE pg_catalog."C",
+    source_id uuid NOT NULL,
+    namespace text
+);
+
+
+ALTER TABLE outbox.deleted_queue OWNER TO jetbox;
+
+--
+-- Name: failure; Type: TABLE; Schema: outbox; Owner: jetbox
+--
+
+CREATE TABLE outbox.failure (
+    id bigint NOT NULL,
+    queue_id integer NOT NULL,
+    aggregate_type text NOT NULL COLLATE pg_catalog."C",
+    aggregate_id text NOT NULL COLLATE pg_catalog."C",
+    "position" bigint NOT NULL,
+    error text NOT NULL,
+    failed_at timestamp with time zone DEFAULT now() NOT NULL,
+    released boolean DEFAULT false NOT NULL
+);
+
+
+ALTER TABLE outbox.failure OWNER TO jetbox;
+
+--
+-- Name: failure_id_seq; Type: SEQUENCE; Schema: outbox; Owner: jetbox
+--
+
+ALTER TABLE outbox.failure ALTER COLUMN id ADD GENERATED ALWAYS AS IDENTITY (
+    SEQUENCE NAME outbox.failure_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+--
+-- Name: hole; Type: TABLE; Schema: outbox; Owner: jetbox
+--
+
+CREATE TABLE outbox.hole (
+    sequence bigint NOT NULL,
+    queue_id integer NOT NULL
+);
+
+
+ALTER TABLE outbox.hole OWNER TO jetbox;
+
+--
+-- Name: message; Type: TABLE; Schema: outbox; Owner: jetbox
+--
+
+CREATE TABLE outbox.message (
+    "position" bigint NOT NULL,
+    enqueued_at timestamp with time zone NOT NULL,
+    occurred_at timestamp with time zone NOT NULL,
+    queue_id integer NOT NULL,
+    event_version integer NOT NULL,
+    message_id text NOT NULL COLLATE pg_catalog."C",
+    event_type text NOT NULL COLLATE pg_catalog."C",
+    aggregate_type text NOT NULL COLLATE pg_catalog."C",
+    aggregate_id text NOT NULL COLLATE pg_catalog."C",
+    correlation_id text COLLATE pg_catalog."C",
+    causation_id text COLLATE pg_catalog."C",
+    traceparent text,
+    payload text,
+    headers text,
+    erased_at timestamp with time zone
+);
+
+
+ALTER TABLE outbox.message OWNER TO jetbox;
+
+--
+-- Name: queue; Type: TABLE; Schema: outbox; Owner: jetbox
+--
+
+CREATE TABLE outbox.queue (
+    id integer NOT NULL,
+    name text NOT NULL COLLATE pg_catalog."C",
+    source_id uuid DEFAULT gen_random_uuid() NOT NULL,
+    position_sequence regclass,
+    partitions integer NOT NULL,
+    replicas integer DEFAULT 1 NOT NULL,
+    owner text,
+    max_payload_bytes integer DEFAULT 524288 NOT NULL,
+    outbox_retention interval DEFAULT '3 days'::interval NOT NULL,
+    stream_retention interval DEFAULT '7 days'::interval NOT NULL,
+    stream_max_bytes bigint DEFAULT 0 NOT NULL,
+    max_backlog bigint DEFAULT 100000 NOT NULL,
+    max_age interval DEFAULT '00:10:00'::interval NOT NULL,
+    paused boolean DEFAULT false NOT NULL,
+    created_at timestamp with time zone DEFAULT now() NOT NULL,
+    former_partitions integer[] DEFAULT '{}'::integer[] NOT NULL
+);
+
+
+ALTER TABLE outbox.queue OWNER TO jetbox;
+
+--
+-- Name: receipt; Type: TABLE; Schema: outbox; Owner: jetbox
+--
+
+CREATE TABLE outbox.receipt (
+    "position" bigint NOT NULL,
+    stream_sequence bigint,
+    recorded_at timestamp with time zone DEFAULT now() NOT NULL,
+    queue_id integer NOT NULL,
+    tag integer
+);
+
+
+ALTER TABLE outbox.receipt OWNER TO jetbox;
+
+--
+-- Name: relay_state; Type: TABLE; Schema: outbox; Owner: jetbox
+--
+
+CREATE TABLE outbox.relay_state (
+    queue_id integer NOT NULL,
+    floor_position bigint DEFAULT 0 NOT NULL,
+    namespace text,
+    generation integer,
+    repairing boolean DEFAULT false NOT NULL,
+    repairs integer DEFAULT 0 NOT NULL,
+    repaired_at timestamp with time zone,
+    anchor_sequence bigint,
+    anchor_id text,
+    pruned_through timestamp with time zone,
+    leader text,
+    heartbeat_at timestamp with time zone,
+    last_error text,
+    sealed_position bigint DEFAULT 0 NOT NULL,
+    sealed_before timestamp with time zone DEFAULT '-infinity'::timestamp with time zone NOT NULL,
+    accounted_through bigint DEFAULT 0 NOT NULL,
+    forgotten_through bigint DEFAULT 0 NOT NULL,
+    forgotten_at timestamp with time zone,
+    holes bigint DEFAULT 0 NOT NULL,
+    lost bigint DEFAULT 0 NOT NULL,
+    lost_at timestamp with time zone
+)
+WITH (fillfactor='50');
+
+
+ALTER TABLE outbox.relay_state OWNER TO jetbox;
+
+--
+-- Name: schedule; Type: TABLE; Schema: outbox; Owner: jetbox
+--
+
+CREATE TABLE outbox.schedule (
+    "position" bigint NOT NULL,
+    deliver_at timestamp with time zone NOT NULL,
+    cancelled_at timestamp with time zone,
+    queue_id integer NOT NULL,
+    aggregate_type text NOT NULL COLLATE pg_catalog."C",
+    aggregate_id text NOT NULL COLLATE pg_catalog."C"
+);
+
+
+ALTER TABLE outbox.schedule OWNER TO jetbox;
+
+--
+-- Name: message_status; Type: VIEW; Schema: outbox; Owner: jetbox
+--
+
+CREATE VIEW outbox.message_status AS
+ SELECT q.name AS queue,
+    m.message_id,
+    m.event_type,
+    m.aggregate_type,
+    m.aggregate_id,
+    m.correlation_id,
+    m.enqueued_at,
+        CASE
+            WHEN (r.stream_sequence IS NOT NULL) THEN 'published'::text
+            WHEN (m.erased_at IS NOT NULL) THEN 'erased'::text
+            WHEN ((r."position" IS NOT NULL) OR (d.cancelled_at IS NOT NULL)) THEN 'discarded'::text
+            WHEN (m."position" < 0) THEN 'scheduled'::text
+            WHEN (f."position" = m."position") THEN 'failed'::text
+            WHEN (f."position" IS NOT NULL) THEN 'held'::text
+            ELSE 'pending'::text
+        END AS status,
+        CASE
+            WHEN (r.stream_sequence IS NOT NULL) THEN r.recorded_at
+            ELSE NULL::timestamp with time zone
+        END AS published_at,
+    r.stream_sequence,
+        CASE
+            WHEN ((r."position" IS NOT NULL) OR (m."position" < 0)) THEN NULL::text
+            WHEN (f."position" = m."position") THEN f.error
+            WHEN (f."position" IS NULL) THEN s.last_error
+            ELSE NULL::text
+        END AS last_error,
+    d.deliver_at,
+    d.cancelled_at,
+    m.queue_id,
+    m."position",
+    m.erased_at
+   FROM (((((outbox.message m
+     JOIN outbox.queue q ON ((q.id = m.queue_id)))
+     LEFT JOIN outbox.relay_state s ON ((s.queue_id = m.queue_id)))
+     LEFT JOIN outbox.receipt r ON (((r.queue_id = m.queue_id) AND (r."position" = m."position"))))
+     LEFT JOIN outbox.schedule d ON ((d."position" = m."position")))
+     LEFT JOIN outbox.failure f ON (((f.queue_id = m.queue_id) AND (f.aggregate_id = m.aggregate_id) AND (f.aggregate_type = m.aggregate_type) AND (f."position" <= m."position") AND (NOT f.released))));
+
+
+ALTER TABLE outbox.message_status OWNER TO jetbox;
+
+--
+-- Name: position_1; Type: SEQUENCE; Schema: outbox; Owner: jetbox
+--
+
+CREATE SEQUENCE outbox.position_1
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1;
+
+
+ALTER TABLE outbox.position_1 OWNER TO jetbox;
+
+--
+-- Name: queue_id_seq; Type: SEQUENCE; Schema: outbox; Owner: jetbox
+--
+
+ALTER TABLE outbox.queue ALTER COLUMN id ADD GENERATED ALWAYS AS IDENTITY (
+    SEQUENCE NAME outbox.queue_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+--
+-- Name: replay; Type: TABLE; Schema: outbox; Owner: jetbox
+--
+
+CREATE TABLE outbox.replay (
+    queue_id integer NOT NULL,
+    "position" bigint NOT NULL,
+    tag integer NOT NULL
+);
+
+
+ALTER TABLE outbox.replay OWNER TO jetbox;
+
+--
+-- Name: schedule_position; Type: SEQUENCE; Schema: outbox; Owner: jetbox
+--
+
+CREATE SEQUENCE outbox.schedule_position
+    START WITH -1
+    INCREMENT BY -1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1;
+
+
+ALTER TABLE outbox.schedule_position OWNER TO jetbox;
+
+--
+-- Name: schema_version; Type: TABLE; Schema: outbox; Owner: jetbox
+--
+
+CREATE TABLE outbox.schema_version (
+    version bigint DEFAULT 4 NOT NULL,
+    works_from bigint NOT NULL,
+    oldest_program bigint DEFAULT 1 NOT NULL
+);
+
+ALTER TABLE ONLY outbox.schema_version REPLICA IDENTITY FULL;
+
+
+ALTER TABLE outbox.schema_version OWNER TO jetbox;
+
+--
+-- Name: taken_back; Type: TABLE; Schema: outbox; Owner: jetbox
+--
+
+CREATE TABLE outbox.taken_back (
+    "position" bigint NOT NULL,
+    stream_sequence bigint NOT NULL,
+    recorded_at timestamp with time zone NOT NULL,
+    queue_id integer NOT NULL
+);
+
+
+ALTER TABLE outbox.taken_back OWNER TO jetbox;
+
+--
+-- Name: trouble; Type: TABLE; Schema: outbox; Owner: jetbox
+--
+
+CREATE TABLE outbox.trouble (
+    id uuid NOT NULL,
+    reported_at timestamp with time zone NOT NULL,
+    report json NOT NULL
+);
+
+
+ALTER TABLE outbox.trouble OWNER TO jetbox;
+
+--
+-- Data for Name: _sqlx_migrations; Type: TABLE DATA; Schema: outbox; Owner: jetbox
+--
+
+COPY outbox._sqlx_migrations (version, description, installed_on, success, checksum, execution_time) FROM stdin;
+1	outbox	2026-12-29 17:58:07.960086+00	t	\\x57f3394070bc3d1ff3bb42742e6d68ed2d8d456f490b5213778fa958910c6f64af4905667a39dd4cb24b942eca436676	38710096
+2	upgrades	2026-12-29 17:58:08.008244+00	t	\\xd0514b877ab14b64e2376e969586f78cca6ad8622aac6ab2f54199759238bf0baf078a43af04af740a85369a83ccf1d0	5688727
+3	repairs and copies	2026-12-29 17:58:08.016665+00	t	\\x8c1583e5733bfd655e5af3eeeb6603f639bf550598b7521514efd7d5b99791ea9b31e819e5d68fc764e81e7dad504fee	21894976
+4	headers and operations	2026-12-29 17:58:08.04324+00	t	\\x3b5f77691e5664b655366ac664d578c839f8e31d8f9509b6ccc09e3f6a494e4c86a446560551d1a5152ce98483b09570	31922869
+\.
+
+
+--
+-- Data for Name: action; Type: TABLE DATA; Schema: outbox; Owner: jetbox
+--
+
+COPY outbox.action (id, queue_id, message_id, action, actor, reason, acted_at, queue, consumer, old_value, new_value) FROM stdin;
+1	1	dropped	discard	sam	too large	2026-12-29 17:58:10.865761+00	\N	\N	\N	\N
+\.
+
+
+--
+-- Data for Name: consumer; Type: TABLE DATA; Schema: outbox; Owner: jetbox
+--
+
+COPY outbox.consumer (queue_id, name, backlog, settled_sequence, oldest_age, seen_at) FROM stdin;
+1	points	0	7	\N	2026-12-29 17:58:11.774191+00
+\.
+
+
+--
+-- Data for Name: deleted_queue; Type: TABLE DATA; Schema: outbox; Owner: jetbox
+--
+
+COPY outbox.deleted_queue (id, name, source_id, namespace) FROM stdin;
+\.
+
+
+--
+-- Data for Name: failure; Type: TABLE DATA; Schema: outbox; Owner: jetbox
+--
+
+COPY outbox.failure (id, queue_id, aggregate_type, aggregate_id, "position", error, failed_at, released) FROM stdin;
+1	1	Order	ord-failed	8	its 9251 bytes and its headers are over the broker's max_payload of 8192; raise that, then retry	2026-12-29 17:58:08.683596+00	f
+\.
+
+
+--
+-- Data for Name: hole; Type: TABLE DATA; Schema: outbox; Owner: jetbox
+--
+
+COPY outbox.hole (sequence, queue_id) FROM stdin;
+\.
+
+
+--
+-- Data for Name: message; Type: TABLE DATA; Schema: outbox; Owner: jetbox
+--
+
+COPY outbox.message ("position", enqueued_at, occurred_at, queue_id, event_version, message_id, event_type, aggregate_type, aggregate_id, correlation_id, causation_id, traceparent, payload, headers, erased_at) FROM stdin;
+1	2026-12-29 17:58:08.339759+00	2026-12-29 17:58:08.339353+00	1	1	processed	OrderPaid	Order	ord-processed	req-processed	\N	\N	{}	\N	\N
+2	2026-12-29 17:58:08.347034+00	2026-12-29 17:58:08.346423+00	1	1	ignored	OrderSeen	Order	ord-ignored	req-ignored	\N	\N	{}	\N	\N
+3	2026-12-29 17:58:08.356339+00	2026-12-29 17:58:08.356245+00	1	1	dead	OrderPaid	Order	ord-dead	req-dead	\N	\N	{"reject": "account 17 is closed"}	\N	\N
+4	2026-12-29 17:58:08.374722+00	2026-12-29 17:58:08.372352+00	1	1	dead.held	OrderPaid	Order	ord-dead	req-dead.held	\N	\N	{}	\N	\N
+5	2026-12-29 17:58:08.381683+00	2026-12-29 17:58:08.381564+00	1	1	also	OrderPaid	Order	ord-also	req-also	\N	\N	{"reject": "account 4711 is closed"}	\N	\N
+6	2026-12-29 17:58:08.3825+00	2026-12-29 17:58:08.382356+00	1	1	retrying	OrderPaid	Order	ord-retrying	req-retrying	\N	\N	{"postpone": "ledger is busy"}	\N	\N
+7	2026-12-29 17:58:08.38334+00	2026-12-29 17:58:08.38327+00	1	1	discarded	OrderPaid	Order	ord-discarded	req-discarded	\N	\N	{"reject": "a test order"}	\N	\N
+8	2026-12-29 17:58:08.384365+00	2026-12-29 17:58:08.384277+00	1	1	failed	OrderPaid	Order	ord-failed	req-failed	\N	\N	{"pad": "xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx"}	\N	\N
+9	2026-12-29 17:58:08.409863+00	2026-12-29 17:58:08.408384+00	1	1	failed.held	OrderPaid	Order	ord-failed	req-failed.held	\N	\N	{}	\N	\N
+10	2026-12-29 17:58:10.730876+00	2026-12-29 17:58:10.730755+00	1	1	dropped	OrderPaid	Order	ord-dropped	req-dropped	\N	\N	{"pad": "xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx"}	\N	\N
+11	2026-12-29 17:58:11.85471+00	2026-12-29 17:58:11.854563+00	1	1	pending	OrderPaid	Order	ord-pending	req-pending	\N	\N	{}	\N	\N
+-1	2026-12-29 17:58:11.856208+00	2026-12-29 17:58:11.855639+00	1	1	due	OrderPaid	Order	due	\N	\N	\N	\N	\N	\N
+-2	2026-12-29 17:58:11.857307+00	2026-12-29 17:58:11.855639+00	1	1	later	OrderPaid	Order	later	\N	\N	\N	\N	\N	\N
+-3	2026-12-29 17:58:11.85763+00	2026-12-29 17:58:11.855639+00	1	1	cancelled	OrderPaid	Order	cancelled	\N	\N	\N	\N	\N	\N
+\.
+
+
+--
+-- Data for Name: queue; Type: TABLE DATA; Schema: outbox; Owner: jetbox
+--
+
+COPY outbox.queue (id, name, source_id, position_sequence, partitions, replicas, owner, max_payload_bytes, outbox_retention, stream_retention, stream_max_bytes, max_backlog, max_age, paused, created_at, former_partitions) FROM stdin;
+1	orders	ba1f1f70-a4d6-4f3d-9245-41cdb87497d3	\N	16	1	team-orders	524288	50 years	7 days	0	100000	00:10:00	f	2026-12-29 17:58:08.272664+00	{}
+\.
+
+
+--
+-- Data for Name: receipt; Type: TABLE DATA; Schema: outbox; Owner: jetbox
+--
+
+COPY outbox.receipt ("position", stream_sequence, recorded_at, queue_id, tag) FROM stdin;
+1	1	2026-12-29 17:58:08.679026+00	1	1907481010
+2	2	2026-12-29 17:58:08.679026+00	1	1907481011
+3	3	2026-12-29 17:58:08.679026+00	1	1907481012
+5	4	2026-12-29 17:58:08.679026+00	1	1907481014
+6	5	2026-12-29 17:58:08.679026+00	1	1907481015
+7	6	2026-12-29 17:58:08.679026+00	1	1907481016
+4	7	2026-12-29 17:58:08.679026+00	1	1907481013
+10	\N	2026-12-29 17:58:10.865761+00	1	\N
+\.
+
+
+--
+-- Data for Name: relay_state; Type: TABLE DATA; Schema: outbox; Owner: jetbox
+--
+
+COPY outbox.relay_state (queue_id, floor_position, namespace, generation, repairing, repairs, repaired_at, anchor_sequence, anchor_id, pruned_through, leader, heartbeat_at, last_error, sealed_position, sealed_before, accounted_through, forgotten_through, forgotten_at, holes, lost, lost_at) FROM stdin;
+1	10	outbox	1907481008	f	0	\N	7	71b1d9b5:dead.held	\N	\N	2026-12-29 17:58:11.76891+00	\N	11	2026-12-26 17:58:11.855639+00	0	0	\N	0	0	\N
+\.
+
+
+--
+-- Data for Name: replay; Type: TABLE DATA; Schema: outbox; Owner: jetbox
+--
+
+COPY outbox.replay (queue_id, "position", tag) FROM stdin;
+\.
+
+
+--
+-- Data for Name: schedule; Type: TABLE DATA; Schema: outbox; Owner: jetbox
+--
+
+COPY outbox.schedule ("position", deliver_at, cancelled_at, queue_id, aggregate_type, aggregate_id) FROM stdin;
+-2	2999-01-01 00:00:00+00	\N	1	Order	later
+-3	2999-01-01 00:00:00+00	2026-12-29 17:58:11.85893+00	1	Order	cancelled
+-1	2026-12-29 17:58:11.855639+00	\N	1	Order	due
+\.
+
+
+--
+-- Data for Name: schema_version; Type: TABLE DATA; Schema: outbox; Owner: jetbox
+--
+
+COPY outbox.schema_version (version, works_from, oldest_program) FROM stdin;
+4	1	4
+\.
+
+
+--
+-- Data for Name: taken_back; Type: TABLE DATA; Schema: outbox; Owner: jetbox
+--
+
+COPY outbox.taken_back ("position", stream_sequence, recorded_at, queue_id) FROM stdin;
+\.
+
+
+--
+-- Data for Name: trouble; Type: TABLE DATA; Schema: outbox; Owner: jetbox
+--
+
+COPY outbox.trouble (id, reported_at, report) FROM stdin;
+\.
+
+
+--
+-- Name: action_id_seq; Type: SEQUENCE SET; Schema: outbox; Owner: jetbox
+--
+
+SELECT pg_catalog.setval('outbox.action_id_seq', 1, true);
+
+
+--
+-- Name: failure_id_seq; Type: SEQUENCE SET; Schema: outbox; Owner: jetbox
+--
+
+SELECT pg_catalog.setval('outbox.failure_id_seq', 2, true);
+
+
+--
+-- Name: position_1; Type: SEQUENCE SET; Schema: outbox; Owner: jetbox
+--
+
+SELECT pg_catalog.setval('outbox.position_1', 11, true);
+
+
+--
+-- Name: queue_id_seq; Type: SEQUENCE SET; Schema: outbox; Owner: jetbox
+--
+
+SELECT pg_catalog.setval('outbox.queue_id_seq', 1, true);
+
+
+--
+-- Name: schedule_position; Type: SEQUENCE SET; Schema: outbox; Owner: jetbox
+--
+
+SELECT pg_catalog.setval('outbox.schedule_position', -3, true);
+
+
+--
+-- Name: _sqlx_migrations _sqlx_migrations_pkey; Type: CONSTRAINT; Schema: outbox; Owner: jetbox
+--
+
+ALTER TABLE ONLY outbox._sqlx_migrations
+    ADD CONSTRAINT _sqlx_migrations_pkey PRIMARY KEY (version);
+
+
+--
+-- Name: action action_pkey; Type: CONSTRAINT; Schema: outbox; Owner: jetbox
+--
+
+ALTER TABLE ONLY outbox.action
+    ADD CONSTRAINT action_pkey PRIMARY KEY (id);
+
+
+--
+-- Name: consumer consumer_pkey; Type: CONSTRAINT; Schema: outbox; Owner: jetbox
+--
+
+ALTER TABLE ONLY outbox.consumer
+    ADD CONSTRAINT consumer_pkey PRIMARY KEY (queue_id, name);
+
+
+--
+-- Name: deleted_queue deleted_queue_pkey; Type: CONSTRAINT; Schema: outbox; Owner: jetbox
+--
+
+ALTER TABLE ONLY outbox.deleted_queue
+    ADD CONSTRAINT deleted_queue_pkey PRIMARY KEY (id);
+
+
+--
+-- Name: failure failure_pkey; Type: CONSTRAINT; Schema: outbox; Owner: jetbox
+--
+
+ALTER TABLE ONLY outbox.failure
+    ADD CONSTRAINT failure_pkey PRIMARY KEY (id);
+
+
+--
+-- Name: failure failure_queue_id_aggregate_id_aggregate_type_key; Type: CONSTRAINT; Schema: outbox; Owner: jetbox
+--
+
+ALTER TABLE ONLY outbox.failure
+    ADD CONSTRAINT failure_queue_id_aggregate_id_aggregate_type_key UNIQUE (queue_id, aggregate_id, aggregate_type);
+
+
+--
+-- Name: hole hole_pkey; Type: CONSTRAINT; Schema: outbox; Owner: jetbox
+--
+
+ALTER TABLE ONLY outbox.hole
+    ADD CONSTRAINT hole_pkey PRIMARY KEY (queue_id, sequence);
+
+
+--
+-- Name: message message_message_id_queue_id_key; Type: CONSTRAINT; Schema: outbox; Owner: jetbox
+--
+
+ALTER TABLE ONLY outbox.message
+    ADD CONSTRAINT message_message_id_queue_id_key UNIQUE (message_id, queue_id);
+
+
+--
+-- Name: message message_pkey; Type: CONSTRAINT; Schema: outbox; Owner: jetbox
+--
+
+ALTER TABLE ONLY outbox.message
+    ADD CONSTRAINT message_pkey PRIMARY KEY (queue_id, "position");
+
+
+--
+-- Name: queue queue_name_key; Type: CONSTRAINT; Schema: outbox; Owner: jetbox
+--
+
+ALTER TABLE ONLY outbox.queue
+    ADD CONSTRAINT queue_name_key UNIQUE (name);
+
+
+--
+-- Name: queue queue_pkey; Type: CONSTRAINT; Schema: outbox; Owner: jetbox
+--
+
+ALTER TABLE ONLY outbox.queue
+    ADD CONSTRAINT queue_pkey PRIMARY KEY (id);
+
+
+--
+-- Name: receipt receipt_pkey; Type: CONSTRAINT; Schema: outbox; Owner: jetbox
+--
+
+ALTER TABLE ONLY outbox.receipt
+    ADD CONSTRAINT receipt_pkey PRIMARY KEY (queue_id, "position");
+
+
+--
+-- Name: relay_state relay_state_pkey; Type: CONSTRAINT; Schema: outbox; Owner: jetbox
+--
+
+ALTER TABLE ONLY outbox.relay_state
+    ADD CONSTRAINT relay_state_pkey PRIMARY KEY (queue_id);
+
+
+--
+-- Name: replay replay_pkey; Type: CONSTRAINT; Schema: outbox; Owner: jetbox
+--
+
+ALTER TABLE ONLY outbox.replay
+    ADD CONSTRAINT replay_pkey PRIMARY KEY (queue_id, "position");
+
+
+--
+-- Name: schedule schedule_pkey; Type: CONSTRAINT; Schema: outbox; Owner: jetbox
+--
+
+ALTER TABLE ONLY outbox.schedule
+    ADD CONSTRAINT schedule_pkey PRIMARY KEY ("position");
+
+
+--
+-- Name: taken_back taken_back_pkey; Type: CONSTRAINT; Schema: outbox; Owner: jetbox
+--
+
+ALTER TABLE ONLY outbox.taken_back
+    ADD CONSTRAINT taken_back_pkey PRIMARY KEY (queue_id, "position");
+
+
+--
+-- Name: trouble trouble_pkey; Type: CONSTRAINT; Schema: outbox; Owner: jetbox
+--
+
+ALTER TABLE ONLY outbox.trouble
+    ADD CONSTRAINT trouble_pkey PRIMARY KEY (id);
+
+
+--
+-- Name: action_message; Type: INDEX; Schema: outbox; Owner: jetbox
+--
+
+CREATE INDEX action_message ON outbox.action USING btree (message_id);
+
+
+--
+-- Name: message_aggregate; Type: INDEX; Schema: outbox; Owner: jetbox
+--
+
+CREATE INDEX message_aggregate ON outbox.message USING btree (aggregate_id);
+
+
+--
+-- Name: message_causation; Type: INDEX; Schema: outbox; Owner: jetbox
+--
+
+CREATE INDEX message_causation ON outbox.message USING btree (causation_id) WHERE (causation_id IS NOT NULL);
+
+
+--
+-- Name: message_correlation; Type: INDEX; Schema: outbox; Owner: jetbox
+--
+
+CREATE INDEX message_correlation ON outbox.message USING btree (correlation_id) WHERE (correlation_id IS NOT NULL);
+
+
+--
+-- Name: receipt_sequence; Type: INDEX; Schema: outbox; Owner: jetbox
+--
+
+CREATE INDEX receipt_sequence ON outbox.receipt USING btree (queue_id, stream_sequence) WHERE (tag > 0);
+
+
+--
+-- Name: schedule_aggregate; Type: INDEX; Schema: outbox; Owner: jetbox
+--
+
+CREATE INDEX schedule_aggregate ON outbox.schedule USING btree (aggregate_id, deliver_at) WHERE (cancelled_at IS NULL);
+
+
+--
+-- Name: schedule_cancelled; Type: INDEX; Schema: outbox; Owner: jetbox
+--
+
+CREATE INDEX schedule_cancelled ON outbox.schedule USING btree (queue_id, cancelled_at) WHERE (cancelled_at IS NOT NULL);
+
+
+--
+-- Name: schedule_due; Type: INDEX; Schema: outbox; Owner: jetbox
+--
+
+CREATE INDEX schedule_due ON outbox.schedule USING btree (queue_id, deliver_at, ((- "position"))) WHERE (cancelled_at IS NULL);
+
+
+--
+-- Name: taken_back_age; Type: INDEX; Schema: outbox; Owner: jetbox
+--
+
+CREATE INDEX taken_back_age ON outbox.taken_back USING btree (queue_id, recorded_at) WHERE (recorded_at > '-infinity'::timestamp with time zone);
+
+
+--
+-- Name: relay_state admit_program; Type: TRIGGER; Schema: outbox; Owner: jetbox
+--
+
+CREATE TRIGGER admit_program BEFORE UPDATE OF leader, floor_position ON outbox.relay_state FOR EACH ROW WHEN ((current_setting('application_name'::text) = 'jetbox-relay'::text)) EXECUTE FUNCTION outbox.admit_program();
+
+
+--
+-- Name: _sqlx_migrations take_publishers_row; Type: TRIGGER; Schema: outbox; Owner: jetbox
+--
+
+CREATE TRIGGER take_publishers_row BEFORE INSERT ON outbox._sqlx_migrations FOR EACH ROW EXECUTE FUNCTION outbox.take_publishers_row();
+
+ALTER TABLE outbox._sqlx_migrations ENABLE REPLICA TRIGGER take_publishers_row;
+
+
+--
+-- Name: schema_version take_publishers_row; Type: TRIGGER; Schema: outbox; Owner: jetbox
+--
+
+CREATE TRIGGER take_publishers_row BEFORE INSERT ON outbox.schema_version FOR EACH ROW EXECUTE FUNCTION outbox.take_publishers_row();
+
+ALTER TABLE outbox.schema_version ENABLE REPLICA TRIGGER take_publishers_row;
+
+
+--
+-- Name: action action_queue_id_fkey; Type: FK CONSTRAINT; Schema: outbox; Owner: jetbox
+--
+
+ALTER TABLE ONLY outbox.action
+    ADD CONSTRAINT action_queue_id_fkey FOREIGN KEY (queue_id) REFERENCES outbox.queue(id) ON DELETE CASCADE;
+
+
+--
+-- Name: consumer consumer_queue_id_fkey; Type: FK CONSTRAINT; Schema: outbox; Owner: jetbox
+--
+
+ALTER TABLE ONLY outbox.consumer
+    ADD CONSTRAINT consumer_queue_id_fkey FOREIGN KEY (queue_id) REFERENCES outbox.queue(id) ON DELETE CASCADE;
+
+
+--
+-- Name: failure failure_queue_id_fkey; Type: FK CONSTRAINT; Schema: outbox; Owner: jetbox
+--
+
+ALTER TABLE ONLY outbox.failure
+    ADD CONSTRAINT failure_queue_id_fkey FOREIGN KEY (queue_id) REFERENCES outbox.queue(id) ON DELETE CASCADE;
+
+
+--
+-- Name: relay_state relay_state_queue_id_fkey; Type: FK CONSTRAINT; Schema: outbox; Owner: jetbox
+--
+
+ALTER TABLE ONLY outbox.relay_state
+    ADD CONSTRAINT relay_state_queue_id_fkey FOREIGN KEY (queue_id) REFERENCES outbox.queue(id) ON DELETE CASCADE;
+
+
+--
+-- Name: replay replay_queue_id_fkey; Type: FK CONSTRAINT; Schema: outbox; Owner: jetbox
+--
+
+ALTER TABLE ONLY outbox.replay
+    ADD CONSTRAINT replay_queue_id_fkey FOREIGN KEY (queue_id) REFERENCES outbox.queue(id) ON DELETE CASCADE;
+
+
+--
+-- Name: SCHEMA outbox; Type: ACL; Schema: -; Owner: jetbox
+--
+
+GRANT USAGE ON SCHEMA outbox TO on_call;
+
+
+--
+-- Name: FUNCTION add_positions(queue_id integer); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.add_positions(queue_id integer) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION admit_program(); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.admit_program() FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION cancel(queue text, message_id anycompatible); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.cancel(queue text, message_id anycompatible) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION cancel(queue text, message_id text); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.cancel(queue text, message_id text) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION checked_headers(headers text); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.checked_headers(headers text) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION create_queue(name text, partitions integer, replicas integer, owner text, max_payload_bytes integer, outbox_retention interval, stream_retention interval, stream_max_bytes bigint, max_backlog bigint, max_age interval); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.create_queue(name text, partitions integer, replicas integer, owner text, max_payload_bytes integer, outbox_retention interval, stream_retention interval, stream_max_bytes bigint, max_backlog bigint, max_age interval) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION delete_queue(queue text, checked_through bigint, actor text, reason text); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.delete_queue(queue text, checked_through bigint, actor text, reason text) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION enqueue(queue outbox.queue_name, event_type text, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.enqueue(queue outbox.queue_name, event_type text, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION enqueue(queue outbox.queue_name, event_type text, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.enqueue(queue outbox.queue_name, event_type text, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION enqueue(queue outbox.queue_name, event_type text, aggregate_type text, aggregate_id anycompatible, payload text, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.enqueue(queue outbox.queue_name, event_type text, aggregate_type text, aggregate_id anycompatible, payload text, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION enqueue(queue text, event_type text, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.enqueue(queue text, event_type text, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION enqueue(queue text, event_type text, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.enqueue(queue text, event_type text, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION enqueue(queue text, event_type text, aggregate_type text, aggregate_id anycompatible, payload text, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.enqueue(queue text, event_type text, aggregate_type text, aggregate_id anycompatible, payload text, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION enqueue(queue text, event_type text, aggregate_type text, aggregate_id text, payload json, event_version integer, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.enqueue(queue text, event_type text, aggregate_type text, aggregate_id text, payload json, event_version integer, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION enqueue(queue text, event_type text, aggregate_type text, aggregate_id text, payload jsonb, event_version integer, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.enqueue(queue text, event_type text, aggregate_type text, aggregate_id text, payload jsonb, event_version integer, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION enqueue(queue text, event_type text, aggregate_type text, aggregate_id text, payload text, event_version integer, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.enqueue(queue text, event_type text, aggregate_type text, aggregate_id text, payload text, event_version integer, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers json); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers json) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers jsonb); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers jsonb) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers text); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers text) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers json); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers json) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers jsonb); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers jsonb) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers text); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers text) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload text, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers json); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload text, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers json) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload text, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers jsonb); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload text, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers jsonb) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload text, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers text); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.enqueue(queue outbox.queue_name, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload text, event_version bigint, message_id anyelement, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers text) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers json); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers json) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers jsonb); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers jsonb) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers text); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload json, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers text) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers json); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers json) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers jsonb); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers jsonb) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers text); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload jsonb, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers text) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload text, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers json); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload text, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers json) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload text, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers jsonb); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload text, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers jsonb) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload text, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers text); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id anycompatible, payload text, event_version bigint, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers text) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id text, payload text, event_version integer, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers text); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.enqueue(queue text, event_type outbox.event_type_name, aggregate_type text, aggregate_id text, payload text, event_version integer, message_id text, occurred_at timestamp with time zone, correlation_id text, causation_id text, traceparent text, deliver_at timestamp with time zone, headers text) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION erase(queue_id integer, aggregate_types text[], aggregate_ids text[], actor text, reason text, INOUT through bigint, OUT erased integer); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.erase(queue_id integer, aggregate_types text[], aggregate_ids text[], actor text, reason text, INOUT through bigint, OUT erased integer) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION expect_holes(queue_id integer, sequences bigint[], aggregates text[], actor text, reason text); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.expect_holes(queue_id integer, sequences bigint[], aggregates text[], actor text, reason text) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION finalize(); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.finalize() FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION grant_access(role text, job text); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.grant_access(role text, job text) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION grow_queue(queue text, partitions integer, actor text, reason text); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.grow_queue(queue text, partitions integer, actor text, reason text) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION hold_relay(queue_id integer); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.hold_relay(queue_id integer) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION is_repeat(queue_id integer, message_id text, event_type text, event_version integer, aggregate_type text, aggregate_id text, payload text); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.is_repeat(queue_id integer, message_id text, event_type text, event_version integer, aggregate_type text, aggregate_id text, payload text) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION lower_anchor(queue_id integer); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.lower_anchor(queue_id integer) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION move_queue(queue text, namespace text); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.move_queue(queue text, namespace text) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION positions(queue_id integer); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.positions(queue_id integer) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION pressure(queue text, OUT slow_down boolean, OUT reason text, OUT retry_after_seconds integer); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.pressure(queue text, OUT slow_down boolean, OUT reason text, OUT retry_after_seconds integer) FROM PUBLIC;
+GRANT ALL ON FUNCTION outbox.pressure(queue text, OUT slow_down boolean, OUT reason text, OUT retry_after_seconds integer) TO on_call;
+
+
+--
+-- Name: FUNCTION realign_positions(queue_id integer); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.realign_positions(queue_id integer) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION refuse_other_encodings(VARIADIC names_and_values text[]); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.refuse_other_encodings(VARIADIC names_and_values text[]) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION release(queue_id integer, delayed bigint[]); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.release(queue_id integer, delayed bigint[]) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION release_aggregate(queue_id integer, aggregate_type text, aggregate_id text); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.release_aggregate(queue_id integer, aggregate_type text, aggregate_id text) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION release_due(queue_id integer); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.release_due(queue_id integer) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION require_version(needed bigint, feature text); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.require_version(needed bigint, feature text) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION seal(queue_id integer); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.seal(queue_id integer) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION settings(queue_id integer); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.settings(queue_id integer) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION sweep_queue(queue_id integer); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.sweep_queue(queue_id integer) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION take_publishers_row(); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.take_publishers_row() FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION unsent(queue_id integer, OUT backlog bigint, OUT age interval); Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+REVOKE ALL ON FUNCTION outbox.unsent(queue_id integer, OUT backlog bigint, OUT age interval) FROM PUBLIC;
+
+
+--
+-- Name: TABLE _sqlx_migrations; Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+GRANT SELECT ON TABLE outbox._sqlx_migrations TO on_call;
+
+
+--
+-- Name: TABLE action; Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+GRANT SELECT ON TABLE outbox.action TO on_call;
+
+
+--
+-- Name: TABLE consumer; Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+GRANT SELECT ON TABLE outbox.consumer TO on_call;
+
+
+--
+-- Name: TABLE deleted_queue; Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+GRANT SELECT ON TABLE outbox.deleted_queue TO on_call;
+
+
+--
+-- Name: TABLE failure; Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+GRANT SELECT ON TABLE outbox.failure TO on_call;
+
+
+--
+-- Name: TABLE hole; Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+GRANT SELECT ON TABLE outbox.hole TO on_call;
+
+
+--
+-- Name: TABLE message; Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+GRANT SELECT ON TABLE outbox.message TO on_call;
+
+
+--
+-- Name: TABLE queue; Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+GRANT SELECT ON TABLE outbox.queue TO on_call;
+
+
+--
+-- Name: TABLE receipt; Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+GRANT SELECT ON TABLE outbox.receipt TO on_call;
+
+
+--
+-- Name: TABLE relay_state; Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+GRANT SELECT ON TABLE outbox.relay_state TO on_call;
+
+
+--
+-- Name: TABLE schedule; Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+GRANT SELECT ON TABLE outbox.schedule TO on_call;
+
+
+--
+-- Name: TABLE message_status; Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+GRANT SELECT ON TABLE outbox.message_status TO on_call;
+
+
+--
+-- Name: TABLE replay; Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+GRANT SELECT ON TABLE outbox.replay TO on_call;
+
+
+--
+-- Name: TABLE schema_version; Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+GRANT SELECT ON TABLE outbox.schema_version TO on_call;
+
+
+--
+-- Name: TABLE taken_back; Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+GRANT SELECT ON TABLE outbox.taken_back TO on_call;
+
+
+--
+-- Name: TABLE trouble; Type: ACL; Schema: outbox; Owner: jetbox
+--
+
+GRANT SELECT ON TABLE outbox.trouble TO on_call;
+
+
+--
+-- PostgreSQL database dump complete
+--
+
+
