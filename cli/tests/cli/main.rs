@@ -25,6 +25,5 @@ mod served;
 mod services;
 mod stored;
 #[allow(dead_code, reason = "the examples' tests use the rest")]
-#[path = "../../../examples/demo/tests/examples/webdriver.rs"]
 mod webdriver;
 mod world;

@@ -6,4 +6,6 @@ mod languages;
 mod metrics;
 mod orders;
 mod traces;
+#[allow(dead_code, reason = "the tests of `jetbox` use the rest")]
+#[path = "../../../../cli/tests/cli/webdriver.rs"]
 mod webdriver;
