@@ -20,8 +20,17 @@ pub(crate) fn peak_megabytes_of(process_id: u32) -> Option<f64> {
 
 /// User and system time, of all its threads.
 pub(crate) fn processor_seconds(process: &Process) -> f64 {
-    let stat = process.id().and_then(|id| std::fs::read_to_string(format!("/proc/{id}/stat")).ok()).expect(NEEDS_LINUX);
-    let (_, after_name) = stat.rsplit_once(')').expect(NEEDS_LINUX);
-    after_name.split_whitespace().skip(11).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>()
-        / TICKS_A_SECOND
+    process.id().and_then(processor_seconds_of).expect(NEEDS_LINUX)
+}
+
+pub(crate) fn processor_seconds_of(process_id: u32) -> Option<f64> {
+    let stat = std::fs::read_to_string(format!("/proc/{process_id}/stat")).ok()?;
+    let ticks = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
+    Some(ticks.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / TICKS_A_SECOND)
+}
+
+/// To files and, for a program in Go, to sockets.
+pub(crate) fn bytes_written(process: &Process) -> f64 {
+    let counts = process.id().and_then(|id| std::fs::read_to_string(format!("/proc/{id}/io")).ok()).expect(NEEDS_LINUX);
+    counts.lines().find_map(|line| line.strip_prefix("wchar: ")?.parse().ok()).expect(NEEDS_LINUX)
 }

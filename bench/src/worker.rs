@@ -26,6 +26,8 @@ pub struct Flags {
     objective: Option<Duration>,
     #[arg(long)]
     http_addr: Option<String>,
+    #[arg(long, value_name = "MESSAGES", default_value_t = 1)]
+    group: usize,
     /// Fail one handler call in this many, at random
     #[arg(long)]
     fail_one_in: Option<u32>,
@@ -50,7 +52,7 @@ enum Mischief {
     Linger,
 }
 
-/// Handled one to a transaction.
+/// Handled one at a time, alone or in groups.
 #[derive(Deserialize)]
 struct Single(Payload);
 
@@ -103,6 +105,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
         .handler(Handler::batch_ack_after_commit(100, move |tx, batch: Vec<Message<Bulk>>| {
             apply(tx, batch.into_iter().map(|message| message.event.0).collect(), failing)
         }))
+        .group_commit(flags.group)
         .retry(Retry::attempts(50).backoff(Duration::from_millis(20), Duration::from_secs(1)));
     if let Some(lease) = flags.lease {
         consumer = consumer.lease(lease);

@@ -1,4 +1,5 @@
 -- Messages can be pushed, corrected and erased. A consumer can be paused, reset, deleted, given ids, and split.
+-- Messages can commit in groups.
 --
 -- jetbox-push commits a token before each request, and the claim deletes it. The sidecar deletes it too before it does
 -- anything else with the message. So a request that comes late either finds no token, or is seen to be still open.
@@ -608,6 +609,14 @@ end
 $$;
 
 -- The schema keeps one owner, whoever applies this. Roles keep their jobs, and nobody else gets a right.
+-- A group of messages keeps a cursor on this open, `with hold`. A commit runs such a cursor to its end, and so fails.
+create function inbox.refuse_commit() returns void
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    raise invalid_transaction_termination using message = 'a handler cannot commit, for its transaction has other messages';
+end
+$$;
+
 do $$
 declare
     owner regrole := (select relowner from pg_class where oid = 'inbox.schema_version'::regclass);
@@ -629,7 +638,8 @@ declare
     added text;
 begin
     foreach added in array operations
-        || '{claim_delivery, exchange_tokens, revoke_tokens, is_working, tally, forget_some, split_partitions}'::text[]
+        || '{claim_delivery, exchange_tokens, revoke_tokens, is_working, tally, forget_some, split_partitions,
+            refuse_commit}'::text[]
     loop
         execute format('alter function inbox.%1$s owner to %2$s; revoke execute on function inbox.%1$s from public',
             added, owner);
@@ -637,7 +647,7 @@ begin
             execute format('grant execute on function inbox.%s to %s', added, operators);
         end if;
     end loop;
-    grant execute on function inbox.is_working, inbox.tally to public;
+    grant execute on function inbox.is_working, inbox.tally, inbox.refuse_commit to public;
     execute format('alter table inbox.delivery owner to %1$s; alter table inbox.delivery_seal owner to %1$s', owner);
 
     -- This one holds up no consumer, and waits long enough for autovacuum to give way.

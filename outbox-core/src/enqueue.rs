@@ -44,16 +44,15 @@ impl InTransaction for sqlx::Transaction<'_, Postgres> {
 /// ```
 pub async fn enqueue(tx: &mut impl InTransaction, message: Outgoing) -> Result<String, Error> {
     let message = with_cause(tx, message);
-    let headers = message.headers_json();
-    // PostgreSQL prepares even the parts of a statement that it then skips.
-    let sql = match (message.delay_seconds, &headers) {
-        (None, None) => "select outbox.enqueue($1, $2, $3, $4, $5::text, $6, $7, $8, $9, $10, $11, $12)",
-        _ => {
-            "select outbox.enqueue($1, $2, $3, $4, $5::text, $6, $7, $8, $9, $10, $11,
-                 coalesce($12, clock_timestamp() + make_interval(secs => $13)), $14)"
-        }
+    let (needs_no_checks, headers) = (message.needs_no_checks(), message.headers_json());
+    // Only `outbox.enqueue` refuses, so a refusal has the same words in every language, and aborts the transaction.
+    let sql = if needs_no_checks {
+        "select outbox.append($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)"
+    } else {
+        "select outbox.enqueue($1, $2, $3, $4, $5::text, $6, $7, $8, $9, $10, $11,
+             coalesce($13, clock_timestamp() + make_interval(secs => $14)), $12)"
     };
-    let id = sqlx::query_scalar(sql)
+    let mut query = sqlx::query_scalar(sql)
         .bind(message.queue)
         .bind(message.event_type)
         .bind(message.aggregate_type)
@@ -65,20 +64,23 @@ pub async fn enqueue(tx: &mut impl InTransaction, message: Outgoing) -> Result<S
         .bind(message.correlation_id)
         .bind(message.causation_id)
         .bind(message.traceparent)
-        .bind(message.deliver_at)
-        .bind(message.delay_seconds)
-        .bind(headers)
-        .fetch_one(tx.connection())
-        .await?;
-    Ok(id)
+        .bind(headers);
+    if !needs_no_checks {
+        query = query.bind(message.deliver_at).bind(message.delay_seconds);
+    }
+    Ok(query.fetch_one(tx.connection()).await?)
 }
 
 /// Like [`enqueue`], for many messages in one round trip. They keep their order, and so do the returned ids.
+///
+/// If all go to one queue and none is delayed, they are also written with one insert.
 pub async fn enqueue_all(
     tx: &mut impl InTransaction,
     messages: impl IntoIterator<Item = Outgoing>,
 ) -> Result<Vec<String>, Error> {
     let mut messages: Vec<Outgoing> = messages.into_iter().map(|message| with_cause(tx, message)).collect();
+    let Some(queue) = messages.first().map(|first| first.queue.clone()) else { return Ok(Vec::new()) };
+    let is_one_insert = messages.iter().all(|message| message.queue == queue && message.needs_no_checks());
     let payloads = messages
         .iter_mut()
         .map(|message| std::mem::replace(&mut message.payload, Ok(String::new())))
@@ -87,30 +89,35 @@ pub async fn enqueue_all(
     fn column<'a, T>(messages: &'a [Outgoing], field: impl Fn(&'a Outgoing) -> T) -> Vec<T> {
         messages.iter().map(field).collect()
     }
-    let ids = sqlx::query_scalar(
-        "select outbox.enqueue(a, b, c, d, e, f, g, h, i, j, k,
-             coalesce(at, clock_timestamp() + make_interval(secs => delay)), headers)
-         from unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)
-             with ordinality m (a, b, c, d, e, f, g, h, i, j, k, at, delay, headers, n)
-         order by n",
-    )
-    .bind(column(&messages, |m| m.queue.as_str()))
-    .bind(column(&messages, |m| &*m.event_type))
-    .bind(column(&messages, |m| &*m.aggregate_type))
-    .bind(column(&messages, |m| m.aggregate_id.as_str()))
-    .bind(payloads)
-    .bind(column(&messages, |m| m.event_version))
-    .bind(column(&messages, |m| m.message_id.as_deref()))
-    .bind(column(&messages, |m| m.occurred_at))
-    .bind(column(&messages, |m| m.correlation_id.as_deref()))
-    .bind(column(&messages, |m| m.causation_id.as_deref()))
-    .bind(column(&messages, |m| m.traceparent.as_deref()))
-    .bind(column(&messages, |m| m.deliver_at))
-    .bind(column(&messages, |m| m.delay_seconds))
-    .bind(column(&messages, Outgoing::headers_json))
-    .fetch_all(tx.connection())
-    .await?;
-    Ok(ids)
+    let query = if is_one_insert {
+        sqlx::query_scalar("select outbox.append_all($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)").bind(queue)
+    } else {
+        sqlx::query_scalar(
+            "select array(
+                 select outbox.enqueue(a, b, c, d, e, f, g, h, i, j, k,
+                     coalesce(at, clock_timestamp() + make_interval(secs => delay)), headers)
+                 from unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)
+                     with ordinality m (a, b, c, d, e, f, g, h, i, j, k, headers, at, delay, n)
+                 order by n)",
+        )
+        .bind(column(&messages, |m| m.queue.as_str()))
+    };
+    let mut query = query
+        .bind(column(&messages, |m| &*m.event_type))
+        .bind(column(&messages, |m| &*m.aggregate_type))
+        .bind(column(&messages, |m| m.aggregate_id.as_str()))
+        .bind(payloads)
+        .bind(column(&messages, |m| m.event_version))
+        .bind(column(&messages, |m| m.message_id.as_deref()))
+        .bind(column(&messages, |m| m.occurred_at))
+        .bind(column(&messages, |m| m.correlation_id.as_deref()))
+        .bind(column(&messages, |m| m.causation_id.as_deref()))
+        .bind(column(&messages, |m| m.traceparent.as_deref()))
+        .bind(column(&messages, Outgoing::headers_json));
+    if !is_one_insert {
+        query = query.bind(column(&messages, |m| m.deliver_at)).bind(column(&messages, |m| m.delay_seconds));
+    }
+    Ok(query.fetch_one(tx.connection()).await?)
 }
 
 /// Cancels a [delayed](Outgoing::deliver_at) message, if `tx` commits. False if it has gone out or been cancelled

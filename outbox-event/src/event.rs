@@ -5,11 +5,13 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 
-use crate::wire::{MOST_HEADER_BYTES, MOST_HEADERS, TRACESTATE_HEADER, is_safe_header};
-use crate::{Envelope, PayloadSchema, trace_context};
+use crate::wire::{MOST_HEADER_BYTES, MOST_HEADERS, TRACESTATE_HEADER, are_safe_headers, is_safe_header};
+use crate::{Envelope, Fields, PayloadSchema, trace_context};
 
 /// What the W3C asks everyone to pass on.
 const LONGEST_TRACESTATE: usize = 512;
+/// Even with its smallest `max_stack_depth`, PostgreSQL reads JSON that is nested this deep.
+const SAFE_DEPTH: usize = 256;
 
 /// A fact about one aggregate. The implementing type is the payload; the aggregate's id travels in the envelope.
 ///
@@ -178,6 +180,27 @@ impl Outgoing {
         self.causation_id = self.causation_id.or_else(|| Some(cause.message_id.clone()));
         let (traceparent, tracestate) = (cause.traceparent.as_deref(), cause.header(TRACESTATE_HEADER));
         self.continue_trace_with_state(traceparent.unwrap_or_default(), tracestate.unwrap_or_default())
+    }
+
+    /// Whether it is not delayed, and would surely pass every check of `outbox.enqueue` that needs no table.
+    #[doc(hidden)]
+    pub fn needs_no_checks(&self) -> bool {
+        let fields = Fields {
+            event_type: &self.event_type,
+            event_version: self.event_version,
+            aggregate_type: &self.aggregate_type,
+            aggregate_id: &self.aggregate_id,
+            message_id: self.message_id.as_deref(),
+            occurred_at: self.occurred_at,
+            correlation_id: self.correlation_id.as_deref(),
+            causation_id: self.causation_id.as_deref(),
+            traceparent: self.traceparent.as_deref(),
+        };
+        let is_shallow = |json: &String| json.bytes().filter(|byte| b"[{".contains(byte)).count() <= SAFE_DEPTH;
+        (self.deliver_at, self.delay_seconds) == (None, None)
+            && fields.first_invalid().is_none()
+            && are_safe_headers(&self.headers)
+            && self.payload.as_ref().is_ok_and(is_shallow)
     }
 
     /// The `headers` argument of `outbox.enqueue`. A trace's state comes from outside, so it is left out where it

@@ -31,6 +31,7 @@
 mod contract;
 mod envelope;
 mod event;
+mod fields;
 mod label;
 mod statement;
 pub mod trace_context;
@@ -39,4 +40,6 @@ pub mod wire;
 pub use contract::{Contract, EventContract, PayloadSchema};
 pub use envelope::{Envelope, InvalidEnvelope};
 pub use event::{Event, Outgoing};
+#[doc(hidden)]
+pub use fields::Fields;
 pub use statement::Statement;

@@ -1,5 +1,6 @@
 //! The names that Jetbox uses on the broker.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
@@ -11,11 +12,9 @@ pub const POSITION_HEADER: &str = "Outbox-Position";
 pub const TRACEPARENT_HEADER: &str = "traceparent";
 /// The one among a message's own headers that has the state of that trace.
 pub const TRACESTATE_HEADER: &str = "tracestate";
-#[doc(hidden)]
-pub const MOST_HEADERS: usize = 32;
+pub(crate) const MOST_HEADERS: usize = 32;
 /// Of all names and values together.
-#[doc(hidden)]
-pub const MOST_HEADER_BYTES: usize = 8192;
+pub(crate) const MOST_HEADER_BYTES: usize = 8192;
 
 /// Whether a message's own header can go to NATS, and not be taken for one of Jetbox's or NATS's. `outbox.enqueue`
 /// has the same rules.
@@ -31,6 +30,15 @@ pub fn is_safe_header(name: &str, value: &str) -> bool {
         && !name.contains("Nats-")
         && !value.contains("Nats-")
         && !value.bytes().any(|byte| byte.is_ascii_control())
+}
+
+/// Whether a message may have these headers: each is safe, and they are within the limits.
+#[doc(hidden)]
+pub fn are_safe_headers(headers: &BTreeMap<impl AsRef<str>, String>) -> bool {
+    let pairs = || headers.iter().map(|(name, value)| (name.as_ref(), value));
+    headers.len() <= MOST_HEADERS
+        && pairs().map(|(name, value)| name.len() + value.len()).sum::<usize>() <= MOST_HEADER_BYTES
+        && pairs().all(|(name, value)| is_safe_header(name, value))
 }
 
 /// The partition of an aggregate: the CRC-32 of `<type>:<id>`, modulo the count.

@@ -16,11 +16,12 @@
 // Each module uses only those listed below it.
 //
 //     leadership    wins queues in an election, and runs rounds for each: `repair`, and then `pipeline` beside `upkeep`
-//     upkeep        the heartbeat, pruning, delayed messages, and watching for changes
+//     upkeep        the heartbeat, pruning, delayed messages, and watching for changes, in one queue or in all
 //     pipeline      reader, and what operators ask for ──pages──► publisher ──confirmations──► recorder
 //     repair        makes the stream, and has what the broker has lost sent again
 //     store         the SQL
 //     wire          a message as the broker gets it
+//     rest          whether a queue is idle, so that the loops above pause
 //     api           the public types
 //
 // Any `interruption` ends the round. The next one rebuilds everything from the database, so there is one way to
@@ -30,6 +31,7 @@ mod interruption;
 mod leadership;
 mod pipeline;
 mod repair;
+mod rest;
 mod store;
 mod upkeep;
 mod wire;

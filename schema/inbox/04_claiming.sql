@@ -123,6 +123,14 @@ begin
 end
 $$;
 
+-- A group of messages keeps a cursor on this open, `with hold`. A commit runs such a cursor to its end, and so fails.
+create function inbox.refuse_commit() returns void
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    raise invalid_transaction_termination using message = 'a handler cannot commit, for its transaction has other messages';
+end
+$$;
+
 -- Says of each event whether it has an outcome under its plain id.
 create function inbox.known(consumer_id integer, message_ids text[], fingerprints bigint[]) returns boolean[]
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$

@@ -40,4 +40,4 @@ end
 $$;
 
 revoke execute on all functions in schema inbox from public;
-grant execute on function inbox.mend, inbox.is_working, inbox.tally to public;
+grant execute on function inbox.mend, inbox.is_working, inbox.tally, inbox.refuse_commit to public;

@@ -8,14 +8,16 @@ declare
     privileges text[] := case lower(trim(job))
         when 'producer' then array(
             select format('execute on function %s', p.oid::regprocedure) from pg_proc p
-            where p.pronamespace = 'outbox'::regnamespace and p.proname in ('enqueue', 'cancel', 'pressure'))
+            where p.pronamespace = 'outbox'::regnamespace
+                and p.proname in ('enqueue', 'append', 'append_all', 'cancel', 'pressure'))
         when 'relay' then array[
             'select on all tables in schema outbox',
             'delete on outbox.message',
             'update on outbox.relay_state',
             'insert, update, delete on outbox.receipt, outbox.failure, outbox.consumer, outbox.trouble',
             'insert, delete on outbox.replay, outbox.taken_back, outbox.hole',
-            'execute on function outbox.realign_positions, outbox.release_due, outbox.unsent, outbox.seal']
+            'execute on function outbox.realign_positions, outbox.release_due, outbox.unsent, outbox.seal, '
+                'outbox.survey']
         when 'reader' then array['select on all tables in schema outbox', 'execute on function outbox.pressure']
         when 'operator' then array[
             'select on all tables in schema outbox',

@@ -116,6 +116,8 @@ impl Cast {
         let mut command = self.rig.command(&program, self.database(side), &|url| url.to_owned());
         if side == Side::Consumer {
             command.args(["worker", "--fail-one-in", "200", "--objective", &format!("{}s", OBJECTIVE.as_secs())]);
+            // The first has no group commit.
+            command.args(["--group", if self.consumers.is_empty() { "1" } else { "32" }]);
         }
         let hosts = Vec::from_iter(databases.iter().map(|proxy| format!("127.0.0.1:{}", proxy.port()))).join(",");
         let nodes = Vec::from_iter(brokers.iter().map(|proxy| format!("nats://member@127.0.0.1:{}", proxy.port())));

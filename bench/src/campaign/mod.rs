@@ -28,7 +28,7 @@ use self::trickle::while_writing;
 use crate::Topology;
 use crate::load::{Load, Shape};
 
-const SHAPE: Shape = Shape { aggregates: 1000, largest: 20, bulk: 0.9 };
+const SHAPE: Shape = Shape { aggregates: 1000, largest: 20, bulk: 0.7 };
 
 /// What to run.
 #[derive(clap::Args)]
@@ -90,7 +90,7 @@ async fn leg(flags: &Flags, topology: Topology, seed: u64, messages: i64, faults
     let mut cast = Cast::start(topology).await;
     let nats = cast.rig.stream().await.unwrap().jetstream.client.server_info().version;
     let postgres = cast.rig.producer.rows("select split_part(version(), ' ', 2)").await;
-    println!("{topology:?}: NATS {nats}, PostgreSQL {postgres}, seed {seed}, 2 relays, 3 consumers");
+    println!("{topology:?}: NATS {nats}, PostgreSQL {postgres}, seed {seed}, 2 relays, 3 consumers, 2 with groups");
     let load = Load::start(&cast.rig.producer, SHAPE, seed);
     let in_time = !flags.takeover || takeover::measure(&mut cast, &load).await;
     progress::measure(&cast.rig).await;
@@ -172,9 +172,15 @@ async fn leg(flags: &Flags, topology: Topology, seed: u64, messages: i64, faults
          liveness failed {not_live} times"
     );
     println!("  {verdict}");
+    let grouped = "select coalesce(sum(n), 0) from (
+        select count(*) n from inbox.outcome where event_type = 'Single' and status = 'processed' group by xmin::text
+    ) transactions where n > 1";
+    let grouped = cast.rig.consumer.number(grouped).await;
+    println!("  {grouped} messages committed in groups");
     let leaks = cast.leaks().await;
     println!("  {} aggregates erased; places that still have their content: {leaks:?}", cast.erased);
     let passed = verdict.is_clean()
+        && grouped > 0
         && leaks.is_empty()
         && slowest.max(longest_standstill) <= progress::LIMIT
         && false_samples + not_live == 0;

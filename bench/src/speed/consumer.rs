@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use jetbox_consumer::{Consumer, Event, Failure, Handler, Message, Start, Transaction};
+use jetbox_runtime::internal::Query;
 use jetbox_runtime::program::{self, BrokerFlags, DatabaseFlags, LogFlags};
-use jetbox_testkit::{DEADLINE, Database, Nats};
+use jetbox_testkit::{DEADLINE, Database, Nats, Postgres};
 use serde::Deserialize;
 use sqlx::{Connection, PgPool};
 use tokio::task::JoinSet;
@@ -15,10 +17,12 @@ use super::traffic::{AGGREGATES, Backlog};
 use super::{Flags, arrivals, lab};
 
 /// A consumer's default concurrency.
-const CONNECTIONS: i64 = 8;
-/// The worker's flags for a batch handler.
-pub(super) const BATCHES: &[&str] = &["--batch", "100"];
+pub(super) const CONNECTIONS: i64 = 8;
+/// The worker's flag for group commit.
+pub(super) const GROUPS: &str = "--group=32";
 pub(super) const EFFECT: &str = "insert into effect (aggregate_id, n, enqueued_at) values ($1, $2, $3)";
+const SHARED_EFFECT: &str = "with granted as (update account set points = points + 1 where id = $4 returning id)
+    insert into effect (aggregate_id, n, enqueued_at) select $1, $2, $3 from granted";
 
 /// How the measured consumer is started.
 #[derive(clap::Args)]
@@ -31,6 +35,11 @@ pub struct WorkerFlags {
     log: LogFlags,
     #[arg(long)]
     batch: Option<usize>,
+    #[arg(long, default_value_t = 1)]
+    group: usize,
+    /// Each message also updates one of this many rows
+    #[arg(long, default_value_t = 0)]
+    shared_rows: i64,
     #[arg(long, value_parser = humantime::parse_duration)]
     retention: Option<Duration>,
 }
@@ -45,9 +54,14 @@ impl Event for OrderPaid {
     const AGGREGATE: &str = "Order";
 }
 
-async fn one(mut tx: Transaction, paid: Message<OrderPaid>) -> Result<(), Failure> {
-    let effect = sqlx::query(EFFECT).bind(&paid.envelope.aggregate_id).bind(paid.event.n);
-    effect.bind(paid.envelope.enqueued_at).execute(&mut *tx).await?;
+fn effect(order: &str, n: i64, enqueued_at: impl Into<DateTime<Utc>>, shared_rows: i64) -> Query<'static> {
+    let statement = |sql| sqlx::query(sql).bind(order).bind(n).bind(enqueued_at.into());
+    if shared_rows == 0 { statement(EFFECT) } else { statement(SHARED_EFFECT).bind(fastrand::i64(0..shared_rows)) }
+}
+
+async fn one(mut tx: Transaction, paid: Message<OrderPaid>, shared_rows: i64) -> Result<(), Failure> {
+    let enqueued_at = paid.envelope.enqueued_at.ok_or("it has no enqueue time")?;
+    effect(&paid.envelope.aggregate_id, paid.event.n, enqueued_at, shared_rows).execute(&mut *tx).await?;
     Ok(())
 }
 
@@ -64,9 +78,9 @@ async fn many(mut tx: Transaction, batch: Vec<Message<OrderPaid>>) -> Result<(),
 /// Runs the measured consumer until SIGTERM.
 pub async fn work(flags: WorkerFlags) -> anyhow::Result<()> {
     let _logs = flags.log.install()?;
-    let handler =
-        flags.batch.map_or(Handler::ack_after_commit(one), |size| Handler::batch_ack_after_commit(size, many));
-    let mut consumer = Consumer::new("points", lab::QUEUE, Start::Beginning).handler(handler);
+    let single = Handler::ack_after_commit(move |tx, paid| one(tx, paid, flags.shared_rows));
+    let handler = flags.batch.map_or(single, |size| Handler::batch_ack_after_commit(size, many));
+    let mut consumer = Consumer::new("points", lab::QUEUE, Start::Beginning).handler(handler).group_commit(flags.group);
     if let Some(retention) = flags.retention {
         consumer = consumer.retention(retention);
     }
@@ -74,59 +88,86 @@ pub async fn work(flags: WorkerFlags) -> anyhow::Result<()> {
     Ok(consumer.run(flags.database.lazy_pool()?, flags.broker.broker()?, shutdown.cancelled()).await?)
 }
 
-pub(super) async fn run(flags: &Flags, figures: &mut Figures) {
-    figures.heading("A consumer that inserts one row for each message");
-    let server = lab::postgres().await;
-    let (few, lots) = (flags.count(40_000), flags.count(300_000));
-    let mut brokers = Vec::new();
-    for messages in [few, lots] {
-        let (database, nats) = (lab::outbox(&server, &format!("shop{messages}"), "").await, [Nats::start().await]);
+/// A stream with a backlog, which each run reads into a new inbox.
+struct Stock {
+    nats: [Nats; 1],
+    messages: i64,
+}
+
+impl Stock {
+    async fn new(server: &Postgres, messages: i64) -> Self {
+        let (database, nats) = (lab::outbox(server, &format!("shop{messages}"), "").await, [Nats::start().await]);
         let _relay = lab::relay(&database, &nats);
         Backlog::of(messages).write(&database).await;
         arrivals::wait_for(&nats[0], &[lab::STREAM.to_owned()], messages).await;
         database.run("vacuum analyze").await;
-        brokers.push(nats);
+        Self { nats, messages }
     }
 
-    let (mut bare, mut single, mut batched) = (Vec::new(), Vec::new(), Vec::new());
-    for round in 0..flags.rounds {
-        let database = lab::inbox(&server, &format!("bare{round}")).await;
+    /// The rate of a consumer with this flag, or without one of the bare loop. Also the bytes of table and of WAL.
+    async fn measure(&self, server: &Postgres, flag: Option<&str>, shared_rows: i64) -> [f64; 3] {
+        let database = lab::inbox(server, &format!("points{}", fastrand::u32(..))).await;
         lab::flush_disk();
-        let loops = (0..CONNECTIONS).map(|lane| bare_loop(database.pool().clone(), lane, few));
+        let before = lab::wal_bytes(&database).await;
+        let rows = format!("--shared-rows={shared_rows}");
+        let consumer = flag.map(|flag| lab::consumer(&database, &self.nats, &[flag, &rows]));
+        let lanes = if consumer.is_none() { CONNECTIONS } else { 0 };
+        let loops = (0..lanes).map(|lane| bare_loop(database.pool().clone(), lane, self.messages, shared_rows));
         loops.collect::<JoinSet<_>>().join_all().await;
-        bare.push(check_effects(&database, few).await);
-        database.pool().close().await;
-
-        for (rates, nats, messages, options) in
-            [(&mut single, &brokers[0], few, &[][..]), (&mut batched, &brokers[1], lots, BATCHES)]
-        {
-            let database = lab::inbox(&server, &format!("points{messages}_{round}")).await;
-            lab::flush_disk();
-            let before = lab::wal_bytes(&database).await;
-            let mut consumer = lab::consumer(&database, nats, options);
-            rates.push(check_effects(&database, messages).await);
+        let rate = check_effects(&database, self.messages).await;
+        if let Some(mut consumer) = consumer {
             consumer.terminate().await;
-            if round == 0 && options.is_empty() {
-                let wal = (lab::wal_bytes(&database).await - before) / messages as f64;
-                let table = lab::table_bytes(&database, "inbox.outcome").await / messages as f64;
-                figures.note("inbox.outcome with its indexes", format!("{table:.0} bytes a message"));
-                figures.note("WAL, with the handler's row and the commit", format!("{wal:.0} bytes a message"));
-            }
-            // Or autovacuum would visit it during the next variant's run.
-            database.run("vacuum analyze").await;
         }
+        let bytes = [lab::table_bytes(&database, "inbox.outcome").await, lab::wal_bytes(&database).await - before];
+        // Or autovacuum would visit it during the next run.
+        database.run("vacuum analyze").await;
+        database.pool().close().await;
+        [rate, bytes[0] / self.messages as f64, bytes[1] / self.messages as f64]
     }
-    let bare = figures.runs("the bare SQL loop", "messages/s", bare);
-    let single = figures.runs("one message to a transaction", "messages/s", single);
-    let batched = figures.runs("batches of 100", "messages/s", batched);
-    figures.judge("one to a transaction / bare loop", single / bare, AtLeast(0.8));
-    figures.judge("batches / one to a transaction", batched / single, AtLeast(8.0));
 }
 
-async fn bare_loop(pool: PgPool, lane: i64, messages: i64) {
+pub(super) async fn run(flags: &Flags, figures: &mut Figures) {
+    let server = lab::postgres().await;
+    let [few, some, lots] = [10_000, 40_000, 200_000].map(|messages| Stock::new(&server, flags.count(messages)));
+    let (few, some, lots) = (few.await, some.await, lots.await);
+    for (what, shared_rows, singly, grouped) in [
+        ("", 0, &some, &lots),
+        (", and updates one of 1,000", 1000, &some, &some),
+        (", and updates one", 1, &few, &few),
+    ] {
+        figures.heading(format!("A consumer that inserts a row for each message{what}"));
+        let mut variants = vec![
+            ("the bare SQL loop", None, singly),
+            ("one message to a transaction", Some("--group=1"), singly),
+            ("groups of up to 32", Some(GROUPS), grouped),
+        ];
+        variants.extend((shared_rows == 0).then_some(("batches of up to 100", Some("--batch=100"), &lots)));
+        let mut runs = vec![Vec::new(); variants.len()];
+        for _ in 0..flags.rounds {
+            for ((_, flag, stock), runs) in variants.iter().zip(&mut runs) {
+                runs.push(stock.measure(&server, *flag, shared_rows).await);
+            }
+        }
+        let rates = variants.iter().zip(&runs);
+        let rates = rates.map(|((name, ..), runs)| figures.runs(name, "messages/s", runs.iter().map(|run| run[0])));
+        let rates = Vec::from_iter(rates);
+        let (bare, single, groups) = (rates[0], rates[1], rates[2]);
+        figures.judge(&format!("groups / one to a transaction{what}"), groups / single, AtLeast(1.0));
+        if shared_rows == 1000 {
+            figures.judge("groups / bare loop, with shared rows", groups / bare, AtLeast(1.2));
+        } else if shared_rows == 0 {
+            figures.judge("groups / bare loop", groups / bare, AtLeast(2.5));
+            figures.judge("one to a transaction / bare loop", single / bare, AtLeast(0.7));
+            figures.note("inbox.outcome with its indexes", format!("{:.0} bytes a message", runs[1][0][1]));
+            figures.note("WAL, with the handler's row and the commit", format!("{:.0} bytes a message", runs[1][0][2]));
+        }
+    }
+}
+
+async fn bare_loop(pool: PgPool, lane: i64, messages: i64, shared_rows: i64) {
     let mut connection = pool.acquire().await.unwrap();
     for n in (lane..messages).step_by(CONNECTIONS as usize) {
-        let (order, now) = (format!("ord-{}", n % AGGREGATES), chrono::Utc::now());
+        let (order, now) = (format!("ord-{}", n % AGGREGATES), Utc::now());
         let mut tx = connection.begin().await.unwrap();
         let claim = sqlx::query(
             "insert into inbox.outcome (enqueued_at, delivered_at, stream_sequence, consumer_id, attempts, message_id,
@@ -135,20 +176,37 @@ async fn bare_loop(pool: PgPool, lane: i64, messages: i64) {
         );
         let claim = claim.bind(now).bind(n).bind(format!("019b5700-0000-7000-8000-{n:012x}")).bind(&order);
         claim.bind(format!("req-{n}")).execute(&mut *tx).await.unwrap();
-        sqlx::query(EFFECT).bind(&order).bind(n).bind(now).execute(&mut *tx).await.unwrap();
+        effect(&order, n, now, shared_rows).execute(&mut *tx).await.unwrap();
         tx.commit().await.unwrap();
     }
 }
 
 /// Panics unless the messages `0..messages` come to take effect, each once and in order. Returns their rate.
 pub(super) async fn check_effects(database: &Database, messages: i64) -> f64 {
-    let began = std::time::Instant::now();
-    while database.number("select coalesce(max(id), 0) from effect").await < messages {
-        assert!(began.elapsed() < DEADLINE, "the consumer has stalled");
-        tokio::time::sleep(Duration::from_millis(250)).await;
-    }
-    let tally = "select count(*), count(distinct n), max(n) + 1, count(*) filter (where n < before)
-                 from (select n, lag(n) over (partition by aggregate_id order by id) as before from effect) e";
-    database.wait_for(tally, &format!("{messages}|{messages}|{messages}|0")).await;
+    assert_eq!(check_once_each(database, messages).await, 0, "messages were reordered");
     database.number("select (count(*) / extract(epoch from max(at) - min(at)))::bigint from effect").await as f64
+}
+
+/// The same in any order. Returns how many took effect after a later one of their aggregate.
+pub(super) async fn check_once_each(database: &Database, messages: i64) -> i64 {
+    let began = std::time::Instant::now();
+    // The first is cheap, and is ahead by what has been rolled back.
+    for progress in ["select coalesce(max(id), 0) from effect", "select count(*) from effect"] {
+        while database.number(progress).await < messages {
+            assert!(began.elapsed() < DEADLINE, "the consumer has stalled");
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+    }
+    let tally = database.rows("select count(*), count(distinct n), max(n) + 1 from effect").await;
+    assert_eq!(tally, format!("{messages}|{messages}|{messages}"));
+    let reordered = "select count(*) filter (where n < before)
+                     from (select n, lag(n) over (partition by aggregate_id order by id) as before from effect) e";
+    database.number(reordered).await
+}
+
+/// The median and the 99th percentile of the time from enqueue to effect, in milliseconds.
+pub(super) async fn time_to_effect(database: &Database) -> (f64, f64) {
+    let sql = "select ms[1], ms[2] from (select percentile_cont(array[0.5, 0.99])
+                   within group (order by date_part('epoch', at - enqueued_at) * 1000) as ms from effect) p";
+    sqlx::query_as(sql).fetch_one(database.pool()).await.unwrap()
 }

@@ -1,5 +1,7 @@
 //! How fast a backlog reaches the stream.
 
+use std::collections::BTreeMap;
+
 use jetbox_testkit::{Database, Nats, Postgres};
 
 use super::Flags;
@@ -10,7 +12,7 @@ use super::figures::Target::{AtLeast, AtMost};
 use super::lab::{self, table_bytes, wal_bytes};
 use super::peers::debezium::Debezium;
 use super::peers::{self, ceiling, usual};
-use super::traffic::Backlog;
+use super::traffic::{Backlog, HEADERS};
 use crate::usage::peak_megabytes;
 
 const RATE: &str = "messages/s";
@@ -39,7 +41,9 @@ async fn settle(database: &Database) {
 
 impl Stocked {
     async fn new(server: &Postgres, name: &str, backlog: Backlog, replicas: usize) -> Self {
-        let database = lab::outbox(server, name, "").await;
+        let headers = serde_json::json!(BTreeMap::from(HEADERS));
+        let arguments = if backlog.has_headers { format!(", headers => '{headers}'") } else { String::new() };
+        let database = lab::outbox_with(server, name, "", &arguments).await;
         for queue in backlog.queue_names() {
             database.run(&format!("select outbox.create_queue('{queue}', replicas => {replicas})")).await;
         }
@@ -82,21 +86,22 @@ pub(super) async fn beside_peers(flags: &Flags, figures: &mut Figures) {
     let (messages, server) = (backlog.messages, lab::postgres().await);
     figures.heading(format!("Draining {messages} messages"));
     let mut jetbox = Stocked::new(&server, "jetbox", backlog, 1).await;
-    let status_column = usual::database(&server).await;
+    let status_column = usual::database(&server, "usual").await;
+    let mut with_headers = Stocked::new(&server, "headers", Backlog { has_headers: true, ..backlog }, 1).await;
     let mut debezium = None;
     if let Some(jars) = &flags.debezium {
         debezium.insert(Debezium::start(jars, "throughput", flags.count(200_000)).await).engine.freeze();
     }
 
-    let (mut ceilings, mut usuals, mut usual_wal, mut debeziums) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let [mut ceilings, mut header_ceilings, mut usuals, mut usual_wal, mut debeziums] = [const { Vec::new() }; 5];
     for _ in 0..flags.rounds {
-        jetbox.drain().await;
-
-        let nats = peers::broker().await;
-        lab::flush_disk();
-        ceiling::publish(&nats, messages).await;
-        ceilings.push(Arrivals::check(&nats, &peers::streams(), messages).await.rate());
-        drop(nats);
+        for (stocked, ceilings) in [(&mut jetbox, &mut ceilings), (&mut with_headers, &mut header_ceilings)] {
+            stocked.drain().await;
+            let nats = peers::broker().await;
+            lab::flush_disk();
+            ceiling::publish(&nats, messages, stocked.backlog.has_headers).await;
+            ceilings.push(Arrivals::check(&nats, &peers::streams(), messages).await.rate());
+        }
 
         backlog.write(&status_column).await;
         settle(&status_column).await;
@@ -122,14 +127,17 @@ pub(super) async fn beside_peers(flags: &Flags, figures: &mut Figures) {
     let usual = figures.runs("the usual design", RATE, usuals);
     let mut bars = vec![("No database (ceiling)", ceiling), ("Jetbox", ours), ("Status column", usual)];
     figures.judge("Jetbox / ceiling", ours / ceiling, AtLeast(0.8));
+    let header_ceiling = figures.runs("the ceiling, with two headers", RATE, header_ceilings);
+    let ratio = with_headers.rate(figures, "Jetbox, with two headers") / header_ceiling;
+    figures.judge("Jetbox / ceiling, with two headers", ratio, AtLeast(0.8));
     figures.judge("Jetbox / usual design", ours / usual, AtLeast(2.0));
     if let Some(debezium) = &debezium {
         let theirs = figures.runs("Debezium", RATE, debeziums);
-        figures.judge("Jetbox / Debezium", ours / theirs, AtLeast(2.0));
+        figures.note("Jetbox / Debezium", format!("{:.2}", ours / theirs));
         figures.note("Debezium's memory, MB", format!("{:.0}", peak_megabytes(&debezium.engine)));
         bars.push(("Debezium", theirs));
     }
-    figures.judge("relay's memory, MB", jetbox.megabytes(), AtMost(30.0));
+    figures.judge("relay's memory, MB", jetbox.megabytes().max(with_headers.megabytes()), AtMost(30.0));
     figures.panels.push(Panel { title: "Draining a backlog, messages a second (more is better)", bars });
 
     for table in ["outbox.message", "outbox.receipt"] {

@@ -15,18 +15,31 @@ pub(super) async fn postgres() -> Postgres {
 
 /// An outbox whose `emit` goes to Jetbox. `options` are those of `outbox.create_queue`, each after a comma.
 pub(super) async fn outbox(server: &Postgres, name: &str, options: &str) -> Database {
+    outbox_with(server, name, options, "").await
+}
+
+/// `arguments` are further ones for each `outbox.enqueue`.
+pub(super) async fn outbox_with(server: &Postgres, name: &str, options: &str, arguments: &str) -> Database {
     let database = server.outbox(name).await;
     database.run(&format!("select outbox.create_queue('{QUEUE}'{options})")).await;
-    let emit = "perform outbox.enqueue(queue, 'OrderPaid', 'Order', 'ord-' || aggregate, payload(n, size),
-                    correlation_id => 'req-' || n)";
-    traffic::install(&database, emit).await;
+    let emit = format!(
+        "perform outbox.enqueue(queue, 'OrderPaid', 'Order', 'ord-' || aggregate, payload(n, size),
+             correlation_id => 'req-' || n{arguments})"
+    );
+    traffic::install(&database, &emit).await;
     database
+}
+
+pub(super) async fn wait_until_reading(inbox: &Database) {
+    inbox.wait_for("select count(generation) from inbox.partition", "16").await;
 }
 
 pub(super) async fn inbox(server: &Postgres, name: &str) -> Database {
     let database = server.inbox(name).await;
     let effect = "create table effect (id bigserial primary key, aggregate_id text, n bigint, enqueued_at timestamptz,
-                      at timestamptz default clock_timestamp())";
+                      at timestamptz default clock_timestamp());
+                  create table account (id bigint primary key, points bigint not null default 0);
+                  insert into account select generate_series(0, 999)";
     database.run(effect).await;
     database
 }

@@ -4,7 +4,9 @@ mod arrivals;
 mod chart;
 mod consumer;
 mod drain;
+mod end_to_end;
 mod figures;
+mod idle;
 mod lab;
 mod latency;
 mod peers;
@@ -36,16 +38,15 @@ pub struct Flags {
     /// Divide every count and duration by this, for a quick look; no target is judged then
     #[arg(long, default_value_t = 1, value_name = "FACTOR", value_parser = clap::value_parser!(u32).range(1..=100))]
     shrink: u32,
-    /// In the soak, handle one message to a transaction instead of batches of up to 100
-    #[arg(long)]
-    soak_unbatched: bool,
-    /// Draw the drain and latency figures into this SVG file
+    /// Draw the end-to-end, drain and latency figures into this SVG file
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Part {
+    /// The highest steady rate from the business transaction to the committed effect, beside the usual stack
+    EndToEnd,
     /// A backlog of 1,000,000, beside the ceiling, the usual design and Debezium
     Drain,
     /// A backlog of 200,000, and one ten times that
@@ -58,13 +59,13 @@ enum Part {
     Horizon,
     /// Transactions/s from 32 writers, beside a plain insert
     Producer,
-    /// One message to a transaction and batches, beside a bare SQL loop
+    /// One message to a transaction, groups and batches, beside a bare SQL loop
     Consumer,
     /// jetbox-push, beside a load generator that posts straight to the same application
     Push,
     /// The whole path for ten minutes, with pruning on
     Soak,
-    /// What a relay and a consumer use with nothing to do
+    /// What 200 idle queues cost, and how soon they notice a change
     Idle,
 }
 
@@ -87,6 +88,7 @@ pub async fn run(flags: &Flags) -> anyhow::Result<bool> {
     for part in if flags.parts.is_empty() { Part::value_variants() } else { &flags.parts } {
         let figures = &mut figures;
         match part {
+            Part::EndToEnd => end_to_end::run(flags, figures).await,
             Part::Drain => drain::beside_peers(flags, figures).await,
             Part::Scale => drain::scale(flags, figures).await,
             Part::Shapes => drain::shapes(flags, figures).await,
@@ -96,7 +98,7 @@ pub async fn run(flags: &Flags) -> anyhow::Result<bool> {
             Part::Consumer => consumer::run(flags, figures).await,
             Part::Push => push::run(flags, figures).await,
             Part::Soak => soak::run(flags, figures).await,
-            Part::Idle => soak::idle(flags, figures).await,
+            Part::Idle => idle::run(flags, figures).await,
         }
     }
     if let Some(file) = &flags.chart {

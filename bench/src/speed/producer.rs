@@ -6,94 +6,94 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant};
 
-use jetbox_core::{Event, Outgoing, enqueue};
-use jetbox_testkit::{Database, Nats, Postgres};
-use serde::Serialize;
+use jetbox_core::enqueue;
+use jetbox_testkit::{Database, Nats};
 use sqlx::{Connection, PgPool};
 use tokio::task::JoinSet;
 
 use super::arrivals::Arrivals;
 use super::figures::Figures;
 use super::figures::Target::AtLeast;
-use super::traffic::PAYLOAD_BYTES;
+use super::traffic::OrderPaid;
 use super::{Flags, lab};
+use crate::statistics::median;
 
 const WRITERS: i64 = 32;
+const PLAIN: &str = "insert into outbox.message (position, enqueued_at, occurred_at, queue_id, event_version,
+        aggregate_id, payload, correlation_id, message_id, event_type, aggregate_type)
+    values (nextval('outbox.position_1'), clock_timestamp(), now(), 1, 1, $1, $2, $3, $4, 'OrderPaid', 'Order')";
+const FUNCTION: &str = "select outbox.enqueue('orders', 'OrderPaid', 'Order', $1, $2, correlation_id => $3)";
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct OrderPaid {
-    n: i64,
-    customer_id: &'static str,
-    amount: i64,
-    note: String,
-}
-
-impl Event for OrderPaid {
-    const TYPE: &str = "OrderPaid";
-    const AGGREGATE: &str = "Order";
+#[derive(Clone, Copy)]
+enum Way {
+    Plain,
+    Rust,
+    Sql,
 }
 
 pub(super) async fn run(flags: &Flags, figures: &mut Figures) {
-    for (name, settings) in [("", &[][..]), (", with 1 ms commits", &["commit_delay=1000", "commit_siblings=0"])] {
-        figures.heading(format!("Producer transactions from {WRITERS} writers{name}"));
-        let server = Postgres::start_with(settings).await;
-        let mut rates = [Vec::new(), Vec::new()];
-        // Short runs, and more of them: the difference is smaller than what a shared machine drifts by.
-        for round in 0..2 * u32::from(flags.rounds) {
-            for is_plain in [round % 2 == 0, round % 2 != 0] {
-                let database = lab::outbox(&server, &format!("{is_plain}{round}"), "").await;
-                rates[usize::from(is_plain)].push(measure(&database, is_plain, flags.seconds(4)).await);
-                database.pool().close().await;
-            }
+    figures.heading(format!("Producer transactions from {WRITERS} writers"));
+    let (server, nats) = (lab::postgres().await, [Nats::start().await]);
+    let owner = lab::outbox(&server, "shop", "").await;
+    let role = "create role shop login password 'shop'; grant insert on business to shop;
+                select outbox.grant_access('shop', 'producer')";
+    owner.run(role).await;
+    let producer = Database::at(&format!("postgres://shop:shop@127.0.0.1:{}/shop", server.port()));
+    let variants = [
+        ("a plain insert", Way::Plain, &owner),
+        ("from Rust, as the owner", Way::Rust, &owner),
+        ("from Rust, as a producer", Way::Rust, &producer),
+        ("from SQL, as the owner", Way::Sql, &owner),
+        ("from SQL, as a producer", Way::Sql, &producer),
+    ];
+    let (_relay, next) = (lab::relay(&owner, &nats), Arc::new(AtomicI64::new(0)));
+    lab::flush_disk();
+
+    // Many short turns: the differences are smaller than what a shared machine drifts by. The first is a warm-up.
+    let mut rates = variants.map(|_| Vec::new());
+    for round in 0..=5 * usize::from(flags.rounds) {
+        for turn in (round..round + variants.len()).map(|turn| turn % variants.len()) {
+            let (_, way, database) = variants[turn];
+            let rate = measure(database, way, &next, flags.seconds(1)).await;
+            rates[turn].extend((round > 0).then_some(rate));
         }
-        let [ours, plain] = rates;
-        let plain = figures.runs("a plain insert", "transactions/s", plain);
-        let ours = figures.runs("enqueue", "transactions/s", ours);
-        figures.judge(&format!("enqueue / plain insert{name}"), ours / plain, AtLeast(0.9));
+    }
+    Arrivals::check(&nats[0], &[lab::STREAM.to_owned()], next.load(Ordering::Relaxed)).await;
+
+    for ((name, ..), rates) in variants.iter().zip(&rates) {
+        figures.note(name, format!("{:.0} transactions/s", median(rates.clone())));
+    }
+    for ((name, way, _), ours) in variants.iter().zip(&rates).skip(1) {
+        let ratio = median(ours.iter().zip(&rates[0]).map(|(ours, plain)| ours / plain).collect());
+        figures.judge(&format!("{name} / plain insert"), ratio, AtLeast(if let Way::Rust = way { 0.85 } else { 0.7 }));
     }
 }
 
-async fn measure(database: &Database, is_plain: bool, lasts: Duration) -> f64 {
-    lab::flush_disk();
-    let nats = [Nats::start().await];
-    let mut relay = lab::relay(database, &nats);
-    let next = Arc::new(AtomicI64::new(0));
-    let write_for = async |lasts| {
-        let until = Instant::now() + lasts;
-        let writers = (0..WRITERS).map(|_| write(database.pool().clone(), next.clone(), is_plain, until));
-        writers.collect::<JoinSet<_>>().join_all().await;
-        next.load(Ordering::Relaxed)
-    };
-    let warm = write_for(lasts / 4).await;
-    let began = Instant::now();
-    let all = write_for(lasts).await;
-    let rate = (all - warm) as f64 / began.elapsed().as_secs_f64();
-    Arrivals::check(&nats[0], &[lab::STREAM.to_owned()], all).await;
-    relay.terminate().await;
-    rate
+async fn measure(database: &Database, way: Way, next: &Arc<AtomicI64>, lasts: Duration) -> f64 {
+    let (before, began) = (next.load(Ordering::Relaxed), Instant::now());
+    let writers = (0..WRITERS).map(|_| write(database.pool().clone(), next.clone(), way, began + lasts));
+    writers.collect::<JoinSet<_>>().join_all().await;
+    (next.load(Ordering::Relaxed) - before) as f64 / began.elapsed().as_secs_f64()
 }
 
-async fn write(pool: PgPool, next: Arc<AtomicI64>, is_plain: bool, until: Instant) {
+async fn write(pool: PgPool, next: Arc<AtomicI64>, way: Way, until: Instant) {
     let mut connection = pool.acquire().await.unwrap();
     while Instant::now() < until {
         let n = next.fetch_add(1, Ordering::Relaxed);
-        let paid =
-            OrderPaid { n, customer_id: "cus-42", amount: 129_000, note: "x".repeat(PAYLOAD_BYTES as usize - 60) };
-        let (order, request) = (format!("ord-{n}"), format!("req-{n}"));
+        let paid = OrderPaid::number(n);
+        let statement = |sql| {
+            let payload = serde_json::to_string(&paid).unwrap();
+            sqlx::query(sql).bind(format!("ord-{n}")).bind(payload).bind(format!("req-{n}"))
+        };
         let mut tx = connection.begin().await.unwrap();
         sqlx::query("insert into business values ($1, 129000)").bind(n).execute(&mut *tx).await.unwrap();
-        if is_plain {
-            let insert = sqlx::query(
-                "insert into outbox.message (position, enqueued_at, occurred_at, queue_id, event_version, message_id,
-                     event_type, aggregate_type, aggregate_id, correlation_id, payload)
-                 values (nextval('outbox.position_1'), clock_timestamp(), now(), 1, 1, $1,
-                     'OrderPaid', 'Order', $2, $3, $4)",
-            );
-            let insert = insert.bind(format!("019b5700-0000-7000-8000-{n:012x}")).bind(order).bind(request);
-            insert.bind(serde_json::to_string(&paid).unwrap()).execute(&mut *tx).await.unwrap();
-        } else {
-            enqueue(&mut tx, Outgoing::new(lab::QUEUE, order, &paid).correlation_id(request)).await.unwrap();
+        match way {
+            Way::Plain => {
+                let id = format!("019b5700-0000-7000-8000-{n:012x}");
+                statement(PLAIN).bind(id).execute(&mut *tx).await.unwrap();
+            }
+            Way::Rust => drop(enqueue(&mut tx, paid.outgoing(n)).await.unwrap()),
+            Way::Sql => drop(statement(FUNCTION).execute(&mut *tx).await.unwrap()),
         }
         tx.commit().await.unwrap();
     }

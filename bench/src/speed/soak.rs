@@ -1,14 +1,12 @@
-//! The whole path over time: under load with pruning on, and with nothing to do.
+//! The whole path over time, under load and with pruning on.
 
-use std::time::Duration;
+use jetbox_testkit::Nats;
 
-use jetbox_testkit::{Database, Nats};
-
-use super::consumer::{BATCHES, check_effects};
+use super::consumer::{GROUPS, check_effects, time_to_effect};
 use super::figures::Figures;
 use super::figures::Target::AtMost;
 use super::{Flags, lab, traffic};
-use crate::usage::{peak_megabytes, processor_seconds};
+use crate::usage::peak_megabytes;
 
 const SAMPLES: u32 = 10;
 /// Not shrunk with the rest: a message that waits longer than this for the consumer expires unread.
@@ -19,10 +17,9 @@ pub(super) async fn run(flags: &Flags, figures: &mut Figures) {
     figures.heading(format!("The whole path for {} s, at 500 transactions/s of 4 messages", lasts.as_secs()));
     let (server, nats) = (lab::postgres().await, [Nats::start().await]);
     let (outbox, inbox) = (lab::outbox(&server, "shop", RETENTION).await, lab::inbox(&server, "points").await);
-    let batches = if flags.soak_unbatched { &[] } else { BATCHES };
-    let options = [batches, &["--retention", "1s"]].concat();
+    let options = [GROUPS, "--retention=1s"];
     let (relay, consumer) = (lab::relay(&outbox, &nats), lab::consumer(&inbox, &nats, &options));
-    wait_until_reading(&inbox).await;
+    lab::wait_until_reading(&inbox).await;
 
     lab::flush_disk();
     let (mut written, mut samples) = (0, [const { Vec::new() }; 3]);
@@ -45,30 +42,9 @@ pub(super) async fn run(flags: &Flags, figures: &mut Figures) {
     for (name, series) in [("outbox", &samples[1]), ("inbox", &samples[2])] {
         figures.judge(&format!("{name}, at the end / at seven tenths"), series[9] / series[6], AtMost(1.1));
     }
-    let percentiles = "select format('p50 %s ms, p99 %s ms', variadic array_agg(round(ms::numeric, 1)))
-        from unnest((select percentile_cont(array[0.5, 0.99])
-                         within group (order by extract(epoch from at - enqueued_at) * 1000) from effect)) ms";
-    figures.note("from enqueue to effect", inbox.rows(percentiles).await);
+    let (p50, p99) = time_to_effect(&inbox).await;
+    figures.note("from enqueue to effect, p50, ms", format!("{p50:.1}"));
+    figures.judge("from enqueue to effect, p99, ms", p99, AtMost(250.0));
     let memory = format!("relay {:.1}, consumer {:.1}", peak_megabytes(&relay), peak_megabytes(&consumer));
     figures.note("memory, MB", memory);
-}
-
-pub(super) async fn idle(flags: &Flags, figures: &mut Figures) {
-    figures.heading("With nothing to do");
-    let (server, nats) = (lab::postgres().await, [Nats::start().await]);
-    let (outbox, inbox) = (lab::outbox(&server, "shop", "").await, lab::inbox(&server, "points").await);
-    let programs = [("relay", lab::relay(&outbox, &nats)), ("consumer", lab::consumer(&inbox, &nats, &[]))];
-    wait_until_reading(&inbox).await;
-    check_effects(&inbox, traffic::pace(&outbox, 0, Duration::from_secs(1)).await.messages).await;
-
-    let (lasts, before) = (flags.seconds(30), programs.each_ref().map(|(_, program)| processor_seconds(program)));
-    tokio::time::sleep(lasts).await;
-    for ((name, program), before) in programs.iter().zip(before) {
-        let share = (processor_seconds(program) - before) / lasts.as_secs_f64();
-        figures.judge(&format!("idle {name}, % of a core"), 100.0 * share, AtMost(1.0));
-    }
-}
-
-async fn wait_until_reading(inbox: &Database) {
-    inbox.wait_for("select count(generation) from inbox.partition", "16").await;
 }

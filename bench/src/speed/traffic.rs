@@ -3,11 +3,14 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use jetbox_core::{Event, Outgoing};
 use jetbox_testkit::Database;
+use serde::Serialize;
 use sqlx::AssertSqlSafe;
 use tokio::time::{Instant, sleep_until};
 
 use super::arrivals::Latency;
+use super::lab::QUEUE;
 
 /// With its envelope, a message is about 420 bytes.
 pub(super) const PAYLOAD_BYTES: i64 = 150;
@@ -15,7 +18,34 @@ pub(super) const AGGREGATES: i64 = 10_000;
 
 const WRITERS: u32 = 8;
 const TRANSACTIONS_A_SECOND: u32 = 500;
-const MESSAGES_A_TRANSACTION: i64 = 4;
+pub(super) const MESSAGES_A_TRANSACTION: i64 = 4;
+/// For the variants that have headers.
+pub(super) const HEADERS: [(&str, &str); 2] = [("tenant", "acme"), ("tracestate", "vendor=00f067aa0ba902b7")];
+
+/// The payload, for writers in Rust.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct OrderPaid {
+    n: i64,
+    customer_id: &'static str,
+    amount: i64,
+    note: String,
+}
+
+impl Event for OrderPaid {
+    const TYPE: &str = "OrderPaid";
+    const AGGREGATE: &str = "Order";
+}
+
+impl OrderPaid {
+    pub fn number(n: i64) -> Self {
+        Self { n, customer_id: "cus-42", amount: 129_000, note: "x".repeat(PAYLOAD_BYTES as usize - 60) }
+    }
+
+    pub fn outgoing(&self, aggregate: i64) -> Outgoing {
+        Outgoing::new(QUEUE, format!("ord-{aggregate}"), self).correlation_id(format!("req-{}", self.n))
+    }
+}
 
 /// Makes `emit`, which writes message `n` in the way that the PL/pgSQL `statement` says.
 pub(super) async fn install(database: &Database, statement: &str) {
@@ -51,11 +81,12 @@ pub(super) struct Backlog {
     pub aggregates: i64,
     pub payload_bytes: i64,
     pub queues: i64,
+    pub has_headers: bool,
 }
 
 impl Backlog {
     pub fn of(messages: i64) -> Self {
-        Self { messages, aggregates: AGGREGATES, payload_bytes: PAYLOAD_BYTES, queues: 1 }
+        Self { messages, aggregates: AGGREGATES, payload_bytes: PAYLOAD_BYTES, queues: 1, has_headers: false }
     }
 
     /// The first queue is `orders`, and the next `orders1`.

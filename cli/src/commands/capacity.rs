@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use anyhow::Context as _;
 use indicatif::HumanCount;
 
@@ -19,6 +21,12 @@ pub struct Flags {
     /// Messages per second that one consumer instance handles
     #[arg(long, value_name = "RATE", value_parser = typed::positive, required_unless_present = "queue")]
     consumer_rate: Option<f64>,
+    /// Estimate the rate with group commit, in groups of up to this many messages
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..=1000))]
+    group_commit: Option<u32>,
+    /// With --group-commit, how long one commit takes in the consumer's database
+    #[arg(long, value_name = "TIME", value_parser = typed::span, default_value = "1ms", requires = "group_commit")]
+    commit_time: Duration,
     /// Spare capacity, as 0.3 or 30%
     #[arg(long, value_name = "SHARE", value_parser = typed::share, default_value = "0.3")]
     headroom: f64,
@@ -47,7 +55,7 @@ pub struct Flags {
 
 pub async fn run(context: &Context, mut flags: Flags) -> anyhow::Result<Verdict> {
     let mut load = flags.peak_tps.map(|transactions| transactions * flags.fanout);
-    let is_observed = flags.consumer_rate.is_none();
+    let (is_observed, mut messages_per_commit) = (flags.consumer_rate.is_none(), 1.0);
     if let Some(name) = &flags.queue {
         let (deployment, queue) = queues::named(&context.open_databases().await?, name).await?;
         let traffic = capacity::traffic(deployment.outbox()?, &queue).await?;
@@ -55,7 +63,8 @@ pub async fn run(context: &Context, mut flags: Flags) -> anyhow::Result<Verdict>
         flags.hot_share = flags.hot_share.or(traffic.map(|traffic| traffic.hot_share));
         flags.partitions = flags.partitions.or(Some(queue.partitions.unsigned_abs()));
         if is_observed {
-            flags.consumer_rate = Some(capacity::observed_rate(&deployment, &queue, flags.consumer.as_deref()).await?);
+            let (rate, sharing) = capacity::observed_rate(&deployment, &queue, flags.consumer.as_deref()).await?;
+            (flags.consumer_rate, messages_per_commit) = (Some(rate), sharing);
         }
     }
     let plan = capacity::plan(Inputs {
@@ -67,7 +76,10 @@ pub async fn run(context: &Context, mut flags: Flags) -> anyhow::Result<Verdict>
         max_connections: flags.max_connections,
         rate_limit: flags.rate_limit,
         hot_share: flags.hot_share,
-    });
+        messages_per_commit,
+        group_commit: flags.group_commit,
+        commit_seconds: flags.commit_time.as_secs_f64(),
+    })?;
     context.print(&plan, |text, plan| write(text, plan, is_observed));
     Ok(Verdict::Problem.when(flags.queue.is_some() && !plan.limits[0].suffices))
 }
@@ -76,16 +88,30 @@ fn write(text: &mut Text, plan: &Plan, is_observed: bool) {
     let rate = |rate: f64| {
         if rate < 100.0 { format!("{:.1} messages/s", rate) } else { format!("{} messages/s", HumanCount(rate as u64)) }
     };
-    let Plan { inputs, consumers, consumers_with_headroom, limits } = plan;
+    let Plan { inputs, planned_rate, consumers, consumers_with_headroom, limits } = plan;
     text.line(format!(
         "{} need {} at {} each, and {consumers_with_headroom} with {:.0}% headroom.",
         rate(inputs.messages_per_second),
         counted(*consumers, "consumer"),
-        rate(inputs.consumer_rate),
+        rate(*planned_rate),
         inputs.headroom * 100.0
     ));
+    if let Some(group) = inputs.group_commit {
+        text.line(format!(
+            "That is an estimate for groups of up to {group}, from {} and commits of {} ms. Shared rows lower it.",
+            rate(inputs.consumer_rate),
+            inputs.commit_seconds * 1e3
+        ));
+    }
     if is_observed {
-        text.line("That is its busiest second so far. If it has never been behind, it can do more.");
+        text.line(format!(
+            "Its busiest second so far had {}, and {:.1} to a commit. If it has never been behind, it can do more.",
+            rate(inputs.consumer_rate),
+            inputs.messages_per_commit
+        ));
+    }
+    if *consumers > 1 && inputs.group_commit.is_none() && inputs.messages_per_commit <= 1.0 {
+        text.line("A quick handler may need fewer with group commit: add --group-commit 32.");
     }
     let lowest = &limits[0];
     let enough = if lowest.suffices { "which is enough" } else { "which is too low" };

@@ -1,6 +1,6 @@
 //! How many instances a load needs, and what stops more of them from helping.
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use serde::Serialize;
 
 use super::queues::Queue;
@@ -8,6 +8,7 @@ use super::{Database, Deployment, consumers};
 
 /// Beside one for each running handler.
 const CONNECTIONS_PER_INSTANCE: u32 = 4;
+const GROUP_SECONDS: f64 = 0.05;
 /// How many of the latest messages a live rate is taken from.
 const SAMPLE: i64 = 100_000;
 
@@ -23,6 +24,29 @@ pub struct Inputs {
     pub max_connections: Option<u32>,
     pub rate_limit: Option<f64>,
     pub hot_share: Option<f64>,
+    /// How many messages shared a commit at `consumer_rate`.
+    pub messages_per_commit: f64,
+    /// The groups to plan for.
+    pub group_commit: Option<u32>,
+    pub commit_seconds: f64,
+}
+
+impl Inputs {
+    /// What one instance would handle. A group saves all of its commits but one, and none of its handlers' time.
+    fn planned_rate(&self) -> anyhow::Result<f64> {
+        let Some(group) = self.group_commit else { return Ok(self.consumer_rate) };
+        let workers = f64::from(self.concurrency);
+        let each = workers / self.consumer_rate;
+        let handling = each - self.commit_seconds / self.messages_per_commit;
+        ensure!(
+            handling > 0.0,
+            "at that rate a message takes {:.2} ms in all, so its commit cannot take as long as --commit-time says",
+            each * 1e3
+        );
+        // Groups shrink while their handlers take longer than this.
+        let group = f64::from(group).min(GROUP_SECONDS / handling).max(1.0);
+        Ok(workers / (handling + self.commit_seconds / group))
+    }
 }
 
 #[derive(Serialize)]
@@ -30,6 +54,8 @@ pub struct Inputs {
 pub struct Plan {
     #[serde(flatten)]
     pub inputs: Inputs,
+    /// For one instance, with the groups that were asked for.
+    pub planned_rate: f64,
     pub consumers: u32,
     pub consumers_with_headroom: u32,
     /// Lowest first. The first is the real limit.
@@ -51,8 +77,9 @@ fn round_up(number: f64) -> u32 {
     (number - 1e-9).ceil().max(1.0) as u32
 }
 
-pub fn plan(inputs: Inputs) -> Plan {
-    let Inputs { messages_per_second: load, consumer_rate: rate, partitions, concurrency, .. } = inputs;
+pub fn plan(inputs: Inputs) -> anyhow::Result<Plan> {
+    let Inputs { messages_per_second: load, partitions, concurrency, .. } = inputs;
+    let rate = inputs.planned_rate()?;
     let consumers = round_up(load / rate);
     let wanted = round_up(f64::from(consumers) * (1.0 + inputs.headroom));
     let mut limits = Vec::new();
@@ -95,7 +122,7 @@ pub fn plan(inputs: Inputs) -> Plan {
         limit("hottest aggregate", lane / share, advice);
     }
     limits.sort_by(|a, b| a.messages_per_second.total_cmp(&b.messages_per_second));
-    Plan { inputs, consumers, consumers_with_headroom: wanted, limits }
+    Ok(Plan { inputs, planned_rate: rate, consumers, consumers_with_headroom: wanted, limits })
 }
 
 #[derive(sqlx::FromRow)]
@@ -124,18 +151,19 @@ pub async fn traffic(outbox: &Database, queue: &Queue) -> anyhow::Result<Option<
 }
 
 /// The consumer's busiest second, per instance. It can do at least that; more, if it was never behind.
-pub async fn observed_rate(deployment: &Deployment, queue: &Queue, name: Option<&str>) -> anyhow::Result<f64> {
+/// Also how many messages shared a commit in that second.
+pub async fn observed_rate(deployment: &Deployment, queue: &Queue, name: Option<&str>) -> anyhow::Result<(f64, f64)> {
     let consumers = consumers::of(deployment, queue).await?;
     let mut fitting = consumers.iter().filter(|consumer| name.is_none_or(|name| consumer.name == name));
     let only = fitting.next().filter(|_| fitting.next().is_none()).and_then(|consumer| consumer.inbox.as_ref());
     let inbox = only.context("give --consumer-rate, or one --consumer and its database with --inbox-url")?;
     let query = sqlx::query(
-        "select count(*) from (
-             select resolved_at from inbox.outcome where consumer_id = $1 and resolved_at > '-infinity'
+        "select count(*), count(distinct transaction) from (
+             select resolved_at, xmin::text as transaction from inbox.outcome where consumer_id = $1 and resolved_at > '-infinity'
              order by resolved_at desc limit $2
          ) latest group by date_trunc('second', resolved_at) order by 1 desc limit 1",
     );
-    let peak: Option<(i64,)> = inbox.database.sql.optional(query.bind(inbox.id).bind(SAMPLE)).await?;
-    let (peak,) = peak.context("the consumer has processed nothing yet; give --consumer-rate")?;
-    Ok(peak as f64 / inbox.instances.max(1) as f64)
+    let peak: Option<(i64, i64)> = inbox.database.sql.optional(query.bind(inbox.id).bind(SAMPLE)).await?;
+    let (peak, commits) = peak.context("the consumer has processed nothing yet; give --consumer-rate")?;
+    Ok((peak as f64 / inbox.instances.max(1) as f64, peak as f64 / commits as f64))
 }

@@ -32,6 +32,17 @@ async fn capacity_counts_consumers_and_names_the_real_limit() {
 }
 
 #[tokio::test]
+async fn capacity_saves_a_group_its_commits_and_none_of_its_handlers_time() {
+    let plan = async |flags| run(bare(&format!("capacity --peak-tps 20000 {flags}"))).await;
+    plan("--consumer-rate 2000").await.says(0, &["need 10 consumers", "add --group-commit 32"]);
+    // Each of 8 workers takes 4 ms for a message, and then 1 ms and a thirtieth of 3 ms.
+    let grouped = "--consumer-rate 2000 --group-commit 30 --commit-time 3ms";
+    plan(grouped).await.says(0, &["need 3 consumers at 7,272 messages/s each", "an estimate for groups of up to 30"]);
+    plan("--consumer-rate 100 --group-commit 30").await.says(0, &["need 200 consumers at 100 messages/s each"]);
+    plan("--consumer-rate 2000 --group-commit 30 --commit-time 5ms").await.says(2, &["takes 4.00 ms in all"]);
+}
+
+#[tokio::test]
 async fn capacity_takes_its_rates_from_a_live_queue() {
     let world = World::start().await;
     let (_relay, consumer) = (world.relay(), world.consumer());

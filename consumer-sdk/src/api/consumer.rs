@@ -58,6 +58,7 @@ pub struct Consumer {
     pub(crate) order: Order,
     pub(crate) retry: Retry,
     pub(crate) timeout: Duration,
+    pub(crate) group: usize,
     pub(crate) outage_limit: Duration,
     pub(crate) concurrency: usize,
     pub(crate) prefetch_messages: usize,
@@ -87,6 +88,7 @@ impl Consumer {
             order: Order::default(),
             retry: Retry::default(),
             timeout: Duration::from_secs(30),
+            group: 1,
             outage_limit: DAY,
             concurrency: 8,
             prefetch_messages: 2048,
@@ -196,6 +198,24 @@ impl Consumer {
     /// A handler that runs longer is cancelled, which counts as a failed attempt. By default 30 s.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
+        self
+    }
+
+    /// Lets up to `messages` share one transaction and its commit. Each still gets its own call of a one-message
+    /// handler. 32 suits most; the default is 1. Handlers of batches and of outside calls are not affected.
+    ///
+    /// A group is whatever is waiting, and never waits to fill up. Groups shrink while handlers are slow or wait for
+    /// each other's locks. When a handler fails, its group is rolled back and runs again, and the failed message runs
+    /// alone. Only a message that fails alone spends an attempt.
+    ///
+    /// Row locks, `now()`, `set local` and deferred constraints last for the whole group.
+    ///
+    /// ```
+    /// # use jetbox_consumer::{Consumer, Start};
+    /// let consumer = Consumer::new("points", "orders", Start::Beginning).group_commit(32);
+    /// ```
+    pub fn group_commit(mut self, messages: usize) -> Self {
+        self.group = messages;
         self
     }
 
@@ -334,6 +354,9 @@ impl Consumer {
             let retry = handler.retry.unwrap_or(self.retry);
             rule(retry.attempts > 0 && !retry.first.is_zero(), "a retry policy needs 1 attempt or more, and a delay")?;
             rule(!matches!(handler.kind, Kind::Transactional { batch: 0, .. }), "a batch's size must be 1 or more")?;
+            rule((1..=1000).contains(&handler.group.unwrap_or(self.group)), "a group must be 1 to 1000 messages")?;
+            let can_group = handler.group.is_none_or(|size| size == 1) || handler.kind.can_group();
+            rule(can_group, "group commit is for handlers that take one message in a transaction")?;
         }
         Ok(())
     }

@@ -24,6 +24,7 @@ pub struct Handler {
     pub(crate) kind: Kind,
     pub(crate) retry: Option<Retry>,
     pub(crate) timeout: Option<Duration>,
+    pub(crate) group: Option<usize>,
 }
 
 #[derive(Clone)]
@@ -31,6 +32,12 @@ pub(crate) enum Kind {
     Transactional { batch: usize, run: TransactionalFn },
     Call { at_most_once: bool, run: CallFn },
     Send { target_claims: bool, run: SendFn },
+}
+
+impl Kind {
+    pub fn can_group(&self) -> bool {
+        matches!(self, Self::Transactional { batch: 1, .. })
+    }
 }
 
 fn typed<E: Events>(message: Message<()>, variants: &Variants<E>, upgrades: &Upgrades) -> Result<Message<E>, Failure> {
@@ -119,6 +126,13 @@ impl Handler {
         self
     }
 
+    /// Overrides the consumer's [group commit](crate::Consumer::group_commit). With 1, each message has a transaction
+    /// to itself.
+    pub fn group_commit(mut self, messages: usize) -> Self {
+        self.group = Some(messages);
+        self
+    }
+
     fn call<E, F>(at_most_once: bool, handler: impl Fn(Message<E>) -> F + Send + Sync + 'static) -> Self
     where
         E: Events,
@@ -131,7 +145,7 @@ impl Handler {
     }
 
     fn new(takes: Takes, kind: Kind) -> Self {
-        Self { takes, kind, retry: None, timeout: None }
+        Self { takes, kind, retry: None, timeout: None, group: None }
     }
 
     /// How it appears in reports.

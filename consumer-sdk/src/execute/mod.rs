@@ -4,6 +4,7 @@ mod attempt;
 mod call;
 mod executor;
 mod gates;
+mod group;
 mod push;
 mod recorder;
 mod runner;

@@ -1,5 +1,6 @@
 //! One turn: claim its messages, run their handler, and see that each has an outcome or is parked.
 
+use std::iter::repeat;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -36,6 +37,8 @@ pub(super) struct Claims<'a> {
     duplicates: Vec<&'a Job>,
     /// The first held job of each lane that has one. These are fresh.
     held: Vec<&'a Job>,
+    /// In a group, how long the handler took for each claimed job.
+    times: Vec<Duration>,
 }
 
 impl Runner {
@@ -105,6 +108,9 @@ impl Runner {
         }
 
         let Some(claims) = self.claim(jobs).await? else { return Ok(Ending::NothingRan) };
+        if handler.group.is_some() && claims.claimed.len() > 1 {
+            return self.attempt_group(handler, claims).await;
+        }
         let messages = messages(&claims.claimed);
         if handler.calls_out() && !self.wait_for_rate_limit(first).await {
             return Ok(Ending::NothingRan);
@@ -126,6 +132,16 @@ impl Runner {
             first.notes().unrecorded = Some(ran.clone());
         }
         self.conclude(handler, claims, ran).await
+    }
+
+    async fn attempt_group(&mut self, handler: &BoundHandler, claims: Claims<'_>) -> sqlx::Result<Ending> {
+        let began = Instant::now();
+        let Some(times) = self.attempts.run_group(&mut self.connection, handler, &claims.claimed).await? else {
+            handler.group.iter().for_each(|size| size.observe(false, began.elapsed()));
+            return Ok(Ending::BatchFailed);
+        };
+        self.conclude(handler, Claims { times, ..claims }, Ran { result: Ok(()), took: began.elapsed(), answer: None })
+            .await
     }
 
     /// False if the job's partition is handed over meanwhile.
@@ -217,7 +233,10 @@ impl Runner {
                 Ok(Concluded::Committed(proof)) => {
                     resolved.iter().for_each(|job| job.finish(&proof));
                     self.recorder.succeeded(handler, began);
-                    claims.claimed.iter().for_each(|job| self.recorder.report.processed(&job.message, ran.took));
+                    handler.group.iter().for_each(|size| size.observe(true, ran.took));
+                    for (job, took) in claims.claimed.iter().zip(claims.times.iter().chain(repeat(&ran.took))) {
+                        self.recorder.report.processed(&job.message, *took);
+                    }
                     return self.settle_others(&claims).await.map(|()| Ending::Resolved);
                 }
                 Ok(Concluded::Failed(failure)) => failure,
@@ -228,6 +247,7 @@ impl Runner {
                 Err(error) => return Err(error),
             };
         if claims.claimed.len() > 1 {
+            handler.group.iter().for_each(|size| size.observe(false, ran.took));
             let half = Some(claims.claimed.len().div_ceil(2));
             claims.claimed.iter().for_each(|job| job.notes().batch_limit = half);
             return Ok(Ending::BatchFailed);

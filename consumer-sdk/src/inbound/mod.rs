@@ -1,6 +1,7 @@
 //! A message once it has been received, from the stream or from the database.
 
 mod fingerprint;
+mod group_size;
 mod mark;
 mod received;
 mod report;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jetbox_core::Envelope;
 
+use super::group_size::GroupSize;
 use crate::api::{Consumer, Kind, Retry, Takes, Upgrades};
 
 /// A handler with the consumer's defaults filled in.
@@ -17,12 +18,15 @@ pub(crate) struct BoundHandler {
     pub kind: Kind,
     pub retry: Retry,
     pub timeout: Duration,
+    /// Set if it has group commit.
+    pub group: Option<GroupSize>,
 }
 
 impl BoundHandler {
+    /// How many messages one turn may have, as a batch or as a group.
     pub fn batch_size(&self) -> usize {
         match self.kind {
-            Kind::Transactional { batch, .. } => batch,
+            Kind::Transactional { batch, .. } => self.group.as_ref().map_or(batch, GroupSize::get),
             Kind::Call { .. } | Kind::Send { .. } => 1,
         }
     }
@@ -55,6 +59,7 @@ impl Routes {
     pub fn new(consumer: &Consumer) -> Self {
         let upgrades = Upgrades::new(&consumer.upgrades);
         let handlers = consumer.handlers.iter().enumerate().map(|(index, handler)| {
+            let group = handler.group.unwrap_or(consumer.group);
             Arc::new(BoundHandler {
                 index,
                 name: handler.name(),
@@ -63,6 +68,7 @@ impl Routes {
                 kind: consumer.middleware.iter().rfold(handler.kind.clone(), |kind, around| around.wrap(kind)),
                 retry: handler.retry.unwrap_or(consumer.retry),
                 timeout: handler.timeout.unwrap_or(consumer.timeout),
+                group: (group > 1 && handler.kind.can_group()).then(|| GroupSize::up_to(group)),
             })
         });
         let (ignored, ignore_other_types) = (consumer.ignored.clone(), consumer.ignore_other_types);

@@ -33,7 +33,7 @@ pub(crate) enum Origin {
 #[derive(Default)]
 pub(crate) struct Notes {
     is_finished: bool,
-    /// Set when a batch with this job has failed, to half of that batch's size.
+    /// Set when a batch with this job has failed, to half of that batch's size. 1 if it has failed in a group.
     pub batch_limit: Option<usize>,
     /// Set when an outage has interrupted it. The token counts such jobs while they exist.
     pub interrupted: Option<TaskTrackerToken>,

@@ -94,6 +94,11 @@ impl Connection {
         in_time(query.fetch_all(self.open().await?.raw()?)).await
     }
 
+    /// In the transaction that is open, and never in a new one.
+    pub(super) async fn execute(&mut self, sql: &'static str) -> sqlx::Result<()> {
+        in_time(self.held.as_mut().ok_or_else(no_transaction)?.raw()?.execute(sql)).await.map(drop)
+    }
+
     /// Binds the instance and its beat, by which `query` must test that the database has not gone back in time. If it
     /// has, earlier messages have lost their effect, and these would overtake them before the next renewal noticed.
     pub(super) async fn rows_while_current(&mut self, query: Query<'_>) -> sqlx::Result<Vec<PgRow>> {

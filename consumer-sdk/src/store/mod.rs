@@ -5,6 +5,7 @@
 
 mod claims;
 mod connection;
+mod groups;
 mod parking;
 mod pool;
 mod queries;

@@ -3,6 +3,7 @@
 mod call_shapes;
 mod contention;
 mod delays;
+mod equivalence;
 mod headers;
 mod migrations;
 mod queues;

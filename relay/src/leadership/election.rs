@@ -8,11 +8,13 @@ use futures_util::FutureExt;
 use jetbox_runtime::internal::{Backoff, JetStream, Recovery, Server, Stream, Work};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::leader::{Leader, Parting};
 use crate::api::{Relay, Wake};
 use crate::pipeline::{Pace, Waker};
 use crate::store::{Candidate, Database, Store};
+use crate::upkeep::Survey;
 
 const TICK: Duration = Duration::from_millis(250);
 /// After stepping down, a relay leaves the queue to the standbys for this long.
@@ -42,6 +44,11 @@ pub(crate) async fn run(
     // The queues that it leads or sits out, by their tasks.
     let mut taken = HashMap::new();
     let mut warned = HashSet::new();
+    let survey = Arc::new(Survey::default());
+    let _surveyor = AbortOnDropHandle::new(tokio::spawn({
+        let (survey, database, jetstream) = (survey.clone(), database.clone(), jetstream.clone());
+        async move { survey.run(&database, &jetstream).await }
+    }));
 
     while !recovery.troubles.wants_reconnect(Server::Database, connected_at) {
         recovery.pulse.beat();
@@ -57,7 +64,7 @@ pub(crate) async fn run(
         }
         for queue in candidates.into_iter().filter(|queue| queue.won) {
             let (store, stream) = (Store::new(database.clone(), queue.id), jetstream.stream(&queue.name));
-            let leader = Leader::new(store, stream, pace.clone(), &relay.health);
+            let leader = Leader::new(store, stream, pace.clone(), survey.add(queue.id), &relay.health);
             taken.insert(tasks.spawn(leader.run(resign.clone()).map(Ended::Leading)).id(), queue.id);
         }
 

@@ -1,5 +1,6 @@
 //! The leader of one queue.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,7 @@ use super::turn::Turn;
 use crate::interruption::Interruption;
 use crate::pipeline::{Pace, Publisher, Reader, Recorder, Requests};
 use crate::repair;
+use crate::rest::Rest;
 use crate::store::{QueueRow, Store};
 use crate::upkeep::{self, Chores, Heartbeat, Watch};
 
@@ -20,6 +22,7 @@ pub(super) struct Leader {
     store: Store,
     stream: Stream,
     pace: Pace,
+    rest: Arc<Rest>,
     pulse: Pulse,
     /// Publishing the queue, which fails with a round and succeeds with a page's receipts.
     work: Work,
@@ -36,12 +39,12 @@ pub(super) enum Parting {
 }
 
 impl Leader {
-    pub fn new(store: Store, stream: Stream, pace: Pace, health: &Health) -> Self {
+    pub fn new(store: Store, stream: Stream, pace: Pace, rest: Arc<Rest>, health: &Health) -> Self {
         let queue = &stream.queue;
         let pulse = health.watch(format!("the leader of queue {queue}"), PATIENCE);
         let (work, chores) = (health.troubles().work(Some(queue), "publishing"), Chores::new(queue));
         let (heartbeat, turn) = (Heartbeat::new(store.clone(), queue), Turn::new(store.clone()));
-        Self { heartbeat, turn, chores, store, stream, pace, pulse, work }
+        Self { heartbeat, turn, chores, store, stream, pace, rest, pulse, work }
     }
 
     pub async fn run(self, resign: CancellationToken) -> Parting {
@@ -61,7 +64,7 @@ impl Leader {
         }
         let steps_down = tokio::select! {
             steps_down = self.run_rounds(&resign) => steps_down,
-            never = self.heartbeat.keep_measuring() => match never {},
+            never = self.heartbeat.keep_measuring(&self.rest) => match never {},
         };
         if let Err(error) = self.turn.give_up().await.and(self.store.leave().await) {
             tracing::debug!(queue = self.stream.queue, %error, "could not record the handover");
@@ -80,6 +83,7 @@ impl Leader {
                 Ok(_) => break,
                 Err(error) => Err(error.into()),
             };
+            self.rest.stir();
             if let Err(interruption) = result {
                 self.report(interruption).await;
                 if self.work.lasted(began) >= STEP_DOWN_AFTER {
@@ -105,7 +109,7 @@ impl Leader {
     }
 
     async fn round(&self, row: QueueRow, resign: &CancellationToken) -> Result<(), Interruption> {
-        let Self { store, stream, pace, pulse, work, heartbeat, chores, .. } = self;
+        let Self { store, stream, pace, rest, pulse, work, heartbeat, chores, .. } = self;
         if row.settings.paused {
             let paused = format!("the queue is paused; resume it with `jetbox queue resume {}`", stream.queue);
             heartbeat.beat(Some(&paused)).await?;
@@ -121,15 +125,16 @@ impl Leader {
         let Some(prepared) = resign.run_until_cancelled(prepare).await else { return Ok(()) };
         let Some(target) = prepared? else { return Ok(()) };
 
+        rest.stir();
         // Whichever part ends first stops the reader. What it has already read still drains through the others.
         let stop = resign.child_token();
         let (pages, next_page) = mpsc::channel(1);
         let (confirmations, next_confirmation) = mpsc::channel(16);
-        let reader = Reader { store, target: &target, pace, pulse };
+        let reader = Reader { store, target: &target, pace, rest, pulse };
         let is_waiting = AtomicBool::new(false);
         let mut publisher = Publisher::new(store, stream, &target, pulse, &is_waiting, row.anchor()).await?;
-        let mut recorder = Recorder::new(store, stream, work, &row);
-        let watch = Watch { store, stream, heartbeat, chores, work, target: &target, is_waiting: &is_waiting };
+        let mut recorder = Recorder::new(store, stream, work, rest, &row);
+        let watch = Watch { store, stream, heartbeat, chores, work, rest, target: &target, is_waiting: &is_waiting };
         let beside = pages.clone();
         let send_requests = async {
             if !row.has_requests {
@@ -145,9 +150,9 @@ impl Leader {
             then_stop(&stop, publisher.run(next_page, confirmations)),
             then_stop(&stop, recorder.run(next_confirmation)),
             until(&stop, watch.until_change(&row)),
-            until(&stop, upkeep::record_consumers(store, stream, chores)),
-            until(&stop, upkeep::enqueue_due(store, chores)),
-            until(&stop, upkeep::prune(store, chores, &stream.queue)),
+            until(&stop, upkeep::record_consumers(store, stream, chores, rest)),
+            until(&stop, upkeep::enqueue_due(store, chores, rest)),
+            until(&stop, upkeep::prune(store, chores, rest, &stream.queue)),
         );
         // Only now, or the recorder would raise the floor again.
         if let Ok(Some(position)) = pruned {

@@ -172,7 +172,6 @@ impl<'a> Publisher<'a> {
                     message.body.len(),
                     client.max_payload()
                 ),
-                PublishErrorKind::InvalidSubject => format!("{:?} is not a valid subject", message.subject.as_str()),
                 _ => return Err(Interruption::unavailable("the connection is closed")),
             };
             self.lanes.land(number);

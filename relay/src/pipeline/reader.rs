@@ -1,5 +1,6 @@
 //! Reads pending messages in position order, and decides when to read again.
 
+use std::future::pending;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
@@ -12,6 +13,7 @@ use super::gaps::{Found, Gaps, Verdict};
 use super::page_size::PageSize;
 use super::wake::{Sleep, Waker};
 use crate::interruption::Interruption;
+use crate::rest::Rest;
 use crate::store::{Store, Wanted};
 use crate::wire::{Outbound, Target};
 
@@ -47,12 +49,13 @@ pub(crate) struct Reader<'a> {
     pub store: &'a Store,
     pub target: &'a Target,
     pub pace: &'a Pace,
+    pub rest: &'a Rest,
     pub pulse: &'a Pulse,
 }
 
 impl Reader<'_> {
     pub async fn run(self, floor: i64, pages: mpsc::Sender<Page>) -> Result<(), Interruption> {
-        let Self { store, target, pace, pulse } = self;
+        let Self { store, target, pace, rest, pulse } = self;
         let skip = store.skippable().await?;
         let mut gaps = Gaps::above(floor);
         let mut size = PageSize::new(&pace.busy);
@@ -77,6 +80,7 @@ impl Reader<'_> {
                 continue;
             }
             if !read.positions.is_empty() {
+                rest.stir();
                 (asleep, active_at) = (None, Instant::now());
             }
             let has_news = !read.messages.is_empty() || gaps.floor() > floor;
@@ -92,7 +96,20 @@ impl Reader<'_> {
             // With many open gaps a read is slow, and must not take a whole core of the database's.
             let pause = if quiet < LINGER { SHORTEST_PAUSE } else { quiet / 2 }.max(took.saturating_sub(QUICK_READ));
             if let Some(sleeping) = &asleep {
-                if wait(pulse, pace.safety_poll, sleeping.woken()).await {
+                // While the queue rests, the survey looks for a message whose wake-up was lost.
+                let safety_poll = async {
+                    match pace.safety_poll {
+                        Some(interval) => rest.pause(interval).await,
+                        None => pending().await,
+                    }
+                };
+                let is_woken = async {
+                    tokio::select! {
+                        () = sleeping.woken() => true,
+                        () = safety_poll => false,
+                    }
+                };
+                if wait(pulse, is_woken).await {
                     (asleep, active_at) = (None, Instant::now());
                 }
             } else if let Some(waker) = &pace.waker {
@@ -104,23 +121,18 @@ impl Reader<'_> {
                     sleep(pause.min(WAKEFUL_PAUSE)).await;
                 }
             } else {
-                wait(pulse, Some(pause.min(pace.poll_interval)), std::future::pending()).await;
+                wait(pulse, sleep(pause.min(pace.poll_interval))).await;
             }
         }
     }
 }
 
-/// Whether `event` came within `limit`. However long that is, the reader does not count as stuck.
-async fn wait(pulse: &Pulse, limit: Option<Duration>, event: impl Future<Output = ()>) -> bool {
+/// However long `event` takes, the reader does not count as stuck.
+async fn wait<T>(pulse: &Pulse, event: impl Future<Output = T>) -> T {
     let mut event = std::pin::pin!(event);
-    let began = Instant::now();
     loop {
-        let left = limit.map_or(Duration::MAX, |limit| limit.saturating_sub(began.elapsed()));
-        if timeout(left.min(PULSE_INTERVAL), &mut event).await.is_ok() {
-            return true;
-        }
-        if left <= PULSE_INTERVAL {
-            return false;
+        if let Ok(result) = timeout(PULSE_INTERVAL, &mut event).await {
+            return result;
         }
         pulse.beat();
     }

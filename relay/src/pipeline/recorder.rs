@@ -6,10 +6,11 @@ use futures_util::future::try_join_all;
 use jetbox_runtime::internal::{Stream, Work};
 use metrics::counter;
 use tokio::sync::mpsc;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 use crate::interruption::Interruption;
 use crate::repair::anchor_holds;
+use crate::rest::Rest;
 use crate::store::{Confirmed, QueueRow, Refused, Store};
 use crate::wire::{Anchor, Place};
 
@@ -25,23 +26,34 @@ pub(crate) struct Recorder<'a> {
     store: &'a Store,
     stream: &'a Stream,
     work: &'a Work,
+    rest: &'a Rest,
     /// As it was at the start of the round.
     row: &'a QueueRow,
     anchor: Option<Anchor>,
 }
 
 impl<'a> Recorder<'a> {
-    pub fn new(store: &'a Store, stream: &'a Stream, work: &'a Work, row: &'a QueueRow) -> Self {
-        Self { store, stream, work, row, anchor: row.anchor() }
+    pub fn new(store: &'a Store, stream: &'a Stream, work: &'a Work, rest: &'a Rest, row: &'a QueueRow) -> Self {
+        Self { store, stream, work, rest, row, anchor: row.anchor() }
     }
 
     pub async fn run(&mut self, mut confirmations: mpsc::Receiver<Confirmed>) -> Result<(), Interruption> {
+        // The stream as it was just before the last idle check.
+        let mut verified = None;
         loop {
-            let mut batch = match timeout(IDLE_CHECK, confirmations.recv()).await {
-                Ok(Some(batch)) => batch,
-                Ok(None) => return Ok(()),
-                Err(_) => {
-                    self.verify(&[]).await?;
+            let mut batch = tokio::select! {
+                biased;
+                batch = confirmations.recv() => match batch {
+                    Some(batch) => batch,
+                    None => return Ok(()),
+                },
+                () = self.rest.pause(IDLE_CHECK) => {
+                    // The anchor may be a large message, so it is fetched again only if the stream has changed.
+                    let state = self.stream.info().await?.map(|info| info.state);
+                    if state.is_none() || state != verified {
+                        self.verify(&[]).await?;
+                    }
+                    verified = state;
                     continue;
                 }
             };

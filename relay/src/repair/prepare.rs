@@ -2,8 +2,9 @@
 
 use jetbox_runtime::internal::{Pulse, Stream};
 
+use super::generation::grow;
 use super::settings::{accept, apply};
-use super::{generation, take_back};
+use super::take_back;
 use crate::interruption::Interruption;
 use crate::store::{QueueRow, Store};
 use crate::wire::{Anchor, Place, Target};
@@ -34,7 +35,7 @@ pub(crate) async fn prepare(
                 None => true,
             };
         if sound && row.settings.partitions > label.partitions.into() {
-            return generation::grow(store, stream, row, info).await.map(|()| None);
+            return grow(store, stream, row, info).await.map(|()| None);
         } else if sound {
             apply(stream, &row.settings, &label, Some(info)).await?;
             let (namespace, queue) = (stream.jetstream.namespace.clone(), stream.queue.clone());

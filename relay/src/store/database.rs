@@ -1,5 +1,6 @@
 //! The relay's connections, and the locks that make it a leader.
 
+use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -13,6 +14,8 @@ const STATEMENT_LIMIT: Duration = Duration::from_secs(5);
 /// Less than `idle_session_timeout` below.
 const LEAD_IS_CERTAIN: Duration = Duration::from_secs(9);
 const READERS: usize = 4;
+/// The statement holds two locks for each, and the server has room for only some thousands.
+const SURVEYED_AT_ONCE: usize = 250;
 
 /// Every statement here has an index to use. A plan made while a table was empty would otherwise outlive its growth.
 static READER_SETUP: LazyLock<String> = LazyLock::new(|| {
@@ -100,6 +103,26 @@ impl Database {
              where cardinality($1) = 0 or q.name = any($1)",
         );
         self.session.all(query.bind(names).bind(except).bind(namespace).bind(may_lead)).await
+    }
+
+    /// For each of these queues that has no work waiting, a number that changes with anything that its leader reads.
+    ///
+    /// Not on the session, which all queues share: it steps over every row of an open transaction.
+    pub async fn survey(&self, queues: &[i32]) -> sqlx::Result<HashMap<i32, i64>> {
+        let (_turn, mut signs) = (self.measuring.lock().await, HashMap::new());
+        for some in queues.chunks(SURVEYED_AT_ONCE) {
+            let query = sqlx::query("select queue_id, sign from outbox.survey($1) where sign is not null");
+            signs.extend(self.readers.all::<(i32, i64)>(query.bind(some)).await?);
+        }
+        Ok(signs)
+    }
+
+    pub async fn beat_for(&self, queues: &[i32]) -> sqlx::Result<()> {
+        let query = sqlx::query(
+            "update outbox.relay_state set heartbeat_at = now() where queue_id = any(array(
+                 select queue_id from outbox.relay_state where queue_id = any($1) for no key update skip locked))",
+        );
+        self.session.execute(query.bind(queues)).await
     }
 
     pub async fn resign(&self, queue: i32) -> sqlx::Result<()> {

@@ -1,5 +1,6 @@
 //! Reading messages, a bounded page at a time.
 
+use chrono::{DateTime, Utc};
 use jetbox_runtime::internal::Query;
 use sqlx::postgres::PgRow;
 use sqlx::{Column, FromRow, Row};
@@ -104,6 +105,11 @@ pub(crate) struct Read {
     pub snapshot: Snapshot,
 }
 
+/// From PostgreSQL's microseconds since 2000. sqlx would panic on a time such as infinity.
+fn time(micros: i64) -> DateTime<Utc> {
+    DateTime::from_timestamp_micros(micros.saturating_add(946_684_800_000_000)).unwrap_or(DateTime::<Utc>::MAX_UTC)
+}
+
 fn stored(row: &PgRow) -> sqlx::Result<Stored<'_>> {
     Ok(Stored {
         position: row.try_get_unchecked(0)?,
@@ -112,8 +118,8 @@ fn stored(row: &PgRow) -> sqlx::Result<Stored<'_>> {
         event_version: row.try_get_unchecked(3)?,
         aggregate_type: row.try_get_unchecked(4)?,
         aggregate_id: row.try_get_unchecked(5)?,
-        occurred_at: row.try_get_unchecked(6)?,
-        enqueued_at: row.try_get_unchecked(7)?,
+        occurred_at: time(row.try_get_unchecked(6)?),
+        enqueued_at: time(row.try_get_unchecked(7)?),
         correlation_id: row.try_get_unchecked(8)?,
         causation_id: row.try_get_unchecked(9)?,
         traceparent: row.try_get_unchecked(10)?,
@@ -126,9 +132,11 @@ fn stored(row: &PgRow) -> sqlx::Result<Stored<'_>> {
 /// A SQL_ASCII database can hold text that is not UTF-8, and a row may not have come through `outbox.enqueue`. Such a
 /// row fails alone, and not its page.
 fn outbound<'a>(row: &'a PgRow, encoder: &mut Encoder<'a>, left: usize) -> sqlx::Result<Outbound> {
-    let problem = match stored(row).map(|stored| encoder.encode(&stored, left)) {
-        Ok(Some(message)) => return Ok(message),
-        Ok(None) => "its headers are not as outbox.enqueue allows".to_owned(),
+    let problem = match stored(row) {
+        Ok(stored) => match stored.first_invalid() {
+            None => return Ok(encoder.encode(&stored, left)),
+            Some(column) => format!("outbox.enqueue would refuse its {column}"),
+        },
         Err(sqlx::Error::ColumnDecode { index, source }) => {
             let column = index.parse::<usize>().map_or("row", |index| row.column(index).name());
             format!("its {column} is not UTF-8 ({source})")

@@ -3,31 +3,48 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use jetbox_runtime::internal::{Progress, Stream};
 
 use super::chores::Chores;
 use crate::interruption::Interruption;
+use crate::rest::Rest;
 use crate::store::{Seen, Store};
 
 const TICK: Duration = Duration::from_secs(2);
 
-pub(crate) async fn record_consumers(store: &Store, stream: &Stream, chores: &Chores) -> Result<(), Interruption> {
-    let record = || async {
-        match pass(store, stream).await {
-            Err(Interruption::Database(error)) => Err(error),
-            // Listing stalls while a node of the cluster is down, which is no reason to stop publishing.
-            _ => Ok(()),
-        }
-    };
+/// When each consumer's oldest waiting message was enqueued, by the sequence before it and its subjects. The message
+/// may be large, so it is fetched only once.
+type Oldest = BTreeMap<(u64, String), DateTime<Utc>>;
+
+pub(crate) async fn record_consumers(
+    store: &Store,
+    stream: &Stream,
+    chores: &Chores,
+    rest: &Rest,
+) -> Result<(), Interruption> {
+    let mut oldest = Oldest::new();
     loop {
-        chores.insist("record the consumers' lag", record).await?;
-        tokio::time::sleep(TICK).await;
+        let record = || async {
+            match pass(store, stream, &oldest).await {
+                Err(Interruption::Database(error)) => Err(error),
+                // Listing stalls while a node of the cluster is down, which is no reason to stop publishing.
+                passed => Ok(passed.ok()),
+            }
+        };
+        let found = chores.insist("record the consumers' lag", record).await?;
+        // A waiting message grows older, and back-pressure must see that.
+        if found.as_ref().is_none_or(|waiting| !waiting.is_empty()) {
+            rest.stir();
+        }
+        oldest = found.unwrap_or_default();
+        rest.pause(TICK).await;
     }
 }
 
-async fn pass(store: &Store, stream: &Stream) -> Result<(), Interruption> {
-    let queue = &stream.queue;
-    let Some(state) = stream.info().await?.map(|info| info.state) else { return Ok(()) };
+async fn pass(store: &Store, stream: &Stream, before: &Oldest) -> Result<Oldest, Interruption> {
+    let (queue, mut found) = (&stream.queue, Oldest::new());
+    let Some(state) = stream.info().await?.map(|info| info.state) else { return Ok(found) };
     let mut recorded: BTreeMap<String, Option<i64>> =
         store.consumers().await?.into_iter().map(|(name, settled)| (name, Some(settled))).collect();
     let progress = Progress::new(stream.durables().await?);
@@ -54,7 +71,13 @@ async fn pass(store: &Store, stream: &Stream) -> Result<(), Interruption> {
             }
             (None, None) => (state.last_seq, 0, String::new()),
         };
-        let oldest = if backlog > 0 { stream.next_enqueued(settled, &filter).await? } else { None };
+        let place = (settled.max(state.first_seq.saturating_sub(1)), filter);
+        let oldest = match before.get(&place) {
+            _ if backlog == 0 => None,
+            Some(time) => Some(*time),
+            None => stream.next_enqueued(place.0, &place.1).await?,
+        };
+        found.extend(oldest.map(|time| (place, time)));
         let seen = match last_known {
             Some(_) => Seen::NoLonger,
             None if new.contains(&name) => Seen::First,
@@ -62,5 +85,5 @@ async fn pass(store: &Store, stream: &Stream) -> Result<(), Interruption> {
         };
         store.record_consumer(&name, seen, backlog, settled, oldest).await?;
     }
-    Ok(())
+    Ok(found)
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use jetbox_runtime::internal::process_name;
 use metrics::gauge;
 
+use crate::rest::Rest;
 use crate::store::Store;
 
 pub(super) const TICK: Duration = Duration::from_secs(1);
@@ -42,14 +43,14 @@ impl Heartbeat {
     }
 
     /// The rounds meet and report whatever makes this fail.
-    pub async fn keep_measuring(&self) -> Infallible {
+    pub async fn keep_measuring(&self, rest: &Rest) -> Infallible {
         loop {
             let backlog = self.store.backlog().await;
             self.is_idle.store(matches!(backlog, Ok((0, _))), Ordering::Relaxed);
             if let Ok((pending, oldest_age)) = backlog {
                 self.set_gauges(1, pending, oldest_age);
             }
-            tokio::time::sleep(TICK).await;
+            rest.pause(TICK).await;
         }
     }
 

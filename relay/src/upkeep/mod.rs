@@ -5,6 +5,7 @@ mod consumers;
 mod delayed;
 mod heartbeat;
 mod prune;
+mod survey;
 mod watch;
 
 pub(crate) use chores::Chores;
@@ -12,4 +13,5 @@ pub(crate) use consumers::record_consumers;
 pub(crate) use delayed::enqueue_due;
 pub(crate) use heartbeat::Heartbeat;
 pub(crate) use prune::prune;
+pub(crate) use survey::Survey;
 pub(crate) use watch::Watch;

@@ -6,6 +6,7 @@ use metrics::counter;
 
 use super::chores::Chores;
 use crate::interruption::Interruption;
+use crate::rest::Rest;
 use crate::store::Store;
 
 const BETWEEN_SWEEPS: Duration = Duration::from_secs(3);
@@ -13,7 +14,12 @@ const BETWEEN_SWEEPS: Duration = Duration::from_secs(3);
 const BETWEEN_BATCHES: Duration = Duration::from_millis(10);
 
 /// Returns only with the position of a pending message under the floor, where no read would find it.
-pub(crate) async fn prune(store: &Store, chores: &Chores, queue: &str) -> Result<Option<i64>, Interruption> {
+pub(crate) async fn prune(
+    store: &Store,
+    chores: &Chores,
+    rest: &Rest,
+    queue: &str,
+) -> Result<Option<i64>, Interruption> {
     let mut searched = 0;
     loop {
         chores.insist("prune", || store.seal()).await?;
@@ -30,6 +36,6 @@ pub(crate) async fn prune(store: &Store, chores: &Chores, queue: &str) -> Result
             return Ok(found.stray);
         }
         searched = found.next.unwrap_or(0);
-        tokio::time::sleep(BETWEEN_SWEEPS).await;
+        rest.pause(BETWEEN_SWEEPS).await;
     }
 }

@@ -1,15 +1,22 @@
 //! Notices a change to the queue, its stream or the connection, and beats while there is none.
 
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
-use jetbox_runtime::internal::{Stream, Work};
+use jetbox_runtime::internal::{Stream, StreamInfo, Work};
+use tokio::time::{sleep_until, timeout};
 
 use super::chores::Chores;
 use super::heartbeat::{Heartbeat, TICK};
 use crate::interruption::Interruption;
 use crate::repair;
+use crate::rest::Rest;
 use crate::store::{QueueRow, Store};
 use crate::wire::Target;
+
+const BETWEEN_LOOKS_AT_REST: Duration = Duration::from_secs(4);
+/// For what the survey does not see, such as a row that was put under the floor by hand.
+const LONGEST_REST: Duration = Duration::from_secs(20 * 60);
 
 pub(crate) struct Watch<'a> {
     pub store: &'a Store,
@@ -17,6 +24,7 @@ pub(crate) struct Watch<'a> {
     pub heartbeat: &'a Heartbeat,
     pub chores: &'a Chores,
     pub work: &'a Work,
+    pub rest: &'a Rest,
     pub target: &'a Target,
     /// Whether the broker owes the publisher an answer.
     pub is_waiting: &'a AtomicBool,
@@ -25,10 +33,12 @@ pub(crate) struct Watch<'a> {
 impl Watch<'_> {
     /// Returns when something differs from the `first` row of the round, and needs a new one.
     pub async fn until_change(&self, first: &QueueRow) -> Result<(), Interruption> {
-        let Self { store, stream, heartbeat, chores, work, target, is_waiting } = self;
+        let Self { store, stream, heartbeat, chores, work, rest, target, is_waiting } = self;
         let settings = &first.settings;
+        let (mut looked_at, mut state_before) = (Instant::now(), None);
         loop {
-            tokio::time::sleep(TICK).await;
+            sleep_until((looked_at + TICK).into()).await;
+            looked_at = Instant::now();
             let (Some(now), Some(info)) = (store.queue().await?, stream.info().await?) else { return Ok(()) };
             // A round that began with requests ends once it has sent them.
             let unchanged = now.settings == *settings
@@ -50,10 +60,30 @@ impl Watch<'_> {
             }
             repair::restore(store, stream, &now, &info.state).await?;
             // While messages wait, only their receipts show that publishing works.
-            if heartbeat.is_idle() && !is_waiting.load(Ordering::Relaxed) {
+            let is_idle = heartbeat.is_idle() && !is_waiting.load(Ordering::Relaxed);
+            if is_idle {
                 work.succeeded();
             }
-            heartbeat.beat(work.error().or_else(|| chores.error()).as_deref()).await?;
+            let error = work.error().or_else(|| chores.error());
+            heartbeat.beat(error.as_deref()).await?;
+
+            if !is_idle || error.is_some() || state_before.replace(info.state.clone()).as_ref() != Some(&info.state) {
+                rest.stir();
+            }
+            rest.begin_if_quiet_by(looked_at);
+            self.while_resting(&info).await?;
         }
+    }
+
+    /// The survey watches the database meanwhile. Nothing but asking shows a change to the stream.
+    async fn while_resting(&self, before: &StreamInfo) -> Result<(), Interruption> {
+        // By chance, so that the queues do not all get up together.
+        let ends_at = Instant::now() + LONGEST_REST.mul_f64(0.5 + fastrand::f64() / 2.0);
+        while timeout(BETWEEN_LOOKS_AT_REST, self.rest.until_awake()).await.is_err() {
+            if self.stream.info().await?.as_ref() != Some(before) || Instant::now() > ends_at {
+                self.rest.stir();
+            }
+        }
+        Ok(())
     }
 }

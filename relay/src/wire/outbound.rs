@@ -8,8 +8,9 @@ use async_nats::header::NATS_MESSAGE_ID;
 use async_nats::{HeaderMap, HeaderName, HeaderValue, Subject};
 use bytes::{Bytes, BytesMut};
 use chrono::{DateTime, Utc};
-use jetbox_core::wire;
+use jetbox_core::{Fields, wire};
 use serde::Serialize;
+use serde::de::IgnoredAny;
 
 use super::target::Target;
 
@@ -79,7 +80,28 @@ fn hash(aggregate: (&[u8], &[u8])) -> u64 {
 
 fn safe_headers(json: &[u8]) -> Option<BTreeMap<&str, String>> {
     let headers: BTreeMap<&str, String> = serde_json::from_slice(json).ok()?;
-    headers.iter().all(|(name, value)| wire::is_safe_header(name, value)).then_some(headers)
+    wire::are_safe_headers(&headers).then_some(headers)
+}
+
+impl Stored<'_> {
+    /// The first column that `outbox.enqueue` would have refused. A producer can write a row without those checks, and
+    /// its text must not reach a subject, a header or the envelope's JSON.
+    pub fn first_invalid(&self) -> Option<&'static str> {
+        let fields = Fields {
+            event_type: self.event_type,
+            event_version: self.event_version,
+            aggregate_type: self.aggregate_type,
+            aggregate_id: self.aggregate_id,
+            message_id: Some(self.message_id),
+            occurred_at: Some(self.occurred_at),
+            correlation_id: self.correlation_id,
+            causation_id: self.causation_id,
+            traceparent: self.traceparent,
+        };
+        let has_json = self.payload.is_none_or(|payload| serde_json::from_str::<IgnoredAny>(payload).is_ok());
+        let has_safe_headers = self.headers.is_none_or(|headers| safe_headers(headers.as_bytes()).is_some());
+        fields.first_invalid().or((!has_json).then_some("payload")).or((!has_safe_headers).then_some("headers"))
+    }
 }
 
 impl Outbound {
@@ -134,21 +156,20 @@ impl<'a> Encoder<'a> {
         Self { target, scratch: Vec::new(), bodies: BytesMut::new(), subjects: HashMap::new() }
     }
 
-    /// `left` is about how many more there will be. `None` if it has headers that may not be sent.
-    pub fn encode(&mut self, stored: &Stored<'a>, left: usize) -> Option<Outbound> {
+    /// `left` is about how many more there will be. No column may be [invalid](Stored::first_invalid).
+    pub fn encode(&mut self, stored: &Stored<'a>, left: usize) -> Outbound {
         let Self { target, scratch, bodies, subjects } = self;
         scratch.clear();
         serde_json::to_writer(&mut *scratch, stored).expect("strings, numbers and times are always JSON");
         let mut own_headers = 0..0;
         if let Some(headers) = stored.headers.map(str::as_bytes) {
-            safe_headers(headers)?;
             scratch.pop();
             scratch.extend_from_slice(b",\"headers\":");
             own_headers = scratch.len()..scratch.len() + headers.len();
             scratch.extend_from_slice(headers);
             scratch.push(b'}');
         }
-        // Spliced in, not parsed: enqueue has checked it, and it must arrive byte for byte.
+        // Spliced in, because it must arrive byte for byte.
         let parts: [&[u8]; 4] = match stored.payload {
             Some(payload) => [&scratch[..scratch.len() - 1], b",\"payload\":", payload.as_bytes(), b"}"],
             None => [scratch, b"", b"", b""],
@@ -164,7 +185,7 @@ impl<'a> Encoder<'a> {
         let partition = wire::partition(stored.aggregate_type, stored.aggregate_id, target.label.partitions);
         let subject = || target.namespace.subject(&target.queue, partition, stored.event_type).into();
         let body = bodies.split().freeze();
-        Some(Outbound {
+        Outbound {
             position: stored.position,
             aggregate: hash((stored.aggregate_type.as_bytes(), stored.aggregate_id.as_bytes())),
             id: nats_message_id(tag, stored.message_id),
@@ -175,6 +196,6 @@ impl<'a> Encoder<'a> {
             traceparent: stored.traceparent.map(Into::into),
             is_replay: stored.tag.is_some(),
             tag,
-        })
+        }
     }
 }

@@ -55,7 +55,7 @@ pub struct Stream {
     pub name: String,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize)]
 pub struct StreamInfo {
     pub config: StreamConfig,
     pub state: StreamState,
@@ -88,6 +88,8 @@ pub struct StreamState {
     pub first_ts: DateTime<Utc>,
     pub last_seq: u64,
     pub last_ts: DateTime<Utc>,
+    #[serde(default)]
+    pub consumer_count: u64,
 }
 
 #[derive(Debug, Clone, Deserialize)]

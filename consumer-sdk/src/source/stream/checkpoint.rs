@@ -69,7 +69,7 @@ impl<'a> Checkpoint<'a> {
     /// `None` if the queue has grown, and the partition must be split first.
     pub async fn resume(&mut self) -> Result<Option<(Mark, Stretch)>, ReadError> {
         let shared = self.shared;
-        let ends = Ends::ask(&shared.stream).await?;
+        let ends = Ends::ask(&shared.stream, None).await?;
         if ends.grown_from(self.partition_count).is_some() {
             return Ok(None);
         } else if ends.label.partitions != self.partition_count {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use chrono::{DateTime, Utc};
 use jetbox_core::wire::StreamLabel;
 use jetbox_runtime::BrokerError;
-use jetbox_runtime::internal::{Stream, Work};
+use jetbox_runtime::internal::{Stream, StreamState, Work};
 
 use crate::inbound::Mark;
 
@@ -21,10 +21,12 @@ pub(crate) struct Ends {
     pub last: Mark,
     retention_seconds: u64,
     pub created: Option<DateTime<Utc>>,
+    state: StreamState,
 }
 
 impl Ends {
-    pub async fn ask(stream: &Stream) -> Result<Self, BrokerError> {
+    /// The last message may be large, so it is fetched only if the stream has changed since the ends `before`.
+    pub async fn ask(stream: &Stream, before: Option<Self>) -> Result<Self, BrokerError> {
         let asked_at = Instant::now();
         let info = stream.info().await?;
         let Some((label, info)) = info.and_then(|info| Some((info.config.label()?, info))) else {
@@ -33,13 +35,18 @@ impl Ends {
                 stream.name
             )));
         };
+        let last = match before.filter(|before| before.state == info.state && before.last.stored_at_nanos.is_some()) {
+            Some(before) => before.last,
+            None => Mark::at(stream, info.state.last_seq).await?,
+        };
         Ok(Self {
             asked_at,
             label,
             gone_through: info.state.first_seq.saturating_sub(1),
-            last: Mark::at(stream, info.state.last_seq).await?,
+            last,
             retention_seconds: info.config.retention_seconds(),
             created: info.created,
+            state: info.state,
         })
     }
 
@@ -104,7 +111,7 @@ impl LatestEnds {
     /// This is the instance's test of contact with the broker: a server that is cut off still answers pings.
     pub async fn watch(self, stream: Stream, work: Work) {
         loop {
-            let ends = Ends::ask(&stream).await;
+            let ends = Ends::ask(&stream, self.get()).await;
             ends.as_ref().map_or_else(|error| work.broker_failed(error), |_| work.succeeded());
             *self.0.lock().unwrap() = ends.ok();
             tokio::time::sleep(TICK).await;

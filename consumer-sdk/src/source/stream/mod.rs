@@ -13,7 +13,7 @@ mod reader;
 mod stretch;
 
 pub(crate) use checkpoint::Checkpoints;
-pub(crate) use ends::LatestEnds;
+pub(crate) use ends::{Ends, LatestEnds};
 pub(crate) use overflow::Overflow;
 pub(crate) use pump::Pump;
 pub(crate) use reader::Reader;

@@ -56,7 +56,9 @@ async fn an_operator_finds_a_stuck_order_by_keyboard_retries_it_and_sees_it_proc
     browser.wait_for_text("Retried 1 message").await;
     look(&browser, "done").await;
     browser.press(&format!("/{order}{ENTER}")).await;
-    browser.wait_for_text("Done: 3 messages processed by every consumer").await;
+    // The warehouse takes no refunds.
+    browser.wait_for_text("Done, but").await;
+    browser.wait_for_text("was ignored by warehouse.").await;
     assert_eq!(
         shop.points_db.rows(&format!("select points from point_ledger where order_id = '{order}' order by id")).await,
         "1290\n-1290"

@@ -17,9 +17,12 @@ async fn order_paid_version_2_is_ready_for_points_and_would_stall_the_notifier_a
         let output = shop.jetbox(&["contract", "check", proposed.to_str().unwrap()]).await;
         (output.status.code(), String::from_utf8(output.stdout).unwrap())
     };
-    assert_eq!(check("v1").await, (Some(0), "Every consumer can read this (3 comparisons).\n".into()));
+    // Jetbox does not know what the application behind jetbox-push reads.
+    let (code, report) = check("v1").await;
+    assert_eq!((code, report.lines().count()), (Some(2), 2), "{report}");
+    assert!(report.contains("cannot tell: consumer warehouse of queue orders, OrderPaid v1"), "{report}");
     let (code, report) = check("v2").await;
-    assert_eq!((code, report.lines().count()), (Some(1), 2), "{report}");
+    assert_eq!((code, report.lines().count()), (Some(1), 3), "{report}");
     assert!(report.contains("breaks: consumer notifier of queue notifications, OrderPaid v2"), "{report}");
 
     let mut next_release = order_api("v2");

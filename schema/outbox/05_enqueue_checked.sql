@@ -1,0 +1,119 @@
+-- Adding messages that the caller has checked already. This is jetbox-core's, and no public interface.
+--
+-- PostgreSQL prepares a function's expressions again in each transaction, so these have as few as they can. Whatever is
+-- not the usual case goes to outbox.enqueue. The relay checks each row again, so one that a caller has not checked fails
+-- there, alone.
+
+-- Whether a plain insert does all that outbox.enqueue would do for messages of these aggregates.
+create function outbox.may_append(aggregate_ids text[], has_headers boolean) returns boolean
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off
+    set plan_cache_mode = force_generic_plan as $$
+declare
+    due_by timestamptz := clock_timestamp();
+begin
+    if current_setting('synchronous_commit') = 'off' then
+        perform set_config('synchronous_commit', 'on', true);
+    end if;
+    return getdatabaseencoding() = 'UTF8'
+        and (not has_headers or (select works_from >= 4 from outbox.schema_version) is true)
+        and not exists (select from unnest(aggregate_ids) id where (
+            select true from outbox.schedule d
+            where d.aggregate_id = id collate "C" and d.deliver_at <= due_by and d.cancelled_at is null limit 1));
+end
+$$;
+
+create function outbox.append(
+    queue text, event_type text, aggregate_type text, aggregate_id text, payload text, event_version integer,
+    message_id text, occurred_at timestamptz, correlation_id text, causation_id text, traceparent text, headers text
+) returns text
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+#variable_conflict use_variable
+declare
+    queue_id integer;
+    max_payload_bytes integer;
+    enqueued_at timestamptz := clock_timestamp();
+    id text;
+begin
+    select q.id, q.max_payload_bytes into queue_id, max_payload_bytes
+    from outbox.queue q where q.name = queue collate "C";
+    if octet_length(payload) <= max_payload_bytes and (
+        headers is null and pg_sequence_last_value('outbox.schedule_position') is null
+            and current_setting('synchronous_commit') <> 'off' and getdatabaseencoding() = 'UTF8'
+        or outbox.may_append(array[aggregate_id], headers is not null))
+    then
+        -- From here on as in outbox.enqueue, and for the same reasons.
+        if pg_current_xact_id() is not null and not pg_try_advisory_xact_lock_shared(x'4a425857'::integer, queue_id)
+        then
+            perform pg_notify('outbox_wake', queue_id::text);
+        end if;
+        id := coalesce(message_id,
+            overlay(lpad(to_hex((date_part('epoch', enqueued_at) * 1000)::bigint), 12, '0') placing '-' from 9 for 0)
+            || '-7' || substr(gen_random_uuid()::text, 16));
+        insert into outbox.message (position, enqueued_at, occurred_at, queue_id, event_version, message_id, event_type,
+            aggregate_type, aggregate_id, correlation_id, causation_id, traceparent, payload, headers)
+        values (nextval(('outbox.position_' || queue_id)::regclass), enqueued_at, coalesce(occurred_at, now()), queue_id,
+            event_version, id, event_type, aggregate_type, aggregate_id, correlation_id, causation_id, traceparent,
+            payload, headers::jsonb)
+        on conflict on constraint message_message_id_queue_id_key do nothing;
+        if found then
+            return id;
+        end if;
+    end if;
+    return outbox.enqueue($1, $2::outbox.event_type_name, $3, $4, $5, $6, $7, $8, $9, $10, $11, null, $12);
+end
+$$;
+
+-- Many messages of one queue, in one insert. Their positions and the returned ids are in the order of the arrays.
+create function outbox.append_all(
+    queue text, event_types text[], aggregate_types text[], aggregate_ids text[], payloads text[],
+    event_versions integer[], message_ids text[], occurred_at timestamptz[], correlation_ids text[],
+    causation_ids text[], traceparents text[], headers text[]
+) returns text[]
+language plpgsql security definer set search_path = pg_catalog, pg_temp set plan_cache_mode = force_generic_plan as $$
+declare
+    owner integer;
+    positions regclass;
+    ids text[];
+    drawn bigint[];
+begin
+    select q.id, ('outbox.position_' || q.id)::regclass into owner, positions from outbox.queue q
+    where q.name = $1 collate "C" and q.max_payload_bytes >= all(select octet_length(unnest($5)));
+    if found and (
+        array_remove($12, null) = '{}' and pg_sequence_last_value('outbox.schedule_position') is null
+            and current_setting('synchronous_commit') <> 'off' and getdatabaseencoding() = 'UTF8'
+        or outbox.may_append($4, array_remove($12, null) <> '{}'))
+    then
+        if pg_current_xact_id() is not null and not pg_try_advisory_xact_lock_shared(x'4a425857'::integer, owner) then
+            perform pg_notify('outbox_wake', owner::text);
+        end if;
+        with added as (
+            insert into outbox.message (position, enqueued_at, occurred_at, queue_id, event_version, message_id,
+                event_type, aggregate_type, aggregate_id, correlation_id, causation_id, traceparent, payload, headers)
+            select nextval(positions), m.at, coalesce(m.occurred_at, now()), owner, m.event_version,
+                coalesce(m.id,
+                    overlay(lpad(to_hex((date_part('epoch', m.at) * 1000)::bigint), 12, '0') placing '-' from 9 for 0)
+                    || '-7' || substr(gen_random_uuid()::text, 16)),
+                m.event_type, m.aggregate_type, m.aggregate_id, m.correlation_id, m.causation_id, m.traceparent,
+                m.payload, m.headers::jsonb
+            from (select unnest($2), unnest($3), unnest($4), unnest($5), unnest($6), unnest($7), unnest($8), unnest($9),
+                      unnest($10), unnest($11), unnest($12), clock_timestamp()
+            ) m (event_type, aggregate_type, aggregate_id, payload, event_version, id, occurred_at, correlation_id,
+                causation_id, traceparent, headers, at)
+            on conflict on constraint message_message_id_queue_id_key do nothing
+            returning message_id, position
+        )
+        select array_agg(message_id), array_agg(position) into ids, drawn from added;
+        if cardinality(ids) = cardinality($2) then
+            return ids;
+        end if;
+        -- An id is taken. If its message gives it up, the new one must still come in its turn, so all begin again.
+        delete from outbox.message
+        where ctid = any(array(select (select m.ctid from outbox.message m where m.queue_id = owner and m.position = one)
+                               from unnest(drawn) one));
+    end if;
+    return array(
+        select outbox.enqueue($1, a::outbox.event_type_name, b, c, d, e, f, g, h, i, j, null, k)
+        from unnest($2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12) with ordinality m (a, b, c, d, e, f, g, h, i, j, k, n)
+        order by n);
+end
+$$;
