@@ -254,7 +254,8 @@ $$;
 -- Whether a plain insert does all that outbox.enqueue would do for messages of these aggregates.
 create function outbox.may_append(aggregate_ids text[], has_headers boolean) returns boolean
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off
-    set plan_cache_mode = force_generic_plan as $$
+    -- outbox.schema_version can only be scanned, and with that switched off the statement would seem worth compiling.
+    set jit = off set plan_cache_mode = force_generic_plan as $$
 declare
     due_by timestamptz := clock_timestamp();
 begin
@@ -367,7 +368,7 @@ $$;
 
 -- For each queue, a number that changes with anything that its relay reads, or null if the relay has work there now.
 create function outbox.survey(queue_ids integer[]) returns table (queue_id integer, sign bigint)
-language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
 begin
     return query
     select q.id,

@@ -7,7 +7,8 @@
 -- Whether a plain insert does all that outbox.enqueue would do for messages of these aggregates.
 create function outbox.may_append(aggregate_ids text[], has_headers boolean) returns boolean
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off
-    set plan_cache_mode = force_generic_plan as $$
+    -- outbox.schema_version can only be scanned, and with that switched off the statement would seem worth compiling.
+    set jit = off set plan_cache_mode = force_generic_plan as $$
 declare
     due_by timestamptz := clock_timestamp();
 begin

@@ -2,7 +2,7 @@
 
 -- For each queue, a number that changes with anything that its relay reads, or null if the relay has work there now.
 create function outbox.survey(queue_ids integer[]) returns table (queue_id integer, sign bigint)
-language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
 begin
     return query
     select q.id,

@@ -148,7 +148,7 @@ async fn the_checker_catches_a_lost_a_doubled_and_a_reordered_effect_in_a_real_r
 #[tokio::test]
 async fn the_campaign_finds_reordered_messages_if_push_has_no_fence() {
     let mut command = std::process::Command::new(jetbox_testkit::sibling_binary("jetbox-bench"));
-    command.args("campaign --consumers push --without-fence --seed 1 --messages 2000 --faults 1".split(' '));
+    command.args("campaign --consumers push --without-fence --seed 1 --messages 1200 --faults 1".split(' '));
     let mut campaign = jetbox_testkit::Process::start(command);
     assert!(!campaign.exit().await.success());
     let verdict = campaign.log().lines().find(|line| line.contains("skipping:")).map(str::to_owned);

@@ -10,7 +10,7 @@ use axum::{Json, Router, routing};
 use jetbox_runtime::program;
 use sqlx::postgres::PgPoolOptions;
 use sqlx::{AssertSqlSafe, PgPool, PgTransaction};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::checker::Fact;
 
@@ -26,7 +26,7 @@ const LEVELS: [&str; 3] = ["read committed", "repeatable read", "serializable"];
 const MISCHIEFS: [Mischief; 5] =
     [Mischief::Fails, Mischief::AnswersOnly, Mischief::CommitsOnly, Mischief::RunsOn, Mischief::HangsInClaim];
 const MISBEHAVES_ONE_IN: u32 = 40;
-const DOOMED_ONE_IN: i64 = 200;
+const DOOMED_ONE_IN: i64 = 100;
 
 /// How the application is started.
 #[derive(clap::Args)]
@@ -58,6 +58,8 @@ struct Request {
     consumer: String,
     token: String,
     fact: Fact,
+    /// It times out in every attempt, and claims only once a later message has overtaken it.
+    is_doomed: bool,
 }
 
 /// Runs until SIGTERM.
@@ -74,7 +76,8 @@ async fn take(
     headers: HeaderMap,
     Json(Body { payload: fact }): Json<Body>,
 ) -> StatusCode {
-    let (mischief, level) = if consumer == SKIPPING && (fact.nonce + i64::from(fact.number)) % DOOMED_ONE_IN == 0 {
+    let is_doomed = consumer == SKIPPING && (fact.nonce + i64::from(fact.number)) % DOOMED_ONE_IN == 0;
+    let (mischief, level) = if is_doomed {
         (Some(Mischief::RunsOn), fastrand::usize(..))
     } else if fastrand::u32(..MISBEHAVES_ONE_IN) == 0 {
         // The two lengths have no common factor, so this goes through every pair.
@@ -85,7 +88,8 @@ async fn take(
     };
     let token = headers["Jetbox-Delivery"].to_str().unwrap().to_owned();
     // In a task of its own, which runs on when the sidecar hangs up.
-    let handling = tokio::spawn(Request { pool, consumer, token, fact }.handle(mischief, LEVELS[level % LEVELS.len()]));
+    let handling =
+        tokio::spawn(Request { pool, consumer, token, fact, is_doomed }.handle(mischief, LEVELS[level % LEVELS.len()]));
     let status = handling.await.unwrap().unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
     match mischief {
         // This closes the connection.
@@ -103,7 +107,12 @@ impl Request {
         }
         let mut tx = self.begin(level).await?;
         let late = TIMEOUT + (LONGEST_REQUEST - TIMEOUT * 2).mul_f32(fastrand::f32());
-        if mischief == Some(Mischief::RunsOn) {
+        if self.is_doomed {
+            match timeout(LONGEST_REQUEST - TIMEOUT / 2, self.until_overtaken()).await {
+                Ok(overtaken) => overtaken?,
+                Err(_) => return Ok(StatusCode::INTERNAL_SERVER_ERROR),
+            }
+        } else if mischief == Some(Mischief::RunsOn) {
             sleep(late + TIMEOUT / 2).await;
         }
         if self.work(&mut tx).await.is_err() {
@@ -121,6 +130,17 @@ impl Request {
             _ => {}
         }
         tx.commit().await.map(|()| StatusCode::NO_CONTENT)
+    }
+
+    async fn until_overtaken(&self) -> sqlx::Result<()> {
+        let later = "select from effect where aggregate = $1 and number > $2 and consumer = $3 limit 1";
+        loop {
+            sleep(Duration::from_millis(200)).await;
+            let later = sqlx::query(later).bind(self.fact.aggregate).bind(self.fact.number).bind(&self.consumer);
+            if later.fetch_optional(&self.pool).await?.is_some() {
+                return Ok(());
+            }
+        }
     }
 
     /// With its snapshot taken.

@@ -24,7 +24,8 @@ const STALL: Duration = Duration::from_secs(60);
 /// Each with its order and its attempts.
 const CONSUMERS: [(&str, &str, &str); 2] = [("strict", "strict", "1000"), (SKIPPING, "past-dead-letters", "2")];
 
-const SET_UP: &str = "alter table effect add consumer text; create table mischief (kind text, level text);
+const SET_UP: &str = "alter table effect add consumer text; create index on effect (aggregate, number);
+    create table mischief (kind text, level text);
     create role app login password 'pw'; create role sidecar login password 'pw' in role pg_signal_backend;
     grant all on effect, effect_id_seq, mischief to app;
     select inbox.grant_access('app', 'application'), inbox.grant_access('sidecar', 'consumer')";
