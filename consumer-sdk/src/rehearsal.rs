@@ -85,7 +85,7 @@ async fn attempt(
     if crash && ran.result.is_ok() {
         return Ok(Delivered::Processed);
     }
-    let failure = match Attempts::conclude(connection, handler, &[message], &ran, Unpark::default()).await? {
+    let failure = match Attempts::conclude(connection, handler, &[message], &ran, Unpark::default(), None).await? {
         Concluded::Committed(_) => return Ok(Delivered::Processed),
         Concluded::Failed(failure) => failure,
     };

@@ -173,31 +173,34 @@ begin
         ignored := outbox.refuse_other_encodings('aggregate_type', aggregate_type, 'aggregate_id', aggregate_id,
             'correlation_id', correlation_id, 'causation_id', causation_id, 'payload', payload);
     end if;
-    ignored := case
-        when event_type is null or length(event_type) > 128
-            or event_type collate "C" !~ '^[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*$'
-            then outbox.refuse('event_type', event_type, '1 to 128 of A-Z a-z 0-9 _ - and single inner dots')
-        when aggregate_type is null or length(aggregate_type) not between 1 and 255
-            then outbox.refuse('aggregate_type', aggregate_type, '1 to 255 characters')
-        when aggregate_id is null or length(aggregate_id) not between 1 and 255
-            then outbox.refuse('aggregate_id', aggregate_id, '1 to 255 characters')
-        when event_version < 1 then outbox.refuse('event_version', event_version::text, '1 or more')
-        when length(message_id) > 100 or message_id collate "C" !~ '^[!-~]+$'
-            then outbox.refuse('message_id', message_id, '1 to 100 visible ASCII characters')
-        when occurred_at < '0001-01-01 00:00Z' or occurred_at >= '10000-01-01 00:00Z'
-            then outbox.refuse('occurred_at', occurred_at::text, 'in the years 1 to 9999')
-        when deliver_at < '0001-01-01 00:00Z' or deliver_at >= '10000-01-01 00:00Z'
-            then outbox.refuse('deliver_at', deliver_at::text, 'in the years 1 to 9999')
-        when length(correlation_id) not between 1 and 255
-            then outbox.refuse('correlation_id', correlation_id, '1 to 255 characters')
-        when length(causation_id) not between 1 and 255
-            then outbox.refuse('causation_id', causation_id, '1 to 255 characters')
-        when traceparent collate "C" !~ '^[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$'
-            then outbox.refuse('traceparent', traceparent, 'a W3C trace context in lower-case hex')
-        when octet_length(payload) > max_payload_bytes
-            then outbox.refuse('payload size', octet_length(payload)::text,
-                format('at most %s bytes (max_payload_bytes of queue %s)', max_payload_bytes, queue))
-    end;
+    -- PostgreSQL prepares each expression that a transaction reaches, so a refusal or a rare argument has its own.
+    if (length(event_type) <= 128 and event_type collate "C" ~ '^[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*$') is not true then
+        perform outbox.refuse('event_type', event_type, '1 to 128 of A-Z a-z 0-9 _ - and single inner dots');
+    elsif (length(aggregate_type) between 1 and 255) is not true then
+        perform outbox.refuse('aggregate_type', aggregate_type, '1 to 255 characters');
+    elsif (length(aggregate_id) between 1 and 255) is not true then
+        perform outbox.refuse('aggregate_id', aggregate_id, '1 to 255 characters');
+    elsif length(correlation_id) not between 1 and 255 then
+        perform outbox.refuse('correlation_id', correlation_id, '1 to 255 characters');
+    elsif num_nonnulls(event_version, message_id, occurred_at, deliver_at, causation_id, traceparent) > 0 then
+        ignored := case
+            when event_version < 1 then outbox.refuse('event_version', event_version::text, '1 or more')
+            when length(message_id) > 100 or message_id collate "C" !~ '^[!-~]+$'
+                then outbox.refuse('message_id', message_id, '1 to 100 visible ASCII characters')
+            when occurred_at < '0001-01-01 00:00Z' or occurred_at >= '10000-01-01 00:00Z'
+                then outbox.refuse('occurred_at', occurred_at::text, 'in the years 1 to 9999')
+            when deliver_at < '0001-01-01 00:00Z' or deliver_at >= '10000-01-01 00:00Z'
+                then outbox.refuse('deliver_at', deliver_at::text, 'in the years 1 to 9999')
+            when length(causation_id) not between 1 and 255
+                then outbox.refuse('causation_id', causation_id, '1 to 255 characters')
+            when traceparent collate "C" !~ '^[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$'
+                then outbox.refuse('traceparent', traceparent, 'a W3C trace context in lower-case hex')
+        end;
+    end if;
+    if octet_length(payload) > max_payload_bytes then
+        perform outbox.refuse('payload size', octet_length(payload)::text,
+            format('at most %s bytes (max_payload_bytes of queue %s)', max_payload_bytes, queue));
+    end if;
 
     -- Nothing is written in this block, so its subtransaction never gets an id.
     begin

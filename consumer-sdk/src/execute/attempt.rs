@@ -101,13 +101,15 @@ impl Attempts {
         Ok(Ran { result, took: began.elapsed(), answer })
     }
 
-    /// Commits what [`run`](Self::run) has done if it succeeded, and otherwise rolls back.
+    /// Commits what [`run`](Self::run) has done if it succeeded, and otherwise rolls back. `next` is claimed with the
+    /// commit of a handler's transaction.
     pub async fn conclude(
         connection: &mut Connection,
         handler: &BoundHandler,
         claimed: &[&Received],
         ran: &Ran,
         unpark: Unpark<'_>,
+        next: Option<(&Received, Claim)>,
     ) -> sqlx::Result<Concluded> {
         let failure = match &ran.result {
             Ok(()) if handler.calls_out() => {
@@ -116,7 +118,7 @@ impl Attempts {
                 return connection.commit().await.map(Concluded::Committed);
             }
             Ok(()) => match unpark.run(connection, Some(ran)).await {
-                Ok(()) => match connection.commit().await {
+                Ok(()) => match connection.commit_and_claim(next).await {
                     Ok(proof) => return Ok(Concluded::Committed(proof)),
                     Err(error) if is_connection_lost(&error) => return Err(error),
                     // Such as a deferred constraint.

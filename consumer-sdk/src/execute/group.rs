@@ -29,7 +29,7 @@ impl Attempts {
             let message = [&job.message];
             let run = timeout_at(deadline.into(), self.run(connection, handler, &message, None));
             let error = match run.await.ok().transpose()? {
-                Some(Ran { result: Ok(()), took, .. }) => match connection.check_group(done == jobs.len()).await {
+                Some(Ran { result: Ok(()), took, .. }) => match connection.check_group(done, jobs.len()).await {
                     Ok(()) => {
                         times.push(took);
                         continue;

@@ -16,5 +16,5 @@ pub(crate) use attempt::{Attempts, Concluded, Unpark};
 pub(crate) use gates::{Gates, Room};
 pub(crate) use push::{MOST_AHEAD, Push};
 pub(crate) use recorder::Recorder;
-pub(crate) use runner::Runner;
+pub(crate) use runner::{NextTurn, Runner};
 pub(crate) use worker::Worker;

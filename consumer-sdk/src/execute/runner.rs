@@ -13,7 +13,7 @@ use super::recorder::Recorder;
 use crate::api::{Failure, Next, Order};
 use crate::decide::{Event, Plan, Ran, plan};
 use crate::inbound::{BoundHandler, Received, Route};
-use crate::schedule::{Ending, Job, Scheduler};
+use crate::schedule::{Ending, Job, Scheduler, Turn};
 use crate::store::{Claim, Claimed, Connection};
 
 pub(super) const PULSE_INTERVAL: Duration = Duration::from_secs(5);
@@ -28,6 +28,15 @@ pub(crate) struct Runner {
     pub recorder: Arc<Recorder>,
     pub gates: Arc<Gates>,
     pub pulse: Pulse,
+    pub next: NextTurn,
+}
+
+/// A worker that is kept busy takes its next turn before it commits, and sends that claim with the commit.
+#[derive(Default)]
+pub(crate) struct NextTurn {
+    pub(super) taken: Option<(Turn, Vec<Arc<Job>>)>,
+    /// Set if this turn had to wait at a gate. The next one would too, and lose its claim there.
+    has_waited: bool,
 }
 
 /// A turn's jobs, by what their claims came to.
@@ -45,6 +54,7 @@ impl Runner {
     pub(super) async fn take_turn(&mut self, jobs: &[&Job]) -> sqlx::Result<Ending> {
         let Some(first) = jobs.first() else { return Ok(Ending::NothingRan) };
         let gates = self.gates.clone();
+        self.next.has_waited = false;
         let _slot = match gates.room.slots.try_acquire() {
             Ok(slot) => slot,
             Err(_) => match self.wait(first, gates.room.slots.acquire()).await {
@@ -154,6 +164,7 @@ impl Runner {
     /// Waits with no connection held. `None` if the job's partition is handed over meanwhile.
     pub(super) async fn wait<T>(&mut self, job: &Job, event: impl Future<Output = T>) -> Option<T> {
         self.connection.give_back().await;
+        self.next.has_waited = true;
         let mut event = std::pin::pin!(job.partition.stopping.run_until_cancelled(event));
         loop {
             self.pulse.beat();
@@ -163,14 +174,26 @@ impl Runner {
         }
     }
 
-    /// `None` if nothing is to run, and then no claim is left open.
-    pub(super) async fn claim<'a>(&mut self, jobs: &[&'a Job]) -> sqlx::Result<Option<Claims<'a>>> {
-        let claim = match jobs[0].message.route {
+    fn claim_for(&self, job: &Job) -> Claim {
+        match job.message.route {
             Route::Ignore => Claim::Ignored,
             _ if self.recorder.order == Order::None => Claim::Unordered,
             _ => Claim::InOrder,
-        };
-        let verdicts = self.connection.claim(&messages(jobs), claim).await?;
+        }
+    }
+
+    /// Takes the next turn if that may spare a round trip, and returns its job if that can be claimed ahead.
+    fn take_ahead(&mut self, handler: &BoundHandler) -> Option<Arc<Job>> {
+        if !handler.commits_singly() || self.next.has_waited || self.connection.is_due_back() {
+            return None;
+        }
+        let [job] = &self.next.taken.insert(self.scheduler.take_ahead()?).1[..] else { return None };
+        (job.is_fresh() && !job.is_over()).then(|| job.clone())
+    }
+
+    /// `None` if nothing is to run, and then no claim is left open.
+    pub(super) async fn claim<'a>(&mut self, jobs: &[&'a Job]) -> sqlx::Result<Option<Claims<'a>>> {
+        let verdicts = self.connection.claim(&messages(jobs), self.claim_for(jobs[0])).await?;
         let (mut claims, mut outdated, mut overtakes) = (Claims::default(), Vec::new(), false);
         for (&job, verdict) in jobs.iter().zip(verdicts) {
             let is_behind_held = claims.held.last().is_some_and(|held| held.lane == job.lane);
@@ -227,25 +250,26 @@ impl Runner {
     async fn conclude(&mut self, handler: &BoundHandler, claims: Claims<'_>, ran: Ran) -> sqlx::Result<Ending> {
         let (first, began) = (claims.claimed[0], Instant::now() - ran.took);
         let resolved = [&claims.claimed[..], &claims.duplicates].concat();
-        let unpark = self.recorder.rows_of(&resolved);
-        let failure =
-            match Attempts::conclude(&mut self.connection, handler, &messages(&claims.claimed), &ran, unpark).await {
-                Ok(Concluded::Committed(proof)) => {
-                    resolved.iter().for_each(|job| job.finish(&proof));
-                    self.recorder.succeeded(handler, began);
-                    handler.group.iter().for_each(|size| size.observe(true, ran.took));
-                    for (job, took) in claims.claimed.iter().zip(claims.times.iter().chain(repeat(&ran.took))) {
-                        self.recorder.report.processed(&job.message, *took);
-                    }
-                    return self.settle_others(&claims).await.map(|()| Ending::Resolved);
+        let next = ran.result.is_ok().then(|| self.take_ahead(handler)).flatten();
+        let next = next.as_ref().map(|job| (&job.message, self.claim_for(job)));
+        let (claimed, unpark) = (messages(&claims.claimed), self.recorder.rows_of(&resolved));
+        let failure = match Attempts::conclude(&mut self.connection, handler, &claimed, &ran, unpark, next).await {
+            Ok(Concluded::Committed(proof)) => {
+                resolved.iter().for_each(|job| job.finish(&proof));
+                self.recorder.succeeded(handler, began);
+                handler.group.iter().for_each(|size| size.observe(true, ran.took));
+                for (job, took) in claims.claimed.iter().zip(claims.times.iter().chain(repeat(&ran.took))) {
+                    self.recorder.report.processed(&job.message, *took);
                 }
-                Ok(Concluded::Failed(failure)) => failure,
-                Err(error) if is_connection_lost(&error) && !handler.calls_out() && is_one_loss_too_many(first) => {
-                    self.connection.abandon().await;
-                    Failure::retry(format!("the handler keeps losing its connection: {error}"))
-                }
-                Err(error) => return Err(error),
-            };
+                return self.settle_others(&claims).await.map(|()| Ending::Resolved);
+            }
+            Ok(Concluded::Failed(failure)) => failure,
+            Err(error) if is_connection_lost(&error) && !handler.calls_out() && is_one_loss_too_many(first) => {
+                self.connection.abandon().await;
+                Failure::retry(format!("the handler keeps losing its connection: {error}"))
+            }
+            Err(error) => return Err(error),
+        };
         if claims.claimed.len() > 1 {
             handler.group.iter().for_each(|size| size.observe(false, ran.took));
             let half = Some(claims.claimed.len().div_ceil(2));

@@ -33,7 +33,7 @@ pub(crate) struct Worker {
 impl Worker {
     pub async fn run(mut self) {
         loop {
-            let Runner { scheduler, connection, pulse, .. } = &mut self.runner;
+            let Runner { scheduler, connection, pulse, next, .. } = &mut self.runner;
             pulse.beat();
             // They may have gone with their partitions, and then no success of theirs ends the trouble.
             if self.interrupted.is_empty() {
@@ -41,6 +41,9 @@ impl Worker {
             }
             let patience = if connection.is_held() { LINGER } else { PULSE_INTERVAL };
             let next = async {
+                if let Some(taken) = next.taken.take() {
+                    return taken;
+                }
                 if let Some(push) = &self.push {
                     push.lookahead.wants(self.number).await;
                 }

@@ -31,6 +31,11 @@ impl BoundHandler {
         }
     }
 
+    /// Whether each of its messages has a transaction of its own.
+    pub fn commits_singly(&self) -> bool {
+        self.group.is_none() && matches!(self.kind, Kind::Transactional { batch: 1, .. })
+    }
+
     /// Whether its effect lies outside the worker's transaction.
     pub fn calls_out(&self) -> bool {
         !matches!(self.kind, Kind::Transactional { .. })

@@ -8,7 +8,7 @@ use tokio::task::JoinSet;
 use tokio_util::task::TaskTracker;
 
 use super::instance::Instance;
-use crate::execute::{MOST_AHEAD, Push, Recorder, Runner, Worker};
+use crate::execute::{MOST_AHEAD, NextTurn, Push, Recorder, Runner, Worker};
 use crate::schedule::{Partitions, Runs, Scheduler, Size, Turns};
 use crate::source::{Checkpoints, LatestEnds, Overflow, ParkedSource, Pump, Reader};
 use crate::store::{Connection, Queries, Store, Wait};
@@ -52,6 +52,7 @@ pub(super) fn start(instance: &Instance, store: &Store, partitions: &Arc<Partiti
             recorder: recorder.clone(),
             gates: instance.gates.clone(),
             pulse: settings.health.watch("a worker", PATIENCE + routes.longest_timeout()),
+            next: NextTurn::default(),
         };
         let (push, work, interrupted) = (push.clone(), work("recording outcomes"), interrupted.clone());
         tasks.spawn(Worker { number, runner, push, work, interrupted }.run());

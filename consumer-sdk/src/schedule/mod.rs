@@ -16,4 +16,4 @@ pub(crate) use lanes::{Lane, LaneKey};
 pub(crate) use partition::{OwnedPartition, Partitions};
 pub(crate) use runs::{Run, Runs, Size};
 pub(crate) use scheduler::Scheduler;
-pub(crate) use turns::{Ending, Turns};
+pub(crate) use turns::{Ending, Turn, Turns};

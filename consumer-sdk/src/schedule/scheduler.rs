@@ -53,6 +53,12 @@ impl Scheduler {
         }
     }
 
+    /// The next turn of a worker that is about to end one. `None` if another worker is free to take it.
+    pub fn take_ahead(&self) -> Option<(Turn, Vec<Arc<Job>>)> {
+        let is_busy = self.state.lock().unwrap().turns.has_no_idle_worker();
+        is_busy.then(|| self.try_take().ok())?
+    }
+
     /// The error says when to look again, if nothing changes before.
     fn try_take(&self) -> Result<(Turn, Vec<Arc<Job>>), Option<Instant>> {
         let (mut state, now) = (self.state.lock().unwrap(), Instant::now());

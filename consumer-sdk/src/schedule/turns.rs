@@ -119,6 +119,10 @@ impl Turns {
         }
     }
 
+    pub(super) fn has_no_idle_worker(&self) -> bool {
+        self.running >= self.workers
+    }
+
     pub(super) fn begin(&mut self, line: Line, now: Instant) -> Turn {
         let is_doubtful = self.is_doubtful(line, now);
         self.running += 1;

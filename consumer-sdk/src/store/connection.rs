@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use jetbox_runtime::internal::{Query, is_connection_lost};
 use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, Executor, PgConnection};
@@ -11,7 +12,8 @@ use uuid::Uuid;
 
 use super::pool::{Pool, Pooled};
 use super::session::Session;
-use super::sql::{Committed, STATEMENT_LIMIT, in_time};
+use super::sql::{Claimed, Committed, STATEMENT_LIMIT, in_time};
+use crate::inbound::Received;
 
 /// A commit begins the next transaction. It stays open this long for a next use, which saves that use round trips.
 pub(crate) const LINGER: Duration = Duration::from_millis(20);
@@ -27,18 +29,35 @@ pub(crate) struct Store {
 
 pub(crate) struct Connection {
     pool: Arc<Pool>,
-    session: Arc<Session>,
+    pub(super) session: Arc<Session>,
     /// Its transactions' `application_name`, by which they can be ended from outside.
     name: String,
     /// Each of these three leaves a new, empty transaction open.
     begin: Arc<str>,
-    commit: Arc<str>,
+    pub(super) commit: Arc<str>,
     rollback: Arc<str>,
     /// It always has a transaction open.
-    held: Option<Pooled>,
+    pub(super) held: Option<Pooled>,
+    /// While this is set, the open transaction serves nothing but that message's turn.
+    pub(super) ahead: Option<Ahead>,
+}
+
+/// A claim that went with the last commit. Were it to commit with other work, its message would be lost.
+pub(super) struct Ahead {
+    delivery: (i64, DateTime<Utc>),
+    verdict: Claimed,
+}
+
+impl Ahead {
+    pub fn new(message: &Received, verdict: Claimed) -> Self {
+        Self { delivery: (message.sequence, message.delivered_at), verdict }
+    }
 }
 
 impl Connection {
+    /// Once so many of `commit`'s statements are complete, the transaction is durable.
+    pub(super) const STATEMENTS_TO_COMMIT: usize = 2;
+
     pub fn new(Store { pool, session, longest_handler }: &Store) -> Self {
         let name = format!("jetbox {} {:08x}", session.id, Uuid::new_v4().as_fields().0);
         // Longer than a handler may run, so it only ever fires for a process that is frozen or cut off.
@@ -59,6 +78,7 @@ impl Connection {
             rollback: format!("rollback; {begin}").into(),
             begin: begin.into(),
             held: None,
+            ahead: None,
         }
     }
 
@@ -71,7 +91,20 @@ impl Connection {
         self.held.as_ref().is_some_and(|held| self.pool.is_wanted() || self.pool.is_too_old(held))
     }
 
+    /// The verdict, if this very delivery has been claimed ahead. The transaction is then its own.
+    pub(super) fn take_claim(&mut self, message: &Received) -> Option<Claimed> {
+        self.ahead.take_if(|ahead| ahead.delivery == (message.sequence, message.delivered_at)).map(|it| it.verdict)
+    }
+
+    /// The transaction that is open, and never a new one.
+    pub(super) fn transaction(&mut self) -> sqlx::Result<&mut Pooled> {
+        self.held.as_mut().filter(|_| self.ahead.is_none()).ok_or_else(no_transaction)
+    }
+
     pub(super) async fn open(&mut self) -> sqlx::Result<&mut Pooled> {
+        if self.ahead.is_some() {
+            self.rollback().await?;
+        }
         if self.held.is_none() {
             let pooled = self.held.insert(self.pool.get().await?);
             let begin = AssertSqlSafe(self.begin.clone());
@@ -94,9 +127,8 @@ impl Connection {
         in_time(query.fetch_all(self.open().await?.raw()?)).await
     }
 
-    /// In the transaction that is open, and never in a new one.
     pub(super) async fn execute(&mut self, sql: &'static str) -> sqlx::Result<()> {
-        in_time(self.held.as_mut().ok_or_else(no_transaction)?.raw()?.execute(sql)).await.map(drop)
+        in_time(self.transaction()?.raw()?.execute(sql)).await.map(drop)
     }
 
     /// Binds the instance and its beat, by which `query` must test that the database has not gone back in time. If it
@@ -111,7 +143,7 @@ impl Connection {
     /// Takes the open transaction out, for a handler. Follow with [`take_back`](Self::take_back) or
     /// [`abandon`](Self::abandon).
     pub fn lend(&mut self) -> sqlx::Result<PgConnection> {
-        self.held.as_mut().and_then(|held| held.raw.take()).ok_or_else(no_transaction)
+        self.transaction()?.raw.take().ok_or_else(no_transaction)
     }
 
     pub fn take_back(&mut self, raw: PgConnection) {
@@ -122,21 +154,23 @@ impl Connection {
 
     /// Also begins the next transaction, in the same round trip.
     pub async fn commit(&mut self) -> sqlx::Result<Committed> {
-        let held = self.held.as_mut().ok_or_else(no_transaction)?;
         let commit = AssertSqlSafe(self.commit.clone());
-        in_time(held.raw()?.execute(commit)).await.map(|_| Committed(()))
+        in_time(self.transaction()?.raw()?.execute(commit)).await.map(|_| Committed(()))
     }
 
     /// Also begins the next transaction.
     pub async fn rollback(&mut self) -> sqlx::Result<()> {
-        let Some(held) = &mut self.held else { return Ok(()) };
-        let rollback = AssertSqlSafe(self.rollback.clone());
-        in_time(held.raw()?.execute(rollback)).await.map(drop)
+        if let Some(held) = &mut self.held {
+            in_time(held.raw()?.execute(AssertSqlSafe(self.rollback.clone()))).await?;
+        }
+        self.ahead = None;
+        Ok(())
     }
 
     /// Rolls back and returns the connection to the pool, before anything that may take long.
     pub async fn give_back(&mut self) {
         let Some(held) = &mut self.held else { return };
+        self.ahead = None;
         if in_time(async { held.raw()?.execute("rollback").await }).await.is_err() {
             self.abandon().await;
         } else if let Some(held) = self.held.take().filter(|held| !self.pool.is_too_old(held)) {
@@ -152,6 +186,7 @@ impl Connection {
     /// Closes the connection, whose state is unknown, and ends its session, which may be running a statement.
     pub async fn abandon(&mut self) {
         let Some(_held) = self.held.take() else { return };
+        self.ahead = None;
         if let Err(error) = self.session.end_transactions(&self.name).await {
             tracing::debug!(%error, "could not end an abandoned session; the server's timeout will");
         }

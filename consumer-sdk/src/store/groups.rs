@@ -16,10 +16,11 @@ impl Connection {
     ///
     /// Groups that update shared rows would deadlock, so all handlers but the first give up on a lock soon. The first
     /// holds no more locks than it would alone, and waiting there puts the groups in line for a row that all need.
-    pub async fn check_group(&mut self, is_last: bool) -> sqlx::Result<()> {
-        self.execute(match is_last {
-            false => "move 0 in jetbox_group; set local lock_timeout = 10",
-            true => "close jetbox_group; set local lock_timeout to default",
+    pub async fn check_group(&mut self, done: usize, size: usize) -> sqlx::Result<()> {
+        self.execute(match done {
+            _ if done == size => "close jetbox_group; set local lock_timeout to default",
+            1 => "move 0 in jetbox_group; set local lock_timeout = 10",
+            _ => "move 0 in jetbox_group",
         })
         .await
     }

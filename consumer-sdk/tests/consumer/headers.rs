@@ -31,7 +31,7 @@ async fn a_row_with_headers_that_enqueue_would_refuse_fails_alone_in_the_relay()
     let forge = r#"select outbox.enqueue('orders', 'Counted', 'Order', n, n::text, 1, 'm' || n) from generate_series(1, 3) n;
                    update outbox.message set headers = (array['{"Nats-Rollup": "all"}', '}'])[position]"#;
     world.shop.run(forge).await;
-    let statuses = "select status, last_error like 'its headers are not%' from outbox.message_status order by position";
+    let statuses = "select status, last_error like '%refuse its headers%' from outbox.message_status order by position";
     world.shop.wait_for(statuses, "failed|t\nfailed|t\npublished|").await;
 }
 

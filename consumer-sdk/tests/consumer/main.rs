@@ -1,5 +1,6 @@
 //! The SDK, against real servers and a relay. Tests that kill or freeze a process are in `bench`.
 
+mod ahead;
 mod breaker;
 mod brokers;
 mod connections;
