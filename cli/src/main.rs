@@ -1,9 +1,10 @@
 //! The `jetbox` command. [`query`] finds things out, and [`change`] changes them. [`commands`] offers both in a
-//! terminal, and [`dashboard`] in a browser.
+//! terminal, and [`dashboard`] in a browser. [`dev`] runs private servers to try it all on.
 
 mod change;
 mod commands;
 mod dashboard;
+mod dev;
 mod files;
 mod output;
 mod query;

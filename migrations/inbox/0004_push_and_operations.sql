@@ -580,12 +580,12 @@ declare
             'insert, update, delete on inbox.instance, inbox.parked, inbox.trouble',
             'insert, delete on inbox.outcome, inbox.attempt',
             'update (answer) on inbox.attempt',
-            'execute on function ' || (
+            'execute on routine ' || (
                 select string_agg(p.oid::regprocedure::text, ', ') from pg_proc p
                 where p.pronamespace = 'inbox'::regnamespace and p.proname in (
                     'fence', 'first_holder', 'wake', 'claim', 'claim_all', 'claim_parked', 'park', 'unpark', 'unpark_all',
                     'take', 'due', 'begin_attempt', 'fail', 'known', 'prune', 'alias', 'has_alias', 'is_shared',
-                    'make_way', 'parked_alias', 'exchange_tokens', 'revoke_tokens', 'split_partitions'))]
+                    'make_way', 'parked_alias', 'exchange_tokens', 'revoke_tokens', 'split_partitions', 'claim_next'))]
         when 'application' then array['execute on function inbox.claim_delivery']
         when 'reader' then array[]::text[]
         when 'operator' then array[
@@ -608,7 +608,43 @@ begin
 end
 $$;
 
--- The schema keeps one owner, whoever applies this. Roles keep their jobs, and nobody else gets a right.
+-- Claims a fresh message, if it is no duplicate and nothing parked concerns it. After false, roll back.
+--
+-- It follows a commit in the same text, so it cannot be prepared, and a procedure's call needs no plan. It also gives the
+-- new transaction its settings, and checks that the database has not gone back in time since the instance's last beat.
+create procedure inbox.claim_next(
+    out is_claimed boolean, consumer_id integer, message_id text, event_type text, aggregate_type text, aggregate_id text,
+    correlation_id text, enqueued_at timestamptz, delivered_at timestamptz, stream_sequence bigint, rank bigint,
+    fingerprint bigint, instance uuid, beat bigint, name text, statement_limit text, idle_limit text
+)
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set lock_timeout = '5s' as $$
+#variable_conflict use_variable
+declare
+    ignored text;
+begin
+    ignored := set_config('application_name', name, true) || set_config('statement_timeout', statement_limit, true)
+        || set_config('idle_in_transaction_session_timeout', idle_limit, true);
+    if current_setting('synchronous_commit') = 'off' then
+        perform set_config('synchronous_commit', 'on', true);
+    end if;
+    insert into inbox.outcome (enqueued_at, delivered_at, stream_sequence, consumer_id, attempts, message_id,
+        status, event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
+    values (enqueued_at, delivered_at, stream_sequence, consumer_id, 1, message_id,
+        'processed', event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
+    on conflict do nothing;
+    if found then
+        -- A statement of its own, as in inbox.claim.
+        perform from inbox.instance i where i.id = instance and i.beat >= beat
+            and not exists (select from inbox.parked p where p.message_id = message_id and p.consumer_id = consumer_id)
+            and not exists (
+                select from inbox.parked p
+                where (p.aggregate_id, p.aggregate_type) = (aggregate_id, aggregate_type)
+                    and p.consumer_id = consumer_id and p.holds and p.rank <= rank);
+    end if;
+    is_claimed := found;
+end
+$$;
+
 -- A group of messages keeps a cursor on this open, `with hold`. A commit runs such a cursor to its end, and so fails.
 create function inbox.refuse_commit() returns void
 language plpgsql set search_path = pg_catalog, pg_temp as $$
@@ -617,6 +653,7 @@ begin
 end
 $$;
 
+-- The schema keeps one owner, whoever applies this. Roles keep their jobs, and nobody else gets a right.
 do $$
 declare
     owner regrole := (select relowner from pg_class where oid = 'inbox.schema_version'::regclass);
@@ -639,9 +676,9 @@ declare
 begin
     foreach added in array operations
         || '{claim_delivery, exchange_tokens, revoke_tokens, is_working, tally, forget_some, split_partitions,
-            refuse_commit}'::text[]
+            refuse_commit, claim_next}'::text[]
     loop
-        execute format('alter function inbox.%1$s owner to %2$s; revoke execute on function inbox.%1$s from public',
+        execute format('alter routine inbox.%1$s owner to %2$s; revoke execute on routine inbox.%1$s from public',
             added, owner);
         if operators is not null and added = any(operations) then
             execute format('grant execute on function inbox.%s to %s', added, operators);
@@ -678,8 +715,8 @@ begin
     alter table inbox.schema_version alter version set default 4;
 
     if consumers is not null then
-        execute format('grant execute on function inbox.exchange_tokens, inbox.revoke_tokens, inbox.split_partitions '
-            'to %1$s; grant update (answer) on inbox.attempt to %1$s', consumers);
+        execute format('grant execute on routine inbox.exchange_tokens, inbox.revoke_tokens, inbox.split_partitions, '
+            'inbox.claim_next to %1$s; grant update (answer) on inbox.attempt to %1$s', consumers);
     end if;
     if readers is not null then
         execute format('grant select on inbox.delivery, inbox.delivery_seal to %s', readers);

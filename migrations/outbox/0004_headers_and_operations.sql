@@ -248,7 +248,7 @@ begin
 end
 $$;
 
--- Adding messages that the caller has checked already. This is jetbox-core's, and no public interface.
+-- Adding messages that the caller has checked and given ids. This is jetbox-core's, and no public interface.
 --
 -- PostgreSQL prepares a function's expressions again in each transaction, so these have as few as they can. Whatever is
 -- not the usual case goes to outbox.enqueue. The relay checks each row again, so one that a caller has not checked fails
@@ -282,8 +282,6 @@ language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
     queue_id integer;
     max_payload_bytes integer;
-    enqueued_at timestamptz := clock_timestamp();
-    id text;
 begin
     select q.id, q.max_payload_bytes into queue_id, max_payload_bytes
     from outbox.queue q where q.name = queue collate "C";
@@ -297,17 +295,14 @@ begin
         then
             perform pg_notify('outbox_wake', queue_id::text);
         end if;
-        id := coalesce(message_id,
-            overlay(lpad(to_hex((date_part('epoch', enqueued_at) * 1000)::bigint), 12, '0') placing '-' from 9 for 0)
-            || '-7' || substr(gen_random_uuid()::text, 16));
         insert into outbox.message (position, enqueued_at, occurred_at, queue_id, event_version, message_id, event_type,
             aggregate_type, aggregate_id, correlation_id, causation_id, traceparent, payload, headers)
-        values (nextval(('outbox.position_' || queue_id)::regclass), enqueued_at, coalesce(occurred_at, now()), queue_id,
-            event_version, id, event_type, aggregate_type, aggregate_id, correlation_id, causation_id, traceparent,
-            payload, headers::jsonb)
+        values (nextval(('outbox.position_' || queue_id)::regclass), clock_timestamp(), coalesce(occurred_at, now()),
+            queue_id, event_version, message_id, event_type, aggregate_type, aggregate_id, correlation_id, causation_id,
+            traceparent, payload, headers::jsonb)
         on conflict on constraint message_message_id_queue_id_key do nothing;
         if found then
-            return id;
+            return message_id;
         end if;
     end if;
     return outbox.enqueue($1, $2::outbox.event_type_name, $3, $4, $5, $6, $7, $8, $9, $10, $11, null, $12);
@@ -324,7 +319,6 @@ language plpgsql security definer set search_path = pg_catalog, pg_temp set plan
 declare
     owner integer;
     positions regclass;
-    ids text[];
     drawn bigint[];
 begin
     select q.id, ('outbox.position_' || q.id)::regclass into owner, positions from outbox.queue q
@@ -340,22 +334,19 @@ begin
         with added as (
             insert into outbox.message (position, enqueued_at, occurred_at, queue_id, event_version, message_id,
                 event_type, aggregate_type, aggregate_id, correlation_id, causation_id, traceparent, payload, headers)
-            select nextval(positions), m.at, coalesce(m.occurred_at, now()), owner, m.event_version,
-                coalesce(m.id,
-                    overlay(lpad(to_hex((date_part('epoch', m.at) * 1000)::bigint), 12, '0') placing '-' from 9 for 0)
-                    || '-7' || substr(gen_random_uuid()::text, 16)),
+            select nextval(positions), clock_timestamp(), coalesce(m.occurred_at, now()), owner, m.event_version, m.id,
                 m.event_type, m.aggregate_type, m.aggregate_id, m.correlation_id, m.causation_id, m.traceparent,
                 m.payload, m.headers::jsonb
             from (select unnest($2), unnest($3), unnest($4), unnest($5), unnest($6), unnest($7), unnest($8), unnest($9),
-                      unnest($10), unnest($11), unnest($12), clock_timestamp()
+                      unnest($10), unnest($11), unnest($12)
             ) m (event_type, aggregate_type, aggregate_id, payload, event_version, id, occurred_at, correlation_id,
-                causation_id, traceparent, headers, at)
+                causation_id, traceparent, headers)
             on conflict on constraint message_message_id_queue_id_key do nothing
-            returning message_id, position
+            returning position
         )
-        select array_agg(message_id), array_agg(position) into ids, drawn from added;
-        if cardinality(ids) = cardinality($2) then
-            return ids;
+        select array_agg(position) into drawn from added;
+        if cardinality(drawn) = cardinality($2) then
+            return $7;
         end if;
         -- An id is taken. If its message gives it up, the new one must still come in its turn, so all begin again.
         delete from outbox.message

@@ -1,4 +1,7 @@
+use std::time::UNIX_EPOCH;
+
 use sqlx::{PgConnection, Postgres};
+use uuid::{Builder, Uuid, Version};
 
 use crate::{Envelope, Error, Outgoing};
 
@@ -43,7 +46,7 @@ impl InTransaction for sqlx::Transaction<'_, Postgres> {
 /// }
 /// ```
 pub async fn enqueue(tx: &mut impl InTransaction, message: Outgoing) -> Result<String, Error> {
-    let message = with_cause(tx, message);
+    let message = completed(tx, message);
     let (needs_no_checks, headers) = (message.needs_no_checks(), message.headers_json());
     // Only `outbox.enqueue` refuses, so a refusal has the same words in every language, and aborts the transaction.
     let sql = if needs_no_checks {
@@ -78,7 +81,7 @@ pub async fn enqueue_all(
     tx: &mut impl InTransaction,
     messages: impl IntoIterator<Item = Outgoing>,
 ) -> Result<Vec<String>, Error> {
-    let mut messages: Vec<Outgoing> = messages.into_iter().map(|message| with_cause(tx, message)).collect();
+    let mut messages: Vec<Outgoing> = messages.into_iter().map(|message| completed(tx, message)).collect();
     let Some(queue) = messages.first().map(|first| first.queue.clone()) else { return Ok(Vec::new()) };
     let is_one_insert = messages.iter().all(|message| message.queue == queue && message.needs_no_checks());
     let payloads = messages
@@ -127,7 +130,14 @@ pub async fn cancel(tx: &mut impl InTransaction, queue: &str, message_id: &str) 
     Ok(query.fetch_one(tx.connection()).await?)
 }
 
-fn with_cause(tx: &impl InTransaction, message: Outgoing) -> Outgoing {
+/// With an id, which costs less to make here than in the database, and with the transaction's cause.
+fn completed(tx: &impl InTransaction, mut message: Outgoing) -> Outgoing {
+    message.message_id.get_or_insert_with(|| {
+        let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
+        // A UUIDv7 is a UUIDv4 with the milliseconds in its first 48 bits.
+        let bits = now << 80 | Uuid::new_v4().as_u128() & ((1 << 80) - 1);
+        Builder::from_u128(bits).with_version(Version::SortRand).into_uuid().to_string()
+    });
     match tx.cause() {
         Some(cause) => message.caused_by(cause),
         None => message,

@@ -54,6 +54,43 @@ begin
 end
 $$;
 
+-- Claims a fresh message, if it is no duplicate and nothing parked concerns it. After false, roll back.
+--
+-- It follows a commit in the same text, so it cannot be prepared, and a procedure's call needs no plan. It also gives the
+-- new transaction its settings, and checks that the database has not gone back in time since the instance's last beat.
+create procedure inbox.claim_next(
+    out is_claimed boolean, consumer_id integer, message_id text, event_type text, aggregate_type text, aggregate_id text,
+    correlation_id text, enqueued_at timestamptz, delivered_at timestamptz, stream_sequence bigint, rank bigint,
+    fingerprint bigint, instance uuid, beat bigint, name text, statement_limit text, idle_limit text
+)
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set lock_timeout = '5s' as $$
+#variable_conflict use_variable
+declare
+    ignored text;
+begin
+    ignored := set_config('application_name', name, true) || set_config('statement_timeout', statement_limit, true)
+        || set_config('idle_in_transaction_session_timeout', idle_limit, true);
+    if current_setting('synchronous_commit') = 'off' then
+        perform set_config('synchronous_commit', 'on', true);
+    end if;
+    insert into inbox.outcome (enqueued_at, delivered_at, stream_sequence, consumer_id, attempts, message_id,
+        status, event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
+    values (enqueued_at, delivered_at, stream_sequence, consumer_id, 1, message_id,
+        'processed', event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
+    on conflict do nothing;
+    if found then
+        -- A statement of its own, as in inbox.claim.
+        perform from inbox.instance i where i.id = instance and i.beat >= beat
+            and not exists (select from inbox.parked p where p.message_id = message_id and p.consumer_id = consumer_id)
+            and not exists (
+                select from inbox.parked p
+                where (p.aggregate_id, p.aggregate_type) = (aggregate_id, aggregate_type)
+                    and p.consumer_id = consumer_id and p.holds and p.rank <= rank);
+    end if;
+    is_claimed := found;
+end
+$$;
+
 -- Claims a batch in two statements, if none of it is a duplicate or could be held. After false, roll back.
 create function inbox.claim_all(
     consumer_id integer, message_ids text[], event_types text[], aggregate_types text[], aggregate_ids text[],

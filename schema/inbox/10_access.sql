@@ -11,12 +11,12 @@ declare
             'insert, update, delete on inbox.instance, inbox.parked, inbox.trouble',
             'insert, delete on inbox.outcome, inbox.attempt',
             'update (answer) on inbox.attempt',
-            'execute on function ' || (
+            'execute on routine ' || (
                 select string_agg(p.oid::regprocedure::text, ', ') from pg_proc p
                 where p.pronamespace = 'inbox'::regnamespace and p.proname in (
                     'fence', 'first_holder', 'wake', 'claim', 'claim_all', 'claim_parked', 'park', 'unpark', 'unpark_all',
                     'take', 'due', 'begin_attempt', 'fail', 'known', 'prune', 'alias', 'has_alias', 'is_shared',
-                    'make_way', 'parked_alias', 'exchange_tokens', 'revoke_tokens', 'split_partitions'))]
+                    'make_way', 'parked_alias', 'exchange_tokens', 'revoke_tokens', 'split_partitions', 'claim_next'))]
         when 'application' then array['execute on function inbox.claim_delivery']
         when 'reader' then array[]::text[]
         when 'operator' then array[
@@ -39,5 +39,5 @@ begin
 end
 $$;
 
-revoke execute on all functions in schema inbox from public;
+revoke execute on all routines in schema inbox from public;
 grant execute on function inbox.mend, inbox.is_working, inbox.tally, inbox.refuse_commit to public;

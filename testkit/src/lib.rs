@@ -36,7 +36,6 @@ mod deliver;
 mod enqueued;
 mod nats;
 mod pipeline;
-mod port;
 mod postgres;
 mod process;
 mod programs;
@@ -57,5 +56,6 @@ pub use wait::{eventually, in_time};
 // For Jetbox's own tests. Like all that is hidden from the documentation, any release may change them.
 #[doc(hidden)]
 pub use {
-    nats::StoreCopy, port::free_port, process::Process, programs::sibling_binary, sandbox::Sandbox, wait::DEADLINE,
+    jetbox_servers::free_port, nats::StoreCopy, process::Process, programs::sibling_binary, sandbox::Sandbox,
+    wait::DEADLINE,
 };

@@ -2,11 +2,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
-use nix::sys::signal::Signal;
+use jetbox_servers::Signal;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::programs::nats_server;
 use crate::{Process, Proxy, Sandbox, eventually, free_port};
 
 /// A private NATS server with JetStream.
@@ -75,13 +74,8 @@ impl Nats {
     fn launch(name: &str, config: &str) -> Self {
         let folder = Sandbox::new("nats");
         let (port, monitor_port) = (free_port(), free_port());
-        let config = format!(
-            "server_name: {name}\nlisten: 127.0.0.1:{port}\nhttp: 127.0.0.1:{monitor_port}\n\
-             jetstream {{ store_dir: {:?} }}\n{config}\n",
-            folder.path().join("store")
-        );
-        let mut command = Command::new(nats_server());
-        command.arg("--config").arg(folder.write("nats.conf", config));
+        let config = format!("server_name: {name}\nhttp: 127.0.0.1:{monitor_port}\n{config}");
+        let command = jetbox_servers::nats::server(folder.path(), port, &config).unwrap();
         Self { server: Process::start(command), name: name.to_owned(), port, monitor_port, folder }
     }
 

@@ -1,15 +1,10 @@
-use std::ffi::OsStr;
-use std::os::unix::fs::chown;
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::OnceLock;
 
-use nix::sys::signal::Signal;
-use nix::unistd::{Uid, User};
+use jetbox_servers::{Signal, postgres};
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
 
-use crate::programs::postgres_folder;
 use crate::{Database, Process, Sandbox, eventually, free_port};
 
 /// A private PostgreSQL server. Its superuser is `jetbox`, with a random password.
@@ -19,26 +14,6 @@ pub struct Postgres {
     port: u16,
     password: String,
     folder: Sandbox,
-}
-
-/// PostgreSQL refuses to run as root.
-fn unprivileged() -> Option<User> {
-    Uid::effective().is_root().then(|| User::from_name("nobody").ok().flatten().expect("there is no user nobody"))
-}
-
-fn as_server(program: impl AsRef<OsStr>, folder: &Sandbox) -> Command {
-    let mut command = Command::new(program);
-    command.current_dir(folder.path()).env("LC_ALL", "C");
-    if let Some(user) = unprivileged() {
-        command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
-    }
-    command
-}
-
-fn server_command(program: &str, folder: &Sandbox) -> Command {
-    let mut command = as_server(postgres_folder().join(program), folder);
-    command.args(["-D", "data"]);
-    command
 }
 
 fn server_folder() -> Sandbox {
@@ -60,14 +35,12 @@ fn new_cluster() -> (Sandbox, String) {
     static ORIGINAL: OnceLock<(Sandbox, String)> = OnceLock::new();
     let (original, password) = ORIGINAL.get_or_init(|| {
         let folder = server_folder();
-        let password: String = std::iter::repeat_with(fastrand::alphanumeric).take(16).collect();
-        hand_over(&folder.write("password", &password));
-        let options = ["--no-sync", "--encoding=UTF8", "--username=jetbox", "--auth=password", "--pwfile=password"];
-        run(server_command("initdb", &folder).args(options));
+        let password = postgres::new_password();
+        run(&mut postgres::initdb(folder.path(), &password).unwrap());
         (folder, password)
     });
     let folder = server_folder();
-    run(as_server("cp", &folder).arg("-Rp").arg(original.path().join("data")).arg("data"));
+    run(postgres::as_server("cp").unwrap().arg("-Rp").arg(original.path().join("data")).arg(folder.path()));
     (folder, password.clone())
 }
 
@@ -94,7 +67,8 @@ impl Postgres {
     #[doc(hidden)]
     pub async fn standby(&self, settings: &[&str], variables: &[(&str, String)]) -> Self {
         let folder = server_folder();
-        run(server_command("pg_basebackup", &folder).args(["--no-sync", "-c", "fast", "-d", &self.url("postgres")]));
+        let mut backup = postgres::command("pg_basebackup", folder.path()).unwrap();
+        run(backup.args(["--no-sync", "-c", "fast", "-d", &self.url("postgres")]));
         follow(&folder, self);
         Self::launch(folder, self.password.clone(), settings, variables).await
     }
@@ -120,12 +94,9 @@ impl Postgres {
 
     async fn launch(folder: Sandbox, password: String, settings: &[&str], variables: &[(&str, String)]) -> Self {
         let port = free_port();
-        let mut server = server_command("postgres", &folder);
-        server.args(["-h", "127.0.0.1", "-k", "", "-p", &port.to_string(), "-c", "max_connections=200"]);
-        server.args(settings.iter().flat_map(|setting| ["-c", setting]));
+        let mut server = postgres::server(folder.path(), port, settings).unwrap();
         server.envs(variables.iter().cloned());
-        // SIGQUIT is as abrupt as SIGKILL, but takes the server's children and shared memory with it.
-        let mut postgres = Self { server: Process::start_with(server, Signal::SIGQUIT), port, password, folder };
+        let mut postgres = Self { server: Process::start_with(server, postgres::KILL_SIGNAL), port, password, folder };
         postgres.wait_until_up().await;
         postgres
     }
@@ -141,7 +112,7 @@ impl Postgres {
 
     /// The superuser's URL for a database.
     pub fn url(&self, database: &str) -> String {
-        format!("postgres://jetbox:{}@127.0.0.1:{}/{database}", self.password, self.port)
+        postgres::url(&self.password, self.port, database)
     }
 
     /// Its port on 127.0.0.1.
@@ -223,11 +194,9 @@ fn follow(folder: &Sandbox, primary: &Postgres) {
 }
 
 fn client(program: &str, arguments: &[&str]) -> String {
-    run(Command::new(postgres_folder().join(program)).args(arguments))
+    run(Command::new(postgres::programs().unwrap().join(program)).args(arguments))
 }
 
 fn hand_over(path: &std::path::Path) {
-    if let Some(user) = unprivileged() {
-        chown(path, Some(user.uid.as_raw()), Some(user.gid.as_raw())).unwrap();
-    }
+    postgres::hand_over(path).unwrap();
 }

@@ -1,18 +1,14 @@
-use std::fs::File;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Command, ExitStatus};
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use jetbox_servers::{Child, Signal};
 
-use crate::sandbox::LastWill;
 use crate::{Sandbox, eventually};
 
 /// A child process that can be killed, frozen and started again, and that never outlives its test.
 #[derive(Debug)]
 pub struct Process {
     command: Command,
-    running: Option<(Child, LastWill)>,
+    running: Option<Child>,
     kill_signal: Signal,
     logs: Sandbox,
 }
@@ -23,11 +19,8 @@ impl Process {
         Self::start_with(command, Signal::SIGKILL)
     }
 
-    pub(crate) fn start_with(mut command: Command, kill_signal: Signal) -> Self {
-        let logs = Sandbox::new("log");
-        let log = File::options().create(true).append(true).open(logs.path().join("log")).unwrap();
-        command.process_group(0).stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
-        let mut process = Self { command, running: None, kill_signal, logs };
+    pub(crate) fn start_with(command: Command, kill_signal: Signal) -> Self {
+        let mut process = Self { command, running: None, kill_signal, logs: Sandbox::new("log") };
         process.restart();
         process
     }
@@ -35,19 +28,13 @@ impl Process {
     /// Kills it if it runs, and starts it again.
     pub fn restart(&mut self) {
         self.kill();
-        let program = self.command.get_program().to_owned();
-        let child = self.command.spawn().unwrap_or_else(|error| panic!("cannot start {program:?}: {error}"));
-        let signal = self.kill_signal.as_str().trim_start_matches("SIG");
-        let will = LastWill::new(&format!(r#"kill -{signal} "$1""#), child.id().to_string());
-        self.running = Some((child, will));
+        let started = Child::start(&mut self.command, self.kill_signal, &self.logs.path().join("log"));
+        self.running = Some(started.unwrap_or_else(|error| panic!("{error}")));
     }
 
     /// Ends it at once, as `kill -9` does.
     pub fn kill(&mut self) {
-        self.signal(self.kill_signal);
-        if let Some((mut child, _will)) = self.running.take() {
-            let _ = child.wait();
-        }
+        self.running = None;
     }
 
     /// Sends SIGTERM, and waits for it to end.
@@ -59,7 +46,7 @@ impl Process {
     /// Waits for it to end by itself.
     pub async fn exit(&mut self) -> ExitStatus {
         eventually(false, async || self.is_running()).await;
-        self.running.take().expect("it was killed").0.wait().unwrap()
+        self.running.take().expect("it was killed").exit_status().unwrap()
     }
 
     /// Sends SIGSTOP.
@@ -74,12 +61,12 @@ impl Process {
 
     /// A frozen process counts as running.
     pub fn is_running(&mut self) -> bool {
-        self.running.as_mut().is_some_and(|(child, _)| matches!(child.try_wait(), Ok(None)))
+        self.running.as_mut().is_some_and(|child| child.exit_status().is_none())
     }
 
     /// Its process id, if it has been started and not killed.
     pub fn id(&self) -> Option<u32> {
-        self.running.as_ref().map(|(child, _)| child.id())
+        self.running.as_ref().map(Child::id)
     }
 
     /// All that it has written, over all of its starts.
@@ -93,13 +80,9 @@ impl Process {
         eventually(true, async move || self.log().contains(text))
     }
 
-    pub(crate) fn signal(&mut self, signal: Signal) {
-        // Once it has been waited for, its id may be someone else's.
-        if self.is_running()
-            && let Some(id) = self.id()
-        {
-            let _ = kill(Pid::from_raw(id.cast_signed()), signal);
-        }
+    /// Does nothing if it has ended.
+    pub fn signal(&mut self, signal: Signal) {
+        self.running.iter_mut().for_each(|child| child.signal(signal));
     }
 }
 

@@ -14,6 +14,7 @@ use tokio::task::JoinSet;
 use super::figures::Figures;
 use super::figures::Target::AtLeast;
 use super::traffic::{AGGREGATES, Backlog};
+use super::turns::{in_turns, ratio};
 use super::{Flags, arrivals, lab};
 
 /// A consumer's default concurrency.
@@ -128,7 +129,7 @@ impl Stock {
 
 pub(super) async fn run(flags: &Flags, figures: &mut Figures) {
     let server = lab::postgres().await;
-    let [few, some, lots] = [10_000, 40_000, 200_000].map(|messages| Stock::new(&server, flags.count(messages)));
+    let [few, some, lots] = [5_000, 15_000, 40_000].map(|messages| Stock::new(&server, flags.count(messages)));
     let (few, some, lots) = (few.await, some.await, lots.await);
     for (what, shared_rows, singly, grouped) in [
         ("", 0, &some, &lots),
@@ -142,24 +143,23 @@ pub(super) async fn run(flags: &Flags, figures: &mut Figures) {
             ("groups of up to 32", Some(GROUPS), grouped),
         ];
         variants.extend((shared_rows == 0).then_some(("batches of up to 100", Some("--batch=100"), &lots)));
-        let mut runs = vec![Vec::new(); variants.len()];
-        for _ in 0..flags.rounds {
-            for ((_, flag, stock), runs) in variants.iter().zip(&mut runs) {
-                runs.push(stock.measure(&server, *flag, shared_rows).await);
-            }
-        }
-        let rates = variants.iter().zip(&runs);
-        let rates = rates.map(|((name, ..), runs)| figures.runs(name, "messages/s", runs.iter().map(|run| run[0])));
-        let rates = Vec::from_iter(rates);
-        let (bare, single, groups) = (rates[0], rates[1], rates[2]);
-        figures.judge(&format!("groups / one to a transaction{what}"), groups / single, AtLeast(1.0));
+        let mut bytes = [0.0; 2];
+        let turn = async |n: usize| {
+            let [rate, table, wal] = variants[n].2.measure(&server, variants[n].1, shared_rows).await;
+            bytes = if n == 1 { [table, wal] } else { bytes };
+            rate
+        };
+        let rates = in_turns(variants.len(), if shared_rows == 0 { 3 } else { 1 } * flags.rounds, turn).await;
+        variants.iter().zip(&rates).for_each(|((name, ..), rates)| _ = figures.runs(name, "messages/s", rates.clone()));
+        let (bare, single, groups) = (&rates[0], &rates[1], &rates[2]);
+        figures.judge(&format!("groups / one to a transaction{what}"), ratio(groups, single), AtLeast(1.0));
         if shared_rows == 1000 {
-            figures.judge("groups / bare loop, with shared rows", groups / bare, AtLeast(1.2));
+            figures.judge("groups / bare loop, with shared rows", ratio(groups, bare), AtLeast(1.2));
         } else if shared_rows == 0 {
-            figures.judge("groups / bare loop", groups / bare, AtLeast(2.5));
-            figures.judge("one to a transaction / bare loop", single / bare, AtLeast(0.7));
-            figures.note("inbox.outcome with its indexes", format!("{:.0} bytes a message", runs[1][0][1]));
-            figures.note("WAL, with the handler's row and the commit", format!("{:.0} bytes a message", runs[1][0][2]));
+            figures.judge("groups / bare loop", ratio(groups, bare), AtLeast(2.5));
+            figures.judge("one to a transaction / bare loop", ratio(single, bare), AtLeast(0.7));
+            figures.note("inbox.outcome with its indexes", format!("{:.0} bytes a message", bytes[0]));
+            figures.note("WAL, with the handler's row and the commit", format!("{:.0} bytes a message", bytes[1]));
         }
     }
 }

@@ -14,6 +14,7 @@ mod producer;
 mod push;
 mod soak;
 mod traffic;
+mod turns;
 
 use std::path::PathBuf;
 
@@ -33,7 +34,7 @@ pub struct Flags {
     #[arg(long, env = "DEBEZIUM_JARS", value_name = "FOLDER")]
     debezium: Option<PathBuf>,
     /// How often each variant runs
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..=25))]
     rounds: u8,
     /// Divide every count and duration by this, for a quick look; no target is judged then
     #[arg(long, default_value_t = 1, value_name = "FACTOR", value_parser = clap::value_parser!(u32).range(1..=100))]

@@ -15,6 +15,7 @@ use super::arrivals::Arrivals;
 use super::figures::Figures;
 use super::figures::Target::AtLeast;
 use super::traffic::OrderPaid;
+use super::turns::{in_turns, ratio};
 use super::{Flags, lab};
 use crate::statistics::median;
 
@@ -49,22 +50,15 @@ pub(super) async fn run(flags: &Flags, figures: &mut Figures) {
     let (_relay, next) = (lab::relay(&owner, &nats), Arc::new(AtomicI64::new(0)));
     lab::flush_disk();
 
-    // Many short turns: the differences are smaller than what a shared machine drifts by. The first is a warm-up.
-    let mut rates = variants.map(|_| Vec::new());
-    for round in 0..=5 * usize::from(flags.rounds) {
-        for turn in (round..round + variants.len()).map(|turn| turn % variants.len()) {
-            let (_, way, database) = variants[turn];
-            let rate = measure(database, way, &next, flags.seconds(1)).await;
-            rates[turn].extend((round > 0).then_some(rate));
-        }
-    }
+    let turn = async |n: usize| measure(variants[n].2, variants[n].1, &next, flags.seconds(1)).await;
+    let rates = in_turns(variants.len(), 5 * flags.rounds, turn).await;
     Arrivals::check(&nats[0], &[lab::STREAM.to_owned()], next.load(Ordering::Relaxed)).await;
 
     for ((name, ..), rates) in variants.iter().zip(&rates) {
         figures.note(name, format!("{:.0} transactions/s", median(rates.clone())));
     }
     for ((name, way, _), ours) in variants.iter().zip(&rates).skip(1) {
-        let ratio = median(ours.iter().zip(&rates[0]).map(|(ours, plain)| ours / plain).collect());
+        let ratio = ratio(ours, &rates[0]);
         figures.judge(&format!("{name} / plain insert"), ratio, AtLeast(if let Way::Rust = way { 0.85 } else { 0.7 }));
     }
 }

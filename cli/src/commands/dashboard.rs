@@ -1,5 +1,8 @@
 use std::time::Duration;
 
+use anyhow::ensure;
+use jetbox_runtime::program;
+
 use super::{Context, reconcile};
 use crate::dashboard::{self, Settings};
 use crate::query::Verdict;
@@ -33,7 +36,16 @@ pub async fn run(context: &Context, flags: Flags) -> anyhow::Result<Verdict> {
     let bounded = |interval: Duration| interval.clamp(Duration::from_millis(100), Duration::from_secs(7 * 86_400));
     let comparison = flags.reconcile.expected.as_ref().map(|_| flags.reconcile.comparison(&sources)).transpose()?;
     let reconcile = comparison.map(|comparison| (comparison, bounded(flags.reconcile_every)));
-    dashboard::serve(Settings { sources, address, token, allow_changes, refresh: bounded(flags.refresh), reconcile })
-        .await?;
+    ensure!(!sources.producers.is_empty(), "give the producer's database with --database-url or DATABASE_URL");
+    let listener = program::listen(&address).await?;
+    let is_local = listener.local_addr()?.ip().is_loopback();
+    ensure!(
+        is_local || token.is_some(),
+        "{address} is not a loopback address, so it needs --token or JETBOX_DASHBOARD_TOKEN"
+    );
+    ensure!(token.as_ref().is_none_or(|token| token.len() >= 16), "the token must have at least 16 characters");
+    println!("The dashboard is at http://{}", listener.local_addr()?);
+    let settings = Settings { sources, token, allow_changes, refresh: bounded(flags.refresh), reconcile };
+    dashboard::serve(listener, settings).await?;
     Ok(Verdict::Fine)
 }

@@ -6,6 +6,7 @@ mod change;
 mod consumer;
 mod contract;
 mod dashboard;
+mod dev;
 mod dlq;
 mod doctor;
 mod erase;
@@ -39,6 +40,8 @@ pub struct Cli {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Try Jetbox: run a private PostgreSQL and NATS, a relay and the dashboard, until Ctrl-C
+    Dev(dev::Flags),
     /// Where is my message? Takes a message, aggregate or correlation id
     Trace(trace::Flags),
     /// How each queue and consumer is doing
@@ -101,6 +104,9 @@ pub struct Context {
     /// Whether `--database-url` was typed, and the consumers' databases come only from their variable.
     #[arg(skip)]
     has_typed_only_database: bool,
+    /// Whether any server's URL was typed, and not only taken from a variable.
+    #[arg(skip)]
+    has_typed_server: bool,
 }
 
 impl Cli {
@@ -110,12 +116,14 @@ impl Cli {
         let mut cli = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
         let is_typed = |flag| matches.value_source(flag) == Some(ValueSource::CommandLine);
         cli.context.has_typed_only_database = is_typed("database_url") && !is_typed("inbox_url");
+        cli.context.has_typed_server = ["database_url", "inbox_url", "nats_url"].into_iter().any(is_typed);
         cli
     }
 
     pub async fn run(self) -> anyhow::Result<Verdict> {
         let context = &self.context;
         match self.command {
+            Command::Dev(flags) => dev::run(context, flags).await,
             Command::Trace(flags) => trace::run(context, flags).await,
             Command::Status(flags) => status::run(context, flags).await,
             Command::Dlq(command) => dlq::run(context, command).await,

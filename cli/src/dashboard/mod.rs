@@ -16,8 +16,9 @@ mod selection;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use jetbox_runtime::program;
+use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use self::cache::Cache;
@@ -29,7 +30,6 @@ use crate::query::{Deployment, Sources};
 
 pub struct Settings {
     pub sources: Sources,
-    pub address: String,
     pub token: Option<String>,
     pub allow_changes: bool,
     pub refresh: Duration,
@@ -52,18 +52,9 @@ impl Dashboard {
     }
 }
 
-pub async fn serve(settings: Settings) -> anyhow::Result<()> {
-    let Settings { sources, address, token, allow_changes, refresh, reconcile } = settings;
-    ensure!(!sources.producers.is_empty(), "give the producer's database with --database-url or DATABASE_URL");
-    let listener = program::listen(&address).await?;
-    let is_local = listener.local_addr()?.ip().is_loopback();
-    ensure!(
-        is_local || token.is_some(),
-        "{address} is not a loopback address, so it needs --token or JETBOX_DASHBOARD_TOKEN"
-    );
-    ensure!(token.as_ref().is_none_or(|token| token.len() >= 16), "the token must have at least 16 characters");
-    println!("The dashboard is at http://{}", listener.local_addr()?);
-
+/// Until SIGTERM or Ctrl-C.
+pub async fn serve(listener: TcpListener, settings: Settings) -> anyhow::Result<()> {
+    let Settings { sources, token, allow_changes, refresh, reconcile } = settings;
     let (guard, cache) = (Guard::new(token, allow_changes), Cache::new(refresh));
     let dashboard = Arc::new(Dashboard {
         guard,

@@ -8,7 +8,7 @@ use super::{Database, Deployment, consumers};
 
 /// Beside one for each running handler.
 const CONNECTIONS_PER_INSTANCE: u32 = 4;
-const GROUP_SECONDS: f64 = 0.05;
+const GROUP_SECONDS: f64 = 0.1;
 /// How many of the latest messages a live rate is taken from.
 const SAMPLE: i64 = 100_000;
 

@@ -7,6 +7,7 @@ mod contract;
 mod copies;
 mod dashboard;
 mod delays;
+mod dev;
 mod dlq;
 mod doctor;
 mod erase;

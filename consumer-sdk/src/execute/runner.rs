@@ -188,7 +188,7 @@ impl Runner {
             return None;
         }
         let [job] = &self.next.taken.insert(self.scheduler.take_ahead()?).1[..] else { return None };
-        (job.is_fresh() && !job.is_over()).then(|| job.clone())
+        (job.is_fresh() && job.message.handler().is_some() && !job.is_over()).then(|| job.clone())
     }
 
     /// `None` if nothing is to run, and then no claim is left open.

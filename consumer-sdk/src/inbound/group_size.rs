@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 /// The handlers of one group should take no longer than this.
-const SLOW: Duration = Duration::from_millis(50);
+const SLOW: Duration = Duration::from_millis(100);
 const GROWTH: f64 = 0.25;
 const SHRINKAGE: f64 = 0.7;
 
@@ -49,7 +49,7 @@ mod tests {
     #[test]
     fn it_grows_until_it_is_at_the_limit_or_slow_or_collides() {
         assert_eq!(settles_at(Duration::from_micros(100), usize::MAX), 32);
-        assert_eq!(settles_at(Duration::from_millis(10), usize::MAX), 5);
+        assert_eq!(settles_at(Duration::from_millis(10), usize::MAX), 10);
         assert_eq!(settles_at(Duration::from_secs(1), usize::MAX), 1);
         assert_eq!(settles_at(Duration::from_micros(100), 8), 8);
     }

@@ -9,6 +9,6 @@ mod routes;
 
 pub use fingerprint::fingerprint;
 pub(crate) use mark::Mark;
-pub(crate) use received::{ParkedRow, Received};
+pub(crate) use received::{Delivery, ParkedRow, Received};
 pub(crate) use report::Report;
 pub(crate) use routes::{BoundHandler, Route, Routes};

@@ -29,6 +29,10 @@ pub(crate) struct Received {
     pub parked: Option<ParkedRow>,
 }
 
+/// Tells one delivery of a message from any other.
+#[derive(PartialEq)]
+pub(crate) struct Delivery(i64, DateTime<Utc>);
+
 /// A message's row in `inbox.parked`, as it was when it was read.
 pub(crate) struct ParkedRow {
     /// Its `updated_at`. The claim checks it, so a message never runs on what is no longer true.
@@ -78,6 +82,10 @@ impl Received {
             delivered_at: Utc::now(),
             parked: None,
         }
+    }
+
+    pub fn delivery(&self) -> Delivery {
+        Delivery(self.sequence, self.delivered_at)
     }
 
     pub fn history(&self) -> History {

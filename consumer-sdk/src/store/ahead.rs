@@ -7,45 +7,53 @@ use chrono::{DateTime, SecondsFormat, Utc};
 use futures_util::TryStreamExt;
 use sqlx::{AssertSqlSafe, Either, Executor, Row};
 
-use super::claims::{Claim, claim_one};
-use super::connection::{Ahead, Connection};
-use super::sql::{Claimed, Committed, in_time};
+use super::claims::Claim;
+use super::connection::Connection;
+use super::sql::{Committed, in_time};
 use crate::inbound::Received;
 
+/// Once both of these statements are complete, the transaction is durable. The first fails in one that has failed.
+const COMMIT: [&str; 2] = ["savepoint alive", "commit and chain"];
+
 impl Connection {
-    /// As [`commit`](Self::commit). If the claim of the fresh message `next` fails, its own turn makes it again.
+    /// As [`commit`](Self::commit). `next` is a fresh message. Unless its claim succeeds, its own turn makes another.
     pub async fn commit_and_claim(&mut self, next: Option<(&Received, Claim)>) -> sqlx::Result<Committed> {
-        let Some((next, statement)) = next.and_then(|(next, claim)| Some((next, self.claim_as_text(next, claim)?)))
-        else {
+        let Some((next, arguments)) = next.and_then(|(next, claim)| Some((next, self.arguments(next, claim)?))) else {
             return self.commit().await;
         };
-        let sql = AssertSqlSafe(format!("{}; {statement}", self.commit));
-        let (raw, mut completed, mut verdict) = (self.transaction()?.raw()?, 0, None);
+        let sql = format!("{}; call inbox.claim_next(null, {})", COMMIT.join("; "), arguments.join(", "));
+        let (raw, mut completed, mut is_claimed) = (self.transaction()?.raw()?, 0, false);
         let sent = in_time(async {
-            let mut answers = raw.fetch_many(sql);
+            let mut answers = raw.fetch_many(AssertSqlSafe(sql));
             while let Some(answer) = answers.try_next().await? {
                 match answer {
                     Either::Left(_) => completed += 1,
-                    Either::Right(row) => verdict = Some(Claimed::read(row.try_get(0)?)),
+                    Either::Right(row) => is_claimed = row.try_get(0)?,
                 }
             }
             Ok(())
         });
-        match sent.await {
-            Ok(()) => self.ahead = verdict.map(|verdict| Ahead::new(next, verdict)),
-            Err(error) if completed < Self::STATEMENTS_TO_COMMIT => return Err(error),
-            Err(error) => self.recover(&error).await,
+        let cleared = match sent.await {
+            Err(error) if completed < COMMIT.len() => return Err(error),
+            Ok(()) if is_claimed => {
+                self.ahead = Some(next.delivery());
+                Ok(())
+            }
+            Ok(()) => self.rollback().await,
+            failed => failed,
+        };
+        if let Err(error) = cleared {
+            self.recover(&error).await;
         }
         Ok(Committed(()))
     }
 
-    fn claim_as_text(&self, next: &Received, claim: Claim) -> Option<String> {
+    /// In the order of the parameters of `inbox.claim_next`. Their names would have to be parsed for each message.
+    fn arguments(&self, next: &Received, claim: Claim) -> Option<[String; 16]> {
         let time = |time: DateTime<Utc>| format!("'{}'", time.to_rfc3339_opts(SecondsFormat::Micros, true));
         let number = |number: Option<i64>| number.map_or("null".to_owned(), |number| format!("'{number}'"));
-        Some(claim_one([
+        Some([
             self.session.consumer_id.to_string(),
-            literal(Some(claim.status()))?,
-            claim.attempts(next).to_string(),
             literal(Some(&next.id))?,
             literal(next.event_type())?,
             literal(next.aggregate_type())?,
@@ -54,12 +62,14 @@ impl Connection {
             time(next.enqueued_at),
             time(next.delivered_at),
             number(Some(next.sequence)),
-            number(next.fingerprint),
             number(claim.rank(next)),
-            literal(Some(&self.held.as_ref()?.statement_limit(next)))?,
+            number(next.fingerprint),
             format!("'{}'", self.session.id),
             number(Some(self.session.beat())),
-        ]))
+            literal(Some(&self.name))?,
+            literal(Some(&self.held.as_ref()?.statement_limit(next)))?,
+            format!("'{}'", self.idle_limit.as_millis()),
+        ])
     }
 }
 

@@ -1,6 +1,5 @@
 //! Claiming messages: inserting their outcomes in the transaction that will have their effect.
 
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use jetbox_runtime::internal::ANSWER_MARGIN;
@@ -9,10 +8,8 @@ use sqlx::postgres::PgRow;
 
 use super::connection::Connection;
 use super::pool::Pooled;
-use super::sql::{Claimed, STATEMENT_LIMIT, bind_facts, column};
+use super::sql::{STATEMENT_LIMIT, bind_facts, column};
 use crate::inbound::Received;
-
-static CLAIM_ONE: LazyLock<String> = LazyLock::new(|| claim_one(std::array::from_fn(|n| format!("${}", n + 1))));
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Claim {
@@ -26,13 +23,31 @@ pub(crate) enum Claim {
     Ignored,
 }
 
-impl Claim {
-    pub(super) fn status(self) -> &'static str {
-        if self == Self::Ignored { "ignored" } else { "processed" }
-    }
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Claimed {
+    Yes,
+    /// It has an outcome, or it is a fresh copy of a parked message.
+    Duplicate,
+    /// Also if another event has had its id, for parking sorts that out.
+    Held,
+    /// It is parked, and its row is no longer as it was read.
+    Changed,
+}
 
-    pub(super) fn attempts(self, message: &Received) -> i32 {
-        if self == Self::Ignored { 0 } else { message.attempt().cast_signed() }
+impl Claimed {
+    fn read(verdict: &str) -> Self {
+        match verdict {
+            "claimed" => Self::Yes,
+            "held" => Self::Held,
+            "changed" => Self::Changed,
+            _ => Self::Duplicate,
+        }
+    }
+}
+
+impl Claim {
+    fn status(self) -> &'static str {
+        if self == Self::Ignored { "ignored" } else { "processed" }
     }
 
     /// Parked messages up to this rank hold the message. `None` looks at no parked message.
@@ -61,8 +76,8 @@ impl Connection {
     /// Each statement also sets the deadline for the handler's statements, which follow in the transaction.
     pub async fn claim(&mut self, messages: &[&Received], claim: Claim) -> sqlx::Result<Vec<Claimed>> {
         let first = messages[0];
-        if let Some(verdict) = (messages.len() == 1).then(|| self.take_claim(first)).flatten() {
-            return Ok(vec![verdict]);
+        if messages.len() == 1 && self.take_claim(first) {
+            return Ok(vec![Claimed::Yes]);
         }
         let limit = self.open().await?.statement_limit(first);
         if first.parked.is_some() && claim != Claim::Outright {
@@ -72,8 +87,15 @@ impl Connection {
             return self.claim_fresh(messages, claim, &limit).await;
         }
         // A single message is spared the arrays, which PostgreSQL would plan for anew each time.
-        let query = self.query(&CLAIM_ONE).bind(claim.status()).bind(claim.attempts(first));
-        let query = query.bind(&first.id).bind(first.event_type());
+        let query = self.query(
+            "select inbox.claim(consumer_id => $1, status => $2, attempts => $3, message_id => $4, event_type => $5,
+                     aggregate_type => $6, aggregate_id => $7, correlation_id => $8, enqueued_at => $9,
+                     delivered_at => $10, stream_sequence => $11, fingerprint => $12, rank => $13),
+                 set_config('statement_timeout', $14, true)
+             from inbox.instance where id = $15 and beat >= $16",
+        );
+        let attempts = if claim == Claim::Ignored { 0 } else { first.attempt().cast_signed() };
+        let query = query.bind(claim.status()).bind(attempts).bind(&first.id).bind(first.event_type());
         let query = query.bind(first.aggregate_type()).bind(first.aggregate_id()).bind(first.correlation_id());
         let query = query.bind(first.enqueued_at).bind(first.delivered_at).bind(first.sequence).bind(first.fingerprint);
         verdicts(&self.rows_while_current(query.bind(claim.rank(first)).bind(limit)).await?)
@@ -124,17 +146,6 @@ impl Connection {
         let verdicts: Vec<String> = self.rows_while_current(query).await?[0].try_get(0)?;
         Ok(verdicts.iter().map(|verdict| Claimed::read(verdict)).collect())
     }
-}
-
-/// The statement that claims one message, with these parameters or literals.
-pub(super) fn claim_one([a, b, c, d, e, f, g, h, i, j, k, l, m, limit, instance, beat]: [String; 16]) -> String {
-    format!(
-        "select inbox.claim(consumer_id => {a}, status => {b}, attempts => {c}, message_id => {d}, event_type => {e}, \
-             aggregate_type => {f}, aggregate_id => {g}, correlation_id => {h}, enqueued_at => {i}, \
-             delivered_at => {j}, stream_sequence => {k}, fingerprint => {l}, rank => {m}), \
-             set_config('statement_timeout', {limit}, true) \
-         from inbox.instance where id = {instance} and beat >= {beat}"
-    )
 }
 
 fn verdicts(rows: &[PgRow]) -> sqlx::Result<Vec<Claimed>> {

@@ -4,7 +4,6 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chrono::{DateTime, Utc};
 use jetbox_runtime::internal::{Query, is_connection_lost};
 use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, Executor, PgConnection};
@@ -12,8 +11,8 @@ use uuid::Uuid;
 
 use super::pool::{Pool, Pooled};
 use super::session::Session;
-use super::sql::{Claimed, Committed, STATEMENT_LIMIT, in_time};
-use crate::inbound::Received;
+use super::sql::{Committed, STATEMENT_LIMIT, in_time};
+use crate::inbound::{Delivery, Received};
 
 /// A commit begins the next transaction. It stays open this long for a next use, which saves that use round trips.
 pub(crate) const LINGER: Duration = Duration::from_millis(20);
@@ -31,33 +30,21 @@ pub(crate) struct Connection {
     pool: Arc<Pool>,
     pub(super) session: Arc<Session>,
     /// Its transactions' `application_name`, by which they can be ended from outside.
-    name: String,
+    pub(super) name: String,
+    /// Their `idle_in_transaction_session_timeout`.
+    pub(super) idle_limit: Duration,
     /// Each of these three leaves a new, empty transaction open.
     begin: Arc<str>,
-    pub(super) commit: Arc<str>,
+    commit: Arc<str>,
     rollback: Arc<str>,
     /// It always has a transaction open.
     pub(super) held: Option<Pooled>,
-    /// While this is set, the open transaction serves nothing but that message's turn.
-    pub(super) ahead: Option<Ahead>,
-}
-
-/// A claim that went with the last commit. Were it to commit with other work, its message would be lost.
-pub(super) struct Ahead {
-    delivery: (i64, DateTime<Utc>),
-    verdict: Claimed,
-}
-
-impl Ahead {
-    pub fn new(message: &Received, verdict: Claimed) -> Self {
-        Self { delivery: (message.sequence, message.delivered_at), verdict }
-    }
+    /// The delivery that was claimed with the last commit. While this is set, the open transaction serves nothing but
+    /// that message's turn: if the claim committed with other work, the message would be lost.
+    pub(super) ahead: Option<Delivery>,
 }
 
 impl Connection {
-    /// Once so many of `commit`'s statements are complete, the transaction is durable.
-    pub(super) const STATEMENTS_TO_COMMIT: usize = 2;
-
     pub fn new(Store { pool, session, longest_handler }: &Store) -> Self {
         let name = format!("jetbox {} {:08x}", session.id, Uuid::new_v4().as_fields().0);
         // Longer than a handler may run, so it only ever fires for a process that is frozen or cut off.
@@ -73,6 +60,7 @@ impl Connection {
             pool: pool.clone(),
             session: session.clone(),
             name,
+            idle_limit,
             // A bare COMMIT reports success for a transaction that has failed or ended. A savepoint does not.
             commit: format!("savepoint alive; commit; {begin}").into(),
             rollback: format!("rollback; {begin}").into(),
@@ -91,9 +79,9 @@ impl Connection {
         self.held.as_ref().is_some_and(|held| self.pool.is_wanted() || self.pool.is_too_old(held))
     }
 
-    /// The verdict, if this very delivery has been claimed ahead. The transaction is then its own.
-    pub(super) fn take_claim(&mut self, message: &Received) -> Option<Claimed> {
-        self.ahead.take_if(|ahead| ahead.delivery == (message.sequence, message.delivered_at)).map(|it| it.verdict)
+    /// Whether this very delivery has been claimed ahead. The transaction is then its own.
+    pub(super) fn take_claim(&mut self, message: &Received) -> bool {
+        self.ahead.take_if(|ahead| *ahead == message.delivery()).is_some()
     }
 
     /// The transaction that is open, and never a new one.

@@ -16,12 +16,12 @@ mod splitting;
 mod sql;
 mod tokens;
 
-pub(crate) use claims::Claim;
+pub(crate) use claims::{Claim, Claimed};
 pub(crate) use connection::{Connection, LINGER, Store};
 pub(crate) use parking::Wait;
 pub(crate) use pool::Pool;
 pub(crate) use queries::{DueRow, LoadedRow, Queries};
 pub(crate) use registration::{add_partitions, register};
 pub(crate) use session::{Lease, Roster, Session};
-pub(crate) use sql::{Claimed, Committed, error_code, is_fenced};
+pub(crate) use sql::{Committed, error_code, is_fenced};
 pub(crate) use tokens::{Asked, Standing, Step, login_that_cannot_end_claims};

@@ -15,29 +15,6 @@ const ANSWER_LIMIT: Duration = Duration::from_secs(10);
 /// Proof that a message's outcome is in the database. Only the store can make one, and an ack needs it.
 pub(crate) struct Committed(pub(super) ());
 
-/// What a message's claim came to.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Claimed {
-    Yes,
-    /// It has an outcome, or it is a fresh copy of a parked message.
-    Duplicate,
-    /// Also if another event has had its id, for parking sorts that out.
-    Held,
-    /// It is parked, and its row is no longer as it was read.
-    Changed,
-}
-
-impl Claimed {
-    pub(super) fn read(verdict: &str) -> Self {
-        match verdict {
-            "claimed" => Self::Yes,
-            "held" => Self::Held,
-            "changed" => Self::Changed,
-            _ => Self::Duplicate,
-        }
-    }
-}
-
 pub(super) async fn in_time<T>(statement: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T> {
     tokio::time::timeout(ANSWER_LIMIT, statement).await.map_err(|_| timed_out())?
 }

@@ -15,7 +15,7 @@ async fn watching_claims(queue: &str, also: &str) -> World {
         "create table claimed_ahead (message_id text); create sequence tries;
          create function watch() returns trigger language plpgsql as $$
          begin
-             if current_query() like '%commit;%' then
+             if current_query() like '%claim_next%' then
                  perform nextval('public.tries');
                  insert into public.claimed_ahead values (new.message_id);
                  {also}
@@ -41,6 +41,9 @@ async fn a_backlog_is_claimed_with_the_commits_and_every_name_stays_as_it_is() {
     let changed = "select count(*) from effect e join inbox.outcome o on o.message_id = 'm' || e.number
                    where o.aggregate_id <> e.aggregate";
     assert_eq!(world.db.number(changed).await, 0);
+    let facts = "select distinct event_type, aggregate_type, correlation_id, status, attempts, fingerprint is not null,
+                     enqueued_at < delivered_at, stream_sequence between 1 and 600 from inbox.outcome";
+    assert_eq!(world.db.rows(facts).await, "Counted|Order||processed|1|t|t|t");
     // A third of the names need no escaping.
     assert!((100..=200).contains(&world.db.number(CLAIMED_AHEAD).await));
 }
@@ -95,4 +98,23 @@ async fn a_claim_whose_partition_is_handed_over_does_not_commit_with_the_next_me
     assert_eq!(world.db.rows("select last_value > 0 and is_called from tries").await, "t");
     assert_eq!(world.db.rows("select count(*) from claimed_ahead where message_id = 'm2'").await, "0");
     world.assert_once_each_in_order(3).await;
+}
+
+#[tokio::test]
+async fn a_message_behind_a_dead_one_is_held_and_each_transaction_has_the_same_settings() {
+    let world = watching_claims("'orders'", "").await;
+    let settings = "alter database points set synchronous_commit = off;
+        alter database points set default_transaction_isolation = serializable;
+        alter table effect add check (number <> 7), add settings text default concat_ws(' ',
+            current_setting('application_name') like 'jetbox % %', current_setting('statement_timeout'),
+            current_setting('idle_in_transaction_session_timeout'), current_setting('lock_timeout'),
+            current_setting('synchronous_commit'), current_setting('transaction_isolation'))";
+    world.db.run(settings).await;
+    world.enqueue(1..=500, "n % 50").await;
+    world.wait_until_published().await;
+    let _consumer = world.run(points().concurrency(1).on(apply));
+    world.wait_for("dead 1, held 9, processed 490").await;
+    world.assert_once_each_in_order(490).await;
+    assert!(world.db.number(CLAIMED_AHEAD).await > 100);
+    assert_eq!(world.db.rows("select distinct settings from effect").await, "t 31s 35s 0 on read committed");
 }

@@ -131,11 +131,12 @@ async fn result(db: &Database, cases: &[Case], way: Way, setup: &'static str) ->
         ids = enqueue_all(&mut tx, cases.iter().map(Case::outgoing)).await.map_err(|error| format!("{error:?}"))?;
     }
     tx.execute("reset role").await.unwrap();
-    // A generated id must be a UUIDv7 of the enqueue time.
+    // A generated id must be a UUIDv7 of a time that is within a minute of the enqueue time.
     let rows = "select concat_ws(E'\\n', current_setting('synchronous_commit'), string_agg(concat_ws(' ',
             position > 0, array_positions($1, message_id), nullif(occurred_at, now()),
-            regexp_replace(message_id, '^' || overlay(lpad(to_hex((date_part('epoch', enqueued_at) * 1000)::bigint),
-                12, '0') placing '-' from 9 for 0) || '-7[0-9a-f-]{21}$', 'generated'),
+            case when message_id !~ '^[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}$' then message_id
+                when abs(('x' || left(replace(message_id, '-', ''), 12))::bit(48)::bigint / 1000
+                    - date_part('epoch', enqueued_at)) < 60 then 'generated' else message_id end,
             to_jsonb(m) - '{position, enqueued_at, occurred_at, message_id}'::text[]
         ), E'\\n' order by queue_id, position)) from outbox.message m";
     Ok(sqlx::query_scalar(rows).bind(ids).fetch_one(&mut *tx).await.unwrap())

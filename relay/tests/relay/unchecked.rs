@@ -13,7 +13,7 @@ async fn a_row_that_skipped_the_checks_fails_alone_and_names_its_column() {
         ("aggregate_id", "gen_random_uuid()::text"),
         ("payload", "'1'"),
         ("event_version", "1"),
-        ("message_id", "null"),
+        ("message_id", "gen_random_uuid()::text"),
         ("occurred_at", "null"),
         ("correlation_id", "null"),
         ("causation_id", "null"),

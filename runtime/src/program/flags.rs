@@ -96,14 +96,18 @@ impl BrokerFlags {
         self.nats_url.is_some()
     }
 
+    /// The one that was given, or the default.
+    #[doc(hidden)]
+    pub fn namespace(&self) -> Result<Namespace, StartError> {
+        let given = self.namespace.as_ref().map(|name| name.trim().parse::<Namespace>()).transpose();
+        Ok(given.map_err(|error| StartError(error.to_string()))?.unwrap_or_default())
+    }
+
     /// The broker that the flags describe.
     pub fn broker(&self) -> Result<Broker, StartError> {
         let invalid = |error: &dyn fmt::Display| StartError(error.to_string());
         let url = self.nats_url.as_deref().ok_or_else(|| invalid(&"give the broker with --nats-url or NATS_URL"))?;
-        let mut broker = Broker::new(url).map_err(|error| invalid(&error))?;
-        if let Some(namespace) = &self.namespace {
-            broker = broker.namespace(namespace.trim().parse::<Namespace>().map_err(|error| invalid(&error))?);
-        }
+        let mut broker = Broker::new(url).map_err(|error| invalid(&error))?.namespace(self.namespace()?);
         broker = self.nats_password_file.iter().fold(broker, Broker::password_file);
         if let Some(path) = &self.nats_creds {
             broker = broker.credentials_file(path);

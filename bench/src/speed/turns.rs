@@ -1,0 +1,20 @@
+//! Variants take many short turns, for they differ by less than a shared machine's speed drifts in a minute.
+
+use crate::statistics::median;
+
+/// Each variant's figure in each round. A further round comes first, as a warm-up.
+pub(super) async fn in_turns(variants: usize, rounds: u8, mut measure: impl AsyncFnMut(usize) -> f64) -> Vec<Vec<f64>> {
+    let mut figures = vec![Vec::new(); variants];
+    for round in 0..=usize::from(rounds) {
+        for variant in (round..round + variants).map(|turn| turn % variants) {
+            let figure = measure(variant).await;
+            figures[variant].extend((round > 0).then_some(figure));
+        }
+    }
+    figures
+}
+
+/// The median of the ratios within each round.
+pub(super) fn ratio(ours: &[f64], theirs: &[f64]) -> f64 {
+    median(ours.iter().zip(theirs).map(|(ours, theirs)| ours / theirs).collect())
+}

@@ -1,0 +1,117 @@
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context as _, ensure};
+use jetbox_consumer::INBOX;
+use jetbox_core::{OUTBOX, Queue};
+use jetbox_relay::Relay;
+use jetbox_runtime::Broker;
+use jetbox_runtime::program::{self, CancellationToken};
+use jetbox_servers::{is_free, on_path, postgres};
+use serde_json::json;
+use tokio::net::TcpListener;
+
+use super::Context;
+use crate::dashboard::{self, Settings};
+use crate::dev::{Home, Servers};
+use crate::query::{Database, Sources, Verdict};
+use crate::typed;
+
+const DASHBOARD_PORT: u16 = 7878;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Flags {
+    /// Keep the data, and both URLs, in this folder [default: a temporary one, which Ctrl-C deletes]
+    #[arg(long, value_name = "FOLDER")]
+    data: Option<PathBuf>,
+    /// Create this queue; may be repeated
+    #[arg(long, value_name = "NAME", default_value = "orders", value_delimiter = ',', value_parser = typed::name)]
+    queue: Vec<String>,
+    /// The dashboard's port on 127.0.0.1 [default: 7878, or any free one if that is taken]
+    #[arg(long, value_name = "PORT")]
+    dashboard_port: Option<u16>,
+}
+
+pub async fn run(context: &Context, flags: Flags) -> anyhow::Result<Verdict> {
+    ensure!(!context.has_typed_server, "`jetbox dev` starts servers of its own, and takes no URL of another");
+    Servers::check_installed()?;
+    let stop = program::shutdown_on_signal()?;
+    let home = Home::open(flags.data.as_deref())?;
+    let port = flags.dashboard_port.unwrap_or_else(|| if is_free(DASHBOARD_PORT) { DASHBOARD_PORT } else { 0 });
+    let listener = program::listen(&format!("127.0.0.1:{port}")).await?;
+    let Some(mut servers) = stop.run_until_cancelled(Servers::start(&home)).await.transpose()? else {
+        return Ok(Verdict::Fine);
+    };
+    let urls = [servers.database_url.clone(), servers.nats_url.clone()];
+    let served = tokio::select! {
+        served = serve(context, &flags, &urls, listener, &stop) => served,
+        failure = servers.failure() => Err(failure),
+    };
+    servers.stop().await;
+    served.map(|()| Verdict::Fine)
+}
+
+/// Sets the database up, and runs a relay and the dashboard until `stop`.
+async fn serve(
+    context: &Context,
+    flags: &Flags,
+    urls @ [database_url, nats_url]: &[String; 2],
+    listener: TcpListener,
+    stop: &CancellationToken,
+) -> anyhow::Result<()> {
+    let database = Database::at(database_url, None)?;
+    database.in_time(OUTBOX.migrate(&database.pool)).await?;
+    database.in_time(INBOX.migrate(&database.pool)).await?;
+    for name in &flags.queue {
+        database.in_time(Queue::new(name).create(&database.pool)).await?;
+    }
+    let broker = Broker::new(nats_url)?.namespace(context.broker.namespace()?);
+    let relay = Relay::new(database.pool.clone(), broker.clone());
+    let dashboard_url = format!("http://{}", listener.local_addr()?);
+    let announce = async {
+        tokio::time::timeout(Duration::from_secs(30), has_streams(&database))
+            .await
+            .context("the relay did not start")??;
+        announce(context, flags, urls, &dashboard_url);
+        std::future::pending().await
+    };
+    let sources = Sources { producers: vec![database.clone()], inboxes: Vec::new(), broker: Some(broker) };
+    let settings =
+        Settings { sources, token: None, allow_changes: true, refresh: Duration::from_secs(2), reconcile: None };
+    tokio::select! {
+        ended = relay.run(stop.cancelled()) => Ok(ended?),
+        Err(error) = dashboard::serve(listener, settings) => Err(error),
+        failed = announce => failed,
+    }
+}
+
+async fn has_streams(database: &Database) -> anyhow::Result<()> {
+    let sql = "select bool_and(generation is not null) from outbox.relay_state";
+    while !sqlx::query_scalar::<_, bool>(sql).fetch_one(&database.pool).await? {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    Ok(())
+}
+
+/// Every line is a variable or a comment, so that the whole output can be saved as a file of variables.
+fn announce(context: &Context, flags: &Flags, [database_url, nats_url]: &[String; 2], dashboard_url: &str) {
+    let report = json!({ "databaseUrl": database_url, "natsUrl": nats_url, "dashboardUrl": dashboard_url });
+    let beside_server = postgres::programs().ok().filter(|_| on_path("psql").is_none());
+    let psql = beside_server.unwrap_or_default().join("psql");
+    let arguments =
+        format!("'{}', 'OrderPaid', 'Order', 'ord-1001', json_build_object('amount', 129000)", flags.queue[0]);
+    context.print(&report, |text, _| {
+        text.line("# Jetbox is ready. Paste these two lines into another terminal, or into a .env file:");
+        text.line(format!("export DATABASE_URL={database_url}"));
+        text.line(format!("export NATS_URL={nats_url}"));
+        text.line("# Then enqueue a first message, and see how far it has come:");
+        text.line(format!("#   {} \"$DATABASE_URL\" -c \"select outbox.enqueue({arguments})\"", psql.display()));
+        text.line("#   jetbox trace ord-1001");
+        text.line(format!("# The dashboard is at {dashboard_url}"));
+        text.line(match &flags.data {
+            Some(folder) => format!("# Ctrl-C stops everything. The data stays in {}", folder.display()),
+            None => "# Ctrl-C stops everything, and deletes the data. `jetbox dev --data FOLDER` keeps it.".to_owned(),
+        });
+    });
+}
