@@ -4,12 +4,10 @@ use std::path::PathBuf;
 use std::{env, io};
 
 /// Each package manager's command, and its names for the packages of PostgreSQL and of NATS.
-const INSTALLERS: [(&str, &str, [&str; 2]); 5] = [
+const INSTALLERS: [(&str, &str, [&str; 2]); 3] = [
     ("apt-get", "sudo apt-get install", ["postgresql", "nats-server"]),
     ("dnf", "sudo dnf install", ["postgresql-server", "nats-server"]),
     ("brew", "brew install", ["postgresql@17", "nats-server"]),
-    ("micromamba", "micromamba install -c conda-forge", ["postgresql", "nats-server"]),
-    ("conda", "conda install -c conda-forge", ["postgresql", "nats-server"]),
 ];
 
 #[derive(Clone, Copy)]

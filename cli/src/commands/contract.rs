@@ -3,8 +3,7 @@ use std::path::PathBuf;
 use super::Context;
 use crate::output::{self, Text, brief, counted, operand};
 use crate::query::Verdict;
-use crate::query::contract::{self, Mismatch, Readers, Report, kept};
-use crate::typed;
+use crate::query::contract::{self, Mismatch, Readers, Report};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -17,9 +16,10 @@ pub enum Command {
         consumers: Consumers,
     },
     /// Check the messages that the outbox has kept against what consumers read
+    #[cfg(feature = "validate")]
     Validate {
         /// Only this queue
-        #[arg(long, value_name = "NAME", value_parser = typed::name)]
+        #[arg(long, value_name = "NAME", value_parser = crate::typed::name)]
         queue: Option<String>,
         #[command(flatten)]
         consumers: Consumers,
@@ -52,10 +52,11 @@ pub async fn run(context: &Context, command: Command) -> anyhow::Result<Verdict>
         Command::Check { proposed, consumers } => {
             contract::check(&contract::read_files(&proposed)?, &consumers.read(context).await?)?
         }
+        #[cfg(feature = "validate")]
         Command::Validate { queue, consumers } => {
             let (readers, deployment) = (consumers.read(context).await?, context.open_databases().await?);
             let bar = context.progress("messages validated");
-            kept::validate(&deployment, queue.as_deref(), &readers, |count| bar.inc(count)).await?
+            contract::kept::validate(&deployment, queue.as_deref(), &readers, |count| bar.inc(count)).await?
         }
     };
     context.print(&report, write);

@@ -225,6 +225,9 @@ mod manual {
     #[doc = include_str!("../../../README.md")]
     struct Readme;
 
+    #[doc = include_str!("../../../docs/tutorial.md")]
+    struct Tutorial;
+
     #[doc = include_str!("../../../docs/producers.md")]
     struct Producers;
 

@@ -1,6 +1,7 @@
 //! Would these events break a consumer? Compares a producer's contract, or the kept messages, with consumers'.
 
 mod fit;
+#[cfg(feature = "validate")]
 pub mod kept;
 
 use std::path::PathBuf;

@@ -75,6 +75,7 @@ DROP FUNCTION IF EXISTS inbox.rewind(consumer text, queue text, since timestamp 
 DROP FUNCTION IF EXISTS inbox.revoke_tokens(lease uuid);
 DROP FUNCTION IF EXISTS inbox.retry(consumer text, queue text, message_id text, actor text, reason text);
 DROP FUNCTION IF EXISTS inbox.require_version(needed bigint, feature text);
+DROP FUNCTION IF EXISTS inbox.refuse_commit();
 DROP FUNCTION IF EXISTS inbox.prune(consumer_id integer, retention interval, batch integer);
 DROP FUNCTION IF EXISTS inbox.parked_alias(message_id text, fingerprint bigint);
 DROP FUNCTION IF EXISTS inbox.park(lease uuid, consumer_id integer, wait boolean, holds boolean, message_id text, event_type text, aggregate_type text, aggregate_id text, correlation_id text, enqueued_at timestamp with time zone, delivered_at timestamp with time zone, stream_sequence bigint, outbox_position bigint, traceparent text, body bytea, fingerprint bigint);
@@ -105,6 +106,7 @@ DROP FUNCTION IF EXISTS inbox.correct(consumer text, queue text, message_id text
 DROP FUNCTION IF EXISTS inbox.continue_reset(consumer_id integer);
 DROP FUNCTION IF EXISTS inbox.continue_import(consumer_id integer, message_ids text[]);
 DROP FUNCTION IF EXISTS inbox.claim_parked(consumer_id integer, status text, message_ids text[], versions timestamp with time zone[], leads boolean[]);
+DROP PROCEDURE IF EXISTS inbox.claim_next(OUT is_claimed boolean, IN consumer_id integer, IN message_id text, IN event_type text, IN aggregate_type text, IN aggregate_id text, IN correlation_id text, IN enqueued_at timestamp with time zone, IN delivered_at timestamp with time zone, IN stream_sequence bigint, IN rank bigint, IN fingerprint bigint, IN instance uuid, IN beat bigint, IN name text, IN statement_limit text, IN idle_limit text);
 DROP FUNCTION IF EXISTS inbox.claim_delivery(token text);
 DROP FUNCTION IF EXISTS inbox.claim_all(consumer_id integer, message_ids text[], event_types text[], aggregate_types text[], aggregate_ids text[], correlation_ids text[], enqueued_at timestamp with time zone[], delivered_at timestamp with time zone[], stream_sequences bigint[], fingerprints bigint[]);
 DROP FUNCTION IF EXISTS inbox.claim_all(consumer_id integer, message_ids text[], event_types text[], aggregate_types text[], aggregate_ids text[], correlation_ids text[], enqueued_at timestamp with time zone[], delivered_at timestamp with time zone[], stream_sequences bigint[]);
@@ -416,6 +418,46 @@ $$;
 
 
 ALTER FUNCTION inbox.claim_delivery(token text) OWNER TO jetbox;
+
+--
+-- Name: claim_next(integer, text, text, text, text, text, timestamp with time zone, timestamp with time zone, bigint, bigint, bigint, uuid, bigint, text, text, text); Type: PROCEDURE; Schema: inbox; Owner: jetbox
+--
+
+CREATE PROCEDURE inbox.claim_next(OUT is_claimed boolean, IN consumer_id integer, IN message_id text, IN event_type text, IN aggregate_type text, IN aggregate_id text, IN correlation_id text, IN enqueued_at timestamp with time zone, IN delivered_at timestamp with time zone, IN stream_sequence bigint, IN rank bigint, IN fingerprint bigint, IN instance uuid, IN beat bigint, IN name text, IN statement_limit text, IN idle_limit text)
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    SET enable_seqscan TO 'off'
+    SET lock_timeout TO '5s'
+    AS $$
+#variable_conflict use_variable
+declare
+    ignored text;
+begin
+    ignored := set_config('application_name', name, true) || set_config('statement_timeout', statement_limit, true)
+        || set_config('idle_in_transaction_session_timeout', idle_limit, true);
+    if current_setting('synchronous_commit') = 'off' then
+        perform set_config('synchronous_commit', 'on', true);
+    end if;
+    insert into inbox.outcome (enqueued_at, delivered_at, stream_sequence, consumer_id, attempts, message_id,
+        status, event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
+    values (enqueued_at, delivered_at, stream_sequence, consumer_id, 1, message_id,
+        'processed', event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
+    on conflict do nothing;
+    if found then
+        -- A statement of its own, as in inbox.claim.
+        perform from inbox.instance i where i.id = instance and i.beat >= beat
+            and not exists (select from inbox.parked p where p.message_id = message_id and p.consumer_id = consumer_id)
+            and not exists (
+                select from inbox.parked p
+                where (p.aggregate_id, p.aggregate_type) = (aggregate_id, aggregate_type)
+                    and p.consumer_id = consumer_id and p.holds and p.rank <= rank);
+    end if;
+    is_claimed := found;
+end
+$$;
+
+
+ALTER PROCEDURE inbox.claim_next(OUT is_claimed boolean, IN consumer_id integer, IN message_id text, IN event_type text, IN aggregate_type text, IN aggregate_id text, IN correlation_id text, IN enqueued_at timestamp with time zone, IN delivered_at timestamp with time zone, IN stream_sequence bigint, IN rank bigint, IN fingerprint bigint, IN instance uuid, IN beat bigint, IN name text, IN statement_limit text, IN idle_limit text) OWNER TO jetbox;
 
 --
 -- Name: claim_parked(integer, text, text[], timestamp with time zone[], boolean[]); Type: FUNCTION; Schema: inbox; Owner: jetbox
@@ -1092,12 +1134,12 @@ declare
             'insert, update, delete on inbox.instance, inbox.parked, inbox.trouble',
             'insert, delete on inbox.outcome, inbox.attempt',
             'update (answer) on inbox.attempt',
-            'execute on function ' || (
+            'execute on routine ' || (
                 select string_agg(p.oid::regprocedure::text, ', ') from pg_proc p
                 where p.pronamespace = 'inbox'::regnamespace and p.proname in (
                     'fence', 'first_holder', 'wake', 'claim', 'claim_all', 'claim_parked', 'park', 'unpark', 'unpark_all',
                     'take', 'due', 'begin_attempt', 'fail', 'known', 'prune', 'alias', 'has_alias', 'is_shared',
-                    'make_way', 'parked_alias', 'exchange_tokens', 'revoke_tokens', 'split_partitions'))]
+                    'make_way', 'parked_alias', 'exchange_tokens', 'revoke_tokens', 'split_partitions', 'claim_next'))]
         when 'application' then array['execute on function inbox.claim_delivery']
         when 'reader' then array[]::text[]
         when 'operator' then array[
@@ -1420,6 +1462,22 @@ $_$;
 
 
 ALTER FUNCTION inbox.prune(consumer_id integer, retention interval, batch integer) OWNER TO jetbox;
+
+--
+-- Name: refuse_commit(); Type: FUNCTION; Schema: inbox; Owner: jetbox
+--
+
+CREATE FUNCTION inbox.refuse_commit() RETURNS void
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $$
+begin
+    raise invalid_transaction_termination using message = 'a handler cannot commit, for its transaction has other messages';
+end
+$$;
+
+
+ALTER FUNCTION inbox.refuse_commit() OWNER TO jetbox;
 
 --
 -- Name: require_version(bigint, text); Type: FUNCTION; Schema: inbox; Owner: jetbox
@@ -2149,10 +2207,10 @@ ALTER TABLE public.effect OWNER TO jetbox;
 --
 
 COPY inbox._sqlx_migrations (version, description, installed_on, success, checksum, execution_time) FROM stdin;
-1	inbox	2026-12-29 17:58:08.15527+00	t	\\xf7d80b54d5e120ff5df6e069d8b4756f549bb0c3698eb8b58ec83a8d9efecc1b551efa6039477fea5b24cb1454898495	45479491
-2	parked batches	2026-12-29 17:58:08.208157+00	t	\\xc287f4218bdc2157d460e371935b5de6506a0b366797bf3fed06f826d8539838b6337d45ecc991bc34c20e47d6b01435	9226732
-3	reused ids and copies	2026-12-29 17:58:08.221346+00	t	\\x7f47b96c592e7b905c0900e7aa8dcf3cb18775e64464def0c29f666c7335ae3efbd23192041acd1e891a9390ef1aaaec	13064979
-4	push and operations	2026-12-29 17:58:08.236655+00	t	\\xc7a0cc1cb395697d61f6d3c47fa23339b97d8ab1883f21f2d05a48906cedac846c6e3a37151b75a65b260f7b3b9b93db	16670800
+1	inbox	2026-12-29 21:43:19.584672+00	t	\\xf7d80b54d5e120ff5df6e069d8b4756f549bb0c3698eb8b58ec83a8d9efecc1b551efa6039477fea5b24cb1454898495	26039971
+2	parked batches	2026-12-29 21:43:19.617527+00	t	\\xc287f4218bdc2157d460e371935b5de6506a0b366797bf3fed06f826d8539838b6337d45ecc991bc34c20e47d6b01435	5822418
+3	reused ids and copies	2026-12-29 21:43:19.626923+00	t	\\x7f47b96c592e7b905c0900e7aa8dcf3cb18775e64464def0c29f666c7335ae3efbd23192041acd1e891a9390ef1aaaec	6846745
+4	push and operations	2026-12-29 21:43:19.636156+00	t	\\xcefdecec16da80caf825381c640953ae8756ab946a9a322dd9b202285b2888c9fa3036b4437c032c5bd200d3763fa7f2	10714059
 \.
 
 
@@ -2161,7 +2219,7 @@ COPY inbox._sqlx_migrations (version, description, installed_on, success, checks
 --
 
 COPY inbox.action (id, consumer_id, message_id, action, actor, reason, acted_at, consumer, queue, old_value, new_value, aggregate_type, aggregate_id) FROM stdin;
-1	1	discarded	discard	kim	only a test	2026-12-29 17:58:09.150574+00	\N	\N	\N	\N	\N	\N
+1	1	discarded	discard	kim	only a test	2026-12-29 21:43:20.222084+00	\N	\N	\N	\N	\N	\N
 \.
 
 
@@ -2170,13 +2228,13 @@ COPY inbox.action (id, consumer_id, message_id, action, actor, reason, acted_at,
 --
 
 COPY inbox.attempt (consumer_id, message_id, number, started_at, finished_at, instance, error, answer) FROM stdin;
-1	also	1	2026-12-29 17:58:08.964437+00	2026-12-29 17:58:08.964745+00	vm:30244	account 4711 is closed	\N
-1	retrying	1	2026-12-29 17:58:08.989037+00	2026-12-29 17:58:08.99401+00	vm:30244	ledger is busy	\N
-1	discarded	1	2026-12-29 17:58:08.999301+00	2026-12-29 17:58:08.999449+00	vm:30244	a test order	\N
-1	also	2	2026-12-29 17:58:09.038289+00	2026-12-29 17:58:09.042956+00	vm:30244	account 4711 is closed	\N
-1	dead	1	2026-12-29 17:58:09.044611+00	2026-12-29 17:58:09.047498+00	vm:30244	account 17 is closed	\N
-1	discarded	2	2026-12-29 17:58:09.063034+00	2026-12-29 17:58:09.063516+00	vm:30244	a test order	\N
-1	dead	2	2026-12-29 17:58:09.081668+00	2026-12-29 17:58:09.08301+00	vm:30244	account 17 is closed	\N
+1	retrying	1	2026-12-29 21:43:20.112441+00	2026-12-29 21:43:20.113957+00	vm:32403	ledger is busy	\N
+1	discarded	1	2026-12-29 21:43:20.113596+00	2026-12-29 21:43:20.1143+00	vm:32403	a test order	\N
+1	also	1	2026-12-29 21:43:20.136697+00	2026-12-29 21:43:20.136829+00	vm:32403	account 4711 is closed	\N
+1	discarded	2	2026-12-29 21:43:20.14889+00	2026-12-29 21:43:20.149097+00	vm:32403	a test order	\N
+1	also	2	2026-12-29 21:43:20.14954+00	2026-12-29 21:43:20.149713+00	vm:32403	account 4711 is closed	\N
+1	dead	1	2026-12-29 21:43:20.152712+00	2026-12-29 21:43:20.154417+00	vm:32403	account 17 is closed	\N
+1	dead	2	2026-12-29 21:43:20.176421+00	2026-12-29 21:43:20.176551+00	vm:32403	account 17 is closed	\N
 \.
 
 
@@ -2185,7 +2243,7 @@ COPY inbox.attempt (consumer_id, message_id, number, started_at, finished_at, in
 --
 
 COPY inbox.consumer (id, name, queue, namespace, start_at, ordering, owner, latency_objective, dead_letter_objective, retention, contract, pruned_before, retired, created_at, history_from, paused_at, unfinished, has_grown) FROM stdin;
-1	points	orders	outbox	\N	strict	team-loyalty	00:10:00	\N	720:00:00	{\n  "queue": "orders",\n  "consumer": "points",\n  "events": [\n    {\n      "eventType": "OrderPaid",\n      "eventVersion": 1,\n      "schema": null\n    }\n  ],\n  "ignores": [\n    "OrderSeen"\n  ]\n}	\N	f	2026-12-29 17:58:08.470719+00	\N	\N	\N	f
+1	points	orders	outbox	\N	strict	team-loyalty	00:10:00	\N	720:00:00	{\n  "queue": "orders",\n  "consumer": "points",\n  "events": [\n    {\n      "eventType": "OrderPaid",\n      "eventVersion": 1,\n      "schema": null\n    }\n  ],\n  "ignores": [\n    "OrderSeen"\n  ]\n}	\N	f	2026-12-29 21:43:19.740561+00	\N	\N	\N	f
 \.
 
 
@@ -2218,9 +2276,9 @@ COPY inbox.instance (id, consumer_id, name, beat, leaving, joined_at, expires_at
 --
 
 COPY inbox.outcome (enqueued_at, delivered_at, resolved_at, stream_sequence, consumer_id, attempts, message_id, status, event_type, aggregate_type, aggregate_id, correlation_id, fingerprint) FROM stdin;
-2026-12-29 17:58:08.339759+00	2026-12-29 17:58:08.987474+00	2026-12-29 17:58:09.017351+00	1	1	1	processed	processed	OrderPaid	Order	ord-processed	req-processed	-6246679580521161083
-2026-12-29 17:58:08.347034+00	2026-12-29 17:58:08.992288+00	2026-12-29 17:58:09.024195+00	2	1	0	ignored	ignored	OrderSeen	Order	ord-ignored	req-ignored	1332045773439988773
-2026-12-29 17:58:08.38334+00	2026-12-29 17:58:08.928523+00	2026-12-29 17:58:09.152499+00	6	1	2	discarded	discarded	OrderPaid	Order	ord-discarded	req-discarded	-2868217879390122082
+2026-12-29 21:43:19.703445+00	2026-12-29 21:43:20.125576+00	2026-12-29 21:43:20.139348+00	2	1	0	ignored	ignored	OrderSeen	Order	ord-ignored	req-ignored	1332045773439988773
+2026-12-29 21:43:19.69677+00	2026-12-29 21:43:20.126012+00	2026-12-29 21:43:20.140236+00	1	1	1	processed	processed	OrderPaid	Order	ord-processed	req-processed	-6246679580521161083
+2026-12-29 21:43:19.733649+00	2026-12-29 21:43:20.09925+00	2026-12-29 21:43:20.226211+00	6	1	2	discarded	discarded	OrderPaid	Order	ord-discarded	req-discarded	-2868217879390122082
 \.
 
 
@@ -2229,10 +2287,10 @@ COPY inbox.outcome (enqueued_at, delivered_at, resolved_at, stream_sequence, con
 --
 
 COPY inbox.parked (consumer_id, message_id, partition, event_type, aggregate_type, aggregate_id, correlation_id, rank, arrival, stream_sequence, enqueued_at, delivered_at, traceparent, body, holds, dead, due_at, attempts, strikes, crashes, running_in, running_alone, last_error, updated_at, fingerprint) FROM stdin;
-1	retrying	1	OrderPaid	Order	ord-retrying	req-retrying	6	2	5	2026-12-29 17:58:08.3825+00	2026-12-29 17:58:08.944461+00	\N	\\x7b226d6573736167654964223a227265747279696e67222c226576656e7454797065223a224f7264657250616964222c226576656e7456657273696f6e223a312c2261676772656761746554797065223a224f72646572222c226167677265676174654964223a226f72642d7265747279696e67222c226f636375727265644174223a22323032362d31322d32395431373a35383a30382e3338323335365a222c22656e7175657565644174223a22323032362d31322d32395431373a35383a30382e3338323530305a222c22636f7272656c6174696f6e4964223a227265712d7265747279696e67222c227061796c6f6164223a7b22706f7374706f6e65223a20226c65646765722069732062757379227d7d	t	f	2026-12-29 18:48:44.304427+00	1	1	0	\N	f	ledger is busy	2026-12-29 17:58:08.993593+00	5646875778958572308
-1	also	9	OrderPaid	Order	ord-also	req-also	5	1	4	2026-12-29 17:58:08.381683+00	2026-12-29 17:58:08.93832+00	\N	\\x7b226d6573736167654964223a22616c736f222c226576656e7454797065223a224f7264657250616964222c226576656e7456657273696f6e223a312c2261676772656761746554797065223a224f72646572222c226167677265676174654964223a226f72642d616c736f222c226f636375727265644174223a22323032362d31322d32395431373a35383a30382e3338313536345a222c22656e7175657565644174223a22323032362d31322d32395431373a35383a30382e3338313638335a222c22636f7272656c6174696f6e4964223a227265712d616c736f222c227061796c6f6164223a7b2272656a656374223a20226163636f756e74203437313120697320636c6f736564227d7d	t	t	\N	2	2	0	\N	f	account 4711 is closed	2026-12-29 17:58:09.042858+00	660553703341693909
-1	dead.held	15	OrderPaid	Order	ord-dead	req-dead.held	4	5	7	2026-12-29 17:58:08.374722+00	2026-12-29 17:58:08.992062+00	\N	\\x7b226d6573736167654964223a22646561642e68656c64222c226576656e7454797065223a224f7264657250616964222c226576656e7456657273696f6e223a312c2261676772656761746554797065223a224f72646572222c226167677265676174654964223a226f72642d64656164222c226f636375727265644174223a22323032362d31322d32395431373a35383a30382e3337323335325a222c22656e7175657565644174223a22323032362d31322d32395431373a35383a30382e3337343732325a222c22636f7272656c6174696f6e4964223a227265712d646561642e68656c64222c227061796c6f6164223a7b7d7d	t	f	\N	0	0	0	\N	f	\N	2026-12-29 17:58:09.06845+00	7193806137316564911
-1	dead	15	OrderPaid	Order	ord-dead	req-dead	3	4	3	2026-12-29 17:58:08.356339+00	2026-12-29 17:58:08.991998+00	\N	\\x7b226d6573736167654964223a2264656164222c226576656e7454797065223a224f7264657250616964222c226576656e7456657273696f6e223a312c2261676772656761746554797065223a224f72646572222c226167677265676174654964223a226f72642d64656164222c226f636375727265644174223a22323032362d31322d32395431373a35383a30382e3335363234355a222c22656e7175657565644174223a22323032362d31322d32395431373a35383a30382e3335363333395a222c22636f7272656c6174696f6e4964223a227265712d64656164222c227061796c6f6164223a7b2272656a656374223a20226163636f756e7420313720697320636c6f736564227d7d	t	t	\N	2	2	0	\N	f	account 17 is closed	2026-12-29 17:58:09.082924+00	2207412996967652015
+1	retrying	1	OrderPaid	Order	ord-retrying	req-retrying	6	2	5	2026-12-29 21:43:19.732715+00	2026-12-29 21:43:20.088908+00	\N	\\x7b226d6573736167654964223a227265747279696e67222c226576656e7454797065223a224f7264657250616964222c226576656e7456657273696f6e223a312c2261676772656761746554797065223a224f72646572222c226167677265676174654964223a226f72642d7265747279696e67222c226f636375727265644174223a22323032362d31322d32395432313a34333a31392e3733323538375a222c22656e7175657565644174223a22323032362d31322d32395432313a34333a31392e3733323731355a222c22636f7272656c6174696f6e4964223a227265712d7265747279696e67222c227061796c6f6164223a7b22706f7374706f6e65223a20226c65646765722069732062757379227d7d	t	f	2026-12-29 22:40:41.345065+00	1	1	0	\N	f	ledger is busy	2026-12-29 21:43:20.113531+00	5646875778958572308
+1	also	9	OrderPaid	Order	ord-also	req-also	5	3	4	2026-12-29 21:43:19.731714+00	2026-12-29 21:43:20.117925+00	\N	\\x7b226d6573736167654964223a22616c736f222c226576656e7454797065223a224f7264657250616964222c226576656e7456657273696f6e223a312c2261676772656761746554797065223a224f72646572222c226167677265676174654964223a226f72642d616c736f222c226f636375727265644174223a22323032362d31322d32395432313a34333a31392e3733313536315a222c22656e7175657565644174223a22323032362d31322d32395432313a34333a31392e3733313731345a222c22636f7272656c6174696f6e4964223a227265712d616c736f222c227061796c6f6164223a7b2272656a656374223a20226163636f756e74203437313120697320636c6f736564227d7d	t	t	\N	2	2	0	\N	f	account 4711 is closed	2026-12-29 21:43:20.149658+00	660553703341693909
+1	dead.held	15	OrderPaid	Order	ord-dead	req-dead.held	4	5	7	2026-12-29 21:43:19.727023+00	2026-12-29 21:43:20.12609+00	\N	\\x7b226d6573736167654964223a22646561642e68656c64222c226576656e7454797065223a224f7264657250616964222c226576656e7456657273696f6e223a312c2261676772656761746554797065223a224f72646572222c226167677265676174654964223a226f72642d64656164222c226f636375727265644174223a22323032362d31322d32395432313a34333a31392e3732353237345a222c22656e7175657565644174223a22323032362d31322d32395432313a34333a31392e3732373032335a222c22636f7272656c6174696f6e4964223a227265712d646561642e68656c64222c227061796c6f6164223a7b7d7d	t	f	\N	0	0	0	\N	f	\N	2026-12-29 21:43:20.159176+00	7193806137316564911
+1	dead	15	OrderPaid	Order	ord-dead	req-dead	3	4	3	2026-12-29 21:43:19.710483+00	2026-12-29 21:43:20.126062+00	\N	\\x7b226d6573736167654964223a2264656164222c226576656e7454797065223a224f7264657250616964222c226576656e7456657273696f6e223a312c2261676772656761746554797065223a224f72646572222c226167677265676174654964223a226f72642d64656164222c226f636375727265644174223a22323032362d31322d32395432313a34333a31392e3731303338365a222c22656e7175657565644174223a22323032362d31322d32395432313a34333a31392e3731303438335a222c22636f7272656c6174696f6e4964223a227265712d64656164222c227061796c6f6164223a7b2272656a656374223a20226163636f756e7420313720697320636c6f736564227d7d	t	t	\N	2	2	0	\N	f	account 17 is closed	2026-12-29 21:43:20.176327+00	2207412996967652015
 \.
 
 
@@ -2241,22 +2299,22 @@ COPY inbox.parked (consumer_id, message_id, partition, event_type, aggregate_typ
 --
 
 COPY inbox.partition (consumer_id, partition, owner, lease, epoch, generation, sequence, stored_at_nanos, rewound_to, expired_from, expired_through, expired_at) FROM stdin;
-1	13	\N	\N	1	1907481008	7	1798567088677626484	\N	\N	\N	\N
-1	14	\N	\N	1	1907481008	7	1798567088677626484	\N	\N	\N	\N
-1	15	\N	\N	1	1907481008	7	1798567088677626484	\N	\N	\N	\N
-1	0	\N	\N	1	1907481008	7	1798567088677626484	\N	\N	\N	\N
-1	1	\N	\N	1	1907481008	7	1798567088677626484	\N	\N	\N	\N
-1	2	\N	\N	1	1907481008	7	1798567088677626484	\N	\N	\N	\N
-1	3	\N	\N	1	1907481008	7	1798567088677626484	\N	\N	\N	\N
-1	4	\N	\N	1	1907481008	7	1798567088677626484	\N	\N	\N	\N
-1	5	\N	\N	1	1907481008	7	1798567088677626484	\N	\N	\N	\N
-1	6	\N	\N	1	1907481008	7	1798567088677626484	\N	\N	\N	\N
-1	7	\N	\N	1	1907481008	7	1798567088677626484	\N	\N	\N	\N
-1	8	\N	\N	1	1907481008	7	1798567088677626484	\N	\N	\N	\N
-1	9	\N	\N	1	1907481008	7	1798567088677626484	\N	\N	\N	\N
-1	10	\N	\N	1	1907481008	7	1798567088677626484	\N	\N	\N	\N
-1	11	\N	\N	1	1907481008	7	1798567088677626484	\N	\N	\N	\N
-1	12	\N	\N	1	1907481008	7	1798567088677626484	\N	\N	\N	\N
+1	13	\N	\N	1	1247746127	7	1798580599871484178	\N	\N	\N	\N
+1	14	\N	\N	1	1247746127	7	1798580599871484178	\N	\N	\N	\N
+1	15	\N	\N	1	1247746127	7	1798580599871484178	\N	\N	\N	\N
+1	0	\N	\N	1	1247746127	7	1798580599871484178	\N	\N	\N	\N
+1	1	\N	\N	1	1247746127	7	1798580599871484178	\N	\N	\N	\N
+1	2	\N	\N	1	1247746127	7	1798580599871484178	\N	\N	\N	\N
+1	3	\N	\N	1	1247746127	7	1798580599871484178	\N	\N	\N	\N
+1	4	\N	\N	1	1247746127	7	1798580599871484178	\N	\N	\N	\N
+1	5	\N	\N	1	1247746127	7	1798580599871484178	\N	\N	\N	\N
+1	6	\N	\N	1	1247746127	7	1798580599871484178	\N	\N	\N	\N
+1	7	\N	\N	1	1247746127	7	1798580599871484178	\N	\N	\N	\N
+1	8	\N	\N	1	1247746127	7	1798580599871484178	\N	\N	\N	\N
+1	9	\N	\N	1	1247746127	7	1798580599871484178	\N	\N	\N	\N
+1	10	\N	\N	1	1247746127	7	1798580599871484178	\N	\N	\N	\N
+1	11	\N	\N	1	1247746127	7	1798580599871484178	\N	\N	\N	\N
+1	12	\N	\N	1	1247746127	7	1798580599871484178	\N	\N	\N	\N
 \.
 
 
@@ -2274,7 +2332,7 @@ COPY inbox.schema_version (version, works_from, oldest_program) FROM stdin;
 --
 
 COPY inbox.trouble (id, reported_at, report) FROM stdin;
-80f4db30-dadc-40d4-80f3-4ca3e0634f2a	2026-12-29 17:58:08.882951+00	{"id":"80f4db30-dadc-40d4-80f3-4ca3e0634f2a","process":"vm:30244","consumer":["points","orders"],"database":"points","troubles":[{"queue":null,"task":"waiting for the stream","cause":"broker-unreachable","error":"NATS is unavailable: there is no stream outbox_orders; a relay makes it once the queue exists","seconds":0.254223082,"endedSecondsAgo":0.152134833}]}
+8692589b-1edb-4477-a537-9ffe7d288abb	2026-12-29 21:43:20.212737+00	{"id":"8692589b-1edb-4477-a537-9ffe7d288abb","process":"vm:32403","consumer":["points","orders"],"database":"points","troubles":[{"queue":null,"task":"waiting for the stream","cause":"broker-unreachable","error":"NATS is unavailable: there is no stream outbox_orders; a relay makes it once the queue exists","seconds":0.252522384,"endedSecondsAgo":0.215558972}]}
 \.
 
 
@@ -2640,6 +2698,13 @@ REVOKE ALL ON FUNCTION inbox.claim_all(consumer_id integer, message_ids text[], 
 --
 
 REVOKE ALL ON FUNCTION inbox.claim_delivery(token text) FROM PUBLIC;
+
+
+--
+-- Name: PROCEDURE claim_next(OUT is_claimed boolean, IN consumer_id integer, IN message_id text, IN event_type text, IN aggregate_type text, IN aggregate_id text, IN correlation_id text, IN enqueued_at timestamp with time zone, IN delivered_at timestamp with time zone, IN stream_sequence bigint, IN rank bigint, IN fingerprint bigint, IN instance uuid, IN beat bigint, IN name text, IN statement_limit text, IN idle_limit text); Type: ACL; Schema: inbox; Owner: jetbox
+--
+
+REVOKE ALL ON PROCEDURE inbox.claim_next(OUT is_claimed boolean, IN consumer_id integer, IN message_id text, IN event_type text, IN aggregate_type text, IN aggregate_id text, IN correlation_id text, IN enqueued_at timestamp with time zone, IN delivered_at timestamp with time zone, IN stream_sequence bigint, IN rank bigint, IN fingerprint bigint, IN instance uuid, IN beat bigint, IN name text, IN statement_limit text, IN idle_limit text) FROM PUBLIC;
 
 
 --

@@ -201,8 +201,9 @@ async fn an_expiry_and_a_repair_from_before_the_first_scrape_fire_their_alerts()
     // From the programs' counters alone, and from the dashboard's gauges alone.
     for programs in [&[&shop.relay, &shop.points][..], &[&dashboard]] {
         let prometheus = Prometheus::scraping(programs);
-        let firing =
-            r#"ALERTS{alertname=~"JetboxExpiredUnread|JetboxStreamRepaired", alertstate="firing", queue="orders"}"#;
+        // With so short a retention, the warehouse cannot always rule an expiry out either.
+        let firing = r#"ALERTS{alertname=~"JetboxExpiredUnread|JetboxStreamRepaired", alertstate="firing",
+                            queue="orders", consumer!="warehouse"}"#;
         eventually(Some(2), async || prometheus.series(firing).await).await;
     }
 }
