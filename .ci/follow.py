@@ -129,7 +129,8 @@ def main() -> None:
             follow(list(blocks(page, flags.within, flags.skip)), first, second)
             print(f"followed {flags.page.name} in {time.monotonic() - began:.0f} s")
             os.killpg(first.shell.pid, signal.SIGINT)
-            first.succeeds()
+            if not first.succeeds():
+                sys.exit(f"Ctrl-C did not end it well:\n{first.output()}")
         finally:
             second.close()
             first.close()

@@ -580,7 +580,7 @@ declare
             'insert, update, delete on inbox.instance, inbox.parked, inbox.trouble',
             'insert, delete on inbox.outcome, inbox.attempt',
             'update (answer) on inbox.attempt',
-            'execute on routine ' || (
+            'execute on function ' || (
                 select string_agg(p.oid::regprocedure::text, ', ') from pg_proc p
                 where p.pronamespace = 'inbox'::regnamespace and p.proname in (
                     'fence', 'first_holder', 'wake', 'claim', 'claim_all', 'claim_parked', 'park', 'unpark', 'unpark_all',
@@ -610,14 +610,15 @@ $$;
 
 -- Claims a fresh message, if it is no duplicate and nothing parked concerns it. After false, roll back.
 --
--- It follows a commit in the same text, so it cannot be prepared, and a procedure's call needs no plan. It also gives the
--- new transaction its settings, and checks that the database has not gone back in time since the instance's last beat.
-create procedure inbox.claim_next(
-    out is_claimed boolean, consumer_id integer, message_id text, event_type text, aggregate_type text, aggregate_id text,
+-- It follows a commit in the same text, whose answer it holds up, so it does not wait long for a lock. That text cannot
+-- be prepared, so all else is done in here: the new transaction's settings, and the check that the database has not gone
+-- back in time. As a procedure it would need no plan, but each call would get an entry of its own in pg_stat_statements.
+create function inbox.claim_next(
+    consumer_id integer, message_id text, event_type text, aggregate_type text, aggregate_id text,
     correlation_id text, enqueued_at timestamptz, delivered_at timestamptz, stream_sequence bigint, rank bigint,
     fingerprint bigint, instance uuid, beat bigint, name text, statement_limit text, idle_limit text
-)
-language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set lock_timeout = '5s' as $$
+) returns boolean
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set lock_timeout = '50ms' as $$
 #variable_conflict use_variable
 declare
     ignored text;
@@ -641,7 +642,7 @@ begin
                 where (p.aggregate_id, p.aggregate_type) = (aggregate_id, aggregate_type)
                     and p.consumer_id = consumer_id and p.holds and p.rank <= rank);
     end if;
-    is_claimed := found;
+    return found;
 end
 $$;
 
@@ -678,7 +679,7 @@ begin
         || '{claim_delivery, exchange_tokens, revoke_tokens, is_working, tally, forget_some, split_partitions,
             refuse_commit, claim_next}'::text[]
     loop
-        execute format('alter routine inbox.%1$s owner to %2$s; revoke execute on routine inbox.%1$s from public',
+        execute format('alter function inbox.%1$s owner to %2$s; revoke execute on function inbox.%1$s from public',
             added, owner);
         if operators is not null and added = any(operations) then
             execute format('grant execute on function inbox.%s to %s', added, operators);
@@ -715,7 +716,7 @@ begin
     alter table inbox.schema_version alter version set default 4;
 
     if consumers is not null then
-        execute format('grant execute on routine inbox.exchange_tokens, inbox.revoke_tokens, inbox.split_partitions, '
+        execute format('grant execute on function inbox.exchange_tokens, inbox.revoke_tokens, inbox.split_partitions, '
             'inbox.claim_next to %1$s; grant update (answer) on inbox.attempt to %1$s', consumers);
     end if;
     if readers is not null then

@@ -56,14 +56,15 @@ $$;
 
 -- Claims a fresh message, if it is no duplicate and nothing parked concerns it. After false, roll back.
 --
--- It follows a commit in the same text, so it cannot be prepared, and a procedure's call needs no plan. It also gives the
--- new transaction its settings, and checks that the database has not gone back in time since the instance's last beat.
-create procedure inbox.claim_next(
-    out is_claimed boolean, consumer_id integer, message_id text, event_type text, aggregate_type text, aggregate_id text,
+-- It follows a commit in the same text, whose answer it holds up, so it does not wait long for a lock. That text cannot
+-- be prepared, so all else is done in here: the new transaction's settings, and the check that the database has not gone
+-- back in time. As a procedure it would need no plan, but each call would get an entry of its own in pg_stat_statements.
+create function inbox.claim_next(
+    consumer_id integer, message_id text, event_type text, aggregate_type text, aggregate_id text,
     correlation_id text, enqueued_at timestamptz, delivered_at timestamptz, stream_sequence bigint, rank bigint,
     fingerprint bigint, instance uuid, beat bigint, name text, statement_limit text, idle_limit text
-)
-language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set lock_timeout = '5s' as $$
+) returns boolean
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set lock_timeout = '50ms' as $$
 #variable_conflict use_variable
 declare
     ignored text;
@@ -87,7 +88,7 @@ begin
                 where (p.aggregate_id, p.aggregate_type) = (aggregate_id, aggregate_type)
                     and p.consumer_id = consumer_id and p.holds and p.rank <= rank);
     end if;
-    is_claimed := found;
+    return found;
 end
 $$;
 

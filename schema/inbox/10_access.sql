@@ -11,7 +11,7 @@ declare
             'insert, update, delete on inbox.instance, inbox.parked, inbox.trouble',
             'insert, delete on inbox.outcome, inbox.attempt',
             'update (answer) on inbox.attempt',
-            'execute on routine ' || (
+            'execute on function ' || (
                 select string_agg(p.oid::regprocedure::text, ', ') from pg_proc p
                 where p.pronamespace = 'inbox'::regnamespace and p.proname in (
                     'fence', 'first_holder', 'wake', 'claim', 'claim_all', 'claim_parked', 'park', 'unpark', 'unpark_all',
@@ -39,5 +39,5 @@ begin
 end
 $$;
 
-revoke execute on all routines in schema inbox from public;
+revoke execute on all functions in schema inbox from public;
 grant execute on function inbox.mend, inbox.is_working, inbox.tally, inbox.refuse_commit to public;

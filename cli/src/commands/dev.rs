@@ -1,4 +1,7 @@
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::Write as _;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
@@ -18,6 +21,8 @@ use crate::query::{Database, Sources, Verdict};
 use crate::typed;
 
 const DASHBOARD_PORT: u16 = 7878;
+/// The first line of an `--env-file`. A file without it is the user's own.
+const MARK: &str = "# Written by `jetbox dev`, which overwrites this file.\n";
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -25,8 +30,11 @@ pub struct Flags {
     /// Keep the data, and both URLs, in this folder [default: a temporary one, which Ctrl-C deletes]
     #[arg(long, value_name = "FOLDER")]
     data: Option<PathBuf>,
-    /// Create this queue; may be repeated
-    #[arg(long, value_name = "NAME", default_value = "orders", value_delimiter = ',', value_parser = typed::name)]
+    /// Also write the two variables to this file, for `. ./FILE` in another terminal
+    #[arg(long, value_name = "FILE")]
+    env_file: Option<PathBuf>,
+    /// Create this queue; may be repeated [default: orders, unless the data has a queue]
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = typed::name)]
     queue: Vec<String>,
     /// The dashboard's port on 127.0.0.1 [default: 7878, or any free one if that is taken]
     #[arg(long, value_name = "PORT")]
@@ -36,10 +44,15 @@ pub struct Flags {
 pub async fn run(context: &Context, flags: Flags) -> anyhow::Result<Verdict> {
     ensure!(!context.has_typed_server, "`jetbox dev` starts servers of its own, and takes no URL of another");
     Servers::check_installed()?;
+    if let Some(file) = flags.env_file.as_ref().filter(|file| file.exists()) {
+        let is_ours = std::fs::read(file).is_ok_and(|bytes| bytes.is_empty() || bytes.starts_with(MARK.as_bytes()));
+        ensure!(is_ours, "{} exists, and `jetbox dev` did not write it; give another --env-file", file.display());
+    }
     let stop = program::shutdown_on_signal()?;
     let home = Home::open(flags.data.as_deref())?;
     let port = flags.dashboard_port.unwrap_or_else(|| if is_free(DASHBOARD_PORT) { DASHBOARD_PORT } else { 0 });
-    let listener = program::listen(&format!("127.0.0.1:{port}")).await?;
+    let listener =
+        TcpListener::bind(("127.0.0.1", port)).await.with_context(|| format!("cannot use --dashboard-port {port}"))?;
     let Some(mut servers) = stop.run_until_cancelled(Servers::start(&home)).await.transpose()? else {
         return Ok(Verdict::Fine);
     };
@@ -66,6 +79,9 @@ async fn serve(
     for name in &flags.queue {
         database.in_time(Queue::new(name).create(&database.pool)).await?;
     }
+    let first = sqlx::query_scalar("select coalesce((select name from outbox.queue order by id limit 1), 'orders')");
+    let first: String = database.in_time(first.fetch_one(&database.pool)).await?;
+    database.in_time(Queue::new(&first).create(&database.pool)).await?;
     let broker = Broker::new(nats_url)?.namespace(context.broker.namespace()?);
     let relay = Relay::new(database.pool.clone(), broker.clone());
     let dashboard_url = format!("http://{}", listener.local_addr()?);
@@ -73,7 +89,10 @@ async fn serve(
         tokio::time::timeout(Duration::from_secs(30), has_streams(&database))
             .await
             .context("the relay did not start")??;
-        announce(context, flags, urls, &dashboard_url);
+        if let Some(file) = &flags.env_file {
+            save(file, urls).with_context(|| format!("cannot write {}", file.display()))?;
+        }
+        announce(context, flags, urls, &dashboard_url, &first);
         std::future::pending().await
     };
     let sources = Sources { producers: vec![database.clone()], inboxes: Vec::new(), broker: Some(broker) };
@@ -94,17 +113,25 @@ async fn has_streams(database: &Database) -> anyhow::Result<()> {
     Ok(())
 }
 
+fn variables([database_url, nats_url]: &[String; 2]) -> [String; 2] {
+    [format!("export DATABASE_URL='{database_url}'"), format!("export NATS_URL='{nats_url}'")]
+}
+
+/// Only its owner can read the file, for the URLs have the password.
+fn save(file: &Path, urls: &[String; 2]) -> std::io::Result<()> {
+    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(file)?;
+    file.write_all(format!("{MARK}{}\n", variables(urls).join("\n")).as_bytes())
+}
+
 /// Every line is a variable or a comment, so that the whole output can be saved as a file of variables.
-fn announce(context: &Context, flags: &Flags, [database_url, nats_url]: &[String; 2], dashboard_url: &str) {
-    let report = json!({ "databaseUrl": database_url, "natsUrl": nats_url, "dashboardUrl": dashboard_url });
+fn announce(context: &Context, flags: &Flags, urls: &[String; 2], dashboard_url: &str, queue: &str) {
+    let report = json!({ "databaseUrl": urls[0], "natsUrl": urls[1], "dashboardUrl": dashboard_url });
     let beside_server = postgres::programs().ok().filter(|_| on_path("psql").is_none());
     let psql = beside_server.unwrap_or_default().join("psql");
-    let arguments =
-        format!("'{}', 'OrderPaid', 'Order', 'ord-1001', json_build_object('amount', 129000)", flags.queue[0]);
+    let arguments = format!("'{queue}', 'OrderPaid', 'Order', 'ord-1001', json_build_object('amount', 129000)");
     context.print(&report, |text, _| {
         text.line("# Jetbox is ready. Paste these two lines into another terminal, or into a .env file:");
-        text.line(format!("export DATABASE_URL={database_url}"));
-        text.line(format!("export NATS_URL={nats_url}"));
+        variables(urls).iter().for_each(|line| text.line(line));
         text.line("# Then enqueue a first message, and see how far it has come:");
         text.line(format!("#   {} \"$DATABASE_URL\" -c \"select outbox.enqueue({arguments})\"", psql.display()));
         text.line("#   jetbox trace ord-1001");

@@ -145,7 +145,8 @@ fn write_listing(text: &mut Text, listing: &Listing) {
         let what = describe_kind(group.kind, group.consumer.as_deref(), group.count);
         let example = brief(&group.example);
         let cause = if group.count == 1 { &example } else { &group.pattern };
-        text.heading(format!("{what} on {}, holding {} more: {cause}", group.queue, group.held));
+        let holding = if group.held > 0 { format!(", holding {} more", group.held) } else { String::new() };
+        text.heading(format!("{what} on {}{holding}: {cause}", group.queue));
         if *cause != example {
             text.line(format!("  such as: {example}"));
         }

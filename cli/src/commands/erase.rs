@@ -87,6 +87,7 @@ fn write(text: &mut Text, erasure: &Erasure) {
         let (first, more) = erasure.not_found.split_at(erasure.not_found.len().min(20));
         let more = if more.is_empty() { String::new() } else { format!(" and {} more", more.len()) };
         text.judged(Verdict::NotChecked, format!("Nothing was found of {}{more}.", first.join(", ")));
+        text.line("Messages are found by their aggregate, and not by what their payloads mention.");
     }
     for name in &erasure.other_spellings {
         text.judged(Verdict::Problem, format!("There is {name}, which is spelt otherwise, and is left as it is."));

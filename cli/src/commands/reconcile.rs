@@ -41,7 +41,11 @@ impl Flags {
             .first()
             .cloned()
             .context("give the producer's database with --database-url or DATABASE_URL")?;
-        let consumer = sources.inboxes.first().cloned().context("give the consumer's database with --inbox-url")?;
+        let consumer = sources
+            .inboxes
+            .first()
+            .cloned()
+            .context("give the consumer's database with --inbox-url, even if it is the producer's too")?;
         Ok(Comparison {
             expected: (producer, files::text(expected)?),
             actual: (consumer, files::text(actual)?),

@@ -57,7 +57,8 @@ impl Servers {
         let command = postgres::server(&folder, *postgres_port, settings)?;
         let mut postgres = Program::start("postgres", command, postgres::KILL_SIGNAL, home)?;
 
-        let url = |database| postgres::url(password, *postgres_port, database);
+        // The server has no TLS, whatever PGSSLMODE asks for.
+        let url = |database| postgres::url(password, *postgres_port, database) + "?sslmode=disable";
         let mut admin = postgres.wait_for(async || Ok(PgConnection::connect(&url("postgres")).await?)).await?;
         if admin.fetch_optional("select from pg_database where datname = 'jetbox'").await?.is_none() {
             admin.execute("create database jetbox").await?;

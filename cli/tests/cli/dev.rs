@@ -54,11 +54,15 @@ async fn interrupt(mut process: Process) {
 async fn what_it_prints_is_a_file_of_variables_and_its_first_message_is_published() {
     let (folder, elsewhere) = (Sandbox::new("dev"), Sandbox::new("variables"));
     let mut command = dev(&folder, &["--queue", " Billing,mail"]);
+    command.arg("--env-file").arg(elsewhere.path().join("saved.env")).env("PGSSLMODE", "require");
     // Not the server that the terminal was set up for.
     command.env("DATABASE_URL", format!("postgres://other@127.0.0.1:{}/other", free_port()));
     let process = Process::start(command);
     process.wait_for_log("deletes the data").await;
     let (printed, variables) = (process.log(), elsewhere.write("jetbox.env", process.log()));
+    let saved = elsewhere.path().join("saved.env");
+    assert!(std::fs::read_to_string(&saved).unwrap().lines().skip(1).eq(printed.lines().skip(1).take(2)));
+    assert_eq!(saved.metadata().unwrap().mode() & 0o777, 0o600);
     let shell = async |line: &str| {
         let mut shell = Command::new("sh");
         shell.args(["-ec", &format!(". \"$0\"; {}", line.replace("jetbox ", "\"$1\" "))]).arg(&variables).arg(JETBOX);
@@ -136,4 +140,7 @@ async fn what_it_cannot_do_is_said_and_leaves_nothing_behind() {
     let other = format!("nats://127.0.0.1:{}", free_port());
     run(dev(&folder, &["--nats-url", &other])).await.says(2, &["servers of its own"]);
     assert!(is_empty(folder.path()));
+    let own = folder.write(".env", "SECRET=mine");
+    run(dev(&folder, &["--env-file", ".env"])).await.says(2, &["did not write it"]);
+    assert_eq!(std::fs::read_to_string(own).unwrap(), "SECRET=mine");
 }

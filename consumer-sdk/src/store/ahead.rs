@@ -21,7 +21,7 @@ impl Connection {
         let Some((next, arguments)) = next.and_then(|(next, claim)| Some((next, self.arguments(next, claim)?))) else {
             return self.commit().await;
         };
-        let sql = format!("{}; call inbox.claim_next(null, {})", COMMIT.join("; "), arguments.join(", "));
+        let sql = format!("{}; select inbox.claim_next({})", COMMIT.join("; "), arguments.join(", "));
         let (raw, mut completed, mut is_claimed) = (self.transaction()?.raw()?, 0, false);
         let sent = in_time(async {
             let mut answers = raw.fetch_many(AssertSqlSafe(sql));

@@ -2,15 +2,18 @@
 
 use jetbox_consumer::{Message, Transaction};
 use jetbox_core::wire;
+use jetbox_testkit::{Nats, Postgres, eventually};
 use sqlx::Executor;
 
-use crate::world::{Counted, Switch, World, apply, points, record};
+use crate::world::{Counted, Running, Switch, World, apply, points, record};
 
 const CLAIMED_AHEAD: &str = "select count(*) from claimed_ahead";
 
 /// `also` is PL/pgSQL, which runs in each claim that has come with a commit.
 async fn watching_claims(queue: &str, also: &str) -> World {
-    let world = World::with_queue(queue).await;
+    let postgres = Postgres::start_with(&["fsync=off", "shared_preload_libraries=pg_stat_statements"]).await;
+    let mut world = World::on(postgres, Nats::start().await, queue).await;
+    world.relay = Some(Running::relay(&world.shop, world.broker()));
     let watch = format!(
         "create table claimed_ahead (message_id text); create sequence tries;
          create function watch() returns trigger language plpgsql as $$
@@ -46,6 +49,10 @@ async fn a_backlog_is_claimed_with_the_commits_and_every_name_stays_as_it_is() {
     assert_eq!(world.db.rows(facts).await, "Counted|Order||processed|1|t|t|t");
     // A third of the names need no escaping.
     assert!((100..=200).contains(&world.db.number(CLAIMED_AHEAD).await));
+    world.db.run("create extension pg_stat_statements").await;
+    let entries =
+        "select count(*) from pg_stat_statements where query like '%inbox.claim_next(%' and query !~ 'create'";
+    assert_eq!(world.db.number(entries).await, 1);
 }
 
 #[tokio::test]
@@ -86,7 +93,7 @@ async fn a_claim_whose_partition_is_handed_over_does_not_commit_with_the_next_me
     for (number, partition) in [(1, 0), (2, 1), (3, 0)] {
         let aggregate = aggregates.find(|id| wire::partition("Order", id, 2) == partition).unwrap();
         world.enqueue(number..=number, &aggregate).await;
-        jetbox_testkit::eventually(number as u64, async || world.unacked().await).await;
+        eventually(number as u64, async || world.unacked().await).await;
     }
     go_on.turn_on();
     world.db.wait_for("select count(*) from pg_locks where locktype = 'advisory' and not granted", "1").await;

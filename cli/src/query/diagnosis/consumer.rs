@@ -115,7 +115,7 @@ fn add_holds(queue: &QueueStatus, name: &str, inbox: &InboxStatus, chain: &mut C
     if !inbox.paused {
         return;
     }
-    let resume = format!("jetbox consumer resume {name} --queue {queue}");
+    let resume = format!("jetbox consumer resume {name} --queue {queue} --reason 'the pause is over'");
     let left = inbox.expires_in_seconds;
     let expiry = left.map_or(String::new(), |left| format!("; its oldest unread message expires in {}", span(left)));
     chain.add(Stage::Consumer.problem(Code::ConsumerPaused, format!("consumer {name} is paused{expiry}"), &resume));

@@ -161,7 +161,7 @@ impl Standing {
     fn waiting(enqueued_at: DateTime<Utc>, late_after: f64, sentence: String, command: Option<String>) -> Self {
         match age(enqueued_at) {
             age if age > late_after => Self::stuck(format!("{sentence}, {} after it was enqueued", span(age)), command),
-            _ => Self::new(State::InFlight, sentence, None),
+            _ => Self::new(State::InFlight, sentence, command),
         }
     }
 }

@@ -84,7 +84,7 @@ fn of_some(id: &str, messages: &[Journey], truncated: bool) -> (State, String, O
         ),
         State::Stuck => (State::Stuck, format!("Stuck: {sentence}."), standing.command.clone()),
         State::Scheduled => (State::Scheduled, format!("Not due yet: {sentence}."), None),
-        State::InFlight => (State::InFlight, format!("On its way: {sentence}."), again),
+        State::InFlight => (State::InFlight, format!("On its way: {sentence}."), standing.command.clone().or(again)),
         State::NotChecked => (State::NotChecked, format!("Not fully checked: {sentence}."), None),
         _ if messages.iter().any(|journey| is_only_published(&journey)) => {
             let unread = messages.iter().find(is_only_published).expect("there is one");
