@@ -106,7 +106,7 @@ DROP FUNCTION IF EXISTS inbox.correct(consumer text, queue text, message_id text
 DROP FUNCTION IF EXISTS inbox.continue_reset(consumer_id integer);
 DROP FUNCTION IF EXISTS inbox.continue_import(consumer_id integer, message_ids text[]);
 DROP FUNCTION IF EXISTS inbox.claim_parked(consumer_id integer, status text, message_ids text[], versions timestamp with time zone[], leads boolean[]);
-DROP PROCEDURE IF EXISTS inbox.claim_next(OUT is_claimed boolean, IN consumer_id integer, IN message_id text, IN event_type text, IN aggregate_type text, IN aggregate_id text, IN correlation_id text, IN enqueued_at timestamp with time zone, IN delivered_at timestamp with time zone, IN stream_sequence bigint, IN rank bigint, IN fingerprint bigint, IN instance uuid, IN beat bigint, IN name text, IN statement_limit text, IN idle_limit text);
+DROP FUNCTION IF EXISTS inbox.claim_next(consumer_id integer, message_id text, event_type text, aggregate_type text, aggregate_id text, correlation_id text, enqueued_at timestamp with time zone, delivered_at timestamp with time zone, stream_sequence bigint, rank bigint, fingerprint bigint, instance uuid, beat bigint, name text, statement_limit text, idle_limit text);
 DROP FUNCTION IF EXISTS inbox.claim_delivery(token text);
 DROP FUNCTION IF EXISTS inbox.claim_all(consumer_id integer, message_ids text[], event_types text[], aggregate_types text[], aggregate_ids text[], correlation_ids text[], enqueued_at timestamp with time zone[], delivered_at timestamp with time zone[], stream_sequences bigint[], fingerprints bigint[]);
 DROP FUNCTION IF EXISTS inbox.claim_all(consumer_id integer, message_ids text[], event_types text[], aggregate_types text[], aggregate_ids text[], correlation_ids text[], enqueued_at timestamp with time zone[], delivered_at timestamp with time zone[], stream_sequences bigint[]);
@@ -420,14 +420,14 @@ $$;
 ALTER FUNCTION inbox.claim_delivery(token text) OWNER TO jetbox;
 
 --
--- Name: claim_next(integer, text, text, text, text, text, timestamp with time zone, timestamp with time zone, bigint, bigint, bigint, uuid, bigint, text, text, text); Type: PROCEDURE; Schema: inbox; Owner: jetbox
+-- Name: claim_next(integer, text, text, text, text, text, timestamp with time zone, timestamp with time zone, bigint, bigint, bigint, uuid, bigint, text, text, text); Type: FUNCTION; Schema: inbox; Owner: jetbox
 --
 
-CREATE PROCEDURE inbox.claim_next(OUT is_claimed boolean, IN consumer_id integer, IN message_id text, IN event_type text, IN aggregate_type text, IN aggregate_id text, IN correlation_id text, IN enqueued_at timestamp with time zone, IN delivered_at timestamp with time zone, IN stream_sequence bigint, IN rank bigint, IN fingerprint bigint, IN instance uuid, IN beat bigint, IN name text, IN statement_limit text, IN idle_limit text)
+CREATE FUNCTION inbox.claim_next(consumer_id integer, message_id text, event_type text, aggregate_type text, aggregate_id text, correlation_id text, enqueued_at timestamp with time zone, delivered_at timestamp with time zone, stream_sequence bigint, rank bigint, fingerprint bigint, instance uuid, beat bigint, name text, statement_limit text, idle_limit text) RETURNS boolean
     LANGUAGE plpgsql
     SET search_path TO 'pg_catalog', 'pg_temp'
     SET enable_seqscan TO 'off'
-    SET lock_timeout TO '5s'
+    SET lock_timeout TO '50ms'
     AS $$
 #variable_conflict use_variable
 declare
@@ -452,12 +452,12 @@ begin
                 where (p.aggregate_id, p.aggregate_type) = (aggregate_id, aggregate_type)
                     and p.consumer_id = consumer_id and p.holds and p.rank <= rank);
     end if;
-    is_claimed := found;
+    return found;
 end
 $$;
 
 
-ALTER PROCEDURE inbox.claim_next(OUT is_claimed boolean, IN consumer_id integer, IN message_id text, IN event_type text, IN aggregate_type text, IN aggregate_id text, IN correlation_id text, IN enqueued_at timestamp with time zone, IN delivered_at timestamp with time zone, IN stream_sequence bigint, IN rank bigint, IN fingerprint bigint, IN instance uuid, IN beat bigint, IN name text, IN statement_limit text, IN idle_limit text) OWNER TO jetbox;
+ALTER FUNCTION inbox.claim_next(consumer_id integer, message_id text, event_type text, aggregate_type text, aggregate_id text, correlation_id text, enqueued_at timestamp with time zone, delivered_at timestamp with time zone, stream_sequence bigint, rank bigint, fingerprint bigint, instance uuid, beat bigint, name text, statement_limit text, idle_limit text) OWNER TO jetbox;
 
 --
 -- Name: claim_parked(integer, text, text[], timestamp with time zone[], boolean[]); Type: FUNCTION; Schema: inbox; Owner: jetbox
@@ -1134,7 +1134,7 @@ declare
             'insert, update, delete on inbox.instance, inbox.parked, inbox.trouble',
             'insert, delete on inbox.outcome, inbox.attempt',
             'update (answer) on inbox.attempt',
-            'execute on routine ' || (
+            'execute on function ' || (
                 select string_agg(p.oid::regprocedure::text, ', ') from pg_proc p
                 where p.pronamespace = 'inbox'::regnamespace and p.proname in (
                     'fence', 'first_holder', 'wake', 'claim', 'claim_all', 'claim_parked', 'park', 'unpark', 'unpark_all',
@@ -2207,10 +2207,10 @@ ALTER TABLE public.effect OWNER TO jetbox;
 --
 
 COPY inbox._sqlx_migrations (version, description, installed_on, success, checksum, execution_time) FROM stdin;
-1	inbox	2026-12-29 21:43:19.584672+00	t	\\xf7d80b54d5e120ff5df6e069d8b4756f549bb0c3698eb8b58ec83a8d9efecc1b551efa6039477fea5b24cb1454898495	26039971
-2	parked batches	2026-12-29 21:43:19.617527+00	t	\\xc287f4218bdc2157d460e371935b5de6506a0b366797bf3fed06f826d8539838b6337d45ecc991bc34c20e47d6b01435	5822418
-3	reused ids and copies	2026-12-29 21:43:19.626923+00	t	\\x7f47b96c592e7b905c0900e7aa8dcf3cb18775e64464def0c29f666c7335ae3efbd23192041acd1e891a9390ef1aaaec	6846745
-4	push and operations	2026-12-29 21:43:19.636156+00	t	\\xcefdecec16da80caf825381c640953ae8756ab946a9a322dd9b202285b2888c9fa3036b4437c032c5bd200d3763fa7f2	10714059
+1	inbox	2026-12-29 22:58:29.827033+00	t	\\xf7d80b54d5e120ff5df6e069d8b4756f549bb0c3698eb8b58ec83a8d9efecc1b551efa6039477fea5b24cb1454898495	30116192
+2	parked batches	2026-12-29 22:58:29.867291+00	t	\\xc287f4218bdc2157d460e371935b5de6506a0b366797bf3fed06f826d8539838b6337d45ecc991bc34c20e47d6b01435	9077054
+3	reused ids and copies	2026-12-29 22:58:29.880967+00	t	\\x7f47b96c592e7b905c0900e7aa8dcf3cb18775e64464def0c29f666c7335ae3efbd23192041acd1e891a9390ef1aaaec	12333215
+4	push and operations	2026-12-29 22:58:29.903717+00	t	\\x1c04ebd997c21ffda2ae60633690c7e5bc696ec2e5d724201f32f8dc2d49916638eb5ec57a00e9263ba713e4ba9971ae	16900220
 \.
 
 
@@ -2219,7 +2219,7 @@ COPY inbox._sqlx_migrations (version, description, installed_on, success, checks
 --
 
 COPY inbox.action (id, consumer_id, message_id, action, actor, reason, acted_at, consumer, queue, old_value, new_value, aggregate_type, aggregate_id) FROM stdin;
-1	1	discarded	discard	kim	only a test	2026-12-29 21:43:20.222084+00	\N	\N	\N	\N	\N	\N
+1	1	discarded	discard	kim	only a test	2026-12-29 22:58:30.687624+00	\N	\N	\N	\N	\N	\N
 \.
 
 
@@ -2228,13 +2228,13 @@ COPY inbox.action (id, consumer_id, message_id, action, actor, reason, acted_at,
 --
 
 COPY inbox.attempt (consumer_id, message_id, number, started_at, finished_at, instance, error, answer) FROM stdin;
-1	retrying	1	2026-12-29 21:43:20.112441+00	2026-12-29 21:43:20.113957+00	vm:32403	ledger is busy	\N
-1	discarded	1	2026-12-29 21:43:20.113596+00	2026-12-29 21:43:20.1143+00	vm:32403	a test order	\N
-1	also	1	2026-12-29 21:43:20.136697+00	2026-12-29 21:43:20.136829+00	vm:32403	account 4711 is closed	\N
-1	discarded	2	2026-12-29 21:43:20.14889+00	2026-12-29 21:43:20.149097+00	vm:32403	a test order	\N
-1	also	2	2026-12-29 21:43:20.14954+00	2026-12-29 21:43:20.149713+00	vm:32403	account 4711 is closed	\N
-1	dead	1	2026-12-29 21:43:20.152712+00	2026-12-29 21:43:20.154417+00	vm:32403	account 17 is closed	\N
-1	dead	2	2026-12-29 21:43:20.176421+00	2026-12-29 21:43:20.176551+00	vm:32403	account 17 is closed	\N
+1	retrying	1	2026-12-29 22:58:30.541982+00	2026-12-29 22:58:30.542255+00	vm:17916	ledger is busy	\N
+1	discarded	1	2026-12-29 22:58:30.549596+00	2026-12-29 22:58:30.554767+00	vm:17916	a test order	\N
+1	also	1	2026-12-29 22:58:30.585355+00	2026-12-29 22:58:30.5856+00	vm:17916	account 4711 is closed	\N
+1	dead	1	2026-12-29 22:58:30.594892+00	2026-12-29 22:58:30.594978+00	vm:17916	account 17 is closed	\N
+1	discarded	2	2026-12-29 22:58:30.603792+00	2026-12-29 22:58:30.604216+00	vm:17916	a test order	\N
+1	dead	2	2026-12-29 22:58:30.618008+00	2026-12-29 22:58:30.618185+00	vm:17916	account 17 is closed	\N
+1	also	2	2026-12-29 22:58:30.625026+00	2026-12-29 22:58:30.625122+00	vm:17916	account 4711 is closed	\N
 \.
 
 
@@ -2243,7 +2243,7 @@ COPY inbox.attempt (consumer_id, message_id, number, started_at, finished_at, in
 --
 
 COPY inbox.consumer (id, name, queue, namespace, start_at, ordering, owner, latency_objective, dead_letter_objective, retention, contract, pruned_before, retired, created_at, history_from, paused_at, unfinished, has_grown) FROM stdin;
-1	points	orders	outbox	\N	strict	team-loyalty	00:10:00	\N	720:00:00	{\n  "queue": "orders",\n  "consumer": "points",\n  "events": [\n    {\n      "eventType": "OrderPaid",\n      "eventVersion": 1,\n      "schema": null\n    }\n  ],\n  "ignores": [\n    "OrderSeen"\n  ]\n}	\N	f	2026-12-29 21:43:19.740561+00	\N	\N	\N	f
+1	points	orders	outbox	\N	strict	team-loyalty	00:10:00	\N	720:00:00	{\n  "queue": "orders",\n  "consumer": "points",\n  "events": [\n    {\n      "eventType": "OrderPaid",\n      "eventVersion": 1,\n      "schema": null\n    }\n  ],\n  "ignores": [\n    "OrderSeen"\n  ]\n}	\N	f	2026-12-29 22:58:30.081824+00	\N	\N	\N	f
 \.
 
 
@@ -2276,9 +2276,9 @@ COPY inbox.instance (id, consumer_id, name, beat, leaving, joined_at, expires_at
 --
 
 COPY inbox.outcome (enqueued_at, delivered_at, resolved_at, stream_sequence, consumer_id, attempts, message_id, status, event_type, aggregate_type, aggregate_id, correlation_id, fingerprint) FROM stdin;
-2026-12-29 21:43:19.703445+00	2026-12-29 21:43:20.125576+00	2026-12-29 21:43:20.139348+00	2	1	0	ignored	ignored	OrderSeen	Order	ord-ignored	req-ignored	1332045773439988773
-2026-12-29 21:43:19.69677+00	2026-12-29 21:43:20.126012+00	2026-12-29 21:43:20.140236+00	1	1	1	processed	processed	OrderPaid	Order	ord-processed	req-processed	-6246679580521161083
-2026-12-29 21:43:19.733649+00	2026-12-29 21:43:20.09925+00	2026-12-29 21:43:20.226211+00	6	1	2	discarded	discarded	OrderPaid	Order	ord-discarded	req-discarded	-2868217879390122082
+2026-12-29 22:58:30.038128+00	2026-12-29 22:58:30.55688+00	2026-12-29 22:58:30.578902+00	2	1	0	ignored	ignored	OrderSeen	Order	ord-ignored	req-ignored	1332045773439988773
+2026-12-29 22:58:30.028107+00	2026-12-29 22:58:30.569101+00	2026-12-29 22:58:30.584033+00	1	1	1	processed	processed	OrderPaid	Order	ord-processed	req-processed	-6246679580521161083
+2026-12-29 22:58:30.07946+00	2026-12-29 22:58:30.5197+00	2026-12-29 22:58:30.692545+00	6	1	2	discarded	discarded	OrderPaid	Order	ord-discarded	req-discarded	-2868217879390122082
 \.
 
 
@@ -2287,10 +2287,10 @@ COPY inbox.outcome (enqueued_at, delivered_at, resolved_at, stream_sequence, con
 --
 
 COPY inbox.parked (consumer_id, message_id, partition, event_type, aggregate_type, aggregate_id, correlation_id, rank, arrival, stream_sequence, enqueued_at, delivered_at, traceparent, body, holds, dead, due_at, attempts, strikes, crashes, running_in, running_alone, last_error, updated_at, fingerprint) FROM stdin;
-1	retrying	1	OrderPaid	Order	ord-retrying	req-retrying	6	2	5	2026-12-29 21:43:19.732715+00	2026-12-29 21:43:20.088908+00	\N	\\x7b226d6573736167654964223a227265747279696e67222c226576656e7454797065223a224f7264657250616964222c226576656e7456657273696f6e223a312c2261676772656761746554797065223a224f72646572222c226167677265676174654964223a226f72642d7265747279696e67222c226f636375727265644174223a22323032362d31322d32395432313a34333a31392e3733323538375a222c22656e7175657565644174223a22323032362d31322d32395432313a34333a31392e3733323731355a222c22636f7272656c6174696f6e4964223a227265712d7265747279696e67222c227061796c6f6164223a7b22706f7374706f6e65223a20226c65646765722069732062757379227d7d	t	f	2026-12-29 22:40:41.345065+00	1	1	0	\N	f	ledger is busy	2026-12-29 21:43:20.113531+00	5646875778958572308
-1	also	9	OrderPaid	Order	ord-also	req-also	5	3	4	2026-12-29 21:43:19.731714+00	2026-12-29 21:43:20.117925+00	\N	\\x7b226d6573736167654964223a22616c736f222c226576656e7454797065223a224f7264657250616964222c226576656e7456657273696f6e223a312c2261676772656761746554797065223a224f72646572222c226167677265676174654964223a226f72642d616c736f222c226f636375727265644174223a22323032362d31322d32395432313a34333a31392e3733313536315a222c22656e7175657565644174223a22323032362d31322d32395432313a34333a31392e3733313731345a222c22636f7272656c6174696f6e4964223a227265712d616c736f222c227061796c6f6164223a7b2272656a656374223a20226163636f756e74203437313120697320636c6f736564227d7d	t	t	\N	2	2	0	\N	f	account 4711 is closed	2026-12-29 21:43:20.149658+00	660553703341693909
-1	dead.held	15	OrderPaid	Order	ord-dead	req-dead.held	4	5	7	2026-12-29 21:43:19.727023+00	2026-12-29 21:43:20.12609+00	\N	\\x7b226d6573736167654964223a22646561642e68656c64222c226576656e7454797065223a224f7264657250616964222c226576656e7456657273696f6e223a312c2261676772656761746554797065223a224f72646572222c226167677265676174654964223a226f72642d64656164222c226f636375727265644174223a22323032362d31322d32395432313a34333a31392e3732353237345a222c22656e7175657565644174223a22323032362d31322d32395432313a34333a31392e3732373032335a222c22636f7272656c6174696f6e4964223a227265712d646561642e68656c64222c227061796c6f6164223a7b7d7d	t	f	\N	0	0	0	\N	f	\N	2026-12-29 21:43:20.159176+00	7193806137316564911
-1	dead	15	OrderPaid	Order	ord-dead	req-dead	3	4	3	2026-12-29 21:43:19.710483+00	2026-12-29 21:43:20.126062+00	\N	\\x7b226d6573736167654964223a2264656164222c226576656e7454797065223a224f7264657250616964222c226576656e7456657273696f6e223a312c2261676772656761746554797065223a224f72646572222c226167677265676174654964223a226f72642d64656164222c226f636375727265644174223a22323032362d31322d32395432313a34333a31392e3731303338365a222c22656e7175657565644174223a22323032362d31322d32395432313a34333a31392e3731303438335a222c22636f7272656c6174696f6e4964223a227265712d64656164222c227061796c6f6164223a7b2272656a656374223a20226163636f756e7420313720697320636c6f736564227d7d	t	t	\N	2	2	0	\N	f	account 17 is closed	2026-12-29 21:43:20.176327+00	2207412996967652015
+1	retrying	1	OrderPaid	Order	ord-retrying	req-retrying	6	1	5	2026-12-29 22:58:30.07831+00	2026-12-29 22:58:30.504742+00	\N	\\x7b226d6573736167654964223a227265747279696e67222c226576656e7454797065223a224f7264657250616964222c226576656e7456657273696f6e223a312c2261676772656761746554797065223a224f72646572222c226167677265676174654964223a226f72642d7265747279696e67222c226f636375727265644174223a22323032362d31322d32395432323a35383a33302e3037383139365a222c22656e7175657565644174223a22323032362d31322d32395432323a35383a33302e3037383331305a222c22636f7272656c6174696f6e4964223a227265712d7265747279696e67222c227061796c6f6164223a7b22706f7374706f6e65223a20226c65646765722069732062757379227d7d	t	f	2026-12-29 23:53:38.860465+00	1	1	0	\N	f	ledger is busy	2026-12-29 22:58:30.541777+00	5646875778958572308
+1	dead.held	15	OrderPaid	Order	ord-dead	req-dead.held	4	5	7	2026-12-29 22:58:30.052604+00	2026-12-29 22:58:30.569201+00	\N	\\x7b226d6573736167654964223a22646561642e68656c64222c226576656e7454797065223a224f7264657250616964222c226576656e7456657273696f6e223a312c2261676772656761746554797065223a224f72646572222c226167677265676174654964223a226f72642d64656164222c226f636375727265644174223a22323032362d31322d32395432323a35383a33302e3035323337325a222c22656e7175657565644174223a22323032362d31322d32395432323a35383a33302e3035323630345a222c22636f7272656c6174696f6e4964223a227265712d646561642e68656c64222c227061796c6f6164223a7b7d7d	t	f	\N	0	0	0	\N	f	\N	2026-12-29 22:58:30.60075+00	7193806137316564911
+1	dead	15	OrderPaid	Order	ord-dead	req-dead	3	4	3	2026-12-29 22:58:30.049801+00	2026-12-29 22:58:30.569168+00	\N	\\x7b226d6573736167654964223a2264656164222c226576656e7454797065223a224f7264657250616964222c226576656e7456657273696f6e223a312c2261676772656761746554797065223a224f72646572222c226167677265676174654964223a226f72642d64656164222c226f636375727265644174223a22323032362d31322d32395432323a35383a33302e3034373335395a222c22656e7175657565644174223a22323032362d31322d32395432323a35383a33302e3034393830315a222c22636f7272656c6174696f6e4964223a227265712d64656164222c227061796c6f6164223a7b2272656a656374223a20226163636f756e7420313720697320636c6f736564227d7d	t	t	\N	2	2	0	\N	f	account 17 is closed	2026-12-29 22:58:30.618091+00	2207412996967652015
+1	also	9	OrderPaid	Order	ord-also	req-also	5	3	4	2026-12-29 22:58:30.073241+00	2026-12-29 22:58:30.550326+00	\N	\\x7b226d6573736167654964223a22616c736f222c226576656e7454797065223a224f7264657250616964222c226576656e7456657273696f6e223a312c2261676772656761746554797065223a224f72646572222c226167677265676174654964223a226f72642d616c736f222c226f636375727265644174223a22323032362d31322d32395432323a35383a33302e3037303933315a222c22656e7175657565644174223a22323032362d31322d32395432323a35383a33302e3037333234315a222c22636f7272656c6174696f6e4964223a227265712d616c736f222c227061796c6f6164223a7b2272656a656374223a20226163636f756e74203437313120697320636c6f736564227d7d	t	t	\N	2	2	0	\N	f	account 4711 is closed	2026-12-29 22:58:30.624779+00	660553703341693909
 \.
 
 
@@ -2299,22 +2299,22 @@ COPY inbox.parked (consumer_id, message_id, partition, event_type, aggregate_typ
 --
 
 COPY inbox.partition (consumer_id, partition, owner, lease, epoch, generation, sequence, stored_at_nanos, rewound_to, expired_from, expired_through, expired_at) FROM stdin;
-1	13	\N	\N	1	1247746127	7	1798580599871484178	\N	\N	\N	\N
-1	14	\N	\N	1	1247746127	7	1798580599871484178	\N	\N	\N	\N
-1	15	\N	\N	1	1247746127	7	1798580599871484178	\N	\N	\N	\N
-1	0	\N	\N	1	1247746127	7	1798580599871484178	\N	\N	\N	\N
-1	1	\N	\N	1	1247746127	7	1798580599871484178	\N	\N	\N	\N
-1	2	\N	\N	1	1247746127	7	1798580599871484178	\N	\N	\N	\N
-1	3	\N	\N	1	1247746127	7	1798580599871484178	\N	\N	\N	\N
-1	4	\N	\N	1	1247746127	7	1798580599871484178	\N	\N	\N	\N
-1	5	\N	\N	1	1247746127	7	1798580599871484178	\N	\N	\N	\N
-1	6	\N	\N	1	1247746127	7	1798580599871484178	\N	\N	\N	\N
-1	7	\N	\N	1	1247746127	7	1798580599871484178	\N	\N	\N	\N
-1	8	\N	\N	1	1247746127	7	1798580599871484178	\N	\N	\N	\N
-1	9	\N	\N	1	1247746127	7	1798580599871484178	\N	\N	\N	\N
-1	10	\N	\N	1	1247746127	7	1798580599871484178	\N	\N	\N	\N
-1	11	\N	\N	1	1247746127	7	1798580599871484178	\N	\N	\N	\N
-1	12	\N	\N	1	1247746127	7	1798580599871484178	\N	\N	\N	\N
+1	13	\N	\N	1	508975289	7	1798585110263217029	\N	\N	\N	\N
+1	14	\N	\N	1	508975289	7	1798585110263217029	\N	\N	\N	\N
+1	15	\N	\N	1	508975289	7	1798585110263217029	\N	\N	\N	\N
+1	0	\N	\N	1	508975289	7	1798585110263217029	\N	\N	\N	\N
+1	1	\N	\N	1	508975289	7	1798585110263217029	\N	\N	\N	\N
+1	2	\N	\N	1	508975289	7	1798585110263217029	\N	\N	\N	\N
+1	3	\N	\N	1	508975289	7	1798585110263217029	\N	\N	\N	\N
+1	4	\N	\N	1	508975289	7	1798585110263217029	\N	\N	\N	\N
+1	5	\N	\N	1	508975289	7	1798585110263217029	\N	\N	\N	\N
+1	6	\N	\N	1	508975289	7	1798585110263217029	\N	\N	\N	\N
+1	7	\N	\N	1	508975289	7	1798585110263217029	\N	\N	\N	\N
+1	8	\N	\N	1	508975289	7	1798585110263217029	\N	\N	\N	\N
+1	9	\N	\N	1	508975289	7	1798585110263217029	\N	\N	\N	\N
+1	10	\N	\N	1	508975289	7	1798585110263217029	\N	\N	\N	\N
+1	11	\N	\N	1	508975289	7	1798585110263217029	\N	\N	\N	\N
+1	12	\N	\N	1	508975289	7	1798585110263217029	\N	\N	\N	\N
 \.
 
 
@@ -2332,7 +2332,7 @@ COPY inbox.schema_version (version, works_from, oldest_program) FROM stdin;
 --
 
 COPY inbox.trouble (id, reported_at, report) FROM stdin;
-8692589b-1edb-4477-a537-9ffe7d288abb	2026-12-29 21:43:20.212737+00	{"id":"8692589b-1edb-4477-a537-9ffe7d288abb","process":"vm:32403","consumer":["points","orders"],"database":"points","troubles":[{"queue":null,"task":"waiting for the stream","cause":"broker-unreachable","error":"NATS is unavailable: there is no stream outbox_orders; a relay makes it once the queue exists","seconds":0.252522384,"endedSecondsAgo":0.215558972}]}
+a8386a9b-465b-4323-a102-ad13a2ddf198	2026-12-29 22:58:30.560514+00	{"id":"a8386a9b-465b-4323-a102-ad13a2ddf198","process":"vm:17916","consumer":["points","orders"],"database":"points","troubles":[{"queue":null,"task":"waiting for the stream","cause":"broker-unreachable","error":"NATS is unavailable: there is no stream outbox_orders; a relay makes it once the queue exists","seconds":0.252770269,"endedSecondsAgo":0.202809264}]}
 \.
 
 
@@ -2701,10 +2701,10 @@ REVOKE ALL ON FUNCTION inbox.claim_delivery(token text) FROM PUBLIC;
 
 
 --
--- Name: PROCEDURE claim_next(OUT is_claimed boolean, IN consumer_id integer, IN message_id text, IN event_type text, IN aggregate_type text, IN aggregate_id text, IN correlation_id text, IN enqueued_at timestamp with time zone, IN delivered_at timestamp with time zone, IN stream_sequence bigint, IN rank bigint, IN fingerprint bigint, IN instance uuid, IN beat bigint, IN name text, IN statement_limit text, IN idle_limit text); Type: ACL; Schema: inbox; Owner: jetbox
+-- Name: FUNCTION claim_next(consumer_id integer, message_id text, event_type text, aggregate_type text, aggregate_id text, correlation_id text, enqueued_at timestamp with time zone, delivered_at timestamp with time zone, stream_sequence bigint, rank bigint, fingerprint bigint, instance uuid, beat bigint, name text, statement_limit text, idle_limit text); Type: ACL; Schema: inbox; Owner: jetbox
 --
 
-REVOKE ALL ON PROCEDURE inbox.claim_next(OUT is_claimed boolean, IN consumer_id integer, IN message_id text, IN event_type text, IN aggregate_type text, IN aggregate_id text, IN correlation_id text, IN enqueued_at timestamp with time zone, IN delivered_at timestamp with time zone, IN stream_sequence bigint, IN rank bigint, IN fingerprint bigint, IN instance uuid, IN beat bigint, IN name text, IN statement_limit text, IN idle_limit text) FROM PUBLIC;
+REVOKE ALL ON FUNCTION inbox.claim_next(consumer_id integer, message_id text, event_type text, aggregate_type text, aggregate_id text, correlation_id text, enqueued_at timestamp with time zone, delivered_at timestamp with time zone, stream_sequence bigint, rank bigint, fingerprint bigint, instance uuid, beat bigint, name text, statement_limit text, idle_limit text) FROM PUBLIC;
 
 
 --
