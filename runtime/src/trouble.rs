@@ -159,6 +159,11 @@ impl Work {
         }
     }
 
+    /// It is not being tried for now, so its next failure did not begin with its last success.
+    pub fn rests(&self) {
+        *self.succeeded_at.lock().unwrap() = None;
+    }
+
     /// Nothing that has failed is left to be tried again, which counts as if this had been dropped.
     pub fn has_nothing_to_retry(&self) {
         if self.troubles.0.entries.lock().unwrap().get_mut(&self.key).is_some_and(|entry| entry.leave(Instant::now())) {
@@ -300,6 +305,20 @@ mod tests {
         assert!(troubles.longest().is_zero());
         let is_over = Vec::from_iter(troubles.list().iter().map(|trouble| trouble.ended_seconds_ago.is_some()));
         assert_eq!(is_over, [false, true]);
+    }
+
+    #[test]
+    fn a_failure_counts_from_the_last_success_unless_the_work_has_rested_since() {
+        for has_rested in [false, true] {
+            let (troubles, start) = (Troubles::default(), Instant::now());
+            let work = troubles.work(None, "publishing");
+            work.succeeded();
+            if has_rested {
+                work.rests();
+            }
+            fail_for(&work, Cause::BrokerError, Instant::now(), 5..=5);
+            assert_eq!(troubles.wants_reconnect(Server::Broker, start), !has_rested);
+        }
     }
 
     #[test]

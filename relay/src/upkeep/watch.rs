@@ -71,7 +71,10 @@ impl Watch<'_> {
                 rest.stir();
             }
             rest.begin_if_quiet_by(looked_at);
-            self.while_resting(&info).await?;
+            if rest.is_resting() {
+                work.rests();
+                self.while_resting(&info).await?;
+            }
         }
     }
 

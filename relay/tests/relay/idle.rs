@@ -28,8 +28,8 @@ async fn each_kind_of_news_stirs_a_resting_queue_and_leaves_the_others_alone() {
     emptied.jetstream.client.request("$JS.API.STREAM.PURGE.outbox_emptied", "".into()).await.unwrap();
     let durable = serde_json::json!({ "durable_name": "late", "ack_policy": "explicit" });
     let read = stream_at(&world.nats.url(), "read").await;
-    read.create_durable("late", durable).await.unwrap();
     let sealed_read = world.db.rows(&state("sealed_before", "read")).await;
+    read.create_durable("late", durable).await.unwrap();
     let news = "
         -- With no wake-up.
         insert into outbox.message (position, enqueued_at, occurred_at, queue_id, event_version, message_id, event_type,
