@@ -533,6 +533,44 @@ begin
 end
 $$;
 
+alter function inbox.is_shared set plan_cache_mode = force_generic_plan;
+
+create or replace function inbox.prune(consumer_id integer, retention interval, batch integer) returns integer
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+declare
+    horizon timestamptz;
+    expired text[];
+    newest timestamptz;
+begin
+    select least(now(), to_timestamp(min(t.stored_at_nanos) / 1e9), (
+        select o.enqueued_at from inbox.outcome o where o.consumer_id = $1 and o.resolved_at > '-infinity'
+        order by o.resolved_at desc limit 1)) - retention into horizon
+    from inbox.partition t where t.consumer_id = $1 having count(t.stored_at_nanos) = count(*);
+    select array_agg(old.message_id), max(old.resolved_at) into expired, newest
+    from (select o.message_id, o.resolved_at from inbox.outcome o
+          where o.consumer_id = $1 and o.resolved_at < horizon and o.resolved_at > '-infinity'
+              -- This database's clock may have been behind when it wrote that.
+              and greatest(o.enqueued_at, o.delivered_at) < horizon
+              -- A stale parked row would run again without its outcome.
+              and not exists (select from inbox.parked p where p.message_id = o.message_id and p.consumer_id = $1)
+              -- As inbox.is_shared, whose call for each row would take most of the time. `offset` rules out a join.
+              and not exists (select from inbox.outcome a
+                              where a.message_id > o.message_id || ' #' and a.message_id < o.message_id || ' $'
+                                  and a.consumer_id + 0 = $1 offset 0)
+              and not exists (select from inbox.parked a
+                              where a.message_id > o.message_id || ' #' and a.message_id < o.message_id || ' $'
+                                  and a.consumer_id + 0 = $1 offset 0)
+          order by o.resolved_at limit batch) old;
+    if expired is null then
+        return 0;
+    end if;
+    delete from inbox.outcome o where o.message_id = any(expired) and o.consumer_id = $1;
+    delete from inbox.attempt a where a.message_id = any(expired) and a.consumer_id = $1;
+    update inbox.consumer c set pruned_before = greatest(c.pruned_before, newest) where c.id = $1;
+    return cardinality(expired);
+end
+$$;
+
 -- Has a consumer read the stream again from a time, or with null from its start. Only what has no outcome runs.
 -- Returns how many ignored messages were forgotten, so that they can run.
 create or replace function inbox.rewind(

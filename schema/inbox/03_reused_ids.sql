@@ -29,7 +29,8 @@ $$;
 
 -- Only a conflict on the plain id makes a claim look for an alias, so that id's outcome must stay while there is one.
 create function inbox.is_shared(consumer_id integer, message_id text) returns boolean
-language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off
+    set plan_cache_mode = force_generic_plan as $$
 begin
     return exists (select from inbox.outcome o
                    where o.message_id > $2 || ' #' and o.message_id < $2 || ' $' and o.consumer_id + 0 = $1)

@@ -21,7 +21,13 @@ begin
               and greatest(o.enqueued_at, o.delivered_at) < horizon
               -- A stale parked row would run again without its outcome.
               and not exists (select from inbox.parked p where p.message_id = o.message_id and p.consumer_id = $1)
-              and not inbox.is_shared($1, o.message_id)
+              -- As inbox.is_shared, whose call for each row would take most of the time. `offset` rules out a join.
+              and not exists (select from inbox.outcome a
+                              where a.message_id > o.message_id || ' #' and a.message_id < o.message_id || ' $'
+                                  and a.consumer_id + 0 = $1 offset 0)
+              and not exists (select from inbox.parked a
+                              where a.message_id > o.message_id || ' #' and a.message_id < o.message_id || ' $'
+                                  and a.consumer_id + 0 = $1 offset 0)
           order by o.resolved_at limit batch) old;
     if expired is null then
         return 0;

@@ -12,7 +12,7 @@ use super::gates::Gates;
 use super::recorder::Recorder;
 use crate::api::{Failure, Next, Order};
 use crate::decide::{Event, Plan, Ran, plan};
-use crate::inbound::{BoundHandler, Received, Route};
+use crate::inbound::{BoundHandler, GroupSize, Received, Route};
 use crate::schedule::{Ending, Job, Scheduler, Turn};
 use crate::store::{Claim, Claimed, Connection};
 
@@ -147,7 +147,7 @@ impl Runner {
     async fn attempt_group(&mut self, handler: &BoundHandler, claims: Claims<'_>) -> sqlx::Result<Ending> {
         let began = Instant::now();
         let Some(times) = self.attempts.run_group(&mut self.connection, handler, &claims.claimed).await? else {
-            handler.group.iter().for_each(|size| size.observe(false, began.elapsed()));
+            handler.group.iter().for_each(GroupSize::failed);
             return Ok(Ending::BatchFailed);
         };
         self.conclude(handler, Claims { times, ..claims }, Ran { result: Ok(()), took: began.elapsed(), answer: None })
@@ -257,7 +257,7 @@ impl Runner {
             Ok(Concluded::Committed(proof)) => {
                 resolved.iter().for_each(|job| job.finish(&proof));
                 self.recorder.succeeded(handler, began);
-                handler.group.iter().for_each(|size| size.observe(true, ran.took));
+                handler.group.iter().for_each(|size| size.succeeded(began, ran.took));
                 for (job, took) in claims.claimed.iter().zip(claims.times.iter().chain(repeat(&ran.took))) {
                     self.recorder.report.processed(&job.message, *took);
                 }
@@ -271,7 +271,7 @@ impl Runner {
             Err(error) => return Err(error),
         };
         if claims.claimed.len() > 1 {
-            handler.group.iter().for_each(|size| size.observe(false, ran.took));
+            handler.group.iter().for_each(GroupSize::failed);
             let half = Some(claims.claimed.len().div_ceil(2));
             claims.claimed.iter().for_each(|job| job.notes().batch_limit = half);
             return Ok(Ending::BatchFailed);

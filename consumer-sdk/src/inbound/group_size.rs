@@ -4,7 +4,7 @@
 //! group's lock, and after a slow run: a slow handler gains nothing from a shared commit, and needs all of the workers.
 
 use std::sync::Mutex;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// The handlers of one group should take no longer than this.
 const SLOW: Duration = Duration::from_millis(100);
@@ -13,22 +13,44 @@ const SHRINKAGE: f64 = 0.7;
 
 pub(crate) struct GroupSize {
     most: f64,
-    now: Mutex<f64>,
+    state: Mutex<State>,
+}
+
+struct State {
+    size: f64,
+    /// When the last slow group that counted ended.
+    slowed_at: Option<Instant>,
 }
 
 impl GroupSize {
     pub fn up_to(most: usize) -> Self {
-        Self { most: most as f64, now: Mutex::new(1.0) }
+        Self { most: most as f64, state: Mutex::new(State { size: 1.0, slowed_at: None }) }
     }
 
     pub fn get(&self) -> usize {
-        *self.now.lock().unwrap() as usize
+        self.state.lock().unwrap().size as usize
     }
 
-    /// Learns from the handlers of one transaction.
-    pub fn observe(&self, succeeded: bool, took: Duration) {
-        let mut now = self.now.lock().unwrap();
-        *now = if succeeded && took < SLOW { *now + GROWTH } else { *now * SHRINKAGE }.clamp(1.0, self.most);
+    pub fn failed(&self) {
+        self.state.lock().unwrap().shrink();
+    }
+
+    /// Learns from the handlers of one transaction that has committed.
+    pub fn succeeded(&self, began: Instant, took: Duration) {
+        let mut state = self.state.lock().unwrap();
+        if took < SLOW {
+            state.size = (state.size + GROWTH).min(self.most);
+        } else if state.slowed_at.is_none_or(|slowed_at| began >= slowed_at) {
+            // A stall slows every worker's group. It counts once, or groups would be smallest just when a backlog waits.
+            state.slowed_at = Some(began + took);
+            state.shrink();
+        }
+    }
+}
+
+impl State {
+    fn shrink(&mut self) {
+        self.size = (self.size * SHRINKAGE).max(1.0);
     }
 }
 
@@ -38,12 +60,28 @@ mod tests {
 
     /// The largest size in the later half of many transactions, in which a message takes `each`.
     fn settles_at(each: Duration, collides_from: usize) -> usize {
-        let size = GroupSize::up_to(32);
+        let (size, mut now) = (GroupSize::up_to(32), Instant::now());
         let sizes = (0..1000).map(|_| {
-            size.observe(size.get() < collides_from, each * size.get() as u32);
+            let took = each * size.get() as u32;
+            if size.get() < collides_from {
+                size.succeeded(now, took)
+            } else {
+                size.failed()
+            }
+            now += took;
             size.get()
         });
         sizes.skip(500).max().unwrap()
+    }
+
+    #[test]
+    fn groups_that_were_slow_together_shrink_it_once() {
+        let (size, began) = (GroupSize::up_to(32), Instant::now());
+        (0..1000).for_each(|_| size.succeeded(began, Duration::ZERO));
+        (0..8).for_each(|_| size.succeeded(began, SLOW));
+        assert_eq!(size.get(), 22);
+        size.succeeded(began + SLOW, SLOW);
+        assert_eq!(size.get(), 15);
     }
 
     #[test]

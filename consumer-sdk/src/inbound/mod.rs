@@ -8,6 +8,7 @@ mod report;
 mod routes;
 
 pub use fingerprint::fingerprint;
+pub(crate) use group_size::GroupSize;
 pub(crate) use mark::Mark;
 pub(crate) use received::{Delivery, ParkedRow, Received};
 pub(crate) use report::Report;

@@ -28,6 +28,8 @@ pub(crate) struct Lane<T> {
     pub jobs: VecDeque<T>,
     running: usize,
     pub running_since: Option<Instant>,
+    /// Other lanes had taken a part of the batch, and the rest was too small for this one.
+    is_cut_short: bool,
 }
 
 impl<T> Lane<T> {
@@ -58,7 +60,8 @@ impl<T: Queued> Lanes<T> {
     }
 
     pub fn push(&mut self, key: LaneKey, job: T) {
-        let lane = self.lanes.entry(key).or_insert(Lane { jobs: VecDeque::new(), running: 0, running_since: None });
+        let empty = Lane { jobs: VecDeque::new(), running: 0, running_since: None, is_cut_short: false };
+        let lane = self.lanes.entry(key).or_insert(empty);
         lane.jobs.push_back(job);
         if lane.jobs.len() == 1 {
             self.line_up(key, false);
@@ -84,6 +87,7 @@ impl<T: Queued> Lanes<T> {
                 break;
             }
             lane.running_since = Some(Instant::now());
+            lane.is_cut_short = lane.running < batch.len() && lane.waiting() > 0;
             waiting.pop_front();
         }
         if waiting.is_empty() {
@@ -100,12 +104,13 @@ impl<T: Queued> Lanes<T> {
     }
 
     /// Ends the lane's turn. The jobs that are not over stay, in their order, and the lane goes to the back of its
-    /// line, or with `next` to the front.
+    /// line. It goes to the front with `next`, or if it was cut short, so that it does not wait twice for one turn.
     pub fn finish(&mut self, key: LaneKey, next: bool) {
         let lane = self.lanes.get_mut(&key).expect("a running lane exists");
         let left: Vec<T> = lane.jobs.drain(..lane.running).filter(|job| !job.is_over()).collect();
         left.into_iter().rev().for_each(|job| lane.jobs.push_front(job));
         (lane.running, lane.running_since) = (0, None);
+        let next = next || lane.is_cut_short;
         self.line_up(key, next);
     }
 
@@ -248,5 +253,22 @@ mod tests {
             Some(job.aggregate)
         });
         assert_eq!(order.collect::<Vec<_>>(), [1, 2, 1, 1]);
+    }
+
+    #[test]
+    fn a_lane_that_got_only_the_rest_of_a_batch_goes_next_but_not_after_a_whole_one() {
+        let mut lanes = Lanes::new();
+        for aggregate in [1, 1, 2, 2, 2, 2, 2, 3] {
+            lanes.push(key(aggregate), Job { aggregate, number: 0, kind: 3, is_over: Rc::default() });
+        }
+        let batches = [(); 3].map(|()| {
+            let batch = take_next(&mut lanes);
+            batch.iter().for_each(|job| job.is_over.set(true));
+            batch
+                .chunk_by(|a, b| a.aggregate == b.aggregate)
+                .for_each(|jobs| lanes.finish(key(jobs[0].aggregate), false));
+            Vec::from_iter(batch.iter().map(|job| job.aggregate))
+        });
+        assert_eq!(batches, [vec![1, 1, 2], vec![2, 2, 2], vec![3, 2]]);
     }
 }

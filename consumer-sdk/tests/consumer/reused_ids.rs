@@ -87,6 +87,31 @@ async fn another_event_with_the_id_of_a_dead_letter_waits_behind_it_and_both_run
 }
 
 #[tokio::test]
+async fn once_an_ids_outcome_is_not_pruned_while_another_event_with_that_id_has_an_outcome_or_is_parked() {
+    let world = World::start().await;
+    let _consumer = world.run(points().on(apply));
+    reuse(&world, &[("twice", "1"), ("once", "2"), ("dead", r#""bad""#)]).await;
+    reuse(&world, &[("dead", r#""worse""#)]).await;
+    world.wait_for("dead 1, held 1, processed 2").await;
+    assert!(world.inbox().discard("points", "orders", "dead", "sam", "bad").await.unwrap());
+    world.wait_for("dead 1, discarded 1, processed 2").await;
+    let other_order = "select outbox.enqueue('orders', 'Counted', 'Order', 'ord-2', '3', 1, 'twice')";
+    world.shop.run(other_order).await;
+    wait_for_effects(&world, "1 2 3").await;
+
+    let prune = "select inbox.prune(1, '1 day', 1000)";
+    let kept = "select string_agg(message_id, ' ' order by message_id) from inbox.outcome where message_id !~ '#'";
+    world.age_outcomes("message_id in ('twice', 'once', 'dead')", "2 days").await;
+    world.enqueue(4..=4, "2").await;
+    world.db.wait_for(prune, "1").await;
+    assert_eq!(world.db.rows(kept).await, "dead m4 twice");
+
+    world.age_outcomes("message_id like 'twice #%'", "2 days").await;
+    assert_eq!([world.db.number(prune).await, world.db.number(prune).await], [1, 1]);
+    assert_eq!(world.db.rows(kept).await, "dead m4");
+}
+
+#[tokio::test]
 async fn an_outcome_of_the_first_release_absorbs_any_copy() {
     let world = World::start().await;
     let consumer = world.run(points().on(apply));
