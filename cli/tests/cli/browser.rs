@@ -256,9 +256,12 @@ async fn the_headline_names_the_cause_of_many_problems_and_every_mismatch_can_be
     desk.running.pop().unwrap().stop().await;
     let browser = &desk.browser;
     desk.open("/", "and 29 more").await;
+    // The queues and the business result are sampled apart.
+    let headline = "2 problems to look at: no relay leads this queue";
+    browser.wait_for_text(headline).await;
     browser.emulate(1280, "light").await;
     browser.screenshot("many-queues").await;
-    assert!(desk.text_of("h1").await.starts_with("2 problems to look at: no relay leads this queue"));
+    assert!(desk.text_of("h1").await.starts_with(headline));
     let target = browser.evaluate("document.querySelector(document.querySelector('h1 a').hash).innerText").await;
     assert!(target.as_str().unwrap().contains("start jetbox-relay"));
     assert!(browser.evaluate("document.body.scrollHeight").await.as_u64().unwrap() < 2000);

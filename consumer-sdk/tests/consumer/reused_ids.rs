@@ -103,6 +103,7 @@ async fn once_an_ids_outcome_is_not_pruned_while_another_event_with_that_id_has_
     let kept = "select string_agg(message_id, ' ' order by message_id) from inbox.outcome where message_id !~ '#'";
     world.age_outcomes("message_id in ('twice', 'once', 'dead')", "2 days").await;
     world.enqueue(4..=4, "2").await;
+    wait_for_effects(&world, "1 2 3 4").await;
     world.db.wait_for(prune, "1").await;
     assert_eq!(world.db.rows(kept).await, "dead m4 twice");
 
