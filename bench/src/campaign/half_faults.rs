@@ -43,8 +43,14 @@ impl Cast {
     }
 
     pub async fn lock(&self, side: Side, table: &str, hold: Duration) {
-        let seconds = hold.as_secs_f64();
-        self.insist(side, &format!("do $$ begin lock {table}; perform pg_sleep({seconds}); end $$")).await;
+        let lock = async || {
+            let mut tx = self.database(side).pool().begin().await?;
+            sqlx::raw_sql(sqlx::AssertSqlSafe(format!("lock {table}"))).execute(&mut *tx).await?;
+            // Not pg_sleep, which lasts an hour longer if the server's clock is still being stepped back.
+            sleep(hold).await;
+            tx.commit().await
+        };
+        eventually(None, async || lock().await.err().map(|error| error.to_string())).await;
     }
 
     /// The members get the new password only after `hold`.
