@@ -56,7 +56,7 @@ impl StreamView {
         let is_it =
             |found: StreamMessage| found.headers.get("Nats-Msg-Id").map(|id| id.as_str()) == queue.anchor_id.as_deref();
         if state.holes() <= MOST_HOLES && self.stream.message(sequence.unsigned_abs()).await?.is_some_and(is_it) {
-            let listed = if state.holes() > 0 { self.stream.holes().await? } else { Vec::new() };
+            let (_, listed) = self.stream.holes().await?;
             self.holes = Some(listed).filter(|listed| listed.len() as u64 == state.holes());
         }
         Ok(())

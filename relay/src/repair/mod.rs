@@ -4,12 +4,15 @@
 //! the head or the middle is restored, as a replay would be, because later messages have overtaken it already.
 
 mod generation;
+mod holes;
 mod prepare;
 mod report;
 mod restore;
+mod search;
 mod settings;
 mod take_back;
 
+pub(crate) use holes::Holes;
 pub(crate) use prepare::{anchor_holds, prepare};
 pub(crate) use restore::restore;
 pub(crate) use settings::is_current;

@@ -2,22 +2,21 @@
 
 use jetbox_runtime::internal::{Stream, StreamState};
 
+use super::holes::Holes;
 use super::report::Tally;
 use crate::interruption::Interruption;
-use crate::store::{Found, QueueRow, Store};
+use crate::store::{QueueRow, Store};
 
 /// The heartbeat waits for these. The next look goes on from there.
 const BATCHES_IN_A_LOOK: usize = 10;
-const HOLES_AT_ONCE: usize = 5000;
-/// The broker lists all holes in one answer. More than this are reported, and left to an operator.
-const MOST_HOLES: u64 = 1_000_000;
 
-/// `row` was read before `state`. With nothing new to account for, it asks neither server anything.
+/// `row` was read before `state`. After a round's first look, it asks the servers only about what is new.
 pub(crate) async fn restore(
     store: &Store,
     stream: &Stream,
     row: &QueueRow,
     state: &StreamState,
+    holes: &mut Holes,
 ) -> Result<(), Interruption> {
     // New each time, or the broker would drop the copies as duplicates.
     let (mut tally, tag) = (Tally::default(), fastrand::i32(1..));
@@ -29,21 +28,7 @@ pub(crate) async fn restore(
             }
         }
     }
-    let holes = state.holes().cast_signed();
-    if holes != row.holes && state.holes() > MOST_HOLES {
-        let unlisted = (holes - row.holes).max(0);
-        store.note_holes(holes, unlisted).await?;
-        tally.add(Found { past_saving: unlisted, ..Found::default() });
-    } else if holes != row.holes {
-        // A later one may be that of a message whose receipt is still to come.
-        let recorded_through = row.anchor().map_or(0, |anchor| anchor.sequence);
-        let mut holes: Vec<i64> = stream.holes().await?.into_iter().map(u64::cast_signed).collect();
-        holes.retain(|hole| *hole <= recorded_through);
-        for some in holes.chunks(HOLES_AT_ONCE) {
-            tally.add(store.restore_holes(some, tag).await?);
-        }
-        store.note_holes(holes.len() as i64, 0).await?;
-    }
+    holes.restore(store, stream, row, state, tag, &mut tally).await?;
     let is_repair = tally.to_resend > 0;
     if is_repair {
         store.count_restore().await?;

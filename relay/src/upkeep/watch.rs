@@ -35,7 +35,7 @@ impl Watch<'_> {
     pub async fn until_change(&self, first: &QueueRow) -> Result<(), Interruption> {
         let Self { store, stream, heartbeat, chores, work, rest, target, is_waiting } = self;
         let settings = &first.settings;
-        let (mut looked_at, mut state_before) = (Instant::now(), None);
+        let (mut looked_at, mut state_before, mut holes) = (Instant::now(), None, repair::Holes::unseen());
         loop {
             sleep_until((looked_at + TICK).into()).await;
             looked_at = Instant::now();
@@ -58,7 +58,7 @@ impl Watch<'_> {
             {
                 return Ok(());
             }
-            repair::restore(store, stream, &now, &info.state).await?;
+            repair::restore(store, stream, &now, &info.state, &mut holes).await?;
             // While messages wait, only their receipts show that publishing works.
             let is_idle = heartbeat.is_idle() && !is_waiting.load(Ordering::Relaxed);
             if is_idle {
@@ -67,7 +67,8 @@ impl Watch<'_> {
             let error = work.error().or_else(|| chores.error());
             heartbeat.beat(error.as_deref()).await?;
 
-            if !is_idle || error.is_some() || state_before.replace(info.state.clone()).as_ref() != Some(&info.state) {
+            let is_busy = !is_idle || error.is_some() || holes.is_searching();
+            if is_busy || state_before.replace(info.state.clone()).as_ref() != Some(&info.state) {
                 rest.stir();
             }
             rest.begin_if_quiet_by(looked_at);

@@ -1,5 +1,9 @@
 //! Messages that are gone from the stream before their age explains it.
 
+use std::collections::HashSet;
+
+use jetbox_testkit::eventually;
+
 use crate::world::{World, envelope, info};
 
 const REPAIRS: &str = "select repairs, repairing, (select count(*) from outbox.replay) from outbox.relay_state";
@@ -24,6 +28,58 @@ async fn receipt_after_the_brokers_files_are_truncated_under_their_index_all_is_
     world.wait_for_stored(100).await;
     world.publish(101, 110).await;
     world.assert_whole_and_in_order(110).await;
+}
+
+/// Waits until a reader of the stream finds this many different messages, whatever the stream itself counts.
+async fn wait_for_readable(world: &World, count: usize) {
+    let stream = world.stream().await;
+    let readable = async || {
+        let (mut ids, mut next) = (HashSet::new(), 1);
+        while let Ok(Some(message)) = stream.next_message(next, ">").await {
+            ids.insert(envelope(&message).message_id);
+            next = message.sequence + 1;
+        }
+        ids.len()
+    };
+    eventually(count, readable).await;
+}
+
+#[tokio::test]
+async fn receipt_after_a_file_is_cut_short_of_a_deleted_message_none_is_hidden_at_its_sequence() {
+    // Where the broker uses that sequence again, it goes to a new message, or to one that is sent again.
+    for (share, left) in [(0.0, 70), (0.5, 100)] {
+        let mut world = World::start().await;
+        let _relay = world.relay(&[]);
+        world.publish(1, 30).await;
+        world.publish(31, 100).await;
+        world.age(30, "8 days").await;
+        world.wait_for("published 70").await;
+        world.damage_stream("MSG.DELETE", r#"{"seq": 80}"#).await;
+        world.db.wait_for(REPAIRS, "1|f|0").await;
+        world.nats.truncate_files(share, false).await;
+        world.nats.restart().await;
+        wait_for_readable(&world, left).await;
+        world.enqueue(101, 120).await;
+        wait_for_readable(&world, left + 20).await;
+        assert_eq!(world.db.rows("select lost from outbox.relay_state").await, "0");
+    }
+}
+
+#[tokio::test]
+async fn receipt_what_is_cut_from_files_in_the_middle_of_the_stream_is_restored() {
+    let mut world = World::start().await;
+    let _relay = world.relay(&[]);
+    // Enough for three of the broker's files.
+    let large =
+        "select count(outbox.enqueue('orders', 'Counted', 'Order', n::text, to_json(repeat('x', 400000))::text))
+                 from generate_series(1, 50) n";
+    world.db.run(large).await;
+    world.wait_for("published 50").await;
+    world.nats.truncate_files(0.9, false).await;
+    world.nats.restart().await;
+    wait_for_readable(&world, 50).await;
+    let accounts = "select holes >= 4, lost, (select count(*) from outbox.replay) from outbox.relay_state";
+    world.db.wait_for(accounts, "t|0|0").await;
 }
 
 #[tokio::test]

@@ -286,20 +286,27 @@ impl Stream {
         Ok(Some(info))
     }
 
-    /// The sequences between its ends that have no message, in rising order.
-    pub async fn holes(&self) -> Result<Vec<u64>, BrokerError> {
+    /// The sequences from its first one on that it lists as deleted, in rising order, and its state at that moment.
+    ///
+    /// A server that has lost part of a file may list more or fewer than the state counts, and some past its end.
+    pub async fn holes(&self) -> Result<(StreamState, Vec<u64>), BrokerError> {
         #[derive(Deserialize)]
         struct Reply {
             state: Details,
         }
         #[derive(Deserialize)]
         struct Details {
+            #[serde(flatten)]
+            state: StreamState,
             #[serde(default)]
             deleted: Vec<u64>,
         }
-        let mut reply: Reply = self.ask("STREAM.INFO", json!({ "deleted_details": true })).await?;
-        reply.state.deleted.sort_unstable();
-        Ok(reply.state.deleted)
+        let reply: Reply = self.ask("STREAM.INFO", json!({ "deleted_details": true })).await?;
+        let Details { state, mut deleted } = reply.state;
+        deleted.retain(|sequence| *sequence >= state.first_seq.max(1));
+        deleted.sort_unstable();
+        deleted.dedup();
+        Ok((state, deleted))
     }
 
     pub async fn create(&self, config: &StreamConfig) -> Result<StreamInfo, BrokerError> {
