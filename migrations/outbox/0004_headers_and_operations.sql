@@ -853,10 +853,11 @@ begin
     for attempt in 1..60 loop
         begin
             perform set_config('lock_timeout', '200ms', true);
-            lock outbox.schema_version, outbox.queue, outbox.message, outbox.action;
+            lock outbox.schema_version, outbox.queue, outbox.message, outbox.action, outbox.relay_state;
             perform set_config('lock_timeout', own_timeout, true);
             alter table outbox.message add column headers text, add column erased_at timestamptz;
             alter table outbox.queue add column former_partitions integer[] not null default '{}';
+            alter table outbox.relay_state add column unfound_holes bigint not null default 0;
             alter table outbox.action alter queue_id drop not null, add column queue text collate "C",
                 add column consumer text collate "C", add column old_value json, add column new_value json;
             -- This reads every message. A large outbox can have the index built beforehand, concurrently.

@@ -54,7 +54,9 @@ create table outbox.relay_state (
     holes bigint not null default 0,
     -- About this many messages were past saving, in losses that were each found within a day of the one before.
     lost bigint not null default 0,
-    lost_at timestamptz
+    lost_at timestamptz,
+    -- How many of the holes the relay could not locate. They have been counted as lost.
+    unfound_holes bigint not null default 0
 ) with (fillfactor = 50);
 
 -- No foreign key to outbox.queue: it would make all producers share a lock on one row.

@@ -56,8 +56,11 @@ impl Home {
         } else {
             serde_json::from_str(&saved).with_context(|| format!("its {ADDRESSES} is damaged"))?
         };
-        for port in [&mut addresses.postgres_port, &mut addresses.nats_port] {
-            *port = if is_free(*port) { *port } else { free_port() };
+        while !is_free(addresses.postgres_port) {
+            addresses.postgres_port = free_port();
+        }
+        while !is_free(addresses.nats_port) || addresses.nats_port == addresses.postgres_port {
+            addresses.nats_port = free_port();
         }
         let json = serde_json::to_string(&addresses)?;
         file.rewind()?;

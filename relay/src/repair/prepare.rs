@@ -34,6 +34,10 @@ pub(crate) async fn prepare(
                 Some(anchor) => anchor_holds(store, stream, &anchor, row.settings.too_young_to_expire()).await?,
                 None => true,
             };
+        if sound {
+            // The stream can lose erased messages from its end, and keep the anchor.
+            store.forget_holes_after(info.state.last_seq.cast_signed()).await?;
+        }
         if sound && row.settings.partitions > label.partitions.into() {
             return grow(store, stream, row, info).await.map(|()| None);
         } else if sound {

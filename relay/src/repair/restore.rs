@@ -2,7 +2,7 @@
 
 use jetbox_runtime::internal::{Stream, StreamState};
 
-use super::holes::Holes;
+use super::holes::{Holes, Look};
 use super::report::Tally;
 use crate::interruption::Interruption;
 use crate::store::{QueueRow, Store};
@@ -28,7 +28,7 @@ pub(crate) async fn restore(
             }
         }
     }
-    holes.restore(store, stream, row, state, tag, &mut tally).await?;
+    holes.restore(Look { store, stream, row, tag, tally: &mut tally }, state).await?;
     let is_repair = tally.to_resend > 0;
     if is_repair {
         store.count_restore().await?;

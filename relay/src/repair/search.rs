@@ -1,4 +1,7 @@
-//! Looks for holes that a stream counts and does not list, as NATS 2.9 does with what is cut from the end of a file.
+//! Looks for holes that a stream counts and does not list.
+//!
+//! NATS 2.9 lists only those within one of its files. It leaves out a file's first message once that is deleted, and
+//! whatever is cut from a file's end.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -11,38 +14,36 @@ const MOST_PROBES: usize = 8192;
 const TIME_IN_A_LOOK: Duration = Duration::from_secs(1);
 
 pub(super) struct Search {
-    sequences: Range<u64>,
-    probes: usize,
+    /// How many holes the stream has.
+    pub counted: u64,
+    end: u64,
+    untried: std::vec::IntoIter<u64>,
     runs: Vec<Range<u64>>,
 }
 
 impl Search {
-    pub fn among(sequences: Range<u64>) -> Self {
-        Self { sequences, probes: 0, runs: Vec::new() }
+    /// It tries the `likely` sequences first.
+    pub fn new(sequences: Range<u64>, counted: u64, mut likely: Vec<u64>) -> Self {
+        likely.retain(|sequence| sequences.contains(sequence));
+        likely.extend(probes(sequences.clone()).take(MOST_PROBES));
+        Self { counted, end: sequences.end, untried: likely.into_iter(), runs: Vec::new() }
     }
 
-    /// Adds what it finds to `holes`, which is in rising order, until there are `counted` from the sequence `first` on.
+    /// Adds what it finds from the sequence `first` on to `holes`, which is in rising order, until there are `wanted`.
     /// `next` gives the sequence of the first message at or after another. Returns false if it needs more time.
     pub async fn go_on<F: Future<Output = Result<Option<u64>, BrokerError>>>(
         &mut self,
         holes: &mut Vec<u64>,
         first: u64,
-        counted: u64,
+        wanted: u64,
         next: impl Fn(u64) -> F,
     ) -> Result<bool, BrokerError> {
         let began = Instant::now();
         add(holes, self.runs.iter().cloned().flatten(), first);
-        for probe in probes(self.sequences.clone()).take(MOST_PROBES).skip(self.probes) {
-            if holes.len() as u64 >= counted {
-                break;
-            } else if began.elapsed() > TIME_IN_A_LOOK {
-                return Ok(false);
-            }
-            self.probes += 1;
-            if probe < first || holes.binary_search(&probe).is_ok() {
-                continue;
-            }
-            let end = next(probe).await?.unwrap_or(self.sequences.end);
+        while (holes.len() as u64) < wanted {
+            let is_open = |probe: &u64| *probe >= first && holes.binary_search(probe).is_err();
+            let Some(probe) = self.untried.find(is_open) else { break };
+            let end = next(probe).await?.unwrap_or(self.end);
             if end > probe {
                 let mut start = first..probe;
                 while !start.is_empty() {
@@ -52,8 +53,14 @@ impl Search {
                         _ => start.end = middle,
                     }
                 }
-                self.runs.push(start.start..end);
-                add(holes, start.start..end, first);
+                // A longer one is the stream's head, which has gone since the count.
+                if end - start.start <= self.counted {
+                    self.runs.push(start.start..end);
+                    add(holes, start.start..end, first);
+                }
+            }
+            if began.elapsed() > TIME_IN_A_LOOK {
+                return Ok(false);
             }
         }
         Ok(true)
@@ -66,7 +73,7 @@ fn add(holes: &mut Vec<u64>, more: impl Iterator<Item = u64>, first: u64) {
     holes.dedup();
 }
 
-/// Each sequence once, at ever smaller distances. The newest come first, for those are the ones that a crash takes.
+/// Each sequence once, at ever smaller distances.
 fn probes(sequences: Range<u64>) -> impl Iterator<Item = u64> {
     let Range { start, end } = sequences;
     let strides = (0..u64::BITS - (end - start).leading_zeros()).rev().map(|power| 1 << power);
@@ -81,18 +88,19 @@ mod tests {
 
     use super::*;
 
-    /// The holes that it knows in the end, and how often it asked.
-    fn search(sequences: Range<u64>, runs: &[Range<u64>], listed: &[u64]) -> (Vec<u64>, usize) {
-        let (counted, asked) = (runs.iter().map(|run| run.end - run.start).sum(), Cell::new(0));
+    const MILLIONS: Range<u64> = 1..10_000_001;
+
+    /// Runs it on a stream that lacks these runs. Returns the holes that it knows in the end, and how often it asked.
+    fn finish(mut search: Search, first: u64, lacking: &[Range<u64>], listed: &[u64]) -> (Vec<u64>, usize) {
+        let (end, wanted, asked) = (search.end, search.counted, Cell::new(0));
         let next = |from: u64| {
             asked.set(asked.get() + 1);
-            let next = runs.iter().fold(from, |at, run| if run.contains(&at) { run.end } else { at });
-            std::future::ready(Ok(Some(next).filter(|next| *next < sequences.end)))
+            let next = lacking.iter().fold(from, |at, run| if run.contains(&at) { run.end } else { at });
+            std::future::ready(Ok(Some(next).filter(|next| *next < end)))
         };
-        let mut search = Search::among(sequences.clone());
         loop {
             let mut holes = listed.to_vec();
-            let look = search.go_on(&mut holes, sequences.start, counted, next);
+            let look = search.go_on(&mut holes, first, wanted, next);
             if futures_util::FutureExt::now_or_never(look).unwrap().unwrap() {
                 return (holes, asked.get());
             }
@@ -107,21 +115,30 @@ mod tests {
         ) {
             let holes = Vec::from_iter(holes);
             let runs = Vec::from_iter(holes.iter().map(|hole| *hole..hole + 1));
-            prop_assert_eq!(&search(7..90, &runs, &holes[..listed.min(holes.len())]).0, &holes);
+            let search = Search::new(7..90, holes.len() as u64, Vec::new());
+            prop_assert_eq!(&finish(search, 7, &runs, &holes[..listed.min(holes.len())]).0, &holes);
         }
 
         #[test]
         fn in_a_long_stream_a_run_of_a_4096th_is_found(length in 4096..10_000_000u64, place in 0.0..1.0f64) {
             let size = length.div_ceil(4096);
             let start = 1 + ((length - size) as f64 * place) as u64;
-            let run = start..start + size;
-            prop_assert_eq!(search(1..length + 1, std::slice::from_ref(&run), &[]).0, Vec::from_iter(run));
+            let (run, search) = (start..start + size, Search::new(1..length + 1, size, Vec::new()));
+            prop_assert_eq!(finish(search, 1, std::slice::from_ref(&run), &[]).0, Vec::from_iter(run));
         }
     }
 
     #[test]
-    fn the_search_for_one_message_among_millions_is_given_up() {
-        let run = 1_234_566..1_234_567;
-        assert_eq!(search(1..10_000_001, &[run], &[]), (Vec::new(), MOST_PROBES));
+    fn one_hole_among_millions_is_given_up_unless_it_is_among_the_likely() {
+        let hole = 1_234_566..1_234_567;
+        let lacking = std::slice::from_ref(&hole);
+        assert_eq!(finish(Search::new(MILLIONS, 1, Vec::new()), 1, lacking, &[]), (Vec::new(), MOST_PROBES));
+        let (holes, asked) = finish(Search::new(MILLIONS, 1, vec![0, 77, hole.start]), 1, lacking, &[]);
+        assert!(holes == [hole.start] && asked < 30, "{holes:?}, after {asked} lookups");
+    }
+
+    #[test]
+    fn a_stream_that_is_purged_meanwhile_is_not_taken_for_holes() {
+        assert_eq!(finish(Search::new(MILLIONS, 5, Vec::new()), 1, &[MILLIONS], &[]).0, [0; 0]);
     }
 }

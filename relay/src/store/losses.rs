@@ -228,14 +228,27 @@ impl Store {
         self.session().one(query.bind(holes).bind(tag)).await
     }
 
-    /// The stream's `holes` have been looked into, apart from some that are `unlisted`.
-    pub async fn note_holes(&self, holes: i64, unlisted: i64) -> sqlx::Result<()> {
+    /// The stream's `holes` have been looked into, apart from some that are `unfound`.
+    pub async fn note_holes(&self, holes: i64, unfound: i64, past_saving: i64) -> sqlx::Result<()> {
         let query = self.query(concat!(
-            "update outbox.relay_state set holes = $2,",
+            "update outbox.relay_state set holes = $2, unfound_holes = $3,",
             count_lost!(),
-            "from (select $3 as past_saving) found where queue_id = $1"
+            "from (select $4 as past_saving) found where queue_id = $1"
         ));
-        self.session().execute(query.bind(holes).bind(unlisted)).await
+        self.session().execute(query.bind(holes).bind(unfound).bind(past_saving)).await
+    }
+
+    /// Those that have been dealt with, and those that an erasure has made or is about to make.
+    pub async fn known_holes(&self, most: i64) -> sqlx::Result<Vec<i64>> {
+        let query =
+            self.query("select array(select sequence from outbox.hole where queue_id = $1 order by 1 limit $2)");
+        self.session().one(query.bind(most)).await.map(|(holes,)| holes)
+    }
+
+    /// The stream ends at this sequence, so it will use the later ones again.
+    pub async fn forget_holes_after(&self, sequence: i64) -> sqlx::Result<()> {
+        let query = self.query("delete from outbox.hole where queue_id = $1 and sequence > $2");
+        self.session().execute(query.bind(sequence)).await
     }
 
     /// Starts the accounts of the stream's head and holes afresh.

@@ -36,6 +36,7 @@ pub(crate) struct QueueRow {
     pub is_asked_to_hold: bool,
     pub accounted_through: i64,
     pub holes: i64,
+    pub unfound_holes: i64,
     namespace: Option<String>,
     anchor_sequence: Option<i64>,
     anchor_id: Option<String>,
@@ -73,7 +74,7 @@ impl Store {
                  extract(epoch from q.outbox_retention)::bigint as outbox_retention_seconds,
                  extract(epoch from q.stream_retention)::bigint as stream_retention_seconds,
                  s.floor_position, s.generation, s.repairing, s.namespace, s.anchor_sequence, s.anchor_id,
-                 s.accounted_through, s.holes,
+                 s.accounted_through, s.holes, s.unfound_holes,
                  not pg_try_advisory_xact_lock_shared(x'4a425841'::integer, $1) as is_asked_to_hold,
                  (select not outbox.may_resend($1, position, recorded_at) from (
                       select * from outbox.taken_back where queue_id = $1 and recorded_at > '-infinity'

@@ -65,6 +65,61 @@ async fn receipt_after_a_file_is_cut_short_of_a_deleted_message_none_is_hidden_a
     }
 }
 
+/// Erases a message that has an aggregate to itself, in the steps of `jetbox erase`.
+async fn erase(world: &World, aggregate: &str) {
+    world.db.run(&format!("select outbox.erase(1, array['Order'], array['{aggregate}'], 'sam', 'asked', null)")).await;
+    let copy = format!(
+        "select stream_sequence from outbox.receipt join outbox.message using (queue_id, position)
+         where aggregate_id = '{aggregate}'"
+    );
+    let sequence = world.db.number(&copy).await;
+    world.db.run(&format!("select outbox.expect_holes(1, array[{sequence}], array['x'], 'sam', 'asked')")).await;
+    world.stream().await.erase_message(sequence.unsigned_abs()).await.unwrap();
+}
+
+#[tokio::test]
+async fn receipt_a_cut_that_takes_only_an_erased_last_message_hides_no_new_one() {
+    let mut world = World::start().await;
+    let mut relay = world.relay(&[]);
+    world.publish(1, 9).await;
+    world.db.run("select outbox.enqueue('orders', 'Counted', 'Order', 'last', '10')").await;
+    world.wait_for("published 10").await;
+    relay.terminate().await;
+    erase(&world, "last").await;
+    world.nats.truncate_files(0.99, false).await;
+    world.nats.restart().await;
+    world.enqueue(11, 15).await;
+    relay.restart();
+    wait_for_readable(&world, 14).await;
+}
+
+#[tokio::test]
+async fn erasing_the_first_message_of_a_file_is_no_loss_and_an_unknown_hole_counts_at_most_once() {
+    let world = World::start().await;
+    let mut relay = world.relay(&[]);
+    // The last large one begins the broker's second file, and is among more messages than a search would try.
+    world.publish(1, 1).await;
+    let large =
+        "select count(outbox.enqueue('orders', 'Counted', 'Order', n::text, to_json(repeat('x', 510000))::text))
+                 from generate_series(1, 17) n";
+    world.db.run(large).await;
+    world.wait_for("published 18").await;
+    world.publish(19, 17_000).await;
+    relay.terminate().await;
+    erase(&world, "17").await;
+    relay.restart();
+    world.db.wait_for("select holes, unfound_holes, lost, repairs from outbox.relay_state", "1|0|0|0").await;
+
+    // As if somebody had deleted it by hand. If the relay cannot locate it, a later erasure does not count it again.
+    relay.terminate().await;
+    world.db.run("delete from outbox.hole; update outbox.relay_state set holes = 0").await;
+    relay.restart();
+    let accounts = "select holes, lost = unfound_holes and lost <= 1 from outbox.relay_state";
+    world.db.wait_for(accounts, "1|t").await;
+    erase(&world, "5").await;
+    world.db.wait_for(accounts, "2|t").await;
+}
+
 #[tokio::test]
 async fn receipt_what_is_cut_from_files_in_the_middle_of_the_stream_is_restored() {
     let mut world = World::start().await;
