@@ -1,5 +1,7 @@
 //! The check at the start of each round.
 
+use std::time::Duration;
+
 use jetbox_runtime::internal::{Pulse, Stream};
 
 use super::generation::grow;
@@ -8,6 +10,10 @@ use super::take_back;
 use crate::interruption::Interruption;
 use crate::store::{QueueRow, Store};
 use crate::wire::{Anchor, Place, Target};
+
+/// The broker says that a deleted stream is gone before it has removed its folder, and would remove a new stream's files
+/// with it. Nothing tells when it has finished.
+const TIME_TO_DELETE: Duration = Duration::from_secs(1);
 
 /// Makes or repairs the stream if it needs that. `None` after a repair or a growth, which makes `row` stale.
 pub(crate) async fn prepare(
@@ -45,6 +51,8 @@ pub(crate) async fn prepare(
             let (namespace, queue) = (stream.jetstream.namespace.clone(), stream.queue.clone());
             return Ok(Some(Target { namespace, queue, label, connection, max_bytes: row.settings.stream_max_bytes }));
         }
+    } else if row.generation.is_some() {
+        tokio::time::sleep(TIME_TO_DELETE).await;
     }
     take_back::run(store, stream, pulse, row, info.as_ref()).await?;
     Ok(None)

@@ -54,6 +54,20 @@ async fn receipt_a_loss_is_noticed_though_others_have_filled_the_lost_sequences(
 }
 
 #[tokio::test]
+async fn receipt_a_deleted_stream_is_not_made_again_while_the_broker_may_still_be_removing_its_files() {
+    let world = World::start().await;
+    let mut relay = world.relay(&[]);
+    world.publish(1, 3).await;
+    relay.terminate().await;
+    world.wreck_stream("DELETE").await;
+    let missed_from = chrono::Utc::now();
+    relay.restart();
+    world.wait_for_stored(3).await;
+    let waited = info(&world.stream().await).await.created.unwrap() - missed_from;
+    assert!(waited >= chrono::TimeDelta::seconds(1), "{waited}");
+}
+
+#[tokio::test]
 async fn receipt_a_deleted_stream_and_an_empty_store_are_rebuilt_from_the_outbox() {
     let mut world = World::start().await;
     let _relay = world.relay(&[]);
