@@ -73,7 +73,7 @@ tests:
         alertname: JetboxExpiredUnread
         exp_alerts:
           - exp_labels: { severity: page, queue: orders, consumer: points }
-            exp_annotations: { summary: "Messages may be lost. Run: jetbox audit --queue orders" }
+            exp_annotations: { summary: "points has stopped at a gap. Run: jetbox status --queue orders" }
   - interval: 1m
     input_series:
       - { series: 'jetbox_relay_repairs_total{queue="orders"}', values: 0x10 1x10 }
@@ -84,6 +84,16 @@ tests:
         exp_alerts:
           - exp_labels: { severity: ticket, queue: orders }
             exp_annotations: { summary: "The broker lost messages of orders, and the relay sent them again. Look at the broker." }
+  - interval: 1m
+    input_series:
+      - { series: 'jetbox_outbox_kept_messages{queue="orders"}', values: 0x10 500x10 }
+    alert_rule_test:
+      - { eval_time: 10m, alertname: JetboxOutboxKeptForConsumer }
+      - eval_time: 20m
+        alertname: JetboxOutboxKeptForConsumer
+        exp_alerts:
+          - exp_labels: { severity: ticket, queue: orders }
+            exp_annotations: { summary: "The outbox grows, for a consumer that is behind. Run: jetbox status --queue orders" }
   - interval: 1m
     input_series:
       - { series: 'jetbox_stream_fill_ratio{queue="orders"}', values: 0.8x10 0.95x10 }
@@ -144,7 +154,7 @@ tests:
         alertname: JetboxExpiredUnread
         exp_alerts:
           - exp_labels: { severity: page, queue: orders, consumer: points }
-            exp_annotations: { summary: "Messages may be lost. Run: jetbox audit --queue orders" }
+            exp_annotations: { summary: "points has stopped at a gap. Run: jetbox status --queue orders" }
       - { eval_time: 80m, alertname: JetboxExpiredUnread }
   - interval: 1m
     input_series:

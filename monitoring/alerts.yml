@@ -59,10 +59,16 @@ groups:
           max by (queue, consumer) (
             increase(jetbox_consumer_expired_unread_total[1h]) > 0
               or (jetbox_consumer_expired_unread_total > 0 unless last_over_time(jetbox_consumer_expired_unread_total[1d] offset 1h))
-              or jetbox_consumer_since_expiry_seconds < 3600)
+              or jetbox_consumer_since_expiry_seconds)
         labels: { severity: page }
         annotations:
-          summary: "Messages may be lost. Run: jetbox audit --queue {{ $labels.queue }}"
+          summary: "{{ $labels.consumer }} has stopped at a gap. Run: jetbox status --queue {{ $labels.queue }}"
+      - alert: JetboxOutboxKeptForConsumer
+        expr: max by (queue) (jetbox_outbox_kept_messages) > 0
+        for: 5m
+        labels: { severity: ticket }
+        annotations:
+          summary: "The outbox grows, for a consumer that is behind. Run: jetbox status --queue {{ $labels.queue }}"
       - alert: JetboxStreamRepaired
         expr: >
           max by (queue) (

@@ -1,7 +1,7 @@
 //! Compares what the producer committed with what the consumer did. It knows nothing of Jetbox: both lists come from
 //! the applications' own tables.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fmt;
 
 /// One message, as both sides write it down.
@@ -28,12 +28,10 @@ pub struct Verdict {
     pub phantom: usize,
     /// Took effect after a later message of the aggregate.
     pub reordered: usize,
-    /// Like `reordered`, for messages that were seen to vanish from the stream.
-    pub excused: usize,
 }
 
 /// `effects` are in the order in which they happened.
-pub fn check(committed: &[Fact], effects: &[Fact], vanished: &HashSet<Fact>) -> Verdict {
+pub fn check(committed: &[Fact], effects: &[Fact]) -> Verdict {
     let mut applied: HashMap<Fact, bool> = committed.iter().map(|fact| (*fact, false)).collect();
     let mut highest: HashMap<i32, i32> = HashMap::new();
     let mut verdict = Verdict { committed: committed.len(), ..Verdict::default() };
@@ -43,11 +41,8 @@ pub fn check(committed: &[Fact], effects: &[Fact], vanished: &HashSet<Fact>) -> 
             Some(true) => verdict.doubled += 1,
             Some(false) => {
                 let highest = highest.entry(effect.aggregate).or_insert(effect.number);
-                match effect.number < *highest {
-                    true if vanished.contains(effect) => verdict.excused += 1,
-                    true => verdict.reordered += 1,
-                    false => *highest = effect.number,
-                }
+                verdict.reordered += usize::from(effect.number < *highest);
+                *highest = effect.number.max(*highest);
             }
         }
     }
@@ -64,12 +59,8 @@ impl Verdict {
 
 impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { committed, lost, doubled, phantom, reordered, excused } = self;
-        write!(
-            f,
-            "{committed} messages: {lost} lost, {doubled} doubled, {phantom} phantom, {reordered} reordered, \
-             {excused} reorders excused"
-        )
+        let Self { committed, lost, doubled, phantom, reordered } = self;
+        write!(f, "{committed} messages: {lost} lost, {doubled} doubled, {phantom} phantom, {reordered} reordered")
     }
 }
 
@@ -81,13 +72,13 @@ mod tests {
         numbers.iter().map(|&number| Fact { aggregate: number / 10, number, nonce: 7 }).collect()
     }
 
-    fn judge(effects: &[i32], vanished: &[i32]) -> Verdict {
-        check(&facts(&[1, 2, 3, 11]), &facts(effects), &facts(vanished).into_iter().collect())
+    fn judge(effects: &[i32]) -> Verdict {
+        check(&facts(&[1, 2, 3, 11]), &facts(effects))
     }
 
     #[test]
     fn aggregates_may_interleave() {
-        assert!(judge(&[11, 1, 2, 3], &[]).is_clean());
+        assert!(judge(&[11, 1, 2, 3]).is_clean());
     }
 
     #[test]
@@ -99,14 +90,8 @@ mod tests {
             (&[1, 3, 2, 11], Verdict { reordered: 1, ..clean() }),
             (&[1, 2, 3, 4, 11], Verdict { phantom: 1, ..clean() }),
         ] {
-            assert_eq!(judge(effects, &[]), expected);
+            assert_eq!(judge(effects), expected);
             assert!(!expected.is_clean());
         }
-    }
-
-    #[test]
-    fn only_the_overtaken_messages_vanishing_excuses_a_reorder() {
-        let verdict = judge(&[3, 1, 2, 11], &[2, 3]);
-        assert_eq!((verdict.reordered, verdict.excused), (1, 1));
     }
 }

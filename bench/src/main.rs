@@ -20,6 +20,8 @@ enum Command {
     Memory,
     /// Times the recovery from a loss of the last 5 messages, with 100,000 and with 1,000,000 before them
     Repair,
+    /// Times a consumer that gets 1,000,000 messages from the outbox, beside one that gets them from the stream
+    CatchUp,
     /// Times the jetbox command with 5,000,000 messages kept
     Reports,
     /// Times an operator's jobs with 1,000,000 messages and 200 queues
@@ -47,6 +49,7 @@ async fn main() -> anyhow::Result<ExitCode> {
         Command::Parked => measure::parked().await,
         Command::Memory => measure::memory().await,
         Command::Repair => measure::repair().await,
+        Command::CatchUp => measure::catch_up().await,
         Command::Reports => measure::reports().await,
         Command::Jobs => measure::jobs().await,
         Command::Worker(flags) => worker::run(*flags).await.map(|()| true)?,

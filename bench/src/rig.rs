@@ -1,4 +1,3 @@
-use std::collections::HashSet;
 use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -150,9 +149,9 @@ impl Rig {
     }
 
     /// Compares `written` with `effect`.
-    pub async fn verdict(&self, vanished: &HashSet<Fact>) -> Verdict {
+    pub async fn verdict(&self) -> Verdict {
         let effects = sqlx::query_as("select aggregate, number, nonce from effect order by id");
         let committed = self.committed().await;
-        checker::check(&committed, &effects.fetch_all(self.consumer.pool()).await.unwrap(), vanished)
+        checker::check(&committed, &effects.fetch_all(self.consumer.pool()).await.unwrap())
     }
 }

@@ -25,7 +25,6 @@ impl From<sqlx::Error> for Error {
             code if code.starts_with("22") || matches!(code, "23505" | "42704") => {
                 Self::Refused(cause.message().to_owned())
             }
-            "55000" if cause.message().ends_with("--finalize`") => Self::Refused(cause.message().to_owned()),
             _ => Self::Database(error),
         }
     }

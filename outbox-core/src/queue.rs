@@ -25,6 +25,7 @@ pub struct Queue {
     stream_max_bytes: Option<u64>,
     max_backlog: Option<u64>,
     max_age: Option<Duration>,
+    max_retention: Option<Duration>,
 }
 
 impl Queue {
@@ -41,6 +42,7 @@ impl Queue {
             stream_max_bytes: None,
             max_backlog: None,
             max_age: None,
+            max_retention: None,
         }
     }
 
@@ -68,9 +70,17 @@ impl Queue {
         self
     }
 
-    /// How long a published message stays in the outbox, for repair and replay. By default 3 days.
+    /// How long a published message stays in the outbox, at least: it also stays until every known consumer has it. By
+    /// default 3 days.
     pub fn outbox_retention(mut self, retention: Duration) -> Self {
         self.outbox_retention = Some(retention);
+        self
+    }
+
+    /// How long the outbox keeps a message, at most, for a consumer that is behind. That consumer then stops at a gap.
+    /// By default zero, which is no limit.
+    pub fn max_retention(mut self, retention: Duration) -> Self {
+        self.max_retention = Some(retention);
         self
     }
 
@@ -114,6 +124,7 @@ impl Queue {
             bigint(self.stream_max_bytes),
             bigint(self.max_backlog),
             seconds(self.max_age),
+            seconds(self.max_retention),
         ]);
         // Only a block can change the level of its own transaction, and it takes no parameters. Hex digits stay text.
         let settings: String = settings.to_string().bytes().map(|byte| format!("{byte:02x}")).collect();
@@ -130,7 +141,8 @@ impl Queue {
                  perform outbox.create_queue(s->>0, (s->>1)::integer, (s->>2)::integer, s->>3, (s->>4)::integer,
                      justify_hours(make_interval(secs => (s->>5)::float8)),
                      justify_hours(make_interval(secs => (s->>6)::float8)),
-                     (s->>7)::bigint, (s->>8)::bigint, make_interval(secs => (s->>9)::float8));
+                     (s->>7)::bigint, (s->>8)::bigint, make_interval(secs => (s->>9)::float8),
+                     justify_hours(make_interval(secs => (s->>10)::float8)));
              end
              $$"
         );

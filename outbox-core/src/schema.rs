@@ -66,16 +66,15 @@ impl Schema {
         self.apply_missing(pool).await
     }
 
-    /// Shuts out the programs of releases with an older version of this schema, running ones too, so that features
-    /// that they would get wrong can be used. Call it once all have been replaced. False if it was done before.
-    pub async fn finalize(&self, pool: &PgPool) -> Result<bool, SchemaError> {
-        self.check(&mut *pool.acquire().await?).await?;
-        Ok(sqlx::query_scalar(AssertSqlSafe(format!("select {}.finalize()", self.name))).fetch_one(pool).await?)
-    }
-
     /// Fails unless this program works against the schema in the database.
     pub async fn check(&self, connection: &mut PgConnection) -> Result<(), SchemaError> {
         self.compare(connection).await
+    }
+
+    /// Whether the database has an older version of the schema, which a migration will bring up to date.
+    #[doc(hidden)]
+    pub async fn awaits_migration(&self, connection: &mut PgConnection) -> sqlx::Result<bool> {
+        Ok((1..self.version()).contains(&self.installed(connection).await?.0))
     }
 
     fn apply_missing<'a>(&'a self, pool: &'a PgPool) -> Boxed<'a, i64> {

@@ -22,9 +22,6 @@ pub struct StreamLabel {
     pub partitions: u16,
     /// How long the outbox can still send a copy of a message.
     pub outbox_retention_seconds: u64,
-    /// Whether the relay sends again what the stream drops before its time. The first release does not.
-    #[serde(default)]
-    restores: bool,
     /// Earlier generations, the latest first, each with the last sequence that it shares with this one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     shared: Vec<(i32, u64)>,
@@ -35,12 +32,12 @@ pub struct StreamLabel {
     grown_from: Vec<(u16, u64)>,
 }
 
-/// The extremes of the settings under which the messages up to a sequence were stored.
+/// The longest retentions under which the messages up to a sequence were stored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct FormerRetention {
     through: u64,
-    /// Of the outbox's retention and the stream's, the shorter.
+    /// Unused, but a label without it cannot be read by a consumer whose inbox is yet to be migrated.
     shorter_seconds: u64,
     sum_seconds: u64,
 }
@@ -49,17 +46,8 @@ struct FormerRetention {
 #[doc(hidden)]
 impl StreamLabel {
     pub fn new(source: Uuid, generation: i32, partitions: u16, outbox_retention_seconds: u64) -> Self {
-        let (restores, shared, former_retention, grown_from) = (true, Vec::new(), None, Vec::new());
-        Self {
-            source,
-            generation,
-            partitions,
-            outbox_retention_seconds,
-            restores,
-            shared,
-            former_retention,
-            grown_from,
-        }
+        let (shared, former_retention, grown_from) = (Vec::new(), None, Vec::new());
+        Self { source, generation, partitions, outbox_retention_seconds, shared, former_retention, grown_from }
     }
 
     /// For a repair of the stream that had the label `before`, and has kept the history of the generation that the
@@ -119,15 +107,11 @@ impl StreamLabel {
             true => before.former_retention,
             false => Some(FormerRetention {
                 through: *sequences.end(),
-                shorter_seconds: before.shorter_after(0, stream_before),
+                shorter_seconds: 0,
                 sum_seconds: before.copies_can_come_for(stream_before, *sequences.start()).as_secs(),
             }),
         };
-        Self { outbox_retention_seconds: outbox, restores: true, former_retention, ..self }
-    }
-
-    pub fn restores(&self) -> bool {
-        self.restores
+        Self { outbox_retention_seconds: outbox, former_retention, ..self }
     }
 
     /// The last sequence that a generation is known to share with this one.
@@ -143,19 +127,9 @@ impl StreamLabel {
         Duration::from_secs(former.map_or(sum, |former| former.sum_seconds.max(sum)))
     }
 
-    /// If the stream drops a message after `sequence` that is younger than this, the relay sends it again.
-    pub fn restores_within(&self, stream: u64, sequence: u64) -> Duration {
-        if self.restores { Self::too_young_to_expire(self.shorter_after(sequence, stream)) } else { Duration::ZERO }
-    }
-
     /// A retention, less a margin for clocks that differ and for the time that a receipt takes.
     pub fn too_young_to_expire(retention: u64) -> Duration {
         Duration::from_secs(retention.saturating_sub((retention / 20).max(10)))
-    }
-
-    fn shorter_after(&self, sequence: u64, stream: u64) -> u64 {
-        let former = self.former_retention.filter(|former| former.through > sequence);
-        self.outbox_retention_seconds.min(stream).min(former.map_or(u64::MAX, |former| former.shorter_seconds))
     }
 }
 
@@ -204,7 +178,6 @@ mod tests {
         let shortened = label(1).retaining((100, 200), (&label(1), 2000), 1..=70);
         assert_eq!([70, 71].map(|first| shortened.copies_can_come_for(200, first).as_secs()), [3000, 300]);
         let lengthened = label(1).retaining((4000, 4000), (&shortened, 200), 71..=90);
-        assert_eq!([89, 90].map(|after| lengthened.restores_within(4000, after).as_secs()), [90, 3800]);
         assert_eq!(lengthened.clone().retaining((4000, 4000), (&lengthened, 4000), 71..=99), lengthened);
     }
 }

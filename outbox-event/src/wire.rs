@@ -47,11 +47,17 @@ pub fn are_safe_headers(headers: &BTreeMap<impl AsRef<str>, String>) -> bool {
 /// assert_eq!(jetbox_event::wire::partition("Order", "ord-1001", 16), 10);
 /// ```
 pub fn partition(aggregate_type: &str, aggregate_id: &str, partitions: u16) -> u16 {
+    (aggregate_hash(aggregate_type, aggregate_id) % u32::from(partitions)) as u16
+}
+
+/// What [`partition`] divides.
+#[doc(hidden)]
+pub fn aggregate_hash(aggregate_type: &str, aggregate_id: &str) -> u32 {
     let mut crc = crc32fast::Hasher::new();
     crc.update(aggregate_type.as_bytes());
     crc.update(b":");
     crc.update(aggregate_id.as_bytes());
-    (crc.finalize() % u32::from(partitions)) as u16
+    crc.finalize()
 }
 
 /// A name that would not be safe in a subject.

@@ -16,18 +16,22 @@
 // Each module uses only those listed below it.
 //
 //     leadership    wins queues in an election, and runs rounds for each: `repair`, and then `pipeline` beside `upkeep`
+//     answers       serves consumers that report their place or catch up, and other relays that ask who leads
 //     upkeep        the heartbeat, pruning, delayed messages, and watching for changes, in one queue or in all
 //     pipeline      reader, and what operators ask for ──pages──► publisher ──confirmations──► recorder
 //     repair        makes the stream, and has what the broker has lost sent again
 //     store         the SQL
 //     wire          a message as the broker gets it
+//     lead          whether this database feeds the stream, and what is known of the sends so far
 //     rest          whether a queue is idle, so that the loops above pause
 //     api           the public types
 //
 // Any `interruption` ends the round. The next one rebuilds everything from the database, so there is one way to
 // recover. If rounds keep failing, the relay gets new connections, and then gives up the lead.
+mod answers;
 mod api;
 mod interruption;
+mod lead;
 mod leadership;
 mod pipeline;
 mod repair;

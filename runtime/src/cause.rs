@@ -24,6 +24,12 @@ pub enum Cause {
     StreamRefused,
     BrokerError,
     BrokerUnreachable,
+    /// The relay's database is not the one that feeds the stream.
+    Copy,
+    /// A consumer may not ask the relay. New connections would not help, and it reads on until it misses a message.
+    LogPermissions,
+    /// A partition lacks a message, and no relay answers.
+    WaitsForRelay,
     HandlerFailing,
     /// The process itself did not run.
     Frozen,

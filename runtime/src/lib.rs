@@ -14,6 +14,9 @@ mod database_url;
 mod health;
 #[doc(hidden)]
 pub mod internal;
+#[doc(hidden)]
+#[allow(missing_docs)]
+pub mod log;
 #[cfg(feature = "program")]
 pub mod program;
 #[doc(hidden)]

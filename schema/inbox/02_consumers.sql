@@ -20,7 +20,7 @@ create table inbox.consumer (
     -- Left out of reports, until it runs again.
     retired boolean not null default false,
     created_at timestamptz not null default now(),
-    -- Set if the stream had dropped messages past its start by its first run: when the oldest one left was stored.
+    -- Set if messages past its start were gone by its first run or its last reset: when the last of those was published.
     history_from timestamptz,
     -- While either of these two is set, no instance takes a partition.
     paused_at timestamptz,
@@ -28,6 +28,10 @@ create table inbox.consumer (
     unfinished text,
     -- Its partitions have been split, after its queue's.
     has_grown boolean not null default false,
+    -- Tells it from a consumer of the same name in another database.
+    identity uuid not null default gen_random_uuid(),
+    -- An operator has accepted that messages up to this number are gone.
+    accepted_through bigint not null default 0,
     unique (name, queue)
 );
 
@@ -58,10 +62,13 @@ create table inbox.partition (
     stored_at_nanos bigint,
     -- Where to begin when there is no generation, and so no checkpoint.
     rewound_to timestamptz,
-    -- The stream dropped these sequences before this partition had been read up to them.
-    expired_from bigint,
-    expired_through bigint,
-    expired_at timestamptz,
+    -- All of the partition's messages up to this number are settled. Null for a checkpoint from before there were numbers.
+    number bigint default 0,
+    -- The highest number that it had before a rewind. What is gone up to there is no gap.
+    reached bigint,
+    -- Set while it is stopped before a message that is gone for good. Others may be gone, up to this number.
+    gap_through bigint,
+    gap_at timestamptz,
     primary key (consumer_id, partition)
 ) with (fillfactor = 50);
 
@@ -71,6 +78,12 @@ create table inbox.trouble (
     reported_at timestamptz not null,
     report json not null
 );
+
+-- Part of the names of a consumer's durables, so that a copy of this database leaves the original's alone.
+create function inbox.home() returns integer
+language sql stable security definer set search_path = pg_catalog, pg_temp as $$
+    select hashtext(system_identifier || '/' || current_database()) from pg_control_system()
+$$;
 
 -- Fails unless the lease is current, and keeps it so until the transaction ends. A plain test would not.
 create function inbox.fence(lease uuid) returns inbox.partition
@@ -128,11 +141,11 @@ begin
     if former = 0 or former >= $2 or $2 % former <> 0 or inbox.is_working($1) then
         return null;
     end if;
-    perform inbox.require_version(4, 'more partitions');
     delete from inbox.instance i where i.consumer_id = $1 and i.expires_at <= now();
     update inbox.partition p set lease = null where p.consumer_id = $1;
-    insert into inbox.partition (consumer_id, partition, owner, generation, sequence, stored_at_nanos, rewound_to)
-    select $1, child, p.owner, p.generation, p.sequence, p.stored_at_nanos, p.rewound_to
+    insert into inbox.partition
+        (consumer_id, partition, owner, generation, sequence, stored_at_nanos, rewound_to, number, reached)
+    select $1, child, p.owner, p.generation, p.sequence, p.stored_at_nanos, p.rewound_to, p.number, p.reached
     from generate_series(former, $2 - 1) child join inbox.partition p on p.partition = child % former
     where p.consumer_id = $1;
     update inbox.consumer c set has_grown = true where c.id = $1;

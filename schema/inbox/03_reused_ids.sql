@@ -7,15 +7,6 @@ language sql immutable set search_path = pg_catalog, pg_temp as $$
     select $1 || ' #' || to_hex($2)
 $$;
 
--- A consumer of version 1 would run such a row under its plain id.
-create function inbox.parked_alias(message_id text, fingerprint bigint) returns text
-language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
-begin
-    perform inbox.require_version(2, format('the id %s, which another parked event has,', to_json($1)));
-    return inbox.alias($1, $2);
-end
-$$;
-
 -- Whether the event has an outcome or is parked under its alias.
 create function inbox.has_alias(consumer_id integer, message_id text, fingerprint bigint) returns boolean
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$

@@ -51,7 +51,7 @@ begin
     elsif exists (select from inbox.parked p
                   where p.message_id = message_id and p.consumer_id = consumer_id and p.fingerprint <> fingerprint)
     then
-        id := inbox.parked_alias(message_id, fingerprint);
+        id := inbox.alias(message_id, fingerprint);
     elsif wait then
         if inbox.claim(consumer_id, 'processed', 0, message_id, null, null, null, null, enqueued_at, delivered_at,
             stream_sequence, null, fingerprint) = 'duplicate'
@@ -85,7 +85,7 @@ begin
         perform from inbox.parked p
         where p.message_id = id and p.consumer_id = consumer_id and p.fingerprint <> fingerprint;
         exit when not found;
-        id := inbox.parked_alias(id, fingerprint);
+        id := inbox.alias(id, fingerprint);
     end loop;
     return id = message_id;
 end

@@ -3,7 +3,7 @@
 -- Gives each message that has no outcome the outcome "erased", so that a copy which an instance has fetched can neither
 -- run nor be parked. Deletes the parked ones. Returns how many were unprocessed.
 --
--- Until a call brings a message's fingerprint, which only a copy can give, its outcome absorbs any event with that id.
+-- Until a call brings a message's fingerprint, its outcome absorbs any event with that id.
 --
 -- It gives way to a handler before the server would look for a deadlock, so the caller tries again after a timeout.
 create function inbox.erase_messages(
@@ -91,7 +91,8 @@ begin
         from texts t group by t.type, t.id
     )
     select count(*) into emptied from texts;
-    -- These have no copy, so whatever comes with one of their ids is another event.
+    -- An older release erased these, and kept no fingerprint. They have no copy, so whatever comes with one of
+    -- their ids is another event.
     update inbox.outcome o set fingerprint = 0 from unnest($2, $3) g (type, id)
     where is_stream_searched and (o.aggregate_id, o.aggregate_type) = (g.id collate "C", g.type collate "C")
         and o.consumer_id + 0 = $1 and o.status = 'erased' and o.fingerprint is null;

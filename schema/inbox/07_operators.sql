@@ -54,7 +54,6 @@ declare
     message_id text collate "C" := $3;
     parked inbox.parked;
 begin
-    perform inbox.require_version(4, 'a corrected payload');
     select * into parked from inbox.parked p where p.message_id = message_id and p.consumer_id = known.id;
     -- The claim is taken and given back, to wait for a handler that is running the old body.
     if not found or inbox.claim(known.id, 'processed', 0, message_id, null, null, null, null, parked.enqueued_at,
@@ -112,7 +111,7 @@ begin
 end
 $$;
 
--- Has a consumer read the stream again from a time, or with null from its start. Only what has no outcome runs.
+-- Has a consumer read its queue again from a time, or with null from its start. Only what has no outcome runs.
 -- Returns how many ignored messages were forgotten, so that they can run.
 create function inbox.rewind(
     consumer text, queue text, since timestamptz, rerun_ignored boolean, actor text, reason text
@@ -132,9 +131,9 @@ begin
         and o.enqueued_at >= coalesce(since, '-infinity') and not inbox.is_shared(known.id, o.message_id);
     get diagnostics forgotten = row_count;
     -- Taking the lease fences the owner, whose next checkpoint would undo this. It hands over once its handlers end.
-    -- The sequence stays only to tell what expired before the partition was read.
     update inbox.partition t
-    set lease = null, generation = null, stored_at_nanos = null,
+    set lease = null, generation = null, sequence = null, stored_at_nanos = null,
+        number = 0, reached = greatest(t.reached, nullif(t.number, 0)),
         -- A partition that is further behind than `since` must not be moved forward.
         rewound_to = case
             when since is null then null
@@ -145,5 +144,29 @@ begin
     insert into inbox.action (consumer_id, action, actor, reason, new_value)
     values (known.id, 'rewind', actor, reason, json_build_object('since', since, 'ignoredToRerun', forgotten));
     return forgotten;
+end
+$$;
+
+-- Lets the partitions that are stopped at a gap go on without the missing messages. Returns how many there were.
+create function inbox.accept_gap(consumer text, queue text, actor text, reason text) returns integer
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    known inbox.consumer := inbox.find_consumer(consumer, queue);
+    stopped integer[];
+    through bigint;
+begin
+    perform from inbox.consumer c where c.id = known.id for no key update;
+    select array_agg(g.partition order by g.partition), max(g.gap_through) into stopped, through
+    from (select * from inbox.partition p where p.consumer_id = known.id and p.gap_through is not null
+          order by p.lease for no key update) g;
+    if stopped is null then
+        return 0;
+    end if;
+    update inbox.partition p set gap_through = null, gap_at = null
+    where p.consumer_id = known.id and p.partition = any(stopped);
+    update inbox.consumer c set accepted_through = greatest(c.accepted_through, through) where c.id = known.id;
+    insert into inbox.action (consumer_id, action, actor, reason, new_value)
+    values (known.id, 'accept', actor, reason, json_build_object('gapInPartitions', stopped));
+    return cardinality(stopped);
 end
 $$;

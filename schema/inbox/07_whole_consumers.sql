@@ -7,9 +7,6 @@ language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
     known inbox.consumer := inbox.find_consumer(consumer, queue);
 begin
-    if paused then
-        perform inbox.require_version(4, 'pausing a consumer');
-    end if;
     update inbox.consumer c set paused_at = case when paused then now() end
     where c.id = known.id and (c.paused_at is not null) <> paused;
     if found then
@@ -33,8 +30,9 @@ begin
 end
 $$;
 
--- Deletes some of its parked messages and outcomes, apart from those with a `kept` status, and returns how many.
-create function inbox.forget_some(consumer_id integer, kept text[]) returns integer
+-- Deletes some of its outcomes and parked messages, and returns how many. Outcomes with a `kept` status stay, and so do
+-- parked messages that were enqueued by `kept_through`.
+create function inbox.forget_some(consumer_id integer, kept text[], kept_through timestamptz) returns integer
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
     ids text[] collate "C";
@@ -49,7 +47,8 @@ begin
         returning message_id
     ), parked as (
         delete from inbox.parked where ctid = any(array(
-            select p.ctid from inbox.parked p where p.consumer_id = $1 limit 2000))
+            select p.ctid from inbox.parked p where p.consumer_id = $1 and (p.enqueued_at <= kept_through) is not true
+            limit 2000))
         returning message_id
     )
     select array(table outcomes union all table parked) into ids;
@@ -65,7 +64,13 @@ declare
     known inbox.consumer := inbox.find_consumer(consumer, queue);
     before json := inbox.tally(known.id);
 begin
-    perform inbox.require_version(4, 'resetting a consumer');
+    -- A running consumer would begin again at once, before anybody could empty its tables.
+    if known.paused_at is null and known.unfinished is null
+        and exists (select from inbox.instance i where i.consumer_id = known.id and i.expires_at > now())
+    then
+        raise object_in_use using message = format(
+            'consumer %s is running; pause it, empty its tables, and then reset it', known.name);
+    end if;
     update inbox.consumer c set unfinished = 'reset' where c.id = known.id and c.unfinished is distinct from 'reset';
     if found then
         insert into inbox.action (consumer_id, action, actor, reason, old_value)
@@ -75,7 +80,9 @@ end
 $$;
 
 -- Returns how many messages it has forgotten: 0 once the reset is finished, and null while the consumer still works.
-create function inbox.continue_reset(consumer_id integer) returns integer
+--
+-- Messages that were enqueued by `gone_through` may never come again, so those that are parked stay.
+create function inbox.continue_reset(consumer_id integer, gone_through timestamptz) returns integer
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
     forgotten integer;
@@ -86,13 +93,13 @@ begin
     elsif inbox.is_working($1) then
         return null;
     end if;
-    forgotten := inbox.forget_some($1, '{discarded, erased}');
+    forgotten := inbox.forget_some($1, '{discarded, erased}', gone_through);
     if forgotten = 0 then
         update inbox.partition p
-        set (lease, generation, sequence, stored_at_nanos, rewound_to, expired_from, expired_through, expired_at)
-            = (null, null, null, null, null, null, null, null)
+        set (lease, generation, sequence, stored_at_nanos, rewound_to, number, reached, gap_through, gap_at)
+            = (null, null, null, null, null, 0, null, null, null)
         where p.consumer_id = $1;
-        update inbox.consumer c set unfinished = null, pruned_before = null where c.id = $1;
+        update inbox.consumer c set unfinished = null, pruned_before = null, history_from = null where c.id = $1;
     end if;
     return forgotten;
 end
@@ -128,7 +135,7 @@ declare
     forgotten integer;
 begin
     for gone in select c.id from inbox.consumer c where c.unfinished = 'delete' loop
-        forgotten := inbox.forget_some(gone, '{}');
+        forgotten := inbox.forget_some(gone, '{}', null);
         if forgotten > 0 then
             return forgotten;
         end if;
@@ -144,7 +151,6 @@ language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
     known integer;
 begin
-    perform inbox.require_version(4, 'importing ids');
     -- Its first start fills in the rest.
     insert into inbox.consumer as c (name, queue, namespace, ordering, retention, contract, retired, unfinished)
     values ($1, $2, '', 'strict', '0', '{}', true, 'import')

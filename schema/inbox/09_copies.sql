@@ -11,8 +11,7 @@ begin
     end if;
     if not exists (select from inbox.schema_version) then
         lock inbox.schema_version in share row exclusive mode;
-        insert into inbox.schema_version (works_from) select 1 where not exists (select from inbox.schema_version);
-        update inbox.schema_version set oldest_program = version where not exists (select from inbox.consumer);
+        insert into inbox.schema_version (works_from) select 5 where not exists (select from inbox.schema_version);
     end if;
     perform setval(ids, highest)
     from (values ('inbox.consumer', (select max(id) from inbox.consumer)),

@@ -16,14 +16,14 @@ declare
                 where p.pronamespace = 'inbox'::regnamespace and p.proname in (
                     'fence', 'first_holder', 'wake', 'claim', 'claim_all', 'claim_parked', 'park', 'unpark', 'unpark_all',
                     'take', 'due', 'begin_attempt', 'fail', 'known', 'prune', 'alias', 'has_alias', 'is_shared',
-                    'make_way', 'parked_alias', 'exchange_tokens', 'revoke_tokens', 'split_partitions', 'claim_next'))]
+                    'make_way', 'exchange_tokens', 'revoke_tokens', 'split_partitions', 'claim_next'))]
         when 'application' then array['execute on function inbox.claim_delivery']
         when 'reader' then array[]::text[]
         when 'operator' then array[
             'update (retired) on inbox.consumer',
             'execute on function inbox.retry, inbox.discard, inbox.rewind, inbox.correct, inbox.set_paused, '
                 'inbox.begin_reset, inbox.continue_reset, inbox.delete_consumer, inbox.sweep_consumers, '
-                'inbox.begin_import, inbox.continue_import, inbox.allow_growth, inbox.erase_messages, inbox.erase_texts']
+                'inbox.begin_import, inbox.continue_import, inbox.accept_gap, inbox.erase_messages, inbox.erase_texts']
     end;
 begin
     if privileges is null then
@@ -40,4 +40,4 @@ end
 $$;
 
 revoke execute on all functions in schema inbox from public;
-grant execute on function inbox.mend, inbox.is_working, inbox.tally, inbox.refuse_commit to public;
+grant execute on function inbox.mend, inbox.is_working, inbox.tally, inbox.refuse_commit, inbox.home to public;

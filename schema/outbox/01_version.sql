@@ -5,11 +5,10 @@ create schema if not exists outbox;
 -- Programs read this rather than a migration history, so that any migration tool can apply the schema.
 create table outbox.schema_version (
     -- The default is for a copy of the schema without its rows.
-    version bigint not null default 4,
-    -- The oldest version whose programs still work against this schema.
-    works_from bigint not null,
-    -- The oldest version whose programs have used it since an upgrade was last finalized.
-    oldest_program bigint not null default 1
+    version bigint not null default 5,
+    -- The oldest version whose programs may start. Producers check it too, so old relays are stopped in another way:
+    -- see outbox.admit_relay.
+    works_from bigint not null
 );
 alter table outbox.schema_version replica identity full;
-insert into outbox.schema_version values (4, 1, 4);
+insert into outbox.schema_version values (5, 1);

@@ -5,8 +5,6 @@ create table outbox.queue (
     name text collate "C" not null unique,
     -- Written into the stream's description, so that a relay can tell its own stream from another database's.
     source_id uuid not null default gen_random_uuid(),
-    -- Unused: logical replication stops at a value that names what the subscriber lacks. See outbox.positions.
-    position_sequence regclass,
     partitions integer not null,
     replicas integer not null default 1,
     owner text,
@@ -21,7 +19,9 @@ create table outbox.queue (
     paused boolean not null default false,
     created_at timestamptz not null default now(),
     -- The counts that it had before it grew, in rising order.
-    former_partitions integer[] not null default '{}'
+    former_partitions integer[] not null default '{}',
+    -- How long a message is kept, at most, for a consumer that is behind. 0 means no limit.
+    max_retention interval not null default '0'
 );
 
 -- Apart from outbox.queue, because this row changes with every batch and that one is read by every enqueue.
@@ -47,16 +47,38 @@ create table outbox.relay_state (
     sealed_before timestamptz not null default '-infinity',
     -- What the stream has dropped up to this sequence had expired, or has been restored.
     accounted_through bigint not null default 0,
-    -- The highest sequence, and the latest first publication, among pruned messages that had a copy on the stream.
+    -- The highest sequence among the messages that were pruned before there was a log.
     forgotten_through bigint not null default 0,
+    -- The latest first publication among the messages that have left the log, or were pruned before there was one.
     forgotten_at timestamptz,
     -- How many holes the stream had when they were last looked into.
     holes bigint not null default 0,
-    -- About this many messages were past saving, in losses that were each found within a day of the one before.
+    -- This many messages were past saving, in losses that were each found within a day of the one before.
     lost bigint not null default 0,
     lost_at timestamptz,
-    -- How many of the holes the relay could not locate. They have been counted as lost.
-    unfound_holes bigint not null default 0
+    -- No send has had a higher number. A round moves this past all that it may use, before it sends.
+    reserved_number bigint not null default 0,
+    -- The number of each partition's last recorded send. In these arrays, partition p has element p modulo the length.
+    last_numbers bigint[] not null default '{0}',
+    -- The highest number of each partition that is gone from the outbox, the stream and the log.
+    forgotten_numbers bigint[] not null default '{0}',
+    -- The messages of the log's rows up to this one have been pruned.
+    pruned_number bigint not null default -9223372036854775807,
+    -- How many entries the log has ever had.
+    logged bigint not null default 0,
+    -- The database in which a relay last led this queue: see outbox.home.
+    home text,
+    -- A relay of another database feeds the stream. No relay leads here until an operator adopts or moves the queue.
+    is_copy boolean not null default false,
+    -- An operator has adopted the queue, and no relay has taken the stream over yet.
+    is_adopting boolean not null default false,
+    -- When the stream's last message had been stored, by the broker's clock, at the last adoption.
+    adopted_at timestamptz,
+    -- The numbers that the stream had then, and the log did not.
+    adopted_numbers int8range not null default 'empty',
+    -- The last relay of another database that asked to lead this queue.
+    rival text,
+    rival_seen_at timestamptz
 ) with (fillfactor = 50);
 
 -- No foreign key to outbox.queue: it would make all producers share a lock on one row.
@@ -80,6 +102,8 @@ create table outbox.message (
     headers text,
     -- Its payload, headers and traceparent are gone. It has a receipt or is cancelled, and is never published.
     erased_at timestamptz,
+    -- Set by erasure: the hash of the event, as an inbox has it.
+    fingerprint bigint,
     primary key (queue_id, position),
     unique (message_id, queue_id)
 );
@@ -115,6 +139,37 @@ create table outbox.receipt (
 );
 -- Partial also so that a lookup by position that was planned on an empty table cannot choose it.
 create index receipt_sequence on outbox.receipt (queue_id, stream_sequence) where tag > 0;
+-- These have no entry in the log, so pruning finds them here.
+create index receipt_unsent on outbox.receipt (queue_id, recorded_at) where stream_sequence is null;
+
+-- Each message's first publication, in the order in which it was sent. A consumer that has missed one gets it from here.
+--
+-- A row has up to 1,000 entries, in arrays that run in step: an index entry for each message would slow the relay. No
+-- repair or replay changes or adds one. A row outlives its messages until the stream has dropped their copies.
+create table outbox.log (
+    -- That of its last entry.
+    number bigint not null,
+    -- How many entries the queue has had, up to and with this row's.
+    total bigint not null,
+    recorded_at timestamptz not null default now(),
+    -- The highest of `sequences`, or 0. Null until the messages are pruned.
+    last_sequence bigint,
+    queue_id integer not null,
+    -- A message that was published before there were numbers has its stream sequence of that time, and no hash.
+    numbers bigint[] not null,
+    positions bigint[] not null,
+    -- The aggregate's CRC-32, which gives its partition under any count.
+    hashes bigint[],
+    -- Set by pruning. A sequence is 0 if the copy is gone, and null if the message was erased or discarded.
+    message_ids text[],
+    sequences bigint[],
+    primary key (queue_id, number)
+);
+-- Compressing them would cost the relay more than writing them does.
+alter table outbox.log alter numbers set storage external, alter positions set storage external,
+    alter hashes set storage external;
+create index log_age on outbox.log (queue_id, recorded_at, number) where recorded_at > '-infinity';
+create index log_pruned on outbox.log (queue_id, last_sequence) where last_sequence is not null;
 
 -- Receipts that a repair has taken back, until their messages are published again.
 create table outbox.taken_back (
@@ -152,20 +207,28 @@ create table outbox.replay (
     queue_id integer not null references outbox.queue on delete cascade,
     position bigint not null,
     tag integer not null,
+    -- The stream has no copy, so if this one cannot be sent, the message counts as lost.
+    restores boolean not null default false,
     primary key (queue_id, position)
 );
 
--- Consumers that the relay has seen on the broker. A row stays until an operator removes it.
+-- The consumers that have reported to the relay. A row holds pruning back until an operator removes it.
 create table outbox.consumer (
     queue_id integer not null references outbox.queue on delete cascade,
     name text collate "C" not null,
-    backlog bigint not null,
-    -- It had acknowledged everything up to here.
-    settled_sequence bigint not null,
+    backlog bigint not null default 0,
     -- Of its oldest waiting message, when the relay last looked.
     oldest_age interval,
     seen_at timestamptz not null default now(),
-    primary key (queue_id, name)
+    -- Its inbox's, since two databases can use one name. All zeros for a consumer of a release that does not report.
+    identity uuid not null default '00000000-0000-0000-0000-000000000000',
+    -- By partition, the number up to which it has settled everything.
+    numbers bigint[] not null default '{0}',
+    -- A copy of its database reports under the same identity, and `numbers` are the lower of the two.
+    is_shared boolean not null default false,
+    -- How many of the waiting messages are past outbox_retention.
+    kept bigint not null default 0,
+    primary key (queue_id, name, identity)
 );
 
 -- What keeps going wrong in each relay, for the reports. One that has had no trouble has no row.

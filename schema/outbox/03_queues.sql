@@ -33,7 +33,8 @@ create function outbox.create_queue(
     stream_retention interval default null,
     stream_max_bytes bigint default null,
     max_backlog bigint default null,
-    max_age interval default null
+    max_age interval default null,
+    max_retention interval default null
 ) returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_variable
@@ -57,6 +58,8 @@ begin
             then outbox.refuse('stream_max_bytes', stream_max_bytes::text, 'a size, or 0 for no limit')
         when max_backlog < 0 then outbox.refuse('max_backlog', max_backlog::text, 'a count, or 0 for never')
         when max_age < '0' then outbox.refuse('max_age', max_age::text, 'a time, or 0 for never')
+        when max_retention not between '0' and '100 years'
+            then outbox.refuse('max_retention', max_retention::text, 'up to 100 years, or 0 for no limit')
     end;
 
     -- Replicas of one service start together, and all of them call this.
@@ -85,7 +88,8 @@ begin
         stream_retention = coalesce(stream_retention, q.stream_retention),
         stream_max_bytes = coalesce(stream_max_bytes, q.stream_max_bytes),
         max_backlog = coalesce(max_backlog, q.max_backlog),
-        max_age = coalesce(max_age, q.max_age)
+        max_age = coalesce(max_age, q.max_age),
+        max_retention = coalesce(max_retention, q.max_retention)
     where q.id = existing.id;
 exception when unique_violation or serialization_failure then
     raise serialization_failure using
@@ -117,7 +121,9 @@ declare
 begin
     perform outbox.refuse('namespace', namespace, '1 to 32 of a-z 0-9 -')
     where namespace is null or length(namespace) > 32 or namespace collate "C" !~ '^[a-z0-9-]+$';
-    update outbox.relay_state s set namespace = move_queue.namespace where s.queue_id = moved;
+    -- Nobody else feeds the new stream, so a copy of the database may.
+    update outbox.relay_state s set namespace = move_queue.namespace, is_copy = false, rival = null, rival_seen_at = null
+    where s.queue_id = moved and s.namespace is distinct from move_queue.namespace collate "C";
 end
 $$;
 
@@ -133,7 +139,6 @@ begin
     end if;
     perform outbox.refuse('partitions', $2::text, format('a multiple of %s, up to 256', former))
     where ($2 between former and 256 and $2 % former = 0) is not true;
-    perform outbox.require_version(4, 'more partitions');
     update outbox.queue q set partitions = $2, former_partitions = q.former_partitions || former where q.id = grown;
     insert into outbox.action (queue_id, action, actor, reason, old_value, new_value)
     values (grown, 'grow', $3, $4, json_build_object('partitions', former), json_build_object('partitions', $2));
@@ -160,7 +165,6 @@ declare
     gone integer := outbox.queue_id($1);
     state outbox.relay_state;
 begin
-    perform outbox.require_version(4, 'deleting a queue');
     perform outbox.hold_relay(gone);
     -- These wait for the open transactions that have enqueued.
     execute format('drop sequence %s', outbox.positions(gone));
@@ -200,6 +204,12 @@ begin
     delete from outbox.receipt r where r.queue_id = $1 and r.position <= through;
     delete from outbox.taken_back t where t.queue_id = $1 and t.position <= through;
     if swept = 0 then
+        with gone as (
+            delete from outbox.log where ctid = any(array(select l.ctid from outbox.log l where l.queue_id = $1 limit 5000))
+            returning true)
+        select count(*) into swept from gone;
+    end if;
+    if swept = 0 then
         delete from outbox.schedule d where d.queue_id = $1;
         delete from outbox.hole h where h.queue_id = $1;
         delete from outbox.deleted_queue q where q.id = $1;
@@ -212,7 +222,7 @@ $$;
 create function outbox.settings(queue_id integer) returns jsonb
 language plpgsql set search_path = pg_catalog, pg_temp set intervalstyle = postgres as $$
 begin
-    return (select to_jsonb(q) - '{id, name, source_id, position_sequence, created_at, former_partitions}'::text[]
+    return (select to_jsonb(q) - '{id, name, source_id, created_at, former_partitions}'::text[]
             from outbox.queue q where q.id = $1);
 end
 $$;

@@ -125,10 +125,6 @@ begin
     if bytes > 8192 then
         perform outbox.refuse('the size of the headers', bytes::text, 'at most 8192 bytes, in names and values');
     end if;
-    -- An older relay would drop them. A trace's state comes unasked, and does no harm by being dropped.
-    if not names <@ '{tracestate}' then
-        perform outbox.require_version(4, 'headers');
-    end if;
     return nullif(fields, '{}');
 end
 $$;

@@ -5,10 +5,9 @@
 -- there, alone.
 
 -- Whether a plain insert does all that outbox.enqueue would do for messages of these aggregates.
-create function outbox.may_append(aggregate_ids text[], has_headers boolean) returns boolean
+create function outbox.may_append(aggregate_ids text[]) returns boolean
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off
-    -- outbox.schema_version can only be scanned, and with that switched off the statement would seem worth compiling.
-    set jit = off set plan_cache_mode = force_generic_plan as $$
+    set plan_cache_mode = force_generic_plan as $$
 declare
     due_by timestamptz := clock_timestamp();
 begin
@@ -16,7 +15,6 @@ begin
         perform set_config('synchronous_commit', 'on', true);
     end if;
     return getdatabaseencoding() = 'UTF8'
-        and (not has_headers or (select works_from >= 4 from outbox.schema_version) is true)
         and not exists (select from unnest(aggregate_ids) id where (
             select true from outbox.schedule d
             where d.aggregate_id = id collate "C" and d.deliver_at <= due_by and d.cancelled_at is null limit 1));
@@ -36,9 +34,9 @@ begin
     select q.id, q.max_payload_bytes into queue_id, max_payload_bytes
     from outbox.queue q where q.name = queue collate "C";
     if octet_length(payload) <= max_payload_bytes and (
-        headers is null and pg_sequence_last_value('outbox.schedule_position') is null
+        pg_sequence_last_value('outbox.schedule_position') is null
             and current_setting('synchronous_commit') <> 'off' and getdatabaseencoding() = 'UTF8'
-        or outbox.may_append(array[aggregate_id], headers is not null))
+        or outbox.may_append(array[aggregate_id]))
     then
         -- From here on as in outbox.enqueue, and for the same reasons.
         if pg_current_xact_id() is not null and not pg_try_advisory_xact_lock_shared(x'4a425857'::integer, queue_id)
@@ -74,9 +72,9 @@ begin
     select q.id, ('outbox.position_' || q.id)::regclass into owner, positions from outbox.queue q
     where q.name = $1 collate "C" and q.max_payload_bytes >= all(select octet_length(unnest($5)));
     if found and (
-        array_remove($12, null) = '{}' and pg_sequence_last_value('outbox.schedule_position') is null
+        pg_sequence_last_value('outbox.schedule_position') is null
             and current_setting('synchronous_commit') <> 'off' and getdatabaseencoding() = 'UTF8'
-        or outbox.may_append($4, array_remove($12, null) <> '{}'))
+        or outbox.may_append($4))
     then
         if pg_current_xact_id() is not null and not pg_try_advisory_xact_lock_shared(x'4a425857'::integer, owner) then
             perform pg_notify('outbox_wake', owner::text);

@@ -14,42 +14,35 @@ begin
 end
 $$;
 
--- Erases one batch of the aggregates' messages, up to a position. Begin with null, and then pass on the position that
--- it returns, until it has erased nothing.
-create function outbox.erase(
-    queue_id integer, aggregate_types text[], aggregate_ids text[], actor text, reason text, inout through bigint,
-    out erased integer
-)
+-- Cancels the aggregates' delayed messages, and returns the queue's last position. outbox.erase comes next.
+create function outbox.begin_erasure(queue_id integer, aggregate_types text[], aggregate_ids text[]) returns bigint
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+begin
+    -- First, or one that fell due in between would get a position past the end.
+    update outbox.schedule d set cancelled_at = clock_timestamp() from unnest($2, $3) a (type, id)
+    where (d.aggregate_id, d.aggregate_type) = (a.id collate "C", a.type collate "C")
+        and d.queue_id + 0 = $1 and d.cancelled_at is null;
+    return (select greatest(max(m.position), 0) from outbox.message m where m.queue_id = $1);
+end
+$$;
+
+-- Erases the messages at these positions, and returns how many were not erased before. Each keeps its event's
+-- fingerprint, by which an inbox tells a copy that it has already fetched from a later event with the same id.
+create function outbox.erase(queue_id integer, positions bigint[], fingerprints bigint[], actor text, reason text)
+returns integer
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 declare
-    positions bigint[];
+    erased integer;
 begin
-    perform outbox.require_version(4, 'erasure');
-    if through is null then
-        -- First, or one that fell due in between would get a position past the end.
-        update outbox.schedule d set cancelled_at = clock_timestamp() from unnest($2, $3) a (type, id)
-        where (d.aggregate_id, d.aggregate_type) = (a.id collate "C", a.type collate "C")
-            and d.queue_id + 0 = $1 and d.cancelled_at is null;
-        select greatest(max(m.position), 0) into through from outbox.message m where m.queue_id = $1;
-    end if;
-    positions := array(
-        select m.position from unnest($2, $3) a (type, id) cross join lateral (
-            select m.position from outbox.message m
-            where (m.aggregate_id, m.aggregate_type) = (a.id collate "C", a.type collate "C")
-                and m.queue_id + 0 = $1 and m.position + 0 <= through and m.erased_at is null
-                and (m.position > 0
-                    or (select d.cancelled_at is not null from outbox.schedule d where d.position = m.position))
-            offset 0) m
-        limit 10000);
-    erased := cardinality(positions);
-    if erased = 0 then
-        return;
-    end if;
-
     perform outbox.hold_relay($1);
     with emptied as (
-        update outbox.message m set payload = null, headers = null, traceparent = null, erased_at = clock_timestamp()
-        where m.queue_id = $1 and m.position = any(positions) returning m.position, m.aggregate_type, m.aggregate_id
+        update outbox.message m
+        set payload = null, headers = null, traceparent = null, erased_at = clock_timestamp(),
+            fingerprint = e.fingerprint
+        from unnest($2, $3) e (position, fingerprint)
+        where m.ctid = (select k.ctid from outbox.message k where k.queue_id = $1 and k.position = e.position)
+            and m.erased_at is null
+        returning m.position, m.aggregate_type, m.aggregate_id
     ), waiting as (
         delete from outbox.taken_back t where t.queue_id = $1 and t.position = any(positions) returning t.*
     ), receipts as (
@@ -58,31 +51,37 @@ begin
         select $1, e.position, w.stream_sequence, coalesce(w.recorded_at, now()), 0
         from emptied e left join waiting w on w.position = e.position where e.position > 0
         on conflict on constraint receipt_pkey do update set tag = 0
+    ), recorded as (
+        insert into outbox.action (queue_id, action, actor, reason, acted_at, old_value)
+        select $1, 'erase', $4, $5, clock_timestamp(),
+            json_build_object('aggregate', e.aggregate_type || ':' || e.aggregate_id, 'messages', count(*))
+        from emptied e group by e.aggregate_type, e.aggregate_id
     )
-    insert into outbox.action (queue_id, action, actor, reason, acted_at, old_value)
-    select $1, 'erase', $4, $5, clock_timestamp(),
-        json_build_object('aggregate', e.aggregate_type || ':' || e.aggregate_id, 'messages', count(*))
-    from emptied e group by e.aggregate_type, e.aggregate_id;
+    select count(*) into erased from emptied;
     delete from outbox.replay r where r.queue_id = $1 and r.position = any(positions);
     update outbox.failure f set released = true where f.queue_id = $1 and f.position = any(positions);
     perform outbox.lower_anchor($1) from outbox.relay_state s
     where s.queue_id = $1 and s.anchor_sequence in (
         select r.stream_sequence from outbox.receipt r where r.queue_id = $1 and r.position = any(positions));
+    return erased;
 end
 $$;
 
--- Comes before these copies are deleted from the stream, so that the relay does not take that for a loss.
+-- Comes before these copies are deleted from the stream, so that neither the relay nor a consumer takes that for a loss.
 create function outbox.expect_holes(queue_id integer, sequences bigint[], aggregates text[], actor text, reason text)
 returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
-    perform outbox.require_version(4, 'erasure');
     if (select s.anchor_sequence = any(sequences) from outbox.relay_state s where s.queue_id = $1) then
         perform outbox.hold_relay($1);
         perform outbox.lower_anchor($1) from outbox.relay_state s
         where s.queue_id = $1 and s.anchor_sequence = any(sequences);
     end if;
     insert into outbox.hole (queue_id, sequence) select $1, unnest(sequences) on conflict do nothing;
+    perform outbox.note_gone($1, array(
+        select l.number from outbox.log l
+        where l.queue_id = $1 and l.last_sequence >= (select min(one) from unnest($2) one) and l.sequences && $2),
+        $2, null, null);
     insert into outbox.action (queue_id, action, actor, reason, acted_at, old_value)
     select $1, 'erase', $4, $5, clock_timestamp(), json_build_object('aggregate', name, 'streamCopies', count(*))
     from unnest(aggregates) name group by name;

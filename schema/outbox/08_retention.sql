@@ -13,6 +13,12 @@ $$;
 -- a clock that was ahead from sealing what is published later.
 create function outbox.seal(queue_id integer) returns void
 language sql security definer set search_path = pg_catalog, pg_temp as $$
+    -- Pruning goes in order, so a row from a time when the clock was ahead would hold up all the later ones.
+    update outbox.log l set recorded_at = now()
+    where l.queue_id = $1 and l.recorded_at > now() and l.recorded_at > '-infinity'
+        and (select f.recorded_at > now() + '1 hour' from outbox.log f
+             where f.queue_id = $1 and f.number > (select s.pruned_number from outbox.relay_state s where s.queue_id = $1)
+             order by f.number limit 1);
     update outbox.relay_state s
     set sealed_before = now() - q.outbox_retention,
         sealed_position = greatest(s.sealed_position, pg_sequence_last_value(outbox.positions(q.id)))

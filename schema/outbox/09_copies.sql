@@ -58,13 +58,13 @@ declare
     queue_id integer;
     has_realigned boolean := false;
 begin
+    perform outbox.admit_relay();
     if current_setting('transaction_read_only')::boolean then
         return false;
     end if;
     if not exists (select from outbox.schema_version) then
         lock outbox.schema_version in share row exclusive mode;
         insert into outbox.schema_version (works_from) select 1 where not exists (select from outbox.schema_version);
-        update outbox.schema_version set oldest_program = version where not exists (select from outbox.queue);
     end if;
     perform setval(ids, highest)
     from (values ('outbox.queue', greatest((select max(id) from outbox.queue), (select max(id) from outbox.deleted_queue))),

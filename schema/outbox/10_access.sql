@@ -12,12 +12,13 @@ declare
                 and p.proname in ('enqueue', 'append', 'append_all', 'cancel', 'pressure'))
         when 'relay' then array[
             'select on all tables in schema outbox',
-            'delete on outbox.message',
             'update on outbox.relay_state',
-            'insert, update, delete on outbox.receipt, outbox.failure, outbox.consumer, outbox.trouble',
-            'insert, delete on outbox.replay, outbox.taken_back, outbox.hole',
+            'insert, update, delete on outbox.receipt, outbox.failure, outbox.trouble, outbox.replay',
+            'insert, delete on outbox.taken_back, outbox.hole',
+            'insert on outbox.log, outbox.action',
             'execute on function outbox.realign_positions, outbox.release_due, outbox.unsent, outbox.seal, '
-                'outbox.survey']
+                'outbox.survey, outbox.report_place, outbox.measure_consumers, outbox.prune, outbox.prune_unsent, '
+                'outbox.note_gone, outbox.forget_pruned, outbox.count_lost']
         when 'reader' then array['select on all tables in schema outbox', 'execute on function outbox.pressure']
         when 'operator' then array[
             'select on all tables in schema outbox',
@@ -27,7 +28,8 @@ declare
             'delete on outbox.consumer',
             'execute on function outbox.create_queue, outbox.move_queue, outbox.pressure, '
                 'outbox.cancel(text, text), outbox.cancel(text, anycompatible), outbox.settings, outbox.grow_queue, '
-                'outbox.delete_queue, outbox.sweep_queue, outbox.erase, outbox.expect_holes']
+                'outbox.delete_queue, outbox.sweep_queue, outbox.begin_erasure, outbox.erase, outbox.expect_holes, '
+                'outbox.adopt_queue']
     end;
 begin
     perform outbox.refuse('job', job, 'producer, relay, reader or operator') where privileges is null;
@@ -39,4 +41,4 @@ $$;
 
 revoke execute on all functions in schema outbox from public;
 grant execute on function outbox.refuse, outbox.refuse_queue, outbox.queue_id, outbox.id_text, outbox.legible,
-    outbox.may_resend, outbox.mend to public;
+    outbox.may_resend, outbox.mend, outbox.number_before, outbox.backlog, outbox.home, outbox.is_behind to public;

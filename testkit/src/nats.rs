@@ -185,16 +185,38 @@ impl Nats {
     #[doc(hidden)]
     pub async fn truncate_files(&mut self, share: f64, only_last: bool) {
         self.server.terminate().await;
-        let entries = |folder: PathBuf| folder.read_dir().into_iter().flatten().map(|entry| entry.unwrap().path());
-        for stream in entries(self.store().join("jetstream/$G/streams")) {
-            let number = |file: &PathBuf| file.file_name()?.to_str()?.strip_suffix(".blk")?.parse::<u32>().ok();
-            let mut files: Vec<_> = entries(stream.join("msgs")).filter(|file| number(file).is_some()).collect();
-            files.sort_by_key(number);
+        for files in self.message_files() {
             for file in files.iter().rev().take(if only_last { 1 } else { usize::MAX }) {
                 let file = std::fs::File::options().write(true).open(file).unwrap();
                 file.set_len((file.metadata().unwrap().len() as f64 * share) as u64).unwrap();
             }
         }
+    }
+
+    /// Stops it in good order, and changes the message file at this index of each stream that has a later one.
+    /// [`restart`](Self::restart) comes next. Returns whether there was such a file.
+    #[doc(hidden)]
+    pub async fn spoil_file(&mut self, index: usize, change: impl Fn(&mut Vec<u8>)) -> bool {
+        self.server.terminate().await;
+        let chosen = Vec::from_iter(self.message_files().into_iter().filter(|files| files.len() > index + 1));
+        for files in &chosen {
+            let mut bytes = std::fs::read(&files[index]).unwrap();
+            change(&mut bytes);
+            std::fs::write(&files[index], bytes).unwrap();
+        }
+        !chosen.is_empty()
+    }
+
+    /// Each stream's, the oldest first.
+    fn message_files(&self) -> Vec<Vec<PathBuf>> {
+        let entries = |folder: PathBuf| folder.read_dir().into_iter().flatten().map(|entry| entry.unwrap().path());
+        let number = |file: &PathBuf| file.file_name()?.to_str()?.strip_suffix(".blk")?.parse::<u32>().ok();
+        let of_stream = |stream: PathBuf| {
+            let mut files: Vec<_> = entries(stream.join("msgs")).filter(|file| number(file).is_some()).collect();
+            files.sort_by_key(number);
+            files
+        };
+        entries(self.store().join("jetstream/$G/streams")).map(of_stream).collect()
     }
 
     /// Whether any of its files has this text.

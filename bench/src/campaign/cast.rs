@@ -7,11 +7,11 @@ use jetbox_testkit::{Database, Nats, Postgres, Process, Proxy, Sandbox, free_por
 
 use super::clock::Clock;
 use super::honesty::OBJECTIVE;
-use super::witness::Witness;
+use super::losses::Losses;
 use crate::{Rig, Topology};
 
 /// The standby must be able to follow after a failover.
-const SETTINGS: [&str; 1] = ["wal_keep_size=2GB"];
+pub(super) const SETTINGS: [&str; 1] = ["wal_keep_size=2GB"];
 
 /// The producer's database with the relays, or the consumer's with the consumers.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -32,7 +32,7 @@ pub(super) struct Member {
 pub(super) struct Cast {
     pub relays: Vec<Member>,
     pub consumers: Vec<Member>,
-    pub witness: Witness,
+    pub losses: Losses,
     /// How many aggregates have been erased.
     pub erased: i32,
     pub rig: Rig,
@@ -91,16 +91,16 @@ impl Cast {
         ];
         rig.nodes.iter().for_each(|node| node.configure(&nats_users("first")));
         // This restarts the nodes, and so comes after their users are set.
-        let witness = Witness::start(&mut rig).await;
+        let losses = Losses::start(&mut rig).await;
 
         let (relays, consumers, secrets) = (Vec::new(), Vec::new(), Sandbox::new("secrets"));
-        let mut cast = Self { relays, consumers, witness, erased: 0, rig, standbys, clocks, routes, secrets };
+        let mut cast = Self { relays, consumers, losses, erased: 0, rig, standbys, clocks, routes, secrets };
         for side in [Side::Producer, Side::Producer, Side::Consumer, Side::Consumer, Side::Consumer] {
             let member = cast.member(side).await;
             if side == Side::Producer { cast.relays.push(member) } else { cast.consumers.push(member) }
         }
         cast.rig.consumer.wait_for("select count(distinct owner), count(sequence) from inbox.partition", "3|16").await;
-        cast.witness = Witness::start(&mut cast.rig).await;
+        cast.losses = Losses::start(&mut cast.rig).await;
         cast
     }
 

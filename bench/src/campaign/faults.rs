@@ -8,6 +8,7 @@ use tokio::time::sleep;
 
 use super::cast::{Cast, Member, Side};
 use super::honesty::{OBJECTIVE, Stage, Suspects};
+use super::losses::Losses;
 use crate::Topology;
 
 /// Of a relay's lead, and of a consumer's partitions.
@@ -45,6 +46,9 @@ pub(super) enum Fault {
     Grow,
     Pause,
     Erase,
+    PastRetention,
+    OldInbox,
+    Copy,
 }
 
 use Fault::*;
@@ -71,6 +75,11 @@ impl Fault {
         matches!(self, OlderStore | EmptyStore | Purge | Holes | TruncatedFiles)
     }
 
+    /// A new message then waits behind many that are sent or read again.
+    pub fn leaves_a_backlog(self) -> bool {
+        self.loses_messages() || matches!(self, PastRetention | OldInbox)
+    }
+
     pub fn hits_broker(self) -> bool {
         self.loses_messages() || matches!(self, KillBroker | LeaderChange | IsolatedNode | LowerLimits | BrokerDiskFull)
     }
@@ -85,8 +94,8 @@ impl Fault {
         };
         let (consumer, node) = (random.usize(..cast.consumers.len()), random.usize(..cast.rig.nodes.len()));
         let side = match self {
-            KillRelay | FreezeRelay => Side::Producer,
-            KillConsumer | FreezeConsumer | Flood | Grow | Pause | Erase => Side::Consumer,
+            KillRelay | FreezeRelay | Copy => Side::Producer,
+            KillConsumer | FreezeConsumer | Flood | Grow | Pause | Erase | PastRetention | OldInbox => Side::Consumer,
             _ => random.choice([Side::Producer, Side::Consumer]).unwrap(),
         };
         let (hits_database, password) = (random.bool(), format!("p{}", random.u32(..)));
@@ -96,6 +105,9 @@ impl Fault {
         };
         suspects.add(&match self {
             KillRelay | FreezeRelay | KillConsumer | FreezeConsumer | Flood | Grow | Pause | Erase => vec![program],
+            PastRetention | OldInbox => vec![program],
+            // The original must not be disturbed at all.
+            Copy => vec![],
             Cut | Delay | BlackHole => vec![program, if hits_database { database } else { Stage::Stream }],
             StopDatabase | Failover | ReadOnly | TableLock | ClockStep | DatabaseDiskFull => vec![database],
             ConnectionLimit | DatabasePassword => vec![program, database],
@@ -126,22 +138,14 @@ impl Fault {
                 return format!("{self:?} between {name} and {}", if hits_database { "PostgreSQL" } else { "NATS" });
             }
             OlderStore | EmptyStore => {
-                let vanished = cast.witness.lose_store(&mut cast.rig, self == EmptyStore).await;
-                return format!("{self:?} on every NATS node; {vanished} unread messages vanished");
+                cast.losses.lose_store(&mut cast.rig, self == EmptyStore).await;
+                return format!("{self:?} on every NATS node");
             }
-            Purge | Holes => {
-                // Or a message could be stored and purged between the witness's two looks.
-                cast.relays.iter_mut().for_each(|relay| relay.process.freeze());
-                let thaw = || cast.relays.iter_mut().for_each(|relay| relay.process.thaw());
-                let vanished = cast.witness.delete(&cast.rig, self == Purge, random, thaw).await;
-                return format!("{self:?}; {vanished} unread messages vanished");
-            }
-            TruncatedFiles => {
-                let (share, only_last) = (if random.bool() { 0.0 } else { random.f64() }, random.bool());
-                let vanished = cast.witness.truncate_files(&mut cast.rig, share, only_last).await;
-                let which = if only_last { "the last file" } else { "each file" };
-                return format!("{which} cut to {:.0}%; {vanished} unread messages vanished", share * 100.0);
-            }
+            Purge | Holes => Losses::delete(&cast.rig, self == Purge, random).await,
+            TruncatedFiles => return Losses::cut_files(&mut cast.rig, random).await,
+            PastRetention => return cast.stay_down_past_retention().await,
+            OldInbox => return cast.restore_old_inbox(hold).await,
+            Copy => cast.run_a_copy().await,
             StopDatabase => {
                 cast.rig.servers[side as usize].kill();
                 sleep(hold).await;

@@ -8,7 +8,7 @@ use tokio::task::block_in_place;
 use tokio::time::sleep;
 
 use super::cast::{Cast, Side};
-use super::witness;
+use super::losses;
 
 pub(super) const MOST_PARTITIONS: u16 = 64;
 /// The aggregates from this one up are made to be erased.
@@ -39,7 +39,7 @@ impl Cast {
     }
 
     /// Again, until the database answers.
-    async fn ask(&self, side: Side, sql: &str) -> String {
+    pub(super) async fn ask(&self, side: Side, sql: &str) -> String {
         let mut answer = None;
         eventually(true, async || {
             answer = self.database(side).try_rows(sql).await.ok();
@@ -117,7 +117,7 @@ impl Cast {
             let dump = block_in_place(|| self.rig.servers[side as usize].dump(side.database()));
             dump.contains(SECRET) || dump.contains(&in_hex)
         };
-        let stream = witness::read(&self.rig, 1).await.expect("the stream cannot be read");
+        let stream = losses::read(&self.rig, 1).await.expect("the stream cannot be read");
         let places = [
             ("the producer's dump", is_in_dump(Side::Producer)),
             ("the consumer's dump", is_in_dump(Side::Consumer)),

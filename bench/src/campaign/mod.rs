@@ -9,11 +9,12 @@ mod faults;
 mod half_faults;
 mod honesty;
 mod jobs;
+mod losses;
+mod past;
 mod progress;
 pub mod push;
 mod takeover;
 mod trickle;
-mod witness;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -118,7 +119,7 @@ async fn leg(flags: &Flags, topology: Topology, seed: u64, messages: i64, faults
             };
             let (what, recovery) = while_writing(&load, share, hit).await;
             *fired.entry(fault).or_insert(0) += 1;
-            is_resending |= fault.loses_messages();
+            is_resending |= fault.leaves_a_backlog();
             has_hit_cluster |= topology == Topology::Cluster && fault.hits_broker();
             let took =
                 recovery.map_or("the next comes at once".into(), |one| format!("flowing after {:.1?}", one.took));
@@ -156,14 +157,14 @@ async fn leg(flags: &Flags, topology: Topology, seed: u64, messages: i64, faults
         never = sampler.run(&suspects, &mut tally) => match never {},
     }
 
-    let verdict = cast.rig.verdict(&cast.witness.vanished).await;
+    let verdict = cast.rig.verdict().await;
     let fired: Vec<_> = fired.iter().map(|(fault, count)| format!("{fault:?} {count}")).collect();
     println!("  {faults} faults in {:.0} s: {}", began.elapsed().as_secs_f64(), fired.join(", "));
     let repairs = cast.rig.producer.rows("select repairs from outbox.relay_state").await;
-    println!("  {repairs} repairs; {} unread messages seen to vanish from the stream", cast.witness.vanished.len());
+    println!("  {repairs} repairs");
     let Recovery { took, longest_standstill } = resending;
     println!(
-        "  slowest recovery {slowest:.1?}; after a lost store {took:.1?}, \
+        "  slowest recovery {slowest:.1?}; after a loss or a restore {took:.1?}, \
          standing still for {longest_standstill:.1?} at most"
     );
     let Tally { samples, while_stuck, false_samples, not_live } = tally;

@@ -1,4 +1,3 @@
-use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use crate::worker::LINGER;
@@ -48,7 +47,7 @@ pub async fn handover() -> bool {
         println!("{signal}: {:.2} s from {from}, at worst of 3 (limit {limit} s)", slowest.as_secs_f64());
         passed &= slowest <= Duration::from_secs(limit);
     }
-    let verdict = rig.verdict(&HashSet::new()).await;
+    let verdict = rig.verdict().await;
     println!("{verdict}");
     passed && verdict.is_clean()
 }

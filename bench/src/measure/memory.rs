@@ -31,7 +31,7 @@ pub async fn memory() -> bool {
         if enqueue == large {
             let worker = rig.worker(&[]);
             rig.drain().await;
-            let (verdict, peak) = (rig.verdict(&Default::default()).await, peak_megabytes(&worker));
+            let (verdict, peak) = (rig.verdict().await, peak_megabytes(&worker));
             println!("{name}: consumer {peak:.1} MB at most, with its 32 MiB of prefetch; {verdict}");
             passed &= verdict.is_clean() && peak <= 4.0 * LIMIT_MEGABYTES;
         }

@@ -1,5 +1,6 @@
 //! Figures for the manual. Each prints what it found, and returns whether that is within its limit.
 
+mod catch_up;
 mod handover;
 mod jobs;
 mod memory;
@@ -7,6 +8,7 @@ mod parked;
 mod repair;
 mod reports;
 
+pub use catch_up::catch_up;
 pub use handover::handover;
 pub use jobs::jobs;
 pub use memory::memory;

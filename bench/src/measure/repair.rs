@@ -1,4 +1,3 @@
-use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use crate::{Rig, Topology};
@@ -39,7 +38,7 @@ pub async fn repair() -> bool {
         println!("{history} messages before the loss: {:.2} s, the median of {times:.2?}", times[ROUNDS / 2]);
         medians.push(times[ROUNDS / 2]);
     }
-    let (ratio, verdict) = (medians[1] / medians[0], rig.verdict(&HashSet::new()).await);
+    let (ratio, verdict) = (medians[1] / medians[0], rig.verdict().await);
     let repairs = rig.producer.number("select repairs from outbox.relay_state").await;
     println!("ratio {ratio:.2} (limit 2); {repairs} repairs; {verdict}");
     ratio <= 2.0 && repairs == 2 * ROUNDS as i64 && verdict.is_clean()

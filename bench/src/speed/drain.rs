@@ -55,7 +55,7 @@ impl Stocked {
 
     async fn drain(&mut self) {
         let Self { database, backlog, .. } = self;
-        let forget = "truncate outbox.receipt;
+        let forget = "truncate outbox.receipt, outbox.log;
             update outbox.relay_state
             set floor_position = 0, generation = null, anchor_sequence = null, anchor_id = null";
         database.run(forget).await;

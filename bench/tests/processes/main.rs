@@ -2,7 +2,6 @@
 
 mod upgrade;
 
-use std::collections::HashSet;
 use std::time::Duration;
 
 use jetbox_bench::checker::Verdict;
@@ -15,7 +14,7 @@ const SHORT_LEASE: [&str; 2] = ["--lease", "1s"];
 
 async fn verdict(rig: &Rig) -> Verdict {
     rig.drain().await;
-    rig.verdict(&HashSet::new()).await
+    rig.verdict().await
 }
 
 fn clean(committed: usize) -> Verdict {
@@ -125,7 +124,7 @@ async fn a_message_that_kills_the_process_is_dead_after_three_tries_and_its_neig
     assert!((4..=6).contains(&crashes), "{crashes} crashes");
     let charged = "select aggregate_id, attempts, last_error from inbox.message_status where last_error is not null";
     assert_eq!(rig.consumer.rows(charged).await, "0|3|the process died while it handled only this message");
-    assert_eq!(rig.verdict(&HashSet::new()).await, Verdict { lost: 3, ..clean(603) });
+    assert_eq!(rig.verdict().await, Verdict { lost: 3, ..clean(603) });
 }
 
 #[tokio::test]
@@ -142,7 +141,7 @@ async fn the_checker_catches_a_lost_a_doubled_and_a_reordered_effect_in_a_real_r
              update effect set id = default where (aggregate, number) = (3, 1)",
         )
         .await;
-    assert_eq!(rig.verdict(&HashSet::new()).await, Verdict { lost: 1, doubled: 1, reordered: 1, ..clean(15) });
+    assert_eq!(rig.verdict().await, Verdict { lost: 1, doubled: 1, reordered: 1, ..clean(15) });
 }
 
 #[tokio::test]

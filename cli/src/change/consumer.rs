@@ -5,12 +5,14 @@ use std::time::Instant;
 
 use anyhow::{Context, bail, ensure};
 use chrono::{DateTime, Utc};
-use jetbox_runtime::internal::{DurableName, Query};
+use jetbox_runtime::internal::Query;
 use sqlx::types::Json;
 
-use super::{PATIENCE, POLL, patiently};
+use super::{PATIENCE, POLL, patiently, source};
+use crate::query::consumers::Consumer;
 use crate::query::queues::Queue;
-use crate::query::{Author, Database, Deployment, consumers, stream};
+use crate::query::stream::StreamView;
+use crate::query::{Author, Database, Deployment, consumers};
 
 const IMPORTED_AT_ONCE: usize = 10_000;
 
@@ -27,10 +29,13 @@ pub struct Row {
     pub name: String,
     pub queue: String,
     pub is_paused: bool,
+    pub is_unfinished: bool,
     pub instances: i64,
     pub start_at: Option<DateTime<Utc>>,
     pub partitions: i64,
     pub has_read: bool,
+    /// The partitions that are stopped at a gap.
+    pub gaps: Vec<i32>,
 }
 
 /// All of those with that name, in the databases that can be reached.
@@ -44,9 +49,11 @@ async fn all(deployment: &Deployment) -> anyhow::Result<Vec<Target>> {
     let mut found = Vec::new();
     for database in &deployment.inboxes {
         let query = sqlx::query(
-            "select id, name, queue, paused_at is not null as is_paused, start_at,
+            "select id, name, queue, paused_at is not null as is_paused, unfinished is not null as is_unfinished, start_at,
                  (select count(*) from inbox.partition p where p.consumer_id = c.id) as partitions,
                  exists (select from inbox.partition p where p.consumer_id = c.id and epoch > 0) as has_read,
+                 array(select partition from inbox.partition p
+                       where p.consumer_id = c.id and gap_at is not null order by 1) as gaps,
                  (select count(*) from inbox.instance i where i.consumer_id = c.id and expires_at > now()) as instances
              from inbox.consumer c where unfinished is distinct from 'delete' order by name, queue",
         );
@@ -101,11 +108,30 @@ impl Target {
         Ok(has_changed)
     }
 
-    /// Forgets what it has processed, and has it read the stream from its start. One that is paused stays so.
-    pub async fn reset(&self, author: &Author, progress: impl Fn(u64)) -> anyhow::Result<()> {
+    /// Returns how many partitions were stopped at a gap, and go on now.
+    pub async fn accept_gap(&self, author: &Author) -> anyhow::Result<i32> {
+        let accept = || self.call("select inbox.accept_gap($1, $2, $3, $4)", author);
+        Ok(patiently::<(i32,)>(&self.database, accept).await.context("nothing was changed")?.0)
+    }
+
+    /// How many of its parked messages were enqueued by this time.
+    pub async fn parked_by(&self, time: Option<DateTime<Utc>>) -> anyhow::Result<i64> {
+        let query = sqlx::query("select count(*) from inbox.parked where consumer_id = $1 and enqueued_at <= $2");
+        Ok(self.database.sql.one::<(i64,)>(query.bind(self.row.id).bind(time)).await?.0)
+    }
+
+    /// Forgets what it has processed, and has it read its queue from the start. One that is paused stays so. Parked
+    /// messages stay if they were enqueued by `gone_through`, since those would not come again.
+    pub async fn reset(
+        &self,
+        gone_through: Option<DateTime<Utc>>,
+        author: &Author,
+        progress: impl Fn(u64),
+    ) -> anyhow::Result<()> {
         let begin = || self.call("select inbox.begin_reset($1, $2, $3, $4)", author);
         patiently::<((),)>(&self.database, begin).await.context("nothing was changed")?;
-        let (step, began) = (|| sqlx::query("select inbox.continue_reset($1)").bind(self.row.id), Instant::now());
+        let step = || sqlx::query("select inbox.continue_reset($1, $2)").bind(self.row.id).bind(gone_through);
+        let began = Instant::now();
         let finish = async {
             loop {
                 match patiently::<(Option<i32>,)>(&self.database, step).await?.0 {
@@ -165,7 +191,10 @@ pub enum InboxFate {
     ToBeDeleted,
 }
 
-/// Takes a consumer out of reports and of back-pressure. With no author it only checks that it could.
+/// Takes a consumer out of reports and of back-pressure, and lets the outbox prune what it has not had. With no author
+/// it only checks that it could.
+///
+/// Of several with that name, it takes those that are stopped. If one of those has its database given, it takes only that.
 pub async fn forget(
     deployment: &Deployment,
     queue: &Queue,
@@ -174,34 +203,36 @@ pub async fn forget(
     author: Option<&Author>,
 ) -> anyhow::Result<()> {
     let known = consumers::of(deployment, queue).await?;
-    let Some(consumer) = known.iter().find(|consumer| consumer.name == name) else {
-        bail!(
-            "queue {} has no consumer {name:?}; it has {:?}",
-            queue.name,
-            Vec::from_iter(known.iter().map(|c| &c.name))
-        );
-    };
-    // Its durables must go first, or the relay would record it again.
-    let stream = stream::handle(deployment, queue).map_err(anyhow::Error::msg)?;
-    let mut durables = if stream.info().await?.is_some() { stream.durables().await? } else { Vec::new() };
-    durables.retain(|durable| DurableName::parse(&durable.name).is_some_and(|durable| durable.consumer == name));
-    let is_running = match &consumer.inbox {
+    let mut chosen = Vec::from_iter(known.iter().filter(|consumer| consumer.name == name));
+    let names = Vec::from_iter(known.iter().map(|consumer| &consumer.name));
+    ensure!(!chosen.is_empty(), "queue {} has no consumer {name:?}; it has {names:?}", queue.name);
+    let view = StreamView::of(deployment, queue).await.map_err(anyhow::Error::msg)?;
+    let progress = view.progress().await?;
+    let is_running = |consumer: &Consumer| match &consumer.inbox {
         Some(inbox) => inbox.instances > 0,
-        None => durables.iter().any(|durable| durable.num_waiting > 0),
+        None => progress.durables_of(consumer).any(|(_, place)| place.is_pulled),
     };
-    ensure!(!is_running, "consumer {name} is still running; stop it first");
+    chosen.retain(|consumer| !is_running(consumer));
+    ensure!(!chosen.is_empty(), "consumer {name} is still running; stop it first");
+    let given = chosen.iter().filter(|consumer| consumer.inbox.is_some()).count();
+    ensure!(given <= 1, "{given} of the databases have a stopped consumer {name}; give only one --inbox-url");
+    chosen.retain(|consumer| consumer.inbox.is_some() || given == 0);
     let Some(Author { actor, reason }) = author else { return Ok(()) };
-    for durable in durables {
-        stream.delete_durable(&durable.name).await?;
+    source::refuse_copy(deployment, queue).await?;
+
+    for (durable, _) in chosen.iter().flat_map(|consumer| progress.durables_of(consumer)) {
+        view.stream.delete_durable(&durable.to_string()).await?;
     }
     let delete = sqlx::query(
-        "with gone as (delete from outbox.consumer where queue_id = $1 and name = $2)
+        "with gone as (delete from outbox.consumer where queue_id = $1 and name = $2 and identity = any($6))
          insert into outbox.action (queue_id, consumer, action, actor, reason, new_value)
          values ($1, $2, 'forget ' || $2, $3, $4, json_build_object('inbox', $5))",
     );
     let fate = if inbox == InboxFate::Kept { "kept" } else { "deleted" };
-    deployment.outbox()?.sql.execute(delete.bind(queue.id).bind(name).bind(actor).bind(reason).bind(fate)).await?;
-    if let Some(inbox) = &consumer.inbox {
+    let identities = Vec::from_iter(chosen.iter().filter_map(|consumer| Some(consumer.known.as_ref()?.identity)));
+    let delete = delete.bind(queue.id).bind(name).bind(actor).bind(reason).bind(fate);
+    deployment.outbox()?.sql.execute(delete.bind(identities)).await?;
+    if let Some(inbox) = &chosen[0].inbox {
         let retire = sqlx::query("update inbox.consumer set retired = true where id = $1");
         inbox.database.sql.execute(retire.bind(inbox.id)).await?;
     }

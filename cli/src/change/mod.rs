@@ -5,6 +5,7 @@ pub mod consumer;
 pub mod erase;
 pub mod payload;
 pub mod queue;
+pub mod source;
 
 use std::time::{Duration, Instant};
 

@@ -1,5 +1,7 @@
 //! Changing a queue's settings, growing it, and deleting it.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, ensure};
 use jetbox_runtime::internal::{DurableInfo, DurableName, OPERATOR_LIMIT, begin_sql};
 use serde_json::{Map, Value};
@@ -7,12 +9,12 @@ use sqlx::types::Json;
 use sqlx::{AssertSqlSafe, PgConnection};
 use uuid::Uuid;
 
-use super::patiently;
+use super::{patiently, source};
 use crate::output::counted;
 use crate::query::observed::QueueStatus;
 use crate::query::queues::Queue;
 use crate::query::stream::{self, StreamView};
-use crate::query::{Author, Database, Deployment, consumers, status};
+use crate::query::{Author, Database, Deployment, status};
 
 type Settings = Map<String, Value>;
 
@@ -78,16 +80,15 @@ async fn plain_readers(view: &StreamView) -> anyhow::Result<Vec<DurableInfo>> {
 
 /// Why it should not grow unless it is forced to.
 pub async fn objections_to_growth(deployment: &Deployment, queue: &Queue) -> anyhow::Result<Vec<String>> {
-    let unchecked = consumers::of(deployment, queue).await?.into_iter().filter(|consumer| consumer.inbox.is_none());
-    let why = deployment.why_no_inbox();
-    let mut objections: Vec<_> =
-        unchecked.map(|one| format!("consumer {} may be too old to follow: {why}", one.name)).collect();
+    let mut objections = Vec::new();
     let view = match StreamView::of(deployment, queue).await {
         Ok(view) => view,
-        Err(why) => {
-            return Ok([objections, vec![format!("other readers of the stream were not checked: {why}")]].concat());
-        }
+        Err(why) => return Ok(vec![format!("other readers of the stream were not checked: {why}")]),
     };
+    let progress = view.progress().await?;
+    let silent = queue.known.iter().filter(|known| known.identity.is_nil()).map(|known| &*known.name);
+    let too_old = BTreeSet::from_iter(silent.chain(progress.too_old_to_report()));
+    objections.extend(too_old.iter().map(|name| format!("consumer {name} may be too old to follow; upgrade it first")));
     let names_a_partition = |filter: &str| filter.split('.').nth(2).is_some_and(|token| token.parse::<u16>().is_ok());
     for reader in plain_readers(&view).await? {
         let filters = reader.config["filter_subjects"].as_array().into_iter().flatten();
@@ -104,9 +105,7 @@ pub async fn objections_to_growth(deployment: &Deployment, queue: &Queue) -> any
 
 /// False if it has that many already.
 pub async fn grow(deployment: &Deployment, queue: &Queue, partitions: u16, author: &Author) -> anyhow::Result<bool> {
-    for inbox in consumers::of(deployment, queue).await?.into_iter().filter_map(|consumer| consumer.inbox) {
-        patiently::<((),)>(&inbox.database, || sqlx::query("select inbox.allow_growth()")).await?;
-    }
+    source::refuse_copy(deployment, queue).await?;
     let grow = || {
         let query = sqlx::query("select outbox.grow_queue($1, $2, $3, $4)").bind(&queue.name);
         query.bind(i32::from(partitions)).bind(&author.actor).bind(&author.reason)
@@ -150,7 +149,9 @@ pub async fn unprocessed(deployment: &Deployment, name: &str) -> anyhow::Result<
 }
 
 /// [`Remains::sweep`] comes next. Unless it `is_forced`, it fails if a message has come since `queue` was read.
-pub async fn delete(outbox: &Database, queue: &Queue, is_forced: bool, author: &Author) -> anyhow::Result<()> {
+pub async fn delete(deployment: &Deployment, queue: &Queue, is_forced: bool, author: &Author) -> anyhow::Result<()> {
+    source::refuse_copy(deployment, queue).await?;
+    let outbox = deployment.outbox()?;
     let query = sqlx::query("select outbox.delete_queue($1, $2, $3, $4)").bind(&queue.name);
     let query = query.bind((!is_forced).then_some(queue.anchor_sequence.unwrap_or(0)));
     outbox.sql.execute(query.bind(&author.actor).bind(&author.reason)).await.context("nothing was changed")

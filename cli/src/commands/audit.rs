@@ -56,9 +56,10 @@ fn write(text: &mut Text, audit: &Audit) {
     let summary = match audit.verdict {
         Verdict::Fine => format!("Nothing is lost: {committed} accounted for."),
         Verdict::NotChecked => format!("Not fully checked. No loss was found among {committed}."),
-        Verdict::Problem => {
-            format!("Lost: {} of {committed}.", audit.queues.iter().map(|queue| queue.lost).sum::<u64>())
-        }
+        Verdict::Problem => match audit.queues.iter().map(|queue| queue.lost).sum::<u64>() {
+            0 => format!("Lost: messages that are older than the {committed} which the outbox keeps."),
+            lost => format!("Lost: {lost} of {committed}."),
+        },
     };
     text.judged(audit.verdict, summary);
     write_not_checked(text, &audit.not_checked);
@@ -72,6 +73,13 @@ fn write_queue(text: &mut Text, audit: &QueueAudit) {
     let kept = audit.pruned_through.map_or(String::new(), |time| format!(", kept since {}", moment(time)));
     let erased = if audit.erased > 0 { format!(", {} erased", audit.erased) } else { String::new() };
     text.heading(format!("Queue {}: {} committed{erased}{kept}", audit.title, audit.committed));
+    for name in &audit.at_gap {
+        text.judged(
+            Verdict::Problem,
+            format!("Consumer {name} is stopped at a gap: messages that it has not had are gone."),
+        );
+        write_next(text, &format!("jetbox consumer accept {name} --queue {} --dry-run", audit.queue));
+    }
     if audit.committed == 0 {
         return;
     }

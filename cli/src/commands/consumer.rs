@@ -8,6 +8,7 @@ use super::Context;
 use super::change::ChangeFlags;
 use crate::change::consumer::{self, InboxFate, Target};
 use crate::output::{Text, counted, moment, span};
+use crate::query::past::Past;
 use crate::query::stream::StreamView;
 use crate::query::{Verdict, age, consumers, queues};
 use crate::{files, typed};
@@ -18,7 +19,9 @@ pub enum Command {
     Pause(Flags),
     /// Let it go on
     Resume(Flags),
-    /// Forget what it has processed, so that it runs all that the stream has again
+    /// Go on without the messages that are gone for good, where it is stopped at a gap
+    Accept(Flags),
+    /// Forget what a paused or stopped consumer has processed, so that it runs the queue's history again
     Reset(Flags),
     /// Delete a stopped consumer's inbox and durables
     Delete(Flags),
@@ -49,6 +52,7 @@ pub async fn run(context: &Context, command: Command) -> anyhow::Result<Verdict>
     match command {
         Command::Pause(flags) => set_paused(context, flags, true).await,
         Command::Resume(flags) => set_paused(context, flags, false).await,
+        Command::Accept(flags) => accept(context, flags).await,
         Command::Reset(flags) => reset(context, flags).await,
         Command::Delete(flags) => delete(context, flags).await,
         Command::Import { flags, ids } => import(context, flags, files::path(&ids).unwrap_or(&ids)).await,
@@ -76,9 +80,34 @@ async fn set_paused(context: &Context, Flags { name, queue, change }: Flags, pau
             (false, true, false) => format!("Resumed {what}."),
         });
         if paused {
-            text.line(
-                "Its messages wait on the stream until they expire, and count towards the queue's back-pressure.",
+            text.line("The outbox keeps its messages meanwhile, and they count towards the queue's back-pressure.");
+        }
+    });
+    Ok(())
+}
+
+async fn accept(context: &Context, Flags { name, queue, change }: Flags) -> anyhow::Result<()> {
+    let target = Target::find(&context.open_databases().await?, &name, queue.as_deref()).await?;
+    let mut stopped = target.row.gaps.len();
+    if stopped > 0 {
+        context.announce(|text| {
+            text.line(format!("In {}, {target} lacks messages that are gone for good.", counted(stopped, "partition")));
+            text.judged(
+                Verdict::Problem,
+                "They will never take effect, and later ones of their aggregates run without them.",
             );
+        });
+    }
+    if stopped > 0 && !change.dry_run {
+        stopped = target.accept_gap(&change.confirm("Accept the gap?", true)?).await?.unsigned_abs() as usize;
+    }
+    let report =
+        json!({ "dryRun": change.dry_run, "consumer": name, "queue": target.row.queue, "partitionsAtGap": stopped });
+    context.print(&report, |text, _| match (stopped, change.dry_run) {
+        (0, _) => text.line(format!("There is nothing to accept: {target} is at no gap.")),
+        (_, true) => text.line("Dry run: would accept the gap."),
+        (_, false) => {
+            text.line("Accepted. It goes on with what is left. To find what is missing, see `jetbox reconcile`.")
         }
     });
     Ok(())
@@ -91,30 +120,40 @@ fn write_tally(text: &mut Text, tally: &BTreeMap<String, i64>) {
 async fn reset(context: &Context, Flags { name, queue, change }: Flags) -> anyhow::Result<()> {
     let deployment = context.open().await?;
     let target = Target::find(&deployment, &name, queue.as_deref()).await?;
+    ensure!(
+        target.row.is_paused || target.row.instances == 0 || target.row.is_unfinished || change.dry_run,
+        "nothing was changed; {name} is running, and would begin again before you could empty its tables; first run: \
+         jetbox consumer pause {name} --queue {} --reason rebuild",
+        target.row.queue
+    );
     let (deployment, queue) = queues::named(&deployment, &target.row.queue).await?;
     let view =
         StreamView::of(&deployment, &queue).await.map_err(anyhow::Error::msg).context("the history is unknown")?;
-    let state = &view.info.as_ref().context("the queue has no stream, so there is no history to read again")?.state;
+    ensure!(view.info.is_some(), "the queue has no stream; a relay makes it");
     ensure!(
         target.row.partitions == 0
             || view.label().is_some_and(|label| label.counts().any(|count| target.row.partitions == i64::from(count))),
         "the queue was made anew, with another partition count; stop {name}, run `jetbox consumer delete`, and start it"
     );
-    let oldest = view.stream.next_enqueued(0, ">").await?;
-    let is_whole = state.first_seq <= 1 || oldest.is_some_and(|oldest| Some(oldest) <= target.row.start_at);
+    let Past { oldest, messages, gone_through } = Past::of(&deployment, &queue, &view).await?;
+    let is_whole = gone_through.is_none() || gone_through < target.row.start_at;
+    let staying = target.parked_by(gone_through).await?;
     context.announce(|text| {
         text.line(match oldest {
             Some(oldest) => {
-                let (messages, ago) = (counted(state.messages, "message"), span(age(oldest)));
-                format!("The history reaches back to {}, {ago} ago: {messages} on the stream.", moment(oldest))
+                let (messages, ago) = (counted(messages, "message"), span(age(oldest)));
+                format!("The history reaches back to {}, {ago} ago: {messages}.", moment(oldest))
             }
-            None => "The history is empty: there is no message on the stream.".to_owned(),
+            None => "The history is empty: neither the outbox nor the stream has a message.".to_owned(),
         });
+        if staying > 0 {
+            let staying = counted(staying, "dead letter or waiting message");
+            text.line(format!(
+                "It keeps {staying} from before that, which would not come again. See `jetbox dlq list`."
+            ));
+        }
         if !is_whole {
-            text.judged(
-                Verdict::Problem,
-                "Older messages have expired or been erased, and what is rebuilt will lack their effects.",
-            );
+            text.judged(Verdict::Problem, "Older messages have expired, and what is rebuilt will lack their effects.");
         }
         if let Some(start) = target.row.start_at {
             text.line(format!("Consumer {name} starts at {}, and passes over older ones.", moment(start)));
@@ -131,12 +170,12 @@ async fn reset(context: &Context, Flags { name, queue, change }: Flags) -> anyho
     });
     if !change.dry_run {
         let author = bar.suspend(|| change.confirm(&format!("Reset {name}?"), true))?;
-        target.reset(&author, |count| bar.inc(count)).await?;
+        target.reset(gone_through, &author, |count| bar.inc(count)).await?;
     }
     drop(bar);
     let report = json!({
         "dryRun": change.dry_run, "consumer": name, "queue": queue.name, "forgotten": forgotten,
-        "historyFrom": oldest, "historyIsWhole": is_whole, "messages": state.messages,
+        "historyFrom": oldest, "historyIsWhole": is_whole, "messages": messages, "parkedKept": staying,
     });
     context.print(&report, |text, _| match (change.dry_run, target.row.is_paused) {
         (true, _) => text.line(format!("Dry run: would reset {name}.")),

@@ -20,9 +20,6 @@ pub struct Flags {
     /// With --print, only what comes after this version
     #[arg(long, value_name = "VERSION", default_value_t = 0, requires = "print")]
     after: i64,
-    /// Also shut out the programs of older releases, running ones too; do this once all of them have been replaced
-    #[arg(long, conflicts_with = "print")]
-    finalize: bool,
 }
 
 pub async fn run(context: &Context, flags: Flags) -> anyhow::Result<Verdict> {
@@ -39,21 +36,12 @@ pub async fn run(context: &Context, flags: Flags) -> anyhow::Result<Verdict> {
     for database in databases {
         database.connect().await?;
         let found = schema.migrate(&database.pool).await.with_context(|| database.label.clone())?;
-        let mut report = json!({ "database": database.label, "schema": name, "from": found, "to": version.max(found) });
-        let mut lines = vec![match found < version {
+        let report = json!({ "database": database.label, "schema": name, "from": found, "to": version.max(found) });
+        let line = match found < version {
             true => format!("migrated the {name} schema from version {found} to {version}"),
             false => format!("the {name} schema is up to date, at version {found}"),
-        }];
-        if flags.finalize {
-            let is_new = database.in_time(schema.finalize(&database.pool)).await?;
-            report["finalized"] = json!(true);
-            lines.push(format!(
-                "the programs of older releases {} shut out",
-                if is_new { "are now" } else { "were already" }
-            ));
-        }
-        context
-            .print(&report, |text, _| lines.iter().for_each(|line| text.line(format!("{}: {line}", database.label))));
+        };
+        context.print(&report, |text, _| text.line(format!("{}: {line}", database.label)));
     }
     Ok(Verdict::Fine)
 }

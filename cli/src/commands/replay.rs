@@ -5,6 +5,7 @@ use serde_json::json;
 use super::Context;
 use super::audit::Period;
 use super::change::ChangeFlags;
+use crate::change::source;
 use crate::output::{Text, counted};
 use crate::query::replay::{self, Plan};
 use crate::query::{Verdict, queues};
@@ -38,7 +39,7 @@ pub async fn run(context: &Context, flags: Flags) -> anyhow::Result<Verdict> {
     let consumer = flags.rewind.as_deref();
     let is_chosen = !flags.ids.is_empty() || flags.period.since.is_some() || consumer.is_some();
     ensure!(is_chosen, "say what to replay: ids, --since, or --rewind CONSUMER");
-    let (mut selection, deployment) = (flags.period.selection(flags.ids.clone())?, context.open_databases().await?);
+    let (mut selection, deployment) = (flags.period.selection(flags.ids.clone())?, context.open().await?);
 
     let bar = context.progress("messages checked");
     let mut plans = Vec::new();
@@ -78,6 +79,7 @@ pub async fn run(context: &Context, flags: Flags) -> anyhow::Result<Verdict> {
                 )
                 .await?;
             } else {
+                source::refuse_copy(deployment, queue).await?;
                 replay::request(deployment, queue, &selection, &author).await?;
             }
         }

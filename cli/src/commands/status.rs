@@ -118,7 +118,7 @@ fn write_queue(text: &mut Text, status: &QueueStatus) {
 }
 
 fn consumer_row(consumer: &ConsumerStatus) -> Vec<String> {
-    let (name, lag) = (consumer.name.clone(), consumer.lag_in_words());
+    let (name, lag) = (consumer.title.clone(), consumer.lag_in_words());
     let Some(inbox) = &consumer.inbox else { return vec![name, "not checked".into(), "?".into(), lag] };
     vec![
         name,

@@ -69,9 +69,10 @@ fn of_queue(status: &QueueStatus, trend: &QueueTrend) {
 }
 
 fn of_consumer(queue: &str, consumer: &ConsumerStatus, trend: &QueueTrend) {
-    let labels = [("queue", queue.to_owned()), ("consumer", consumer.name.clone())];
+    let labels = [("queue", queue.to_owned()), ("consumer", consumer.title.clone())];
+    gauge!("jetbox_consumer_kept_messages", &labels).set(consumer.kept_in_outbox as f64);
     gauge!("jetbox_consumer_checked", &labels).set(u8::from(consumer.inbox.is_some()));
-    of_findings(queue, &consumer.name, &consumer.findings);
+    of_findings(queue, &consumer.title, &consumer.findings);
     if let Some(lag) = consumer.lag {
         gauge!("jetbox_consumer_lag_messages", &labels).set(lag as f64);
     }
@@ -87,7 +88,7 @@ fn of_consumer(queue: &str, consumer: &ConsumerStatus, trend: &QueueTrend) {
     }
     gauge!("jetbox_consumer_paused", &labels).set(u8::from(inbox.paused));
     gauge!("jetbox_consumer_instances", &labels).set(inbox.instances as f64);
-    gauge!("jetbox_consumer_instances_needed", &labels).set(trend.consumers[&consumer.name].instances_needed);
+    gauge!("jetbox_consumer_instances_needed", &labels).set(trend.consumers[&consumer.title].instances_needed);
     for (status, count) in [("retrying", inbox.retrying), ("held", inbox.held), ("dead", inbox.dead)] {
         let labels = [labels[0].clone(), labels[1].clone(), ("status", status.to_owned())];
         gauge!("jetbox_consumer_parked_messages", &labels).set(count as f64);

@@ -106,7 +106,7 @@ impl QueueTrend {
         }
         let consumers = status.consumers.iter().filter_map(|consumer| {
             let inbox = consumer.inbox.as_ref()?;
-            let mut trend = self.consumers.remove(&consumer.name).unwrap_or_default();
+            let mut trend = self.consumers.remove(&consumer.title).unwrap_or_default();
             trend.resolved.push(inbox.resolved_per_second);
             trend.instances_needed = trend.scaling.needed(&Load {
                 arriving_per_second: self.published.series.latest().unwrap_or(inbox.resolved_per_second),
@@ -116,7 +116,7 @@ impl QueueTrend {
                 objective_seconds: inbox.latency_objective_seconds.unwrap_or(LATE_AFTER_SECONDS),
                 partitions: status.queue.partitions.into(),
             });
-            Some((consumer.name.clone(), trend))
+            Some((consumer.title.clone(), trend))
         });
         self.consumers = consumers.collect();
         self

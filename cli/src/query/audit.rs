@@ -35,9 +35,11 @@ pub struct QueueAudit {
     pub outbox: BTreeMap<String, u64>,
     /// Those whose content has been erased, whatever their status.
     pub erased: u64,
-    /// Published, and no longer on the stream. That is a loss only if a consumer still needs the message.
+    /// Published, and no longer on the stream. A consumer that needs such a message gets it from the outbox.
     pub gone_from_stream: u64,
     pub consumers: BTreeMap<String, BTreeMap<Fate, u64>>,
+    /// The consumers that are stopped before messages which are gone from the outbox too, and so are not counted here.
+    pub at_gap: Vec<String>,
     pub lost: u64,
     /// The first hundred.
     pub lost_messages: Vec<LostMessage>,
@@ -71,7 +73,7 @@ pub async fn report(
         let found = of_queue(&deployment, &queue, period, &progress, &mut audit.not_checked).await?;
         audit.queues.push(found);
     }
-    let has_lost = audit.queues.iter().any(|queue| queue.lost > 0);
+    let has_lost = audit.queues.iter().any(|queue| queue.lost > 0 || !queue.at_gap.is_empty());
     audit.verdict = Verdict::Problem.when(has_lost).max(Verdict::NotChecked.when(!audit.not_checked.is_empty()));
     Ok(audit)
 }
@@ -85,7 +87,7 @@ async fn of_queue(
 ) -> anyhow::Result<QueueAudit> {
     let consumers = consumers::of(deployment, queue).await?;
     for consumer in consumers.iter().filter(|consumer| consumer.inbox.is_none()) {
-        not_checked.push(format!("consumer {} of queue {}: {}", consumer.name, queue.name, deployment.why_no_inbox()));
+        not_checked.push(format!("consumer {} of queue {}: {}", consumer.title, queue.name, deployment.why_no_inbox()));
     }
     let mut view = StreamView::of(deployment, queue).await;
     if let Ok(view) = &mut view {
@@ -110,10 +112,12 @@ async fn of_queue(
         pruned_through,
         ..QueueAudit::default()
     };
-    audit.consumers.extend(consumers.iter().map(|consumer| (consumer.name.clone(), BTreeMap::new())));
+    audit.consumers.extend(consumers.iter().map(|consumer| (consumer.title.clone(), BTreeMap::new())));
+    let at_gap =
+        consumers.iter().filter(|consumer| consumer.inbox.as_ref().is_some_and(|inbox| !inbox.gaps.is_empty()));
+    audit.at_gap = at_gap.map(|consumer| consumer.name.clone()).collect();
     let mut scan = Scan::new(deployment.outbox()?, queue, period).await?;
     while let Some(page) = scan.next().await? {
-        // The stream first: a message that is read and then expires between the two questions is not lost.
         let on_stream = on_stream(view.as_ref().ok(), &page).await?;
         let statuses = try_join_all(consumers.iter().map(|consumer| scan::statuses(consumer, &page))).await?;
         progress(page.len() as u64);
@@ -121,9 +125,9 @@ async fn of_queue(
             let mut lacking = Vec::new();
             for (consumer, statuses) in consumers.iter().zip(&statuses) {
                 let status = statuses.get(&kept.message_id).map(String::as_str);
-                let fate = fate::given_stream(fate::judge(queue, consumer, &kept, status), on_stream);
-                *audit.consumers.get_mut(&consumer.name).expect("added above").entry(fate).or_default() += 1;
-                lacking.extend((fate == Fate::Lost).then(|| consumer.name.clone()));
+                let fate = fate::judge(queue, consumer, &kept, status);
+                *audit.consumers.get_mut(&consumer.title).expect("added above").entry(fate).or_default() += 1;
+                lacking.extend((fate == Fate::Lost).then(|| consumer.title.clone()));
             }
             let is_gone = on_stream == Some(false) && kept.erased_at.is_none();
             let was_dropped_early = is_gone && age(kept.enqueued_at) < queue.stream_retention_seconds;

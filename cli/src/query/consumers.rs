@@ -1,29 +1,51 @@
-//! A queue's consumers: those that the relay has seen, and those in the databases that were given.
+//! A queue's consumers: those that have reported to the relay, and those in the databases that were given.
 
 use std::ops::Deref;
 
 use chrono::{DateTime, Utc};
 use jetbox_core::wire::StreamLabel;
+use jetbox_runtime::internal::{DurableName, InboxTag};
 use sqlx::FromRow;
+use uuid::Uuid;
 
-use super::queues::Queue;
+use super::queues::{Known, Queue};
 use super::{Database, Deployment, LATE_AFTER_SECONDS};
 
 pub struct Consumer {
     pub name: String,
+    /// Its name, with its database if another consumer of the queue has that name.
+    pub title: String,
+    /// `None` until it has reported to a relay.
+    pub known: Option<Known>,
     /// `None` if its database was not given, or cannot be reached.
     pub inbox: Option<Inbox>,
+}
+
+impl Consumer {
+    pub fn has_durable(&self, name: &DurableName) -> bool {
+        match &self.inbox {
+            Some(inbox) => {
+                name.consumer == self.name
+                    && name.inbox.is_none_or(|tag| tag == InboxTag::new(inbox.identity, inbox.home))
+            }
+            None => self.known.as_ref().is_some_and(|known| name.is_of(&self.name, known.identity)),
+        }
+    }
 }
 
 pub struct Inbox {
     pub database: Database,
     row: Row,
+    /// By partition: it has settled all that was first published before this. Only [`of`] fills it in.
+    settled_before: Vec<Option<DateTime<Utc>>>,
 }
 
 #[derive(FromRow)]
 pub struct Row {
     pub id: i32,
     name: String,
+    identity: Uuid,
+    home: i32,
     pub owner: Option<String>,
     pub start_at: Option<DateTime<Utc>>,
     pub pruned_before: Option<DateTime<Utc>>,
@@ -34,12 +56,16 @@ pub struct Row {
     /// By partition: a sequence, or 0, and the generation that it was taken in.
     checkpoints: Vec<i64>,
     generations: Vec<Option<i32>>,
+    /// By partition, up to where it needs nothing from the outbox.
+    pub numbers: Vec<i64>,
+    /// The partitions that are stopped at a gap, and since when.
+    pub gaps: Vec<i32>,
+    pub seconds_at_gap: Option<f64>,
     /// The stream's, as the outbox knows it.
     generation: Option<i32>,
     pub is_paused: bool,
     /// A job that has begun and not ended: `reset` or `import`.
     pub unfinished: Option<String>,
-    pub seconds_since_expiry: Option<f64>,
     pub history_from: Option<DateTime<Utc>>,
     /// Since its first start.
     pub age_seconds: f64,
@@ -55,7 +81,20 @@ impl Deref for Inbox {
     }
 }
 
+impl Inbox {
+    /// Whether the partition is past a message, so that it will not get it any more.
+    pub fn has_passed(&self, partition: u16, sequence: u64, published_at: Option<DateTime<Utc>>) -> bool {
+        let settled_before =
+            usize::from(partition).checked_rem(self.settled_before.len()).and_then(|at| self.settled_before[at]);
+        sequence <= self.checkpoint(partition) && published_at < settled_before
+    }
+}
+
 impl Row {
+    pub fn is_at_gap(&self, partition: u16) -> bool {
+        usize::from(partition).checked_rem(self.numbers.len()).is_some_and(|at| self.gaps.contains(&(at as i32)))
+    }
+
     /// 0 if there is none in the stream's present generation.
     pub fn checkpoint(&self, partition: u16) -> u64 {
         self.stored(partition).filter(|(generation, _)| Some(*generation) == self.generation).map_or(0, |(_, at)| at)
@@ -85,8 +124,18 @@ impl Row {
 
 /// Call it before reading any message's status: a checkpoint read afterwards could have passed an outcome not seen.
 pub async fn of(deployment: &Deployment, queue: &Queue) -> anyhow::Result<Vec<Consumer>> {
-    let (consumers, errors) = of_those_that_answer(deployment, queue).await;
-    errors.into_iter().next().map_or(Ok(consumers), Err)
+    let (mut consumers, errors) = of_those_that_answer(deployment, queue).await;
+    errors.into_iter().next().map_or(Ok(()), Err)?;
+    for inbox in consumers.iter_mut().filter_map(|consumer| consumer.inbox.as_mut()) {
+        // Rows that were recorded together have one time, so the next row's counts too.
+        let query = sqlx::query(
+            "select array(select (select least(recorded_at + '1us', (
+                     select recorded_at from outbox.log where queue_id = $1 and number > one order by number limit 1))
+                 from outbox.log where queue_id = $1 and number <= one order by number desc limit 1) from unnest($2) one)",
+        );
+        (inbox.settled_before,) = deployment.outbox()?.sql.one(query.bind(queue.id).bind(&inbox.numbers)).await?;
+    }
+    Ok(consumers)
 }
 
 /// Like [`of`], with the errors of the databases that did not answer.
@@ -94,7 +143,7 @@ pub async fn of_those_that_answer(deployment: &Deployment, queue: &Queue) -> (Ve
     let (mut consumers, mut errors) = (Vec::new(), Vec::new());
     for database in &deployment.inboxes {
         let query = sqlx::query(
-            "select c.id, c.name, c.owner, c.start_at, c.pruned_before,
+            "select c.id, c.name, c.identity, inbox.home(), c.owner, c.start_at, c.pruned_before,
                  extract(epoch from c.latency_objective)::float8 as latency_objective,
                  extract(epoch from c.dead_letter_objective)::float8 as dead_letter_objective,
                  extract(epoch from c.retention)::float8 as retention,
@@ -104,8 +153,12 @@ pub async fn of_those_that_answer(deployment: &Deployment, queue: &Queue) -> (Ve
                  array(select generation
                        from inbox.partition p where p.consumer_id = c.id order by partition) as generations,
                  $3 as generation, c.paused_at is not null as is_paused, c.unfinished,
-                 (select extract(epoch from now() - max(expired_at))::float8
-                  from inbox.partition p where p.consumer_id = c.id) as seconds_since_expiry,
+                 array(select greatest(number, reached, 0)
+                       from inbox.partition p where p.consumer_id = c.id order by partition) as numbers,
+                 array(select partition from inbox.partition p
+                       where p.consumer_id = c.id and gap_at is not null order by partition) as gaps,
+                 (select extract(epoch from now() - min(gap_at))::float8
+                  from inbox.partition p where p.consumer_id = c.id) as seconds_at_gap,
                  array(select distinct i.name from inbox.partition p
                        left join inbox.instance i on i.id = p.owner and i.expires_at > now()
                        where p.consumer_id = c.id) as owners,
@@ -116,16 +169,29 @@ pub async fn of_those_that_answer(deployment: &Deployment, queue: &Queue) -> (Ve
         let rows: Vec<Row> = rows
             .map_err(|error| errors.push(anyhow::Error::new(error).context(database.label.clone())))
             .unwrap_or_default();
-        let found = rows
-            .into_iter()
-            .map(|row| Consumer { name: row.name.clone(), inbox: Some(Inbox { database: database.clone(), row }) });
-        consumers.extend(found);
+        consumers.extend(rows.into_iter().map(|row| {
+            let known = queue.known.iter().find(|known| known.is(&row.name, row.identity)).cloned();
+            let (name, title) = (row.name.clone(), row.name.clone());
+            Consumer {
+                name,
+                title,
+                known,
+                inbox: Some(Inbox { database: database.clone(), row, settled_before: Vec::new() }),
+            }
+        }));
     }
-    for name in &queue.seen_consumers {
-        if consumers.iter().all(|consumer| consumer.name != *name) {
-            consumers.push(Consumer { name: name.clone(), inbox: None });
+    for known in &queue.known {
+        let is_it = |one: &Consumer| one.inbox.as_ref().is_some_and(|inbox| known.is(&one.name, inbox.identity));
+        if !consumers.iter().any(is_it) {
+            let (name, title) = (known.name.clone(), known.name.clone());
+            consumers.push(Consumer { name, title, known: Some(known.clone()), inbox: None });
         }
     }
     consumers.sort_by(|a, b| a.name.cmp(&b.name));
+    for namesake in consumers.chunk_by_mut(|a, b| a.name == b.name).filter(|all| all.len() > 1).flatten() {
+        let identity = || namesake.known.iter().map(|known| format!("{:08x}", known.identity.as_fields().0)).collect();
+        let database = namesake.inbox.as_ref().map_or_else(identity, |inbox| inbox.database.label.clone());
+        namesake.title = format!("{}@{database}", namesake.name);
+    }
     (consumers, errors)
 }

@@ -1,12 +1,16 @@
 //! What is wrong with a deployment now, and what will go wrong later.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jetbox_runtime::internal::{Cause, JetStream};
+use jetbox_runtime::log::{self, Question};
 use serde::Serialize;
 
 use super::finding::{Code, Finding, Stage};
 use super::observed::QueueStatus;
+use super::queues::Queue;
+use super::stream::StreamView;
 use super::{Database, Deployment, Verdict, capacity, cause_of, consumers, describe, diagnosis, status, stream};
 use crate::output::span;
 
@@ -133,15 +137,17 @@ async fn of_queue(deployment: &Deployment, status: &QueueStatus) -> anyhow::Resu
     }
     if stream < outbox {
         let text = format!(
-            "the stream keeps {}, less than the outbox's {}, so a consumer that is down loses messages early",
+            "the stream keeps {}, less than the outbox's {}, so a consumer that is down needs a relay to catch up",
             span(stream),
             span(outbox)
         );
         advise(Stage::Stream, Code::Retention, text, set(&format!("--stream-retention {}s", outbox as u64)));
     }
     if outbox < 3600.0 {
-        let text =
-            format!("the outbox keeps only {}, which is all that a repair or a replay can bring back", span(outbox));
+        let text = format!(
+            "the outbox keeps only {}, which is all that a repair, a replay or a restored inbox can get back",
+            span(outbox)
+        );
         advise(Stage::Producer, Code::Retention, text, set("--outbox-retention 3d"));
     }
     if let Some(traffic) = capacity::traffic(deployment.outbox()?, queue).await?
@@ -199,6 +205,7 @@ async fn of_queue(deployment: &Deployment, status: &QueueStatus) -> anyhow::Resu
             );
         }
     }
+    findings.extend(of_reporting(deployment, queue).await);
     if status.consumers.is_empty() && deployment.unusable.is_empty() {
         let remedy = "start one before its messages expire, or give its database with --inbox-url";
         findings.push(Stage::Consumer.finding(
@@ -209,4 +216,26 @@ async fn of_queue(deployment: &Deployment, status: &QueueStatus) -> anyhow::Resu
         ));
     }
     Ok(findings)
+}
+
+/// What keeps consumers from reporting their place, or this command from asking the relay.
+async fn of_reporting(deployment: &Deployment, queue: &Queue) -> Vec<Finding> {
+    let (mut findings, view) = (Vec::new(), StreamView::of(deployment, queue).await);
+    let silent = queue.known.iter().filter(|known| known.identity.is_nil());
+    let mut too_old: BTreeSet<_> = silent.map(|known| known.name.clone()).collect();
+    if let Ok(view) = view {
+        too_old.extend(view.progress().await.iter().flat_map(|all| all.too_old_to_report()).map(str::to_owned));
+        let asked = log::ask::<()>(&view.stream, queue.source_id, Question::Ping, Duration::from_secs(1)).await;
+        if let Some(error) = asked.err().filter(|error| Cause::of_broker(error) == Cause::BrokerPermissions) {
+            let remedy = "let the NATS users of relays, consumers and this command publish on that subject";
+            findings.push(Stage::Stream.problem(Code::BrokerPermissions, error.to_string(), remedy));
+        }
+    }
+    findings.extend(too_old.into_iter().map(|name| {
+        let text = format!("consumer {name} is too old to report its place, so it cannot notice a missing message");
+        let remedy =
+            format!("migrate its inbox and upgrade it, or if it is retired: jetbox queue forget {} {name}", queue.name);
+        Stage::Consumer.problem(Code::ConsumerTooOld, text, remedy)
+    }));
+    findings
 }

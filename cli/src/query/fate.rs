@@ -23,7 +23,7 @@ pub enum Fate {
     BeforeStart,
     /// Still in the outbox, or given up there.
     NotPublished,
-    /// On the stream, and ahead of the consumer.
+    /// Ahead of the consumer, which gets it from the stream or else from the outbox.
     InFlight,
     /// Older than the outcomes that the inbox keeps.
     Pruned,
@@ -71,7 +71,6 @@ impl Kept {
     }
 }
 
-/// The answer [`Fate::InFlight`] holds only if the stream still has the message; see [`given_stream`].
 pub fn judge(queue: &Queue, consumer: &Consumer, kept: &Kept, status: Option<&str>) -> Fate {
     let Some(inbox) = &consumer.inbox else { return Fate::NotChecked };
     let is_before = |time: Option<DateTime<Utc>>| time.is_some_and(|time| kept.enqueued_at < time);
@@ -81,16 +80,11 @@ pub fn judge(queue: &Queue, consumer: &Consumer, kept: &Kept, status: Option<&st
         (None, Some(_)) if is_before(inbox.pruned_before) => Fate::Pruned,
         _ if kept.erased_at.is_some() => Fate::Erased,
         (None, None) => Fate::NotPublished,
-        (None, Some(sequence)) if sequence.unsigned_abs() <= inbox.checkpoint(kept.partition(queue)) => Fate::Lost,
+        (None, Some(sequence))
+            if inbox.has_passed(kept.partition(queue), sequence.unsigned_abs(), kept.published_at) =>
+        {
+            Fate::Lost
+        }
         (None, Some(_)) => Fate::InFlight,
-    }
-}
-
-/// `on_stream` is `None` if the broker could not be asked.
-pub fn given_stream(fate: Fate, on_stream: Option<bool>) -> Fate {
-    match (fate, on_stream) {
-        (Fate::InFlight, None) => Fate::NotChecked,
-        (Fate::InFlight, Some(false)) => Fate::Lost,
-        _ => fate,
     }
 }

@@ -42,9 +42,11 @@ pub enum Code {
     ClockSkew,
     ConsumerNotChecked,
     ConsumerPaused,
+    ConsumerTooOld,
     CutOff,
     DatabaseBlocked,
     DatabaseConnections,
+    DatabaseCopy,
     DatabaseDiskFull,
     DatabaseError,
     DatabaseLogin,
@@ -59,6 +61,8 @@ pub enum Code {
     HistoryMissing,
     HotAggregate,
     IdleInstances,
+    InboxCopy,
+    KeptInOutbox,
     Late,
     LossyStream,
     MessagesLost,
@@ -79,6 +83,7 @@ pub enum Code {
     ResultsWrong,
     Retention,
     Retrying,
+    RivalRelay,
     RowSecurity,
     Schema,
     StaleSample,
@@ -88,6 +93,7 @@ pub enum Code {
     Unfinished,
     UnknownTrouble,
     UnnamedDomain,
+    WaitsForRelay,
 }
 
 /// The word that `--json` has for a stage or a code.

@@ -14,6 +14,8 @@ pub mod fate;
 pub mod finding;
 pub mod history;
 pub mod observed;
+pub mod past;
+pub mod progress;
 pub mod queues;
 pub mod reconcile;
 pub mod replay;

@@ -79,7 +79,14 @@ pub struct StreamStatus {
 #[serde(rename_all = "camelCase")]
 pub struct ConsumerStatus {
     pub name: String,
-    /// Messages on the stream that it has not settled. Null if the broker could not be asked.
+    /// Its name, with its database if another consumer of the queue has that name.
+    pub title: String,
+    /// How many messages the outbox keeps for it, past `outbox_retention`.
+    pub kept_in_outbox: i64,
+    /// A copy of its database reports under the same identity.
+    #[serde(skip)]
+    pub is_shared: bool,
+    /// Published messages that it has not settled. Null if the broker could not be asked.
     pub lag: Option<u64>,
     /// It has no durables to count them, and there were too many to count here.
     pub lag_is_at_least: bool,
@@ -109,7 +116,7 @@ pub struct InboxStatus {
     pub paused: bool,
     /// A job that has begun and not ended: `reset` or `import`. It reads nothing meanwhile.
     pub unfinished: Option<String>,
-    /// Until the stream drops the oldest message that it has not read.
+    /// Until the queue's `max_retention` ends for the oldest message that it lacks. Null if there is no such limit.
     pub expires_in_seconds: Option<f64>,
     pub latency_objective_seconds: Option<f64>,
     /// From enqueue, of what is unread, retrying or held.
@@ -121,9 +128,11 @@ pub struct InboxStatus {
     pub top_error: Option<String>,
     /// Over the last ten seconds.
     pub resolved_per_second: f64,
-    /// Since the stream last dropped messages that it had not read.
+    /// Those that are stopped before a message that is gone for good, until an operator accepts that.
+    pub partitions_at_gap: Vec<i32>,
+    /// For how long the first of them has been stopped.
     pub seconds_since_expiry: Option<f64>,
-    /// For a new consumer that could not start as far back as it asked: how far back the stream reached.
+    /// For a new consumer that could not start as far back as it asked: how far back the history reached.
     pub history_from: Option<DateTime<Utc>>,
     /// Like `oldest_unprocessed_seconds`, but without the time in the outbox.
     #[serde(skip)]

@@ -2,7 +2,7 @@
 
 use anyhow::ensure;
 use chrono::{DateTime, Utc};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Database, Deployment, describe};
@@ -27,6 +27,8 @@ pub struct Queue {
     pub max_payload_bytes: i32,
     pub outbox_retention_seconds: f64,
     pub stream_retention_seconds: f64,
+    /// 0 for no limit.
+    pub max_retention_seconds: f64,
     pub stream_max_bytes: i64,
     pub max_backlog: i64,
     pub max_age_seconds: f64,
@@ -37,7 +39,15 @@ pub struct Queue {
     pub repairs: i32,
     pub repaired_at: Option<DateTime<Utc>>,
     pub pruned_through: Option<DateTime<Utc>>,
-    /// About how many messages the stream has lost that could not be sent again, if it has lost any within a day.
+    /// A relay of another database feeds the stream, and none leads here.
+    pub is_copy: bool,
+    /// A relay of another database that has just asked to lead.
+    #[serde(skip)]
+    pub rival: Option<String>,
+    /// When the last message was published that is gone from both the outbox and the stream.
+    #[serde(skip)]
+    pub forgotten_at: Option<DateTime<Utc>>,
+    /// How many messages the stream has lost that could not be sent again, if it has lost any within a day.
     pub lost: i64,
     #[serde(skip)]
     pub seconds_since_repair: Option<f64>,
@@ -51,8 +61,29 @@ pub struct Queue {
     pub anchor_sequence: Option<i64>,
     #[serde(skip)]
     pub anchor_id: Option<String>,
-    /// The consumers that a relay has seen on the broker.
+    /// The names of the consumers that have reported to a relay.
     pub seen_consumers: Vec<String>,
+    #[serde(skip)]
+    #[sqlx(json)]
+    pub known: Vec<Known>,
+}
+
+/// A consumer as the outbox knows it. The outbox keeps what it needs.
+#[derive(Debug, Clone, Deserialize)]
+pub struct Known {
+    pub name: String,
+    /// Nil for a consumer of a release that does not report its place.
+    pub identity: Uuid,
+    /// A copy of its database reports under the same identity.
+    pub is_shared: bool,
+    /// How many messages the outbox keeps for it, past `outbox_retention`.
+    pub kept: i64,
+}
+
+impl Known {
+    pub fn is(&self, name: &str, identity: Uuid) -> bool {
+        self.name == name && (self.identity == identity || self.identity.is_nil())
+    }
 }
 
 /// The queues of all of the producers' databases.
@@ -113,6 +144,8 @@ pub async fn all(outbox: &Database) -> anyhow::Result<Vec<Queue>> {
              q.stream_max_bytes, q.max_backlog, extract(epoch from q.max_age)::float8 as max_age_seconds,
              extract(epoch from q.outbox_retention)::float8 as outbox_retention_seconds,
              extract(epoch from q.stream_retention)::float8 as stream_retention_seconds,
+             extract(epoch from q.max_retention)::float8 as max_retention_seconds, s.is_copy, s.forgotten_at,
+             case when s.rival_seen_at > now() - interval '20s' then s.rival end as rival,
              s.namespace, s.last_error, s.repairing and s.anchor_sequence is not null as is_repairing,
              extract(epoch from now() - s.repaired_at)::float8 as seconds_since_repair,
              case when q.id::oid in (
@@ -122,7 +155,9 @@ pub async fn all(outbox: &Database) -> anyhow::Result<Vec<Queue>> {
              ) then s.leader end as leader,
              case when s.lost_at > now() - interval '1 day' then s.lost else 0 end as lost,
              s.repairs, s.repaired_at, s.pruned_through, s.generation, s.floor_position, s.anchor_sequence, s.anchor_id,
-             array(select name::text from outbox.consumer c where c.queue_id = q.id order by 1) as seen_consumers
+             array(select distinct name::text from outbox.consumer c where c.queue_id = q.id order by 1) as seen_consumers,
+             (select coalesce(json_agg(c), '[]')
+              from (select name, identity, is_shared, kept from outbox.consumer where queue_id = q.id) c) as known
          from outbox.queue q join outbox.relay_state s on s.queue_id = q.id order by q.name",
     );
     Ok(outbox.sql.all(query.bind(&outbox.label)).await?)

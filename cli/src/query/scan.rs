@@ -30,6 +30,7 @@ pub struct Kept {
     pub enqueued_at: DateTime<Utc>,
     pub status: String,
     pub stream_sequence: Option<i64>,
+    pub published_at: Option<DateTime<Utc>>,
     pub erased_at: Option<DateTime<Utc>>,
 }
 
@@ -90,7 +91,7 @@ impl<'a> Scan<'a> {
                     $filter,
                     " order by position limit $4
                      ) page cross join lateral (
-                         select position, message_id, enqueued_at, status, stream_sequence, erased_at,
+                         select position, message_id, enqueued_at, status, stream_sequence, published_at, erased_at,
                              case when stream_sequence is null then outbox.legible(aggregate_type)
                                  else aggregate_type end as aggregate_type,
                              case when stream_sequence is null then outbox.legible(aggregate_id)

@@ -4,10 +4,11 @@ use chrono::{DateTime, Utc};
 use jetbox_core::Envelope;
 use jetbox_core::wire::StreamLabel;
 use jetbox_runtime::BrokerError;
-use jetbox_runtime::internal::{Cause, Progress, Stream, StreamInfo, StreamMessage};
+use jetbox_runtime::internal::{Cause, Stream, StreamInfo, StreamMessage};
 
 use super::Deployment;
 use super::observed::Unread;
+use super::progress::Progress;
 use super::queues::Queue;
 
 pub struct StreamView {
@@ -17,9 +18,6 @@ pub struct StreamView {
     /// Set if every receipt within the stream's ends is true, apart from those of these sequences.
     holes: Option<Vec<u64>>,
 }
-
-/// The broker lists them all in one answer.
-const MOST_HOLES: u64 = 1_000_000;
 
 /// In the namespace that the queue is published in, whatever `--namespace` says.
 pub fn handle(deployment: &Deployment, queue: &Queue) -> Result<Stream, Unread> {
@@ -55,7 +53,9 @@ impl StreamView {
         };
         let is_it =
             |found: StreamMessage| found.headers.get("Nats-Msg-Id").map(|id| id.as_str()) == queue.anchor_id.as_deref();
-        if state.holes() <= MOST_HOLES && self.stream.message(sequence.unsigned_abs()).await?.is_some_and(is_it) {
+        if state.holes() <= Stream::MOST_HOLES_LISTED
+            && self.stream.message(sequence.unsigned_abs()).await?.is_some_and(is_it)
+        {
             let (_, listed) = self.stream.holes().await?;
             self.holes = Some(listed).filter(|listed| listed.len() as u64 == state.holes());
         }

@@ -102,7 +102,7 @@ impl<'a> Tail<'a> {
         consumers.retain(|consumer| self.consumer.is_none_or(|name| consumer.name == name));
         let query = sqlx::query(
             "select s.* from unnest($2, $3) asked (position, is_new) cross join lateral (
-                 select position, message_id, event_type, enqueued_at, status, stream_sequence, erased_at,
+                 select position, message_id, event_type, enqueued_at, status, stream_sequence, published_at, erased_at,
                      outbox.legible(aggregate_type) as aggregate_type, outbox.legible(aggregate_id) as aggregate_id,
                      (select left(outbox.legible(payload), 4000) from outbox.message
                       where is_new and queue_id = $1 and position = asked.position) as payload
@@ -123,7 +123,7 @@ impl<'a> Tail<'a> {
         for (kept, (event_type, payload)) in page.into_iter().zip(rest) {
             let fates = consumers.iter().zip(&statuses).map(|(consumer, statuses)| {
                 let status = statuses.get(&kept.message_id).map(String::as_str);
-                (consumer.name.clone(), fate::judge(queue, consumer, &kept, status))
+                (consumer.title.clone(), fate::judge(queue, consumer, &kept, status))
             });
             let standing = Standing { consumers: fates.collect(), outbox_status: kept.status };
             let Some((since, shown)) = self.followed.remove(&kept.position) else { continue };

@@ -33,7 +33,8 @@ async fn in_flight_and_parked_messages_are_not_lost() {
 }
 
 #[tokio::test]
-async fn audit_catches_a_purge_and_a_hole_while_no_relay_runs_and_replay_mends_them_inside_the_duplicate_window() {
+async fn audit_takes_what_the_stream_has_lost_for_in_flight_and_catches_what_a_consumer_has_passed_which_replay_mends()
+{
     let world = World::start().await;
     let (relay, consumer) = (world.relay(), world.consumer());
     world.enqueue("a.1", "{}").await;
@@ -48,20 +49,26 @@ async fn audit_catches_a_purge_and_a_hole_while_no_relay_runs_and_replay_mends_t
     for (api, body) in [("PURGE", r#"{"seq": 5}"#), ("MSG.DELETE", r#"{"seq": 6}"#)] {
         client.request(format!("$JS.API.STREAM.{api}.outbox_orders"), body.into()).await.unwrap();
     }
-    world.read("audit").await.says(1, &["Lost: 4 of 7 messages", "a.2", "a.3", "a.4", "b.2"]);
-
-    // Once the consumer has passed them, they are lost by its checkpoint too.
-    let _consumer = world.consumer();
-    world.points.wait_for("select min(sequence) from inbox.partition", "7").await;
-    world.read("trace b.2").await.says(1, &["is lost to points", "no longer there", "Next: jetbox replay"]);
-    let audit = world.read("audit").await;
-    world.jetbox(audit.next()).await.says(2, &["5 messages", "will absorb 1 and run 4", "add --yes"]);
-    world.jetbox(&format!("{} --yes", audit.next())).await.says(0, &["Asked to send 5 messages again"]);
-    // As if the relay had taken them for expired, so that only the replay brings them.
-    world.shop.run("update outbox.relay_state set accounted_through = 4, holes = 1").await;
-    let _relay = world.relay();
+    world.read("audit").await.says(0, &["Nothing is lost", "5 no longer there", "1 processed, 6 in flight"]);
+    let _running = (world.relay(), world.consumer());
     let effects = "select string_agg(message_id, ' ') filter (where message_id like 'a%'), count(*) from effect";
     world.points.wait_for(effects, "a.1 a.2 a.3 a.4|7").await;
+    world
+        .shop
+        .wait_for("select repairs > 0, (select count(*) from outbox.replay) from outbox.relay_state", "t|0")
+        .await;
+    let last = world.shop.rows("select anchor_sequence from outbox.relay_state").await;
+    world.points.wait_for("select min(sequence) from inbox.partition", &last).await;
+    world.wait_until_reported().await;
+
+    // Somebody deletes rows by hand.
+    world.points.run("delete from inbox.outcome where message_id in ('a.4', 'b.2'); delete from effect where message_id in ('a.4', 'b.2')").await;
+    world.read("trace b.2").await.says(1, &["is lost to points", "Next: jetbox replay"]);
+    let audit = world.read("audit").await;
+    audit.says(1, &["Lost: 2 of 7 messages", "a.4", "b.2"]);
+    world.jetbox(audit.next()).await.says(2, &["3 messages", "will absorb 1 and run 2", "add --yes"]);
+    world.jetbox(&format!("{} --yes", audit.next())).await.says(0, &["Asked to send 3 messages again"]);
+    world.wait_for_effects(7).await;
     world.shop.wait_for("select count(*) from outbox.replay", "0").await;
     world.read("audit").await.says(0, &["Nothing is lost"]);
     assert_eq!(world.shop.rows("select action, actor, reason from outbox.action").await, "replay|sam|lost");

@@ -38,10 +38,14 @@ async fn a_pause_waits_for_the_running_handlers_shows_as_such_and_warns_before_m
     world.read("trace waiting").await.says(1, &["not been delivered yet to points, which is paused"]);
     assert_eq!((world.points.number(EFFECTS).await, world.points.number(OWNED).await), (before, 0));
 
-    // Only the report sees this retention, for the relay is told not to apply it.
-    world.shop.run("update outbox.queue set paused = true, stream_retention = '2s'").await;
-    world.wait_for_causes("relay paused, consumer consumer-paused, consumer expires-soon").await;
-    world.shop.run("update outbox.queue set paused = false, stream_retention = '1 day'").await;
+    let limit =
+        |time| format!("select outbox.create_queue('orders', outbox_retention => '1h', max_retention => '{time}')");
+    world
+        .shop
+        .run(&format!("{}; update outbox.log set recorded_at = recorded_at - interval '40 min'", limit("1h")))
+        .await;
+    world.wait_for_causes("consumer expires-soon, consumer consumer-paused").await;
+    world.shop.run(&limit("0")).await;
     world.jetbox("consumer resume points --reason done").await.says(0, &["Resumed"]);
     flow.finish(&world).await;
     let history = ["resume", "why: done", "pause", "why: migration", r#"was: {"paused" : false}"#];
@@ -62,10 +66,12 @@ async fn a_reset_says_how_far_back_the_history_reaches_and_runs_each_message_onc
     assert!(plan.text.starts_with("The history") && !plan.text.contains("Older messages"));
 
     let reset = "consumer reset points --queue orders --reason rebuild --yes";
+    world.jetbox("consumer pause points --reason rebuild").await.says(0, &[]);
     kill_at(&world, reset, (&world.points, "lock inbox.delivery in share mode"), "continue_reset").await;
     world.wait_for_causes("consumer unfinished").await.says(1, &["jetbox consumer reset points --queue orders"]);
     world.points.run("truncate effect").await;
-    world.jetbox(reset).await.says(0, &["Reset. It reads the history now"]);
+    world.jetbox(reset).await.says(0, &["Reset. It is still paused"]);
+    world.jetbox("consumer resume points --reason rebuild").await.says(0, &[]);
     flow.finish(&world).await;
     assert_eq!(
         world.points.rows("select status from inbox.message_status where message_id = 'discarded'").await,
@@ -73,7 +79,11 @@ async fn a_reset_says_how_far_back_the_history_reaches_and_runs_each_message_onc
     );
     assert_eq!(world.points.number("select count(*) from inbox.action where action = 'reset'").await, 1);
 
-    world.stream().await.erase_message(1).await.unwrap();
+    world.stream().await.delete_message(1, true).await.unwrap();
+    assert!(!world.read("consumer reset points --dry-run").await.text.contains("Older messages"));
+    world.shop.run("update outbox.log set recorded_at = now() - interval '4 days'").await;
+    world.shop.wait_for("select count(*) from outbox.message", "0").await;
+    world.purge_stream("").await;
     world.read("consumer reset points --dry-run").await.says(0, &["Older messages have expired"]);
 }
 

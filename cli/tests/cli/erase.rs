@@ -98,7 +98,7 @@ async fn copies_that_the_outbox_has_pruned_go_too_and_the_relay_sees_no_loss() {
         world.enqueue(id, &if id.len() > 1 { secret("name") } else { "{}".into() }).await;
         world.wait_until_published().await;
     }
-    world.shop.run("select outbox.create_queue('orders', outbox_retention => '1s')").await;
+    world.shop.run("select outbox.create_queue('orders', outbox_retention => '1s', max_retention => '1s')").await;
     world.shop.wait_for("select count(*) from outbox.message", "0").await;
 
     world.jetbox(ERASE).await.says(0, &["0 messages", "stream", "3 messages", "3 unprocessed messages"]);

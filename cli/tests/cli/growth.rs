@@ -138,21 +138,14 @@ async fn a_deposed_leaders_late_publish_on_an_old_subject_neither_runs_nor_swall
 #[tokio::test]
 async fn it_is_refused_while_a_reader_might_not_follow() {
     let (world, _relay, _consumer) = World::with_every_state().await;
-    world.without("JETBOX_INBOX_URL", &grow(32)).await.says(2, &["consumer points may be too old", "--force"]);
+    // As a migration leaves the row of a consumer that has not been upgraded yet.
+    world.shop.run("insert into outbox.consumer (queue_id, name) values (1, 'mail')").await;
+    world.jetbox(&grow(32)).await.says(2, &["consumer mail may be too old", "--force"]);
     let config = json!({ "durable_name": "ledger", "filter_subject": "outbox.orders.3.>", "ack_policy": "explicit" });
     world.stream().await.create_durable("ledger", config).await.unwrap();
     world.jetbox(&grow(32)).await.says(2, &["the durable ledger reads only outbox.orders.3.>", "--force"]);
-
-    // As while programs of an older release may run.
-    for (database, schema) in [(&world.points, "inbox"), (&world.shop, "outbox")] {
-        database.run(&format!("update {schema}.schema_version set works_from = 1, oldest_program = 1")).await;
-    }
-    world.jetbox(&format!("{} --force", grow(32))).await.says(2, &["jetbox migrate --inbox --finalize"]);
-    world.jetbox("consumer pause points --reason x").await.says(2, &["nothing was changed", "--finalize"]);
-    world.jetbox("erase --aggregate Order:ord-dead --reason x --yes").await.says(2, &["jetbox migrate --finalize"]);
-    world.jetbox("migrate --finalize").await.says(0, &[]);
-    world.jetbox("migrate --inbox --finalize").await.says(0, &[]);
     world.jetbox(&format!("{} --force", grow(32))).await.says(0, &["Grown"]);
+    world.jetbox("queue forget orders mail").await.says(0, &[]);
     world.mended.store(true, Ordering::SeqCst);
     world.jetbox("dlq retry dead --reason x").await.says(0, &[]);
     world.points.wait_for("select count(*) from effect where message_id like 'dead%'", "2").await;

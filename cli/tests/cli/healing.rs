@@ -228,6 +228,7 @@ async fn progress_a_clock_that_was_set_back_puts_off_neither_a_takeover_nor_a_re
         .points
         .run(
             "update inbox.parked set updated_at = now() + '1h', due_at = now() + '1h 1s';
+             set local jetbox.schema_version = 99;
              insert into inbox.instance (id, consumer_id, name, expires_at, contract)
              values (gen_random_uuid(), 1, 'dead', now() + '1h', '{}');
              update inbox.partition set owner = (select id from inbox.instance), lease = gen_random_uuid()",

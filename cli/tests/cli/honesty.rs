@@ -228,10 +228,10 @@ async fn honest_status_a_loss_that_the_outbox_cannot_make_good_is_a_problem() {
     world.enqueue_many("m", 10, "n").await;
     world.points.wait_for("select min(sequence) from inbox.partition", "10").await;
     world.wait_until_published().await;
-    world.shop.run("update outbox.receipt set recorded_at = now() - interval '4 days'").await;
+    world.shop.run("update outbox.log set recorded_at = now() - interval '4 days'").await;
     world.shop.wait_for("select count(*) from outbox.message", "0").await;
     world.stream().await.jetstream.client.request("$JS.API.STREAM.PURGE.outbox_orders", "".into()).await.unwrap();
-    world.wait_for_causes("stream messages-lost").await.says(1, &["about 10 messages", "jetbox audit"]);
+    world.wait_for_causes("stream messages-lost").await.says(1, &["lost 10 messages", "jetbox audit"]);
 }
 
 #[tokio::test]
@@ -247,20 +247,25 @@ async fn honest_status_an_audit_that_knows_no_consumer_says_so() {
 }
 
 #[tokio::test]
-async fn honest_status_a_new_consumer_is_told_how_far_back_the_stream_reaches() {
+async fn honest_status_a_new_consumer_is_told_how_far_back_the_history_reaches() {
     let world = World::start().await;
     let _relay = world.relay();
-    world.enqueue_many("m", 10, "n").await;
+    world.enqueue_many("old", 5, "n").await;
     world.wait_until_published().await;
-    let stream = world.stream().await;
-    // Old enough to have expired, as far as the outbox can tell.
-    world.shop.run("update outbox.receipt set recorded_at = now() - interval '8 days' where stream_sequence < 6").await;
-    stream.jetstream.client.request("$JS.API.STREAM.PURGE.outbox_orders", r#"{"seq": 6}"#.into()).await.unwrap();
-    let oldest = stream.message(6).await.unwrap().unwrap().time.format("%F %T").to_string();
+    world.shop.run("update outbox.log set recorded_at = now() - interval '8 days'").await;
+    let oldest = world
+        .shop
+        .rows("select to_char(max(recorded_at) at time zone 'UTC', 'YYYY-MM-DD HH24:MI:SS') from outbox.log")
+        .await;
+    world.enqueue_many("new", 5, "n").await;
+    world.shop.wait_for("select count(*) from outbox.receipt where position > 5 having min(position) = 6", "5").await;
+    world.shop.wait_for("select count(*) from outbox.message", "5").await;
+    world.purge_stream(r#"{"seq": 6}"#).await;
+    world.shop.wait_for("select forgotten_at is not null from outbox.relay_state", "t").await;
     let _consumer = world.consumer();
     world.wait_for_effects(5).await;
     world
         .wait_for_causes("")
         .await
-        .says(0, &["advice: consumer points started after the stream had dropped messages", &oldest]);
+        .says(0, &["advice: consumer points started after older messages were gone", &oldest]);
 }

@@ -175,8 +175,9 @@ async fn doctor_warns_before_consumers_need_more_durables_than_the_server_allows
     world.shop.wait_for("select count(generation) from outbox.relay_state where not repairing", "2").await;
     let has_default_limit = world.stream().await.jetstream.client.is_server_compatible(2, 15, 0);
     for (consumers, is_near) in [(2, false), (3, has_default_limit)] {
-        let seen =
-            format!("insert into outbox.consumer select 2, 'c' || n, 0, 0 from generate_series(1, {consumers}) n");
+        let seen = format!(
+            "insert into outbox.consumer (queue_id, name, identity) select 2, 'c' || n, gen_random_uuid() from generate_series(1, {consumers}) n"
+        );
         world.shop.run(&format!("{seen} on conflict do nothing")).await;
         let text = world.jetbox("doctor").await.text;
         assert_eq!(text.contains("may have 1000 durables; its consumers need 768"), is_near, "{text}");

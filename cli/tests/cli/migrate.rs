@@ -71,26 +71,33 @@ async fn a_migrated_database_equals_the_files_in_the_schema_folder() {
 }
 
 #[tokio::test]
-async fn a_new_feature_needs_a_finalized_upgrade_only_where_an_old_program_has_been() {
+async fn a_migration_shuts_out_running_relays_and_consumers_of_older_releases_but_no_producer() {
     let postgres = Postgres::start().await;
-    let feature = "select outbox.require_version(2, 'a feature')";
-    let works_from = "select works_from from outbox.schema_version";
-    let as_old_relay = "set local application_name = 'jetbox-relay'; update outbox.relay_state set leader = 'old'";
-    let (new, visited) = (postgres.outbox("new").await, postgres.outbox("visited").await);
-    for database in [&new, &visited] {
-        database.run("select outbox.create_queue('orders')").await;
+    let database = postgres.database("shop").await;
+    for schema in [&jetbox_core::OUTBOX, &jetbox_consumer::INBOX] {
+        database.run(schema.sql(0).strip_suffix(&schema.sql(4)).unwrap()).await;
     }
-    new.run(feature).await;
-    assert_eq!(new.number(works_from).await, 2);
-    assert!(new.refusal(as_old_relay).await.contains("too old"));
+    let as_version_4 = "set local application_name = 'jetbox-relay'; set local jetbox.schema_version = 4";
+    let lead = format!("{as_version_4}; update outbox.relay_state set leader = 'old'");
+    let join = format!(
+        "{as_version_4}; insert into inbox.instance (id, consumer_id, name, expires_at, contract)
+         values (gen_random_uuid(), 1, 'old', now() + '1h', '{{}}')"
+    );
+    let consumer = "insert into inbox.consumer (name, queue, namespace, ordering, retention, contract)
+                    values ('points', 'orders', 'outbox', 'strict', '1 day', '{}')";
+    database.run(&format!("select outbox.create_queue('orders'), outbox.finalize(); {consumer}; {lead}; {join}")).await;
 
-    visited.run(as_old_relay).await;
-    assert!(visited.refusal(feature).await.starts_with("a feature cannot be used while a relay of an older release"));
-    assert_eq!(visited.number(works_from).await, 1);
-    for expected in ["are now shut out", "were already shut out"] {
-        run(bare(&format!("migrate --finalize --database-url {}", visited.url()))).await.says(0, &[expected]);
+    for flag in ["", "--inbox"] {
+        run(bare(&format!("migrate {flag} --database-url {}", database.url()))).await.says(0, &["from version 4"]);
     }
-    visited.run(feature).await;
+    assert!(database.refusal(&lead).await.ends_with("upgrade the relay"));
+    assert!(database.refusal(&format!("{as_version_4}; select outbox.mend()")).await.ends_with("upgrade the relay"));
+    assert!(database.refusal(&join).await.ends_with("upgrade the consumer"));
+    // An instance claims a message only while it has its row. A released producer starts only if it reads a low number.
+    assert_eq!(
+        database.rows("select (select count(*) from inbox.instance), works_from from outbox.schema_version").await,
+        "0|1"
+    );
 }
 
 #[tokio::test]

@@ -68,7 +68,7 @@ async fn trace_tells_never_enqueued_from_may_have_been_pruned() {
     world.points.wait_for("select count(*) from effect", "1").await;
     world.read("trace ord-1001").await.says(1, &["Never enqueued"]);
 
-    world.shop.wait_for("update outbox.receipt set recorded_at = now() - interval '4 days' returning true", "t").await;
+    world.shop.wait_for("update outbox.log set recorded_at = now() - interval '4 days' returning true", "t").await;
     world.shop.wait_for("select count(*) from outbox.message", "0").await;
     world.read("trace ord-1001").await.says(2, &["May have been pruned"]);
     world.read("trace ord-old").await.says(0, &["Done", "the outbox has pruned it", "processed"]);

@@ -32,6 +32,11 @@ impl Running {
         Self(stop.clone().drop_guard(), tokio::spawn(run(stop)))
     }
 
+    fn consumer(consumer: Consumer, database: &Database, nats_url: &str) -> Self {
+        let (pool, broker) = (database.pool().clone(), Broker::new(nats_url).unwrap());
+        Self::spawn(|stop| async move { consumer.run(pool, broker, stop.cancelled()).await.unwrap() })
+    }
+
     pub async fn stop(self) {
         drop(self.0);
         self.1.await.unwrap();
@@ -117,7 +122,12 @@ impl World {
     }
 
     pub fn relay(&self) -> Running {
-        let relay = Relay::new(self.shop.pool().clone(), Broker::new(&self.nats.url()).unwrap());
+        self.relay_of(&self.shop, "outbox")
+    }
+
+    pub fn relay_of(&self, database: &Database, namespace: &str) -> Running {
+        let broker = Broker::new(&self.nats.url()).unwrap().namespace(namespace.parse().unwrap());
+        let relay = Relay::new(database.pool().clone(), broker);
         Running::spawn(|stop| async move { relay.run(stop.cancelled()).await.unwrap() })
     }
 
@@ -159,8 +169,11 @@ impl World {
     }
 
     pub fn run_at(&self, consumer: Consumer, nats_url: &str) -> Running {
-        let (pool, broker) = (self.points.pool().clone(), Broker::new(nats_url).unwrap());
-        Running::spawn(|stop| async move { consumer.run(pool, broker, stop.cancelled()).await.unwrap() })
+        Running::consumer(consumer, &self.points, nats_url)
+    }
+
+    pub fn run_on(&self, consumer: Consumer, database: &Database) -> Running {
+        Running::consumer(consumer, database, &self.nats.url())
     }
 
     /// Message `<id>` about `ord-<first part of the id>`, for request `req-<id>`.
@@ -276,6 +289,34 @@ impl World {
     pub async fn stream(&self) -> jetbox_runtime::internal::Stream {
         let broker = Broker::new(&self.nats.url()).unwrap();
         jetbox_runtime::internal::JetStream::connect(&broker, "test").await.unwrap().stream("orders")
+    }
+
+    /// Returns whether the broker can do that, which it can from 2.10.
+    pub async fn compress_stream(&self) -> bool {
+        self.shop.wait_for("select reserved_number > 0 from outbox.relay_state", "t").await;
+        let stream = self.stream().await;
+        let mut config = stream.info().await.unwrap().unwrap().config;
+        config.other.insert("compression".into(), "s2".into());
+        stream.update(&config).await.unwrap().config.other.contains_key("compression")
+    }
+
+    /// `request` is the JSON that says up to where, or empty.
+    pub async fn purge_stream(&self, request: &'static str) {
+        let client = self.stream().await.jetstream.client;
+        client.request("$JS.API.STREAM.PURGE.outbox_orders", request.into()).await.unwrap();
+    }
+
+    /// The ids of the messages that have had their effect, in that order.
+    #[track_caller]
+    pub fn wait_for_order(&self, ids: &str) -> impl Future<Output = ()> {
+        self.points.wait_for("select string_agg(message_id, ' ' order by ctid) from effect", ids)
+    }
+
+    /// Waits until the outbox knows that every consumer has settled all that is published.
+    pub async fn wait_until_reported(&self) {
+        self.wait_until_published().await;
+        let sql = "select bool_and((select greatest(max(number), pruned_number, 1) from outbox.relay_state left join outbox.log using (queue_id) group by pruned_number) <= all(numbers)) from outbox.consumer";
+        self.shop.wait_for(sql, "t").await;
     }
 
     pub async fn wait_until_published(&self) {

@@ -4,6 +4,7 @@ use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Instant;
 
+use async_nats::HeaderMap;
 use bytes::Bytes;
 use chrono::{DateTime, Datelike, Utc};
 use jetbox_core::{Envelope, wire};
@@ -43,12 +44,18 @@ pub(crate) struct ParkedRow {
 }
 
 impl Received {
-    pub fn delivered(routes: &Routes, message: async_nats::Message, sequence: i64, stored_at: DateTime<Utc>) -> Self {
-        let header = |name| Some(message.headers.as_ref()?.get(name)?.as_str());
+    pub fn delivered(
+        routes: &Routes,
+        headers: Option<&HeaderMap>,
+        body: Bytes,
+        sequence: i64,
+        stored_at: DateTime<Utc>,
+    ) -> Self {
+        let header = |name| Some(headers?.get(name)?.as_str());
         let position = header(wire::POSITION_HEADER).and_then(|position| position.parse().ok());
         let is_plain = |text: &&str| text.len() <= 128 && text.bytes().all(|byte| byte.is_ascii_graphic());
         let traceparent = header(wire::TRACEPARENT_HEADER).filter(is_plain).map(str::to_owned);
-        Self { position, ..Self::new(routes, message.payload, traceparent, sequence, stored_at) }
+        Self { position, ..Self::new(routes, body, traceparent, sequence, stored_at) }
     }
 
     /// `stored_at` stands in for an enqueue time that the envelope lacks.

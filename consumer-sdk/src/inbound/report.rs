@@ -20,7 +20,8 @@ pub(crate) struct Report {
     retries: Counter,
     dead_letters: Counter,
     duplicates: Counter,
-    expiries: Counter,
+    gaps: Counter,
+    caught_up: Counter,
     rewinds: Counter,
     lag: Gauge,
     oldest_age: Gauge,
@@ -59,7 +60,8 @@ impl Report {
             retries: counter!("jetbox_consumer_retries_total", &labels),
             dead_letters: counter!("jetbox_consumer_dead_letters_total", &labels),
             duplicates: counter!("jetbox_consumer_duplicates_total", &labels),
-            expiries: counter!("jetbox_consumer_expired_unread_total", &labels),
+            gaps: counter!("jetbox_consumer_expired_unread_total", &labels),
+            caught_up: counter!("jetbox_consumer_caught_up_total", &labels),
             rewinds: counter!("jetbox_consumer_rewinds_total", &labels),
             lag: gauge!("jetbox_consumer_lag_messages", &labels),
             oldest_age: gauge!("jetbox_consumer_oldest_message_age_seconds", &labels),
@@ -128,16 +130,20 @@ impl Report {
         message_event!(warn, self, received, "claimed", error, "the request failed, but its claim has committed");
     }
 
-    pub fn expired(&self, partition: u16, first: u64, last: u64) {
-        self.expiries.increment(1);
+    /// For messages that have come from the relay, and not from the stream.
+    pub fn caught_up(&self, partition: u16, messages: usize) {
+        self.caught_up.increment(messages as u64);
+        tracing::debug!(consumer = self.consumer, queue = self.queue, partition, messages, "fetched from the outbox");
+    }
+
+    pub fn gap(&self, partition: u16) {
+        self.gaps.increment(1);
         let Self { consumer, queue, .. } = self;
         tracing::error!(
             consumer,
             queue,
             partition,
-            first,
-            last,
-            "messages may have expired unread; run `jetbox audit`"
+            "messages are gone from both the stream and the outbox; the partition waits for `jetbox consumer accept`"
         );
     }
 
@@ -147,7 +153,7 @@ impl Report {
             consumer,
             queue,
             reaches_back_to = oldest.to_rfc3339(),
-            "the stream has dropped its oldest messages, so this new consumer gets only part of the history"
+            "the oldest messages are gone from the stream and the outbox, so this consumer gets only part of the history"
         );
     }
 

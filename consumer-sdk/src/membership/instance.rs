@@ -6,7 +6,7 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use jetbox_core::wire::StreamLabel;
 use jetbox_runtime::BrokerError;
-use jetbox_runtime::internal::{Recovery, Stream, StreamState, process_name};
+use jetbox_runtime::internal::{InboxTag, Recovery, Stream, process_name};
 use uuid::Uuid;
 
 use super::shared::Shared;
@@ -20,7 +20,11 @@ use crate::store;
 pub(super) struct Instance {
     pub settings: Consumer,
     pub stream: Stream,
+    /// The id of the queue that fed the stream at the start.
+    pub source: Uuid,
     pub consumer_id: i32,
+    pub identity: Uuid,
+    pub tag: InboxTag,
     pub start_at: Option<DateTime<Utc>>,
     pub name: String,
     pub process: Uuid,
@@ -58,16 +62,11 @@ impl Instance {
         }
 
         let stream = recovery.wait_for_broker().await?.stream(queue);
-        let (label, state) = wait_for_stream(&stream, recovery, &report).await?;
+        let label = wait_for_stream(&stream, recovery, &report).await?;
         let partitions = label.partitions;
-        let oldest = if state.messages > 0 { state.first_ts } else { Utc::now() };
-        let history_from = (state.first_seq > 1 && stored.start_at < Some(oldest)).then_some(oldest);
-        let add = || store::add_partitions(pool, stored.id, partitions, history_from);
+        let add = || store::add_partitions(pool, stored.id, partitions);
         let _turn = shared.turn_to_start(&recovery.pulse).await;
-        let (known, is_new) = recovery.wait_for_database(add).await?;
-        if let Some(oldest) = history_from.filter(|_| is_new) {
-            report.history_is_missing(oldest);
-        }
+        let known = recovery.wait_for_database(add).await?;
         // A broker that has been restored to a time before the growth is behind until the relay repairs it.
         let is_ahead = stored.has_grown && known % i64::from(partitions) == 0;
         if !is_ahead && label.counts().all(|count| known != i64::from(count)) {
@@ -80,7 +79,10 @@ impl Instance {
 
         let routes = Routes::new(&settings);
         Ok(Self {
+            source: label.source,
             consumer_id: stored.id,
+            identity: stored.identity,
+            tag: InboxTag::new(stored.identity, stored.home),
             start_at: stored.start_at,
             name: process_name(),
             process: Uuid::new_v4(),
@@ -96,11 +98,7 @@ impl Instance {
     }
 }
 
-async fn wait_for_stream(
-    stream: &Stream,
-    recovery: &Recovery,
-    report: &Report,
-) -> Result<(StreamLabel, StreamState), Error> {
+async fn wait_for_stream(stream: &Stream, recovery: &Recovery, report: &Report) -> Result<StreamLabel, Error> {
     let (work, mut last_reason) = (recovery.troubles.work(None, "waiting for the stream"), String::new());
     loop {
         recovery.pulse.beat();
@@ -108,7 +106,7 @@ async fn wait_for_stream(
             Ok(Some(info)) => {
                 work.succeeded();
                 let foreign = || Error::Invalid(format!("stream {} was not made by a Jetbox relay", stream.name));
-                return Ok((info.config.label().ok_or_else(foreign)?, info.state));
+                return info.config.label().ok_or_else(foreign);
             }
             Ok(None) => BrokerError::Unavailable(format!(
                 "there is no stream {}; a relay makes it once the queue exists",

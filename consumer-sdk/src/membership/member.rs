@@ -73,6 +73,9 @@ pub(super) async fn run(
     member.tasks.shutdown().await;
     member.readers.shutdown().await;
     instance.acks.flush().await;
+    if let Some(roster) = member.session.renew(true).await? {
+        member.reader.checkpoints.polls.report_last(&roster).await;
+    }
     member.session.evict(Some(member.session.id)).await
 }
 
@@ -107,6 +110,7 @@ impl Member<'_> {
             if roster.is_ahead {
                 self.session.shorten_leases().await?;
             }
+            self.reader.checkpoints.polls.hear(&roster);
             self.rebalance(&roster, stop.is_cancelled()).await?;
             work.succeeded();
             self.note_failing_handlers();

@@ -10,7 +10,7 @@ use tokio_util::task::TaskTracker;
 use super::instance::Instance;
 use crate::execute::{MOST_AHEAD, NextTurn, Push, Recorder, Runner, Worker};
 use crate::schedule::{Partitions, Runs, Scheduler, Size, Turns};
-use crate::source::{Checkpoints, LatestEnds, Overflow, ParkedSource, Pump, Reader};
+use crate::source::{Checkpoints, Intake, LatestEnds, Overflow, ParkedSource, Polls, Reader};
 use crate::store::{Connection, Queries, Store, Wait};
 use crate::upkeep;
 
@@ -73,25 +73,31 @@ pub(super) fn start(instance: &Instance, store: &Store, partitions: &Arc<Partiti
     tasks.spawn(upkeep::measure_backlog(queries.clone(), partitions.clone(), scheduler.clone(), report.clone()));
     let (connection, splitting) = (Connection::new(store), work("splitting the partitions"));
     tasks.spawn(upkeep::follow_growth(connection, partitions.clone(), ends.clone(), report.clone(), splitting));
+    let polls =
+        Arc::new(Polls::new(stream, &ends, &settings.name, instance.identity, instance.source, instance.start_at));
+    tasks.spawn(polls.clone().run(work("reporting to the relay"), report.clone()));
     let retention = settings.retention;
     tasks.spawn(upkeep::prune(
         queries.clone(),
         partitions.clone(),
         stream.clone(),
         ends.clone(),
+        polls.clone(),
         retention,
         report.clone(),
     ));
 
     let checkpoints = Checkpoints {
         stream: stream.clone(),
-        ends,
+        ends: ends.clone(),
+        polls,
         session: store.session.clone(),
-        queries: queries.clone(),
         report: report.clone(),
         start_at: instance.start_at,
     };
-    let pump = Pump {
+    let intake = Intake {
+        stream: stream.clone(),
+        ends,
         prefetch,
         order,
         start_at: instance.start_at,
@@ -103,5 +109,14 @@ pub(super) fn start(instance: &Instance, store: &Store, partitions: &Arc<Partiti
         acks: acks.clone(),
         report: report.clone(),
     };
-    (tasks, Arc::new(Reader { consumer: settings.name.clone(), health: settings.health.clone(), checkpoints, pump }))
+    (
+        tasks,
+        Arc::new(Reader {
+            consumer: settings.name.clone(),
+            tag: instance.tag,
+            health: settings.health.clone(),
+            checkpoints,
+            intake,
+        }),
+    )
 }

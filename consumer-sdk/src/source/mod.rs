@@ -4,4 +4,4 @@ mod parked;
 mod stream;
 
 pub(crate) use parked::ParkedSource;
-pub(crate) use stream::{Checkpoints, Ends, LatestEnds, Overflow, Pump, Reader};
+pub(crate) use stream::{Checkpoints, Ends, Intake, LatestEnds, Overflow, Polls, Reader};

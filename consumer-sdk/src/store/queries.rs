@@ -188,12 +188,34 @@ impl Queries {
         self.one(query.bind(partitions)).await.map(|(oldest,)| oldest)
     }
 
-    pub async fn note_expired(&self, lease: Uuid, first: u64, last: u64) -> sqlx::Result<()> {
+    /// Whether the inbox has an outcome for the id, or has it parked.
+    pub async fn has_message(&self, id: &str) -> sqlx::Result<bool> {
         let query = self.query(
-            "update inbox.partition set expired_from = least(expired_from, $3), expired_through = $4, expired_at = now()
-             where consumer_id = $1 and partition = (select partition from inbox.fence($2))",
+            "select exists (select from inbox.outcome where message_id = $2 and consumer_id = $1)
+                 or exists (select from inbox.parked where message_id = $2 and consumer_id = $1)",
         );
-        self.rows(query.bind(lease).bind(first.cast_signed()).bind(last.cast_signed())).await.map(drop)
+        self.one(query.bind(id)).await.map(|(has,)| has)
+    }
+
+    /// Records that the partition is stopped at a gap that reaches up to `through`, unless an operator has accepted the
+    /// `missing` number. Otherwise it clears the record. Returns up to where gaps are accepted.
+    pub async fn note_gap(&self, lease: Uuid, missing: i64, through: i64) -> sqlx::Result<i64> {
+        let query = self.query(
+            "update inbox.partition
+             set gap_through = case when $3 > accepted_through then $4 end,
+                 gap_at = case when $3 > accepted_through then coalesce(gap_at, now()) end
+             from inbox.consumer c
+             where c.id = $1 and consumer_id = $1 and partition = (select partition from inbox.fence($2))
+             returning accepted_through",
+        );
+        self.one(query.bind(lease).bind(missing).bind(through)).await.map(|(accepted,)| accepted)
+    }
+
+    /// Records that the history which a new or reset consumer gets begins at this time. False if that was known.
+    pub async fn note_history(&self, from: DateTime<Utc>) -> sqlx::Result<bool> {
+        let query = self
+            .query("update inbox.consumer set history_from = $2 where id = $1 and history_from is null returning true");
+        Ok(!self.rows(query.bind(from)).await?.is_empty())
     }
 
     /// Deletes one batch of outcomes, and returns whether there may be more.

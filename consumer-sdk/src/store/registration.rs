@@ -3,6 +3,7 @@
 use chrono::{DateTime, Utc};
 use jetbox_runtime::internal::{Connections, Setup};
 use sqlx::PgPool;
+use uuid::Uuid;
 
 use super::sql::{STATEMENT_LIMIT, seconds};
 use crate::api::{Consumer, Order, Start};
@@ -13,6 +14,8 @@ pub(crate) struct Registered {
     pub namespace: String,
     pub start_at: Option<DateTime<Utc>>,
     pub has_grown: bool,
+    pub identity: Uuid,
+    pub home: i32,
 }
 
 /// The start and the namespace stay as the first instance stored them. The rest follows the latest instance.
@@ -29,7 +32,7 @@ pub(crate) async fn register(pool: &PgPool, consumer: &Consumer, namespace: &str
              excluded.retention, excluded.contract, false),
              start_at = case c.namespace when '' then excluded.start_at else c.start_at end,
              namespace = case c.namespace when '' then excluded.namespace else c.namespace end
-         returning id, namespace, start_at, has_grown",
+         returning id, namespace, start_at, has_grown, identity, inbox.home()",
     );
     let ordering = match consumer.order {
         Order::Strict => "strict",
@@ -54,23 +57,14 @@ pub(crate) async fn register(pool: &PgPool, consumer: &Consumer, namespace: &str
     session.one(query).await
 }
 
-/// Adds the rows unless the consumer has some, and then also stores `history_from`. Returns how many it has, and
-/// whether they are new.
-pub(crate) async fn add_partitions(
-    pool: &PgPool,
-    consumer_id: i32,
-    partitions: u16,
-    history_from: Option<DateTime<Utc>>,
-) -> sqlx::Result<(i64, bool)> {
+/// Adds the rows unless the consumer has some, and returns how many it has.
+pub(crate) async fn add_partitions(pool: &PgPool, consumer_id: i32, partitions: u16) -> sqlx::Result<i64> {
     let session = Connections::session(pool, Setup::EachStatement(""), STATEMENT_LIMIT).await?;
     let add = sqlx::query(
-        "with added as (
-             insert into inbox.partition (consumer_id, partition) select $1, generate_series(0, $2 - 1)
-             where not exists (select from inbox.partition where consumer_id = $1) on conflict do nothing returning 1
-         )
-         update inbox.consumer set history_from = $3 where id = $1 and exists (table added) returning true",
+        "insert into inbox.partition (consumer_id, partition) select $1, generate_series(0, $2 - 1)
+         where not exists (select from inbox.partition where consumer_id = $1) on conflict do nothing",
     );
-    let added = session.rows(add.bind(consumer_id).bind(i32::from(partitions)).bind(history_from)).await?;
+    session.execute(add.bind(consumer_id).bind(i32::from(partitions))).await?;
     let count = sqlx::query("select count(*) from inbox.partition where consumer_id = $1").bind(consumer_id);
-    session.one(count).await.map(|(count,)| (count, !added.is_empty()))
+    session.one(count).await.map(|(count,)| count)
 }

@@ -14,7 +14,7 @@ use super::sql::{STATEMENT_LIMIT, seconds};
 use crate::api::INBOX;
 use crate::inbound::Mark;
 
-/// The database refuses an instance that says nothing, or too little, once an upgrade is finalized.
+/// The database refuses an instance that says nothing, or too old a version.
 static DECLARE_VERSION: LazyLock<String> =
     LazyLock::new(|| format!("set local jetbox.schema_version = {};", INBOX.version()));
 static WITHOUT_ROW_SECURITY: LazyLock<String> =
@@ -50,6 +50,12 @@ pub(crate) struct Roster {
     pub partitions: i64,
     /// An operator has paused it, or is changing it.
     pub is_held: bool,
+    /// The oldest live instance.
+    pub witness: Uuid,
+    /// By partition, up to where the consumer needs nothing from the outbox. A rewind does not lower these.
+    pub numbers: Vec<i64>,
+    /// The lowest among the partitions' checkpoints.
+    pub lowest_number: i64,
 }
 
 #[derive(sqlx::FromRow)]
@@ -63,6 +69,14 @@ pub(crate) struct Lease {
     pub sequence: Option<i64>,
     pub stored_at_nanos: Option<i64>,
     pub rewound_to: Option<DateTime<Utc>>,
+    /// `None` for a checkpoint from before there were numbers.
+    pub number: Option<i64>,
+    /// The highest number that it had before a rewind.
+    pub reached: Option<i64>,
+    pub has_gap: bool,
+    /// These two are the consumer's.
+    pub accepted_through: i64,
+    pub pruned_before: Option<DateTime<Utc>>,
     pub acquired_at: DateTime<Utc>,
     /// How many the consumer has. They are never split while one has an owner.
     pub partitions: i64,
@@ -135,7 +149,12 @@ impl Session {
                      as leases,
                  (select count(*) from inbox.partition where consumer_id = $1) as partitions,
                  (select paused_at is not null or unfinished is not null from inbox.consumer where id = $1) is not false
-                     as is_held",
+                     as is_held,
+                 (select id from inbox.instance where consumer_id = $1 and (id = $2 or expires_at > now())
+                  order by joined_at, id limit 1) as witness,
+                 array(select greatest(number, reached, 0) from inbox.partition where consumer_id = $1 order by partition)
+                     as numbers,
+                 (select coalesce(min(coalesce(number, 0)), 0) from inbox.partition where consumer_id = $1) as lowest_number",
         );
         let query = query.bind(self.id).bind(self.beat()).bind(leaving).bind(seconds(self.lease));
         let query = query.bind(seconds(self.lease.max(SHORTENED_LEASE)));
@@ -188,8 +207,9 @@ impl Session {
                  order by partition limit $3 for update skip locked
              )
              update inbox.partition p set owner = $2, lease = gen_random_uuid(), epoch = epoch + 1
-             from free where p.consumer_id = $1 and p.partition = free.partition
+             from free, inbox.consumer c where c.id = $1 and p.consumer_id = $1 and p.partition = free.partition
              returning p.partition, lease, epoch, unclean, generation, sequence, stored_at_nanos, rewound_to,
+                 number, reached, gap_through is not null as has_gap, accepted_through, pruned_before,
                  clock_timestamp() as acquired_at,
                  (select count(*) from inbox.partition where consumer_id = $1) as partitions",
         );
@@ -213,15 +233,15 @@ impl Session {
     }
 
     /// False if the lease is gone, or if the row is locked: waiting for it would hold up the renewals.
-    pub async fn checkpoint(&self, lease: Uuid, generation: i32, mark: Mark) -> sqlx::Result<bool> {
+    pub async fn checkpoint(&self, lease: Uuid, generation: i32, mark: Mark, number: i64) -> sqlx::Result<bool> {
         let query = self.query(
-            "update inbox.partition set generation = $3, sequence = $4, stored_at_nanos = $5, rewound_to = null
+            "update inbox.partition set generation = $3, sequence = $4, stored_at_nanos = $5, number = $6, rewound_to = null
              where consumer_id = $1
                  and partition = (select partition from inbox.partition where lease = $2 for no key update skip locked)
              returning true",
         );
         let query = query.bind(lease).bind(generation).bind(mark.sequence.cast_signed()).bind(mark.stored_at_nanos);
-        Ok(!self.connection.rows(query).await?.is_empty())
+        Ok(!self.connection.rows(query.bind(number)).await?.is_empty())
     }
 
     /// After the database's clock has been set back, a dead instance's lease would last for that much longer.

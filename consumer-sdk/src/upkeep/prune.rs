@@ -8,7 +8,7 @@ use jetbox_runtime::internal::Stream;
 
 use crate::inbound::Report;
 use crate::schedule::Partitions;
-use crate::source::{Ends, LatestEnds};
+use crate::source::{Ends, LatestEnds, Polls};
 use crate::store::Queries;
 
 const BETWEEN_SWEEPS: Duration = Duration::from_secs(3);
@@ -25,6 +25,7 @@ pub(crate) async fn prune(
     partitions: Arc<Partitions>,
     stream: Stream,
     ends: LatestEnds,
+    polls: Arc<Polls>,
     retention: Duration,
     report: Arc<Report>,
 ) {
@@ -38,8 +39,10 @@ pub(crate) async fn prune(
             && let Some(ends) = ends.get()
             && let Some(first_enqueued) = first_enqueued(&stream, &ends, &mut first).await
             && let Some(copies) = ends.copies_can_come_for(first_enqueued)
+            // A partition that is behind may yet fetch messages from the outbox that have an outcome already.
+            && let Some(behind) = polls.since_lacking_nothing()
         {
-            let more = queries.prune(retention.max(copies)).await;
+            let more = queries.prune(retention.max(copies).saturating_add(behind)).await;
             if !more.inspect_err(|error| report.trouble("could not prune the inbox", error)).unwrap_or(false) {
                 break;
             }

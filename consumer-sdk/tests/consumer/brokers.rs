@@ -43,7 +43,7 @@ async fn from_a_leaf_node_a_domain_puts_the_stream_at_the_hub() {
 
 #[tokio::test]
 async fn an_inbox_prefix_serves_a_user_who_may_subscribe_only_there() {
-    let user = "{ user: shop, password: pw, permissions: { subscribe: '_INBOX_shop.>' } }";
+    let user = "{ user: shop, password: pw, permissions: { subscribe: ['_INBOX_shop.>', '$JETBOX.LOG.>'] } }";
     let world = world_with(&format!("authorization {{ users: [{user}] }}")).await;
     flows_through(&world, logged_in(&world, "shop:pw").inbox_prefix("_INBOX_shop")).await;
 }

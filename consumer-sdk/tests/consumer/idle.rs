@@ -18,12 +18,12 @@ async fn with_nothing_to_do_no_message_is_fetched_again_even_beside_a_stopped_co
     let client = world.stream().await.jetstream.client;
     let mut requests = client.subscribe("$JS.API.>").await.unwrap();
     in_time(async {
-        // The relay lists the consumers every 2 s, and no other loop has a pause of more than 3 s.
-        let mut lists_since_a_fetch = 0;
-        while lists_since_a_fetch < 4 {
+        // The consumer asks for the stream's state at most once a second, and the relay as often.
+        let mut looks_since_a_fetch = 0;
+        while looks_since_a_fetch < 16 {
             match requests.next().await.unwrap().subject {
-                subject if subject.contains("MSG.GET") => lists_since_a_fetch = 0,
-                subject => lists_since_a_fetch += usize::from(subject.contains("CONSUMER.LIST")),
+                subject if subject.contains("MSG.GET") => looks_since_a_fetch = 0,
+                subject => looks_since_a_fetch += usize::from(subject.contains("STREAM.INFO")),
             }
         }
     })

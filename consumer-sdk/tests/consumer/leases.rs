@@ -99,8 +99,9 @@ async fn a_stale_lease_can_neither_park_nor_checkpoint() {
     consumer.stop().await;
     let _successor = world.run(points().on(apply));
     world.db.wait_for(SHARES, "16").await;
-    let park =
-        format!("select inbox.park('{lease}', 1, true, true, 'm', 'T', 'A', '1', null, now(), now(), 1, 1, null, '')");
+    let park = format!(
+        "select inbox.park('{lease}', 1, true, true, 'm', 'T', 'A', '1', null, now(), now(), 1, 1, null, '', 7)"
+    );
     for write in [format!("select inbox.fence('{lease}')"), park] {
         assert_eq!(world.db.refusal(&write).await, "the partition has another owner");
     }

@@ -91,11 +91,10 @@ async fn a_consumer_database_restored_from_an_older_dump_catches_up_by_itself() 
 }
 
 #[tokio::test]
-async fn accounted_for_what_expired_unread_raises_an_alarm_and_what_was_read_does_not() {
+async fn order_what_expired_unread_comes_from_the_outbox_also_after_a_rewind() {
     let world = World::with_queue("'orders', stream_retention => '4s'").await;
     let stream = world.stream().await;
     let expiry = async || eventually(0, async || stream.info().await.unwrap().unwrap().state.messages).await;
-    let alarms = "select count(expired_at), min(expired_from), max(expired_through) from inbox.partition";
     let consumer = world.run(points().on(apply));
     world.wait_until_caught_up().await;
     world.enqueue(1..=5, "1").await;
@@ -106,13 +105,11 @@ async fn accounted_for_what_expired_unread_raises_an_alarm_and_what_was_read_doe
     world.enqueue(6..=10, "1").await;
     world.wait_until_published().await;
     expiry().await;
-    assert_eq!(world.db.rows(alarms).await, "0||");
-    // A rewind must not wipe the evidence.
     world.inbox().rewind("points", "orders", Rewind::to_start(), "sam", "a look").await.unwrap();
     let _consumer = world.run(points().on(apply));
-    world.db.wait_for(alarms, "16|6|10").await;
     world.enqueue(11..=11, "1").await;
-    world.wait_for("processed 6").await;
+    world.wait_for("processed 11").await;
+    world.assert_once_each_in_order(11).await;
 }
 
 #[tokio::test]

@@ -152,7 +152,7 @@ async fn the_documented_roles_and_nats_permissions_suffice_and_allow_no_more() {
             "1|201",
         )
         .await;
-    world.shop.run("update outbox.receipt set recorded_at = now() - interval '1 year'").await;
+    world.shop.run("update outbox.log set recorded_at = now() - interval '1 year'").await;
     world.shop.wait_for("select count(*) from outbox.message", "0").await;
     world.age_outcomes("true", "1 year").await;
     world.enqueue(201..=201, "1").await;

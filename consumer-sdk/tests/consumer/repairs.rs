@@ -88,27 +88,28 @@ async fn a_purge_that_the_relay_makes_good_costs_a_stopped_consumer_nothing_and_
     let _consumer = world.run(points().on(apply));
     world.wait_for("processed 100").await;
     world.assert_once_each_in_order(100).await;
-    assert_eq!(world.db.number("select count(expired_at) from inbox.partition").await, 0);
+    assert_eq!(world.db.number("select count(gap_at) from inbox.partition").await, 0);
 }
 
 #[tokio::test]
-async fn what_expired_unread_from_a_new_stream_raises_the_alarm_though_the_old_checkpoint_is_higher() {
+async fn what_expired_unread_from_a_new_stream_is_caught_up_though_the_old_checkpoint_is_higher() {
     let world = World::with_queue("'orders', stream_retention => '3s', outbox_retention => '1s'").await;
     let consumer = world.run(points().on(apply));
     world.enqueue(1..=50, "1").await;
     world.db.wait_for("select min(sequence) from inbox.partition", "50").await;
-    consumer.stop().await;
     world.shop.wait_for("select count(*) from outbox.message", "0").await;
+    consumer.stop().await;
     let stream = world.stream().await;
     stream.jetstream.client.request("$JS.API.STREAM.DELETE.outbox_orders", "".into()).await.unwrap();
     world.enqueue(51..=52, "1").await;
     eventually(Some(3), async || stream.info().await.unwrap().map(|info| info.state.first_seq)).await;
     let _consumer = world.run(points().on(apply));
-    world.db.wait_for("select max(expired_through) from inbox.partition", "2").await;
+    world.wait_for("processed 52").await;
+    world.assert_once_each_in_order(52).await;
 }
 
 #[tokio::test]
-async fn what_expired_under_a_shorter_retention_raises_the_alarm_though_that_has_been_lengthened() {
+async fn what_expired_under_a_shorter_retention_is_caught_up_though_that_has_been_lengthened() {
     let world = World::with_queue("'orders', stream_retention => '2s'").await;
     let consumer = world.run(points().on(apply));
     world.enqueue(1..=1, "1").await;
@@ -122,5 +123,5 @@ async fn what_expired_under_a_shorter_retention_raises_the_alarm_though_that_has
     world.shop.run("select outbox.create_queue('orders', stream_retention => '7 days')").await;
     eventually(true, async || info().await.config.max_age > 2_000_000_000).await;
     let _consumer = world.run(points().on(apply));
-    world.db.wait_for("select max(expired_through) from inbox.partition", "2").await;
+    world.wait_for("processed 2").await;
 }

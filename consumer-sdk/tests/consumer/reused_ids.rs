@@ -7,10 +7,8 @@ use crate::world::{Counted, Switch, World, apply, points, record};
 /// Once the outbox has forgotten all ids, enqueues these, each with its payload, in one transaction.
 async fn reuse(world: &World, messages: &[(&str, &str)]) {
     world.wait_until_published().await;
-    world
-        .shop
-        .run("update outbox.receipt set recorded_at = now() - interval '8 days'; delete from outbox.message")
-        .await;
+    world.shop.run("update outbox.log set recorded_at = now() - interval '8 days'").await;
+    world.shop.wait_for("select count(*) from outbox.message", "0").await;
     let enqueue = |(id, payload): &(&str, &str)| {
         format!("select outbox.enqueue('orders', 'Counted', 'Order', 'ord-1', '{payload}', 1, '{id}');")
     };
@@ -66,13 +64,7 @@ async fn another_event_with_the_id_of_a_dead_letter_waits_behind_it_and_both_run
     };
     let _consumer = world.run(points().on(picky));
     reuse(&world, &[("paid", "10")]).await;
-    // While a consumer of the first release could run, it waits on the stream.
-    world.db.run("update inbox.schema_version set oldest_program = 1").await;
-    let finalize = async {
-        world.db.wait_for("select bool_or(report::text like '%--finalize%') from inbox.trouble", "t").await;
-        jetbox_consumer::INBOX.finalize(world.db.pool()).await.unwrap();
-    };
-    tokio::join!(reuse(&world, &[("paid", "20")]), finalize);
+    reuse(&world, &[("paid", "20")]).await;
     world.publish_copy(1).await;
     world.publish_copy(2).await;
     world.wait_until_caught_up().await;
@@ -119,7 +111,7 @@ async fn an_outcome_of_the_first_release_absorbs_any_copy() {
     world.wait_until_caught_up().await;
     consumer.stop().await;
     let as_then =
-        "select inbox.claim(1, 'processed', 1, 'paid', 'Counted', 'Order', 'ord-1', null, now(), now(), 1, 1)";
+        "select inbox.claim(1, 'processed', 1, 'paid', 'Counted', 'Order', 'ord-1', null, now(), now(), 1, 1, null)";
     assert_eq!(world.db.rows(as_then).await, "claimed");
     let _consumer = world.run(points().on(apply));
     reuse(&world, &[("paid", "10"), ("last", "3")]).await;

@@ -92,11 +92,34 @@ async fn survive_faults(shop: &mut Shop) -> anyhow::Result<()> {
     let order = pay_some(shop, 5).await;
     shop.points.process.restart();
     shop.wait_for_points(&order, "processed").await;
+
+    println!("6. Paying and refunding an order while the consumer is down, and deleting the payment from the stream.");
+    shop.points.process.terminate().await;
+    let order = shop.paid_order("cus-42", 70_000).await;
+    shop.post(&order, "refund").await.error_for_status()?;
+    let published = format!("from outbox.message_status where aggregate_id = '{order}' and queue = 'orders'");
+    shop.orders_db.wait_for(&format!("select count(stream_sequence) {published}"), "2").await;
+    let payment = shop.orders_db.number(&format!("select min(stream_sequence) {published}")).await;
+    jetstream.get_stream("outbox_orders").await?.delete_message(payment.unsigned_abs()).await?;
+    shop.points.process.restart();
+    let ledger = ledger_of(shop, &order).await;
+    let fetched = r#"jetbox_consumer_caught_up_total{queue="orders",consumer="points"} 0"#;
+    let has_fetched = shop.points.get("/metrics").await.is_some_and(|text| !text.contains(fetched));
+    println!("   The consumer sees that a message is missing, and gets it from the outbox first: {ledger}.");
+    ensure!(ledger == "700, -700" && has_fetched, "the refund overtook the grant");
     Ok(())
 }
 
+/// The order's rows in the ledger, once its payment and its refund are processed.
+async fn ledger_of(shop: &Shop, order: &str) -> String {
+    shop.wait_for_points(order, "processed processed").await;
+    let rows =
+        format!("select string_agg(points::text, ', ' order by id) from point_ledger where order_id = '{order}'");
+    shop.points_db.rows(&rows).await
+}
+
 async fn survive_failures(shop: &Shop) -> anyhow::Result<()> {
-    println!("6. Paying an order whose notification fails.");
+    println!("7. Paying an order whose notification fails.");
     shop.notifications_work.store(false, Ordering::Relaxed);
     let order = shop.paid_order(UNREACHABLE, 50_000).await;
     shop.wait_for_points(&order, "processed").await;
@@ -106,7 +129,7 @@ async fn survive_failures(shop: &Shop) -> anyhow::Result<()> {
     println!("   Its points are granted while the notification is still being retried.");
     shop.notifications_work.store(true, Ordering::Relaxed);
 
-    println!("7. Paying and refunding an order whose grant keeps failing.");
+    println!("8. Paying and refunding an order whose grant keeps failing.");
     let order = shop.stuck_order("cus-closed").await;
     println!("   The grant is dead, and the refund is held behind it. Fixing the cause, and then:");
     shop.open_account().await;
@@ -115,17 +138,14 @@ async fn survive_failures(shop: &Shop) -> anyhow::Result<()> {
         shop.jetbox(&["dlq", "retry", &order, "--reason", "account opened"]).await.status.success(),
         "the retry failed"
     );
-    shop.wait_for_points(&order, "processed processed").await;
-    let ledger =
-        format!("select string_agg(points::text, ', ' order by id) from point_ledger where order_id = '{order}'");
-    let ledger = shop.points_db.rows(&ledger).await;
+    let ledger = ledger_of(shop, &order).await;
     println!("   The ledger has the grant and then the refund: {ledger}.");
     ensure!(ledger == "1290, -1290", "the refund overtook the grant");
     Ok(())
 }
 
 async fn survive_a_busy_warehouse(shop: &Shop) -> anyhow::Result<()> {
-    println!("8. Paying an order while the warehouse, which gets its messages over HTTP, is busy.");
+    println!("9. Paying an order while the warehouse, which gets its messages over HTTP, is busy.");
     let order = shop.paid_order(BUSY, 20_000).await;
     shop.warehouse_db.wait_for("select count(*) from inbox.attempt", "2").await;
     let trace = String::from_utf8(shop.jetbox(&["trace", &order]).await.stdout)?;

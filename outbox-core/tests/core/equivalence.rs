@@ -152,9 +152,7 @@ async fn rust_and_sql_store_the_same_rows_and_make_the_same_refusals_with_the_pr
     )
     .await;
     let stages = [
-        // As after an upgrade, when headers are refused.
-        "update outbox.schema_version set oldest_program = 1",
-        "select outbox.finalize()",
+        "select",
         "select outbox.enqueue('orders', 'Paid', 'a', 'b', '1', 1, id, deliver_at => now() + '1 h')
          from unnest('{cancelled, due}'::text[]) id;
          select outbox.cancel('orders', 'cancelled'); update outbox.schedule set deliver_at = now()",
@@ -179,7 +177,7 @@ async fn rust_and_sql_store_the_same_rows_and_make_the_same_refusals_with_the_pr
 #[tokio::test]
 async fn a_usual_message_from_rust_never_reaches_the_checks_in_sql() {
     let (_postgres, db) = orders().await;
-    db.run("select outbox.finalize(); drop domain outbox.event_type_name cascade").await;
+    db.run("drop domain outbox.event_type_name cascade").await;
     let message = || Outgoing::of_type("orders", "Paid", "Order", 1, &1);
     let mut tx = db.pool().begin().await.unwrap();
     enqueue(&mut tx, message()).await.unwrap();

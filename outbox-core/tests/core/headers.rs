@@ -88,20 +88,3 @@ async fn a_traces_state_is_carried_on_and_never_fails_the_transaction() {
     let traced = db.rows("select headers from outbox.message where headers like '%tracestate%'").await;
     assert_eq!(serde_json::from_str::<Value>(&traced).unwrap(), json!({ "team": "new", "tracestate": "a=1" }));
 }
-
-#[tokio::test]
-async fn headers_are_refused_while_a_relay_that_would_drop_them_could_run_but_a_traces_state_is_not() {
-    let (_postgres, db) = orders().await;
-    let older_relay = "set local application_name = 'jetbox-relay'; set local jetbox.schema_version = 3;
-                       update outbox.relay_state set leader = 'old'";
-    db.run(older_relay).await;
-    let mut tx = db.pool().begin().await.unwrap();
-    enqueue(&mut tx, message().continue_trace_with_state(TRACEPARENT, "a=1")).await.unwrap();
-    let refusal = enqueue(&mut tx, message().header("tenant", "acme")).await.unwrap_err();
-    assert!(matches!(&refusal, Error::Refused(why) if why.contains("jetbox migrate --finalize")), "{refusal}");
-    tx.rollback().await.unwrap();
-
-    jetbox_core::OUTBOX.finalize(db.pool()).await.unwrap();
-    enqueue(&mut db.pool().begin().await.unwrap(), message().header("tenant", "acme")).await.unwrap();
-    assert!(db.refusal(older_relay).await.contains("too old"));
-}

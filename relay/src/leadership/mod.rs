@@ -3,4 +3,5 @@
 mod election;
 mod leader;
 mod run;
+mod source;
 mod turn;

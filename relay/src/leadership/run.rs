@@ -17,7 +17,7 @@ impl Relay {
     /// Publishes until `shutdown` completes, then records what is in flight, for at most 10 s, and hands over.
     ///
     /// It waits out outages of either server, at the start too. It fails only at the start, on what waiting cannot
-    /// fix: a [wrong login](Self::wait_for_login), a schema that does not fit, or a pooler in transaction mode.
+    /// fix: a [wrong login](Self::wait_for_login), a schema that is missing, or a pooler in transaction mode.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
         until_deadline(shutdown, STOP_DEADLINE, |stop| self.boxed_work(stop)).await.unwrap_or_else(|| {
             tracing::warn!("stopped before everything was recorded; the next leader will send it again");

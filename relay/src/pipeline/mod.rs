@@ -8,10 +8,12 @@ mod publisher;
 mod reader;
 mod recorder;
 mod requests;
+mod sends;
 mod wake;
 
 pub(crate) use publisher::Publisher;
 pub(crate) use reader::{Pace, Reader};
 pub(crate) use recorder::Recorder;
 pub(crate) use requests::Requests;
+pub(crate) use sends::Sends;
 pub(crate) use wake::Waker;

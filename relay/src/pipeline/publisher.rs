@@ -16,6 +16,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::answer::{self, NotStored};
 use super::lanes::Lanes;
 use super::reader::Page;
+use super::sends::Sends;
 use crate::interruption::Interruption;
 use crate::store::{Confirmed, Refused, Store};
 use crate::wire::{Anchor, Chain, Outbound, Target};
@@ -35,6 +36,7 @@ pub(crate) struct Publisher<'a> {
     inbox: String,
     replies: Subscriber,
     lanes: Lanes<Outbound>,
+    sends: Sends,
     chain: Chain,
     outcome: Outcome,
     /// Since when the broker has owed an answer and given none.
@@ -56,6 +58,7 @@ impl<'a> Publisher<'a> {
         pulse: &'a Pulse,
         is_waiting: &'a AtomicBool,
         anchor: Option<Anchor>,
+        sends: Sends,
     ) -> Result<Self, Interruption> {
         let jetstream = &stream.jetstream;
         let inbox = jetstream.client.new_inbox();
@@ -72,6 +75,7 @@ impl<'a> Publisher<'a> {
             is_waiting,
             target,
             inbox,
+            sends,
         })
     }
 
@@ -96,6 +100,7 @@ impl<'a> Publisher<'a> {
                 continue;
             }
             self.is_waiting.store(!in_flight.is_empty(), Ordering::Relaxed);
+            has_ended |= self.sends.numbering.is_running_out();
             let takes_pages = is_sound && !has_ended && in_flight.len() < PAGES_IN_FLIGHT;
             let step = tokio::select! {
                 biased;
@@ -131,6 +136,7 @@ impl<'a> Publisher<'a> {
         let mut outcome = take(&mut self.outcome);
         outcome.confirmed.to_verify = take(&mut self.chain.to_verify);
         outcome.confirmed.anchor = self.chain.highest.clone();
+        outcome.confirmed.heads = self.sends.heads.clone();
         outcome
     }
 
@@ -153,17 +159,20 @@ impl<'a> Publisher<'a> {
 
     async fn send_ready(&mut self) -> Result<(), Interruption> {
         let client = &self.stream.jetstream.client;
-        while let Some((number, message)) = self.lanes.take_off() {
+        while let Some((slot, message)) = self.lanes.take_off() {
             let (subject, body) = (message.subject.clone(), message.body.clone());
             let which = (message.position, message.is_replay);
             if let Some(why) = message.unreadable.clone() {
-                self.lanes.land(number);
+                self.lanes.land(slot);
                 self.note(which, NotStored::Never(why.into()));
                 continue;
             }
-            let reply = [&self.inbox, ".", itoa::Buffer::new().format(number)].concat();
-            let Err(error) = client.publish_with_reply_and_headers(subject, reply, message.headers(), body).await
+            let partition = message.partition(self.target.label.partitions);
+            let stamp = self.sends.numbering.stamp(partition, message.is_replay);
+            let reply = [&self.inbox, ".", itoa::Buffer::new().format(stamp.number)].concat();
+            let Err(error) = client.publish_with_reply_and_headers(subject, reply, message.headers(stamp), body).await
             else {
+                self.sends.sent(partition, slot);
                 continue;
             };
             let reason = match error.kind() {
@@ -174,7 +183,7 @@ impl<'a> Publisher<'a> {
                 ),
                 _ => return Err(Interruption::unavailable("the connection is closed")),
             };
-            self.lanes.land(number);
+            self.lanes.land(slot);
             self.note(which, NotStored::Never(reason));
         }
         Ok(())
@@ -190,7 +199,10 @@ impl<'a> Publisher<'a> {
         self.pulse.beat();
         self.silent_since = Instant::now();
         loop {
-            self.take_answer(&reply.ok_or_else(|| Interruption::unavailable("the connection is closed"))?);
+            self.sends.add_answer(reply.ok_or_else(|| Interruption::unavailable("the connection is closed"))?);
+            while let Some((number, slot, answer)) = self.sends.next_answer() {
+                self.take_answer(number, slot, &answer);
+            }
             let Some(next) = tokio::task::coop::unconstrained(self.replies.next()).now_or_never() else {
                 return Ok(());
             };
@@ -198,18 +210,18 @@ impl<'a> Publisher<'a> {
         }
     }
 
-    fn take_answer(&mut self, reply: &Message) {
-        let number = reply.subject.rsplit('.').next().and_then(|token| token.parse().ok());
-        let Some((number, message)) = number.and_then(|number| Some((number, self.lanes.land(number)?))) else {
-            return;
-        };
+    fn take_answer(&mut self, number: i64, slot: usize, reply: &Message) {
+        let Some(message) = self.lanes.land(slot) else { return };
         let (position, is_replay) = (message.position, message.is_replay);
-        match answer::read(reply, message, &self.stream.name, self.target) {
+        let answer = answer::read(reply, message, &self.stream.name, self.target);
+        let sequence = answer.as_ref().ok().map(|ack| ack.seq.unsigned_abs());
+        self.sends.heads.answered(number, message.partition(self.target.label.partitions), sequence);
+        match answer {
             Ok(ack) => {
-                let Outbound { tag, id, .. } = self.lanes.stored(number);
+                let message = self.lanes.stored(slot);
                 let Confirmed { receipts, replays, .. } = &mut self.outcome.confirmed;
-                (if is_replay { replays } else { receipts }).push(position, ack.seq, tag);
-                self.chain.confirm(Anchor { sequence: ack.seq, id }, ack.duplicate);
+                (if is_replay { replays } else { receipts }).push(&message, number, ack.seq);
+                self.chain.confirm(Anchor { sequence: ack.seq, id: message.id }, ack.duplicate);
             }
             Err(not_stored) => self.note((position, is_replay), not_stored),
         }

@@ -9,7 +9,8 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
 use crate::interruption::Interruption;
-use crate::repair::anchor_holds;
+use crate::lead::Lead;
+use crate::repair::{anchor_holds, report_lost};
 use crate::rest::Rest;
 use crate::store::{Confirmed, QueueRow, Refused, Store};
 use crate::wire::{Anchor, Place};
@@ -27,14 +28,22 @@ pub(crate) struct Recorder<'a> {
     stream: &'a Stream,
     work: &'a Work,
     rest: &'a Rest,
+    lead: &'a Lead,
     /// As it was at the start of the round.
     row: &'a QueueRow,
     anchor: Option<Anchor>,
 }
 
 impl<'a> Recorder<'a> {
-    pub fn new(store: &'a Store, stream: &'a Stream, work: &'a Work, rest: &'a Rest, row: &'a QueueRow) -> Self {
-        Self { store, stream, work, rest, row, anchor: row.anchor() }
+    pub fn new(
+        store: &'a Store,
+        stream: &'a Stream,
+        work: &'a Work,
+        rest: &'a Rest,
+        lead: &'a Lead,
+        row: &'a QueueRow,
+    ) -> Self {
+        Self { store, stream, work, rest, lead, row, anchor: row.anchor() }
     }
 
     pub async fn run(&mut self, mut confirmations: mpsc::Receiver<Confirmed>) -> Result<(), Interruption> {
@@ -75,6 +84,7 @@ impl<'a> Recorder<'a> {
         let published = batch.receipts.positions.len() as u64;
         counter!("jetbox_relay_published_total", "queue" => queue.clone()).increment(published);
         self.anchor = batch.anchor;
+        self.lead.set_heads(batch.heads);
         if batch.has_whole_page {
             self.work.succeeded();
         }
@@ -84,7 +94,7 @@ impl<'a> Recorder<'a> {
         for Refused { position, is_replay, reason: error } in &batch.failures {
             if *is_replay {
                 // It was published once, so it must not hold its aggregate now.
-                store.forget_replay(*position).await?;
+                report_lost(queue, store.drop_replay(*position, error).await?);
                 tracing::error!(queue, position, error, "a message could not be replayed");
             } else {
                 let message_id = store.fail(*position, error).await?;

@@ -7,6 +7,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::reader::Page;
 use crate::interruption::Interruption;
+use crate::repair::report_lost;
 use crate::store::Store;
 use crate::wire::{Outbound, Target};
 
@@ -25,10 +26,10 @@ pub(crate) enum Requests {
 }
 
 impl Requests {
-    pub async fn find(store: &Store, floor: i64) -> sqlx::Result<Self> {
+    pub async fn find(store: &Store, queue: &str, floor: i64) -> sqlx::Result<Self> {
         let failures = store.resolved_failures().await?;
         if failures.is_empty() {
-            store.forget_stale_replays().await?;
+            report_lost(queue, store.drop_stale_replays().await?);
             return Ok(Self::Replays);
         }
         Ok(Self::Held { positions: store.held_positions(&failures, floor, MOST_IN_A_ROUND).await?, failures })

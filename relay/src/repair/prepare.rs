@@ -30,10 +30,6 @@ pub(crate) async fn prepare(
     let info = stream.info().await?;
     if let Some(info) = &info {
         let label = accept(stream, &row.settings, info)?;
-        // An older relay has led since, and may have repaired the stream without keeping them.
-        if !label.restores() {
-            store.forget_accounts().await?;
-        }
         let sound = !row.repairing
             && row.generation == Some(label.generation)
             && match row.anchor() {
@@ -49,7 +45,8 @@ pub(crate) async fn prepare(
         } else if sound {
             apply(stream, &row.settings, &label, Some(info)).await?;
             let (namespace, queue) = (stream.jetstream.namespace.clone(), stream.queue.clone());
-            return Ok(Some(Target { namespace, queue, label, connection, max_bytes: row.settings.stream_max_bytes }));
+            let (max_bytes, last_sequence) = (row.settings.stream_max_bytes, info.state.last_seq);
+            return Ok(Some(Target { namespace, queue, label, connection, max_bytes, last_sequence }));
         }
     } else if row.generation.is_some() {
         tokio::time::sleep(TIME_TO_DELETE).await;

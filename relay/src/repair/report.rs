@@ -23,10 +23,13 @@ impl Tally {
             counter!("jetbox_relay_repairs_total", "queue" => queue.to_owned()).increment(1);
             tracing::warn!(queue, messages = self.to_resend, "repaired the stream; publishing again what it lost");
         }
-        if self.past_saving > 0 {
-            let messages = self.past_saving.unsigned_abs();
-            counter!("jetbox_relay_lost_messages_total", "queue" => queue.to_owned()).increment(messages);
-            tracing::error!(queue, messages, "the stream has lost messages that cannot be sent again");
-        }
+        report_lost(queue, self.past_saving);
+    }
+}
+
+pub(crate) fn report_lost(queue: &str, messages: i64) {
+    if messages > 0 {
+        counter!("jetbox_relay_lost_messages_total", "queue" => queue.to_owned()).increment(messages.unsigned_abs());
+        tracing::error!(queue, messages, "the stream has lost messages that cannot be sent again");
     }
 }

@@ -2,21 +2,20 @@
 
 use jetbox_runtime::internal::{Stream, StreamState};
 
-use super::holes::{Holes, Look};
 use super::report::Tally;
 use crate::interruption::Interruption;
 use crate::store::{QueueRow, Store};
 
 /// The heartbeat waits for these. The next look goes on from there.
 const BATCHES_IN_A_LOOK: usize = 10;
+const HOLES_AT_ONCE: usize = 5000;
 
-/// `row` was read before `state`. After a round's first look, it asks the servers only about what is new.
+/// `row` was read before `state`. It asks the servers only about what is new.
 pub(crate) async fn restore(
     store: &Store,
     stream: &Stream,
     row: &QueueRow,
     state: &StreamState,
-    holes: &mut Holes,
 ) -> Result<(), Interruption> {
     // New each time, or the broker would drop the copies as duplicates.
     let (mut tally, tag) = (Tally::default(), fastrand::i32(1..));
@@ -28,7 +27,19 @@ pub(crate) async fn restore(
             }
         }
     }
-    holes.restore(Look { store, stream, row, tag, tally: &mut tally }, state).await?;
+    if state.holes().cast_signed() != row.holes && state.holes() <= Stream::MOST_HOLES_LISTED {
+        let (state, holes) = stream.holes().await?;
+        // A later hole may be that of a message whose receipt is still to come.
+        let recorded_through = row.anchor().map_or(0, |anchor| anchor.sequence);
+        let holes = holes.into_iter().filter(|hole| *hole <= state.last_seq).map(u64::cast_signed);
+        let (mut due, later): (Vec<_>, Vec<_>) = holes.partition(|hole| *hole <= recorded_through);
+        // The stream's first sequence can go back over what has been accounted for as its head.
+        due.retain(|hole| *hole > row.accounted_through);
+        for some in due.chunks(HOLES_AT_ONCE) {
+            tally.add(store.restore_holes(some, row.settings.too_young_to_expire(), tag).await?);
+        }
+        store.note_holes(state.holes().saturating_sub(later.len() as u64).cast_signed()).await?;
+    }
     let is_repair = tally.to_resend > 0;
     if is_repair {
         store.count_restore().await?;

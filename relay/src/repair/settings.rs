@@ -16,7 +16,7 @@ pub(crate) fn is_current(stream: &Stream, settings: &QueueSettings, target: &Tar
     accept(stream, settings, info).is_ok() && wanted(stream, settings, &target.label, Some(info)) == info.config
 }
 
-pub(super) fn accept(
+pub(crate) fn accept(
     stream: &Stream,
     settings: &QueueSettings,
     info: &StreamInfo,

@@ -22,8 +22,8 @@ pub(super) async fn run(
     let (queue, young) = (&row.settings, row.settings.too_young_to_expire());
     let mut survivors = Survivors::default();
     if let Some(StreamInfo { state, .. }) = current {
-        let (first_sequence, messages) = (state.first_seq.cast_signed(), state.messages.cast_signed());
-        survivors = Survivors { last: last_survivor(store, stream, row, state).await?, first_sequence, messages };
+        let (first_sequence, last_sequence) = (state.first_seq.cast_signed(), state.last_seq.cast_signed());
+        survivors = Survivors { last: last_survivor(store, stream, row, state).await?, first_sequence, last_sequence };
     }
     let label = next_label(stream, row, current, survivors.kept_through().unsigned_abs()).await?;
     store.begin_repair(label.generation, &stream.jetstream.namespace).await?;
@@ -34,7 +34,10 @@ pub(super) async fn run(
         pulse.beat();
         next = tally.add(store.take_back(&survivors, from, young).await?);
     }
-    tally.add(store.finish_repair(&survivors, young).await?);
+    while tally.add(store.give_up_pruned(&survivors, young).await?).is_some() {
+        pulse.beat();
+    }
+    store.finish_repair(&survivors).await?;
     tally.report(&stream.queue, row.anchor().is_some());
     Ok(())
 }

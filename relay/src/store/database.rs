@@ -57,6 +57,8 @@ pub(crate) struct Database {
     readers: Connections,
     /// Measuring a backlog can be slow, and must leave readers for the messages.
     measuring: Mutex<()>,
+    /// So can consumers that catch up.
+    serving: Mutex<()>,
 }
 
 #[derive(sqlx::FromRow)]
@@ -70,7 +72,7 @@ pub(crate) struct Candidate {
 impl Database {
     pub async fn connect(like: &PgPool) -> sqlx::Result<Self> {
         let session = Connections::session(like, Setup::Session(&SESSION_SETUP), STATEMENT_LIMIT).await?;
-        // The database refuses the writes of a relay that says nothing, or too little, once an upgrade is finalized.
+        // The database refuses the writes of a relay that says nothing, or too old a version.
         let declare = sqlx::query("select set_config('jetbox.schema_version', $1::text, false)");
         session.execute(declare.bind(OUTBOX.version())).await?;
         // A copy of the database may lack its sequences' values. If this fails, the rounds meet and report why.
@@ -80,7 +82,7 @@ impl Database {
             Err(error) => tracing::warn!(%error, "could not check the outbox's sequences"),
         }
         let readers = Connections::pool(like, Need::Write, Setup::Session(&READER_SETUP), READERS, STATEMENT_LIMIT);
-        Ok(Self { session: session.into(), readers, measuring: Mutex::default() })
+        Ok(Self { session: session.into(), readers, measuring: Mutex::default(), serving: Mutex::default() })
     }
 
     pub fn session(&self) -> &Arc<Connections> {
@@ -162,6 +164,10 @@ impl Store {
 
     pub(super) async fn turn_to_measure(&self) -> MutexGuard<'_, ()> {
         self.database.measuring.lock().await
+    }
+
+    pub async fn turn_to_serve(&self) -> MutexGuard<'_, ()> {
+        self.database.serving.lock().await
     }
 
     pub(super) fn readers(&self) -> &Connections {

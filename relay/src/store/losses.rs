@@ -11,12 +11,38 @@ use crate::wire::{Anchor, nats_message_id};
 
 const BATCH: i32 = 5000;
 
-/// The assignments that add `found.past_saving` to the queue's count.
+/// Ends a statement whose `found` has the columns of [`Found`], and adds what is past saving to the queue's count.
 macro_rules! count_lost {
     () => {
-        " lost = case when past_saving = 0 then lost
-                 when lost_at > now() - interval '1 day' then lost + past_saving else past_saving end,
-             lost_at = case when past_saving = 0 then lost_at else now() end "
+        " select to_resend, outbox.count_lost($1, past_saving) as past_saving, next from found"
+    };
+}
+
+/// Drops the requests for copies that fit a condition, and records that with the reason `$2`. One whose message is erased,
+/// or pending again, needs no record.
+macro_rules! drop_replays {
+    ($condition:literal) => {
+        concat!(
+            "with dropped as (delete from outbox.replay where queue_id = $1 and ",
+            $condition,
+            " returning position, restores
+             ), unsent as materialized (
+                 select * from dropped d
+                 where (select true from outbox.taken_back where queue_id = $1 and position = d.position) is null
+                     and (select erased_at from outbox.message where queue_id = $1 and position = d.position) is null
+             ), gone as (
+                 update outbox.receipt set tag = 0 where",
+            rows_at!("outbox.receipt", "unsent where restores"),
+            "), recorded as (
+                 insert into outbox.action (queue_id, action, actor, reason, old_value)
+                 select $1, 'drop replay', 'jetbox-relay', $2, json_build_object('messages', count(*))
+                 from unsent having count(*) > 0
+             ), found as (
+                 select 0::bigint as to_resend, count(*) filter (where restores) as past_saving, null::bigint as next
+                 from unsent
+             )",
+            count_lost!()
+        )
     };
 }
 
@@ -35,12 +61,17 @@ pub(crate) struct Survivors {
     /// The last message with a receipt.
     pub last: Option<Anchor>,
     pub first_sequence: i64,
-    pub messages: i64,
+    pub last_sequence: i64,
 }
 
 impl Survivors {
     pub fn kept_through(&self) -> i64 {
         self.last.as_ref().map_or(0, |last| last.sequence)
+    }
+
+    /// With no receipt to go by, pruned messages may have survived too. A consumer checks each one that it fetches.
+    fn may_have_through(&self) -> i64 {
+        self.last.as_ref().map_or(self.last_sequence, |last| last.sequence)
     }
 }
 
@@ -101,42 +132,52 @@ impl Store {
                  update outbox.receipt set tag = 0 where",
             rows_at!("outbox.receipt", "batch where not is_resent"),
             "), found as (
-                 select count(*) filter (where is_resent) as to_resend,
-                     count(*) filter (where is_young and not is_resent) as past_saving,
-                     min(position) filter (where is_resent) as lowest,
-                     case when count(*) = $6 then min(stream_sequence) end as next
-                 from batch
-             )
-             update outbox.relay_state set floor_position = least(floor_position, lowest - 1), heartbeat_at = now(),",
-            count_lost!(),
-            "from found where queue_id = $1 returning to_resend, past_saving, next"
+                 update outbox.relay_state set floor_position = least(floor_position, lowest - 1), heartbeat_at = now()
+                 from (select count(*) filter (where is_resent) as to_resend,
+                           count(*) filter (where is_young and not is_resent and stream_sequence > (
+                               select accounted_through from outbox.relay_state where queue_id = $1)) as past_saving,
+                           min(position) filter (where is_resent) as lowest,
+                           case when count(*) = $6 then min(stream_sequence) end as next
+                       from batch) counts
+                 where queue_id = $1 returning counts.*
+             )",
+            count_lost!()
         ));
         let query = query.bind(survivors.kept_through()).bind(from).bind(survivors.first_sequence);
         self.session().one(query.bind(young).bind(BATCH)).await
     }
 
-    /// Messages that have been pruned have no receipts, so they are counted here, by their sequences.
-    pub async fn finish_repair(&self, survivors: &Survivors, young: f64) -> sqlx::Result<Found> {
+    /// Notes in some more of the log's rows that the copies of pruned messages are gone.
+    pub async fn give_up_pruned(&self, survivors: &Survivors, young: f64) -> sqlx::Result<Found> {
         let query = self.query(concat!(
-            "with gone as (delete from outbox.hole where queue_id = $1 and sequence > coalesce($2, 0) returning 1),
-             found as (
-                 select case when forgotten_at > now() - make_interval(secs => $6)
-                     then greatest(forgotten_through - coalesce($2, accounted_through + $5), 0) else 0 end as past_saving
-                 from outbox.relay_state where queue_id = $1
-             )
+            "with found as materialized (
+                 select 0::bigint as to_resend, numbers[1] as next,
+                     outbox.note_gone($1, numbers, null, $2, now() - make_interval(secs => $3)) as past_saving
+                 from (select array(select number from outbox.log where queue_id = $1 and last_sequence > $2 limit 100)
+                           as numbers offset 0) batch
+             )",
+            count_lost!()
+        ));
+        self.session().one(query.bind(survivors.may_have_through()).bind(young)).await
+    }
+
+    pub async fn finish_repair(&self, survivors: &Survivors) -> sqlx::Result<()> {
+        let query = self.query(
+            "with gone as (delete from outbox.hole where queue_id = $1 and sequence > coalesce($2, 0) returning 1)
              update outbox.relay_state
              set repairing = false, anchor_sequence = $2, anchor_id = $3,
                  repairs = repairs + (anchor_sequence is not null)::integer,
                  repaired_at = case when anchor_sequence is null then repaired_at else now() end,
                  accounted_through = case when $2 is null then greatest($4 - 1, 0) else least(accounted_through, $2) end,
-                 forgotten_through = least(forgotten_through, coalesce($2, 0)),
-                 holes = case when $2 is null then 0 else holes - (select count(*) from gone) end,",
-            count_lost!(),
-            "from found where queue_id = $1 returning 0::bigint as to_resend, past_saving, null::bigint as next"
-        ));
+                 -- What was pruned before there was a log had only the stream.
+                 forgotten_numbers = array(select greatest(one, case when forgotten_through > $5 then forgotten_through end)
+                                           from unnest(forgotten_numbers) one),
+                 holes = case when $2 is null then 0 else holes - (select count(*) from gone) end
+             where queue_id = $1",
+        );
         let (sequence, id) = survivors.last.as_ref().map(|anchor| (anchor.sequence, &anchor.id)).unzip();
-        let query = query.bind(sequence).bind(id).bind(survivors.first_sequence).bind(survivors.messages);
-        self.session().one(query.bind(young)).await
+        let query = query.bind(sequence).bind(id).bind(survivors.first_sequence);
+        self.session().execute(query.bind(survivors.may_have_through())).await
     }
 
     /// Gives their receipts back to the next messages that have passed their retention while they waited to be resent.
@@ -156,10 +197,8 @@ impl Store {
                  on conflict do nothing returning position
              ), released as (
                  update outbox.failure set released = true where queue_id = $1 and position = any(array(table receipts))
-             ), found as (select count(*) as past_saving from receipts)
-             update outbox.relay_state set",
-            count_lost!(),
-            "from found where queue_id = $1 returning 0::bigint as to_resend, past_saving, null::bigint as next"
+             ), found as (select 0::bigint as to_resend, count(*) as past_saving, null::bigint as next from receipts)",
+            count_lost!()
         ));
         self.session().one(query.bind(BATCH)).await
     }
@@ -179,85 +218,87 @@ impl Store {
                  select position, outbox.may_resend($1, position, recorded_at) from batch
                  where recorded_at > now() - make_interval(secs => $3)
              ), asked as (
-                 insert into outbox.replay (queue_id, position, tag)
-                 select $1, position, $4 from missing where may_resend on conflict do nothing
+                 insert into outbox.replay (queue_id, position, tag, restores)
+                 select $1, position, $4, true from missing where may_resend
+                 on conflict (queue_id, position) do update set restores = true
              ), passed as (
-                 delete from outbox.hole where queue_id = $1 and sequence <= (table reached) returning sequence
+                 delete from outbox.hole where queue_id = $1 and sequence <= (table reached) returning true
              ), found as (
-                 select through, (select count(*) from missing where not may_resend)
-                     + case when forgotten_through <= through and forgotten_at > now() - make_interval(secs => $3)
-                            then greatest(forgotten_through - accounted_through
-                                - (select count(*) from passed where sequence <= forgotten_through), 0)
-                            else 0 end as past_saving
-                 from state, reached
-             )
-             update outbox.relay_state set accounted_through = through, holes = holes - (select count(*) from passed),",
-            count_lost!(),
-            "from found where queue_id = $1
-             returning (select count(*) from missing where may_resend) as to_resend, past_saving,
-                 nullif(through, $2) as next"
+                 update outbox.relay_state set accounted_through = through, holes = holes - (select count(*) from passed)
+                 from reached where queue_id = $1
+                 returning (select count(*) from missing where may_resend) as to_resend,
+                     (select count(*) from missing where not may_resend) as past_saving, nullif(through, $2) as next
+             )",
+            count_lost!()
         ));
         self.session().one(query.bind(gone_through).bind(young).bind(tag).bind(BATCH)).await
     }
 
     /// Accounts for those of these holes that are new. One with no receipt was a spare copy, unless it has been pruned.
-    pub async fn restore_holes(&self, holes: &[i64], tag: i32) -> sqlx::Result<Found> {
+    pub async fn restore_holes(&self, holes: &[i64], young: f64, tag: i32) -> sqlx::Result<Found> {
         let query = self.query(concat!(
             "with new as (
                  insert into outbox.hole (queue_id, sequence) select $1, unnest($2::bigint[])
                  on conflict do nothing returning sequence
              ), missing as materialized (
-                 select r.position, coalesce(r.may_resend, false) as may_resend from new
+                 select new.sequence, r.position, r.may_resend from new
                  left join lateral (
                      select position, outbox.may_resend($1, position, recorded_at) from outbox.receipt
                      where queue_id = $1 and tag > 0 and stream_sequence = new.sequence offset 0) r on true
-                 where r.position is not null
-                     or new.sequence <= (select forgotten_through from outbox.relay_state where queue_id = $1)
              ), asked as (
-                 insert into outbox.replay (queue_id, position, tag)
-                 select $1, position, $3 from missing where may_resend on conflict do nothing
-             ), found as (
-                 select count(*) filter (where may_resend) as to_resend,
-                     count(*) filter (where not may_resend) as past_saving
+                 insert into outbox.replay (queue_id, position, tag, restores)
+                 select $1, position, $3, true from missing where may_resend
+                 on conflict (queue_id, position) do update set restores = true
+             ), gone as (
+                 update outbox.receipt set tag = 0 where",
+            rows_at!("outbox.receipt", "missing where not may_resend"),
+            "), counts as materialized (
+                 select count(*) filter (where may_resend) as to_resend, count(*) filter (where not may_resend) as too_old,
+                     array_agg(sequence) filter (where position is null) as others,
+                     min(sequence) filter (where position is null) as lowest
                  from missing
-             )
-             update outbox.relay_state set",
-            count_lost!(),
-            "from found where queue_id = $1 returning to_resend, past_saving, null::bigint as next"
+             ), found as materialized (
+                 select to_resend, null::bigint as next, too_old + outbox.note_gone($1,
+                     array(select number from outbox.log
+                           where queue_id = $1 and last_sequence >= lowest and sequences && others),
+                     others, null, now() - make_interval(secs => $4)) as past_saving
+                 from counts
+             )",
+            count_lost!()
         ));
-        self.session().one(query.bind(holes).bind(tag)).await
+        self.session().one(query.bind(holes).bind(tag).bind(young)).await
     }
 
-    /// The stream's `holes` have been looked into, apart from some that are `unfound`.
-    pub async fn note_holes(&self, holes: i64, unfound: i64, past_saving: i64) -> sqlx::Result<()> {
-        let query = self.query(concat!(
-            "update outbox.relay_state set holes = $2, unfound_holes = $3,",
-            count_lost!(),
-            "from (select $4 as past_saving) found where queue_id = $1"
-        ));
-        self.session().execute(query.bind(holes).bind(unfound).bind(past_saving)).await
+    /// That many of the stream's holes have been looked into.
+    pub async fn note_holes(&self, holes: i64) -> sqlx::Result<()> {
+        let query = self.query("update outbox.relay_state set holes = $2 where queue_id = $1");
+        self.session().execute(query.bind(holes)).await
     }
 
-    /// Those that have been dealt with, and those that an erasure has made or is about to make.
-    pub async fn known_holes(&self, most: i64) -> sqlx::Result<Vec<i64>> {
-        let query =
-            self.query("select array(select sequence from outbox.hole where queue_id = $1 order by 1 limit $2)");
-        self.session().one(query.bind(most)).await.map(|(holes,)| holes)
+    /// Drops a request for a copy that the broker has refused. Returns 1 if the message is lost by that.
+    pub async fn drop_replay(&self, position: i64, why: &str) -> sqlx::Result<i64> {
+        let query = self.query(drop_replays!("position = $3"));
+        self.session().one::<Found>(query.bind(why).bind(position)).await.map(|found| found.past_saving)
+    }
+
+    /// Drops the first requests for messages that are past their retention by now, erased, or pending again. Returns
+    /// how many are lost by that.
+    pub async fn drop_stale_replays(&self) -> sqlx::Result<i64> {
+        let query = self.query(drop_replays!(
+            "ctid = any(array(
+                 select ctid from (select ctid, position from outbox.replay where queue_id = $1 order by 2 limit 1000) p
+                 where ((select outbox.may_resend($1, position, recorded_at) from outbox.receipt
+                         where queue_id = $1 and position = p.position)
+                     and (select erased_at is null from outbox.message
+                          where queue_id = $1 and position = p.position)) is not true))"
+        ));
+        self.session().one::<Found>(query.bind("past outbox_retention")).await.map(|found| found.past_saving)
     }
 
     /// The stream ends at this sequence, so it will use the later ones again.
     pub async fn forget_holes_after(&self, sequence: i64) -> sqlx::Result<()> {
         let query = self.query("delete from outbox.hole where queue_id = $1 and sequence > $2");
         self.session().execute(query.bind(sequence)).await
-    }
-
-    /// Starts the accounts of the stream's head and holes afresh.
-    pub async fn forget_accounts(&self) -> sqlx::Result<()> {
-        let query = self.query(
-            "with holes as (delete from outbox.hole where queue_id = $1)
-             update outbox.relay_state set accounted_through = 0, forgotten_through = 0, holes = 0 where queue_id = $1",
-        );
-        self.session().execute(query).await
     }
 
     pub async fn count_restore(&self) -> sqlx::Result<()> {

@@ -105,6 +105,17 @@ pub(crate) struct Read {
     pub snapshot: Snapshot,
 }
 
+/// What the outbox has at a position that the log names.
+pub(crate) enum Logged {
+    Message(Outbound),
+    /// It has been erased or discarded.
+    Void,
+    /// Its row is gone, and then the id is empty, or has been spoilt.
+    Unreadable {
+        message_id: String,
+    },
+}
+
 /// From PostgreSQL's microseconds since 2000. sqlx would panic on a time such as infinity.
 fn time(micros: i64) -> DateTime<Utc> {
     DateTime::from_timestamp_micros(micros.saturating_add(946_684_800_000_000)).unwrap_or(DateTime::<Utc>::MAX_UTC)
@@ -227,7 +238,7 @@ impl Store {
             largest_payload: 0,
             snapshot,
         };
-        let mut encoder = Encoder::new(target);
+        let mut encoder = Encoder::new(Some(target));
         for (index, row) in rows.iter().enumerate() {
             let Some(position) = row.try_get_unchecked(0)? else { break };
             let bytes: i32 = row.try_get_unchecked(14)?;
@@ -287,9 +298,39 @@ impl Store {
         self.outbound(self.page(sql, rows).bind(after), target).await
     }
 
+    /// The first of these messages, in this order, until they reach `most_bytes`. Each has its receipt's sequence, or 0.
+    pub async fn read_logged(&self, positions: &[i64], most_bytes: usize) -> sqlx::Result<Vec<(u64, Logged)>> {
+        let query = self.query(concat!(
+            "select ",
+            columns!(),
+            ", null::integer, payload, headers, is_void, sequence
+             from (select m.*, n, erased_at is not null or r.is_discarded is true as is_void, coalesce(r.sequence, 0) as sequence,
+                       sum(300 + ",
+            size!(),
+            ") over (order by n rows between unbounded preceding and 1 preceding) as bytes_before
+                   from unnest($2::bigint[]) with ordinality asked (one, n)
+                   left join lateral (select * from outbox.message where queue_id = $1 and position = one offset 0) m on true
+                   left join lateral (
+                       select stream_sequence as sequence, stream_sequence is null as is_discarded from outbox.receipt
+                       where queue_id = $1 and position = one offset 0) r on true) m
+             where coalesce(bytes_before, 0) < $3 order by n"
+        ));
+        let rows = self.readers().rows(query.bind(positions).bind(most_bytes.max(1) as i64)).await?;
+        let mut encoder = Encoder::new(None);
+        let read = rows.iter().enumerate().map(|(index, row)| {
+            let logged = match stored(row).ok().filter(|stored| stored.first_invalid().is_none()) {
+                _ if row.try_get("is_void")? => Logged::Void,
+                Some(stored) => Logged::Message(encoder.encode(&stored, rows.len() - index - 1)),
+                None => Logged::Unreadable { message_id: row.try_get_unchecked(1).unwrap_or_default() },
+            };
+            Ok((row.try_get::<i64, _>("sequence")?.unsigned_abs(), logged))
+        });
+        read.collect()
+    }
+
     async fn outbound(&self, query: Query<'_>, target: &Target) -> sqlx::Result<Vec<Outbound>> {
         let rows = self.readers().rows(query).await?;
-        let mut encoder = Encoder::new(target);
+        let mut encoder = Encoder::new(Some(target));
         let messages = rows.iter().map(|row| outbound(row, &mut encoder, rows.len()));
         let mut messages = messages.collect::<sqlx::Result<Vec<_>>>()?;
         messages.sort_by_key(|message| message.position);

@@ -1,14 +1,19 @@
 //! Deleting what is past its retention, and looking for what no read would find.
 
+use jetbox_runtime::log::{Age, Retention};
+use sqlx::FromRow;
+
 use super::database::Store;
 
 const BATCH: i32 = 1000;
 
 #[derive(sqlx::FromRow)]
 pub(crate) struct Pruned {
-    pub deleted: i64,
-    /// The position to go on after, if there may be more.
-    pub next: Option<i64>,
+    pub messages: i64,
+    /// Rows of the log.
+    pub forgotten: i64,
+    /// Those of their messages that the stream had dropped before its time.
+    pub lost: i64,
 }
 
 #[derive(sqlx::FromRow)]
@@ -20,40 +25,40 @@ pub(crate) struct Searched {
 }
 
 impl Store {
-    /// Looks at the next receipts after a position and under the floor. Only a receipt lets a message be deleted, so
-    /// held messages cost nothing here, and a receipt goes even if its message has gone before it.
-    pub async fn prune(&self, after: i64) -> sqlx::Result<Pruned> {
+    /// A batch of the log's oldest rows whose messages are kept, if the first is past the retention.
+    pub async fn oldest_kept(&self) -> sqlx::Result<Option<(Retention, Vec<Age>)>> {
         let query = self.query(
-            "with batch as materialized (
-                 select position, recorded_at, case when tag > 0 then stream_sequence end as sequence
-                 from outbox.receipt
-                 where queue_id = $1 and position > $2
-                     and position <= (select floor_position from outbox.relay_state where queue_id = $1)
-                 order by position limit $3
-             ), expired as materialized (
-                 select array_agg(position) as positions, max(sequence) as sequence,
-                     max(recorded_at) filter (where sequence is not null) as published_at
-                 from batch
-                 where recorded_at < (select now() - outbox_retention from outbox.queue where id = $1)
-             ), messages as (
-                 delete from outbox.message
-                 where queue_id = $1 and position = any((select positions from expired)::bigint[])
-                 returning enqueued_at
-             ), receipts as (
-                 delete from outbox.receipt
-                 where queue_id = $1 and position = any((select positions from expired)::bigint[])
-             ), noted as (
-                 update outbox.relay_state
-                 set pruned_through = greatest(pruned_through, (select max(enqueued_at) from messages)),
-                     forgotten_through = greatest(forgotten_through, expired.sequence),
-                     forgotten_at = greatest(forgotten_at, expired.published_at)
-                 from expired where queue_id = $1 and positions is not null
+            "with oldest as materialized (
+                 select * from outbox.log
+                 where queue_id = $1 and number > (select pruned_number from outbox.relay_state where queue_id = $1)
+                 order by number limit 200
              )
-             select (select count(*) from messages) as deleted,
-                 case when count(*) = $3 and (select positions is not null from expired) then max(position) end as next
-             from batch",
+             select l.number, extract(epoch from now() - l.recorded_at)::float8 as age,
+                 (select floor_position from outbox.relay_state where queue_id = $1) >= all(l.positions)
+                     and not exists (select from outbox.taken_back where queue_id = $1 and position = any(l.positions))
+                     as is_settled,
+                 extract(epoch from q.outbox_retention)::float8 as seconds,
+                 extract(epoch from nullif(q.max_retention, '0'))::float8 as most_seconds,
+                 (select min(one) from outbox.consumer c, unnest(c.numbers) one where c.queue_id = $1) as needed_after
+             from oldest l, outbox.queue q
+             where q.id = $1 and l.total < (select min(total) from oldest) + $2
+                 and (select recorded_at from oldest order by number limit 1) < now() - q.outbox_retention
+             order by l.number",
         );
-        self.session().one(query.bind(after).bind(BATCH)).await
+        let rows = self.session().rows(query.bind(BATCH)).await?;
+        let Some(first) = rows.first() else { return Ok(None) };
+        Ok(Some((Retention::from_row(first)?, rows.iter().map(Age::from_row).collect::<sqlx::Result<_>>()?)))
+    }
+
+    /// Deletes the messages of the log's rows up to a number, some that were never sent, and some rows that are of no
+    /// more use. `young` is in seconds, as for a repair.
+    pub async fn prune(&self, through: Option<i64>, young: f64) -> sqlx::Result<Pruned> {
+        let query = self.query(
+            "select case when $2::bigint is null then 0 else outbox.prune($1, $2) end + outbox.prune_unsent($1) as messages,
+                 forgotten, outbox.count_lost($1, young) as lost
+             from outbox.forget_pruned($1, now() - make_interval(secs => $3))",
+        );
+        self.session().one(query.bind(through).bind(young)).await
     }
 
     /// What is past its retention now stays so, though it cannot be pruned yet.

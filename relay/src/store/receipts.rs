@@ -1,20 +1,26 @@
 //! Writing receipts and failures.
 
+use std::borrow::Cow;
+
 use jetbox_runtime::internal::Query;
 
 use super::confirmed::{Confirmed, Receipts};
 use super::database::{Store, rows_at};
 
-const FORGOTTEN_AT_ONCE: i32 = 1000;
-
 impl Store {
-    /// One statement, so neither the floor nor the anchor ever stands above a receipt that was not written.
+    /// One statement, so neither the floor, the anchor nor a number ever stands above a receipt that was not written.
     ///
     /// A message that is sent again keeps the time of its first receipt, or it could outlive the inbox's memory.
     /// Only while `is_resending` can there be one whose receipt was taken back.
     pub async fn record(&self, batch: &Confirmed, is_resending: bool) -> sqlx::Result<()> {
+        let entries = self.entries(batch, is_resending).await?;
         let query = self.query(concat!(
-            "with receipts as (
+            "with logged as (
+                 insert into outbox.log (queue_id, number, total, numbers, positions, hashes)
+                 select $1, ($13::bigint[])[last], (select logged from outbox.relay_state where queue_id = $1) + last,
+                     $13[first:last], ($14::bigint[])[first:last], ($15::bigint[])[first:last]
+                 from generate_series(1, cardinality($13), 1000) first, least(first + 999, cardinality($13)) last
+             ), receipts as (
                  insert into outbox.receipt (queue_id, position, stream_sequence, tag, recorded_at)
                  select $1, c.*, coalesce(case when $12 then (
                      select recorded_at from outbox.taken_back t where t.queue_id = $1 and t.position = c.position
@@ -35,6 +41,7 @@ impl Store {
             ")
              update outbox.relay_state
              set floor_position = coalesce($8, floor_position), anchor_sequence = $9, anchor_id = $10,
+                 logged = logged + cardinality($13), last_numbers = $16,
                  last_error = case when $8 is null then last_error end,
                  -- The stream may have dropped one of these before it had a receipt to be missed by.
                  accounted_through = least(accounted_through, $11 - 1)
@@ -43,25 +50,22 @@ impl Store {
         let (sequence, id) = batch.anchor.as_ref().map(|anchor| (anchor.sequence, &anchor.id)).unzip();
         let lowest = batch.receipts.sequences.iter().chain(&batch.replays.sequences).min();
         let query = bind_receipts(bind_receipts(query, &batch.receipts), &batch.replays);
-        self.session().execute(query.bind(batch.floor).bind(sequence).bind(id).bind(lowest).bind(is_resending)).await
+        let query = query.bind(batch.floor).bind(sequence).bind(id).bind(lowest).bind(is_resending);
+        let query = query.bind(&entries.numbers).bind(&entries.positions).bind(&entries.hashes);
+        self.session().execute(query.bind(&batch.heads.last)).await
     }
 
-    pub async fn forget_replay(&self, position: i64) -> sqlx::Result<()> {
-        let query = self.query("delete from outbox.replay where queue_id = $1 and position = $2");
-        self.session().execute(query.bind(position)).await
-    }
-
-    /// Drops the first requests for messages that are past their retention by now, erased, or pending again.
-    pub async fn forget_stale_replays(&self) -> sqlx::Result<()> {
+    /// The batch's first publications. A message that a repair sends again keeps the entry that it has.
+    async fn entries<'a>(&self, batch: &'a Confirmed, is_resending: bool) -> sqlx::Result<Cow<'a, Receipts>> {
+        if !is_resending {
+            return Ok(Cow::Borrowed(&batch.receipts));
+        }
         let query = self.query(
-            "delete from outbox.replay where ctid = any(array(
-                 select ctid from (select ctid, position from outbox.replay where queue_id = $1 order by 2 limit $2) p
-                 where ((select outbox.may_resend($1, position, recorded_at) from outbox.receipt
-                         where queue_id = $1 and position = p.position)
-                     and (select erased_at is null from outbox.message
-                          where queue_id = $1 and position = p.position)) is not true))",
+            "select (select true from outbox.taken_back where queue_id = $1 and position = one) is null
+             from unnest($2::bigint[]) with ordinality sent (one, n) order by n",
         );
-        self.session().execute(query.bind(FORGOTTEN_AT_ONCE)).await
+        let is_first: Vec<(bool,)> = self.session().all(query.bind(&batch.receipts.positions)).await?;
+        Ok(Cow::Owned(batch.receipts.only(|index| is_first[index].0)))
     }
 
     /// Returns the message's id.

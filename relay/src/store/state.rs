@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use chrono::{DateTime, Utc};
 use jetbox_core::wire::{Namespace, StreamLabel};
 use uuid::Uuid;
 
@@ -36,7 +35,10 @@ pub(crate) struct QueueRow {
     pub is_asked_to_hold: bool,
     pub accounted_through: i64,
     pub holes: i64,
-    pub unfound_holes: i64,
+    pub reserved_number: i64,
+    pub last_numbers: Vec<i64>,
+    pub is_copy: bool,
+    pub is_adopting: bool,
     namespace: Option<String>,
     anchor_sequence: Option<i64>,
     anchor_id: Option<String>,
@@ -59,14 +61,6 @@ impl QueueRow {
     }
 }
 
-/// Whether a consumer has durables on the broker.
-#[derive(PartialEq)]
-pub(crate) enum Seen {
-    First,
-    Again,
-    NoLonger,
-}
-
 impl Store {
     pub async fn queue(&self) -> sqlx::Result<Option<QueueRow>> {
         let query = self.query(
@@ -74,7 +68,7 @@ impl Store {
                  extract(epoch from q.outbox_retention)::bigint as outbox_retention_seconds,
                  extract(epoch from q.stream_retention)::bigint as stream_retention_seconds,
                  s.floor_position, s.generation, s.repairing, s.namespace, s.anchor_sequence, s.anchor_id,
-                 s.accounted_through, s.holes, s.unfound_holes,
+                 s.accounted_through, s.holes, s.reserved_number, s.last_numbers, s.is_copy, s.is_adopting,
                  not pg_try_advisory_xact_lock_shared(x'4a425841'::integer, $1) as is_asked_to_hold,
                  (select not outbox.may_resend($1, position, recorded_at) from (
                       select * from outbox.taken_back where queue_id = $1 and recorded_at > '-infinity'
@@ -144,31 +138,5 @@ impl Store {
         let query =
             self.query("update outbox.relay_state set floor_position = least(floor_position, $2) where queue_id = $1");
         self.session().execute(query.bind(floor)).await
-    }
-
-    /// Each one's name and settled sequence.
-    pub async fn consumers(&self) -> sqlx::Result<Vec<(String, i64)>> {
-        self.readers().all(self.query("select name, settled_sequence from outbox.consumer where queue_id = $1")).await
-    }
-
-    pub async fn record_consumer(
-        &self,
-        name: &str,
-        seen: Seen,
-        backlog: u64,
-        settled: u64,
-        oldest: Option<DateTime<Utc>>,
-    ) -> sqlx::Result<()> {
-        let query = self.query(if seen == Seen::First {
-            "insert into outbox.consumer (queue_id, name, backlog, settled_sequence, oldest_age)
-             values ($1, $2, $4, $5, now() - $6) on conflict do nothing"
-        } else {
-            "update outbox.consumer
-             set backlog = $4, settled_sequence = $5, oldest_age = now() - $6,
-                 seen_at = case when $3 then now() else seen_at end
-             where queue_id = $1 and name = $2"
-        });
-        let query = query.bind(name).bind(seen != Seen::NoLonger).bind(backlog.cast_signed());
-        self.session().execute(query.bind(settled.cast_signed()).bind(oldest)).await
     }
 }

@@ -54,6 +54,17 @@ impl Heartbeat {
         }
     }
 
+    /// Stores each consumer's backlog, and returns whether any has one.
+    pub async fn measure_consumers(&self) -> sqlx::Result<bool> {
+        let (backlog, kept) = self.store.measure_consumers().await?;
+        self.set_kept(kept);
+        Ok(backlog > 0)
+    }
+
+    fn set_kept(&self, messages: i64) {
+        gauge!("jetbox_outbox_kept_messages", &self.labels).set(messages as f64);
+    }
+
     fn set_gauges(&self, leading: u8, pending: i64, oldest_age: f64) {
         gauge!("jetbox_relay_leader", &self.labels).set(leading);
         gauge!("jetbox_outbox_pending_messages", &self.labels).set(pending as f64);
@@ -64,5 +75,6 @@ impl Heartbeat {
 impl Drop for Heartbeat {
     fn drop(&mut self) {
         self.set_gauges(0, 0, 0.0);
+        self.set_kept(0);
     }
 }

@@ -9,7 +9,7 @@ mod survey;
 mod watch;
 
 pub(crate) use chores::Chores;
-pub(crate) use consumers::record_consumers;
+pub(crate) use consumers::measure_consumers;
 pub(crate) use delayed::enqueue_due;
 pub(crate) use heartbeat::Heartbeat;
 pub(crate) use prune::prune;

@@ -1,4 +1,4 @@
-//! Deletes messages whose receipt is older than the queue's retention, in small batches.
+//! Deletes the messages that are past the queue's retention and that no consumer needs, in small batches.
 
 use std::time::Duration;
 
@@ -6,8 +6,9 @@ use metrics::counter;
 
 use super::chores::Chores;
 use crate::interruption::Interruption;
+use crate::repair;
 use crate::rest::Rest;
-use crate::store::Store;
+use crate::store::{QueueSettings, Store};
 
 const BETWEEN_SWEEPS: Duration = Duration::from_secs(3);
 /// Leaves the session free for receipts most of the time.
@@ -19,15 +20,12 @@ pub(crate) async fn prune(
     chores: &Chores,
     rest: &Rest,
     queue: &str,
+    settings: &QueueSettings,
 ) -> Result<Option<i64>, Interruption> {
     let mut searched = 0;
     loop {
         chores.insist("prune", || store.seal()).await?;
-        let mut next = Some(0);
-        while let Some(after) = next {
-            let batch = chores.insist("prune", || store.prune(after)).await?;
-            counter!("jetbox_relay_pruned_total", "queue" => queue.to_owned()).increment(batch.deleted.unsigned_abs());
-            next = batch.next;
+        while chores.insist("prune", || pass(store, queue, settings)).await? {
             tokio::time::sleep(BETWEEN_BATCHES).await;
         }
         // Held messages stay at the front for as long as an operator leaves them. One batch a sweep looks past them.
@@ -38,4 +36,13 @@ pub(crate) async fn prune(
         searched = found.next.unwrap_or(0);
         rest.pause(BETWEEN_SWEEPS).await;
     }
+}
+
+/// Returns whether there may be more.
+async fn pass(store: &Store, queue: &str, settings: &QueueSettings) -> sqlx::Result<bool> {
+    let through = store.oldest_kept().await?.and_then(|(retention, rows)| retention.prunable_through(rows));
+    let pruned = store.prune(through, settings.too_young_to_expire()).await?;
+    counter!("jetbox_relay_pruned_total", "queue" => queue.to_owned()).increment(pruned.messages.unsigned_abs());
+    repair::report_lost(queue, pruned.lost);
+    Ok(through.is_some() || pruned.messages > 0 || pruned.forgotten > 0)
 }

@@ -35,7 +35,7 @@ impl Watch<'_> {
     pub async fn until_change(&self, first: &QueueRow) -> Result<(), Interruption> {
         let Self { store, stream, heartbeat, chores, work, rest, target, is_waiting } = self;
         let settings = &first.settings;
-        let (mut looked_at, mut state_before, mut holes) = (Instant::now(), None, repair::Holes::unseen());
+        let (mut looked_at, mut state_before) = (Instant::now(), None);
         loop {
             sleep_until((looked_at + TICK).into()).await;
             looked_at = Instant::now();
@@ -44,6 +44,7 @@ impl Watch<'_> {
             let unchanged = now.settings == *settings
                 && (first.has_requests || !now.has_requests)
                 && !now.is_asked_to_hold
+                && !now.is_adopting
                 && now.is_resend_overdue != Some(true)
                 && now.is_open_to(&target.namespace)
                 && repair::is_current(stream, settings, target, &info)
@@ -58,7 +59,7 @@ impl Watch<'_> {
             {
                 return Ok(());
             }
-            repair::restore(store, stream, &now, &info.state, &mut holes).await?;
+            repair::restore(store, stream, &now, &info.state).await?;
             // While messages wait, only their receipts show that publishing works.
             let is_idle = heartbeat.is_idle() && !is_waiting.load(Ordering::Relaxed);
             if is_idle {
@@ -67,7 +68,7 @@ impl Watch<'_> {
             let error = work.error().or_else(|| chores.error());
             heartbeat.beat(error.as_deref()).await?;
 
-            let is_busy = !is_idle || error.is_some() || holes.is_searching();
+            let is_busy = !is_idle || error.is_some();
             if is_busy || state_before.replace(info.state.clone()).as_ref() != Some(&info.state) {
                 rest.stir();
             }

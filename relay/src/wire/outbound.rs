@@ -9,6 +9,7 @@ use async_nats::{HeaderMap, HeaderName, HeaderValue, Subject};
 use bytes::{Bytes, BytesMut};
 use chrono::{DateTime, Utc};
 use jetbox_core::{Fields, wire};
+use jetbox_runtime::log::Stamp;
 use serde::Serialize;
 use serde::de::IgnoredAny;
 
@@ -48,6 +49,8 @@ pub(crate) struct Outbound {
     pub position: i64,
     /// A hash: two aggregates that share one merely wait for each other.
     pub aggregate: u64,
+    /// The hash that gives the aggregate's partition.
+    pub hash: u32,
     pub tag: i32,
     pub is_replay: bool,
     pub id: String,
@@ -55,7 +58,7 @@ pub(crate) struct Outbound {
     pub body: Bytes,
     /// Why it can never be sent, if its row cannot be read.
     pub unreadable: Option<Box<str>>,
-    traceparent: Option<Box<str>>,
+    pub traceparent: Option<Box<str>>,
     /// The message's own headers, as the JSON within `body`.
     own_headers: Bytes,
 }
@@ -110,6 +113,7 @@ impl Outbound {
         Self {
             position,
             aggregate: hash(aggregate),
+            hash: 0,
             tag: 0,
             is_replay: replay_tag.is_some(),
             id: String::new(),
@@ -121,11 +125,16 @@ impl Outbound {
         }
     }
 
+    pub fn partition(&self, partitions: u16) -> u16 {
+        (self.hash % u32::from(partitions)) as u16
+    }
+
     /// Made at the last moment, because a page's worth of them would be most of the relay's allocations.
-    pub fn headers(&self) -> HeaderMap {
+    pub fn headers(&self, stamp: Stamp) -> HeaderMap {
         let mut headers = HeaderMap::new();
         headers.insert(NATS_MESSAGE_ID, HeaderValue::from_lossy(&self.id));
         headers.insert(HeaderName::from_static(wire::POSITION_HEADER), HeaderValue::from(self.position));
+        stamp.write(&mut headers);
         if let Some(traceparent) = &self.traceparent {
             headers.insert(HeaderName::from_static(wire::TRACEPARENT_HEADER), HeaderValue::from_lossy(traceparent));
         }
@@ -145,14 +154,15 @@ impl Outbound {
 
 /// Makes the messages of one page, which share their buffers and subjects.
 pub(crate) struct Encoder<'a> {
-    target: &'a Target,
+    /// `None` for messages that go to a consumer directly, and need no subject.
+    target: Option<&'a Target>,
     scratch: Vec<u8>,
     bodies: BytesMut,
     subjects: HashMap<(u16, &'a str), Subject>,
 }
 
 impl<'a> Encoder<'a> {
-    pub fn new(target: &'a Target) -> Self {
+    pub fn new(target: Option<&'a Target>) -> Self {
         Self { target, scratch: Vec::new(), bodies: BytesMut::new(), subjects: HashMap::new() }
     }
 
@@ -181,15 +191,20 @@ impl<'a> Encoder<'a> {
         parts.iter().for_each(|part| bodies.extend_from_slice(part));
 
         // A replay's tag changes with the generation too: the broker may remember the id of a copy that it has lost.
-        let tag = tag_of(target.label.generation ^ stored.tag.unwrap_or(0), stored.position);
-        let partition = wire::partition(stored.aggregate_type, stored.aggregate_id, target.label.partitions);
-        let subject = || target.namespace.subject(&target.queue, partition, stored.event_type).into();
+        let tag = tag_of(target.map_or(0, |target| target.label.generation) ^ stored.tag.unwrap_or(0), stored.position);
+        let crc = wire::aggregate_hash(stored.aggregate_type, stored.aggregate_id);
+        let subject = target.map_or(Subject::from_static(""), |target| {
+            let partition = (crc % u32::from(target.label.partitions)) as u16;
+            let subject = || target.namespace.subject(&target.queue, partition, stored.event_type).into();
+            subjects.entry((partition, stored.event_type)).or_insert_with(subject).clone()
+        });
         let body = bodies.split().freeze();
         Outbound {
             position: stored.position,
             aggregate: hash((stored.aggregate_type.as_bytes(), stored.aggregate_id.as_bytes())),
             id: nats_message_id(tag, stored.message_id),
-            subject: subjects.entry((partition, stored.event_type)).or_insert_with(subject).clone(),
+            hash: crc,
+            subject,
             own_headers: body.slice(own_headers),
             body,
             unreadable: None,

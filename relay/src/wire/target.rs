@@ -10,6 +10,8 @@ pub(crate) struct Target {
     pub label: StreamLabel,
     pub connection: Option<u64>,
     pub max_bytes: i64,
+    /// When the round began.
+    pub last_sequence: u64,
 }
 
 impl Target {

@@ -39,7 +39,7 @@ async fn each_kind_of_news_stirs_a_resting_queue_and_leaves_the_others_alone() {
         select outbox.enqueue('delayed', 'Counted', 'Order', '1', '2', deliver_at => now() + '1 s');
         update outbox.queue set paused = true where name = 'paused';
         insert into outbox.replay values (outbox.queue_id('replayed'), 1, 7);
-        update outbox.receipt set recorded_at = now() - interval '4 days' where queue_id = outbox.queue_id('expired')";
+        update outbox.log set recorded_at = now() - interval '4 days' where queue_id = outbox.queue_id('expired')";
     world.db.run(news).await;
     world.db.run("select outbox.hold_relay(outbox.queue_id('held'))").await;
 

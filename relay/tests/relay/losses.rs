@@ -1,9 +1,5 @@
 //! Messages that are gone from the stream before their age explains it.
 
-use std::collections::HashSet;
-
-use jetbox_testkit::eventually;
-
 use crate::world::{World, envelope, info};
 
 const REPAIRS: &str = "select repairs, repairing, (select count(*) from outbox.replay) from outbox.relay_state";
@@ -30,111 +26,35 @@ async fn receipt_after_the_brokers_files_are_truncated_under_their_index_all_is_
     world.assert_whole_and_in_order(110).await;
 }
 
-/// Waits until a reader of the stream finds this many different messages, whatever the stream itself counts.
-async fn wait_for_readable(world: &World, count: usize) {
-    let stream = world.stream().await;
-    let readable = async || {
-        let (mut ids, mut next) = (HashSet::new(), 1);
-        while let Ok(Some(message)) = stream.next_message(next, ">").await {
-            ids.insert(envelope(&message).message_id);
-            next = message.sequence + 1;
-        }
-        ids.len()
-    };
-    eventually(count, readable).await;
-}
-
-#[tokio::test]
-async fn receipt_after_a_file_is_cut_short_of_a_deleted_message_none_is_hidden_at_its_sequence() {
-    // Where the broker uses that sequence again, it goes to a new message, or to one that is sent again.
-    for (share, left) in [(0.0, 70), (0.5, 100)] {
-        let mut world = World::start().await;
-        let _relay = world.relay(&[]);
-        world.publish(1, 30).await;
-        world.publish(31, 100).await;
-        world.age(30, "8 days").await;
-        world.wait_for("published 70").await;
-        world.damage_stream("MSG.DELETE", r#"{"seq": 80}"#).await;
-        world.db.wait_for(REPAIRS, "1|f|0").await;
-        world.nats.truncate_files(share, false).await;
-        world.nats.restart().await;
-        wait_for_readable(&world, left).await;
-        world.enqueue(101, 120).await;
-        wait_for_readable(&world, left + 20).await;
-        assert_eq!(world.db.rows("select lost from outbox.relay_state").await, "0");
-    }
-}
-
 /// Erases a message that has an aggregate to itself, in the steps of `jetbox erase`.
 async fn erase(world: &World, aggregate: &str) {
-    world.db.run(&format!("select outbox.erase(1, array['Order'], array['{aggregate}'], 'sam', 'asked', null)")).await;
+    let positions = format!("array(select position from outbox.message where aggregate_id = '{aggregate}')");
+    world.db.run(&format!("select outbox.erase(1, {positions}, '{{}}', 'sam', 'asked')")).await;
     let copy = format!(
         "select stream_sequence from outbox.receipt join outbox.message using (queue_id, position)
          where aggregate_id = '{aggregate}'"
     );
     let sequence = world.db.number(&copy).await;
     world.db.run(&format!("select outbox.expect_holes(1, array[{sequence}], array['x'], 'sam', 'asked')")).await;
-    world.stream().await.erase_message(sequence.unsigned_abs()).await.unwrap();
+    world.stream().await.delete_message(sequence.unsigned_abs(), true).await.unwrap();
 }
 
 #[tokio::test]
-async fn receipt_a_cut_that_takes_only_an_erased_last_message_hides_no_new_one() {
-    let mut world = World::start().await;
-    let mut relay = world.relay(&[]);
-    world.publish(1, 9).await;
-    world.db.run("select outbox.enqueue('orders', 'Counted', 'Order', 'last', '10')").await;
-    world.wait_for("published 10").await;
-    relay.terminate().await;
-    erase(&world, "last").await;
-    world.nats.truncate_files(0.99, false).await;
-    world.nats.restart().await;
-    world.enqueue(11, 15).await;
-    relay.restart();
-    wait_for_readable(&world, 14).await;
-}
-
-#[tokio::test]
-async fn erasing_the_first_message_of_a_file_is_no_loss_and_an_unknown_hole_counts_at_most_once() {
+async fn erasing_the_first_message_of_a_file_is_no_loss() {
     let world = World::start().await;
     let mut relay = world.relay(&[]);
-    // The last large one begins the broker's second file, and is among more messages than a search would try.
+    // The last large one begins the broker's second file.
     world.publish(1, 1).await;
     let large =
         "select count(outbox.enqueue('orders', 'Counted', 'Order', n::text, to_json(repeat('x', 510000))::text))
                  from generate_series(1, 17) n";
     world.db.run(large).await;
     world.wait_for("published 18").await;
-    world.publish(19, 17_000).await;
+    world.publish(19, 100).await;
     relay.terminate().await;
     erase(&world, "17").await;
     relay.restart();
-    world.db.wait_for("select holes, unfound_holes, lost, repairs from outbox.relay_state", "1|0|0|0").await;
-
-    // As if somebody had deleted it by hand. If the relay cannot locate it, a later erasure does not count it again.
-    relay.terminate().await;
-    world.db.run("delete from outbox.hole; update outbox.relay_state set holes = 0").await;
-    relay.restart();
-    let accounts = "select holes, lost = unfound_holes and lost <= 1 from outbox.relay_state";
-    world.db.wait_for(accounts, "1|t").await;
-    erase(&world, "5").await;
-    world.db.wait_for(accounts, "2|t").await;
-}
-
-#[tokio::test]
-async fn receipt_what_is_cut_from_files_in_the_middle_of_the_stream_is_restored() {
-    let mut world = World::start().await;
-    let _relay = world.relay(&[]);
-    // Enough for three of the broker's files.
-    let large =
-        "select count(outbox.enqueue('orders', 'Counted', 'Order', n::text, to_json(repeat('x', 400000))::text))
-                 from generate_series(1, 50) n";
-    world.db.run(large).await;
-    world.wait_for("published 50").await;
-    world.nats.truncate_files(0.9, false).await;
-    world.nats.restart().await;
-    wait_for_readable(&world, 50).await;
-    let accounts = "select holes >= 4, lost, (select count(*) from outbox.replay) from outbox.relay_state";
-    world.db.wait_for(accounts, "t|0|0").await;
+    world.db.wait_for("select holes, lost, repairs from outbox.relay_state", "1|0|0").await;
 }
 
 #[tokio::test]
@@ -222,14 +142,14 @@ async fn accounted_for_a_loss_of_what_the_outbox_no_longer_has_is_counted_and_lo
 
     world.db.run("update outbox.relay_state set lost_at = now() - interval '2 days'").await;
     world.wreck_stream("DELETE").await;
-    world.db.wait_for(lost, "10").await;
+    world.db.wait_for(lost, "9").await;
     world.wait_for_stored(5).await;
 }
 
 #[tokio::test]
-async fn neither_a_cancelled_message_nor_an_older_relays_repair_makes_a_loss_of_what_was_none() {
+async fn pruning_a_cancelled_message_makes_no_loss_of_what_has_expired() {
     let world = World::start().await;
-    let mut relay = world.relay(&[]);
+    let _relay = world.relay(&[]);
     world.publish(1, 10).await;
     world.age(10, "8 days").await;
     let cancelled = "select outbox.enqueue('orders', 'T', 'A', '1', message_id => 'late', deliver_at => now() + '1h');
@@ -240,19 +160,6 @@ async fn neither_a_cancelled_message_nor_an_older_relays_repair_makes_a_loss_of_
     world.wreck_stream("PURGE").await;
     let accounts = "select accounted_through, lost from outbox.relay_state";
     world.db.wait_for(accounts, "10|0").await;
-
-    // An older relay writes only the fields that it knows, and leaves the accounts of another history.
-    world.enqueue(11, 15).await;
-    world.wait_for("published 5").await;
-    relay.terminate().await;
-    world.edit_stream(|config| config.description = config.description.replace(r#","restores":true"#, "")).await;
-    let stale = "update outbox.relay_state set forgotten_through = 5000, forgotten_at = now(), holes = 1;
-                 insert into outbox.hole values (12, 1)";
-    world.db.run(stale).await;
-    world.damage_stream("MSG.DELETE", r#"{"seq": 12}"#).await;
-    relay.restart();
-    world.wait_for_stored(5).await;
-    assert_eq!(world.db.rows(accounts).await, "10|0");
 }
 
 #[tokio::test]
@@ -305,4 +212,26 @@ async fn progress_a_copy_that_is_lost_before_its_receipt_while_the_broker_rememb
     relay.restart();
     world.db.wait_for(REPAIRS, "1|f|0").await;
     assert_eq!(ids_at(&world, [6]).await, ["m2"]);
+}
+
+#[tokio::test]
+async fn receipt_a_copy_for_a_hole_that_the_broker_refuses_or_that_comes_too_late_counts_as_lost() {
+    let mut world = World::start().await;
+    let mut relay = world.relay(&[]);
+    world.publish(1, 2).await;
+    world.db.run("select outbox.enqueue('orders', 'Counted', 'Order', 'large', to_json(repeat('x', 9000)))").await;
+    world.wait_for("published 3").await;
+    world.publish(4, 6).await;
+    world.nats.reload_with("max_payload: 4096").await;
+    world.nats.restart().await;
+    world.damage_stream("MSG.DELETE", r#"{"seq": 3}"#).await;
+    let accounts = "select lost, (select count(*) from outbox.replay),
+                        (select count(*) from outbox.action where action = 'drop replay') from outbox.relay_state";
+    world.db.wait_for(accounts, "1|0|1").await;
+
+    // The relay has asked itself for a copy, and is down until that is past the retention.
+    relay.terminate().await;
+    world.db.run("insert into outbox.replay values (1, 2, 7, true); update outbox.receipt set recorded_at = now() - interval '4 days'").await;
+    relay.restart();
+    world.db.wait_for(accounts, "2|0|2").await;
 }

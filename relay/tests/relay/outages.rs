@@ -71,7 +71,7 @@ async fn an_error_in_a_background_task_is_reported_and_the_task_resumes() {
         .run(
             "create function fail() returns trigger language plpgsql as $$ begin raise 'pruning is broken'; end $$;
              create trigger fail before delete on outbox.message for each row execute function fail();
-             update outbox.receipt set recorded_at = now() - interval '4 days'",
+             update outbox.log set recorded_at = now() - interval '4 days'",
         )
         .await;
     world.wait_for_error("pruning is broken").await;

@@ -58,7 +58,7 @@ async fn once_retention_counts_from_the_first_publication_through_repairs_and_wh
     world.db.wait_for("select lost from outbox.relay_state", "2").await;
     world.nats.configure_jetstream("max_file_store: 10000000");
     world.nats.restart().await;
-    world.wait_for("published 2").await;
+    world.wait_for("published 4").await;
     assert_eq!(world.ids().await, ["m1", "m4"]);
 }
 
@@ -109,8 +109,11 @@ async fn a_sweep_of_pruning_reads_no_more_for_what_is_held() {
     world.db.run("select outbox.enqueue('orders', 'T', 'Order', 'stuck', to_json(repeat('x', 5000)))").await;
     world.wait_for("failed 1").await;
     world.db.run("select count(outbox.enqueue('orders', 'T', 'Order', 'stuck')) from generate_series(1, 20000)").await;
-    world.enqueue(1, 2).await;
-    world.db.wait_for("select floor_position from outbox.relay_state", "20003").await;
+    // Apart, so that each has a row of the log to itself.
+    for (number, position) in [(1, "20002"), (2, "20003")] {
+        world.enqueue(number, number).await;
+        world.db.wait_for("select floor_position from outbox.relay_state", position).await;
+    }
     // A session's counts are in when it has ended.
     let sessions = "select count(*) from pg_stat_activity where application_name = 'jetbox-relay'";
     relay.terminate().await;
@@ -129,7 +132,7 @@ async fn a_sweep_of_pruning_reads_no_more_for_what_is_held() {
     for (position, left) in [(20_002, "1"), (20_003, "0")] {
         world
             .db
-            .run(&format!("update outbox.receipt set recorded_at = '2000-01-01' where position = {position}"))
+            .run(&format!("update outbox.log set recorded_at = '2000-01-01' where {position} = any(positions)"))
             .await;
         world.db.wait_for("select count(*) from outbox.receipt", left).await;
     }

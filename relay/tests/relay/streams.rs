@@ -1,7 +1,5 @@
-use jetbox_runtime::internal::DurableName;
 use jetbox_testkit::{Nats, eventually, in_time};
 use serde_json::json;
-use sqlx::Executor;
 
 use crate::world::{World, info, numbered, relay, stream_at, wait_for_statuses};
 
@@ -135,26 +133,4 @@ async fn asking_for_a_message_while_its_stream_is_made_leaves_the_broker_running
         };
         tokio::join!(made.create(&config), in_time(ask_until_it_is_there)).0.unwrap();
     }
-}
-
-#[tokio::test]
-async fn a_consumer_that_is_removed_while_the_relay_records_it_stays_removed() {
-    let world = World::start().await;
-    let _relay = world.relay(&[]);
-    world.publish(1, 1).await;
-    let stream = world.stream().await;
-    let appear = async |consumer| {
-        let name = DurableName::new(consumer, 0, 1).to_string();
-        stream.create_durable(&name, json!({ "durable_name": name, "ack_policy": "explicit" })).await.unwrap();
-        world.db.wait_for("select string_agg(name, ' ') from outbox.consumer", consumer).await;
-        name
-    };
-    let durable = appear("removed").await;
-
-    let mut removal = world.db.pool().begin().await.unwrap();
-    removal.execute("delete from outbox.consumer").await.unwrap();
-    world.db.wait_for("select count(*) from pg_stat_activity where wait_event = 'transactionid'", "1").await;
-    stream.delete_durable(&durable).await.unwrap();
-    removal.commit().await.unwrap();
-    appear("later").await;
 }

@@ -38,7 +38,6 @@ async fn a_row_that_skipped_the_checks_fails_alone_and_names_its_column() {
         ("headers", "'[1]'"),
         ("headers", "json_build_object('a', repeat('x', 9000))::text"),
     ];
-    world.db.run("select outbox.finalize()").await;
     for (column, value) in cases {
         let arguments = sound.map(|(name, usual)| if name == column { value } else { usual }).join(", ");
         world.db.run(&format!("select outbox.append('orders', {arguments})")).await;

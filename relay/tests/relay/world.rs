@@ -154,7 +154,10 @@ impl World {
         let shift = |table, column| {
             format!("update outbox.{table} set {column} = {column} - interval '{time}' where position <= {through};")
         };
-        self.db.run(&(shift("message", "enqueued_at") + &shift("receipt", "recorded_at"))).await;
+        let log = format!(
+            "update outbox.log set recorded_at = recorded_at - interval '{time}' where {through} >= all(positions)"
+        );
+        self.db.run(&(shift("message", "enqueued_at") + &shift("receipt", "recorded_at") + &log)).await;
     }
 
     /// The ids on the stream, in its order.

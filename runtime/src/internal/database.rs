@@ -62,7 +62,7 @@ pub fn row_security_sql(schemas: &str, is_local: bool) -> String {
              ), false)), false)::text, {is_local})
          from pg_class c
          where relname in ('queue', 'relay_state', 'message', 'schedule', 'receipt', 'failure', 'replay', 'consumer',
-                 'taken_back', 'hole', 'instance', 'partition', 'outcome', 'parked')
+                 'taken_back', 'hole', 'log', 'instance', 'partition', 'outcome', 'parked')
              and relnamespace = any(array(select oid from pg_namespace where nspname in ({schemas})))
              and relrowsecurity and row_security_active(c.oid);"
     )
@@ -243,13 +243,19 @@ pub fn is_transient(error: &sqlx::Error) -> bool {
     }
 }
 
-/// Checks the schema on a new connection to a host that can be written.
-pub async fn check_schema(like: &PgPool, schema: &Schema) -> Result<(), SchemaError> {
+/// Checks the schema on a new connection to a host that can be written. Returns what is wrong with one that is only
+/// waiting for its migration.
+pub async fn check_schema(like: &PgPool, schema: &Schema) -> Result<Option<String>, SchemaError> {
     let mut connection = dial(like, Need::Write).await?;
     let checked = async {
         let mut transaction = connection.begin_with(AssertSqlSafe(begin_sql(CONNECT_DEADLINE))).await?;
-        schema.check(&mut transaction).await?;
-        Ok(transaction.commit().await?)
+        let awaits_migration = schema.awaits_migration(&mut transaction).await?;
+        let problem = match schema.check(&mut transaction).await {
+            Err(SchemaError::Mismatch(problem)) if awaits_migration => Some(problem),
+            checked => checked.map(|()| None)?,
+        };
+        transaction.commit().await?;
+        Ok(problem)
     };
     timeout(CONNECT_DEADLINE + ANSWER_MARGIN, checked).await.map_err(|_| timed_out())?
 }

@@ -163,6 +163,12 @@ impl JetStream {
         BrokerError::Unavailable(format!("{what}{said}"))
     }
 
+    /// The error, if the server has just refused this client the use of a subject.
+    pub fn refusal_of(&self, subject: &str) -> Option<BrokerError> {
+        let words = self.history.complaint().filter(|words| words.contains(&format!("{subject}\"")))?;
+        Some(BrokerError::Unavailable(format!("the NATS user may not use {subject}; the server said: {words}")))
+    }
+
     /// A server does not tell its clients that it has reloaded `max_payload`. This asks on a second connection, and
     /// reconnects if the limit has risen.
     pub async fn reconnect_if_limit_has_risen(&self) -> bool {
@@ -264,6 +270,9 @@ fn absent_if<T>(not_found: u64, result: Result<T, BrokerError>) -> Result<Option
 }
 
 impl Stream {
+    /// The broker lists all holes in one answer, so with more than this they are not asked for.
+    pub const MOST_HOLES_LISTED: u64 = 1_000_000;
+
     async fn ask<T: DeserializeOwned>(&self, api: &str, body: Value) -> Result<T, BrokerError> {
         self.jetstream.call(&format!("{api}.{}", self.name), body, DEADLINE).await
     }
@@ -351,10 +360,13 @@ impl Stream {
         message.map_err(|error| BrokerError::Unavailable(format!("unreadable message: {error}")))
     }
 
-    /// Deletes the message, and overwrites its bytes in the server's files.
-    pub async fn erase_message(&self, sequence: u64) -> Result<(), BrokerError> {
+    /// Unless it `overwrites`, the message's bytes stay in the server's files.
+    pub async fn delete_message(&self, sequence: u64, overwrites: bool) -> Result<(), BrokerError> {
         let api = format!("STREAM.MSG.DELETE.{}", self.name);
-        self.jetstream.call::<IgnoredAny>(&api, json!({ "seq": sequence }), CHANGE_DEADLINE).await.map(drop)
+        self.jetstream
+            .call::<IgnoredAny>(&api, json!({ "seq": sequence, "no_erase": !overwrites }), CHANGE_DEADLINE)
+            .await
+            .map(drop)
     }
 
     pub async fn delete(&self) -> Result<(), BrokerError> {

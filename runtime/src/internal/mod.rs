@@ -7,7 +7,6 @@ mod durable_name;
 mod jetstream;
 mod nats_client;
 mod pooler;
-mod progress;
 mod record;
 mod recovery;
 mod shutdown;
@@ -18,10 +17,9 @@ pub use database::{
     ANSWER_MARGIN, Connections, OPERATOR_LIMIT, Query, Setup, begin_sql, is_connection_lost, on_pool, row_security_sql,
 };
 pub use dial::{Need, dial, single, timed_out};
-pub use durable_name::DurableName;
+pub use durable_name::{DurableName, InboxTag};
 pub use jetstream::{DurableInfo, JetStream, Stream, StreamConfig, StreamInfo, StreamState};
 pub use pooler::{POOLED, is_pooled};
-pub use progress::{Place, Progress};
 pub use record::{REPORT_LIFE, TroubleReport, ask_for_trouble};
 pub use recovery::{Program, Recovery, process_name};
 pub use shutdown::until_deadline;

@@ -100,7 +100,7 @@ impl History {
         let mut state = self.0.lock().unwrap();
         match &event {
             Event::Connected => (state.outage, state.failures) = (None, 0),
-            Event::ServerError(ServerError::Other(words)) if !words.contains("$JETBOX.") => {
+            Event::ServerError(ServerError::Other(words)) if !words.contains("$JETBOX.TROUBLE") => {
                 state.complaint = Some((words.clone(), Instant::now()));
             }
             _ => {}

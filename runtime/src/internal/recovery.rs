@@ -125,6 +125,8 @@ impl Recovery {
         }
     }
 
+    /// It waits for the migration of an older schema, too.
+    ///
     /// `answered` is called whenever the server, or its pooler, has said anything at all.
     pub async fn wait_for_schema(&self, answered: impl Fn()) -> Result<(), SchemaError> {
         let check = || async {
@@ -137,7 +139,14 @@ impl Recovery {
             }
             checked
         };
-        self.wait_for_database(check).await?
+        let (work, mut backoff) = (self.troubles.work(None, "waiting for the migration"), Backoff::default());
+        while let Some(problem) = self.wait_for_database(check).await?? {
+            tracing::warn!("waiting for the migration: {problem}");
+            work.failed(Cause::DatabaseError, &problem);
+            backoff.wait().await;
+        }
+        work.succeeded();
+        Ok(())
     }
 
     /// Fails if the broker's settings are wrong. Once connected, the client reconnects by itself.

@@ -189,6 +189,6 @@ impl Cast {
             dead.iter().map(|body| serde_json::from_slice::<Body>(body).unwrap().payload).collect();
         effects.iter().for_each(|effect| _ = dead.remove(effect));
         let owed = Vec::from_iter(self.rig.committed().await.into_iter().filter(|fact| !dead.contains(fact)));
-        (checker::check(&owed, &effects, &HashSet::new()), dead.len())
+        (checker::check(&owed, &effects), dead.len())
     }
 }

@@ -24,8 +24,8 @@ pub(super) struct Message {
     pub aggregate_type: String,
     pub aggregate_id: String,
     pub enqueued_at: DateTime<Utc>,
-    /// Known from a copy on the stream.
-    #[sqlx(skip)]
+    /// Known from its row in the outbox, or from a copy on the stream.
+    #[sqlx(default)]
     pub fingerprint: Option<i64>,
 }
 

@@ -5,7 +5,7 @@ use jetbox_runtime::internal::Query;
 use super::outbox::Outbox;
 use super::{Erasure, Job, Message, Place};
 use crate::change::patiently;
-use crate::query::queues::Queue;
+use crate::query::queues::{Known, Queue};
 use crate::query::{Author, Database, Deployment, describe};
 
 const PAGE: i64 = 5000;
@@ -24,6 +24,7 @@ struct Row {
     name: String,
     queue: String,
     namespace: String,
+    identity: uuid::Uuid,
 }
 
 impl Inbox {
@@ -31,8 +32,9 @@ impl Inbox {
     pub async fn all(deployment: &Deployment) -> anyhow::Result<Vec<Self>> {
         let mut all = Vec::new();
         for database in &deployment.inboxes {
-            let query =
-                sqlx::query("select id, name, queue, namespace from inbox.consumer where namespace <> '' order by 2");
+            let query = sqlx::query(
+                "select id, name, queue, namespace, identity from inbox.consumer where namespace <> '' order by 2",
+            );
             let rows = database.sql.all(query).await?;
             all.extend(rows.into_iter().map(|row| Self {
                 database: database.clone(),
@@ -46,6 +48,10 @@ impl Inbox {
 
     pub fn name(&self) -> &str {
         &self.row.name
+    }
+
+    pub fn is(&self, known: &Known) -> bool {
+        known.is(&self.row.name, self.row.identity)
     }
 
     pub fn queue(&self) -> &str {

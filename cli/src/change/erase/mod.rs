@@ -19,6 +19,7 @@ use self::inbox::Inbox;
 use self::outbox::Outbox;
 use self::stream::Search;
 use super::queue::{self, Remains};
+use super::source;
 use crate::query::queues::{self, Queue};
 use crate::query::stream::StreamView;
 use crate::query::{Author, Deployment, Verdict, describe};
@@ -75,6 +76,9 @@ pub async fn run(
     progress: &dyn Fn(u64),
 ) -> anyhow::Result<Erasure> {
     let (job, found) = (Job { aggregates, author, progress }, queues::find(deployment, only).await?);
+    for (deployment, queue) in found.queues.iter().filter(|_| author.is_some()) {
+        source::refuse_copy(deployment, queue).await?;
+    }
     let mut erasure =
         Erasure { not_reached: [found.unread, deployment.unusable.clone()].concat(), ..Erasure::default() };
     let mut inboxes = Inbox::all(deployment).await?;
@@ -111,9 +115,9 @@ pub async fn run(
 
 async fn of_queue(job: &Job<'_>, deployment: &Deployment, queue: &Queue, mut inboxes: Vec<Inbox>) -> Erasure {
     let mut part = Erasure::default();
-    let unknown = queue.seen_consumers.iter().filter(|name| inboxes.iter().all(|inbox| inbox.name() != *name));
+    let unknown = queue.known.iter().filter(|known| !inboxes.iter().any(|inbox| inbox.is(known)));
     let why = deployment.why_no_inbox();
-    part.not_reached.extend(unknown.map(|name| format!("consumer {name} of queue {}: {why}", queue.title)));
+    part.not_reached.extend(unknown.map(|known| format!("consumer {} of queue {}: {why}", known.name, queue.title)));
     let outbox = match part.in_outbox(job, deployment, queue, &mut inboxes).await {
         Ok(outbox) => outbox,
         Err(error) => {
@@ -171,7 +175,7 @@ impl Erasure {
         let view = StreamView::of(deployment, outbox.queue).await.map_err(anyhow::Error::msg)?;
         let is_foreign = view.info.is_none() && view.stream.info().await?.is_some();
         anyhow::ensure!(!is_foreign, "stream {} is not this queue's own, so it was left alone", view.stream.name);
-        let (mut search, mut erased) = (Search::new(job, &view), 0);
+        let (mut search, mut erased, overwrites) = (Search::new(job, &view), 0, stream::can_overwrite(&view));
         while let Some(found) = search.next().await? {
             let (mut copies, mut messages) = (Vec::new(), Vec::new());
             let kept = outbox.keeps(found.iter().map(|copy| &copy.message)).await?;
@@ -185,9 +189,18 @@ impl Erasure {
                 inbox.give_outcomes(job, &messages).await;
             }
             outbox.expect_holes(&copies).await?;
-            erased += stream::delete(job, &view.stream, &copies).await?;
+            erased += stream::delete(job, &view.stream, &copies, overwrites).await?;
         }
         inboxes.iter_mut().for_each(|inbox| inbox.is_stream_searched = true);
+        if let Some(info) = view.info.as_ref().filter(|info| !overwrites && info.state.messages > 0)
+            && (erased > 0 || outbox.has_deleted_copies_since(info.state.first_ts).await?)
+        {
+            self.not_reached.push(format!(
+                "the files of stream {}: its copies are deleted but not overwritten, since NATS before 2.11.7 would \
+                 corrupt a compressed stream by that; their bytes go when the messages around them expire",
+                view.stream.name
+            ));
+        }
         let (location, queue) = (view.stream.name.clone(), outbox.queue.name.clone());
         self.places.push(Place { place: "stream", location, queue, messages: erased, ..Place::default() });
         Ok(())

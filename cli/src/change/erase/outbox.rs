@@ -1,5 +1,9 @@
 //! An erasure's part in one queue of the producer's database.
 
+use chrono::{DateTime, Utc};
+use jetbox_core::Envelope;
+use serde_json::value::RawValue;
+
 use super::stream::StreamCopy;
 use super::{Job, Message};
 use crate::change::patiently;
@@ -7,6 +11,7 @@ use crate::query::queues::Queue;
 use crate::query::{Author, Database};
 
 const PAGE: usize = 10_000;
+const PAYLOAD_BYTES_AT_ONCE: i64 = 4 << 20;
 
 pub(super) struct Outbox<'a> {
     pub job: &'a Job<'a>,
@@ -38,24 +43,70 @@ impl Outbox<'_> {
             let count = query(concat!("select count(*)", messages!(), "where erased_at is null"));
             return Ok(self.database.sql.one::<(i64,)>(count).await?.0.unsigned_abs());
         };
-        let (mut through, mut total) = (None::<i64>, 0);
+        let (through,): (i64,) = patiently(self.database, || query("select outbox.begin_erasure($1, $2, $3)")).await?;
+        let mut total = 0;
         loop {
-            let step =
-                || query("select * from outbox.erase($1, $2, $3, $4, $5, $6)").bind(actor).bind(reason).bind(through);
-            let erased: i32;
-            (through, erased) = patiently(self.database, step).await?;
-            if erased == 0 {
+            let unerased = query(concat!(
+                "select array(select position",
+                messages!(),
+                "where position + 0 <= $4 and erased_at is null and (position > 0
+                     or (select cancelled_at is not null from outbox.schedule d where d.position = m.position))
+                 limit $5)"
+            ));
+            let (positions,): (Vec<i64>,) = self.database.sql.one(unerased.bind(through).bind(PAGE as i64)).await?;
+            if positions.is_empty() {
                 return Ok(total);
             }
+            let fingerprints = self.fingerprints(&positions).await?;
+            let step = || {
+                let query = sqlx::query("select outbox.erase($1, $2, $3, $4, $5)").bind(self.queue.id);
+                query.bind(&positions).bind(&fingerprints).bind(actor).bind(reason)
+            };
+            let (erased,): (i32,) = patiently(self.database, step).await?;
             total += u64::from(erased.unsigned_abs());
             (self.job.progress)(erased.unsigned_abs().into());
         }
     }
 
+    /// In step with the positions. A row that is gone, or is no event, has none.
+    async fn fingerprints(&self, positions: &[i64]) -> anyhow::Result<Vec<Option<i64>>> {
+        let mut fingerprints = Vec::with_capacity(positions.len());
+        while fingerprints.len() < positions.len() {
+            let query = sqlx::query(
+                "select json_build_object('messageId', 'm', 'occurredAt', '2000-01-01T00:00:00Z', 'eventVersion', event_version,
+                     'eventType', outbox.legible(event_type), 'aggregateType', outbox.legible(aggregate_type),
+                     'aggregateId', outbox.legible(aggregate_id))::text, outbox.legible(payload)
+                 from (select m.*, n, sum(octet_length(payload)) over (order by n rows between unbounded preceding and 1 preceding)
+                           as bytes_before
+                       from unnest($2::bigint[]) with ordinality asked (one, n)
+                       left join lateral (select * from outbox.message where queue_id = $1 and position = one offset 0) m on true
+                 ) m
+                 where coalesce(bytes_before, 0) < $3 order by n",
+            );
+            let some = Vec::from_iter(positions[fingerprints.len()..].iter().take(1000).copied());
+            let rows: Vec<(String, Option<String>)> =
+                self.database.sql.all(query.bind(self.queue.id).bind(some).bind(PAYLOAD_BYTES_AT_ONCE)).await?;
+            fingerprints.extend(rows.into_iter().map(|(fields, payload)| {
+                let mut envelope = Envelope::from_slice(fields.as_bytes()).ok()?;
+                envelope.payload = payload.map(RawValue::from_string).transpose().ok()?;
+                Some(jetbox_consumer::fingerprint(&envelope))
+            }));
+        }
+        Ok(fingerprints)
+    }
+
+    /// Whether an erasure has deleted copies of one of the aggregates from the stream since this time.
+    pub async fn has_deleted_copies_since(&self, time: DateTime<Utc>) -> anyhow::Result<bool> {
+        let sql = "select exists (select from outbox.action, unnest($2, $3) a (type, id)
+             where queue_id = $1 and action = 'erase' and acted_at > $4 and old_value -> 'streamCopies' is not null
+                 and old_value ->> 'aggregate' = a.type || ':' || a.id)";
+        Ok(self.database.sql.one::<(bool,)>(self.job.aggregates.query(sql, self.queue.id).bind(time)).await?.0)
+    }
+
     /// A page of the erased messages, those of earlier runs too, and the position to go on after.
     pub async fn erased_after(&self, position: i64) -> anyhow::Result<(Vec<Message>, Option<i64>)> {
         let sql = concat!(
-            "select position, message_id, event_type, m.aggregate_type, m.aggregate_id, enqueued_at",
+            "select position, message_id, event_type, m.aggregate_type, m.aggregate_id, enqueued_at, fingerprint",
             messages!(),
             "where position > $4 and (erased_at is not null or $5) order by position limit $6"
         );

@@ -84,14 +84,25 @@ impl<'a> Search<'a> {
     }
 }
 
+/// An older server overwrites a message where it would be in a file that is not compressed, and so corrupts the others.
+pub(super) fn can_overwrite(view: &StreamView) -> bool {
+    let compression = view.info.as_ref().and_then(|info| info.config.other.get("compression"));
+    compression.is_none_or(|kind| kind == "none") || view.stream.jetstream.client.is_server_compatible(2, 11, 7)
+}
+
 /// Returns how many it has deleted.
-pub(super) async fn delete(job: &Job<'_>, stream: &Stream, copies: &[StreamCopy]) -> anyhow::Result<u64> {
+pub(super) async fn delete(
+    job: &Job<'_>,
+    stream: &Stream,
+    copies: &[StreamCopy],
+    overwrites: bool,
+) -> anyhow::Result<u64> {
     let mut deleted = 0;
     for copy in copies.iter().filter(|_| job.author.is_some()) {
         // After a loss, the broker gives the same sequence to another message.
         let Some(there) = stream.message(copy.sequence).await? else { continue };
         ensure!(there.time == copy.stored_at, "it has lost messages meanwhile; run this again");
-        stream.erase_message(copy.sequence).await?;
+        stream.delete_message(copy.sequence, overwrites).await?;
         deleted += 1;
         (job.progress)(1);
     }

@@ -56,7 +56,7 @@ pub async fn run(
     if !change.dry_run {
         ensure!(!is_refused, "nothing was changed: {}; add --force to delete it anyway", unprocessed.join("; "));
         let author = change.confirm(&format!("Delete {name}?"), true)?;
-        queue::delete(deployment.outbox()?, &status.queue, force, &author).await?;
+        queue::delete(&deployment, &status.queue, force, &author).await?;
         sweep(context, &deployment, &name).await?;
     }
     report["unprocessed"] = json!(unprocessed);

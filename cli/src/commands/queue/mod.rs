@@ -1,3 +1,4 @@
+mod adopt;
 mod delete;
 mod grow;
 
@@ -53,7 +54,9 @@ enum Command {
     Grow(grow::Flags),
     /// Delete a queue, with its messages and its stream
     Delete(delete::Flags),
-    /// Take a stopped consumer out of reports; its inbox stays
+    /// Say that this database is the one that feeds the stream, as after a restore
+    Adopt(Target),
+    /// Take a stopped consumer out of reports, and keep no more messages for it; its inbox stays
     Forget {
         #[command(flatten)]
         target: Target,
@@ -83,10 +86,13 @@ struct Settings {
     /// The largest payload that enqueue accepts
     #[arg(long, value_name = "BYTES")]
     max_payload_bytes: Option<u32>,
-    /// How long the outbox keeps a published message
+    /// How long the outbox keeps a published message, at least
     #[arg(long, value_name = "TIME", value_parser = typed::span)]
     outbox_retention: Option<Duration>,
-    /// How long the stream keeps a message; shortening it drops older ones at once, read or not
+    /// How long the outbox keeps a message, at most, for a consumer that is behind; 0 for no limit
+    #[arg(long, value_name = "TIME", value_parser = typed::span)]
+    max_retention: Option<Duration>,
+    /// How long the stream keeps a message; shortening it drops older ones at once
     #[arg(long, value_name = "TIME", value_parser = typed::span)]
     stream_retention: Option<Duration>,
     /// The size at which the stream takes no more; 0 for no limit
@@ -109,6 +115,7 @@ impl Settings {
         let queue = given(given(queue, self.owner, Queue::owner), self.replicas, Queue::replicas);
         let queue = given(queue, self.max_payload_bytes, Queue::max_payload_bytes);
         let queue = given(queue, self.outbox_retention, Queue::outbox_retention);
+        let queue = given(queue, self.max_retention, Queue::max_retention);
         let queue = given(queue, self.stream_retention, Queue::stream_retention);
         let queue = given(queue, self.stream_max_bytes, Queue::stream_max_bytes);
         given(given(queue, self.max_backlog, Queue::max_backlog), self.max_age, Queue::max_age)
@@ -119,6 +126,7 @@ pub async fn run(context: &Context, flags: Flags) -> anyhow::Result<Verdict> {
     let is_new = matches!(flags.command, Some(Command::Create { .. }));
     let (Target { name, change }, edit) = match flags.command.unwrap_or(Command::List) {
         Command::List => return list(context).await,
+        Command::Adopt(target) => return adopt::run(context, target).await,
         Command::Grow(flags) => return grow::run(context, flags).await,
         Command::Delete(flags) => return delete::run(context, flags).await,
         Command::Forget { target, consumer } => return forget(context, target, &consumer).await,

@@ -63,12 +63,12 @@ fn consumer(queue: &str, status: &ConsumerStatus, trend: &QueueTrend, least: Ver
     let verdict =
         Verdict::of(own.map(|finding| finding.verdict).chain([least, Verdict::NotChecked.when(status.lag.is_none())]));
     let lag = fact("Lag", status.lag_in_words());
-    let Some((inbox, trend)) = status.inbox.as_ref().zip(trend.consumers.get(&status.name)) else {
+    let Some((inbox, trend)) = status.inbox.as_ref().zip(trend.consumers.get(&status.title)) else {
         let why = match status.inbox_unread {
             Some(Unread::Failed(..)) => "its database cannot be reached",
             _ => "its database was not given",
         };
-        return stage(&status.name, verdict, figure(&Series::default(), None, why), lag);
+        return stage(&status.title, verdict, figure(&Series::default(), None, why), lag);
     };
     let parked = Selection {
         queue: Some(queue.to_owned()),
@@ -93,7 +93,7 @@ fn consumer(queue: &str, status: &ConsumerStatus, trend: &QueueTrend, least: Ver
         @let own = WhichConsumer { queue: queue.to_owned(), name: status.name.clone() }.address("/consumer");
         div { dt { "Paused" } dd { a href=(own) { (if inbox.paused { "yes, resume" } else { "no, pause" }) } } }
     };
-    stage(&status.name, verdict, rate(&trend.resolved, "handled/s"), facts)
+    stage(&status.title, verdict, rate(&trend.resolved, "handled/s"), facts)
 }
 
 fn stage(name: &str, verdict: Verdict, headline: Markup, facts: Markup) -> Markup {

@@ -144,7 +144,7 @@ fn table(queues: &[&QueueStatus], least: Verdict) -> Markup {
                 td { (queue_link(&status.queue.title)) }
                 td.(class(verdict)) { (badge(verdict)) }
                 td data-name="Pending" { (status.backlog.pending_in_words()) }
-                td data-name="Lag" { @for one in &status.consumers { (one.name) " (" (one.lag_in_words()) ") " } }
+                td data-name="Lag" { @for one in &status.consumers { (one.title) " (" (one.lag_in_words()) ") " } }
             } } }
         } }
     }

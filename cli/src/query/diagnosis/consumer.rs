@@ -13,9 +13,10 @@ use crate::query::{LATE_AFTER_SECONDS, Verdict};
 
 pub(super) fn diagnose(queue: &QueueStatus, upstream: &Chain, status: &ConsumerStatus) -> Vec<Finding> {
     let (name, queue_name, mut chain) = (&status.name, &queue.queue.name, Chain::default());
-    let (who, selector) = (format!("consumer {name}"), format!("--queue {queue_name} --consumer {name}"));
+    let (who, selector) = (format!("consumer {}", status.title), format!("--queue {queue_name} --consumer {name}"));
     chain.add_database(Stage::Consumer, &who, &status.database);
     add_trouble(queue, upstream, status, &mut chain);
+    add_keeping(&queue.queue, status, &mut chain);
     let Some(inbox) = &status.inbox else {
         let (text, remedy) = match &status.inbox_unread {
             Some(Unread::Failed(cause @ Cause::DatabaseBlocked, why)) => {
@@ -72,15 +73,10 @@ pub(super) fn diagnose(queue: &QueueStatus, upstream: &Chain, status: &ConsumerS
     }
     add_lateness(queue, upstream, status, inbox, &mut chain);
 
-    if inbox.seconds_since_expiry.is_some_and(|ago| ago < queue.queue.outbox_retention_seconds) {
-        let text = format!("the stream dropped messages before {who} had read up to them");
-        chain.beside(Stage::Consumer.problem(Code::ExpiredUnread, text, format!("jetbox audit --queue {queue_name}")));
-    }
     if let Some(oldest) = inbox.history_from {
-        let text =
-            format!("{who} started after the stream had dropped messages, and reaches back only to {}", moment(oldest));
+        let text = format!("{who} started after older messages were gone, and reaches back only to {}", moment(oldest));
         let remedy =
-            format!("if it needs older ones that the outbox keeps: jetbox replay --queue {queue_name} --since TIME");
+            format!("to keep a full history from now on: jetbox queue set {queue_name} --outbox-retention TIME");
         chain.beside(Stage::Consumer.finding(Verdict::Fine, Code::HistoryMissing, text, remedy));
     }
     if let Some(error) = inbox.top_error.as_ref().filter(|_| inbox.dead == 0 && failing.is_empty()) {
@@ -104,9 +100,43 @@ pub(super) fn diagnose(queue: &QueueStatus, upstream: &Chain, status: &ConsumerS
     chain.findings
 }
 
-/// What an operator has done that keeps it from reading.
+/// What the outbox keeps for it.
+fn add_keeping(queue: &Queue, status: &ConsumerStatus, chain: &mut Chain) {
+    let (ConsumerStatus { name, title, .. }, queue_name) = (status, &queue.name);
+    if status.kept_in_outbox > 0 {
+        let kept = counted(status.kept_in_outbox, "message");
+        let text = format!("the outbox keeps {kept} past its retention, for consumer {title}");
+        let remedy = format!("let it catch up, or if it is retired: jetbox queue forget {queue_name} {name}");
+        chain.beside(Stage::Consumer.finding(Verdict::Fine, Code::KeptInOutbox, text, remedy));
+    }
+    let left = status.inbox.as_ref().and_then(|inbox| inbox.expires_in_seconds);
+    if let Some(left) =
+        left.filter(|left| *left < queue.max_retention_seconds.max(queue.outbox_retention_seconds) / 2.0)
+    {
+        let text = format!("in {}, the outbox begins to prune messages that consumer {title} has not had", span(left));
+        let remedy = format!("let it catch up, or: jetbox queue set {queue_name} --max-retention TIME");
+        chain.beside(Stage::Consumer.problem(Code::ExpiresSoon, text, remedy));
+    }
+    if status.is_shared {
+        let text = format!("consumer {title} runs on two copies of one database, and the outbox goes by the slower");
+        let remedy = "stop the copy, or in its database run: update inbox.consumer set identity = default";
+        chain.beside(Stage::Consumer.finding(Verdict::Fine, Code::InboxCopy, text, remedy));
+    }
+}
+
+/// What keeps it from reading until an operator acts.
 fn add_holds(queue: &QueueStatus, name: &str, inbox: &InboxStatus, chain: &mut Chain) {
-    let Queue { name: queue, stream_retention_seconds, .. } = &queue.queue;
+    let queue = &queue.queue.name;
+    if let Some(seconds) = inbox.seconds_since_expiry {
+        let text = format!(
+            "consumer {name} has been stopped at a gap for {}, in {}: messages that it has not had are gone from both the \
+             stream and the outbox",
+            span(seconds),
+            counted(inbox.partitions_at_gap.len(), "partition")
+        );
+        let remedy = format!("to go on without them: jetbox consumer accept {name} --queue {queue} --reason 'why'");
+        chain.add(Stage::Consumer.problem(Code::ExpiredUnread, text, remedy));
+    }
     if let Some(job) = &inbox.unfinished {
         let text = format!("the {job} of consumer {name} has not finished, and it reads nothing until then");
         let remedy = format!("wait for it, or run it again: jetbox consumer {job} {name} --queue {queue}");
@@ -116,14 +146,9 @@ fn add_holds(queue: &QueueStatus, name: &str, inbox: &InboxStatus, chain: &mut C
         return;
     }
     let resume = format!("jetbox consumer resume {name} --queue {queue} --reason 'the pause is over'");
-    let left = inbox.expires_in_seconds;
-    let expiry = left.map_or(String::new(), |left| format!("; its oldest unread message expires in {}", span(left)));
-    chain.add(Stage::Consumer.problem(Code::ConsumerPaused, format!("consumer {name} is paused{expiry}"), &resume));
-    if let Some(left) = left.filter(|left| *left < stream_retention_seconds / 2.0) {
-        let text = format!("in {}, the stream begins to drop messages that consumer {name} has not read", span(left));
-        let remedy = format!("{resume}, or: jetbox queue set {queue} --stream-retention TIME");
-        chain.beside(Stage::Consumer.problem(Code::ExpiresSoon, text, remedy));
-    }
+    let expiry = |left| format!("; its oldest unread message expires in {}", span(left));
+    let expiry = inbox.expires_in_seconds.map(expiry).unwrap_or_default();
+    chain.add(Stage::Consumer.problem(Code::ConsumerPaused, format!("consumer {name} is paused{expiry}"), resume));
 }
 
 fn add_trouble(queue: &QueueStatus, upstream: &Chain, status: &ConsumerStatus, chain: &mut Chain) {
@@ -134,14 +159,20 @@ fn add_trouble(queue: &QueueStatus, upstream: &Chain, status: &ConsumerStatus, c
     });
     let (stopping, without_work): (Vec<_>, Vec<_>) =
         lasting.partition(|reported| owners.is_none_or(|owners| owners.contains(&reported.process)));
-    let finding =
-        |reported: &Reported| reported.finding(Stage::Consumer, &format!("consumer {}", status.name), &status.database);
+    let finding = |reported: &Reported| {
+        reported.finding(Stage::Consumer, &format!("consumer {}", status.title), &status.database)
+    };
     // With no stream to read, its trouble with the broker says nothing new.
     let is_explained = |reported: &Reported| {
         let is_upstream = upstream.cause().is_some_and(|cause| queue.stream.is_none() && cause.code != Code::Paused);
         reported.trouble.cause.server() == Some(Server::Broker) && is_upstream
     };
     match clearest(stopping.into_iter()) {
+        // It is worth saying even if the relay has a finding of its own, which may be only that none leads.
+        Some(reported) if reported.trouble.cause == Cause::WaitsForRelay => {
+            chain.blame(upstream.cause().filter(|cause| cause.code != Code::Paused));
+            chain.add(finding(reported));
+        }
         Some(reported) if is_explained(reported) => chain.blame(upstream.cause()),
         Some(reported) if reported.trouble.cause == Cause::BrokerUnreachable && queue.broker_unread.is_some() => {
             chain.explain(Some(Finding { stage: Stage::Stream, ..finding(reported) }));

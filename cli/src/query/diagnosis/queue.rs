@@ -14,6 +14,7 @@ pub(super) fn diagnose(status: &QueueStatus) -> Chain {
     let (name, mut chain) = (&queue.name, Chain::default());
     let relays = [(&troubles[..], Stage::Relay, "the relay")];
     chain.add_database(Stage::Producer, "the producer", &status.database);
+    add_copies(status, &mut chain);
     if queue.paused {
         chain.add(Stage::Relay.problem(Code::Paused, "publishing is paused", format!("jetbox queue resume {name}")));
     }
@@ -61,8 +62,9 @@ pub(super) fn diagnose(status: &QueueStatus) -> Chain {
     }
 
     if queue.lost > 0 {
-        let text = format!("the stream has lost about {} that cannot be sent again", counted(queue.lost, "message"));
-        let remedy = format!("a consumer that had not read them lacks their effects; see jetbox audit --queue {name}");
+        let text = format!("the stream has lost {} that cannot be sent again", counted(queue.lost, "message"));
+        let remedy =
+            format!("other readers of the stream lack them; for Jetbox's consumers, see jetbox audit --queue {name}");
         chain.beside(Stage::Stream.problem(Code::MessagesLost, text, remedy));
     }
     if backlog.failed > 0 {
@@ -87,6 +89,22 @@ pub(super) fn diagnose(status: &QueueStatus) -> Chain {
         ));
     }
     chain
+}
+
+fn add_copies(QueueStatus { queue, troubles, .. }: &QueueStatus, chain: &mut Chain) {
+    let refusal = troubles.iter().find(|one| !one.is_over() && one.trouble.cause == Cause::Copy);
+    let sign = refusal.and_then(|one| one.trouble.error.split_once("; ")).map(|(sign, _)| sign);
+    let name = &queue.name;
+    if let Some(text) = sign.or(queue.is_copy.then_some("this database is a copy: another one feeds the stream")) {
+        let remedy = format!(
+            "if it is a copy: select outbox.move_queue('{name}', 'staging'); if it replaces the other: jetbox queue adopt {name}"
+        );
+        chain.add(Stage::Producer.problem(Code::DatabaseCopy, text, remedy));
+    } else if let Some(relay) = &queue.rival {
+        let text = format!("relay {relay} of another database asks to lead this queue, and is kept out");
+        let remedy = "if that database is a copy, move its queue to a namespace of its own with outbox.move_queue";
+        chain.beside(Stage::Relay.finding(Verdict::Fine, Code::RivalRelay, text, remedy));
+    }
 }
 
 /// Adds what the relays say, weighed against what this command has seen of the broker itself.
@@ -141,7 +159,7 @@ fn broker_down(why: &str) -> Finding {
     Stage::Stream.problem(Code::BrokerDown, why, remedy)
 }
 
-/// A relay of the first release records only this, and any relay writes it a moment before its report.
+/// A relay writes this a moment before its report.
 fn from_last_error(status: &QueueStatus) -> Option<Reported> {
     let (process, error) = status.queue.leader.clone().zip(status.queue.last_error.clone())?;
     let reported = status.troubles.iter().find(|reported| reported.trouble.error == error);

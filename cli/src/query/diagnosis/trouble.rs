@@ -41,7 +41,9 @@ pub(super) fn advice(cause: Cause) -> (Code, &'static str) {
             (Code::CutOff, "check its database URL, and the network between it and PostgreSQL")
         }
         Cause::BrokerLogin => (Code::BrokerLogin, "put the new NATS login into its file, or restart it with a new URL"),
-        Cause::BrokerPermissions => {
+        Cause::Copy => (Code::DatabaseCopy, "move the queue if this is a copy, or adopt it if this is a restore"),
+        Cause::WaitsForRelay => (Code::WaitsForRelay, "start jetbox-relay; the consumer then goes on by itself"),
+        Cause::BrokerPermissions | Cause::LogPermissions => {
             (Code::BrokerPermissions, "give its NATS user the permission that the server names")
         }
         Cause::BrokerFull => (Code::BrokerFull, "give NATS more disk space, or raise its storage limit"),

@@ -1,12 +1,13 @@
 //! One consumer: what is parked in its inbox, and what waits for it on the stream.
 
 use chrono::{DateTime, Utc};
-use jetbox_runtime::internal::{Cause, Progress};
+use jetbox_runtime::internal::Cause;
 
 use super::database::{self, DatabaseView};
 use super::lag::{self, Unanswered};
 use crate::query::consumers::{Consumer, Inbox};
 use crate::query::observed::{ConsumerStatus, DatabaseState, InboxStatus, Unread};
+use crate::query::progress::Progress;
 use crate::query::queues::Queue;
 use crate::query::stream::StreamView;
 use crate::query::{Database, cause_of, describe};
@@ -47,12 +48,14 @@ fn unread(status: ConsumerStatus, error: &anyhow::Error) -> ConsumerStatus {
 
 impl Context<'_> {
     /// It fails only if the producer's database does.
-    pub async fn observe(&self, Consumer { name, inbox }: Consumer) -> sqlx::Result<ConsumerStatus> {
-        let mut status = ConsumerStatus { name, ..ConsumerStatus::default() };
-        let Some(inbox) = inbox else {
-            let progress = self.broker.as_ref().and_then(|(_, progress)| progress.as_ref().ok());
-            let places = progress.into_iter().flat_map(|progress| progress.of(&status.name));
-            let lag = places.map(|(_, place)| place.waiting).reduce(|a, b| a + b);
+    pub async fn observe(&self, consumer: Consumer) -> sqlx::Result<ConsumerStatus> {
+        let (kept_in_outbox, is_shared) =
+            consumer.known.as_ref().map_or((0, false), |known| (known.kept, known.is_shared));
+        let (name, title) = (consumer.name.clone(), consumer.title.clone());
+        let mut status = ConsumerStatus { name, title, kept_in_outbox, is_shared, ..ConsumerStatus::default() };
+        let places = self.broker.as_ref().and_then(|(_, progress)| Some(progress.as_ref().ok()?.of(&consumer)));
+        let Some(inbox) = consumer.inbox else {
+            let lag = places.into_iter().flatten().map(|(_, place)| place.waiting).reduce(|a, b| a + b);
             return Ok(ConsumerStatus { lag, inbox_unread: Some(self.unread.clone()), ..status });
         };
         if let Some(view) = self.inboxes.iter().find(|view| view.label == inbox.database.label) {
@@ -65,12 +68,13 @@ impl Context<'_> {
         };
         if let Some((view, progress)) = &self.broker {
             status.durables_unread = progress.as_ref().err().cloned();
-            match lag::of(self.outbox, self.queue, &status.name, &inbox, view, progress.as_ref().ok()).await {
+            match lag::of(self.outbox, self.queue, &inbox, view, places.as_ref()).await {
                 Ok(lag) => {
                     (status.lag, status.lag_is_at_least) = (Some(lag.messages), lag.is_at_least);
                     let since_stored = lag.first_stored.map(|time| self.since(time));
-                    found.expires_in_seconds =
-                        since_stored.map(|age| (self.queue.stream_retention_seconds - age).max(0.0));
+                    let Queue { max_retention_seconds: most, outbox_retention_seconds: least, .. } = *self.queue;
+                    let age = lag.first_published.filter(|_| most > 0.0).map(|time| self.since_enqueue(time));
+                    found.expires_in_seconds = age.map(|age| (most.max(least) - age).max(0.0));
                     found.longest_wait_seconds = longer(found.longest_wait_seconds, since_stored);
                     let since_enqueue = lag.first_enqueued.map(|time| self.since_enqueue(time));
                     found.oldest_unprocessed_seconds = longer(found.oldest_unprocessed_seconds, since_enqueue);
@@ -123,7 +127,8 @@ impl Context<'_> {
             oldest_dead_seconds: parked.oldest_dead_seconds,
             top_error: parked.top_error,
             resolved_per_second: parked.resolved_per_second,
-            seconds_since_expiry: inbox.seconds_since_expiry,
+            partitions_at_gap: inbox.gaps.clone(),
+            seconds_since_expiry: inbox.seconds_at_gap,
             history_from: inbox.history_from.filter(|_| inbox.age_seconds < self.queue.stream_retention_seconds),
             longest_wait_seconds: parked.first_delivered.map(|time| self.since(time)),
             oldest_parked_seconds,

@@ -1,13 +1,15 @@
-//! How many messages wait for a consumer on the stream.
+//! How many messages wait for a consumer, on the stream or only in the outbox.
+
+use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
 use futures_util::future::try_join_all;
 use jetbox_core::Envelope;
 use jetbox_runtime::BrokerError;
-use jetbox_runtime::internal::Progress;
 
 use crate::query::Database;
 use crate::query::consumers::Inbox;
+use crate::query::progress::Place;
 use crate::query::queues::Queue;
 use crate::query::scan::{Kept, statuses_in};
 use crate::query::stream::StreamView;
@@ -23,6 +25,8 @@ pub(super) struct Lag {
     pub is_at_least: bool,
     pub first_enqueued: Option<DateTime<Utc>>,
     pub first_stored: Option<DateTime<Utc>>,
+    /// Of the oldest message that its checkpoints have not passed, by the producer's clock.
+    pub first_published: Option<DateTime<Utc>>,
 }
 
 /// Each server's failure is a finding of its own stage.
@@ -49,13 +53,36 @@ struct Waiting {
     messages: Option<u64>,
 }
 
+/// `places` are those of its durables, if they could be listed.
 pub(super) async fn of(
     outbox: &Database,
     queue: &Queue,
-    name: &str,
     inbox: &Inbox,
     view: &StreamView,
-    progress: Option<&Progress>,
+    places: Option<&BTreeMap<u16, Place>>,
+) -> Result<Lag, Unanswered> {
+    // Checkpoints are a moment old, so the latest messages are left to the durables.
+    let query = sqlx::query(
+        "select b.*, $3 - (now() - first_published_at) from outbox.backlog($1,
+             array(select greatest(one, outbox.number_before($1, $4)) from unnest($2) one), now() - interval '5s') b",
+    );
+    let query = query.bind(queue.id).bind(&inbox.numbers).bind(Utc::now()).bind(inbox.start_at);
+    let (messages, first_published, first_enqueued, first_stored): (i64, _, Option<DateTime<Utc>>, _) =
+        outbox.sql.one(query).await.map_err(Unanswered::Outbox)?;
+    let mut lag = Lag { first_published, ..on_stream(outbox, queue, inbox, view, places).await? };
+    // The durables count more exactly, but only what the stream has.
+    if first_enqueued.is_some_and(|first| lag.first_enqueued.is_none_or(|on_stream| first < on_stream)) {
+        lag = Lag { messages: lag.messages.max(messages.unsigned_abs()), first_enqueued, first_stored, ..lag };
+    }
+    Ok(lag)
+}
+
+async fn on_stream(
+    outbox: &Database,
+    queue: &Queue,
+    inbox: &Inbox,
+    view: &StreamView,
+    places: Option<&BTreeMap<u16, Place>>,
 ) -> Result<Lag, Unanswered> {
     let Some((state, label)) = view.info.as_ref().map(|info| &info.state).zip(view.label()) else {
         return Ok(Lag::default());
@@ -64,7 +91,7 @@ pub(super) async fn of(
     let waiting = partitions.clone().map(async |partition| {
         let checkpoint = inbox.resumes_after(partition, &label);
         // A durable from before a restore or a rewind is ahead of the database, which is the authority.
-        let place = progress.and_then(|progress| progress.at(name, partition));
+        let place = places.and_then(|places| places.get(&partition));
         let place = place.filter(|_| inbox.checkpoint(partition) > 0 || inbox.is_reading());
         if checkpoint >= state.last_seq || place.is_some_and(|place| place.waiting == 0) {
             return Ok(None);
@@ -88,13 +115,14 @@ pub(super) async fn of(
     let mut lag = Lag {
         messages: waiting.iter().filter_map(|one| one.messages).sum(),
         is_at_least: false,
+        first_published: None,
         first_enqueued: from_start(oldest),
         first_stored: from_start(waiting.iter().map(|one| one.stored_at).min()),
     };
 
     let uncounted: Vec<_> = waiting.iter().filter(|one| one.messages.is_none()).collect();
     let mut fetch_through = state.last_seq;
-    if !uncounted.is_empty() && progress.is_some_and(|progress| progress.of(name).next().is_none()) {
+    if !uncounted.is_empty() && places.is_some_and(BTreeMap::is_empty) {
         // It has stopped, and every message past its furthest checkpoint waits.
         let furthest = partitions.map(|partition| inbox.resumes_after(partition, &label)).max().unwrap_or(0);
         fetch_through = furthest.max(state.first_seq.saturating_sub(1)).min(state.last_seq);
@@ -136,7 +164,7 @@ async fn oldest_unprocessed(
     let oldest_first = waiting.iter().filter(|one| !is_copy(one)).map(|one| one.enqueued_at).min();
 
     let query = sqlx::query(
-        "select m.*, 'published' as status, r.stream_sequence from (
+        "select m.*, 'published' as status, r.stream_sequence, null::timestamptz as published_at from (
              (select position, stream_sequence from outbox.receipt
               where queue_id = $1 and tag > 0 and stream_sequence > $2 order by stream_sequence limit $3)
              union all

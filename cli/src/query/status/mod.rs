@@ -89,6 +89,7 @@ async fn of_queue(
         // The relay has seen none of its consumers, so nothing else would show that a database has stopped answering.
         let name = "(unknown)".to_owned();
         consumers.push(ConsumerStatus {
+            title: name.clone(),
             name,
             inbox_unread: Some(context.unread.clone()),
             ..ConsumerStatus::default()

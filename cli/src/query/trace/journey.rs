@@ -1,13 +1,13 @@
 //! Each message's timeline.
 
 use chrono::{DateTime, Utc};
-use jetbox_runtime::internal::Progress;
 
 use super::rows::{Event, InboxRow, OutboxRow, inbox_side, outbox_side};
 use super::{Journey, Leg, Mark, Standing, State, Step};
 use crate::output::{brief, counted, moment, operand, span};
 use crate::query::consumers::{self, Consumer};
 use crate::query::fate::{self, Fate};
+use crate::query::progress::Progress;
 use crate::query::queues::Queue;
 use crate::query::scan::Kept;
 use crate::query::stream::StreamView;
@@ -70,7 +70,7 @@ pub(super) async fn of(deployment: &Deployment, queue: &Queue, ids: &[&str]) -> 
                 (None, None) => continue,
             };
             let corrections = corrections.iter().filter(|one| one.message_id == *id).cloned().collect();
-            journey.consumers.push(Leg { consumer: consumer.name.clone(), fate, steps, corrections, standing });
+            journey.consumers.push(Leg { consumer: consumer.title.clone(), fate, steps, corrections, standing });
         }
         journeys.push(journey);
     }
@@ -134,7 +134,7 @@ async fn published(
             let still =
                 on_stream.map_or("the broker was not asked", |is| if is { "still there" } else { "no longer there" });
             step(
-                stored_at.flatten().or(row.published_at),
+                stored_at.flatten().or(row.kept.published_at),
                 "stored",
                 format!("stored at sequence {}, {still}", kept.stream_sequence.unwrap_or_default()),
                 State::Done,
@@ -239,12 +239,22 @@ fn unrecorded(
     why_no_inbox: &str,
 ) -> (Fate, Vec<Step>, Standing) {
     let name = &consumer.name;
-    let fate = fate::given_stream(fate::judge(queue, consumer, kept, None), on_stream);
-    let place = progress.and_then(|progress| progress.at(name, kept.partition(queue)));
+    let fate = fate::judge(queue, consumer, kept, None);
+    let place = progress.and_then(|progress| progress.of(consumer).remove(&kept.partition(queue)));
+    let place = place.filter(|_| on_stream == Some(true));
+    let is_at_gap = consumer.inbox.as_ref().is_some_and(|inbox| inbox.is_at_gap(kept.partition(queue)));
     let is_delivered =
         place.zip(kept.stream_sequence).is_some_and(|(place, sequence)| place.delivered >= sequence.unsigned_abs());
     let not_checked = |why: &str| Standing::new(State::NotChecked, format!("was not checked for {name}: {why}"), None);
     let standing = match fate {
+        Fate::InFlight if is_at_gap => Standing::stuck(
+            format!("waits behind a gap: earlier messages are gone for good, and {name} has not had them"),
+            Some(format!("jetbox consumer accept {name} --queue {} --dry-run", queue.name)),
+        ),
+        Fate::InFlight if on_stream.is_none() => not_checked("it has no outcome, and the broker could not be asked"),
+        Fate::InFlight if on_stream == Some(false) => {
+            waiting(queue, consumer, kept.enqueued_at, "is no longer on the stream, and will come from the outbox to")
+        }
         Fate::InFlight if is_delivered => {
             waiting(queue, consumer, kept.enqueued_at, "has no outcome yet, though it was delivered to")
         }
@@ -257,8 +267,7 @@ fn unrecorded(
                 operand(&kept.message_id)
             )),
         ),
-        Fate::NotChecked if consumer.inbox.is_none() => not_checked(why_no_inbox),
-        Fate::NotChecked => not_checked("it has no outcome, and the broker could not be asked"),
+        Fate::NotChecked => not_checked(why_no_inbox),
         Fate::Pruned => not_checked(&format!("its outcomes of {} ago are pruned", span(age(kept.enqueued_at)))),
         Fate::Erased => Standing::new(State::Done, format!("was erased before it reached {name}"), None),
         Fate::BeforeStart => Standing::new(State::Done, format!("was enqueued before the start of {name}"), None),

@@ -20,7 +20,6 @@ pub(super) struct OutboxRow {
     pub causation_id: Option<String>,
     /// A JSON object.
     pub headers: Option<String>,
-    pub published_at: Option<DateTime<Utc>>,
     pub deliver_at: Option<DateTime<Utc>>,
     pub cancelled_at: Option<DateTime<Utc>>,
     pub last_error: Option<String>,

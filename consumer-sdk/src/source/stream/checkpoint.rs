@@ -1,33 +1,36 @@
 //! Where to read from, and moving that place forward only over a history that has been verified.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use chrono::{DateTime, TimeDelta, Utc};
+use chrono::{DateTime, Utc};
 use jetbox_runtime::BrokerError;
 use jetbox_runtime::internal::{Stream, Work};
+use jetbox_runtime::log::{Heads, Stamp};
 
-use super::ends::{Ends, LatestEnds};
+use super::ends::{CLOCK_MARGIN, Ends, LatestEnds};
 use super::error::ReadError;
+use super::polls::Polls;
 use super::stretch::Stretch;
 use crate::ack::Cursor;
 use crate::inbound::{Mark, Report};
 use crate::schedule::OwnedPartition;
-use crate::store::{Lease, Queries, Session};
+use crate::store::{Lease, Session};
 
 const TICK: Duration = Duration::from_secs(1);
 const HANDOVER_DEADLINE: Duration = Duration::from_millis(500);
-/// How far the broker's clock may be behind the producer's. A start time is by the second, and is found by the first.
-const CLOCK_MARGIN: TimeDelta = TimeDelta::minutes(5);
 /// A message that is stored and still not delivered after this many ticks has been skipped by the durable.
 const TICKS_TO_DELIVER: u32 = 5;
+/// A partition that has had nothing for this many ticks asks the relay, whatever the stream claims to have for it.
+const TICKS_TO_ASK: u32 = 3;
 
 /// What the checkpoints of all of an instance's partitions need.
 pub(crate) struct Checkpoints {
     pub stream: Stream,
     pub ends: LatestEnds,
     pub session: Arc<Session>,
-    pub queries: Queries,
+    pub polls: Arc<Polls>,
     pub report: Arc<Report>,
     /// The consumer's start. `None` for the beginning.
     pub start_at: Option<DateTime<Utc>>,
@@ -40,8 +43,8 @@ pub(super) struct Checkpoint<'a> {
     /// What the database has: a generation and a mark.
     stored: Option<(i32, Mark)>,
     rewound_to: Option<DateTime<Utc>>,
-    /// How far the partition had been read before a rewind.
-    reached: Option<Mark>,
+    /// The number that the database has. `None` for a checkpoint from before there were numbers.
+    number: Option<i64>,
     /// The furthest mark known to be in one history with `stored`, and when reading resumed from there.
     verified: Mark,
     resumed_at: Instant,
@@ -58,16 +61,17 @@ impl<'a> Checkpoint<'a> {
             partition_count: lease.partitions as u16,
             stored,
             rewound_to: lease.rewound_to,
-            reached: lease.sequence.map(|_| mark),
+            number: lease.number,
             verified: mark,
             resumed_at: Instant::now(),
         }
     }
 
-    /// The place for a new durable to start after: the checkpoint, if the stream still has its history.
+    /// The place for a new durable to start after: the checkpoint, if the stream still has its history. The number
+    /// is the checkpoint's in any case.
     ///
     /// `None` if the queue has grown, and the partition must be split first.
-    pub async fn resume(&mut self) -> Result<Option<(Mark, Stretch)>, ReadError> {
+    pub async fn resume(&mut self) -> Result<Option<(Mark, i64, Stretch)>, ReadError> {
         let shared = self.shared;
         let ends = Ends::ask(&shared.stream, None).await?;
         if ends.grown_from(self.partition_count).is_some() {
@@ -77,18 +81,11 @@ impl<'a> Checkpoint<'a> {
                 "the stream has another partition count; if its queue was made anew, see `jetbox consumer delete`",
             ));
         }
-        // In a stream that has been made anew, nothing has been read.
-        let in_this_stream = |(generation, mark): (i32, Mark)| match ends.label.shared_through(generation) {
-            None if ends.created > mark.stored_at() && mark.stored_at().is_some() => Mark { sequence: 0, ..mark },
-            _ => mark,
-        };
-        let past_expired = match self.stored.map(in_this_stream).or(self.reached) {
-            Some(reached) => Some(self.pass_expired(reached, &ends).await?),
-            None => None,
-        };
-        let start = match self.stored.zip(past_expired) {
-            Some(((generation, mark), start)) => match ends.label.shared_through(generation) {
-                Some(through) if through >= mark.sequence && mark.holds(&shared.stream).await? => start,
+        let start = match self.stored {
+            Some((generation, mark)) => match ends.label.shared_through(generation) {
+                Some(through) if through >= mark.sequence && mark.holds(&shared.stream).await? => {
+                    past_expired(mark, &ends)
+                }
                 shared_through => {
                     shared.report.rewound(self.owned.number);
                     self.go_back(mark, shared_through, &ends).await?
@@ -96,11 +93,26 @@ impl<'a> Checkpoint<'a> {
             },
             None => self.find(shared.start_at.max(self.rewound_to), &ends).await?,
         };
-        if !self.store(ends.label.generation, start).await? {
+        let number = match self.number {
+            Some(number) => number,
+            None => self.first_number(start, &ends).await?,
+        };
+        if !self.store(ends.label.generation, start, number).await? {
             return Err(ReadError::RowLocked);
         }
         (self.verified, self.resumed_at) = (start, Instant::now());
-        Ok(Some((start, Stretch::after(start.sequence, self.owned.number, ends.label))))
+        Ok(Some((start, number, Stretch::after(start.sequence, self.owned.number, ends))))
+    }
+
+    /// For a checkpoint from before there were numbers: that of the last message which it is known to have passed.
+    async fn first_number(&self, start: Mark, ends: &Ends) -> Result<i64, ReadError> {
+        let shared =
+            self.stored.and_then(|(generation, mark)| Some(mark.sequence.min(ends.label.shared_through(generation)?)));
+        let sequence = shared.unwrap_or(0).min(start.sequence);
+        let message = if sequence > 0 { self.shared.stream.message(sequence).await? } else { None };
+        Ok(message
+            .and_then(|message| Stamp::read(&message.headers))
+            .map_or(sequence.cast_signed(), |stamp| stamp.number))
     }
 
     /// The last place that the stream shares with the history in which `mark` was taken, or else the consumer's start.
@@ -140,31 +152,21 @@ impl<'a> Checkpoint<'a> {
         Ok(Mark::at(stream, before).await?)
     }
 
-    /// Returns the mark after what the stream has dropped past `read`, and raises the alarm unless that comes again.
-    async fn pass_expired(&self, read: Mark, ends: &Ends) -> Result<Mark, ReadError> {
-        if ends.gone_through <= read.sequence {
-            return Ok(read);
+    async fn store(&mut self, generation: i32, mark: Mark, number: i64) -> Result<bool, ReadError> {
+        let wanted = (Some((generation, mark)), Some(number));
+        if (self.stored, self.number) != wanted
+            && self.shared.session.checkpoint(self.owned.lease, generation, mark, number).await?
+        {
+            (self.stored, self.number) = wanted;
         }
-        if !ends.is_restored_after(read) {
-            self.shared.queries.note_expired(self.owned.lease, read.sequence + 1, ends.gone_through).await?;
-            self.shared.report.expired(self.owned.number, read.sequence + 1, ends.gone_through);
-        }
-        Ok(Mark { sequence: ends.gone_through, stored_at_nanos: None })
-    }
-
-    async fn store(&mut self, generation: i32, mark: Mark) -> Result<bool, ReadError> {
-        let checkpoint = Some((generation, mark));
-        if self.stored != checkpoint && self.shared.session.checkpoint(self.owned.lease, generation, mark).await? {
-            self.stored = checkpoint;
-        }
-        Ok(self.stored == checkpoint)
+        Ok((self.stored, self.number) == wanted)
     }
 
     /// Tells `work` when a whole tick has shown that the durable delivers. Returns once the stretch is settled, or
     /// the queue has grown.
     pub async fn keep_up(&mut self, cursor: &Cursor, stretch: &Stretch, work: &Work) -> Result<(), ReadError> {
         let mut undelivered = (0, 0);
-        let mut last_end = None;
+        let (mut last_end, mut watch) = (None, Watch::default());
         loop {
             tokio::time::sleep(TICK).await;
             if !cursor.is_connected() {
@@ -184,8 +186,6 @@ impl<'a> Checkpoint<'a> {
                 return Err(ReadError::Because("the relay has repaired the stream"));
             }
 
-            // Read before the skips below, which would hide what expired in between.
-            let expired = self.pass_expired(self.verified, &ends).await?;
             let (read, settled) = marks(cursor);
             let is_waiting = read == settled && ends.last.sequence > read.sequence;
             if is_waiting {
@@ -193,11 +193,12 @@ impl<'a> Checkpoint<'a> {
                     Some(sequence) if sequence == undelivered.0 => (sequence, undelivered.1 + 1),
                     next => (next.unwrap_or(0), 0),
                 };
-                if undelivered.1 >= TICKS_TO_DELIVER && self.owned.window.used().0 == 0 {
+                if undelivered.1 >= TICKS_TO_DELIVER && self.is_idle(cursor) {
                     return Err(ReadError::Because("the durable does not deliver a stored message"));
                 }
             }
-            cursor.progress().skip(read, expired);
+            cursor.progress().skip(read, past_expired(read, &ends));
+            self.compare_with_relay(cursor, &mut watch);
 
             let stream_moved = last_end.replace(ends.last) != Some(ends.last);
             if stream_moved || marks(cursor) != (self.verified, self.verified) || self.is_behind(cursor) {
@@ -212,8 +213,29 @@ impl<'a> Checkpoint<'a> {
         }
     }
 
+    fn is_idle(&self, cursor: &Cursor) -> bool {
+        self.owned.window.used().0 == 0 && !cursor.is_catching_up.load(Ordering::Relaxed)
+    }
+
+    /// Gives the relay's answer to the pump, once the stream has no more of what the answer covers.
+    fn compare_with_relay(&self, cursor: &Cursor, watch: &mut Watch) {
+        let seen = cursor.chain().seen();
+        watch.quiet_ticks = if seen == watch.seen && self.is_idle(cursor) { watch.quiet_ticks + 1 } else { 0 };
+        watch.seen = seen;
+        let is_news =
+            |heads: &Arc<Heads>| heads.settled > seen && heads.last.len() == usize::from(self.partition_count);
+        // An earlier answer is kept, since under steady traffic the partition never reaches the latest one.
+        let answers = [self.shared.polls.heads(), watch.heads.take()].map(|heads| heads.filter(is_news));
+        let read = cursor.progress().read().sequence;
+        match answers.iter().flatten().find(|heads| read >= heads.sequence || watch.quiet_ticks >= TICKS_TO_ASK) {
+            Some(heads) => cursor.set_passed(heads.clone()),
+            None => watch.heads = answers.into_iter().flatten().last(),
+        }
+    }
+
     fn is_behind(&self, cursor: &Cursor) -> bool {
         self.stored.is_none_or(|(_, stored)| stored != cursor.progress().settled())
+            || self.number != Some(cursor.chain().settled())
     }
 
     /// Moves an idle partition to the end of its stretch or stream, or returns the sequence of the message that it waits for.
@@ -237,7 +259,7 @@ impl<'a> Checkpoint<'a> {
         Ok(next)
     }
 
-    /// The last verified mark vouches for the old checkpoint, and the furthest one read for the new.
+    /// Before moving the checkpoint, checks that the stream still has both the last message verified and the last one read.
     async fn advance(&mut self, cursor: &Cursor) -> Result<(), ReadError> {
         let stream = &self.shared.stream;
         let (read, settled) = marks(cursor);
@@ -246,7 +268,8 @@ impl<'a> Checkpoint<'a> {
             return Err(ReadError::Because("the stream has lost messages that it delivered"));
         };
         self.verified = read;
-        self.store(generation, settled).await.map(drop)
+        let number = cursor.chain().settled();
+        self.store(generation, settled, number).await.map(drop)
     }
 
     /// Saves the next owner some duplicates, if it can be done quickly.
@@ -255,6 +278,19 @@ impl<'a> Checkpoint<'a> {
             let _ = tokio::time::timeout(HANDOVER_DEADLINE, self.advance(cursor)).await;
         }
     }
+}
+
+/// What a partition has heard from the relay and not yet reached, and for how long its number has stood still.
+#[derive(Default)]
+struct Watch {
+    heads: Option<Arc<Heads>>,
+    seen: i64,
+    quiet_ticks: u32,
+}
+
+/// The chain, and not this mark, shows whether the partition has missed a message there.
+fn past_expired(read: Mark, ends: &Ends) -> Mark {
+    if ends.gone_through > read.sequence { Mark { sequence: ends.gone_through, stored_at_nanos: None } } else { read }
 }
 
 /// How far the partition is read, and how far it is settled.

@@ -7,7 +7,7 @@ use async_nats::{Message, StatusCode, Subscriber, jetstream};
 use chrono::{DateTime, Utc};
 use futures_util::{FutureExt, StreamExt};
 use jetbox_runtime::BrokerError;
-use jetbox_runtime::internal::{DurableName, Stream};
+use jetbox_runtime::internal::{DurableName, InboxTag, Stream};
 use serde_json::json;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
@@ -62,13 +62,13 @@ impl Durable {
     /// It starts after what `cursor` has read.
     pub async fn open(
         stream: &Stream,
-        consumer: &str,
+        (consumer, inbox): (&str, InboxTag),
         owned: &OwnedPartition,
         stretch: &Stretch,
         cursor: Arc<Cursor>,
     ) -> Result<Self, ReadError> {
         let after = cursor.progress().read();
-        let name = DurableName::new(consumer, owned.number, owned.epoch);
+        let name = DurableName::new(consumer, inbox, owned.number, owned.epoch);
         // Replicas are left out, so the durable has as many as its stream.
         let mut config = json!({
             "durable_name": name.to_string(),
@@ -123,10 +123,6 @@ impl Durable {
         })
     }
 
-    pub fn cursor(&self) -> Arc<Cursor> {
-        self.cursor.clone()
-    }
-
     pub fn is_pulling(&self) -> bool {
         self.open_pull.is_some()
     }
@@ -145,7 +141,7 @@ impl Durable {
         Ok(())
     }
 
-    /// Waits for the open pull to bring something or to end, and returns all that has arrived.
+    /// Waits for the open pull to bring something or to end, and returns all that has arrived. Cancelling it loses none.
     pub async fn receive(&mut self) -> Result<Vec<Delivery>, ReadError> {
         let mut deliveries = Vec::new();
         while let Some((_, deadline)) = self.open_pull {
@@ -207,6 +203,7 @@ async fn delete_older(stream: Stream, current: DurableName) {
     for name in stream.durable_names().await.unwrap_or_default() {
         let is_older = DurableName::parse(&name).is_some_and(|other| {
             (&other.consumer, other.partition) == (&current.consumer, current.partition)
+                && (other.inbox == current.inbox || other.inbox.is_none())
                 && other.epoch <= current.epoch
                 && other != current
         });

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 use jetbox_core::wire::StreamLabel;
 use jetbox_runtime::BrokerError;
 use jetbox_runtime::internal::{Stream, StreamState, Work};
@@ -11,6 +11,8 @@ use jetbox_runtime::internal::{Stream, StreamState, Work};
 use crate::inbound::Mark;
 
 const TICK: Duration = Duration::from_millis(500);
+/// How far the broker's clock may be behind the producer's. A start time is by the second, and is found by the first.
+pub(super) const CLOCK_MARGIN: TimeDelta = TimeDelta::minutes(5);
 
 #[derive(Debug, Clone)]
 pub(crate) struct Ends {
@@ -20,7 +22,6 @@ pub(crate) struct Ends {
     pub gone_through: u64,
     pub last: Mark,
     retention_seconds: u64,
-    pub created: Option<DateTime<Utc>>,
     state: StreamState,
 }
 
@@ -45,7 +46,6 @@ impl Ends {
             gone_through: info.state.first_seq.saturating_sub(1),
             last,
             retention_seconds: info.config.retention_seconds(),
-            created: info.created,
             state: info.state,
         })
     }
@@ -62,13 +62,6 @@ impl Ends {
 
     pub(super) fn grown_from(&self, count: u16) -> Option<u16> {
         Some(self.label.partitions).filter(|now| *now > count && self.label.counts().any(|former| former == count))
-    }
-
-    /// Whether all that the stream has dropped after `mark` is so young that the relay will send it again.
-    pub(super) fn is_restored_after(&self, mark: Mark) -> bool {
-        let now = self.last.stored_at().map_or(Utc::now(), |last| last.max(Utc::now()));
-        let age = mark.stored_at().or(self.created).and_then(|since| (now - since).to_std().ok());
-        age.is_some_and(|age| age < self.label.restores_within(self.retention_seconds, mark.sequence))
     }
 }
 
@@ -101,6 +94,10 @@ pub(crate) struct LatestEnds(Arc<Mutex<Option<Ends>>>);
 impl LatestEnds {
     pub fn get(&self) -> Option<Ends> {
         self.0.lock().unwrap().clone()
+    }
+
+    pub(super) fn dropped_through(&self) -> u64 {
+        self.0.lock().unwrap().as_ref().map_or(0, |ends| ends.gone_through)
     }
 
     /// The queue's partition count, if it has grown from this one.

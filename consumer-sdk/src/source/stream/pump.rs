@@ -1,120 +1,102 @@
-//! Moves messages from a durable into the lanes, as far as the partition's part of the prefetch allows.
+//! Pulls a partition's messages from its durable, and lets none run before those that the relay sent earlier.
 
 use std::convert::Infallible;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use chrono::{DateTime, Utc};
-use jetbox_runtime::internal::Pulse;
+use jetbox_core::wire;
+use jetbox_runtime::log::{Stamp, Step};
 
+use super::catch_up::CatchUp;
 use super::durable::{Delivery, Durable};
 use super::error::ReadError;
-use super::overflow::Overflow;
+use super::feed::Feed;
 use super::stretch::Stretch;
-use crate::ack::{Acks, Cursor, Ticket};
-use crate::api::Order;
-use crate::inbound::{Received, Report, Routes};
-use crate::schedule::{Job, Origin, OwnedPartition, Partitions, Scheduler, Size, lane_of};
-use crate::store::Queries;
+use crate::inbound::Received;
 
-const OVERFLOW_CHECK: Duration = Duration::from_millis(100);
+/// For the checkpoint to see in the stream's label that the queue has grown.
+const GROWTH_PATIENCE: Duration = Duration::from_secs(3);
 
-pub(crate) struct Pump {
-    /// For the whole instance.
-    pub prefetch: Size,
-    pub order: Order,
-    /// The consumer's start. `None` for the beginning.
-    pub start_at: Option<DateTime<Utc>>,
-    pub routes: Arc<Routes>,
-    pub partitions: Arc<Partitions>,
-    pub scheduler: Arc<Scheduler>,
-    pub overflow: Overflow,
-    pub queries: Queries,
-    pub acks: Arc<Acks>,
-    pub report: Arc<Report>,
+pub(super) async fn run(
+    mut feed: Feed<'_>,
+    mut durable: Durable,
+    stretch: &Stretch,
+    catch_up: &mut CatchUp,
+) -> Result<Infallible, ReadError> {
+    let cursor = feed.cursor.clone();
+    loop {
+        feed.pulse.beat();
+        if let Some(heads) = cursor.take_passed() {
+            while let Some(number) = { cursor.chain().poll(&heads, feed.owned.number) } {
+                catch_up.fetch(&mut feed, number).await?;
+            }
+        }
+        catch_up.note_progress(&feed).await?;
+        if durable.is_pulling() {
+            let deliveries = tokio::select! {
+                biased;
+                deliveries = durable.receive() => deliveries?,
+                () = cursor.has_passed() => continue,
+            };
+            let dropped_through = feed.intake.ends.dropped_through().max(stretch.dropped_through);
+            for delivery in deliveries {
+                admit(&mut feed, delivery, stretch, dropped_through, catch_up).await?;
+            }
+            feed.flush().await?;
+        } else if durable.is_at_end {
+            feed.drain().await?;
+        } else {
+            let room = feed.room().await?;
+            // First, or the broker would count more than the prefetch as unacknowledged.
+            feed.intake.acks.flush().await;
+            durable.pull(room.messages, room.bytes).await?;
+        }
+    }
 }
 
-impl Pump {
-    pub(super) async fn run(
-        &self,
-        owned: &Arc<OwnedPartition>,
-        mut durable: Durable,
-        stretch: &Stretch,
-        pulse: &Pulse,
-    ) -> Result<Infallible, ReadError> {
-        let (cursor, mut crowding) = (durable.cursor(), None);
-        owned.expect_duplicates();
-        loop {
-            pulse.beat();
-            if durable.is_pulling() {
-                let deliveries = durable.receive().await?;
-                self.dispatch(owned, stretch, &cursor, deliveries).await?;
-                continue;
-            }
-            if durable.is_at_end {
-                // The next stretch begins once this one is settled, which a slow lane must not put off.
-                self.overflow.make_room(owned, &mut crowding).await?;
-                tokio::time::sleep(OVERFLOW_CHECK).await;
-                continue;
-            }
-            let shares = self.partitions.numbers().len().max(1);
-            let part = |whole: usize| (whole / shares).max(1);
-            let (messages, bytes) = (part(self.prefetch.messages), part(self.prefetch.bytes));
-            let (used_messages, used_bytes) = owned.window.used();
-            // Not at the first free slot, which would make a pull for every message.
-            if used_messages <= messages / 2 && used_bytes <= bytes / 2 {
-                // First, or the broker would count more than the prefetch as unacknowledged.
-                self.acks.flush().await;
-                durable.pull(messages - used_messages, bytes - used_bytes).await?;
-            } else if !self.overflow.make_room(owned, &mut crowding).await? {
-                let has_room = async {
-                    while owned.window.used().0 > messages / 2 || owned.window.used().1 > bytes / 2 {
-                        owned.window.freed.notified().await;
-                    }
-                };
-                let _ = tokio::time::timeout(OVERFLOW_CHECK, has_room).await;
-            }
-        }
+async fn admit(
+    feed: &mut Feed<'_>,
+    Delivery { mut message, sequence, stored_at, pending }: Delivery,
+    stretch: &Stretch,
+    dropped_through: u64,
+    catch_up: &mut CatchUp,
+) -> Result<(), ReadError> {
+    feed.owned.window.unfetched.store(pending, Ordering::Relaxed);
+    let reply = message.reply.take().ok_or(ReadError::Because("a delivery cannot be acknowledged"))?;
+    let stamp = message.headers.as_ref().and_then(Stamp::read);
+    if stamp.is_some_and(|stamp| stamp.partitions > stretch.partitions()) {
+        // Its number would pass those of messages that are in a new partition now.
+        feed.flush().await?;
+        tokio::time::sleep(GROWTH_PATIENCE).await;
+        return Err(ReadError::Because("a message has more partitions than its stream"));
     }
+    // A message of another publisher has neither header, and no place in the chain.
+    let is_from_relay = || message.headers.as_ref().is_some_and(|headers| headers.get(wire::POSITION_HEADER).is_some());
+    let number = stamp.map(|stamp| stamp.number).or_else(|| is_from_relay().then_some(sequence.cast_signed()));
+    let step = loop {
+        let step = match (stamp, number) {
+            (Some(stamp), _) => feed.cursor.chain().check(stamp),
+            (None, Some(_)) => feed.cursor.chain().check_unnumbered(sequence, dropped_through),
+            (None, None) => Step::Run,
+        };
+        let Step::CatchUp(through) = step else { break step };
+        catch_up.fetch(feed, through).await?;
+    };
 
-    /// Either all of the deliveries reach their lanes, or none does and the durable is replaced.
-    async fn dispatch(
-        &self,
-        owned: &Arc<OwnedPartition>,
-        stretch: &Stretch,
-        cursor: &Arc<Cursor>,
-        deliveries: Vec<Delivery>,
-    ) -> Result<(), ReadError> {
-        let mut batch = Vec::with_capacity(deliveries.len());
-        for Delivery { mut message, sequence, stored_at, pending } in deliveries {
-            owned.window.unfetched.store(pending, Ordering::Relaxed);
-            let reply = message.reply.take().ok_or(ReadError::Because("a delivery cannot be acknowledged"))?;
-            let ticket = Ticket::new(cursor, &owned.window, sequence, message.length, reply);
-            let message = Received::delivered(&self.routes, message, sequence.cast_signed(), stored_at);
-            if self.start_at.is_some_and(|start| message.enqueued_at < start) || !stretch.has(&message) {
-                ticket.settle();
-            } else {
-                batch.push((message, ticket));
-            }
-        }
-
-        // After a rewind nearly everything is a copy. One query for many is far quicker than a transaction for each.
-        if !batch.is_empty() && owned.window.expects_duplicates.swap(false, Ordering::Relaxed) {
-            let (known, proof) = self.queries.known(&Vec::from_iter(batch.iter().map(|(message, _)| message))).await?;
-            let mut known = known.into_iter();
-            for (copy, ticket) in batch.extract_if(.., |_| known.next() == Some(true)).collect::<Vec<_>>() {
-                self.report.duplicate(&copy);
-                ticket.ack(&proof);
-                owned.expect_duplicates();
-            }
-        }
-
-        let jobs = batch.into_iter().map(|(message, ticket)| {
-            let lane = lane_of(self.order, owned.number, message.aggregate(), &message.id);
-            Job::new(owned, lane, message, Origin::Stream(ticket))
-        });
-        self.scheduler.push(jobs.collect());
-        Ok(())
+    // The chain moves on before any filter, for the next message names this one whoever it is for.
+    let ticket = feed.ticket(message.length, Some((sequence, reply)), number);
+    let read = || {
+        Received::delivered(
+            &feed.intake.routes,
+            message.headers.as_ref(),
+            message.payload,
+            sequence.cast_signed(),
+            stored_at,
+        )
+    };
+    match (step == Step::Run).then(read).filter(|message| stretch.has(message)) {
+        Some(message) => feed.add(message, ticket),
+        None => ticket.settle(),
     }
+    Ok(())
 }

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use jetbox_runtime::internal::{Backoff, PATIENCE, Work};
+use jetbox_runtime::internal::{Backoff, InboxTag, PATIENCE, Work};
 use jetbox_runtime::{BrokerError, Health};
 
+use super::catch_up::CatchUp;
 use super::checkpoint::{Checkpoint, Checkpoints};
 use super::durable::Durable;
 use super::error::ReadError;
-use super::pump::Pump;
+use super::feed::{Feed, Intake};
+use super::pump;
 use crate::ack::Cursor;
 use crate::schedule::OwnedPartition;
 use crate::store::{Lease, is_fenced};
@@ -19,18 +21,24 @@ const LOCKED_PAUSE: Duration = Duration::from_millis(50);
 /// All of an instance's partitions share one.
 pub(crate) struct Reader {
     pub consumer: String,
+    pub tag: InboxTag,
     pub health: Health,
     pub checkpoints: Checkpoints,
-    pub pump: Pump,
+    pub intake: Intake,
 }
 
 impl Reader {
     /// Returns the partition's number once it has been handed over.
     pub async fn run(self: Arc<Self>, owned: Arc<OwnedPartition>, lease: Lease) -> sqlx::Result<u16> {
-        let Checkpoints { stream, session, queries, report, .. } = &self.checkpoints;
+        let Checkpoints { stream, session, report, .. } = &self.checkpoints;
+        let queries = &self.intake.queries;
         let pulse = self.health.watch(format!("partition {}", owned.number), PATIENCE);
         let work = self.health.troubles().work(None, format!("reading partition {}", owned.number));
         let mut checkpoint = Checkpoint::new(&self.checkpoints, &owned, &lease);
+        let mut catch_up = CatchUp::new(
+            &lease,
+            self.health.troubles().work(None, format!("catching up in partition {}", owned.number)),
+        );
         let mut cursor: Option<Arc<Cursor>> = None;
         let mut backoff = Backoff::default();
         let (mut is_taking_over, mut failed_opens) = (true, 0u64);
@@ -47,18 +55,19 @@ impl Reader {
                         pulse.beat();
                     }
                     let connection = stream.jetstream.connection();
-                    let Some((start, stretch)) = checkpoint.resume().await? else {
+                    let Some((start, number, stretch)) = checkpoint.resume().await? else {
                         owned.stop();
                         return std::future::pending().await;
                     };
-                    let new = Cursor::new(&stream.jetstream, &self.pump.acks, connection, start);
+                    let new = Cursor::new(&stream.jetstream, &self.intake.acks, connection, start, number);
                     let durable = tokio::select! {
-                        durable = Durable::open(stream, &self.consumer, &owned, &stretch, new.clone()) => durable?,
+                        durable = Durable::open(stream, (&self.consumer, self.tag), &owned, &stretch, new.clone()) => durable?,
                         lost = while_overdue(&new, &work) => return Err(lost.into()),
                     };
+                    let feed = Feed::new(&self.intake, &owned, new.clone(), &pulse);
                     let opened = cursor.insert(new);
                     tokio::select! {
-                        Err(error) = self.pump.run(&owned, durable, &stretch, &pulse) => Err(error),
+                        Err(error) = pump::run(feed, durable, &stretch, &mut catch_up) => Err(error),
                         ended = checkpoint.keep_up(opened, &stretch, &work) => ended,
                     }
                 };
@@ -70,7 +79,7 @@ impl Reader {
                 }
                 error.charge_to(&work);
                 // One partition speaks for all, which mostly share their trouble, unless another's lasts.
-                let speaks = self.pump.partitions.active().first().is_some_and(|first| Arc::ptr_eq(first, &owned));
+                let speaks = self.intake.partitions.active().first().is_some_and(|first| Arc::ptr_eq(first, &owned));
                 if speaks || failed_opens % 10 == 9 {
                     report.reading_again(owned.number, &error);
                 }
@@ -81,7 +90,7 @@ impl Reader {
         drop(pulse);
 
         owned.stop();
-        self.pump.scheduler.drop_stopped(owned.number);
+        self.intake.scheduler.drop_stopped(owned.number);
         owned.jobs.close();
         owned.jobs.wait().await;
         if let Some(cursor) = cursor {

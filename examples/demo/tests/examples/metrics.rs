@@ -181,7 +181,7 @@ async fn with_all_consumers_stopped_the_alert_fires_and_every_grafana_query_has_
 
 #[tokio::test]
 #[ignore = "needs Prometheus; scripts/test --all provides it"]
-async fn an_expiry_and_a_repair_from_before_the_first_scrape_fire_their_alerts() {
+async fn a_gap_and_a_repair_from_before_the_first_scrape_fire_their_alerts() {
     let mut shop = Shop::start(&[]).await;
     shop.paid_order("cus-42", 1000).await;
     shop.points_db.wait_for("select min(sequence) > 0 from inbox.partition", "t").await;
@@ -191,17 +191,17 @@ async fn an_expiry_and_a_repair_from_before_the_first_scrape_fire_their_alerts()
 
     shop.points.process.terminate().await;
     shop.paid_order("cus-42", 1000).await;
-    shop.orders_db.run("update outbox.queue set stream_retention = '1s' where name = 'orders'").await;
+    shop.orders_db.run("update outbox.queue set stream_retention = '1s', outbox_retention = '1s', max_retention = '1s' where name = 'orders'").await;
     let dashboard = dashboard(&shop).await;
     eventually(Some(0.0), async || value(&dashboard, r#"jetbox_outbox_pending_messages{queue="orders"}"#).await).await;
-    eventually(Some(0.0), async || of_points(&dashboard, "lag_messages").await).await;
+    shop.orders_db.wait_for("select count(*) from outbox.log where queue_id = outbox.queue_id('orders')", "0").await;
     shop.points.process.restart();
     eventually(true, async || of_points(&shop.points, "expired_unread_total").await > Some(0.0)).await;
 
     // From the programs' counters alone, and from the dashboard's gauges alone.
     for programs in [&[&shop.relay, &shop.points][..], &[&dashboard]] {
         let prometheus = Prometheus::scraping(programs);
-        // With so short a retention, the warehouse cannot always rule an expiry out either.
+        // With so short a retention, the warehouse may have a gap too.
         let firing = r#"ALERTS{alertname=~"JetboxExpiredUnread|JetboxStreamRepaired", alertstate="firing",
                             queue="orders", consumer!="warehouse"}"#;
         eventually(Some(2), async || prometheus.series(firing).await).await;

@@ -1,6 +1,6 @@
-//! Takes messages away from the broker, and sees for itself which unread messages that makes vanish.
+//! Takes messages away from the broker.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::time::Duration;
 
 use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, pull};
@@ -11,8 +11,7 @@ use serde_json::{Value, json};
 use crate::Rig;
 use crate::checker::Fact;
 
-pub(super) struct Witness {
-    pub vanished: HashSet<Fact>,
+pub(super) struct Losses {
     /// Each node's store, from one moment.
     snapshot: Vec<StoreCopy>,
 }
@@ -31,38 +30,39 @@ async fn restart(nodes: &mut [Nats]) {
     futures_util::future::join_all(nodes.iter_mut().map(Nats::restart)).await;
 }
 
-impl Witness {
+impl Losses {
     pub async fn start(rig: &mut Rig) -> Self {
-        let witness = Self { vanished: HashSet::new(), snapshot: snapshot(&mut rig.nodes) };
+        let losses = Self { snapshot: snapshot(&mut rig.nodes) };
         restart(&mut rig.nodes).await;
-        witness
+        losses
     }
 
     /// Restarts every node from nothing, or from the snapshot. The store that is lost becomes the next snapshot, so a
-    /// later loss brings back a history that has been replaced since. Returns how many messages it saw vanish.
-    pub async fn lose_store(&mut self, rig: &mut Rig, empty: bool) -> usize {
-        let before = Unread::of(rig).await;
-
+    /// later loss brings back a history that has been replaced since.
+    pub async fn lose_store(&mut self, rig: &mut Rig, empty: bool) {
         let lost = snapshot(&mut rig.nodes);
         for (node, older) in rig.nodes.iter_mut().zip(&self.snapshot) {
             tokio::task::block_in_place(|| node.replace_store((!empty).then_some(older)));
         }
         self.snapshot = lost;
         restart(&mut rig.nodes).await;
-        self.note_vanished(rig, before).await
     }
 
-    /// Cuts the files of every node down to a share of their length.
-    pub async fn truncate_files(&mut self, rig: &mut Rig, share: f64, only_last: bool) -> usize {
-        let before = Unread::of(rig).await;
-        futures_util::future::join_all(rig.nodes.iter_mut().map(|node| node.truncate_files(share, only_last))).await;
+    /// Cuts message files down to a share of their length: the last, all of them, or the first if it is not the last.
+    pub async fn cut_files(rig: &mut Rig, random: &mut fastrand::Rng) -> String {
+        let (share, which) = (if random.bool() { 0.0 } else { random.f64() }, random.usize(..3));
+        for node in &mut rig.nodes {
+            match which {
+                2 => _ = node.spoil_file(0, |bytes| bytes.truncate((bytes.len() as f64 * share) as usize)).await,
+                _ => node.truncate_files(share, which == 0).await,
+            }
+        }
         restart(&mut rig.nodes).await;
-        self.note_vanished(rig, before).await
+        format!("{} cut to {:.0}%", ["the last file", "each file", "an inner file"][which], share * 100.0)
     }
 
     /// Purges the stream, whole or up to a sequence, or deletes twenty messages: old ones, and ones near its end.
-    pub async fn delete(&mut self, rig: &Rig, purges: bool, random: &mut fastrand::Rng, then: impl FnOnce()) -> usize {
-        let before = Unread::of(rig).await;
+    pub async fn delete(rig: &Rig, purges: bool, random: &mut fastrand::Rng) {
         let mut damage = async || {
             let stream = rig.stream().await?;
             let state = stream.info().await.ok()??.state;
@@ -86,30 +86,6 @@ impl Witness {
             has_hit.then_some(())
         };
         eventually(Some(()), async || damage().await).await;
-        then();
-        self.note_vanished(rig, before).await
-    }
-
-    async fn note_vanished(&mut self, rig: &Rig, Unread { from, messages }: Unread) -> usize {
-        // What it cannot see, it does not excuse.
-        let Some(after) = read(rig, from).await else { return 0 };
-        let gone: Vec<_> = messages.into_iter().filter(|(place, _)| !after.contains_key(place)).collect();
-        self.vanished.extend(gone.iter().map(|(_, fact)| *fact));
-        gone.len()
-    }
-}
-
-/// The stream from the consumer's slowest checkpoint on.
-struct Unread {
-    from: u64,
-    messages: HashMap<(u64, i64), Fact>,
-}
-
-impl Unread {
-    async fn of(rig: &Rig) -> Self {
-        let settled = rig.consumer.try_rows("select min(sequence) from inbox.partition").await;
-        let from = settled.ok().and_then(|sequence| sequence.parse::<u64>().ok()).unwrap_or(0) + 1;
-        Self { from, messages: read(rig, from).await.unwrap_or_default() }
     }
 }
 

@@ -1,0 +1,65 @@
+//! Keeps a command that is given a copy of the producer's database away from the original's stream.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use jetbox_runtime::internal::{OPERATOR_LIMIT, begin_sql};
+use jetbox_runtime::log::{self, Question, Tail};
+use sqlx::AssertSqlSafe;
+
+use crate::query::queues::Queue;
+use crate::query::stream::StreamView;
+use crate::query::{Author, Database, Deployment};
+
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// Why the database is taken for a copy, if it is. A broker that cannot be reached cannot be changed either.
+pub async fn sign_of_copy(deployment: &Deployment, queue: &Queue) -> anyhow::Result<Option<String>> {
+    if queue.is_copy {
+        return Ok(Some("the relay of another database has led it".to_owned()));
+    }
+    let Ok(view) = StreamView::of(deployment, queue).await else { return Ok(None) };
+    let Some(info) = &view.info else { return Ok(None) };
+    let outbox = deployment.outbox()?;
+    Ok(match leader_sees_lock(outbox, &view, queue).await? {
+        Some(true) => None,
+        Some(false) => Some("the relay of another database leads it".to_owned()),
+        None => match Tail::find(&view.stream, &info.state, queue.anchor_sequence).await? {
+            Some(tail) if log::is_behind(&outbox.sql, queue.id, &tail).await? => {
+                Some(format!("stream {} has messages that this outbox never had", view.stream.name))
+            }
+            _ => None,
+        },
+    })
+}
+
+/// Only the leader's own database shows it a lock that this command takes. `None` if no leader answers.
+async fn leader_sees_lock(outbox: &Database, view: &StreamView, queue: &Queue) -> anyhow::Result<Option<bool>> {
+    let ask = async {
+        let (mut tx, key) =
+            (outbox.pool.begin_with(AssertSqlSafe(begin_sql(OPERATOR_LIMIT))).await?, fastrand::i64(..));
+        sqlx::query("select pg_advisory_xact_lock($1)").bind(key).execute(&mut *tx).await?;
+        let answer = log::ask(&view.stream, queue.source_id, Question::SeesLock(key), PATIENCE).await;
+        tx.rollback().await?;
+        anyhow::Ok(answer?)
+    };
+    outbox.in_time(ask).await
+}
+
+/// Comes before each change that would reach the queue's stream.
+pub async fn refuse_copy(deployment: &Deployment, queue: &Queue) -> anyhow::Result<()> {
+    let (name, sign) = (&queue.name, sign_of_copy(deployment, queue).await);
+    let Some(sign) = sign.with_context(|| format!("nothing was changed; cannot tell who feeds queue {name}"))? else {
+        return Ok(());
+    };
+    bail!(
+        "nothing was changed; {} seems to have a copy of queue {name}, since {sign}; if so, give it a stream of its own \
+         with: select outbox.move_queue('{name}', 'staging'); if it replaces the other, run: jetbox queue adopt {name}",
+        queue.database
+    )
+}
+
+pub async fn adopt(outbox: &Database, queue: &Queue, Author { actor, reason }: &Author) -> anyhow::Result<()> {
+    let query = sqlx::query("select outbox.adopt_queue($1, $2, $3)").bind(&queue.name).bind(actor).bind(reason);
+    Ok(outbox.sql.execute(query).await?)
+}

@@ -1,0 +1,36 @@
+//! How far back a new or reset consumer reaches: as far as the outbox or the stream does.
+
+use chrono::{DateTime, TimeDelta, Utc};
+
+use super::Deployment;
+use super::queues::Queue;
+use super::stream::StreamView;
+
+pub struct Past {
+    /// When the oldest published message was enqueued.
+    pub oldest: Option<DateTime<Utc>>,
+    /// In whichever of the two has more.
+    pub messages: u64,
+    /// Messages that were enqueued up to this time may be gone from both. `None` if none is.
+    pub gone_through: Option<DateTime<Utc>>,
+}
+
+impl Past {
+    pub async fn of(deployment: &Deployment, queue: &Queue, view: &StreamView) -> anyhow::Result<Self> {
+        let query = sqlx::query(
+            "select messages, first_enqueued_at
+             from outbox.relay_state s, outbox.backlog($1, array[greatest(s.pruned_number, 0)], 'infinity')
+             where s.queue_id = $1",
+        );
+        let (kept, in_outbox): (i64, Option<DateTime<Utc>>) =
+            deployment.outbox()?.sql.one(query.bind(queue.id)).await?;
+        let on_stream = view.stream.next_enqueued(0, ">").await?;
+        let oldest = on_stream.into_iter().chain(in_outbox).min();
+        // What the outbox has pruned is left only on the stream, which may have dropped it since the relay last looked.
+        let state = view.info.as_ref().map(|info| &info.state);
+        let before_oldest = oldest.map_or(queue.pruned_through, |oldest| Some(oldest - TimeDelta::microseconds(1)));
+        let dropped = queue.pruned_through.min(before_oldest).filter(|_| state.is_none_or(|state| state.first_seq > 1));
+        let messages = kept.unsigned_abs().max(state.map_or(0, |state| state.messages));
+        Ok(Self { oldest, messages, gone_through: dropped.max(queue.forgotten_at.min(queue.pruned_through)) })
+    }
+}

@@ -1,0 +1,904 @@
+-- The outbox gets a log of first publications, from which a consumer fetches what it has missed. Pruning waits for the
+-- consumers. A copy of the database is told from its original. Older relays are shut out; producers of any release go on.
+
+create table outbox.log (
+    number bigint not null,
+    total bigint not null,
+    recorded_at timestamptz not null default now(),
+    last_sequence bigint,
+    queue_id integer not null,
+    numbers bigint[] not null,
+    positions bigint[] not null,
+    hashes bigint[],
+    message_ids text[],
+    sequences bigint[],
+    primary key (queue_id, number)
+);
+alter table outbox.log alter numbers set storage external, alter positions set storage external,
+    alter hashes set storage external;
+create index log_age on outbox.log (queue_id, recorded_at, number) where recorded_at > '-infinity';
+create index log_pruned on outbox.log (queue_id, last_sequence) where last_sequence is not null;
+
+-- The steps that read every receipt come first, under locks that stop only the relay.
+lock outbox.receipt, outbox.taken_back in share mode;
+create index receipt_unsent on outbox.receipt (queue_id, recorded_at) where stream_sequence is null;
+
+-- A message on the stream is numbered by its sequence, which is how a consumer's checkpoint counts. One that a repair has
+-- yet to send again comes after all of those. One that has no copy for good gets a negative number, and is only pruned.
+insert into outbox.log (queue_id, number, total, recorded_at, numbers, positions)
+select queue_id, max(number), sum(count(*)) over (partition by queue_id order by max(number)), max(recorded_at),
+    array_agg(number order by number), array_agg(position order by number)
+from (
+    select queue_id, position, recorded_at, case when tag > 0 then stream_sequence else position - (1::bigint << 62) end
+    from outbox.receipt where stream_sequence is not null
+    union all
+    select queue_id, position, recorded_at, position + (1::bigint << 50) from outbox.taken_back
+) published (queue_id, position, recorded_at, number)
+group by queue_id, number / 1000;
+
+do $$
+declare
+    own_timeout text := current_setting('lock_timeout');
+begin
+    -- This one holds up no producer, and waits long enough for autovacuum to give way.
+    perform set_config('lock_timeout', '30s', true);
+    lock outbox.message in share update exclusive mode;
+    -- Producers wait behind the next, so it is tried in short turns.
+    for attempt in 1..60 loop
+        begin
+            perform set_config('lock_timeout', '200ms', true);
+            lock outbox.schema_version, outbox.queue, outbox.message, outbox.relay_state, outbox.consumer, outbox.replay;
+            perform set_config('lock_timeout', own_timeout, true);
+            return;
+        exception when lock_not_available or deadlock_detected then
+            perform pg_sleep(0.2);
+        end;
+    end loop;
+    raise lock_not_available using
+        message = 'a long transaction is using outbox.message or a table beside it; migrate once it has ended';
+end
+$$;
+
+alter table outbox.schema_version drop column oldest_program, alter version set default 5;
+alter table outbox.queue drop column position_sequence, add column max_retention interval not null default '0';
+alter table outbox.message add column fingerprint bigint;
+alter table outbox.replay add column restores boolean not null default false;
+alter table outbox.relay_state
+    drop column unfound_holes,
+    add column reserved_number bigint not null default 0,
+    add column last_numbers bigint[] not null default '{0}',
+    add column forgotten_numbers bigint[] not null default '{0}',
+    add column pruned_number bigint not null default -9223372036854775807,
+    add column logged bigint not null default 0,
+    add column home text,
+    add column is_copy boolean not null default false,
+    add column is_adopting boolean not null default false,
+    add column adopted_at timestamptz,
+    add column adopted_numbers int8range not null default 'empty',
+    add column rival text,
+    add column rival_seen_at timestamptz;
+alter table outbox.consumer
+    alter backlog set default 0,
+    add column identity uuid not null default '00000000-0000-0000-0000-000000000000',
+    add column numbers bigint[] not null default '{0}',
+    add column is_shared boolean not null default false,
+    add column kept bigint not null default 0,
+    drop constraint consumer_pkey,
+    add primary key (queue_id, name, identity);
+update outbox.consumer set numbers = array[settled_sequence], backlog = 0, oldest_age = null;
+alter table outbox.consumer drop column settled_sequence;
+
+drop trigger admit_program on outbox.relay_state;
+-- Until its grants have been copied to the function that replaces it.
+alter function outbox.create_queue rename to former_create_queue;
+drop function outbox.finalize, outbox.require_version, outbox.may_append, outbox.erase;
+
+-- BEGIN functions, generated from schema/ by migrations/copy_functions.py
+
+create or replace function outbox.create_queue(
+    name text,
+    partitions integer default null,
+    replicas integer default null,
+    owner text default null,
+    max_payload_bytes integer default null,
+    outbox_retention interval default null,
+    stream_retention interval default null,
+    stream_max_bytes bigint default null,
+    max_backlog bigint default null,
+    max_age interval default null,
+    max_retention interval default null
+) returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+#variable_conflict use_variable
+declare
+    name text collate "C" := $1;
+    existing outbox.queue;
+begin
+    perform case
+        when name is null or length(name) > 64 or name !~ '^[a-z0-9_-]+$'
+            then outbox.refuse('queue name', name, '1 to 64 of a-z 0-9 _ -')
+        when partitions not between 1 and 256 then outbox.refuse('partitions', partitions::text, '1 to 256')
+        when replicas not between 1 and 5 then outbox.refuse('replicas', replicas::text, '1 to 5')
+        when length(owner) not between 1 and 255 then outbox.refuse('owner', owner, '1 to 255 characters')
+        when max_payload_bytes not between 1 and 67108864
+            then outbox.refuse('max_payload_bytes', max_payload_bytes::text, '1 to 67108864')
+        when outbox_retention not between '1 second' and '100 years'
+            then outbox.refuse('outbox_retention', outbox_retention::text, '1 second to 100 years')
+        when stream_retention not between '1 second' and '100 years'
+            then outbox.refuse('stream_retention', stream_retention::text, '1 second to 100 years')
+        when stream_max_bytes < 0
+            then outbox.refuse('stream_max_bytes', stream_max_bytes::text, 'a size, or 0 for no limit')
+        when max_backlog < 0 then outbox.refuse('max_backlog', max_backlog::text, 'a count, or 0 for never')
+        when max_age < '0' then outbox.refuse('max_age', max_age::text, 'a time, or 0 for never')
+        when max_retention not between '0' and '100 years'
+            then outbox.refuse('max_retention', max_retention::text, 'up to 100 years, or 0 for no limit')
+    end;
+
+    -- Replicas of one service start together, and all of them call this.
+    perform pg_advisory_xact_lock(x'4a425843'::integer, hashtext(name));
+    perform outbox.mend();
+    select * into existing from outbox.queue q where q.name = name;
+    if not found then
+        insert into outbox.queue (name, partitions) values (name, coalesce(partitions, 16)) returning * into existing;
+        insert into outbox.relay_state (queue_id) values (existing.id);
+        perform outbox.add_positions(existing.id);
+    elsif partitions <> all(existing.former_partitions || existing.partitions) then
+        raise invalid_parameter_value using
+            message = format('queue %s has %s partitions, which cannot change to %s',
+                name, existing.partitions, partitions),
+            hint = 'Add partitions with `jetbox queue grow`. They can never be taken away.';
+    end if;
+
+    if outbox_retention > existing.outbox_retention then
+        perform outbox.seal(existing.id);
+    end if;
+    update outbox.queue q
+    set replicas = coalesce(replicas, q.replicas),
+        owner = coalesce(owner, q.owner),
+        max_payload_bytes = coalesce(max_payload_bytes, q.max_payload_bytes),
+        outbox_retention = coalesce(outbox_retention, q.outbox_retention),
+        stream_retention = coalesce(stream_retention, q.stream_retention),
+        stream_max_bytes = coalesce(stream_max_bytes, q.stream_max_bytes),
+        max_backlog = coalesce(max_backlog, q.max_backlog),
+        max_age = coalesce(max_age, q.max_age),
+        max_retention = coalesce(max_retention, q.max_retention)
+    where q.id = existing.id;
+exception when unique_violation or serialization_failure then
+    raise serialization_failure using
+        message = format('another transaction has just created or changed queue %s', name),
+        hint = 'Try again, or call outbox.create_queue at read committed, where such calls wait for each other.';
+end
+$$;
+
+create or replace function outbox.move_queue(queue text, namespace text) returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    moved integer := outbox.queue_id(queue);
+begin
+    perform outbox.refuse('namespace', namespace, '1 to 32 of a-z 0-9 -')
+    where namespace is null or length(namespace) > 32 or namespace collate "C" !~ '^[a-z0-9-]+$';
+    -- Nobody else feeds the new stream, so a copy of the database may.
+    update outbox.relay_state s set namespace = move_queue.namespace, is_copy = false, rival = null, rival_seen_at = null
+    where s.queue_id = moved and s.namespace is distinct from move_queue.namespace collate "C";
+end
+$$;
+
+create or replace function outbox.grow_queue(queue text, partitions integer, actor text, reason text) returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    grown integer := outbox.queue_id($1);
+    former integer := (select q.partitions from outbox.queue q where q.id = grown for no key update);
+begin
+    if $2 = former then
+        return false;
+    end if;
+    perform outbox.refuse('partitions', $2::text, format('a multiple of %s, up to 256', former))
+    where ($2 between former and 256 and $2 % former = 0) is not true;
+    update outbox.queue q set partitions = $2, former_partitions = q.former_partitions || former where q.id = grown;
+    insert into outbox.action (queue_id, action, actor, reason, old_value, new_value)
+    values (grown, 'grow', $3, $4, json_build_object('partitions', former), json_build_object('partitions', $2));
+    return true;
+end
+$$;
+
+create or replace function outbox.delete_queue(queue text, checked_through bigint, actor text, reason text) returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    gone integer := outbox.queue_id($1);
+    state outbox.relay_state;
+begin
+    perform outbox.hold_relay(gone);
+    -- These wait for the open transactions that have enqueued.
+    execute format('drop sequence %s', outbox.positions(gone));
+    lock outbox.schedule in share mode;
+    select * into state from outbox.relay_state s where s.queue_id = gone;
+    if $2 is not null and (
+        coalesce(state.anchor_sequence, 0) <> $2
+        or exists (select from outbox.schedule d where d.queue_id = gone and d.cancelled_at is null)
+        or exists (select from outbox.failure f where f.queue_id = gone)
+        or exists (select from outbox.message_status m
+                   where m.queue_id = gone and m.position > state.floor_position and m.status = 'pending'))
+    then
+        raise object_in_use using message = format('queue %s has new messages; stop its producers first', $1);
+    end if;
+    insert into outbox.deleted_queue select q.id, q.name, q.source_id, state.namespace from outbox.queue q where q.id = gone;
+    update outbox.action a set queue_id = null, queue = $1 where a.queue_id = gone;
+    insert into outbox.action (queue, action, actor, reason, old_value, new_value)
+    select q.name, 'delete', $3, $4, outbox.settings(gone), json_build_object('forced', $2 is null)
+    from outbox.queue q where q.id = gone;
+    delete from outbox.queue q where q.id = gone;
+end
+$$;
+
+create or replace function outbox.sweep_queue(queue_id integer) returns integer
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+declare
+    through bigint;
+    swept integer;
+begin
+    if not exists (select from outbox.deleted_queue q where q.id = $1) then
+        return 0;
+    end if;
+    select count(*), coalesce(max(b.position), 9223372036854775807) into swept, through
+    from (select m.position from outbox.message m where m.queue_id = $1 order by m.position limit 20000) b;
+    delete from outbox.message m where m.queue_id = $1 and m.position <= through;
+    delete from outbox.receipt r where r.queue_id = $1 and r.position <= through;
+    delete from outbox.taken_back t where t.queue_id = $1 and t.position <= through;
+    if swept = 0 then
+        with gone as (
+            delete from outbox.log where ctid = any(array(select l.ctid from outbox.log l where l.queue_id = $1 limit 5000))
+            returning true)
+        select count(*) into swept from gone;
+    end if;
+    if swept = 0 then
+        delete from outbox.schedule d where d.queue_id = $1;
+        delete from outbox.hole h where h.queue_id = $1;
+        delete from outbox.deleted_queue q where q.id = $1;
+    end if;
+    return swept;
+end
+$$;
+
+create or replace function outbox.settings(queue_id integer) returns jsonb
+language plpgsql set search_path = pg_catalog, pg_temp set intervalstyle = postgres as $$
+begin
+    return (select to_jsonb(q) - '{id, name, source_id, created_at, former_partitions}'::text[]
+            from outbox.queue q where q.id = $1);
+end
+$$;
+
+create or replace function outbox.checked_headers(headers text) returns text
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    fields jsonb;
+    name text collate "C";
+    value jsonb;
+    content text collate "C";
+    names text[] := '{}';
+    bytes integer := 0;
+begin
+    if getdatabaseencoding() <> 'UTF8' then
+        perform outbox.refuse_other_encodings('headers', headers);
+    end if;
+    begin
+        fields := nullif(headers::jsonb, 'null');
+    exception when data_exception or feature_not_supported or statement_too_complex then
+        fields := 'false';
+    end;
+    if jsonb_typeof(fields) <> 'object' then
+        perform outbox.refuse('headers', headers, 'a JSON object of strings, with no NUL');
+    end if;
+    for name, value in select * from jsonb_each(fields) loop
+        content := value #>> '{}';
+        bytes := bytes + octet_length(name) + coalesce(octet_length(convert_to(content, 'UTF8')), 0);
+        perform case
+            when length(name) > 64 or name !~ '^[A-Za-z0-9_.-]+$'
+                then outbox.refuse('a name in headers', name, '1 to 64 of A-Z a-z 0-9 _ . -')
+            when name ~* '^(nats-|outbox-|jetbox-|(status|description|traceparent)$)' or strpos(name, 'Nats-') > 0
+                then outbox.refuse('a name in headers', name,
+                    'none of those reserved: Nats-*, *Nats-*, Outbox-*, Jetbox-*, Status, Description and traceparent')
+            when lower(name) = any(names)
+                then outbox.refuse('a name in headers', name, 'there only once, in any letter case')
+            when jsonb_typeof(value) <> 'string' then outbox.refuse('header ' || name, value::text, 'a JSON string')
+            when content ~ E'[\\x01-\\x1f\\x7f]'
+                then outbox.refuse('a header', name, 'free of line breaks and other control characters in its value')
+            when strpos(content, 'Nats-') > 0
+                then outbox.refuse('a header', name, 'free of "Nats-" in its value, which NATS would take for its own')
+            when cardinality(names) = 32
+                then outbox.refuse('the number of headers', (select count(*)::text from jsonb_each(fields)), 'at most 32')
+        end;
+        names := names || lower(name);
+    end loop;
+    if bytes > 8192 then
+        perform outbox.refuse('the size of the headers', bytes::text, 'at most 8192 bytes, in names and values');
+    end if;
+    return nullif(fields, '{}');
+end
+$$;
+
+create or replace function outbox.may_append(aggregate_ids text[]) returns boolean
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off
+    set plan_cache_mode = force_generic_plan as $$
+declare
+    due_by timestamptz := clock_timestamp();
+begin
+    if current_setting('synchronous_commit') = 'off' then
+        perform set_config('synchronous_commit', 'on', true);
+    end if;
+    return getdatabaseencoding() = 'UTF8'
+        and not exists (select from unnest(aggregate_ids) id where (
+            select true from outbox.schedule d
+            where d.aggregate_id = id collate "C" and d.deliver_at <= due_by and d.cancelled_at is null limit 1));
+end
+$$;
+
+create or replace function outbox.append(
+    queue text, event_type text, aggregate_type text, aggregate_id text, payload text, event_version integer,
+    message_id text, occurred_at timestamptz, correlation_id text, causation_id text, traceparent text, headers text
+) returns text
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+#variable_conflict use_variable
+declare
+    queue_id integer;
+    max_payload_bytes integer;
+begin
+    select q.id, q.max_payload_bytes into queue_id, max_payload_bytes
+    from outbox.queue q where q.name = queue collate "C";
+    if octet_length(payload) <= max_payload_bytes and (
+        pg_sequence_last_value('outbox.schedule_position') is null
+            and current_setting('synchronous_commit') <> 'off' and getdatabaseencoding() = 'UTF8'
+        or outbox.may_append(array[aggregate_id]))
+    then
+        -- From here on as in outbox.enqueue, and for the same reasons.
+        if pg_current_xact_id() is not null and not pg_try_advisory_xact_lock_shared(x'4a425857'::integer, queue_id)
+        then
+            perform pg_notify('outbox_wake', queue_id::text);
+        end if;
+        insert into outbox.message (position, enqueued_at, occurred_at, queue_id, event_version, message_id, event_type,
+            aggregate_type, aggregate_id, correlation_id, causation_id, traceparent, payload, headers)
+        values (nextval(('outbox.position_' || queue_id)::regclass), clock_timestamp(), coalesce(occurred_at, now()),
+            queue_id, event_version, message_id, event_type, aggregate_type, aggregate_id, correlation_id, causation_id,
+            traceparent, payload, headers::jsonb)
+        on conflict on constraint message_message_id_queue_id_key do nothing;
+        if found then
+            return message_id;
+        end if;
+    end if;
+    return outbox.enqueue($1, $2::outbox.event_type_name, $3, $4, $5, $6, $7, $8, $9, $10, $11, null, $12);
+end
+$$;
+
+create or replace function outbox.append_all(
+    queue text, event_types text[], aggregate_types text[], aggregate_ids text[], payloads text[],
+    event_versions integer[], message_ids text[], occurred_at timestamptz[], correlation_ids text[],
+    causation_ids text[], traceparents text[], headers text[]
+) returns text[]
+language plpgsql security definer set search_path = pg_catalog, pg_temp set plan_cache_mode = force_generic_plan as $$
+declare
+    owner integer;
+    positions regclass;
+    drawn bigint[];
+begin
+    select q.id, ('outbox.position_' || q.id)::regclass into owner, positions from outbox.queue q
+    where q.name = $1 collate "C" and q.max_payload_bytes >= all(select octet_length(unnest($5)));
+    if found and (
+        pg_sequence_last_value('outbox.schedule_position') is null
+            and current_setting('synchronous_commit') <> 'off' and getdatabaseencoding() = 'UTF8'
+        or outbox.may_append($4))
+    then
+        if pg_current_xact_id() is not null and not pg_try_advisory_xact_lock_shared(x'4a425857'::integer, owner) then
+            perform pg_notify('outbox_wake', owner::text);
+        end if;
+        with added as (
+            insert into outbox.message (position, enqueued_at, occurred_at, queue_id, event_version, message_id,
+                event_type, aggregate_type, aggregate_id, correlation_id, causation_id, traceparent, payload, headers)
+            select nextval(positions), clock_timestamp(), coalesce(m.occurred_at, now()), owner, m.event_version, m.id,
+                m.event_type, m.aggregate_type, m.aggregate_id, m.correlation_id, m.causation_id, m.traceparent,
+                m.payload, m.headers::jsonb
+            from (select unnest($2), unnest($3), unnest($4), unnest($5), unnest($6), unnest($7), unnest($8), unnest($9),
+                      unnest($10), unnest($11), unnest($12)
+            ) m (event_type, aggregate_type, aggregate_id, payload, event_version, id, occurred_at, correlation_id,
+                causation_id, traceparent, headers)
+            on conflict on constraint message_message_id_queue_id_key do nothing
+            returning position
+        )
+        select array_agg(position) into drawn from added;
+        if cardinality(drawn) = cardinality($2) then
+            return $7;
+        end if;
+        -- An id is taken. If its message gives it up, the new one must still come in its turn, so all begin again.
+        delete from outbox.message
+        where ctid = any(array(select (select m.ctid from outbox.message m where m.queue_id = owner and m.position = one)
+                               from unnest(drawn) one));
+    end if;
+    return array(
+        select outbox.enqueue($1, a::outbox.event_type_name, b, c, d, e, f, g, h, i, j, null, k)
+        from unnest($2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12) with ordinality m (a, b, c, d, e, f, g, h, i, j, k, n)
+        order by n);
+end
+$$;
+
+create or replace function outbox.number_before(queue_id integer, moment timestamptz) returns bigint
+language plpgsql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+begin
+    return greatest((select l.number from outbox.log l
+                     where l.queue_id = $1 and l.recorded_at < $2 and l.recorded_at > '-infinity'
+                     order by l.recorded_at desc, l.number desc limit 1), 0);
+end
+$$;
+
+create or replace function outbox.report_place(
+    queue_id integer, name text, identity uuid, numbers bigint[], since timestamptz, is_shared boolean
+) returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    lowest bigint := outbox.number_before($1, $5);
+begin
+    delete from outbox.consumer c
+    where c.queue_id = $1 and c.name = $2 collate "C" and c.identity = '00000000-0000-0000-0000-000000000000';
+    insert into outbox.consumer (queue_id, name, identity, numbers, is_shared)
+    values ($1, $2, $3, array(select greatest(one, lowest) from unnest($4) one), $6)
+    on conflict on constraint consumer_pkey
+    do update set numbers = excluded.numbers, is_shared = excluded.is_shared, seen_at = now();
+end
+$$;
+
+create or replace function outbox.backlog(
+    queue_id integer, numbers bigint[], published_before timestamptz,
+    out messages bigint, out first_published_at timestamptz, out first_enqueued_at timestamptz
+)
+language plpgsql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
+declare
+    lowest bigint := (select min(one) from unnest($2) one);
+    highest bigint := (select max(one) from unnest($2) one);
+    top bigint := outbox.number_before($1, $3);
+    part record;
+    waiting bigint[];
+    examined integer := 0;
+begin
+    messages := 0;
+    for part in
+        select l.* from outbox.log l where l.queue_id = $1 and l.number > lowest and l.number <= top order by l.number
+    loop
+        waiting := array(
+            select e.position from unnest(part.numbers, part.positions, part.hashes) e (number, position, hash)
+            where e.number > coalesce($2[e.hash % cardinality($2) + 1], highest));
+        messages := messages + cardinality(waiting);
+        examined := examined + cardinality(part.numbers) + 20;
+        if first_published_at is null and (waiting <> '{}' or examined > 20000) then
+            first_published_at := part.recorded_at;
+            first_enqueued_at := coalesce(
+                (select m.enqueued_at from outbox.message m where m.queue_id = $1 and m.position = waiting[1]),
+                part.recorded_at);
+        end if;
+        if part.number > highest or examined > 20000 then
+            messages := messages - part.total + (select l.total from outbox.log l where l.queue_id = $1 and l.number = top);
+            return;
+        end if;
+    end loop;
+end
+$$;
+
+create or replace function outbox.measure_consumers(queue_id integer) returns setof outbox.consumer
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    kept_before timestamptz := (select now() - greatest(q.outbox_retention, '3s') from outbox.queue q where q.id = $1);
+begin
+    update outbox.consumer c
+    set backlog = m.messages, oldest_age = now() - m.first_enqueued_at,
+        kept = case when m.first_published_at < kept_before
+            then (outbox.backlog($1, c.numbers, kept_before)).messages else 0 end
+    from (select k.name, k.identity, b.* from outbox.consumer k, outbox.backlog($1, k.numbers, now() - interval '3s') b
+          where k.queue_id = $1 and k.identity <> '00000000-0000-0000-0000-000000000000') m
+    where (c.queue_id, c.name, c.identity) = ($1, m.name, m.identity) and (c.backlog > 0 or m.messages > 0);
+    return query select * from outbox.consumer c where c.queue_id = $1;
+end
+$$;
+
+create or replace function outbox.survey(queue_ids integer[]) returns table (queue_id integer, sign bigint)
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
+begin
+    return query
+    select q.id,
+        case when pg_try_advisory_xact_lock_shared(x'4a425841'::integer, q.id)
+            and (select true from outbox.message m where m.queue_id = q.id and m.position > s.floor_position
+                 order by m.position limit 1) is null
+            and (select true from outbox.failure f where f.queue_id = q.id and f.released limit 1) is null
+            and (select true from outbox.replay r where r.queue_id = q.id limit 1) is null
+            and (select true from outbox.schedule d
+                 where d.queue_id = q.id and d.cancelled_at is null and d.deliver_at < now() + '2 s' limit 1) is null
+            and (select true from outbox.schedule d
+                 where d.queue_id = q.id and d.cancelled_at < now() - q.outbox_retention limit 1) is null
+            and (select true from outbox.receipt r where r.queue_id = q.id and r.stream_sequence is null
+                     and r.recorded_at < now() - q.outbox_retention limit 1) is null
+            and (select l.recorded_at < now() - q.outbox_retention
+                     and not exists (select from outbox.consumer c where c.queue_id = q.id and l.number > any(c.numbers))
+                 from outbox.log l where l.queue_id = q.id and l.number > s.pruned_number
+                 order by l.number limit 1) is not true
+        then hashtextextended(concat_ws(' ', q.xmin, (select v.xmin from outbox.schema_version v),
+            pg_sequence_last_value(to_regclass('outbox.position_' || q.id)), s.floor_position, s.namespace,
+            s.generation, s.repairing, s.anchor_sequence, s.accounted_through, s.holes, s.is_adopting), 0) end
+    from outbox.queue q join outbox.relay_state s on s.queue_id = q.id where q.id = any(queue_ids);
+end
+$$;
+
+create or replace function outbox.admit_relay() returns void
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    if current_setting('application_name') = 'jetbox-relay'
+        and coalesce(nullif(current_setting('jetbox.schema_version', true), '')::bigint, 1) < 5
+    then
+        -- It would otherwise stay the leader, and keep newer relays out.
+        perform pg_advisory_unlock_all();
+        raise object_not_in_prerequisite_state using
+            message = 'this relay is too old for the outbox schema, which has been migrated; upgrade the relay';
+    end if;
+end
+$$;
+
+create or replace function outbox.admit_program() returns trigger
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    perform outbox.admit_relay();
+    return new;
+end
+$$;
+
+create or replace function outbox.begin_erasure(queue_id integer, aggregate_types text[], aggregate_ids text[]) returns bigint
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+begin
+    -- First, or one that fell due in between would get a position past the end.
+    update outbox.schedule d set cancelled_at = clock_timestamp() from unnest($2, $3) a (type, id)
+    where (d.aggregate_id, d.aggregate_type) = (a.id collate "C", a.type collate "C")
+        and d.queue_id + 0 = $1 and d.cancelled_at is null;
+    return (select greatest(max(m.position), 0) from outbox.message m where m.queue_id = $1);
+end
+$$;
+
+create or replace function outbox.erase(queue_id integer, positions bigint[], fingerprints bigint[], actor text, reason text)
+returns integer
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+declare
+    erased integer;
+begin
+    perform outbox.hold_relay($1);
+    with emptied as (
+        update outbox.message m
+        set payload = null, headers = null, traceparent = null, erased_at = clock_timestamp(),
+            fingerprint = e.fingerprint
+        from unnest($2, $3) e (position, fingerprint)
+        where m.ctid = (select k.ctid from outbox.message k where k.queue_id = $1 and k.position = e.position)
+            and m.erased_at is null
+        returning m.position, m.aggregate_type, m.aggregate_id
+    ), waiting as (
+        delete from outbox.taken_back t where t.queue_id = $1 and t.position = any(positions) returning t.*
+    ), receipts as (
+        -- With no tag, a receipt's copy is never missed.
+        insert into outbox.receipt (queue_id, position, stream_sequence, recorded_at, tag)
+        select $1, e.position, w.stream_sequence, coalesce(w.recorded_at, now()), 0
+        from emptied e left join waiting w on w.position = e.position where e.position > 0
+        on conflict on constraint receipt_pkey do update set tag = 0
+    ), recorded as (
+        insert into outbox.action (queue_id, action, actor, reason, acted_at, old_value)
+        select $1, 'erase', $4, $5, clock_timestamp(),
+            json_build_object('aggregate', e.aggregate_type || ':' || e.aggregate_id, 'messages', count(*))
+        from emptied e group by e.aggregate_type, e.aggregate_id
+    )
+    select count(*) into erased from emptied;
+    delete from outbox.replay r where r.queue_id = $1 and r.position = any(positions);
+    update outbox.failure f set released = true where f.queue_id = $1 and f.position = any(positions);
+    perform outbox.lower_anchor($1) from outbox.relay_state s
+    where s.queue_id = $1 and s.anchor_sequence in (
+        select r.stream_sequence from outbox.receipt r where r.queue_id = $1 and r.position = any(positions));
+    return erased;
+end
+$$;
+
+create or replace function outbox.expect_holes(queue_id integer, sequences bigint[], aggregates text[], actor text, reason text)
+returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    if (select s.anchor_sequence = any(sequences) from outbox.relay_state s where s.queue_id = $1) then
+        perform outbox.hold_relay($1);
+        perform outbox.lower_anchor($1) from outbox.relay_state s
+        where s.queue_id = $1 and s.anchor_sequence = any(sequences);
+    end if;
+    insert into outbox.hole (queue_id, sequence) select $1, unnest(sequences) on conflict do nothing;
+    perform outbox.note_gone($1, array(
+        select l.number from outbox.log l
+        where l.queue_id = $1 and l.last_sequence >= (select min(one) from unnest($2) one) and l.sequences && $2),
+        $2, null, null);
+    insert into outbox.action (queue_id, action, actor, reason, acted_at, old_value)
+    select $1, 'erase', $4, $5, clock_timestamp(), json_build_object('aggregate', name, 'streamCopies', count(*))
+    from unnest(aggregates) name group by name;
+end
+$$;
+
+create or replace function outbox.prune(queue_id integer, through bigint) returns bigint
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off
+    set plan_cache_mode = force_generic_plan set jit = off as $$
+declare
+    state outbox.relay_state := (select s from outbox.relay_state s where s.queue_id = $1);
+    deleted bigint;
+    newest timestamptz;
+begin
+    with entries as materialized (
+        select l.number, e.position, e.n from outbox.log l, unnest(l.positions) with ordinality e (position, n)
+        where l.queue_id = $1 and l.number > state.pruned_number and l.number <= through
+    ), messages as (
+        delete from outbox.message m where m.queue_id = $1 and m.position = any(array(select position from entries))
+        returning m.position, m.message_id, m.enqueued_at, m.erased_at
+    ), receipts as (
+        delete from outbox.receipt r where r.queue_id = $1 and r.position = any(array(select position from entries))
+        returning r.position, r.stream_sequence, r.tag
+    ), kept as (
+        -- Grouped and not joined, because the planner takes all three for a handful of rows.
+        select max(u.number) as number, max(u.n) as n, max(u.message_id) as message_id,
+            case when bool_or(u.is_void) then null else coalesce(max(u.sequence), 0) end as sequence
+        from (select position, number, n, null as message_id, false as is_void, null::bigint as sequence from entries
+              union all
+              select position, null, null, message_id, erased_at is not null, null from messages
+              union all
+              select position, null, null, null, stream_sequence is null,
+                  case when tag > 0 and stream_sequence > state.accounted_through then stream_sequence end
+              from receipts) u
+        group by u.position
+    ), noted as (
+        update outbox.log l set message_ids = k.message_ids, sequences = k.sequences, last_sequence = k.last_sequence
+        from (select number, array_agg(message_id order by n) as message_ids, array_agg(sequence order by n) as sequences,
+                  coalesce(max(sequence), 0) as last_sequence
+              from kept group by number) k
+        where l.ctid = (select ctid from outbox.log where log.queue_id = $1 and log.number = k.number)
+    )
+    select count(*), max(enqueued_at) into deleted, newest from messages;
+    update outbox.relay_state s set pruned_number = through, pruned_through = greatest(s.pruned_through, newest)
+    where s.queue_id = $1;
+    return deleted;
+end
+$$;
+
+create or replace function outbox.prune_unsent(queue_id integer) returns bigint
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+declare
+    expired bigint[] := array(
+        select r.position from outbox.receipt r
+        where r.queue_id = $1 and r.stream_sequence is null
+            and r.recorded_at < (select now() - q.outbox_retention from outbox.queue q where q.id = $1)
+            and r.position + 0 <= (select s.floor_position from outbox.relay_state s where s.queue_id = $1)
+        limit 1000);
+begin
+    if expired <> '{}' then
+        delete from outbox.receipt r where r.queue_id = $1 and r.position = any(expired);
+        with gone as (
+            delete from outbox.message m where m.queue_id = $1 and m.position = any(expired) returning m.enqueued_at
+        )
+        update outbox.relay_state s
+        set pruned_through = greatest(s.pruned_through, (select max(g.enqueued_at) from gone g)) where s.queue_id = $1;
+    end if;
+    return cardinality(expired);
+end
+$$;
+
+create or replace function outbox.note_gone(
+    queue_id integer, numbers bigint[], sequences bigint[], after bigint, young_since timestamptz
+) returns bigint
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+declare
+    part record;
+    young bigint := 0;
+begin
+    for part in
+        select l.number, l.recorded_at, count(*) filter (where is_gone) as gone,
+            array_agg(case when is_gone is not true then e.sequence when $5 is not null then 0 end order by e.n) as sequences,
+            coalesce(max(e.sequence) filter (where is_gone is not true), 0) as last_sequence
+        from (select * from outbox.log l where l.queue_id = $1 and l.number = any($2) for no key update) l,
+            unnest(l.sequences) with ordinality e (sequence, n),
+            coalesce(e.sequence > $4, e.sequence in (select unnest($3))) is_gone
+        group by l.number, l.recorded_at
+    loop
+        update outbox.log l set sequences = part.sequences, last_sequence = part.last_sequence
+        where l.queue_id = $1 and l.number = part.number;
+        young := young + case when part.recorded_at > $5 then part.gone else 0 end;
+    end loop;
+    return young;
+end
+$$;
+
+create or replace function outbox.forget_pruned(queue_id integer, young_since timestamptz, out forgotten bigint, out young bigint)
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
+declare
+    state outbox.relay_state := (select s from outbox.relay_state s where s.queue_id = $1);
+    partitions integer := (select q.partitions from outbox.queue q where q.id = $1);
+    highest bigint[];
+    newest timestamptz;
+begin
+    with gone as (
+        delete from outbox.log where ctid = any(array(
+            select l.ctid from outbox.log l where l.queue_id = $1 and l.last_sequence <= state.accounted_through
+            order by l.last_sequence limit 100))
+        returning recorded_at, numbers, hashes, sequences
+    ), by_partition as materialized (
+        select e.hash % partitions as partition, max(e.number) as number, max(g.recorded_at) as recorded_at,
+            count(*) filter (where e.sequence > 0 and g.recorded_at > young_since) as young
+        from gone g, unnest(g.numbers, g.hashes, g.sequences) e (number, hash, sequence)
+        where e.sequence is not null group by 1
+    )
+    select (select count(*) from gone), coalesce(sum(b.young), 0), max(b.recorded_at), array(
+        select greatest(state.forgotten_numbers[p % cardinality(state.forgotten_numbers) + 1],
+            (select max(o.number) from by_partition o where o.partition = p or o.partition is null))
+        from generate_series(0, partitions - 1) p)
+    into forgotten, young, newest, highest from by_partition b;
+    update outbox.relay_state s set forgotten_numbers = highest, forgotten_at = greatest(s.forgotten_at, newest)
+    where s.queue_id = $1 and newest is not null;
+end
+$$;
+
+create or replace function outbox.count_lost(queue_id integer, messages bigint) returns bigint
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    update outbox.relay_state s
+    set lost = messages + case when s.lost_at > now() - interval '1 day' then s.lost else 0 end, lost_at = now()
+    where s.queue_id = $1 and messages > 0;
+    return messages;
+end
+$$;
+
+create or replace function outbox.seal(queue_id integer) returns void
+language sql security definer set search_path = pg_catalog, pg_temp as $$
+    -- Pruning goes in order, so a row from a time when the clock was ahead would hold up all the later ones.
+    update outbox.log l set recorded_at = now()
+    where l.queue_id = $1 and l.recorded_at > now() and l.recorded_at > '-infinity'
+        and (select f.recorded_at > now() + '1 hour' from outbox.log f
+             where f.queue_id = $1 and f.number > (select s.pruned_number from outbox.relay_state s where s.queue_id = $1)
+             order by f.number limit 1);
+    update outbox.relay_state s
+    set sealed_before = now() - q.outbox_retention,
+        sealed_position = greatest(s.sealed_position, pg_sequence_last_value(outbox.positions(q.id)))
+    from outbox.queue q where q.id = $1 and s.queue_id = $1 and s.sealed_before < now() - q.outbox_retention
+$$;
+
+create or replace function outbox.mend() returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+declare
+    queue_id integer;
+    has_realigned boolean := false;
+begin
+    perform outbox.admit_relay();
+    if current_setting('transaction_read_only')::boolean then
+        return false;
+    end if;
+    if not exists (select from outbox.schema_version) then
+        lock outbox.schema_version in share row exclusive mode;
+        insert into outbox.schema_version (works_from) select 1 where not exists (select from outbox.schema_version);
+    end if;
+    perform setval(ids, highest)
+    from (values ('outbox.queue', greatest((select max(id) from outbox.queue), (select max(id) from outbox.deleted_queue))),
+        ('outbox.failure', (select max(id) from outbox.failure)),
+        ('outbox.action', (select max(id) from outbox.action))) used (name, highest),
+        pg_get_serial_sequence(name, 'id') ids
+    where highest > coalesce(pg_sequence_last_value(ids), 0);
+    for queue_id in select s.queue_id from outbox.relay_state s order by 1 loop
+        if to_regclass('outbox.position_' || queue_id) is null then
+            perform pg_advisory_xact_lock(x'4a425853'::integer, queue_id);
+            perform outbox.add_positions(queue_id);
+        end if;
+        has_realigned := outbox.realign_positions(queue_id) or has_realigned;
+    end loop;
+    return has_realigned;
+end
+$$;
+
+create or replace function outbox.home() returns text
+language sql stable security definer set search_path = pg_catalog, pg_temp as $$
+    select system_identifier || '/' || current_database() from pg_control_system()
+$$;
+
+create or replace function outbox.is_behind(
+    queue_id integer, message_id text, enqueued_at timestamptz, stored_at timestamptz, lacking interval
+) returns boolean
+language plpgsql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+begin
+    return not exists (select from outbox.message m where m.message_id = $2 collate "C" and m.queue_id + 0 = $1)
+        and (select $3 <= s.pruned_through or $4 <= s.adopted_at
+                 -- A replica that has taken over may lack the old primary's last commits.
+                 or (s.home = outbox.home() and lacking <= '1 minute')
+             from outbox.relay_state s where s.queue_id = $1) is not true;
+end
+$$;
+
+create or replace function outbox.adopt_queue(queue text, actor text, reason text) returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    adopted integer := outbox.queue_id($1);
+begin
+    update outbox.relay_state s set is_copy = false, is_adopting = true where s.queue_id = adopted;
+    insert into outbox.action (queue_id, action, actor, reason) values (adopted, 'adopt', $2, $3);
+end
+$$;
+
+create or replace function outbox.grant_access(role text, job text) returns void
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    privilege text;
+    privileges text[] := case lower(trim(job))
+        when 'producer' then array(
+            select format('execute on function %s', p.oid::regprocedure) from pg_proc p
+            where p.pronamespace = 'outbox'::regnamespace
+                and p.proname in ('enqueue', 'append', 'append_all', 'cancel', 'pressure'))
+        when 'relay' then array[
+            'select on all tables in schema outbox',
+            'update on outbox.relay_state',
+            'insert, update, delete on outbox.receipt, outbox.failure, outbox.trouble, outbox.replay',
+            'insert, delete on outbox.taken_back, outbox.hole',
+            'insert on outbox.log, outbox.action',
+            'execute on function outbox.realign_positions, outbox.release_due, outbox.unsent, outbox.seal, '
+                'outbox.survey, outbox.report_place, outbox.measure_consumers, outbox.prune, outbox.prune_unsent, '
+                'outbox.note_gone, outbox.forget_pruned, outbox.count_lost']
+        when 'reader' then array['select on all tables in schema outbox', 'execute on function outbox.pressure']
+        when 'operator' then array[
+            'select on all tables in schema outbox',
+            'insert on outbox.receipt, outbox.action, outbox.replay',
+            'update (released) on outbox.failure',
+            'update (paused) on outbox.queue',
+            'delete on outbox.consumer',
+            'execute on function outbox.create_queue, outbox.move_queue, outbox.pressure, '
+                'outbox.cancel(text, text), outbox.cancel(text, anycompatible), outbox.settings, outbox.grow_queue, '
+                'outbox.delete_queue, outbox.sweep_queue, outbox.begin_erasure, outbox.erase, outbox.expect_holes, '
+                'outbox.adopt_queue']
+    end;
+begin
+    perform outbox.refuse('job', job, 'producer, relay, reader or operator') where privileges is null;
+    foreach privilege in array array['usage on schema outbox', 'select on outbox.schema_version'] || privileges loop
+        execute format('grant %s to %I', privilege, role);
+    end loop;
+end
+$$;
+
+-- END functions
+
+create trigger admit_program before update on outbox.relay_state for each row execute function outbox.admit_program();
+
+update outbox.relay_state s
+set home = outbox.home(), (reserved_number, last_numbers, logged) = (
+    select greatest(l.number, s.forgotten_through), array[greatest(l.number, s.forgotten_through)], coalesce(l.total, 0)
+    from (select) one
+    left join (select number, total from outbox.log where queue_id = s.queue_id order by number desc limit 1) l on true);
+
+-- What is new belongs to the schema's owner, and is granted to the roles that have the job which needs it.
+do $$
+declare
+    owner regrole := (select relowner from pg_class where oid = 'outbox.schema_version'::regclass);
+    added text;
+    needed record;
+begin
+    execute format('alter table outbox.log owner to %s', owner);
+    foreach added in array '{create_queue, may_append, number_before, report_place, backlog, measure_consumers, admit_relay,
+        begin_erasure, erase, prune, prune_unsent, note_gone, forget_pruned, count_lost, home, is_behind, adopt_queue}'::text[]
+    loop
+        execute format('alter function outbox.%1$s owner to %2$s; revoke execute on function outbox.%1$s from public',
+            added, owner);
+    end loop;
+    grant execute on function outbox.number_before, outbox.backlog, outbox.home, outbox.is_behind to public;
+    for needed in
+        select n.privilege, case a.grantee when 0 then 'public' else a.grantee::regrole::text end as role
+        from (values
+            ('outbox.receipt', 'SELECT', 'select on outbox.log'),
+            ('outbox.relay_state', 'UPDATE', 'insert on outbox.log, outbox.action'),
+            ('outbox.relay_state', 'UPDATE', 'update on outbox.replay'),
+            ('outbox.relay_state', 'UPDATE', 'execute on function outbox.report_place, outbox.measure_consumers, '
+                'outbox.prune, outbox.prune_unsent, outbox.note_gone, outbox.forget_pruned, outbox.count_lost'),
+            ('outbox.former_create_queue', 'EXECUTE', 'execute on function outbox.create_queue'),
+            ('outbox.expect_holes', 'EXECUTE', 'execute on function outbox.begin_erasure, outbox.erase'),
+            ('outbox.move_queue', 'EXECUTE', 'execute on function outbox.adopt_queue')
+        ) n (object, held, privilege),
+        aclexplode(coalesce((select relacl from pg_class where oid = to_regclass(n.object)),
+            (select proacl from pg_proc where oid = to_regproc(n.object)))) a
+        where a.privilege_type = n.held and a.grantee <> owner
+    loop
+        execute format('grant %s to %s', needed.privilege, needed.role);
+    end loop;
+end
+$$;
+drop function outbox.former_create_queue;
+
+update outbox.schema_version set version = 5, works_from = 1;

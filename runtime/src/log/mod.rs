@@ -1,0 +1,31 @@
+//! The outbox is the log, and the stream its cache. Shared between Jetbox's own crates; any release may change it.
+//!
+//! The relay numbers each send, and names the partition's previous one. So a consumer notices a missing message, and
+//! fetches it from the relay. It also reports how far it is, and the outbox keeps what it still needs.
+//!
+//! The rules are plain types with no I/O, which `model` tests together:
+//!
+//! | Module | Decides |
+//! |---|---|
+//! | `numbering` | Which number a send gets, and what the relay can say of all sends so far |
+//! | `chain` | Whether a consumer may run a message, or must catch up first |
+//! | `page` | Which messages answer a request to catch up |
+//! | `retention` | What the outbox may prune |
+//!
+//! `protocol` carries the requests over NATS, and `source` tells the database that feeds a stream from a copy of it.
+
+mod chain;
+#[cfg(test)]
+mod model;
+mod numbering;
+mod page;
+mod protocol;
+mod retention;
+mod source;
+
+pub use chain::{Chain, Step};
+pub use numbering::{FIRST_NUMBER, Heads, Numbering, Stamp, number_of};
+pub use page::{Entry, Horizon, LogRow, Plan, Wanted};
+pub use protocol::{Content, Item, Leader, Page, Place, Question, Request, ask, ask_for_page, encode_answer, subject};
+pub use retention::{Age, Retention};
+pub use source::{Tail, is_behind};

@@ -1,0 +1,134 @@
+//! Which of the log's entries answer a request to catch up.
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use super::numbering::{FIRST_NUMBER, number_of};
+
+/// What one partition lacks.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Wanted {
+    pub partition: u16,
+    /// How many the consumer has.
+    pub partitions: u16,
+    pub after: i64,
+    pub through: i64,
+    /// Up to this number, it has no use for what was published before this time.
+    pub skip: Option<(i64, DateTime<Utc>)>,
+    /// The stream has dropped everything up to this sequence.
+    pub dropped_through: u64,
+    pub most_messages: usize,
+    pub most_bytes: usize,
+}
+
+/// A row of `outbox.log`.
+#[derive(Debug, Clone, Default, sqlx::FromRow)]
+pub struct LogRow {
+    pub numbers: Vec<i64>,
+    pub positions: Vec<i64>,
+    pub hashes: Option<Vec<i64>>,
+    pub message_ids: Option<Vec<Option<String>>>,
+    pub sequences: Option<Vec<Option<i64>>>,
+}
+
+/// What the log no longer says, or never did.
+#[derive(Debug, Clone, Default, sqlx::FromRow)]
+pub struct Horizon {
+    /// By partition, the highest number that has left the log.
+    pub forgotten_numbers: Vec<i64>,
+    /// The highest sequence among the messages that were pruned before there was a log.
+    pub forgotten_through: i64,
+    /// When the last of either kind was published.
+    pub forgotten_at: Option<DateTime<Utc>>,
+    /// The messages up to this number have been pruned.
+    pub pruned_number: i64,
+    /// This database was restored, and the stream had numbers after the first of these, up to the second.
+    pub adopted_after: i64,
+    pub adopted_through: i64,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Entry {
+    Kept {
+        position: i64,
+    },
+    /// `sequence` is 0 if the stream is known to have lost its copy.
+    Pruned {
+        message_id: String,
+        sequence: u64,
+    },
+}
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// In the order of their numbers. That keeps each aggregate's order, since the relay sends a message only after
+    /// the one before it is stored. Erased messages are left out.
+    pub entries: Vec<(i64, Entry)>,
+    /// The partition has no other message up to this number.
+    pub through: i64,
+    /// Messages up to this number are gone without a trace, or 0.
+    pub missing_through: i64,
+}
+
+impl Horizon {
+    fn missing_through(&self, wanted: &Wanted) -> i64 {
+        let is_needed = |number: i64| {
+            let is_skipped = |(until, since)| number <= until && self.forgotten_at < Some(since);
+            number > wanted.after && !wanted.skip.is_some_and(is_skipped)
+        };
+        let own = number_of(&self.forgotten_numbers, wanted.partition, wanted.partitions);
+        let unlisted = self.forgotten_through.min(wanted.dropped_through.cast_signed());
+        [own, unlisted].into_iter().filter(|number| is_needed(*number)).max().unwrap_or(0)
+    }
+}
+
+impl Wanted {
+    /// `rows` are the log's next ones that have a number past `start`, which is `after` or past what it skips.
+    /// `settled` is at least `through`, and was known before the rows were read. It is `None` if there are more rows.
+    pub fn plan(&self, start: i64, rows: &[LogRow], settled: Option<i64>, horizon: &Horizon) -> Plan {
+        let mut plan = Plan { through: start, missing_through: horizon.missing_through(self), ..Plan::default() };
+        // The stream's next message is whole, but only the database from before the restore knew what preceded it.
+        let is_adopted = self.through > horizon.adopted_after && self.through <= horizon.adopted_through;
+        for row in rows {
+            for (index, &number) in row.numbers.iter().enumerate().filter(|(_, number)| **number > start) {
+                if number > self.through {
+                    return self.end(plan, number - 1, index == 0, is_adopted);
+                } else if plan.entries.len() >= self.most_messages.max(1) {
+                    return plan;
+                }
+                plan.through = number;
+                let hash = row.hashes.as_ref().map(|hashes| hashes[index]);
+                if hash.is_none_or(|hash| hash % i64::from(self.partitions) == i64::from(self.partition)) {
+                    plan.entries.extend(row.entry(index).map(|entry| (number, entry)));
+                }
+            }
+        }
+        match settled {
+            Some(settled) if plan.through < self.through => self.end(plan, settled, true, is_adopted),
+            _ => plan,
+        }
+    }
+
+    /// The log has nothing more up to `empty_through`.
+    ///
+    /// Between two rows may lie the last sends of a round that failed. None was recorded, and the first may be lost, so
+    /// the partition must pass over all of them: if it stopped among them, the next would seem to follow on.
+    fn end(&self, mut plan: Plan, empty_through: i64, is_between_rows: bool, is_adopted: bool) -> Plan {
+        if is_adopted {
+            (plan.through, plan.missing_through) = (self.through - 1, self.through - 1);
+        } else if plan.through < self.through {
+            plan.through = if is_between_rows && self.through >= FIRST_NUMBER { empty_through } else { self.through };
+        }
+        plan
+    }
+}
+
+impl LogRow {
+    fn entry(&self, index: usize) -> Option<Entry> {
+        let Some((ids, sequences)) = self.message_ids.as_ref().zip(self.sequences.as_ref()) else {
+            return Some(Entry::Kept { position: self.positions[index] });
+        };
+        let sequence = sequences[index]?.unsigned_abs();
+        Some(Entry::Pruned { message_id: ids[index].clone().unwrap_or_default(), sequence })
+    }
+}

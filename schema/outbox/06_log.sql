@@ -1,0 +1,85 @@
+-- The log of first publications, and how far each consumer is in it.
+
+-- The highest number that was recorded before a time, or 0.
+create function outbox.number_before(queue_id integer, moment timestamptz) returns bigint
+language plpgsql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+begin
+    return greatest((select l.number from outbox.log l
+                     where l.queue_id = $1 and l.recorded_at < $2 and l.recorded_at > '-infinity'
+                     order by l.recorded_at desc, l.number desc limit 1), 0);
+end
+$$;
+
+-- The relay's. A consumer needs nothing from before its start, so its numbers count as at least those of that time.
+create function outbox.report_place(
+    queue_id integer, name text, identity uuid, numbers bigint[], since timestamptz, is_shared boolean
+) returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    lowest bigint := outbox.number_before($1, $5);
+begin
+    delete from outbox.consumer c
+    where c.queue_id = $1 and c.name = $2 collate "C" and c.identity = '00000000-0000-0000-0000-000000000000';
+    insert into outbox.consumer (queue_id, name, identity, numbers, is_shared)
+    values ($1, $2, $3, array(select greatest(one, lowest) from unnest($4) one), $6)
+    on conflict on constraint consumer_pkey
+    do update set numbers = excluded.numbers, is_shared = excluded.is_shared, seen_at = now();
+end
+$$;
+
+-- What waits for a consumer with these numbers, among the messages that were first published before a time.
+--
+-- It reads the entries between the lowest number and the highest, but only some thousands. All later ones count.
+create function outbox.backlog(
+    queue_id integer, numbers bigint[], published_before timestamptz,
+    out messages bigint, out first_published_at timestamptz, out first_enqueued_at timestamptz
+)
+language plpgsql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
+declare
+    lowest bigint := (select min(one) from unnest($2) one);
+    highest bigint := (select max(one) from unnest($2) one);
+    top bigint := outbox.number_before($1, $3);
+    part record;
+    waiting bigint[];
+    examined integer := 0;
+begin
+    messages := 0;
+    for part in
+        select l.* from outbox.log l where l.queue_id = $1 and l.number > lowest and l.number <= top order by l.number
+    loop
+        waiting := array(
+            select e.position from unnest(part.numbers, part.positions, part.hashes) e (number, position, hash)
+            where e.number > coalesce($2[e.hash % cardinality($2) + 1], highest));
+        messages := messages + cardinality(waiting);
+        examined := examined + cardinality(part.numbers) + 20;
+        if first_published_at is null and (waiting <> '{}' or examined > 20000) then
+            first_published_at := part.recorded_at;
+            first_enqueued_at := coalesce(
+                (select m.enqueued_at from outbox.message m where m.queue_id = $1 and m.position = waiting[1]),
+                part.recorded_at);
+        end if;
+        if part.number > highest or examined > 20000 then
+            messages := messages - part.total + (select l.total from outbox.log l where l.queue_id = $1 and l.number = top);
+            return;
+        end if;
+    end loop;
+end
+$$;
+
+-- The relay's: stores each consumer's backlog, for outbox.pressure, and returns the rows. A running consumer's numbers
+-- are a moment old, so the latest messages do not count.
+create function outbox.measure_consumers(queue_id integer) returns setof outbox.consumer
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    kept_before timestamptz := (select now() - greatest(q.outbox_retention, '3s') from outbox.queue q where q.id = $1);
+begin
+    update outbox.consumer c
+    set backlog = m.messages, oldest_age = now() - m.first_enqueued_at,
+        kept = case when m.first_published_at < kept_before
+            then (outbox.backlog($1, c.numbers, kept_before)).messages else 0 end
+    from (select k.name, k.identity, b.* from outbox.consumer k, outbox.backlog($1, k.numbers, now() - interval '3s') b
+          where k.queue_id = $1 and k.identity <> '00000000-0000-0000-0000-000000000000') m
+    where (c.queue_id, c.name, c.identity) = ($1, m.name, m.identity) and (c.backlog > 0 or m.messages > 0);
+    return query select * from outbox.consumer c where c.queue_id = $1;
+end
+$$;
