@@ -95,6 +95,9 @@ async fn once_a_crash_between_publish_and_receipt_gives_one_effect() {
         relay.restart();
         assert_eq!(verdict(&rig).await, clean(round as usize * 50));
         eventually(Some(expected_on_stream), stored).await;
+        // The copies had new numbers. Until the consumer has heard of those, its next message makes it ask a relay.
+        let has_heard = "select (select max(number) from outbox.log) <= all(numbers) from outbox.consumer";
+        rig.producer.wait_for(has_heard, "t").await;
     }
 }
 

@@ -67,7 +67,7 @@ async fn audit_takes_what_the_stream_has_lost_for_in_flight_and_catches_what_a_c
     let audit = world.read("audit").await;
     audit.says(1, &["Lost: 2 of 7 messages", "a.4", "b.2"]);
     world.jetbox(audit.next()).await.says(2, &["3 messages", "will absorb 1 and run 2", "add --yes"]);
-    world.jetbox(&format!("{} --yes", audit.next())).await.says(0, &["Asked to send 3 messages again"]);
+    world.jetbox(&format!("{} --yes", audit.next())).await.says(0, &["Asked the relay to send 3 messages again"]);
     world.wait_for_effects(7).await;
     world.shop.wait_for("select count(*) from outbox.replay", "0").await;
     world.read("audit").await.says(0, &["Nothing is lost"]);
