@@ -4,6 +4,7 @@
 //!                         ┌───────────── success ─────────────► an outcome
 //! fresh, or held ──► attempt ── failure ──► Retrying ──► attempt ...
 //!        │                └──── rejected, or out of attempts ──► Dead ── an operator's retry ──► attempt ...
+//!        │                                                        └───── the end of an outage ──► attempt ...
 //!        └─ no handler ──► WaitingForHandler ── a new owner of the partition ──► attempt ...
 //! ```
 //!
@@ -94,6 +95,8 @@ pub(crate) struct Decision {
     pub holds: bool,
     pub error: String,
     pub cost: Cost,
+    /// It is dead, and another try could not repeat its work.
+    pub is_revivable: bool,
 }
 
 /// What a turn adds to the history. Each includes those before it.
@@ -121,13 +124,14 @@ pub(crate) fn plan(history: History, at_most_once: bool) -> Plan {
 pub(crate) fn decide(history: History, event: Event, policy: Policy, jitter: f64) -> Decision {
     let back_off = State::Retrying { after: policy.retry.delay(history.attempts.saturating_add(1), jitter) };
     let is_last_strike = history.strikes.saturating_add(1) >= policy.retry.attempts;
+    let is_harmless = matches!(&event, Event::Failed { failure, .. } if failure.next != Next::Unclaimed);
     let (state, cost, error) = match event {
-        Event::Failed { failure: Failure { error, next }, counts } => {
+        Event::Failed { failure: Failure { error, next, .. }, counts } => {
             let state = match next {
                 _ if policy.at_most_once || (counts && is_last_strike) => State::Dead,
-                Next::Retry | Next::Wait => back_off,
+                Next::Retry | Next::Wait | Next::Unavailable | Next::NotYet | Next::Gone => back_off,
                 Next::RetryAfter(after) => State::Retrying { after },
-                Next::Reject => State::Dead,
+                Next::Reject | Next::Unclaimed => State::Dead,
             };
             (state, if counts { Cost::Strike } else { Cost::Attempt }, error)
         }
@@ -149,7 +153,7 @@ pub(crate) fn decide(history: History, event: Event, policy: Policy, jitter: f64
         Order::Strict => !policy.at_most_once,
         Order::PastDeadLetters => false,
     };
-    Decision { state, holds, error, cost }
+    Decision { state, holds, error, cost, is_revivable: state == State::Dead && is_harmless && !policy.at_most_once }
 }
 
 #[cfg(test)]
@@ -250,7 +254,8 @@ mod tests {
             for (fate, jitter) in turns {
                 let decision = model.turn(fate, policy, jitter);
                 prop_assert!(!policy.at_most_once || model.calls <= 1);
-                let Some(Decision { state, holds, .. }) = decision else { continue };
+                let Some(Decision { state, holds, is_revivable, .. }) = decision else { continue };
+                prop_assert!(!is_revivable || (!policy.at_most_once && fate != Fate::EndsTheProcess));
                 if state == State::Dead {
                     let is_spent = model.faults >= policy.retry.attempts.min(CRASH_LIMIT);
                     prop_assert!(policy.at_most_once || model.was_rejected || is_spent);

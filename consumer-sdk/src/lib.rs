@@ -44,7 +44,7 @@
 // Each module uses only those listed below it. docs/architecture.md follows a message through them.
 //
 //     membership   joins the consumer's other instances, takes a share of the partitions, and starts the tasks below
-//     upkeep       pruning, and the backlog's gauges
+//     upkeep       pruning, reviving an outage's dead letters, and the backlog's gauges
 //     source       reads messages from the stream, and parked ones from the database
 //     execute      workers: claim a message, run its handler, and commit or record why not
 //     schedule     a lane for each aggregate, and which lane goes next
@@ -66,12 +66,12 @@ mod source;
 mod store;
 mod upkeep;
 
-#[doc(hidden)]
-pub use api::Delivery;
 pub use api::{
     AnyEvent, Attempt, Consumer, Consumers, DeadLetter, DeadLetterFilter, Error, Events, Failure, Handler, INBOX,
     Inbox, Invocation, Message, Order, Retry, Rewind, Start, Transaction, Variants, WithState,
 };
+#[doc(hidden)]
+pub use api::{Delivery, Next};
 #[doc(hidden)]
 pub use inbound::fingerprint;
 pub use jetbox_core::wire::Namespace;

@@ -81,7 +81,7 @@ async fn attempt(
     if at_most_once {
         connection.commit().await?;
     }
-    let ran = Attempts::new(consumer, routes).run(connection, handler, &[message], None).await?;
+    let ran = Attempts::new(consumer, &Default::default(), routes).run(connection, handler, &[message], None).await?;
     if crash && ran.result.is_ok() {
         return Ok(Delivered::Processed);
     }

@@ -1,7 +1,7 @@
 """A shop that enqueues OrderPaid, and grants points when jetbox-push brings it. Run it with `uvicorn app:app`."""
 
 import os
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import FastAPI, Header, HTTPException
 from psycopg.types.json import Json
@@ -18,8 +18,10 @@ class Payment(BaseModel):
 
 
 class Envelope(BaseModel):
+    messageId: str
+    eventVersion: int
     aggregateId: str
-    payload: Payment
+    payload: Any = None
 
 
 @app.post("/orders/{order}/pay", status_code=204)
@@ -31,11 +33,13 @@ def pay(order: str, payment: Payment) -> None:
 
 @app.post("/events", status_code=204)
 def grant(event: Envelope, jetbox_delivery: Annotated[str, Header()]) -> None:
-    paid = event.payload
+    if event.eventVersion != 1:
+        raise HTTPException(501, "that version is not known yet")  # It waits
+    paid = Payment.model_validate(event.payload)
     if paid.amount <= 0:
         raise HTTPException(422, "the amount must be positive")  # A dead letter
     with pool.connection() as db:
-        [(is_claimed,)] = db.execute("select inbox.claim_delivery(%s)", (jetbox_delivery,))
+        [(is_claimed,)] = db.execute("select inbox.claim_delivery(%s, %s)", (jetbox_delivery, event.messageId))
         if is_claimed:  # What is written here commits once, however often the message comes.
             row = (event.aggregateId, paid.customerId, paid.amount // 100)
             db.execute("insert into points values (%s, %s, %s)", row)

@@ -1,4 +1,5 @@
--- A partition keeps the number up to which it has settled everything, and stops at a gap. Older consumers are shut out.
+-- A partition keeps the number up to which it has settled everything, and stops at a gap. A claim needs a transaction,
+-- and the dead letters of an outage come back. Older consumers are shut out.
 
 do $$
 declare
@@ -8,7 +9,8 @@ begin
     for attempt in 1..150 loop
         begin
             perform set_config('lock_timeout', '200ms', true);
-            lock inbox.schema_version, inbox.consumer, inbox.partition, inbox.instance;
+            lock inbox.schema_version, inbox.consumer, inbox.partition, inbox.instance, inbox.delivery, inbox.outcome,
+                inbox.parked, inbox.attempt, inbox.message_status;
             perform set_config('lock_timeout', own_timeout, true);
             return;
         exception when lock_not_available or deadlock_detected then
@@ -31,7 +33,8 @@ from inbox.partition where expired_at is not null group by consumer_id;
 alter table inbox.schema_version drop column oldest_program, alter version set default 5;
 alter table inbox.consumer
     add column identity uuid,
-    add column accepted_through bigint not null default 0;
+    add column accepted_through bigint not null default 0,
+    add column imports text[] not null default '{}';
 update inbox.consumer set identity = gen_random_uuid();
 alter table inbox.consumer alter identity set not null, alter identity set default gen_random_uuid();
 alter table inbox.partition
@@ -44,7 +47,74 @@ alter table inbox.partition
     add column gap_at timestamptz;
 update inbox.partition set number = case when generation is null then 0 end, reached = sequence;
 
-drop function inbox.finalize, inbox.require_version, inbox.allow_growth, inbox.parked_alias, inbox.forget_some,
+alter table inbox.outcome add column is_erased boolean;
+alter table inbox.parked
+    add column is_reused boolean not null default false,
+    add column failed_handler text collate "C",
+    add column awaited_since timestamptz,
+    add column is_revived boolean not null default false;
+create index parked_revivable on inbox.parked (consumer_id, failed_handler, updated_at)
+where failed_handler is not null and awaited_since is null;
+create index parked_awaited on inbox.parked (consumer_id, failed_handler, updated_at) where awaited_since is not null;
+create table inbox.failed_claim (
+    consumer_id integer not null references inbox.consumer on delete cascade,
+    message_id text collate "C" not null,
+    aggregate_hash bigint not null,
+    noted_at timestamptz not null default clock_timestamp(),
+    answer text not null,
+    traceparent text,
+    body bytea not null,
+    primary key (consumer_id, message_id)
+);
+
+alter table inbox.parked alter body set statistics 0, alter traceparent set statistics 0, alter last_error set statistics 0;
+alter table inbox.attempt alter error set statistics 0, alter answer set statistics 0;
+alter table inbox.failed_claim alter body set statistics 0, alter traceparent set statistics 0, alter answer set statistics 0;
+
+-- Giving a column its own type again drops the statistics that it has, and rewrites nothing. No view may use it meanwhile.
+do $$
+declare
+    stand_in text := (
+        select string_agg(format('null::%s %s', format_type(atttypid, null), 'collate ' || nullif(attcollation, 0)::regcollation)
+            || ' as ' || attname, ', ' order by attnum)
+        from pg_attribute where attrelid = 'inbox.message_status'::regclass and attnum > 0);
+begin
+    execute 'create or replace view inbox.message_status as select ' || stand_in;
+    alter table inbox.parked alter body type bytea, alter traceparent type text, alter last_error type text;
+    alter table inbox.attempt alter error type text, alter answer type text;
+exception when feature_not_supported then
+    raise warning 'pg_stats keeps samples of inbox.parked and inbox.attempt: %', sqlerrm;
+end
+$$;
+create or replace view inbox.message_status as
+select c.name as consumer, c.queue, o.message_id, o.event_type, o.aggregate_type, o.aggregate_id, o.correlation_id,
+    o.status, o.attempts,
+    (select a.error from inbox.attempt a
+     where a.message_id = o.message_id and a.consumer_id = o.consumer_id and a.error is not null
+         and (o.attempts > 1 or o.status = 'discarded')
+     order by a.number desc limit 1) as last_error,
+    o.resolved_at as updated_at, o.enqueued_at, o.delivered_at, o.stream_sequence, null::timestamptz as due_at,
+    o.consumer_id
+from inbox.outcome o join inbox.consumer c on c.id = o.consumer_id
+union all
+select c.name, c.queue, p.message_id, p.event_type, p.aggregate_type, p.aggregate_id, p.correlation_id,
+    case
+        when p.dead then 'dead'
+        when (select true from inbox.parked e
+              where (e.aggregate_id, e.aggregate_type) = (p.aggregate_id, p.aggregate_type)
+                  and e.consumer_id = p.consumer_id and e.holds and (e.rank, e.arrival) < (p.rank, p.arrival)
+              order by e.rank, e.arrival limit 1) then 'held'
+        else 'retrying'
+    end,
+    p.attempts, p.last_error, p.updated_at, p.enqueued_at, p.delivered_at, p.stream_sequence,
+    nullif(p.due_at, 'infinity'), p.consumer_id
+from inbox.parked p join inbox.consumer c on c.id = p.consumer_id
+where not exists (select from inbox.outcome o where o.message_id = p.message_id and o.consumer_id = p.consumer_id);
+
+-- Until its grants have been copied to the function that replaces it.
+alter function inbox.claim_delivery rename to former_claim_delivery;
+drop function inbox.fail, inbox.begin_import, inbox.continue_import, inbox.finalize,
+    inbox.require_version, inbox.allow_growth, inbox.parked_alias, inbox.forget_some,
     inbox.continue_reset, inbox.known(integer, text[]),
     inbox.claim(integer, text, integer, text, text, text, text, text, timestamptz, timestamptz, bigint, bigint),
     inbox.claim_all(integer, text[], text[], text[], text[], text[], timestamptz[], timestamptz[], bigint[]),
@@ -92,6 +162,68 @@ begin
 end
 $$;
 
+create or replace function inbox.make_way(consumer_id integer, message_id text, fingerprint bigint) returns boolean
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+declare
+    other inbox.outcome;
+begin
+    delete from inbox.outcome o where o.message_id = $2 and o.consumer_id = $1 and o.fingerprint <> $3
+    returning o.* into other;
+    if not found then
+        return false;
+    end if;
+    other.message_id := inbox.alias($2, other.fingerprint);
+    insert into inbox.outcome values (other.*) on conflict do nothing;
+    with moved as (delete from inbox.attempt a where a.message_id = $2 and a.consumer_id = $1 returning a.*)
+    insert into inbox.attempt
+    select $1, other.message_id, m.number, m.started_at, m.finished_at, m.instance, m.error, m.answer
+    from moved m on conflict do nothing;
+    update inbox.failed_claim f set message_id = other.message_id where f.message_id = $2 and f.consumer_id = $1;
+    return true;
+end
+$$;
+
+create or replace function inbox.claim_parked(
+    consumer_id integer, status text, message_ids text[], versions timestamptz[], leads boolean[]
+) returns text[]
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off
+    set plan_cache_mode = force_generic_plan as $$
+declare
+    claimed text[];
+begin
+    if current_setting('synchronous_commit') = 'off' then
+        perform set_config('synchronous_commit', 'on', true);
+    end if;
+    with inserted as (
+        insert into inbox.outcome (enqueued_at, delivered_at, stream_sequence, consumer_id, attempts, message_id,
+            status, event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
+        select p.enqueued_at, p.delivered_at, p.stream_sequence, $1, p.attempts + ($2 = 'processed')::integer,
+            p.message_id, $2, p.event_type, p.aggregate_type, p.aggregate_id, p.correlation_id, p.fingerprint
+        from inbox.parked p where p.message_id = any(message_ids) and p.consumer_id = $1
+        on conflict do nothing returning message_id
+    )
+    select array(table inserted) into claimed;
+
+    -- A statement of its own, to see what the transaction that the insert may have waited for has done.
+    return array(
+        select coalesce((
+            select case
+                when m.lead and (select true from inbox.parked h
+                                 where (h.aggregate_id, h.aggregate_type) = (p.aggregate_id, p.aggregate_type)
+                                     and h.consumer_id = $1 and h.holds and (h.rank, h.arrival) < (p.rank, p.arrival)
+                                 order by h.rank, h.arrival limit 1) then 'held'
+                when case when p.dead or p.is_revived then inbox.is_overtaken(p, message_ids) end then 'held'
+                when cardinality(claimed) = cardinality(message_ids) or m.id = any(claimed) then 'claimed'
+                when (select o.fingerprint <> p.fingerprint from inbox.outcome o
+                      where o.message_id = p.message_id and o.consumer_id = $1) then 'held'
+                else 'duplicate'
+            end
+            from inbox.parked p where p.message_id = m.id and p.consumer_id = $1 and p.updated_at = m.version
+        ), 'changed')
+        from unnest(message_ids, versions, leads) with ordinality m (id, version, lead, n) order by m.n);
+end
+$$;
+
 create or replace function inbox.park(
     lease uuid, consumer_id integer, wait boolean, holds boolean, message_id text, event_type text, aggregate_type text,
     aggregate_id text, correlation_id text, enqueued_at timestamptz, delivered_at timestamptz, stream_sequence bigint,
@@ -103,6 +235,7 @@ declare
     owned inbox.partition;
     rank bigint := outbox_position;
     id text := message_id;
+    is_reused boolean := exists (select from inbox.outcome o where o.message_id = message_id and o.consumer_id = consumer_id);
 begin
     if inbox.has_alias(consumer_id, message_id, fingerprint) then
         return false;
@@ -131,9 +264,10 @@ begin
     loop
         insert into inbox.parked (consumer_id, message_id, partition, event_type, aggregate_type, aggregate_id,
             correlation_id, rank, stream_sequence, enqueued_at, delivered_at, traceparent, body, fingerprint, holds,
-            due_at)
+            is_reused, due_at)
         values (consumer_id, id, owned.partition, event_type, aggregate_type, aggregate_id,
             correlation_id, rank, stream_sequence, enqueued_at, delivered_at, traceparent, body, fingerprint, holds,
+            is_reused or id <> message_id,
             case when not holds then clock_timestamp()
                  when (inbox.first_holder(consumer_id, aggregate_type, aggregate_id)).rank <= rank then null
                  else clock_timestamp() end)
@@ -149,6 +283,351 @@ begin
 end
 $$;
 
+create or replace function inbox.take(lease uuid, consumer_id integer, message_id text) returns setof inbox.parked
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+#variable_conflict use_variable
+declare
+    taken inbox.parked;
+begin
+    select * into taken from inbox.parked p where p.message_id = message_id and p.consumer_id = consumer_id;
+    if (taken.due_at <= clock_timestamp()) is not true then
+        return;
+    elsif exists (select from inbox.outcome o where o.message_id = message_id and o.consumer_id = consumer_id) then
+        perform inbox.unpark(lease, message_id, null, null);
+    elsif (taken.dead or taken.is_revived) and inbox.is_overtaken(taken, '{}') then
+        perform inbox.fence(lease);
+        update inbox.parked p set dead = true, holds = false, due_at = null, failed_handler = null, awaited_since = null
+        where p.message_id = message_id and p.consumer_id = consumer_id;
+        perform inbox.wake(consumer_id, taken.aggregate_type, taken.aggregate_id);
+    elsif (select (h.rank, h.arrival) < (taken.rank, taken.arrival)
+           from inbox.first_holder(consumer_id, taken.aggregate_type, taken.aggregate_id) h)
+    then
+        perform inbox.fence(lease);
+        update inbox.parked p set due_at = null where p.message_id = message_id and p.consumer_id = consumer_id;
+        -- The holder may have gone before the lock was taken.
+        perform inbox.wake(consumer_id, taken.aggregate_type, taken.aggregate_id);
+    else
+        return next taken;
+    end if;
+end
+$$;
+
+create or replace function inbox.fail(
+    lease uuid, message_id text, error text, ran_for interval, instance text, strike boolean, crash boolean,
+    dead boolean, holds boolean, retry_in interval, handler text, is_outage boolean
+) returns void
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+#variable_conflict use_variable
+declare
+    owned inbox.partition := inbox.fence(lease);
+    failed record;
+    held_others boolean := (
+        select p.holds from inbox.parked p where p.message_id = message_id and p.consumer_id = owned.consumer_id
+        for no key update);
+begin
+    -- It was discarded while it ran. As a dead letter, it would hold its aggregate for ever.
+    if exists (select from inbox.outcome o where o.message_id = message_id and o.consumer_id = owned.consumer_id) then
+        perform inbox.unpark(lease, message_id, null, null);
+        return;
+    end if;
+    update inbox.parked p
+    set attempts = p.attempts + (ran_for is not null)::integer, strikes = p.strikes + strike::integer,
+        crashes = p.crashes + crash::integer, dead = dead, holds = holds, last_error = error,
+        due_at = case when not dead then coalesce(clock_timestamp() + retry_in, 'infinity') end,
+        failed_handler = case when not p.is_revived then handler end,
+        awaited_since = case when not p.is_revived and handler is not null
+            then coalesce(p.awaited_since, case when is_outage then now() end) end,
+        -- An instance with no handler must not wipe the trace of another's unfinished attempt.
+        running_in = case when ran_for is null then p.running_in end, updated_at = clock_timestamp()
+    where p.message_id = message_id and p.consumer_id = owned.consumer_id
+    returning p.aggregate_type, p.aggregate_id, p.attempts into failed;
+    if found and ran_for is not null then
+        insert into inbox.attempt (consumer_id, message_id, number, started_at, instance, error)
+        values (owned.consumer_id, message_id, failed.attempts, clock_timestamp() - ran_for, instance, error)
+        on conflict do nothing;
+    end if;
+    if held_others and not holds then
+        perform inbox.wake(owned.consumer_id, failed.aggregate_type, failed.aggregate_id);
+    end if;
+end
+$$;
+
+create or replace function inbox.token_mark(message_id text) returns text
+language sql stable set search_path = pg_catalog, pg_temp as $$
+    select left(encode(sha256(textsend(split_part($1 collate "C", ' #', 1))), 'hex'), 8)
+$$;
+
+create or replace function inbox.claim_delivery(token text, message_id text default null) returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+declare
+    wanted uuid := left(encode(sha256(textsend(token)), 'hex'), 32);
+    offered inbox.delivery;
+    own_timeout interval := current_setting('idle_in_transaction_session_timeout');
+    callers text;
+    ignored text;
+begin
+    -- A function of the user's is one statement that does all of the work, or decides that there is none.
+    get diagnostics callers = pg_context;
+    if strpos(callers, E'\n') = 0 then
+        set constraints inbox.claim_needs_transaction deferred;
+        ignored := set_config('jetbox.claimed_at', extract(epoch from statement_timestamp())::text, true);
+    end if;
+    delete from inbox.delivery d where d.key = wanted returning d.* into offered;
+    if not found and not exists (select from inbox.delivery_seal s where s.is_only_row and token collate "C"
+        = left(token, 41) || left(encode(sha256(textsend(s.seal || left(token, 41))), 'hex'), 16))
+    then
+        raise invalid_parameter_value using message = format(
+            'this is no delivery token of database %s; pass the header Jetbox-Delivery as it came, and give '
+            'jetbox-push the same database', current_database());
+    end if;
+    -- Also for a used token: an answer of false would have the application skip the message that it really has.
+    if substr(token, 33, 8) collate "C" <> inbox.token_mark($2) then
+        raise invalid_parameter_value using message = format(
+            'this delivery token is for another message, and not for %s; pass the header Jetbox-Delivery and the '
+            'messageId of one and the same request', to_json(left($2, 200)));
+    end if;
+    if offered.key is null then
+        return false;
+    end if;
+    -- By this lock the sidecar finds the session, if the claim hangs.
+    ignored := pg_advisory_xact_lock_shared(uuid_hash_extended(wanted, 0));
+    -- And this ends a silent one, even if no sidecar runs.
+    if own_timeout = '0' or own_timeout > offered.timeout * interval '1ms' then
+        ignored := set_config('idle_in_transaction_session_timeout', offered.timeout::text, true);
+    end if;
+    -- An acknowledgement follows this transaction, so a crash must not undo it.
+    if current_setting('synchronous_commit') = 'off' then
+        ignored := set_config('synchronous_commit', 'on', true);
+    end if;
+    insert into inbox.outcome (enqueued_at, delivered_at, stream_sequence, consumer_id, attempts, message_id, status,
+        event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
+    values (offered.enqueued_at, offered.delivered_at, offered.stream_sequence, offered.consumer_id, offered.attempts,
+        offered.message_id, 'processed', offered.event_type, offered.aggregate_type, offered.aggregate_id,
+        offered.correlation_id, offered.fingerprint)
+    on conflict do nothing;
+    return found;
+end
+$$;
+
+create or replace function inbox.refuse_lone_claim() returns trigger
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    if current_setting('jetbox.claimed_at') = extract(epoch from statement_timestamp())::text then
+        if not exists (select from pg_locks l join pg_class c on c.oid = l.relation
+                       where l.pid = pg_backend_pid() and l.mode = 'RowExclusiveLock'
+                           and c.relnamespace <> 'inbox'::regnamespace)
+        then
+            raise no_active_sql_transaction using
+                message = 'inbox.claim_delivery was called outside a transaction; claim and write in one transaction',
+                hint = 'In Django, use transaction.atomic(). In Sequelize, pass the transaction to each query. '
+                    'With a plain driver, run begin first, on the same connection.';
+        end if;
+    end if;
+    return null;
+end
+$$;
+
+create or replace function inbox.exchange_tokens(
+    consumer_id integer, steps text[], leases uuid[], partitions integer[], attempts integer[], timeout integer,
+    message_ids text[], event_types text[], aggregate_types text[], aggregate_ids text[], correlation_ids text[],
+    enqueued_at timestamptz[], delivered_at timestamptz[], stream_sequences bigint[], fingerprints bigint[]
+) returns text[]
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off
+    set plan_cache_mode = force_generic_plan as $$
+declare
+    -- The lock keeps a successor out until the commit, so that it sees these tokens.
+    owned uuid[] := array(
+        select p.lease from inbox.partition p where p.lease = any(leases) and p.consumer_id + 0 = $1
+        for key share skip locked);
+    secret text := (select s.seal from inbox.delivery_seal s where s.is_only_row);
+    answers text[];
+    revoked text[];
+begin
+    if secret is null then
+        insert into inbox.delivery_seal default values on conflict do nothing;
+        secret := (select s.seal from inbox.delivery_seal s where s.is_only_row);
+    else
+        -- Nothing here need outlast a crash.
+        perform set_config('synchronous_commit', 'off', true);
+    end if;
+
+    with deleted as (
+        delete from inbox.delivery d where d.ctid = any(array(
+            select unlocked.ctid from unnest(steps, leases, partitions, message_ids) m (step, lease, partition, id)
+            cross join lateral (
+                select t.ctid from inbox.delivery t
+                where (t.consumer_id, t.partition, t.message_id) = ($1, m.partition, m.id) for update skip locked) unlocked
+            where m.step = 'revoke' and m.lease = any(owned)))
+        returning d.message_id
+    )
+    select array(table deleted) into revoked;
+
+    -- One statement, so that a claim which commits meanwhile shows either as its token or as its outcome.
+    with asked as materialized (
+        select m.*, case
+            when m.lease <> all(owned) then 'fenced'
+            when m.step = 'revoke' and (select (o.fingerprint <> m.fingerprint) is not true from inbox.outcome o
+                                        where o.message_id = m.id and o.consumer_id = $1) then 'resolved'
+            when (select true from inbox.delivery t
+                  where (t.consumer_id, t.partition, t.message_id) = ($1, m.partition, m.id)) then 'open'
+            when m.step = 'revoke' then case when m.id = any(revoked) then 'unused' else 'unclaimed' end
+            when m.step = 'offer' and coalesce(
+                (select true from inbox.outcome o where o.message_id = m.id and o.consumer_id = $1),
+                (select true from inbox.parked p where p.message_id = m.id and p.consumer_id = $1),
+                (select true from inbox.parked p
+                 where (p.aggregate_id, p.aggregate_type, p.consumer_id) = (m.aggregate_id, m.aggregate_type, $1)
+                     and p.holds limit 1)) then 'known'
+        end as standing
+        from unnest(steps, leases, partitions, $5, message_ids, event_types, aggregate_types, aggregate_ids,
+            correlation_ids, $12, $13, stream_sequences, fingerprints)
+            with ordinality m (step, lease, partition, attempts, id, event_type, aggregate_type, aggregate_id,
+                correlation_id, enqueued_at, delivered_at, sequence, fingerprint, n)
+    ), tokens as materialized (
+        select a.*, a.nonce || left(encode(sha256(textsend(secret || a.nonce)), 'hex'), 16) as token
+        from (select distinct on (s.partition, s.id) s.*,
+                  replace(gen_random_uuid()::text, '-', '') || inbox.token_mark(s.id) || '.' as nonce
+              from asked s where s.standing is null) a
+    ), added as (
+        insert into inbox.delivery
+        select t.enqueued_at, t.delivered_at, t.sequence, t.fingerprint,
+            left(encode(sha256(textsend(t.token)), 'hex'), 32)::uuid, t.lease, $1, t.partition, t.attempts, $6, t.id,
+            t.event_type, t.aggregate_type, t.aggregate_id, t.correlation_id
+        from tokens t
+    )
+    select array_agg(case when a.step = 'revoke' or a.standing = 'fenced' then a.standing else t.token end order by a.n)
+    into answers from asked a left join tokens t on t.n = a.n;
+    return answers;
+end
+$$;
+
+create or replace function inbox.note_failed_claim(
+    consumer_id integer, message_id text, aggregate_hash bigint, answer text, traceparent text, body bytea,
+    ran_for interval, instance text
+) returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+declare
+    attempt integer := (
+        select o.attempts from inbox.outcome o
+        where o.message_id = $2 collate "C" and o.consumer_id = $1 and o.status = 'processed' and o.is_erased is null
+        for share);
+begin
+    if attempt is null then
+        return false;
+    end if;
+    -- An acknowledgement follows this transaction, so a crash must not undo it.
+    if current_setting('synchronous_commit') = 'off' then
+        perform set_config('synchronous_commit', 'on', true);
+    end if;
+    insert into inbox.failed_claim (consumer_id, message_id, aggregate_hash, answer, traceparent, body)
+    values ($1, $2, $3, $4, $5, $6) on conflict do nothing;
+    insert into inbox.attempt (consumer_id, message_id, number, started_at, instance, error)
+    values ($1, $2, attempt, clock_timestamp() - $7, $8, $4)
+    on conflict on constraint attempt_pkey do update set error = excluded.error, answer = null;
+    return true;
+end
+$$;
+
+create or replace function inbox.pause_for_target(consumer_id integer, reason text) returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    perform inbox.set_paused(c.name, c.queue, true, 'jetbox-push', $2) from inbox.consumer c where c.id = $1;
+end
+$$;
+
+create or replace function inbox.is_overtaken(letter inbox.parked, except_ids text[]) returns boolean
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+begin
+    return (select c.ordering = 'past_dead_letters' from inbox.consumer c where c.id = letter.consumer_id)
+        and exists (select from inbox.outcome o
+                    where (o.aggregate_id, o.aggregate_type) = (letter.aggregate_id, letter.aggregate_type)
+                        and o.consumer_id + 0 = letter.consumer_id and o.status = 'processed'
+                        and o.enqueued_at > letter.enqueued_at and o.message_id <> all(except_ids));
+end
+$$;
+
+create or replace function inbox.revive(
+    consumer_id integer, leases uuid[], handler text, suspect_for interval, worked_ago interval, outage_limit interval
+) returns boolean
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set enable_sort = off as $$
+declare
+    owned integer[] := array(select t.partition from inbox.partition t where t.lease = any(leases));
+    oldest text[];
+    latest_death timestamptz;
+begin
+    update inbox.parked set awaited_since = now() where ctid = any(array(
+        select p.ctid from inbox.parked p
+        where (p.consumer_id, p.failed_handler) = ($1, handler collate "C") and p.awaited_since is null
+            and p.updated_at > now() - suspect_for
+        limit 1000 for update skip locked));
+    oldest := array(
+        select p.message_id from inbox.parked p
+        where (p.consumer_id, p.failed_handler) = ($1, handler collate "C") and p.awaited_since is not null
+            and p.partition = any(owned)
+        order by p.updated_at limit 1000);
+    if oldest = '{}' then
+        return false;
+    end if;
+
+    owned := array(select t.partition from inbox.partition t where t.lease = any(leases) for no key update skip locked);
+    update inbox.parked p set failed_handler = null, awaited_since = null
+    where p.message_id = any(oldest) and p.consumer_id + 0 = $1 and p.partition = any(owned)
+        and (p.awaited_since < now() - outage_limit or not p.dead);
+    update inbox.parked p
+    set dead = false, is_revived = true, failed_handler = null, awaited_since = null, strikes = 0, due_at = now(),
+        holds = (select c.ordering <> 'none' from inbox.consumer c where c.id = $1)
+    where p.message_id = any(oldest) and p.consumer_id + 0 = $1 and p.partition = any(owned)
+        and p.awaited_since is not null and p.updated_at < now() - worked_ago;
+    if not found then
+        select p.updated_at into latest_death from inbox.parked p
+        where (p.consumer_id, p.failed_handler) = ($1, handler collate "C") and p.awaited_since is not null
+            and p.partition = any(owned)
+        order by p.updated_at desc limit 1;
+        update inbox.parked p set due_at = now()
+        where p.message_id = oldest[1] and p.consumer_id = $1 and p.partition = any(owned) and p.due_at is null
+            and p.awaited_since is not null
+            and latest_death < now() - least(greatest((now() - p.awaited_since) / 4, '2s'), '25s');
+    end if;
+    return true;
+end
+$$;
+
+create or replace function inbox.prune(consumer_id integer, retention interval, batch integer) returns integer
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+declare
+    horizon timestamptz;
+    expired text[];
+    newest timestamptz;
+begin
+    select least(now(), to_timestamp(min(t.stored_at_nanos) / 1e9), (
+        select o.enqueued_at from inbox.outcome o where o.consumer_id = $1 and o.resolved_at > '-infinity'
+        order by o.resolved_at desc limit 1)) - retention into horizon
+    from inbox.partition t where t.consumer_id = $1 having count(t.stored_at_nanos) = count(*);
+    select array_agg(old.message_id), max(old.resolved_at) into expired, newest
+    from (select o.message_id, o.resolved_at from inbox.outcome o
+          where o.consumer_id = $1 and o.resolved_at < horizon and o.resolved_at > '-infinity'
+              -- This database's clock may have been behind when it wrote that.
+              and greatest(o.enqueued_at, o.delivered_at) < horizon
+              -- A stale parked row would run again without its outcome.
+              and not exists (select from inbox.parked p where p.message_id = o.message_id and p.consumer_id = $1)
+              and not exists (select from inbox.failed_claim f where f.message_id = o.message_id and f.consumer_id = $1)
+              -- As inbox.is_shared, whose call for each row would take most of the time. `offset` rules out a join.
+              and not exists (select from inbox.outcome a
+                              where a.message_id > o.message_id || ' #' and a.message_id < o.message_id || ' $'
+                                  and a.consumer_id + 0 = $1 offset 0)
+              and not exists (select from inbox.parked a
+                              where a.message_id > o.message_id || ' #' and a.message_id < o.message_id || ' $'
+                                  and a.consumer_id + 0 = $1 offset 0)
+          order by o.resolved_at limit batch) old;
+    if expired is null then
+        return 0;
+    end if;
+    delete from inbox.outcome o where o.message_id = any(expired) and o.consumer_id = $1;
+    delete from inbox.attempt a where a.message_id = any(expired) and a.consumer_id = $1;
+    update inbox.consumer c set pruned_before = greatest(c.pruned_before, newest) where c.id = $1;
+    return cardinality(expired);
+end
+$$;
+
 create or replace function inbox.erase_texts(
     consumer_id integer, aggregate_types text[], aggregate_ids text[], is_stream_searched boolean, actor text, reason text
 ) returns integer
@@ -156,6 +635,10 @@ language plpgsql security definer set search_path = pg_catalog, pg_temp set enab
 declare
     emptied integer;
 begin
+    -- First: a sidecar that is about to record an answer either sees this, or has committed before the next statement.
+    update inbox.outcome o set is_erased = true from unnest($2, $3) g (type, id)
+    where (o.aggregate_id, o.aggregate_type) = (g.id collate "C", g.type collate "C") and o.consumer_id + 0 = $1
+        and o.status = 'processed' and o.is_erased is null;
     with errors as (
         update inbox.attempt a
         set error = case when a.error is not null then '(erased)' end, answer = null
@@ -170,8 +653,13 @@ begin
         from unnest($2, $3) g (type, id)
         where (a.aggregate_id, a.aggregate_type) = (g.id collate "C", g.type collate "C") and a.consumer_id = $1
         returning g.type, g.id
+    ), claims as (
+        delete from inbox.failed_claim f using inbox.outcome o, unnest($2, $3) g (type, id)
+        where f.consumer_id = $1 and (o.message_id, o.consumer_id) = (f.message_id, $1)
+            and (o.aggregate_id, o.aggregate_type) = (g.id collate "C", g.type collate "C")
+        returning g.type, g.id
     ), texts as (
-        table errors union all table payloads
+        table errors union all table payloads union all table claims
     ), recorded as (
         insert into inbox.action (consumer_id, action, actor, reason, acted_at, old_value)
         select $1, 'erase', $5, $6, clock_timestamp(),
@@ -187,6 +675,27 @@ begin
     -- These have a failing handler's latest error, whichever message that was about.
     delete from inbox.trouble t where emptied > 0 and strpos(t.report::text, '"handler-failing"') > 0;
     return emptied;
+end
+$$;
+
+create or replace function inbox.retry(consumer text, queue text, message_id text, actor text, reason text) returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+#variable_conflict use_variable
+declare
+    known inbox.consumer := inbox.find_consumer(consumer, queue);
+    message_id text collate "C" := $3;
+begin
+    perform from inbox.partition t join inbox.parked p using (consumer_id, partition)
+    where p.message_id = message_id and p.consumer_id = known.id for no key update of t;
+    update inbox.parked p
+    set dead = false, holds = known.ordering <> 'none', strikes = 0, crashes = 0, due_at = clock_timestamp(),
+        updated_at = clock_timestamp(), failed_handler = null, awaited_since = null, is_revived = false
+    where p.message_id = message_id and p.consumer_id = known.id;
+    if found then
+        insert into inbox.action (consumer_id, message_id, action, actor, reason)
+        values (known.id, message_id, 'retry', actor, reason);
+    end if;
+    return found;
 end
 $$;
 
@@ -281,6 +790,69 @@ begin
 end
 $$;
 
+create or replace function inbox.accept_failed_claims(consumer text, queue text, actor text, reason text, through timestamptz)
+returns integer
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    known inbox.consumer := inbox.find_consumer(consumer, queue);
+    accepted integer;
+begin
+    with gone as (delete from inbox.failed_claim f where f.consumer_id = known.id and f.noted_at <= $5 returning f.message_id)
+    insert into inbox.action (consumer_id, message_id, action, actor, reason)
+    select known.id, g.message_id, 'accept', $3, $4 from gone g;
+    get diagnostics accepted = row_count;
+    return accepted;
+end
+$$;
+
+create or replace function inbox.rerun(
+    consumer text, queue text, actor text, reason text,
+    message_ids text[], bodies bytea[], traceparents text[], aggregate_hashes bigint[]
+) returns integer
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off
+    set lock_timeout = '500ms' as $$
+declare
+    known inbox.consumer := inbox.find_consumer(consumer, queue);
+    partitions integer;
+    parked integer;
+begin
+    -- This also keeps the partitions from being split.
+    select * into known from inbox.consumer c where c.id = known.id for share;
+    if known.unfinished is not null then
+        raise object_in_use using message = format('the %s of consumer %s has not finished', known.unfinished, $1);
+    end if;
+    select count(*) into partitions
+    from (select from inbox.partition t where t.consumer_id = known.id order by t.lease for no key update) locked;
+    with asked as materialized (
+        select m.id collate "C" as id, m.n, coalesce(f.body, m.body) as body,
+            coalesce(f.traceparent, m.traceparent) as traceparent, coalesce(f.aggregate_hash, m.hash) as hash
+        from unnest($5, $6, $7, $8) with ordinality m (id, body, traceparent, hash, n)
+        left join inbox.failed_claim f on f.message_id = m.id collate "C" and f.consumer_id = known.id
+    ), forgotten as (
+        delete from inbox.outcome o
+        where o.message_id = any(array(select a.id from asked a where a.body is not null)) and o.consumer_id + 0 = known.id
+            and o.status = 'processed' and o.is_erased is null
+            -- Its handler has only just committed, and the row that it ran from is about to go.
+            and not exists (select from inbox.parked p where p.message_id = o.message_id and p.consumer_id = known.id)
+        returning o.*
+    ), settled as (
+        delete from inbox.failed_claim f
+        where f.message_id = any(array(select o.message_id from forgotten o)) and f.consumer_id = known.id
+    ), recorded as (
+        insert into inbox.action (consumer_id, message_id, action, actor, reason)
+        select known.id, o.message_id, 'rerun', $3, $4 from forgotten o
+    )
+    insert into inbox.parked (consumer_id, message_id, partition, event_type, aggregate_type, aggregate_id, correlation_id,
+        rank, stream_sequence, enqueued_at, delivered_at, traceparent, body, fingerprint, holds, due_at, attempts, is_reused)
+    select known.id, o.message_id, a.hash % partitions, o.event_type, o.aggregate_type, o.aggregate_id, o.correlation_id,
+        0, o.stream_sequence, o.enqueued_at, clock_timestamp(), a.traceparent, a.body, o.fingerprint,
+        known.ordering <> 'none', now(), o.attempts, inbox.is_shared(known.id, o.message_id)
+    from forgotten o join asked a on a.id = o.message_id order by a.n;
+    get diagnostics parked = row_count;
+    return parked;
+end
+$$;
+
 create or replace function inbox.set_paused(consumer text, queue text, paused boolean, actor text, reason text) returns boolean
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
@@ -297,14 +869,33 @@ begin
 end
 $$;
 
+create or replace function inbox.stop_work(consumer_id integer) returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    if not exists (select from inbox.consumer c where c.id = $1 and (c.paused_at is not null or c.unfinished is not null)) then
+        return null;
+    elsif inbox.is_working($1) then
+        return false;
+    end if;
+    -- Every claim of an instance checks its row. One that was frozen can go on claiming until this has committed.
+    delete from inbox.instance i where i.consumer_id = $1 and i.expires_at <= now();
+    if found then
+        return false;
+    end if;
+    -- The requests of a sidecar that has died may still wait in the application. A token that is locked is being claimed.
+    delete from inbox.delivery where ctid = any(array(
+        select d.ctid from inbox.delivery d where d.consumer_id = $1 for update skip locked));
+    return not exists (select from inbox.delivery d where d.consumer_id = $1)
+        and not exists (select from inbox.partition p, pg_stat_activity a
+                        where p.consumer_id = $1 and starts_with(a.application_name, 'jetbox ' || p.owner));
+end
+$$;
+
 create or replace function inbox.forget_some(consumer_id integer, kept text[], kept_through timestamptz) returns integer
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
     ids text[] collate "C";
 begin
-    -- An instance that was frozen, or a request that comes late, can then claim nothing.
-    delete from inbox.instance i where i.consumer_id = $1 and i.expires_at <= now();
-    delete from inbox.delivery d where d.consumer_id = $1;
     with outcomes as (
         delete from inbox.outcome where ctid = any(array(
             select o.ctid from inbox.outcome o
@@ -318,6 +909,7 @@ begin
     )
     select array(table outcomes union all table parked) into ids;
     delete from inbox.attempt a using unnest(ids) id where a.message_id = id and a.consumer_id = $1;
+    delete from inbox.failed_claim f where f.message_id = any(ids) and f.consumer_id = $1;
     return cardinality(ids);
 end
 $$;
@@ -335,7 +927,8 @@ begin
         raise object_in_use using message = format(
             'consumer %s is running; pause it, empty its tables, and then reset it', known.name);
     end if;
-    update inbox.consumer c set unfinished = 'reset' where c.id = known.id and c.unfinished is distinct from 'reset';
+    update inbox.consumer c set unfinished = 'reset', imports = '{}'
+    where c.id = known.id and c.unfinished is distinct from 'reset';
     if found then
         insert into inbox.action (consumer_id, action, actor, reason, old_value)
         values (known.id, 'reset', actor, reason, before);
@@ -351,7 +944,7 @@ begin
     perform from inbox.consumer c where c.id = $1 and c.unfinished = 'reset' for no key update;
     if not found then
         return 0;
-    elsif inbox.is_working($1) then
+    elsif not inbox.stop_work($1) then
         return null;
     end if;
     forgotten := inbox.forget_some($1, '{discarded, erased}', gone_through);
@@ -363,6 +956,30 @@ begin
         update inbox.consumer c set unfinished = null, pruned_before = null, history_from = null where c.id = $1;
     end if;
     return forgotten;
+end
+$$;
+
+create or replace function inbox.delete_consumer(consumer text, queue text, actor text, reason text) returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    known inbox.consumer := inbox.find_consumer(consumer, queue);
+    before json := inbox.tally(known.id);
+begin
+    update inbox.consumer c set name = format('%s (deleted %s)', c.name, c.id), retired = true, unfinished = 'delete',
+        imports = '{}'
+    where c.id = known.id;
+    if exists (select from inbox.instance i where i.consumer_id = known.id and i.expires_at > now()) then
+        raise object_in_use using message = format('consumer %s is still running; stop it first', known.name);
+    end if;
+    delete from inbox.instance i where i.consumer_id = known.id;
+    delete from inbox.delivery d where d.consumer_id = known.id;
+    delete from inbox.partition p where p.consumer_id = known.id;
+    update inbox.action a set consumer_id = null, consumer = known.name, queue = known.queue where a.consumer_id = known.id;
+    -- No erasure would find a corrected payload any more.
+    update inbox.action a set old_value = null, new_value = null, aggregate_type = null, aggregate_id = null
+    where a.consumer_id is null and a.aggregate_id is not null;
+    insert into inbox.action (consumer, queue, action, actor, reason, old_value)
+    values (known.name, known.queue, 'delete', actor, reason, before);
 end
 $$;
 
@@ -383,22 +1000,46 @@ begin
 end
 $$;
 
-create or replace function inbox.begin_import(consumer text, queue text, ids bigint, actor text, reason text) returns integer
+create or replace function inbox.begin_import(consumer text, queue text, import text, ids bigint, actor text, reason text)
+returns integer
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
     known integer;
 begin
     -- Its first start fills in the rest.
-    insert into inbox.consumer as c (name, queue, namespace, ordering, retention, contract, retired, unfinished)
-    values ($1, $2, '', 'strict', '0', '{}', true, 'import')
-    on conflict on constraint consumer_name_queue_key do update set unfinished = 'import' returning c.id into known;
-    if exists (select from inbox.partition p where p.consumer_id = known and p.epoch > 0) then
+    insert into inbox.consumer as c (name, queue, namespace, ordering, retention, contract, retired, unfinished, imports)
+    values ($1, $2, '', 'strict', '0', '{}', true, 'import', array[$3])
+    on conflict on constraint consumer_name_queue_key do update
+    set unfinished = 'import', imports = array_remove(c.imports, $3) || $3 where c.unfinished is distinct from 'reset'
+    returning c.id into known;
+    if known is null then
+        raise object_in_use using message = format('the reset of consumer %s has not finished', $1);
+    elsif exists (select from inbox.partition p where p.consumer_id = known and p.epoch > 0) then
         raise object_in_use using message = format(
             'consumer %s has already read queue %s, and ids can be imported only before that', $1, $2);
     end if;
     insert into inbox.action (consumer_id, action, actor, reason, new_value)
     values (known, 'import', actor, reason, json_build_object('ids', ids));
     return known;
+end
+$$;
+
+create or replace function inbox.continue_import(consumer_id integer, import text, message_ids text[]) returns integer
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    added integer;
+begin
+    perform from inbox.consumer c where c.id = $1 and $2 = any(c.imports) for no key update;
+    if not found then
+        return null;
+    end if;
+    update inbox.consumer c
+    set imports = array_remove(c.imports, $2), unfinished = case when c.imports <> array[$2] then 'import' end
+    where c.id = $1 and message_ids = '{}';
+    insert into inbox.outcome (consumer_id, message_id, status, attempts, stream_sequence, enqueued_at, delivered_at)
+    select $1, unnest(message_ids), 'processed', 0, 0, now(), now() on conflict do nothing;
+    get diagnostics added = row_count;
+    return added;
 end
 $$;
 
@@ -452,19 +1093,22 @@ declare
             'insert, update, delete on inbox.instance, inbox.parked, inbox.trouble',
             'insert, delete on inbox.outcome, inbox.attempt',
             'update (answer) on inbox.attempt',
+            'update (message_id) on inbox.failed_claim',
             'execute on function ' || (
                 select string_agg(p.oid::regprocedure::text, ', ') from pg_proc p
                 where p.pronamespace = 'inbox'::regnamespace and p.proname in (
                     'fence', 'first_holder', 'wake', 'claim', 'claim_all', 'claim_parked', 'park', 'unpark', 'unpark_all',
                     'take', 'due', 'begin_attempt', 'fail', 'known', 'prune', 'alias', 'has_alias', 'is_shared',
-                    'make_way', 'exchange_tokens', 'revoke_tokens', 'split_partitions', 'claim_next'))]
+                    'make_way', 'exchange_tokens', 'revoke_tokens', 'split_partitions', 'claim_next', 'revive',
+                    'is_overtaken', 'note_failed_claim', 'pause_for_target'))]
         when 'application' then array['execute on function inbox.claim_delivery']
         when 'reader' then array[]::text[]
         when 'operator' then array[
             'update (retired) on inbox.consumer',
             'execute on function inbox.retry, inbox.discard, inbox.rewind, inbox.correct, inbox.set_paused, '
                 'inbox.begin_reset, inbox.continue_reset, inbox.delete_consumer, inbox.sweep_consumers, '
-                'inbox.begin_import, inbox.continue_import, inbox.accept_gap, inbox.erase_messages, inbox.erase_texts']
+                'inbox.begin_import, inbox.continue_import, inbox.accept_gap, inbox.erase_messages, inbox.erase_texts, '
+                'inbox.stop_work, inbox.rerun, inbox.accept_failed_claims']
     end;
 begin
     if privileges is null then
@@ -482,6 +1126,9 @@ $$;
 
 -- END functions
 
+create constraint trigger claim_needs_transaction after delete on inbox.delivery deferrable initially deferred
+for each row when (current_setting('jetbox.claimed_at', true) <> '') execute function inbox.refuse_lone_claim();
+
 -- What is new belongs to the schema's owner, and is granted to the roles that have the job which needs it.
 do $$
 declare
@@ -489,7 +1136,11 @@ declare
     added text;
     needed record;
 begin
-    foreach added in array '{home, accept_gap, forget_some, continue_reset}'::text[] loop
+    execute format('alter table inbox.failed_claim owner to %s', owner);
+    foreach added in array '{home, accept_gap, forget_some, continue_reset, claim_delivery, refuse_lone_claim, fail, revive,
+        is_overtaken, note_failed_claim, pause_for_target, begin_import, continue_import, stop_work, rerun,
+        accept_failed_claims}'::text[]
+    loop
         execute format('alter function inbox.%1$s owner to %2$s; revoke execute on function inbox.%1$s from public',
             added, owner);
     end loop;
@@ -497,8 +1148,14 @@ begin
     for needed in
         select n.privilege, case a.grantee when 0 then 'public' else a.grantee::regrole::text end as role
         from (values
-            ('inbox.begin_reset', 'EXECUTE', 'execute on function inbox.continue_reset'),
-            ('inbox.discard', 'EXECUTE', 'execute on function inbox.accept_gap')
+            ('inbox.parked', 'SELECT', 'select on inbox.failed_claim'),
+            ('inbox.former_claim_delivery', 'EXECUTE', 'execute on function inbox.claim_delivery'),
+            ('inbox.begin_attempt', 'EXECUTE', 'update (message_id) on inbox.failed_claim'),
+            ('inbox.begin_attempt', 'EXECUTE', 'execute on function inbox.fail, inbox.revive, inbox.is_overtaken, '
+                'inbox.note_failed_claim, inbox.pause_for_target'),
+            ('inbox.begin_reset', 'EXECUTE', 'execute on function inbox.continue_reset, inbox.begin_import, '
+                'inbox.continue_import, inbox.stop_work'),
+            ('inbox.discard', 'EXECUTE', 'execute on function inbox.accept_gap, inbox.rerun, inbox.accept_failed_claims')
         ) n (object, held, privilege),
         aclexplode(coalesce((select relacl from pg_class where oid = to_regclass(n.object)),
             (select proacl from pg_proc where oid = to_regproc(n.object)))) a
@@ -508,5 +1165,6 @@ begin
     end loop;
 end
 $$;
+drop function inbox.former_claim_delivery;
 
 update inbox.schema_version set version = 5, works_from = 5;

@@ -23,6 +23,21 @@ create index log_pruned on outbox.log (queue_id, last_sequence) where last_seque
 lock outbox.receipt, outbox.taken_back in share mode;
 create index receipt_unsent on outbox.receipt (queue_id, recorded_at) where stream_sequence is null;
 
+-- An index that an operator began to build ahead of an earlier step, and that was cancelled, is there but invalid.
+do $$
+declare
+    broken regclass;
+begin
+    for broken in
+        select i.indexrelid from pg_index i
+        where i.indexrelid in (to_regclass('outbox.message_causation'), to_regclass('outbox.receipt_sequence'))
+            and not i.indisvalid
+    loop
+        execute format('reindex index %s', broken);
+    end loop;
+end
+$$;
+
 -- A message on the stream is numbered by its sequence, which is how a consumer's checkpoint counts. One that a repair has
 -- yet to send again comes after all of those. One that has no copy for good gets a negative number, and is only pruned.
 insert into outbox.log (queue_id, number, total, recorded_at, numbers, positions)
@@ -61,7 +76,16 @@ $$;
 
 alter table outbox.schema_version drop column oldest_program, alter version set default 5;
 alter table outbox.queue drop column position_sequence, add column max_retention interval not null default '0';
-alter table outbox.message add column fingerprint bigint;
+alter table outbox.message add column fingerprint bigint,
+    alter payload set statistics 0, alter headers set statistics 0, alter traceparent set statistics 0;
+-- Giving a column its own type again drops the statistics that it has, and rewrites nothing. No view may use it.
+do $$
+begin
+    alter table outbox.message alter payload type text, alter headers type text, alter traceparent type text;
+exception when feature_not_supported then
+    raise warning 'pg_stats keeps samples of outbox.message: %', sqlerrm;
+end
+$$;
 alter table outbox.replay add column restores boolean not null default false;
 alter table outbox.relay_state
     drop column unfound_holes,
@@ -177,6 +201,11 @@ declare
 begin
     perform outbox.refuse('namespace', namespace, '1 to 32 of a-z 0-9 -')
     where namespace is null or length(namespace) > 32 or namespace collate "C" !~ '^[a-z0-9-]+$';
+    -- For an erasure, which must name the stream that is left behind.
+    insert into outbox.action (queue_id, action, actor, reason, old_value, new_value)
+    select moved, 'move', session_user, 'outbox.move_queue', json_build_object('namespace', s.namespace),
+        json_build_object('namespace', move_queue.namespace)
+    from outbox.relay_state s where s.queue_id = moved and s.namespace <> move_queue.namespace collate "C";
     -- Nobody else feeds the new stream, so a copy of the database may.
     update outbox.relay_state s set namespace = move_queue.namespace, is_copy = false, rival = null, rival_seen_at = null
     where s.queue_id = moved and s.namespace is distinct from move_queue.namespace collate "C";
@@ -207,6 +236,8 @@ declare
     gone integer := outbox.queue_id($1);
     state outbox.relay_state;
 begin
+    -- See outbox.mend.
+    perform pg_advisory_xact_lock(x'4a425844'::integer, gone);
     perform outbox.hold_relay(gone);
     -- These wait for the open transactions that have enqueued.
     execute format('drop sequence %s', outbox.positions(gone));
@@ -778,6 +809,9 @@ begin
         pg_get_serial_sequence(name, 'id') ids
     where highest > coalesce(pg_sequence_last_value(ids), 0);
     for queue_id in select s.queue_id from outbox.relay_state s order by 1 loop
+        -- A queue that is being deleted loses its sequence. The lock also keeps a deletion out until the commit.
+        continue when not pg_try_advisory_xact_lock_shared(x'4a425844'::integer, queue_id);
+        continue when not exists (select from outbox.queue q where q.id = queue_id);
         if to_regclass('outbox.position_' || queue_id) is null then
             perform pg_advisory_xact_lock(x'4a425853'::integer, queue_id);
             perform outbox.add_positions(queue_id);

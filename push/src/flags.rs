@@ -44,15 +44,15 @@ pub struct Flags {
     /// At most this many requests from this instance, such as 50/s or 100/5m
     #[arg(long, value_name = "REQUESTS/TIME", value_parser = rate)]
     rate_limit: Option<(u32, Duration)>,
-    /// After this many failed attempts, a message is a dead letter
-    #[arg(long, value_name = "NUMBER", default_value_t = 10)]
-    attempts: u32,
+    /// After this many failed attempts, a message is a dead letter [default: 10; 25 for a webhook]
+    #[arg(long, value_name = "NUMBER")]
+    attempts: Option<u32>,
     /// The wait after the first failure, which doubles with each further one
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = typed::span)]
     backoff: Duration,
-    /// The longest of those waits
-    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = typed::span)]
-    max_backoff: Duration,
+    /// The longest of those waits [default: 5m; 8h for a webhook]
+    #[arg(long, value_name = "TIME", value_parser = typed::span)]
+    max_backoff: Option<Duration>,
     /// What a failing message does to the later ones of its aggregate
     #[arg(long, value_enum, ignore_case = true, default_value = "strict")]
     order: Ordering,
@@ -151,7 +151,13 @@ impl Flags {
         }
     }
 
-    pub fn consumer(&self, handler: Handler) -> Consumer {
+    /// Standard Webhooks advises retries over several days, since nobody here can mend the receiver.
+    fn retry(&self, is_webhook: bool) -> Retry {
+        let (attempts, longest) = if is_webhook { (25, Duration::from_hours(8)) } else { (10, Duration::from_mins(5)) };
+        Retry::attempts(self.attempts.unwrap_or(attempts)).backoff(self.backoff, self.max_backoff.unwrap_or(longest))
+    }
+
+    pub fn consumer(&self, handler: Handler, is_webhook: bool) -> Consumer {
         let order = match self.order {
             Ordering::Strict => Order::Strict,
             Ordering::PastDeadLetters => Order::PastDeadLetters,
@@ -160,7 +166,7 @@ impl Flags {
         let mut consumer = Consumer::new(&self.consumer, &self.queue, self.start)
             .handler(handler)
             .order(order)
-            .retry(Retry::attempts(self.attempts).backoff(self.backoff, self.max_backoff))
+            .retry(self.retry(is_webhook))
             .timeout(self.timeout)
             .concurrency(self.concurrency)
             .prefetch(self.prefetch, self.prefetch_bytes);
@@ -183,6 +189,19 @@ impl Flags {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_webhook_is_retried_for_days_unless_the_flags_say_otherwise() {
+        let flags = |more: &str| {
+            Flags::parse_from(
+                format!("push --queue q --consumer c --to http://a --database-url postgres://{more}").split(' '),
+            )
+        };
+        let policy = |attempts, longest| Retry::attempts(attempts).backoff(Duration::from_secs(1), longest);
+        assert_eq!(flags("").retry(false), Retry::default());
+        assert_eq!(flags("").retry(true), policy(25, Duration::from_hours(8)));
+        assert_eq!(flags(" --attempts 3 --max-backoff 1m").retry(true), policy(3, Duration::from_mins(1)));
+    }
 
     #[test]
     fn a_rate_is_read_as_people_write_it() {

@@ -32,11 +32,13 @@ async fn run(flags: Flags) -> Result<(), Box<dyn Error>> {
     let target = Target::new(&flags.target, &broker)?;
     let target_claims = flags.target_claims(&target)?;
     let formatter = Formatter::new(flags.format, broker.current_namespace(), &flags.queue);
+    let is_webhook = matches!(target, Target::Http(_)) && !target_claims;
     let sender = Arc::new((target, formatter));
-    let consumer = flags.consumer(Handler::push(flags.types.clone(), target_claims, move |delivery| {
+    let handler = Handler::push(flags.types.clone(), target_claims, move |delivery| {
         let sender = sender.clone();
         async move { sender.0.send(&delivery, &sender.1).await }
-    }));
+    });
+    let consumer = flags.consumer(handler, is_webhook);
 
     let shutdown = program::shutdown_on_signal()?;
     if let Some(address) = &flags.http_addr {

@@ -11,6 +11,7 @@ mod broker;
 #[doc(hidden)]
 mod cause;
 mod database_url;
+mod describe;
 mod health;
 #[doc(hidden)]
 pub mod internal;
@@ -19,6 +20,8 @@ pub mod internal;
 pub mod log;
 #[cfg(feature = "program")]
 pub mod program;
+#[doc(hidden)]
+mod tls;
 #[doc(hidden)]
 mod trouble;
 

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::broker::BrokerError;
 use crate::cause::{Cause, Server};
+use crate::describe::with_remedy;
 
 const RECONNECT_AFTER: Duration = Duration::from_secs(3);
 /// New connections interrupt healthy work too, so they become rarer while the trouble lasts.
@@ -111,7 +112,7 @@ impl Work {
 
     pub fn database_failed(&self, error: &sqlx::Error) {
         let words = error.as_database_error().map_or_else(|| error.to_string(), |error| error.message().to_owned());
-        self.failed(Cause::of_database(error), &words);
+        self.failed(Cause::of_database(error), &with_remedy(words));
     }
 
     pub fn broker_failed(&self, error: &BrokerError) {

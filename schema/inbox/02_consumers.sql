@@ -32,6 +32,8 @@ create table inbox.consumer (
     identity uuid not null default gen_random_uuid(),
     -- An operator has accepted that messages up to this number are gone.
     accepted_through bigint not null default 0,
+    -- Each import that has begun and not ended, described by its ids.
+    imports text[] not null default '{}',
     unique (name, queue)
 );
 

@@ -17,6 +17,8 @@ create table inbox.outcome (
     correlation_id text collate "C",
     -- A hash of the event, which tells a copy from another event with the same id. With null, any is taken for a copy.
     fingerprint bigint,
+    -- Set on a processed message whose aggregate has been erased, so that nothing brings its content back.
+    is_erased boolean,
     primary key (message_id, consumer_id)
 );
 -- Partial, though every row qualifies: a lookup by key that was planned on an empty table could otherwise choose this
@@ -59,8 +61,19 @@ create table inbox.parked (
     last_error text,
     updated_at timestamptz not null default clock_timestamp(),
     fingerprint bigint,
+    -- Another event had its id first, so it needs an idempotency key of its own.
+    is_reused boolean not null default false,
+    -- For a dead letter that another try cannot harm: the handler that it failed in. See inbox.revive.
+    failed_handler text collate "C",
+    -- Set once its death is put down to an outage of that handler.
+    awaited_since timestamptz,
+    -- It has had its other try.
+    is_revived boolean not null default false,
     primary key (message_id, consumer_id)
 );
+create index parked_revivable on inbox.parked (consumer_id, failed_handler, updated_at)
+where failed_handler is not null and awaited_since is null;
+create index parked_awaited on inbox.parked (consumer_id, failed_handler, updated_at) where awaited_since is not null;
 create index parked_order on inbox.parked (aggregate_id, aggregate_type, consumer_id, rank, arrival);
 create index parked_due on inbox.parked (consumer_id, due_at) where due_at is not null;
 create index parked_failed on inbox.parked (arrival) where last_error is not null;
@@ -89,6 +102,24 @@ create table inbox.attempt (
     answer text,
     primary key (message_id, consumer_id, number)
 );
+
+-- A pushed message whose claim committed, though the application answered with an error. Its work may be lost, so it
+-- stays here until an operator reruns or accepts it.
+create table inbox.failed_claim (
+    consumer_id integer not null references inbox.consumer on delete cascade,
+    message_id text collate "C" not null,
+    aggregate_hash bigint not null,
+    noted_at timestamptz not null default clock_timestamp(),
+    answer text not null,
+    traceparent text,
+    body bytea not null,
+    primary key (consumer_id, message_id)
+);
+
+-- The planner's statistics quote a column's values, and no erasure could reach them there.
+alter table inbox.parked alter body set statistics 0, alter traceparent set statistics 0, alter last_error set statistics 0;
+alter table inbox.attempt alter error set statistics 0, alter answer set statistics 0;
+alter table inbox.failed_claim alter body set statistics 0, alter traceparent set statistics 0, alter answer set statistics 0;
 
 create view inbox.message_status as
 select c.name as consumer, c.queue, o.message_id, o.event_type, o.aggregate_type, o.aggregate_id, o.correlation_id,

@@ -47,6 +47,7 @@ begin
     insert into inbox.attempt
     select $1, other.message_id, m.number, m.started_at, m.finished_at, m.instance, m.error, m.answer
     from moved m on conflict do nothing;
+    update inbox.failed_claim f set message_id = other.message_id where f.message_id = $2 and f.consumer_id = $1;
     return true;
 end
 $$;

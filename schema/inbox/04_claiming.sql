@@ -150,6 +150,7 @@ begin
                                  where (h.aggregate_id, h.aggregate_type) = (p.aggregate_id, p.aggregate_type)
                                      and h.consumer_id = $1 and h.holds and (h.rank, h.arrival) < (p.rank, p.arrival)
                                  order by h.rank, h.arrival limit 1) then 'held'
+                when case when p.dead or p.is_revived then inbox.is_overtaken(p, message_ids) end then 'held'
                 when cardinality(claimed) = cardinality(message_ids) or m.id = any(claimed) then 'claimed'
                 when (select o.fingerprint <> p.fingerprint from inbox.outcome o
                       where o.message_id = p.message_id and o.consumer_id = $1) then 'held'

@@ -45,6 +45,7 @@ declare
     owned inbox.partition;
     rank bigint := outbox_position;
     id text := message_id;
+    is_reused boolean := exists (select from inbox.outcome o where o.message_id = message_id and o.consumer_id = consumer_id);
 begin
     if inbox.has_alias(consumer_id, message_id, fingerprint) then
         return false;
@@ -73,9 +74,10 @@ begin
     loop
         insert into inbox.parked (consumer_id, message_id, partition, event_type, aggregate_type, aggregate_id,
             correlation_id, rank, stream_sequence, enqueued_at, delivered_at, traceparent, body, fingerprint, holds,
-            due_at)
+            is_reused, due_at)
         values (consumer_id, id, owned.partition, event_type, aggregate_type, aggregate_id,
             correlation_id, rank, stream_sequence, enqueued_at, delivered_at, traceparent, body, fingerprint, holds,
+            is_reused or id <> message_id,
             case when not holds then clock_timestamp()
                  when (inbox.first_holder(consumer_id, aggregate_type, aggregate_id)).rank <= rank then null
                  else clock_timestamp() end)
@@ -129,6 +131,11 @@ begin
         return;
     elsif exists (select from inbox.outcome o where o.message_id = message_id and o.consumer_id = consumer_id) then
         perform inbox.unpark(lease, message_id, null, null);
+    elsif (taken.dead or taken.is_revived) and inbox.is_overtaken(taken, '{}') then
+        perform inbox.fence(lease);
+        update inbox.parked p set dead = true, holds = false, due_at = null, failed_handler = null, awaited_since = null
+        where p.message_id = message_id and p.consumer_id = consumer_id;
+        perform inbox.wake(consumer_id, taken.aggregate_type, taken.aggregate_id);
     elsif (select (h.rank, h.arrival) < (taken.rank, taken.arrival)
            from inbox.first_holder(consumer_id, taken.aggregate_type, taken.aggregate_id) h)
     then
@@ -153,10 +160,11 @@ begin
 end
 $$;
 
--- Records why a parked message did not succeed. A null `ran_for` means that no attempt was made.
+-- Records why a parked message did not succeed. A null `ran_for` means that no attempt was made. `handler` is given
+-- for a dead letter that may be revived, and `is_outage` if it should be.
 create function inbox.fail(
     lease uuid, message_id text, error text, ran_for interval, instance text, strike boolean, crash boolean,
-    dead boolean, holds boolean, retry_in interval
+    dead boolean, holds boolean, retry_in interval, handler text, is_outage boolean
 ) returns void
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 #variable_conflict use_variable
@@ -176,6 +184,9 @@ begin
     set attempts = p.attempts + (ran_for is not null)::integer, strikes = p.strikes + strike::integer,
         crashes = p.crashes + crash::integer, dead = dead, holds = holds, last_error = error,
         due_at = case when not dead then coalesce(clock_timestamp() + retry_in, 'infinity') end,
+        failed_handler = case when not p.is_revived then handler end,
+        awaited_since = case when not p.is_revived and handler is not null
+            then coalesce(p.awaited_since, case when is_outage then now() end) end,
         -- An instance with no handler must not wipe the trace of another's unfinished attempt.
         running_in = case when ran_for is null then p.running_in end, updated_at = clock_timestamp()
     where p.message_id = message_id and p.consumer_id = owned.consumer_id

@@ -31,25 +31,44 @@ create table inbox.delivery_seal (
     seal text not null default gen_random_uuid()
 );
 
+-- The part of a token that ties it to its message. An event whose id was used before is kept under that id and a suffix.
+create function inbox.token_mark(message_id text) returns text
+language sql stable set search_path = pg_catalog, pg_temp as $$
+    select left(encode(sha256(textsend(split_part($1 collate "C", ' #', 1))), 'hex'), 8)
+$$;
+
 -- The application's. True: do the work in this transaction. False: do nothing, and answer 2xx.
-create function inbox.claim_delivery(token text) returns boolean
+create function inbox.claim_delivery(token text, message_id text default null) returns boolean
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 declare
     wanted uuid := left(encode(sha256(textsend(token)), 'hex'), 32);
     offered inbox.delivery;
     own_timeout interval := current_setting('idle_in_transaction_session_timeout');
+    callers text;
     ignored text;
 begin
+    -- A function of the user's is one statement that does all of the work, or decides that there is none.
+    get diagnostics callers = pg_context;
+    if strpos(callers, E'\n') = 0 then
+        set constraints inbox.claim_needs_transaction deferred;
+        ignored := set_config('jetbox.claimed_at', extract(epoch from statement_timestamp())::text, true);
+    end if;
     delete from inbox.delivery d where d.key = wanted returning d.* into offered;
-    if not found then
-        if exists (select from inbox.delivery_seal s where s.is_only_row and token collate "C"
-            = left(token, 33) || left(encode(sha256(textsend(s.seal || left(token, 33))), 'hex'), 16))
-        then
-            return false;
-        end if;
+    if not found and not exists (select from inbox.delivery_seal s where s.is_only_row and token collate "C"
+        = left(token, 41) || left(encode(sha256(textsend(s.seal || left(token, 41))), 'hex'), 16))
+    then
         raise invalid_parameter_value using message = format(
             'this is no delivery token of database %s; pass the header Jetbox-Delivery as it came, and give '
             'jetbox-push the same database', current_database());
+    end if;
+    -- Also for a used token: an answer of false would have the application skip the message that it really has.
+    if substr(token, 33, 8) collate "C" <> inbox.token_mark($2) then
+        raise invalid_parameter_value using message = format(
+            'this delivery token is for another message, and not for %s; pass the header Jetbox-Delivery and the '
+            'messageId of one and the same request', to_json(left($2, 200)));
+    end if;
+    if offered.key is null then
+        return false;
     end if;
     -- By this lock the sidecar finds the session, if the claim hangs.
     ignored := pg_advisory_xact_lock_shared(uuid_hash_extended(wanted, 0));
@@ -71,11 +90,38 @@ begin
 end
 $$;
 
+-- Runs at the commit of a claim. If no statement has come since, and nothing else was written, the connection is in
+-- autocommit mode: the message would count as processed before its work has begun.
+create function inbox.refuse_lone_claim() returns trigger
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    if current_setting('jetbox.claimed_at') = extract(epoch from statement_timestamp())::text then
+        if not exists (select from pg_locks l join pg_class c on c.oid = l.relation
+                       where l.pid = pg_backend_pid() and l.mode = 'RowExclusiveLock'
+                           and c.relnamespace <> 'inbox'::regnamespace)
+        then
+            raise no_active_sql_transaction using
+                message = 'inbox.claim_delivery was called outside a transaction; claim and write in one transaction',
+                hint = 'In Django, use transaction.atomic(). In Sequelize, pass the transaction to each query. '
+                    'With a plain driver, run begin first, on the same connection.';
+        end if;
+    end if;
+    return null;
+end
+$$;
+
+create constraint trigger claim_needs_transaction after delete on inbox.delivery deferrable initially deferred
+for each row when (current_setting('jetbox.claimed_at', true) <> '') execute function inbox.refuse_lone_claim();
+
 -- The sidecar's. Takes one step for each message, waits for no lock, and returns an answer for each:
 --
 --   offer     a token, or null if the message has a token, an outcome or a parked row, or may be held
 --   reoffer   for one whose turn has been checked: a token, or null if it has one
---   revoke    deletes its token, and says that it is resolved, unclaimed, or open: claimed, and not yet committed
+--   revoke    deletes its token, and says that the message is one of these:
+--               resolved   it has an outcome
+--               open       a transaction has claimed it, and has not ended
+--               unused     its token could have been claimed until now
+--               unclaimed  its token was gone already, so a claim would have returned false
 --
 -- The answer is "fenced" if the lease is not current.
 create function inbox.exchange_tokens(
@@ -92,6 +138,7 @@ declare
         for key share skip locked);
     secret text := (select s.seal from inbox.delivery_seal s where s.is_only_row);
     answers text[];
+    revoked text[];
 begin
     if secret is null then
         insert into inbox.delivery_seal default values on conflict do nothing;
@@ -101,12 +148,16 @@ begin
         perform set_config('synchronous_commit', 'off', true);
     end if;
 
-    delete from inbox.delivery d where d.ctid = any(array(
-        select unlocked.ctid from unnest(steps, leases, partitions, message_ids) m (step, lease, partition, id)
-        cross join lateral (
-            select t.ctid from inbox.delivery t where (t.consumer_id, t.partition, t.message_id) = ($1, m.partition, m.id)
-            for update skip locked) unlocked
-        where m.step = 'revoke' and m.lease = any(owned)));
+    with deleted as (
+        delete from inbox.delivery d where d.ctid = any(array(
+            select unlocked.ctid from unnest(steps, leases, partitions, message_ids) m (step, lease, partition, id)
+            cross join lateral (
+                select t.ctid from inbox.delivery t
+                where (t.consumer_id, t.partition, t.message_id) = ($1, m.partition, m.id) for update skip locked) unlocked
+            where m.step = 'revoke' and m.lease = any(owned)))
+        returning d.message_id
+    )
+    select array(table deleted) into revoked;
 
     -- One statement, so that a claim which commits meanwhile shows either as its token or as its outcome.
     with asked as materialized (
@@ -116,7 +167,7 @@ begin
                                         where o.message_id = m.id and o.consumer_id = $1) then 'resolved'
             when (select true from inbox.delivery t
                   where (t.consumer_id, t.partition, t.message_id) = ($1, m.partition, m.id)) then 'open'
-            when m.step = 'revoke' then 'unclaimed'
+            when m.step = 'revoke' then case when m.id = any(revoked) then 'unused' else 'unclaimed' end
             when m.step = 'offer' and coalesce(
                 (select true from inbox.outcome o where o.message_id = m.id and o.consumer_id = $1),
                 (select true from inbox.parked p where p.message_id = m.id and p.consumer_id = $1),
@@ -130,7 +181,8 @@ begin
                 correlation_id, enqueued_at, delivered_at, sequence, fingerprint, n)
     ), tokens as materialized (
         select a.*, a.nonce || left(encode(sha256(textsend(secret || a.nonce)), 'hex'), 16) as token
-        from (select distinct on (s.partition, s.id) s.*, replace(gen_random_uuid()::text, '-', '') || '.' as nonce
+        from (select distinct on (s.partition, s.id) s.*,
+                  replace(gen_random_uuid()::text, '-', '') || inbox.token_mark(s.id) || '.' as nonce
               from asked s where s.standing is null) a
     ), added as (
         insert into inbox.delivery
@@ -153,5 +205,42 @@ begin
     delete from inbox.delivery d where d.ctid = any(array(
         select t.ctid from inbox.partition p join inbox.delivery t using (consumer_id, partition)
         where p.lease = $1 and t.lease <> $1 for update of t skip locked));
+end
+$$;
+
+-- The sidecar's, for a message whose claim has committed though the answer was an error. False if another outcome got
+-- there first, so that the claim returned false, or if the message has been erased since.
+create function inbox.note_failed_claim(
+    consumer_id integer, message_id text, aggregate_hash bigint, answer text, traceparent text, body bytea,
+    ran_for interval, instance text
+) returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+declare
+    attempt integer := (
+        select o.attempts from inbox.outcome o
+        where o.message_id = $2 collate "C" and o.consumer_id = $1 and o.status = 'processed' and o.is_erased is null
+        for share);
+begin
+    if attempt is null then
+        return false;
+    end if;
+    -- An acknowledgement follows this transaction, so a crash must not undo it.
+    if current_setting('synchronous_commit') = 'off' then
+        perform set_config('synchronous_commit', 'on', true);
+    end if;
+    insert into inbox.failed_claim (consumer_id, message_id, aggregate_hash, answer, traceparent, body)
+    values ($1, $2, $3, $4, $5, $6) on conflict do nothing;
+    insert into inbox.attempt (consumer_id, message_id, number, started_at, instance, error)
+    values ($1, $2, attempt, clock_timestamp() - $7, $8, $4)
+    on conflict on constraint attempt_pkey do update set error = excluded.error, answer = null;
+    return true;
+end
+$$;
+
+-- The sidecar's, when its target says that it is gone for good. An operator resumes the consumer.
+create function inbox.pause_for_target(consumer_id integer, reason text) returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    perform inbox.set_paused(c.name, c.queue, true, 'jetbox-push', $2) from inbox.consumer c where c.id = $1;
 end
 $$;

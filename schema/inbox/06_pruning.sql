@@ -21,6 +21,7 @@ begin
               and greatest(o.enqueued_at, o.delivered_at) < horizon
               -- A stale parked row would run again without its outcome.
               and not exists (select from inbox.parked p where p.message_id = o.message_id and p.consumer_id = $1)
+              and not exists (select from inbox.failed_claim f where f.message_id = o.message_id and f.consumer_id = $1)
               -- As inbox.is_shared, whose call for each row would take most of the time. `offset` rules out a join.
               and not exists (select from inbox.outcome a
                               where a.message_id > o.message_id || ' #' and a.message_id < o.message_id || ' $'

@@ -60,7 +60,8 @@ begin
 end
 $$;
 
--- Empties what may quote the aggregates' payloads: errors, and both versions of a corrected payload. Returns how many.
+-- Empties what may quote the aggregates' payloads: errors, both versions of a corrected payload, and messages that
+-- were claimed and then failed. Returns how many.
 create function inbox.erase_texts(
     consumer_id integer, aggregate_types text[], aggregate_ids text[], is_stream_searched boolean, actor text, reason text
 ) returns integer
@@ -68,6 +69,10 @@ language plpgsql security definer set search_path = pg_catalog, pg_temp set enab
 declare
     emptied integer;
 begin
+    -- First: a sidecar that is about to record an answer either sees this, or has committed before the next statement.
+    update inbox.outcome o set is_erased = true from unnest($2, $3) g (type, id)
+    where (o.aggregate_id, o.aggregate_type) = (g.id collate "C", g.type collate "C") and o.consumer_id + 0 = $1
+        and o.status = 'processed' and o.is_erased is null;
     with errors as (
         update inbox.attempt a
         set error = case when a.error is not null then '(erased)' end, answer = null
@@ -82,8 +87,13 @@ begin
         from unnest($2, $3) g (type, id)
         where (a.aggregate_id, a.aggregate_type) = (g.id collate "C", g.type collate "C") and a.consumer_id = $1
         returning g.type, g.id
+    ), claims as (
+        delete from inbox.failed_claim f using inbox.outcome o, unnest($2, $3) g (type, id)
+        where f.consumer_id = $1 and (o.message_id, o.consumer_id) = (f.message_id, $1)
+            and (o.aggregate_id, o.aggregate_type) = (g.id collate "C", g.type collate "C")
+        returning g.type, g.id
     ), texts as (
-        table errors union all table payloads
+        table errors union all table payloads union all table claims
     ), recorded as (
         insert into inbox.action (consumer_id, action, actor, reason, acted_at, old_value)
         select $1, 'erase', $5, $6, clock_timestamp(),

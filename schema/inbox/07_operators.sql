@@ -32,7 +32,7 @@ begin
     where p.message_id = message_id and p.consumer_id = known.id for no key update of t;
     update inbox.parked p
     set dead = false, holds = known.ordering <> 'none', strikes = 0, crashes = 0, due_at = clock_timestamp(),
-        updated_at = clock_timestamp()
+        updated_at = clock_timestamp(), failed_handler = null, awaited_since = null, is_revived = false
     where p.message_id = message_id and p.consumer_id = known.id;
     if found then
         insert into inbox.action (consumer_id, message_id, action, actor, reason)
@@ -168,5 +168,71 @@ begin
     insert into inbox.action (consumer_id, action, actor, reason, new_value)
     values (known.id, 'accept', actor, reason, json_build_object('gapInPartitions', stopped));
     return cardinality(stopped);
+end
+$$;
+
+-- Says that the work of the messages that were claimed and then failed, up to a time, needs no other run. Returns how many.
+create function inbox.accept_failed_claims(consumer text, queue text, actor text, reason text, through timestamptz)
+returns integer
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    known inbox.consumer := inbox.find_consumer(consumer, queue);
+    accepted integer;
+begin
+    with gone as (delete from inbox.failed_claim f where f.consumer_id = known.id and f.noted_at <= $5 returning f.message_id)
+    insert into inbox.action (consumer_id, message_id, action, actor, reason)
+    select known.id, g.message_id, 'accept', $3, $4 from gone g;
+    get diagnostics accepted = row_count;
+    return accepted;
+end
+$$;
+
+-- Forgets that these messages were processed, and parks them to run next in their aggregates, in the order given. Returns
+-- how many. A null body stands for that of a message which was claimed and then failed; it is passed over if it no longer is.
+create function inbox.rerun(
+    consumer text, queue text, actor text, reason text,
+    message_ids text[], bodies bytea[], traceparents text[], aggregate_hashes bigint[]
+) returns integer
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off
+    set lock_timeout = '500ms' as $$
+declare
+    known inbox.consumer := inbox.find_consumer(consumer, queue);
+    partitions integer;
+    parked integer;
+begin
+    -- This also keeps the partitions from being split.
+    select * into known from inbox.consumer c where c.id = known.id for share;
+    if known.unfinished is not null then
+        raise object_in_use using message = format('the %s of consumer %s has not finished', known.unfinished, $1);
+    end if;
+    select count(*) into partitions
+    from (select from inbox.partition t where t.consumer_id = known.id order by t.lease for no key update) locked;
+    with asked as materialized (
+        select m.id collate "C" as id, m.n, coalesce(f.body, m.body) as body,
+            coalesce(f.traceparent, m.traceparent) as traceparent, coalesce(f.aggregate_hash, m.hash) as hash
+        from unnest($5, $6, $7, $8) with ordinality m (id, body, traceparent, hash, n)
+        left join inbox.failed_claim f on f.message_id = m.id collate "C" and f.consumer_id = known.id
+    ), forgotten as (
+        delete from inbox.outcome o
+        where o.message_id = any(array(select a.id from asked a where a.body is not null)) and o.consumer_id + 0 = known.id
+            and o.status = 'processed' and o.is_erased is null
+            -- Its handler has only just committed, and the row that it ran from is about to go.
+            and not exists (select from inbox.parked p where p.message_id = o.message_id and p.consumer_id = known.id)
+        returning o.*
+    ), settled as (
+        delete from inbox.failed_claim f
+        where f.message_id = any(array(select o.message_id from forgotten o)) and f.consumer_id = known.id
+    ), recorded as (
+        insert into inbox.action (consumer_id, message_id, action, actor, reason)
+        select known.id, o.message_id, 'rerun', $3, $4 from forgotten o
+    )
+    insert into inbox.parked (consumer_id, message_id, partition, event_type, aggregate_type, aggregate_id, correlation_id,
+        rank, stream_sequence, enqueued_at, delivered_at, traceparent, body, fingerprint, holds, due_at, attempts, is_reused)
+    select known.id, o.message_id, a.hash % partitions, o.event_type, o.aggregate_type, o.aggregate_id, o.correlation_id,
+        0, o.stream_sequence, o.enqueued_at, clock_timestamp(), a.traceparent, a.body, o.fingerprint,
+        known.ordering <> 'none', now(), o.attempts, inbox.is_shared(known.id, o.message_id)
+    from forgotten o join asked a on a.id = o.message_id order by a.n;
+    get diagnostics parked = row_count;
+    return parked;
 end
 $$;

@@ -18,6 +18,30 @@ begin
 end
 $$;
 
+-- For a consumer that is paused or has an unfinished job: takes the right to claim from all that it has left behind, and
+-- returns whether nothing can take effect any more. Call it until it does. Null if the consumer may read again.
+create function inbox.stop_work(consumer_id integer) returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    if not exists (select from inbox.consumer c where c.id = $1 and (c.paused_at is not null or c.unfinished is not null)) then
+        return null;
+    elsif inbox.is_working($1) then
+        return false;
+    end if;
+    -- Every claim of an instance checks its row. One that was frozen can go on claiming until this has committed.
+    delete from inbox.instance i where i.consumer_id = $1 and i.expires_at <= now();
+    if found then
+        return false;
+    end if;
+    -- The requests of a sidecar that has died may still wait in the application. A token that is locked is being claimed.
+    delete from inbox.delivery where ctid = any(array(
+        select d.ctid from inbox.delivery d where d.consumer_id = $1 for update skip locked));
+    return not exists (select from inbox.delivery d where d.consumer_id = $1)
+        and not exists (select from inbox.partition p, pg_stat_activity a
+                        where p.consumer_id = $1 and starts_with(a.application_name, 'jetbox ' || p.owner));
+end
+$$;
+
 -- How many of its messages have each status. Those that are retrying or held count as waiting.
 create function inbox.tally(consumer_id integer) returns json
 language plpgsql set search_path = pg_catalog, pg_temp as $$
@@ -37,9 +61,6 @@ language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
     ids text[] collate "C";
 begin
-    -- An instance that was frozen, or a request that comes late, can then claim nothing.
-    delete from inbox.instance i where i.consumer_id = $1 and i.expires_at <= now();
-    delete from inbox.delivery d where d.consumer_id = $1;
     with outcomes as (
         delete from inbox.outcome where ctid = any(array(
             select o.ctid from inbox.outcome o
@@ -53,6 +74,7 @@ begin
     )
     select array(table outcomes union all table parked) into ids;
     delete from inbox.attempt a using unnest(ids) id where a.message_id = id and a.consumer_id = $1;
+    delete from inbox.failed_claim f where f.message_id = any(ids) and f.consumer_id = $1;
     return cardinality(ids);
 end
 $$;
@@ -71,7 +93,8 @@ begin
         raise object_in_use using message = format(
             'consumer %s is running; pause it, empty its tables, and then reset it', known.name);
     end if;
-    update inbox.consumer c set unfinished = 'reset' where c.id = known.id and c.unfinished is distinct from 'reset';
+    update inbox.consumer c set unfinished = 'reset', imports = '{}'
+    where c.id = known.id and c.unfinished is distinct from 'reset';
     if found then
         insert into inbox.action (consumer_id, action, actor, reason, old_value)
         values (known.id, 'reset', actor, reason, before);
@@ -90,7 +113,7 @@ begin
     perform from inbox.consumer c where c.id = $1 and c.unfinished = 'reset' for no key update;
     if not found then
         return 0;
-    elsif inbox.is_working($1) then
+    elsif not inbox.stop_work($1) then
         return null;
     end if;
     forgotten := inbox.forget_some($1, '{discarded, erased}', gone_through);
@@ -112,11 +135,14 @@ declare
     known inbox.consumer := inbox.find_consumer(consumer, queue);
     before json := inbox.tally(known.id);
 begin
-    update inbox.consumer c set name = format('%s (deleted %s)', c.name, c.id), retired = true, unfinished = 'delete'
+    update inbox.consumer c set name = format('%s (deleted %s)', c.name, c.id), retired = true, unfinished = 'delete',
+        imports = '{}'
     where c.id = known.id;
     if exists (select from inbox.instance i where i.consumer_id = known.id and i.expires_at > now()) then
         raise object_in_use using message = format('consumer %s is still running; stop it first', known.name);
     end if;
+    delete from inbox.instance i where i.consumer_id = known.id;
+    delete from inbox.delivery d where d.consumer_id = known.id;
     delete from inbox.partition p where p.consumer_id = known.id;
     update inbox.action a set consumer_id = null, consumer = known.name, queue = known.queue where a.consumer_id = known.id;
     -- No erasure would find a corrected payload any more.
@@ -145,17 +171,23 @@ begin
 end
 $$;
 
--- inbox.continue_import comes next. Returns the consumer's id.
-create function inbox.begin_import(consumer text, queue text, ids bigint, actor text, reason text) returns integer
+-- inbox.continue_import comes next. Returns the consumer's id. `import` describes the ids, so that an import which is run
+-- again is told from another one. The consumer reads nothing until each has ended.
+create function inbox.begin_import(consumer text, queue text, import text, ids bigint, actor text, reason text)
+returns integer
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
     known integer;
 begin
     -- Its first start fills in the rest.
-    insert into inbox.consumer as c (name, queue, namespace, ordering, retention, contract, retired, unfinished)
-    values ($1, $2, '', 'strict', '0', '{}', true, 'import')
-    on conflict on constraint consumer_name_queue_key do update set unfinished = 'import' returning c.id into known;
-    if exists (select from inbox.partition p where p.consumer_id = known and p.epoch > 0) then
+    insert into inbox.consumer as c (name, queue, namespace, ordering, retention, contract, retired, unfinished, imports)
+    values ($1, $2, '', 'strict', '0', '{}', true, 'import', array[$3])
+    on conflict on constraint consumer_name_queue_key do update
+    set unfinished = 'import', imports = array_remove(c.imports, $3) || $3 where c.unfinished is distinct from 'reset'
+    returning c.id into known;
+    if known is null then
+        raise object_in_use using message = format('the reset of consumer %s has not finished', $1);
+    elsif exists (select from inbox.partition p where p.consumer_id = known and p.epoch > 0) then
         raise object_in_use using message = format(
             'consumer %s has already read queue %s, and ids can be imported only before that', $1, $2);
     end if;
@@ -165,17 +197,20 @@ begin
 end
 $$;
 
--- Marks the ids as processed, and returns how many were new. No ids at all finish the import.
-create function inbox.continue_import(consumer_id integer, message_ids text[]) returns integer
+-- Marks the ids as processed, and returns how many were new. No ids at all finish the import. Null if it has ended
+-- meanwhile: the same import has finished in another command, or a reset or a deletion has undone it.
+create function inbox.continue_import(consumer_id integer, import text, message_ids text[]) returns integer
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
     added integer;
 begin
-    update inbox.consumer c set unfinished = case when message_ids <> '{}' then 'import' end
-    where c.id = $1 and c.unfinished = 'import';
+    perform from inbox.consumer c where c.id = $1 and $2 = any(c.imports) for no key update;
     if not found then
-        raise object_not_in_prerequisite_state using message = 'another command has ended this import';
+        return null;
     end if;
+    update inbox.consumer c
+    set imports = array_remove(c.imports, $2), unfinished = case when c.imports <> array[$2] then 'import' end
+    where c.id = $1 and message_ids = '{}';
     insert into inbox.outcome (consumer_id, message_id, status, attempts, stream_sequence, enqueued_at, delivered_at)
     select $1, unnest(message_ids), 'processed', 0, 0, now(), now() on conflict do nothing;
     get diagnostics added = row_count;

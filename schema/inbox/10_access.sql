@@ -11,19 +11,22 @@ declare
             'insert, update, delete on inbox.instance, inbox.parked, inbox.trouble',
             'insert, delete on inbox.outcome, inbox.attempt',
             'update (answer) on inbox.attempt',
+            'update (message_id) on inbox.failed_claim',
             'execute on function ' || (
                 select string_agg(p.oid::regprocedure::text, ', ') from pg_proc p
                 where p.pronamespace = 'inbox'::regnamespace and p.proname in (
                     'fence', 'first_holder', 'wake', 'claim', 'claim_all', 'claim_parked', 'park', 'unpark', 'unpark_all',
                     'take', 'due', 'begin_attempt', 'fail', 'known', 'prune', 'alias', 'has_alias', 'is_shared',
-                    'make_way', 'exchange_tokens', 'revoke_tokens', 'split_partitions', 'claim_next'))]
+                    'make_way', 'exchange_tokens', 'revoke_tokens', 'split_partitions', 'claim_next', 'revive',
+                    'is_overtaken', 'note_failed_claim', 'pause_for_target'))]
         when 'application' then array['execute on function inbox.claim_delivery']
         when 'reader' then array[]::text[]
         when 'operator' then array[
             'update (retired) on inbox.consumer',
             'execute on function inbox.retry, inbox.discard, inbox.rewind, inbox.correct, inbox.set_paused, '
                 'inbox.begin_reset, inbox.continue_reset, inbox.delete_consumer, inbox.sweep_consumers, '
-                'inbox.begin_import, inbox.continue_import, inbox.accept_gap, inbox.erase_messages, inbox.erase_texts']
+                'inbox.begin_import, inbox.continue_import, inbox.accept_gap, inbox.erase_messages, inbox.erase_texts, '
+                'inbox.stop_work, inbox.rerun, inbox.accept_failed_claims']
     end;
 begin
     if privileges is null then

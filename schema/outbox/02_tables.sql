@@ -110,6 +110,8 @@ create table outbox.message (
 create index message_aggregate on outbox.message (aggregate_id);
 create index message_correlation on outbox.message (correlation_id) where correlation_id is not null;
 create index message_causation on outbox.message (causation_id) where causation_id is not null;
+-- The planner's statistics quote a column's values, and no erasure could reach them there.
+alter table outbox.message alter payload set statistics 0, alter headers set statistics 0, alter traceparent set statistics 0;
 
 -- When each delayed message is due. A cancelled one stays for the queue's retention, so that it can be traced.
 create table outbox.schedule (

@@ -121,6 +121,11 @@ declare
 begin
     perform outbox.refuse('namespace', namespace, '1 to 32 of a-z 0-9 -')
     where namespace is null or length(namespace) > 32 or namespace collate "C" !~ '^[a-z0-9-]+$';
+    -- For an erasure, which must name the stream that is left behind.
+    insert into outbox.action (queue_id, action, actor, reason, old_value, new_value)
+    select moved, 'move', session_user, 'outbox.move_queue', json_build_object('namespace', s.namespace),
+        json_build_object('namespace', move_queue.namespace)
+    from outbox.relay_state s where s.queue_id = moved and s.namespace <> move_queue.namespace collate "C";
     -- Nobody else feeds the new stream, so a copy of the database may.
     update outbox.relay_state s set namespace = move_queue.namespace, is_copy = false, rival = null, rival_seen_at = null
     where s.queue_id = moved and s.namespace is distinct from move_queue.namespace collate "C";
@@ -165,6 +170,8 @@ declare
     gone integer := outbox.queue_id($1);
     state outbox.relay_state;
 begin
+    -- See outbox.mend.
+    perform pg_advisory_xact_lock(x'4a425844'::integer, gone);
     perform outbox.hold_relay(gone);
     -- These wait for the open transactions that have enqueued.
     execute format('drop sequence %s', outbox.positions(gone));

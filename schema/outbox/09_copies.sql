@@ -73,6 +73,9 @@ begin
         pg_get_serial_sequence(name, 'id') ids
     where highest > coalesce(pg_sequence_last_value(ids), 0);
     for queue_id in select s.queue_id from outbox.relay_state s order by 1 loop
+        -- A queue that is being deleted loses its sequence. The lock also keeps a deletion out until the commit.
+        continue when not pg_try_advisory_xact_lock_shared(x'4a425844'::integer, queue_id);
+        continue when not exists (select from outbox.queue q where q.id = queue_id);
         if to_regclass('outbox.position_' || queue_id) is null then
             perform pg_advisory_xact_lock(x'4a425853'::integer, queue_id);
             perform outbox.add_positions(queue_id);

@@ -80,7 +80,7 @@ pub async fn run(flags: &Flags) -> bool {
     }
     if flags.consumers.contains(&Consumers::Push) {
         let part = |whole: u32, least| if has_rust { (whole / 10).max(least) } else { whole };
-        passed &= push::leg(seed, part(flags.messages, 2000).into(), part(flags.faults, 5), !flags.without_fence).await;
+        passed &= push::leg(seed, part(flags.messages, 2000).into(), part(flags.faults, 8), !flags.without_fence).await;
     }
     println!("{}, with seed {seed}", if passed { "PASSED" } else { "FAILED" });
     passed

@@ -1,4 +1,4 @@
-//! Pausing, resetting, deleting and forgetting a consumer, and giving it the ids that an older system has processed.
+//! Pausing, resetting, deleting and forgetting a consumer.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
@@ -8,13 +8,12 @@ use chrono::{DateTime, Utc};
 use jetbox_runtime::internal::Query;
 use sqlx::types::Json;
 
+use super::turn::Turn;
 use super::{PATIENCE, POLL, patiently, source};
 use crate::query::consumers::Consumer;
 use crate::query::queues::Queue;
 use crate::query::stream::StreamView;
 use crate::query::{Author, Database, Deployment, consumers};
-
-const IMPORTED_AT_ONCE: usize = 10_000;
 
 /// One consumer of one queue, in its database. It may be retired, and its queue may be gone.
 #[derive(Clone)]
@@ -25,7 +24,7 @@ pub struct Target {
 
 #[derive(Clone, sqlx::FromRow)]
 pub struct Row {
-    id: i32,
+    pub(super) id: i32,
     pub name: String,
     pub queue: String,
     pub is_paused: bool,
@@ -36,6 +35,9 @@ pub struct Row {
     pub has_read: bool,
     /// The partitions that are stopped at a gap.
     pub gaps: Vec<i32>,
+    /// How many messages were claimed and then failed, and when the last of them was.
+    pub failed_claims: i64,
+    last_failed_claim: Option<DateTime<Utc>>,
 }
 
 /// All of those with that name, in the databases that can be reached.
@@ -54,6 +56,8 @@ async fn all(deployment: &Deployment) -> anyhow::Result<Vec<Target>> {
                  exists (select from inbox.partition p where p.consumer_id = c.id and epoch > 0) as has_read,
                  array(select partition from inbox.partition p
                        where p.consumer_id = c.id and gap_at is not null order by 1) as gaps,
+                 (select count(*) from inbox.failed_claim f where f.consumer_id = c.id) as failed_claims,
+                 (select max(noted_at) from inbox.failed_claim f where f.consumer_id = c.id) as last_failed_claim,
                  (select count(*) from inbox.instance i where i.consumer_id = c.id and expires_at > now()) as instances
              from inbox.consumer c where unfinished is distinct from 'delete' order by name, queue",
         );
@@ -79,7 +83,7 @@ impl Target {
     }
 
     /// A call whose first arguments are the names, the actor and the reason.
-    fn call<'q>(&self, sql: &'static str, Author { actor, reason }: &Author) -> Query<'q> {
+    pub(super) fn call<'q>(&self, sql: &'static str, Author { actor, reason }: &Author) -> Query<'q> {
         sqlx::query(sql).bind(&self.row.name).bind(&self.row.queue).bind(actor).bind(reason)
     }
 
@@ -89,15 +93,18 @@ impl Target {
         Ok(tally)
     }
 
-    /// False if it was so already. A pause returns once no handler runs any more.
+    /// False if it was so already. A pause returns once nothing can take effect any more.
     pub async fn set_paused(&self, paused: bool, author: &Author, progress: impl Fn(u64)) -> anyhow::Result<bool> {
         let set = || self.call("select inbox.set_paused($1, $2, $5, $3, $4)", author).bind(paused);
         let ((has_changed,), began) =
             (patiently(&self.database, set).await.context("nothing was changed")?, Instant::now());
-        let is_working = || sqlx::query("select inbox.is_working($1)").bind(self.row.id);
-        while paused
-            && self.database.sql.one::<(bool,)>(is_working()).await.context("it is paused, but may still run")?.0
-        {
+        let stop = || sqlx::query("select inbox.stop_work($1)").bind(self.row.id);
+        while paused {
+            let (has_stopped,): (Option<bool>,) =
+                patiently(&self.database, stop).await.context("it is paused, but may still run")?;
+            if has_stopped.context("it was resumed or deleted meanwhile, by another command")? {
+                break;
+            }
             ensure!(
                 began.elapsed() < PATIENCE,
                 "it is paused, but a handler still runs; run this again to wait longer"
@@ -114,6 +121,14 @@ impl Target {
         Ok(patiently::<(i32,)>(&self.database, accept).await.context("nothing was changed")?.0)
     }
 
+    /// Accepts those that were counted in its row, and none that has come since. Returns how many.
+    pub async fn accept_failed_claims(&self, author: &Author) -> anyhow::Result<i32> {
+        let accept = || {
+            self.call("select inbox.accept_failed_claims($1, $2, $3, $4, $5)", author).bind(self.row.last_failed_claim)
+        };
+        Ok(patiently::<(i32,)>(&self.database, accept).await?.0)
+    }
+
     /// How many of its parked messages were enqueued by this time.
     pub async fn parked_by(&self, time: Option<DateTime<Utc>>) -> anyhow::Result<i64> {
         let query = sqlx::query("select count(*) from inbox.parked where consumer_id = $1 and enqueued_at <= $2");
@@ -128,6 +143,7 @@ impl Target {
         author: &Author,
         progress: impl Fn(u64),
     ) -> anyhow::Result<()> {
+        let _turn = Turn::take(std::slice::from_ref(&self.database)).await?;
         let begin = || self.call("select inbox.begin_reset($1, $2, $3, $4)", author);
         patiently::<((),)>(&self.database, begin).await.context("nothing was changed")?;
         let step = || sqlx::query("select inbox.continue_reset($1, $2)").bind(self.row.id).bind(gone_through);
@@ -147,6 +163,7 @@ impl Target {
 
     /// [`sweep`] comes next.
     pub async fn delete(&self, author: &Author) -> anyhow::Result<()> {
+        let _turn = Turn::take(std::slice::from_ref(&self.database)).await?;
         let delete = || self.call("select inbox.delete_consumer($1, $2, $3, $4)", author);
         patiently::<((),)>(&self.database, delete).await.map(drop)
     }
@@ -188,7 +205,8 @@ pub async fn sweep(deployment: &Deployment, progress: impl Fn(u64)) -> anyhow::R
 #[derive(PartialEq)]
 pub enum InboxFate {
     Kept,
-    ToBeDeleted,
+    /// Jetbox deletes it next, or the operator says that its database is gone.
+    Deleted,
 }
 
 /// Takes a consumer out of reports and of back-pressure, and lets the outbox prune what it has not had. With no author
@@ -205,15 +223,18 @@ pub async fn forget(
     let known = consumers::of(deployment, queue).await?;
     let mut chosen = Vec::from_iter(known.iter().filter(|consumer| consumer.name == name));
     let names = Vec::from_iter(known.iter().map(|consumer| &consumer.name));
-    ensure!(!chosen.is_empty(), "queue {} has no consumer {name:?}; it has {names:?}", queue.name);
+    // One that was forgotten before can still have its inbox declared gone.
+    let is_news =
+        inbox == InboxFate::Deleted && forgotten(deployment.outbox()?, queue).await?.iter().any(|one| one == name);
+    ensure!(!chosen.is_empty() || is_news, "queue {} has no consumer {name:?}; it has {names:?}", queue.name);
     let view = StreamView::of(deployment, queue).await.map_err(anyhow::Error::msg)?;
     let progress = view.progress().await?;
     let is_running = |consumer: &Consumer| match &consumer.inbox {
         Some(inbox) => inbox.instances > 0,
         None => progress.durables_of(consumer).any(|(_, place)| place.is_pulled),
     };
-    chosen.retain(|consumer| !is_running(consumer));
-    ensure!(!chosen.is_empty(), "consumer {name} is still running; stop it first");
+    let running = chosen.extract_if(.., |consumer| is_running(consumer)).count();
+    ensure!(running == 0 || !chosen.is_empty(), "consumer {name} is still running; stop it first");
     let given = chosen.iter().filter(|consumer| consumer.inbox.is_some()).count();
     ensure!(given <= 1, "{given} of the databases have a stopped consumer {name}; give only one --inbox-url");
     chosen.retain(|consumer| consumer.inbox.is_some() || given == 0);
@@ -232,45 +253,20 @@ pub async fn forget(
     let identities = Vec::from_iter(chosen.iter().filter_map(|consumer| Some(consumer.known.as_ref()?.identity)));
     let delete = delete.bind(queue.id).bind(name).bind(actor).bind(reason).bind(fate);
     deployment.outbox()?.sql.execute(delete.bind(identities)).await?;
-    if let Some(inbox) = &chosen[0].inbox {
+    if let Some(inbox) = chosen.first().and_then(|consumer| consumer.inbox.as_ref()) {
         let retire = sqlx::query("update inbox.consumer set retired = true where id = $1");
         inbox.database.sql.execute(retire.bind(inbox.id)).await?;
     }
     Ok(())
 }
 
-pub fn check_id(id: &str) -> anyhow::Result<()> {
-    let fits = id.len() <= 100 && id.bytes().all(|byte| byte.is_ascii_graphic());
-    ensure!(fits, "{:?} is no message id, which has 1 to 100 visible ASCII characters", crate::output::brief(id));
-    Ok(())
-}
-
-/// Marks `count` ids as processed, and returns how many were new.
-pub async fn import(
-    database: &Database,
-    (name, queue): (&str, &str),
-    (count, mut ids): (u64, impl Iterator<Item = anyhow::Result<String>>),
-    Author { actor, reason }: &Author,
-    progress: impl Fn(u64),
-) -> anyhow::Result<u64> {
-    let begin = || {
-        let query = sqlx::query("select inbox.begin_import($1, $2, $3, $4, $5)");
-        query.bind(name).bind(queue).bind(count.cast_signed()).bind(actor).bind(reason)
-    };
-    let (consumer,): (i32,) = patiently(database, begin).await.context("nothing was changed")?;
-    let (mut read, mut added) = (0, 0);
-    let finish = async {
-        loop {
-            let some: Vec<_> = ids.by_ref().take(IMPORTED_AT_ONCE).collect::<anyhow::Result<_>>()?;
-            read += some.len() as u64;
-            ensure!(!some.is_empty() || read == count, "the file had {count} ids when it was checked, and now {read}");
-            let step = || sqlx::query("select inbox.continue_import($1, $2)").bind(consumer).bind(&some);
-            added += u64::from(patiently::<(i32,)>(database, step).await?.0.unsigned_abs());
-            progress(some.len() as u64);
-            if some.is_empty() {
-                return Ok(added);
-            }
-        }
-    };
-    finish.await.context("the import is unfinished, and the consumer reads nothing until you run this again")
+/// The names of the queue's consumers that were forgotten, and whose inboxes may still exist.
+pub async fn forgotten(outbox: &Database, queue: &Queue) -> anyhow::Result<Vec<String>> {
+    let query = sqlx::query(
+        "select name from (
+             select distinct on (1) substr(action, 8) as name, new_value from outbox.action
+             where queue_id = $1 and action like 'forget %' order by 1, id desc) latest
+         where new_value ->> 'inbox' is distinct from 'deleted'",
+    );
+    Ok(outbox.sql.all(query.bind(queue.id)).await?.into_iter().map(|(name,)| name).collect())
 }

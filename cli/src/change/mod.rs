@@ -3,9 +3,12 @@
 
 pub mod consumer;
 pub mod erase;
+pub mod import;
 pub mod payload;
 pub mod queue;
+pub mod rerun;
 pub mod source;
+mod turn;
 
 use std::time::{Duration, Instant};
 

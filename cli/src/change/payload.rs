@@ -8,8 +8,11 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::patiently;
-use crate::query::Author;
 use crate::query::dead::{Detail, Entry};
+use crate::query::{Author, Deployment, queues};
+
+/// That of a queue, for when the producer's database is not given.
+const DEFAULT_LIMIT: usize = 512 << 10;
 
 type Fields = BTreeMap<String, Box<RawValue>>;
 
@@ -32,7 +35,7 @@ pub fn current(detail: &Detail) -> Option<Box<RawValue>> {
 
 impl Correction {
     /// `text` is a payload, or the whole message as `dlq show --raw` gives it, with another payload.
-    pub fn new(detail: Detail, text: &str) -> anyhow::Result<Self> {
+    pub async fn new(deployment: &Deployment, detail: Detail, text: &str) -> anyhow::Result<Self> {
         ensure!(
             detail.entry.consumer.is_some(),
             "a payload is corrected for one consumer, and this message was never published; discard it, and enqueue anew"
@@ -49,6 +52,14 @@ impl Correction {
                 bail!("that is a whole message with another {name}, and only its payload can be corrected");
             }
         }
+        // The outbox checks this at enqueue, and consumers and their servers are sized for it.
+        let queue = queues::named(deployment, &detail.entry.queue).await.ok();
+        let limit = queue.map_or(DEFAULT_LIMIT, |(_, queue)| queue.max_payload_bytes.unsigned_abs() as usize);
+        let bytes = corrected.get().len();
+        ensure!(
+            bytes <= limit.max(original.get().len()),
+            "the payload has {bytes} bytes, and the queue's max_payload_bytes allows {limit}"
+        );
         fields.insert("payload".to_owned(), corrected.clone());
         Ok(Self { original, corrected, bodies: (detail.bytes, serde_json::to_vec(&fields)?), entry: detail.entry })
     }

@@ -7,11 +7,15 @@ use serde_json::json;
 use super::Context;
 use super::change::ChangeFlags;
 use crate::change::consumer::{self, InboxFate, Target};
-use crate::output::{Text, counted, moment, span};
+use crate::change::import::Import;
+use crate::change::rerun;
+use crate::output::{Text, brief, counted, moment, span};
 use crate::query::past::Past;
 use crate::query::stream::StreamView;
 use crate::query::{Verdict, age, consumers, queues};
 use crate::{files, typed};
+
+const MOST_SHOWN: usize = 20;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -19,8 +23,19 @@ pub enum Command {
     Pause(Flags),
     /// Let it go on
     Resume(Flags),
-    /// Go on without the messages that are gone for good, where it is stopped at a gap
+    /// Go on past a gap that cannot be filled, and accept the messages that were claimed and then failed
     Accept(Flags),
+    /// Run messages again that it has processed
+    Rerun {
+        #[command(flatten)]
+        flags: Flags,
+        /// Message ids or aggregate ids
+        #[arg(value_name = "ID", value_parser = typed::word, required_unless_present = "claimed_but_failed")]
+        ids: Vec<String>,
+        /// All whose claim has committed, though the application answered with an error
+        #[arg(long, conflicts_with = "ids")]
+        claimed_but_failed: bool,
+    },
     /// Forget what a paused or stopped consumer has processed, so that it runs the queue's history again
     Reset(Flags),
     /// Delete a stopped consumer's inbox and durables
@@ -30,9 +45,12 @@ pub enum Command {
     Import {
         #[command(flatten)]
         flags: Flags,
-        /// A file with one message id on each line
+        /// A file with one message id on each line, or a table with a header
         #[arg(long, value_name = "@FILE")]
         ids: String,
+        /// The header of the column that has the ids [default: message_id, event_id or id]
+        #[arg(long, value_name = "NAME")]
+        column: Option<String>,
     },
 }
 
@@ -55,7 +73,10 @@ pub async fn run(context: &Context, command: Command) -> anyhow::Result<Verdict>
         Command::Accept(flags) => accept(context, flags).await,
         Command::Reset(flags) => reset(context, flags).await,
         Command::Delete(flags) => delete(context, flags).await,
-        Command::Import { flags, ids } => import(context, flags, files::path(&ids).unwrap_or(&ids)).await,
+        Command::Rerun { flags, ids, .. } => rerun(context, flags, &ids).await,
+        Command::Import { flags, ids, column } => {
+            import(context, flags, files::path(&ids).unwrap_or(&ids), column.as_deref()).await
+        }
     }?;
     Ok(Verdict::Fine)
 }
@@ -88,28 +109,77 @@ async fn set_paused(context: &Context, Flags { name, queue, change }: Flags, pau
 
 async fn accept(context: &Context, Flags { name, queue, change }: Flags) -> anyhow::Result<()> {
     let target = Target::find(&context.open_databases().await?, &name, queue.as_deref()).await?;
-    let mut stopped = target.row.gaps.len();
-    if stopped > 0 {
-        context.announce(|text| {
+    let (mut stopped, mut failed) = (target.row.gaps.len() as i64, target.row.failed_claims);
+    let is_needed = stopped + failed > 0;
+    context.announce(|text| {
+        if stopped > 0 {
             text.line(format!("In {}, {target} lacks messages that are gone for good.", counted(stopped, "partition")));
             text.judged(
                 Verdict::Problem,
                 "They will never take effect, and later ones of their aggregates run without them.",
             );
-        });
-    }
-    if stopped > 0 && !change.dry_run {
-        stopped = target.accept_gap(&change.confirm("Accept the gap?", true)?).await?.unsigned_abs() as usize;
-    }
-    let report =
-        json!({ "dryRun": change.dry_run, "consumer": name, "queue": target.row.queue, "partitionsAtGap": stopped });
-    context.print(&report, |text, _| match (stopped, change.dry_run) {
-        (0, _) => text.line(format!("There is nothing to accept: {target} is at no gap.")),
-        (_, true) => text.line("Dry run: would accept the gap."),
-        (_, false) => {
-            text.line("Accepted. It goes on with what is left. To find what is missing, see `jetbox reconcile`.")
+        }
+        if failed > 0 {
+            text.line(format!(
+                "For {target}, the application has claimed {} and then failed.",
+                counted(failed, "message")
+            ));
+            text.judged(Verdict::Problem, "They stay processed, whether or not their work was done.");
         }
     });
+    if is_needed && !change.dry_run {
+        let author = change.confirm("Accept that?", true)?;
+        if stopped > 0 {
+            stopped = target.accept_gap(&author).await?.into();
+        }
+        failed = target.accept_failed_claims(&author).await?.into();
+    }
+    let report = json!({
+        "dryRun": change.dry_run, "consumer": name, "queue": target.row.queue, "partitionsAtGap": stopped,
+        "claimedButFailed": failed,
+    });
+    context.print(&report, |text, _| match (is_needed, change.dry_run) {
+        (false, _) => text.line(format!("There is nothing to accept: {target} is at no gap, and has no failed claim.")),
+        (true, true) => text.line("Dry run: would accept that."),
+        (true, false) => text.line("Accepted. To find what is missing, see `jetbox reconcile`."),
+    });
+    Ok(())
+}
+
+async fn rerun(context: &Context, Flags { name, queue, change }: Flags, ids: &[String]) -> anyhow::Result<()> {
+    let deployment = context.open().await?;
+    let target = Target::find(&deployment, &name, queue.as_deref()).await?;
+    let messages = rerun::select(&target, ids).await?;
+    let (shown, what) = (&messages[..messages.len().min(MOST_SHOWN)], counted(messages.len(), "message"));
+    context.announce(|text| {
+        let row = |one: &rerun::Processed| {
+            let about =
+                [&one.event_type, &one.aggregate_type, &one.aggregate_id].map(|part| part.as_deref().unwrap_or("-"));
+            vec![one.message_id.clone(), about.join(" "), one.answer.as_deref().map_or("-".into(), brief)]
+        };
+        if !shown.is_empty() {
+            text.table(&["MESSAGE", "EVENT", "ANSWER"], shown.iter().map(row));
+            text.line(format!("In all, {what}. Whatever {target} did for them, it does once more."));
+        }
+    });
+    let is_asked = messages.len() > 1 || ids.is_empty();
+    let author = (!change.dry_run && !messages.is_empty()).then(|| change.confirm(&format!("Rerun {what}?"), is_asked));
+    let changed = rerun::run(&deployment, &target, &messages, author.transpose()?.as_ref()).await?;
+    let report = json!({
+        "dryRun": change.dry_run, "consumer": name, "queue": target.row.queue, "selected": messages.len(),
+        "changed": changed, "messages": shown,
+    });
+    context.print(&report, |text, _| match (messages.len() as u64, change.dry_run) {
+        (0, _) => text.line("No message was claimed and then failed."),
+        (_, true) => text.line(format!("Dry run: would rerun {what}.")),
+        _ => text.line(format!("Asked {name} to run {} again.", counted(changed, "message"))),
+    });
+    let left = messages.len() as u64 - changed;
+    ensure!(
+        change.dry_run || left == 0,
+        "{} changed meanwhile, and will not run; see `jetbox trace`",
+        counted(left, "message")
+    );
     Ok(())
 }
 
@@ -203,7 +273,7 @@ async fn delete(context: &Context, Flags { name, queue, change }: Flags) -> anyh
         for (deployment, queue) in queues::find_all(&deployment, None).await? {
             let is_it = |one: &consumers::Consumer| one.name == name && one.inbox.is_some();
             if queue.name == target.row.queue && consumers::of(&deployment, &queue).await?.iter().any(is_it) {
-                consumer::forget(&deployment, &queue, &name, InboxFate::ToBeDeleted, None).await?;
+                consumer::forget(&deployment, &queue, &name, InboxFate::Deleted, None).await?;
                 reported.push((deployment, queue));
             }
         }
@@ -217,7 +287,7 @@ async fn delete(context: &Context, Flags { name, queue, change }: Flags) -> anyh
         if !change.dry_run {
             let author = bar.suspend(|| change.confirm(&format!("Delete {name}?"), true))?;
             for (deployment, queue) in &reported {
-                consumer::forget(deployment, queue, &name, InboxFate::ToBeDeleted, Some(&author)).await?;
+                consumer::forget(deployment, queue, &name, InboxFate::Deleted, Some(&author)).await?;
             }
             target.delete(&author).await?;
         }
@@ -235,19 +305,17 @@ async fn delete(context: &Context, Flags { name, queue, change }: Flags) -> anyh
     Ok(())
 }
 
-async fn import(context: &Context, Flags { name, queue, change }: Flags, path: &str) -> anyhow::Result<()> {
+async fn import(
+    context: &Context,
+    Flags { name, queue, change }: Flags,
+    path: &str,
+    column: Option<&str>,
+) -> anyhow::Result<()> {
     let queue = queue.expect("it is required");
     check_name("a consumer's name", &name).and(check_name("a queue's name", &queue))?;
-    let is_file = std::fs::metadata(path).with_context(|| format!("cannot read {path}"))?.is_file();
-    ensure!(is_file, "{path} is read twice, so it must be a file");
-    let (bar, mut ends) = (context.progress("ids read"), (None, String::new()));
-    let count = files::ids(path, consumer::check_id)?.try_fold(0u64, |count, id| {
-        ends.1 = id?;
-        ends.0.get_or_insert_with(|| ends.1.clone());
-        bar.inc(1);
-        anyhow::Ok(count + 1)
-    })?;
-    let (first, last) = (ends.0.with_context(|| format!("{path} has no id"))?, ends.1);
+    let bar = context.progress("ids read");
+    let import = Import::check(path, column, |count| bar.inc(count))?;
+    let Import { count, ref first, ref last, .. } = import;
     drop(bar);
 
     let (named, deployment) = (context.sources()?.inboxes.len(), context.open_databases().await?);
@@ -267,16 +335,21 @@ async fn import(context: &Context, Flags { name, queue, change }: Flags, path: &
     };
     let what = format!("{} as processed by consumer {name} of queue {queue}", counted(count, "id"));
     context.announce(|text| text.line(format!("This marks {what}, in {}: {first} to {last}.", database.label)));
-    let mut added = 0;
+    let (mut added, mut others) = (0, Vec::new());
     if !change.dry_run {
         let (author, bar) = (change.confirm("Import them?", true)?, context.progress("ids imported"));
-        let ids = (count, files::ids(path, consumer::check_id)?);
-        added = consumer::import(database, (&name, &queue), ids, &author, |count| bar.inc(count)).await?;
+        (added, others) = import.run(database, (&name, &queue), &author, |count| bar.inc(count)).await?;
     }
     let report = json!({ "dryRun": change.dry_run, "consumer": name, "queue": queue, "ids": count, "added": added });
     context.print(&report, |text, _| match change.dry_run {
         true => text.line(format!("Dry run: would import {}.", counted(count, "id"))),
-        false => text.line(format!("Imported {}, of which {added} were new. Start {name} now.", counted(count, "id"))),
+        false => {
+            let next = match others.join("; ") {
+                others if others.is_empty() => format!("Start {name} now."),
+                others => format!("Consumer {name} still waits for the import of {others}."),
+            };
+            text.line(format!("Imported {}, of which {added} were new. {next}", counted(count, "id")));
+        }
     });
     Ok(())
 }

@@ -246,7 +246,15 @@ async fn apply(context: &Context, Change { selector, all, change }: Change, acti
 }
 
 async fn correct(context: &Context, Change { selector, change, .. }: Change, payload: &str) -> anyhow::Result<Verdict> {
-    let listing = list(context, &context.open_databases().await?, &selector.filter(), Part::first(5)).await?;
+    /// Not a `Value`, which cannot hold all that JSON can, such as half of a surrogate pair.
+    #[derive(serde::Serialize)]
+    struct Corrected<'a> {
+        #[serde(flatten)]
+        report: serde_json::Value,
+        payload: &'a Correction,
+    }
+    let deployment = context.open_databases().await?;
+    let listing = list(context, &deployment, &selector.filter(), Part::first(5)).await?;
     context.announce(|text| write_listing(text, &listing));
     ensure!(listing.total < 2, "a payload is for one message; give its id, and if need be --consumer and --queue");
     let mut report = json!({ "dryRun": change.dry_run, "changed": 0, "held": listing.held, "selected": listing });
@@ -255,7 +263,7 @@ async fn correct(context: &Context, Change { selector, change, .. }: Change, pay
             .print(&report, |text, _| text.line("Nothing was changed. For one that is not dead yet, add --retrying."));
         return Ok(listing.verdict.max(Verdict::Problem.when(listing.not_checked.is_empty())));
     };
-    let correction = Correction::new(entry.clone().detail().await?, payload)?;
+    let correction = Correction::new(&deployment, entry.clone().detail().await?, payload).await?;
     context.announce(|text| {
         text.gap();
         text.line(format!("Its payload is: {}", json_line(&correction.original)));
@@ -264,8 +272,8 @@ async fn correct(context: &Context, Change { selector, change, .. }: Change, pay
     if !change.dry_run {
         correction.apply(&change.confirm("Retry it?", false)?).await?;
     }
-    (report["changed"], report["payload"]) = (json!(u8::from(!change.dry_run)), json!(correction));
-    context.print(&report, |text, _| match change.dry_run {
+    report["changed"] = json!(u8::from(!change.dry_run));
+    context.print(&Corrected { report, payload: &correction }, |text, _| match change.dry_run {
         true => text.line("Dry run: would retry 1 message with the corrected payload."),
         false => {
             text.line("Retried 1 message with the corrected payload.");

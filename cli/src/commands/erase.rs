@@ -14,8 +14,11 @@ const MOST_EMPTY_PLACES: usize = 30;
 #[group(skip)]
 pub struct Flags {
     /// Its type and its id, like Order:ord-1001, or @FILE with one on each line; may be repeated
-    #[arg(long, value_name = "TYPE:ID", value_parser = typed::word, required = true)]
+    #[arg(long, value_name = "TYPE:ID", required = true)]
     aggregate: Vec<String>,
+    /// The header of the file's column that has them [default: aggregate, or aggregate_type and aggregate_id]
+    #[arg(long, value_name = "NAME")]
+    column: Option<String>,
     /// Only in this queue
     #[arg(long, value_name = "NAME", value_parser = typed::name)]
     queue: Option<String>,
@@ -23,8 +26,9 @@ pub struct Flags {
     change: ChangeFlags,
 }
 
-pub async fn run(context: &Context, Flags { aggregate, queue, change }: Flags) -> anyhow::Result<Verdict> {
-    let (aggregates, deployment) = (Aggregates::read(&aggregate)?, context.open().await?);
+pub async fn run(context: &Context, Flags { aggregate, column, queue, change }: Flags) -> anyhow::Result<Verdict> {
+    let (mut aggregates, deployment) = (Aggregates::read(&aggregate, column.as_deref())?, context.open().await?);
+    aggregates.trim_unknown(&deployment).await?;
     let what = counted(aggregates.names().len(), "aggregate");
     let run = async |author: Option<&Author>| {
         let bar = context.progress("messages looked at");
@@ -90,12 +94,7 @@ fn write(text: &mut Text, erasure: &Erasure) {
         text.line("Messages are found by their aggregate, and not by what their payloads mention.");
     }
     for name in &erasure.other_spellings {
-        text.judged(Verdict::Problem, format!("There is {name}, which is spelt otherwise, and is left as it is."));
-    }
-    for consumer in &erasure.forgotten_consumers {
-        let note =
-            format!("Consumer {consumer} was forgotten. If its database still exists, give it with --inbox-url.");
-        text.judged(Verdict::NotChecked, note);
+        text.judged(Verdict::Problem, format!("There is {name:?}, which is spelt otherwise, and is left as it is."));
     }
     erasure.not_reached.iter().for_each(|why| text.judged(Verdict::Problem, format!("not reached: {why}")));
 }

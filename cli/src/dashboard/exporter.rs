@@ -86,6 +86,7 @@ fn of_consumer(queue: &str, consumer: &ConsumerStatus, trend: &QueueTrend) {
     if let Some(seconds) = inbox.seconds_since_expiry {
         gauge!("jetbox_consumer_since_expiry_seconds", &labels).set(seconds);
     }
+    gauge!("jetbox_consumer_claimed_but_failed_messages", &labels).set(inbox.claimed_but_failed as f64);
     gauge!("jetbox_consumer_paused", &labels).set(u8::from(inbox.paused));
     gauge!("jetbox_consumer_instances", &labels).set(inbox.instances as f64);
     gauge!("jetbox_consumer_instances_needed", &labels).set(trend.consumers[&consumer.title].instances_needed);

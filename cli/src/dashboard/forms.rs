@@ -102,7 +102,7 @@ impl Request {
         let (origin, id) = (self.origin.clone(), selection.id.clone());
         if fields.action == "correct" {
             anyhow::ensure!(listing.total == 1, "A payload is for one message.");
-            let correction = Correction::new(first.clone().detail().await?, &fields.payload)?;
+            let correction = Correction::new(&deployment, first.clone().detail().await?, &fields.payload).await?;
             let preview = pages::dead::correction(&listing, &correction);
             let work = async move |_| {
                 correction.apply(&author).await.map(|()| "Retried 1 message with the corrected payload".into())

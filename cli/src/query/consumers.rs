@@ -66,6 +66,10 @@ pub struct Row {
     pub is_paused: bool,
     /// A job that has begun and not ended: `reset` or `import`.
     pub unfinished: Option<String>,
+    /// Each unfinished import, described by its ids.
+    pub imports: Vec<String>,
+    /// Who has paused it, and why.
+    pub paused_by: Option<String>,
     pub history_from: Option<DateTime<Utc>>,
     /// Since its first start.
     pub age_seconds: f64,
@@ -152,7 +156,10 @@ pub async fn of_those_that_answer(deployment: &Deployment, queue: &Queue) -> (Ve
                        from inbox.partition p where p.consumer_id = c.id order by partition) as checkpoints,
                  array(select generation
                        from inbox.partition p where p.consumer_id = c.id order by partition) as generations,
-                 $3 as generation, c.paused_at is not null as is_paused, c.unfinished,
+                 $3 as generation, c.paused_at is not null as is_paused, c.unfinished, c.imports,
+                 (select format('%s: %s', actor, left(reason, 200)) from inbox.action a
+                  where c.paused_at is not null and a.message_id is null and a.consumer_id = c.id and action = 'pause'
+                  order by id desc limit 1) as paused_by,
                  array(select greatest(number, reached, 0)
                        from inbox.partition p where p.consumer_id = c.id order by partition) as numbers,
                  array(select partition from inbox.partition p

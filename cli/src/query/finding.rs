@@ -39,6 +39,7 @@ pub enum Code {
     BrokerLogin,
     BrokerPermissions,
     CatchingUp,
+    ClaimedButFailed,
     ClockSkew,
     ConsumerNotChecked,
     ConsumerPaused,
@@ -93,6 +94,7 @@ pub enum Code {
     Unfinished,
     UnknownTrouble,
     UnnamedDomain,
+    UnseenType,
     WaitsForRelay,
 }
 

@@ -126,6 +126,20 @@ pub struct InboxStatus {
     pub dead: i64,
     pub oldest_dead_seconds: Option<f64>,
     pub top_error: Option<String>,
+    /// Those of the dead letters that died in an outage, and get another try once their handler works.
+    pub dead_of_outage: i64,
+    /// Messages whose claim has committed, though the application answered with an error.
+    pub claimed_but_failed: i64,
+    /// The latest of those answers.
+    #[serde(skip)]
+    pub failed_claim_answer: Option<String>,
+    /// Who has paused it, and why.
+    pub paused_by: Option<String>,
+    /// Each unfinished import, described by its ids.
+    #[serde(skip)]
+    pub imports: Vec<String>,
+    #[serde(skip)]
+    pub types: Types,
     /// Over the last ten seconds.
     pub resolved_per_second: f64,
     /// Those that are stopped before a message that is gone for good, until an operator accepts that.
@@ -145,6 +159,15 @@ pub struct InboxStatus {
     /// The processes that own partitions, if every partition has a live owner.
     #[serde(skip)]
     pub owners: Option<Vec<String>>,
+}
+
+/// For a consumer that ignores whatever it does not name. Otherwise all three are empty.
+#[derive(Default, sqlx::FromRow)]
+pub struct Types {
+    pub named: Vec<String>,
+    /// Among its latest outcomes, and for those that it has taken also among what is parked.
+    pub taken: Vec<String>,
+    pub ignored: Vec<String>,
 }
 
 /// Why a server said nothing.

@@ -73,10 +73,7 @@ async fn a_migrated_database_equals_the_files_in_the_schema_folder() {
 #[tokio::test]
 async fn a_migration_shuts_out_running_relays_and_consumers_of_older_releases_but_no_producer() {
     let postgres = Postgres::start().await;
-    let database = postgres.database("shop").await;
-    for schema in [&jetbox_core::OUTBOX, &jetbox_consumer::INBOX] {
-        database.run(schema.sql(0).strip_suffix(&schema.sql(4)).unwrap()).await;
-    }
+    let database = at_version(&postgres, "shop", 4).await;
     let as_version_4 = "set local application_name = 'jetbox-relay'; set local jetbox.schema_version = 4";
     let lead = format!("{as_version_4}; update outbox.relay_state set leader = 'old'");
     let join = format!(
@@ -85,7 +82,7 @@ async fn a_migration_shuts_out_running_relays_and_consumers_of_older_releases_bu
     );
     let consumer = "insert into inbox.consumer (name, queue, namespace, ordering, retention, contract)
                     values ('points', 'orders', 'outbox', 'strict', '1 day', '{}')";
-    database.run(&format!("select outbox.create_queue('orders'), outbox.finalize(); {consumer}; {lead}; {join}")).await;
+    database.run(&format!("select outbox.finalize(); {consumer}; {lead}; {join}")).await;
 
     for flag in ["", "--inbox"] {
         run(bare(&format!("migrate {flag} --database-url {}", database.url()))).await.says(0, &["from version 4"]);
@@ -117,4 +114,58 @@ async fn an_upgrade_keeps_the_schemas_owner_whoever_applies_it_and_passes_a_publ
     let owners = "select proowner::regrole from pg_proc where pronamespace::regnamespace::text in ('outbox', 'inbox')
                   union select relowner from pg_class where relnamespace::regnamespace::text in ('outbox', 'inbox')";
     assert_eq!(database.rows(owners).await, "keeper");
+}
+
+async fn at_version(postgres: &Postgres, name: &str, version: i64) -> jetbox_testkit::Database {
+    let database = postgres.database(name).await;
+    for schema in [&jetbox_core::OUTBOX, &jetbox_consumer::INBOX] {
+        database.run(schema.sql(0).strip_suffix(&schema.sql(version)).unwrap()).await;
+    }
+    database.run("select outbox.create_queue('orders')").await;
+    database
+}
+
+#[tokio::test]
+async fn erased_no_content_is_in_the_planners_statistics_or_else_an_erasure_says_so() {
+    let postgres = Postgres::start().await;
+    let fill = r#"select outbox.finalize();
+        select outbox.enqueue('orders', 'T', 'A', n::text, '"secret"', headers => '{"a": "secret"}') from generate_series(1, 9) n;
+        insert into inbox.consumer (name, queue, namespace, ordering, retention, contract) values ('c', 'q', '', 'none', '0', '{}');
+        insert into inbox.parked (consumer_id, message_id, partition, rank, stream_sequence, enqueued_at, delivered_at, body,
+            holds, last_error) select 1, n, 0, 0, 0, now(), now(), 'secret', false, 'secret' from generate_series(1, 9) n;
+        insert into inbox.attempt select 1, n, 1, now(), now(), '', 'secret', 'secret' from generate_series(1, 9) n"#;
+    let quoting = "select count(*) from pg_stats s where s::text like '%secret%' or s::text like '%736563726574%'";
+    for (name, view, left) in
+        [("plain", "", 0), ("viewed", "create view peek as select payload from outbox.message", 2)]
+    {
+        let database = at_version(&postgres, name, 4).await;
+        database.run(&format!("{fill}; analyze; {view}")).await;
+        assert_eq!(database.number(quoting).await, 6);
+        let jetbox = async |arguments: &str| run(bare(&format!("{arguments} --database-url {}", database.url()))).await;
+        jetbox("migrate").await.says(0, &[]);
+        jetbox("migrate --inbox").await.says(0, &[]);
+        database.run("analyze").await;
+        assert_eq!(database.number(quoting).await, left);
+        assert_eq!(database.number("select count(*) from inbox.message_status where last_error = 'secret'").await, 9);
+        let erased = jetbox("erase --aggregate A:1 --dry-run").await;
+        assert_eq!(erased.text.contains("has samples of outbox.message."), left > 0, "{}", erased.text);
+    }
+}
+
+#[tokio::test]
+async fn an_index_that_was_begun_ahead_of_the_migration_and_cancelled_is_built_again() {
+    let postgres = Postgres::start().await;
+    let database = at_version(&postgres, "shop", 3).await;
+    let writer = crate::jobs::holding(&database, "select outbox.enqueue('orders', 'T', 'A', '1')").await;
+    let mut operator = database.pool().acquire().await.unwrap();
+    sqlx::Executor::execute(&mut *operator, "set statement_timeout = '1s'").await.unwrap();
+    let build =
+        "create index concurrently message_causation on outbox.message (causation_id) where causation_id is not null";
+    sqlx::Executor::execute(&mut *operator, build).await.unwrap_err();
+    operator.close().await.unwrap();
+    writer.commit().await.unwrap();
+    let is_valid = "select indisvalid from pg_index where indexrelid = 'outbox.message_causation'::regclass";
+    assert_eq!(database.rows(is_valid).await, "f");
+    run(bare(&format!("migrate --database-url {}", database.url()))).await.says(0, &["from version 3"]);
+    assert_eq!(database.rows(is_valid).await, "t");
 }

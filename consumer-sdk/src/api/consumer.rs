@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use jetbox_core::wire::check_name;
+use jetbox_core::wire::{Namespace, check_name};
 use jetbox_core::{Contract, Event};
 use jetbox_runtime::Health;
 use serde::de::DeserializeOwned;
@@ -22,7 +22,7 @@ const DAY: Duration = Duration::from_secs(24 * 3600);
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Start {
-    /// With the oldest message on the stream.
+    /// With the oldest message that the outbox or the stream still has.
     Beginning,
     /// With what is enqueued after this consumer's first start.
     Now,
@@ -220,7 +220,8 @@ impl Consumer {
     }
 
     /// For how long a handler that fails for every message is taken to have an outage, in which failures spend no
-    /// attempts. After that they count again, so that a run of bad messages ends as dead letters. By default 1 day.
+    /// attempts. After that they count again, so that a run of bad messages ends as dead letters. A dead letter of an
+    /// outage waits as long for the handler to work again. By default 1 day.
     pub fn outage_limit(mut self, limit: Duration) -> Self {
         self.outage_limit = limit;
         self
@@ -315,8 +316,9 @@ impl Consumer {
         self.handlers.iter().any(|handler| matches!(handler.kind, Kind::Send { target_claims: true, .. }))
     }
 
-    pub(crate) fn idempotency_scope(&self) -> Arc<str> {
-        format!("{}:{}", self.name, self.queue).into()
+    pub(crate) fn idempotency_scope(&self, namespace: &Namespace) -> Arc<str> {
+        let prefix = if *namespace == Namespace::default() { String::new() } else { format!("{namespace}/") };
+        format!("{prefix}{}:{}", self.name, self.queue).into()
     }
 
     pub(crate) fn validate(&self) -> Result<(), String> {

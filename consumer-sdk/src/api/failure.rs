@@ -8,15 +8,27 @@ const LONGEST_ERROR: usize = 4000;
 pub struct Failure {
     pub(crate) error: String,
     pub(crate) next: Next,
+    /// The target of `jetbox-push` has said so itself, as opposed to not answering.
+    pub(crate) is_answer: bool,
 }
 
+/// What a failure asks for. Those past `Reject` are for `jetbox-push`. No public interface.
+#[doc(hidden)]
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Next {
+pub enum Next {
     Retry,
     RetryAfter(Duration),
     Reject,
     /// The message never reached what handles it, so there was no attempt.
     Wait,
+    /// Like `Retry`, but the target says that the fault is its own.
+    Unavailable,
+    /// The target does not know this kind of message yet. It is retried for as long as that takes.
+    NotYet,
+    /// The target is gone for good, so the consumer pauses itself.
+    Gone,
+    /// The target has answered with success, and has committed no claim. It may have done the work all the same.
+    Unclaimed,
 }
 
 impl Failure {
@@ -25,12 +37,17 @@ impl Failure {
         Self::new(why.to_string(), Next::Retry)
     }
 
-    /// Like [`retry`](Self::retry), but after this delay, as an API's `Retry-After` asks. It counts as an attempt.
+    /// Try again after this delay, as an API's `Retry-After` asks.
+    ///
+    /// A handler that calls an outside service then gets no message at all until the delay has passed, for up to a day,
+    /// and no attempt is counted. In a handler with a transaction only this message waits, and the attempt counts unless
+    /// the message before it has asked to wait too.
     pub fn retry_after(delay: Duration, why: impl Display) -> Self {
         Self::new(why.to_string(), Next::RetryAfter(delay))
     }
 
-    /// The message can never succeed: make it a dead letter now.
+    /// The message can never succeed: make it a dead letter now. If the handler rejects many in a row, that is taken for a
+    /// bad deploy, and they get another try once it works again.
     pub fn reject(why: impl Display) -> Self {
         Self::new(why.to_string(), Next::Reject)
     }
@@ -41,14 +58,20 @@ impl Failure {
         Self::new(why.to_string(), Next::Wait)
     }
 
-    fn new(mut error: String, next: Next) -> Self {
+    /// For `jetbox-push`, and no public interface: its target has answered with an error.
+    #[doc(hidden)]
+    pub fn answered(next: Next, why: impl Display) -> Self {
+        Self { is_answer: true, ..Self::new(why.to_string(), next) }
+    }
+
+    pub(crate) fn new(mut error: String, next: Next) -> Self {
         if error.len() > LONGEST_ERROR {
             let length = error.len();
             error.truncate(error.floor_char_boundary(LONGEST_ERROR));
             let _ = write!(error, "... (cut from {length} bytes)");
         }
         // PostgreSQL's text cannot hold a NUL, and a failure that cannot be recorded would be retried for ever.
-        Self { error: error.replace('\0', "\u{fffd}"), next }
+        Self { error: error.replace('\0', "\u{fffd}"), next, is_answer: false }
     }
 }
 

@@ -22,6 +22,9 @@ pub struct Message<E> {
 
 impl<E> Message<E> {
     /// `<consumer>:<queue>:<message id>`, the same in every attempt and copy. Pass it to outside APIs.
+    ///
+    /// Different events never share a key. A namespace other than the default comes first, as in `acme/points:orders:m1`.
+    /// An event with a corrected payload or a reused id has its hash after the queue, as in `points:orders#5f3a...:m1`.
     pub fn idempotency_key(&self) -> String {
         format!("{}:{}", self.scope, self.envelope.message_id)
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use jetbox_core::trace_context;
-use jetbox_core::wire::TRACESTATE_HEADER;
+use jetbox_core::wire::{Namespace, TRACESTATE_HEADER};
 use jetbox_runtime::internal::is_connection_lost;
 use uuid::Uuid;
 
@@ -41,7 +41,7 @@ pub(crate) enum Concluded {
 }
 
 impl Attempts {
-    pub fn new(consumer: &Consumer, routes: &Routes) -> Self {
+    pub fn new(consumer: &Consumer, namespace: &Namespace, routes: &Routes) -> Self {
         let executors = routes.handlers.iter().map(|bound| -> Box<dyn Executor> {
             let (upgrades, timeout) = (bound.upgrades.clone(), bound.timeout);
             match bound.kind.clone() {
@@ -56,7 +56,7 @@ impl Attempts {
             executors: executors.collect(),
             consumer: consumer.name.clone(),
             queue: consumer.queue.clone(),
-            idempotency_scope: consumer.idempotency_scope(),
+            idempotency_scope: consumer.idempotency_scope(namespace),
         }
     }
 
@@ -90,7 +90,10 @@ impl Attempts {
             event: (),
             envelope: message.envelope.clone().expect("only an envelope has a handler"),
             attempt: message.attempt(),
-            scope: self.idempotency_scope.clone(),
+            scope: match message.distinction() {
+                Some(hash) => format!("{}#{hash:016x}", self.idempotency_scope).into(),
+                None => self.idempotency_scope.clone(),
+            },
         });
         let (input, began) =
             (Input { messages: messages.collect(), body: first.body.clone(), token, span }, Instant::now());

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use chrono::Utc;
 use uuid::Uuid;
 
 use super::attempt::Unpark;
@@ -12,6 +13,9 @@ use crate::decide::{Cost, Event, Policy, State, decide};
 use crate::inbound::{BoundHandler, Report, Route};
 use crate::schedule::{Breakers, Job, Runs, lane_of};
 use crate::store::{Connection, Wait};
+
+/// A target that is gone gets no message for this long, by when the instance has seen that the consumer is paused.
+const UNTIL_PAUSED: Duration = Duration::from_secs(3);
 
 pub(crate) struct Recorder {
     pub order: Order,
@@ -101,38 +105,58 @@ impl Recorder {
         Ok(true)
     }
 
-    /// Tells the handler's breaker whether a run has got as far as the target, and returns that.
+    /// Whether a message may go to the handler now. A rest can begin while a message waits for its slot.
+    pub(super) fn admits(&self, handler: &BoundHandler) -> bool {
+        self.breakers.of(handler.index).admits(Instant::now())
+    }
+
+    /// Tells the handler's breaker at once what a run has shown of its target. Returns whether it got as far as that.
     pub(super) fn has_reached(&self, handler: &BoundHandler, failure: Option<&Failure>) -> bool {
-        let mut breaker = self.breakers.of(handler.index);
-        let Some(failure) = failure.filter(|failure| failure.next == Next::Wait) else {
-            if breaker.reached() {
-                self.report.note("the target can be reached again");
+        let (mut breaker, now) = (self.breakers.of(handler.index), Instant::now());
+        if let Some(failure) = failure.filter(|failure| failure.next == Next::Wait) {
+            if breaker.could_not_reach(&failure.error, now) {
+                self.report.trouble("cannot reach the target; messages wait, and no attempts are counted", failure);
             }
-            return true;
-        };
-        if breaker.could_not_reach(&failure.error, Instant::now()) {
-            self.report.trouble("cannot reach the target; messages wait, and no attempts are counted", failure);
+            return false;
         }
-        false
+        if breaker.reached() {
+            self.report.note("the target can be reached again");
+        }
+        let rest = failure.and_then(|failure| match failure.next {
+            Next::RetryAfter(delay) if handler.calls_out() => Some((delay, failure)),
+            Next::Gone => Some((UNTIL_PAUSED, failure)),
+            _ => None,
+        });
+        if let Some((_, failure)) = rest.filter(|(length, failure)| breaker.rest(*length, &failure.error, now)) {
+            self.report.trouble("the target asks for a rest; messages wait, and no attempts are counted", failure);
+        }
+        true
     }
 
     pub(super) fn succeeded(&self, handler: &BoundHandler, began: Instant) {
-        if self.breakers.of(handler.index).succeeded(began) {
+        if self.breakers.of(handler.index).succeeded(began, Instant::now()) {
             self.report.note("a handler works again; back to full speed");
         }
     }
 
     /// Asks the handler's breaker whether this failure counts.
     pub(super) fn weigh(&self, handler: &BoundHandler, job: &Job, failure: Failure) -> Event {
-        if failure.next == Next::Reject {
-            return Event::Failed { failure, counts: true };
-        }
         let (message, now) = (&job.message, Instant::now());
         let aggregate = lane_of(Order::Strict, 0, message.aggregate(), &message.id).aggregate;
         let mut breaker = self.breakers.of(handler.index);
-        let was_open = breaker.outage(now).is_some();
-        let counts = breaker.failed(aggregate, message.failed_at(), &failure.error, now);
-        if !was_open && !counts {
+        let had_outage = breaker.has_outage(now);
+        let is_overdue = breaker.is_past_limit((Utc::now() - message.delivered_at).to_std().unwrap_or_default());
+        let counts = match failure.next {
+            Next::Gone | Next::NotYet => false,
+            Next::RetryAfter(_) if handler.calls_out() => is_overdue,
+            Next::RetryAfter(_) if breaker.waits_with_others(aggregate, now) && !is_overdue => false,
+            Next::Unclaimed => {
+                breaker.unclaimed(&failure.error, now);
+                true
+            }
+            next => breaker.failed(aggregate, message.failed_at(), &failure.error, now) || next == Next::Reject,
+        };
+        if !had_outage && breaker.has_outage(now) {
             self.report.outage(message.event_type(), &failure.error);
         }
         Event::Failed { failure, counts }
@@ -146,10 +170,22 @@ impl Recorder {
         event: Event,
         took: Option<Duration>,
     ) -> sqlx::Result<()> {
+        let next = if let Event::Failed { failure, .. } = &event { Some((failure.next, &failure.error)) } else { None };
+        if let Some((Next::Gone, error)) = next {
+            connection.pause_for_target(&format!("the target is gone: {error}")).await?;
+            self.report.trouble("the target is gone, so the consumer is paused until `jetbox consumer resume`", error);
+        }
         if !self.give_row(connection, job).await? {
             return Ok(());
         }
         let (message, handler) = (&job.message, job.message.handler());
+        // With little traffic no run of aggregates shows an outage, but the target itself has said that it has one.
+        let outage = handler.map(|handler| {
+            let breaker = self.breakers.of(handler.index);
+            let is_down =
+                matches!(next, Some((Next::Unavailable, _))) && !breaker.has_worked_since(message.failed_at());
+            (&*handler.name, is_down || breaker.suspect_since(Instant::now()).is_some())
+        });
         let policy = Policy {
             order: self.order,
             retry: handler.map_or_else(Retry::default, |handler| handler.retry),
@@ -157,7 +193,7 @@ impl Recorder {
         };
         let decision = decide(message.history(), event, policy, fastrand::f64());
         connection
-            .record(job.partition.lease, &message.id, &decision, took.map(|took| (took, &*self.instance)))
+            .record(job.partition.lease, &message.id, &decision, took.map(|took| (took, &*self.instance)), outage)
             .await?;
         job.finish(&connection.commit().await?);
         if decision.holds {

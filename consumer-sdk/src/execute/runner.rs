@@ -122,7 +122,7 @@ impl Runner {
             return self.attempt_group(handler, claims).await;
         }
         let messages = messages(&claims.claimed);
-        if handler.calls_out() && !self.wait_for_rate_limit(first).await {
+        if handler.calls_out() && !self.wait_to_call(handler, first).await {
             return Ok(Ending::NothingRan);
         }
         if record_first || (jobs.len() == 1 && first.partition.records_attempts_first()) {
@@ -154,11 +154,18 @@ impl Runner {
             .await
     }
 
-    /// False if the job's partition is handed over meanwhile.
-    pub(super) async fn wait_for_rate_limit(&mut self, job: &Job) -> bool {
+    /// Waits for the rate limit. False if the job's partition is handed over meanwhile, or the target is resting.
+    pub(super) async fn wait_to_call(&mut self, handler: &BoundHandler, job: &Job) -> bool {
         let gates = self.gates.clone();
-        let Some(calls) = &gates.calls else { return true };
-        self.wait(job, async { calls.lock().await.tick().await }).await.is_some()
+        let is_due = match &gates.calls {
+            Some(calls) => self.wait(job, async { calls.lock().await.tick().await }).await.is_some(),
+            None => true,
+        };
+        let is_admitted = is_due && self.recorder.admits(handler);
+        if !is_admitted {
+            self.connection.give_back().await;
+        }
+        is_admitted
     }
 
     /// Waits with no connection held. `None` if the job's partition is handed over meanwhile.
@@ -292,7 +299,8 @@ impl Runner {
         failure: Failure,
         took: Duration,
     ) -> sqlx::Result<Ending> {
-        let ending = if failure.next == Next::Reject { Ending::Resolved } else { Ending::Failed };
+        let ending =
+            if matches!(failure.next, Next::Reject | Next::Unclaimed) { Ending::Resolved } else { Ending::Failed };
         let event = self.recorder.weigh(handler, job, failure);
         self.recorder.record(&mut self.connection, job, event, Some(took)).await.map(|()| ending)
     }

@@ -41,6 +41,8 @@ pub(crate) struct ParkedRow {
     pub history: History,
     /// When its last attempt failed, if it has had one.
     pub failed_at: Option<Instant>,
+    /// Another event had its id first.
+    pub is_reused: bool,
 }
 
 impl Received {
@@ -93,6 +95,12 @@ impl Received {
 
     pub fn delivery(&self) -> Delivery {
         Delivery(self.sequence, self.delivered_at)
+    }
+
+    /// The hash of the event, if its id does not tell it apart: the id was used before, or the payload has been corrected.
+    pub fn distinction(&self) -> Option<i64> {
+        let (row, present) = (self.parked.as_ref()?, fingerprint(self.envelope.as_ref()?));
+        (row.is_reused || self.fingerprint.is_some_and(|original| original != present)).then_some(present)
     }
 
     pub fn history(&self) -> History {

@@ -20,6 +20,7 @@ pub(crate) struct Report {
     retries: Counter,
     dead_letters: Counter,
     duplicates: Counter,
+    failed_claims: Counter,
     gaps: Counter,
     caught_up: Counter,
     rewinds: Counter,
@@ -60,6 +61,7 @@ impl Report {
             retries: counter!("jetbox_consumer_retries_total", &labels),
             dead_letters: counter!("jetbox_consumer_dead_letters_total", &labels),
             duplicates: counter!("jetbox_consumer_duplicates_total", &labels),
+            failed_claims: counter!("jetbox_consumer_claimed_but_failed_total", &labels),
             gaps: counter!("jetbox_consumer_expired_unread_total", &labels),
             caught_up: counter!("jetbox_consumer_caught_up_total", &labels),
             rewinds: counter!("jetbox_consumer_rewinds_total", &labels),
@@ -125,9 +127,15 @@ impl Report {
         );
     }
 
-    /// For a target that has claimed a message, and then given no answer or a bad one.
+    /// For a target that has claimed a message, and then given no answer.
     pub fn claimed_despite(&self, received: &Received, error: &str) {
         message_event!(warn, self, received, "claimed", error, "the request failed, but its claim has committed");
+    }
+
+    /// For a target that has claimed a message, and then answered with an error.
+    pub fn claimed_but_failed(&self, received: &Received, error: &str) {
+        self.failed_claims.increment(1);
+        message_event!(error, self, received, "claimed", error, "its claim has committed, and its work may be lost");
     }
 
     /// For messages that have come from the relay, and not from the stream.

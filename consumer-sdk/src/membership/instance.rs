@@ -86,7 +86,7 @@ impl Instance {
             start_at: stored.start_at,
             name: process_name(),
             process: Uuid::new_v4(),
-            attempts: Attempts::new(&settings, &routes).into(),
+            attempts: Attempts::new(&settings, shared.broker.current_namespace(), &routes).into(),
             breakers: Breakers::new(routes.handlers.len(), settings.outage_limit).into(),
             gates: Gates::new(&shared.room, settings.between_calls()).into(),
             acks: Acks::new(&stream.jetstream),

@@ -100,7 +100,8 @@ impl Member<'_> {
                 }
             }
             let leaving = stop.is_cancelled()
-                || troubles.longest().max(self.cut_off_for()) >= STEP_DOWN_AFTER.min(settings.lease);
+                || troubles.longest().max(self.instance.breakers.broken_for(Instant::now()))
+                    >= STEP_DOWN_AFTER.min(settings.lease);
             let roster = self.session.renew(leaving).await?;
             let roster =
                 roster.ok_or_else(|| io::Error::other("its lease has lapsed, or the database was restored"))?;
@@ -157,20 +158,10 @@ impl Member<'_> {
         Ok(())
     }
 
-    /// For how long no message has reached the target of `jetbox-push`. Another instance may have one that works.
-    fn cut_off_for(&self) -> Duration {
-        let (Instance { routes, breakers, .. }, now) = (self.instance, Instant::now());
-        let each =
-            routes.handlers.iter().filter_map(|handler| Some(now - breakers.of(handler.index).unreachable(now)?.since));
-        each.max().unwrap_or_default()
-    }
-
     fn note_failing_handlers(&self) {
         for handler in &self.instance.routes.handlers {
-            let (work, now) = (self.recovery.troubles.work(None, &handler.name), Instant::now());
-            let breaker = self.instance.breakers.of(handler.index);
-            let unreachable = breaker.unreachable(now).map(|unreachable| &unreachable.error);
-            match unreachable.or(breaker.outage(now).map(|outage| &outage.error)) {
+            let work = self.recovery.troubles.work(None, &handler.name);
+            match self.instance.breakers.of(handler.index).complaint(Instant::now()) {
                 Some(error) => work.failed(Cause::HandlerFailing, error),
                 None => work.succeeded(),
             }

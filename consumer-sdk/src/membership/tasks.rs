@@ -69,6 +69,16 @@ pub(super) fn start(instance: &Instance, store: &Store, partitions: &Arc<Partiti
         work: work("looking for due retries"),
     };
     tasks.spawn(parked.run(settings.health.watch("the search for due retries", PATIENCE)));
+    let revival = upkeep::Revival {
+        queries: queries.clone(),
+        partitions: partitions.clone(),
+        routes: routes.clone(),
+        breakers: breakers.clone(),
+        runs: runs.clone(),
+        outage_limit: settings.outage_limit,
+        work: work("reviving dead letters"),
+    };
+    tasks.spawn(revival.run());
     tasks.spawn(ends.clone().watch(stream.clone(), work("watching the stream")));
     tasks.spawn(upkeep::measure_backlog(queries.clone(), partitions.clone(), scheduler.clone(), report.clone()));
     let (connection, splitting) = (Connection::new(store), work("splitting the partitions"));

@@ -91,7 +91,7 @@ impl Turns {
     }
 
     fn is_open(&self, handler: Option<usize>, now: Instant) -> bool {
-        handler.is_some_and(|handler| self.breakers.of(handler).outage(now).is_some())
+        handler.is_some_and(|handler| self.breakers.of(handler).has_outage(now))
     }
 
     fn is_doubtful(&self, line: Line, now: Instant) -> bool {
@@ -112,7 +112,9 @@ impl Turns {
         }
         let rests_until = state.and_then(|state| state.rests_until).filter(|until| *until > now);
         let pause = rests_until.filter(|_| line.standing == Standing::Interrupted);
-        match probe_at.max(pause).max(self.spacing(line).map(|_| self.next_call)) {
+        let rest = line.handler.and_then(|handler| self.breakers.of(handler).rests_until(now));
+        // The rest can end early, with the success of a probe. The end of that turn wakes a worker.
+        match probe_at.max(pause).max(rest).max(self.spacing(line).map(|_| self.next_call)) {
             Some(time) if time > now => Admission::At(time),
             _ if rests_until.is_some() => Admission::Last,
             _ => Admission::Now,
@@ -157,7 +159,9 @@ impl Turns {
 
     /// The handlers whose messages wait while a worker is idle, and another handler could use it.
     pub(super) fn throttled_handlers(&self, now: Instant) -> Vec<usize> {
-        let is_throttled = |handler: &usize| self.spacing[*handler].is_some() || self.is_open(Some(*handler), now);
+        let rests = |handler: usize| self.breakers.of(handler).rests_until(now).is_some();
+        let is_throttled =
+            |&handler: &usize| self.spacing[handler].is_some() || self.is_open(Some(handler), now) || rests(handler);
         let throttled: Vec<usize> = (0..self.spacing.len()).filter(is_throttled).collect();
         if self.running < self.workers && throttled.len() < self.spacing.len() { throttled } else { Vec::new() }
     }

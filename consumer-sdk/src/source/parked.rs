@@ -128,6 +128,7 @@ impl ParkedSource {
             version: row.updated_at,
             history: History { attempts, strikes, crashes, unfinished },
             failed_at: (attempts > 0).then(|| now.checked_sub(age).unwrap_or(now)),
+            is_reused: row.is_reused,
         };
         let message =
             Received::new(&self.routes, row.body.into(), row.traceparent, row.stream_sequence, row.enqueued_at);

@@ -73,8 +73,9 @@ impl Connection {
 
     /// For the attempt that [`unpark`](Self::unpark) has just put on record as a success.
     pub async fn note_answer(&mut self, id: &str, answer: &str) -> sqlx::Result<()> {
-        let query = self
-            .query("update inbox.attempt set answer = $3 where message_id = $2 and consumer_id = $1 and error is null");
+        let query = self.query(
+            "update inbox.attempt set answer = $3 where message_id = $2 and consumer_id = $1 and error is null and answer is null",
+        );
         self.rows(query.bind(id).bind(answer)).await.map(drop)
     }
 
@@ -90,25 +91,28 @@ impl Connection {
         self.rows(query.bind(lease).bind(id).bind(process).bind(alone)).await.map(drop)
     }
 
-    /// `ran` is for how long the handler ran and in which instance, if that is known.
+    /// `ran` is for how long the handler ran and in which instance, if that is known. `handler` is its name, and
+    /// whether it has an outage.
     pub async fn record(
         &mut self,
         lease: Uuid,
         id: &str,
         decision: &Decision,
         ran: Option<(Duration, &str)>,
+        handler: Option<(&str, bool)>,
     ) -> sqlx::Result<()> {
         let query = sqlx::query(
             "select inbox.fail(lease => $1, message_id => $2, error => $3, ran_for => make_interval(secs => $4),
                  instance => $5, strike => $6, crash => $7, dead => $8, holds => $9,
-                 retry_in => make_interval(secs => $10))",
+                 retry_in => make_interval(secs => $10), handler => $11, is_outage => $12)",
         );
-        let Decision { state, holds, error, cost } = decision;
+        let Decision { state, holds, error, cost, is_revivable } = decision;
+        let (handler, is_outage) = handler.filter(|_| *is_revivable).unzip();
         let (took, instance) = ran.unzip();
         let ran_for = (*cost >= Cost::Attempt).then(|| seconds(took.unwrap_or_default()));
         let retry_in = if let State::Retrying { after } = state { Some(seconds(*after)) } else { None };
         let query = query.bind(lease).bind(id).bind(error).bind(ran_for).bind(instance);
         let query = query.bind(*cost >= Cost::Strike).bind(*cost >= Cost::Crash).bind(*state == State::Dead);
-        self.rows(query.bind(holds).bind(retry_in)).await.map(drop)
+        self.rows(query.bind(holds).bind(retry_in).bind(handler).bind(is_outage)).await.map(drop)
     }
 }

@@ -51,6 +51,7 @@ pub(crate) struct LoadedRow {
     pub seconds_since_update: f64,
     /// Of the message as it came, even if an operator has corrected its body.
     pub fingerprint: Option<i64>,
+    pub is_reused: bool,
 }
 
 impl Queries {
@@ -111,7 +112,7 @@ impl Queries {
             "select asked.run, place, coalesce(due_at <= now(), place > 0 and not dead) as may_run, message_id,
                  body, stream_sequence, enqueued_at, delivered_at, traceparent, attempts, strikes, crashes, running_in,
                  running_alone, updated_at, extract(epoch from now() - updated_at)::float8 as seconds_since_update,
-                 fingerprint
+                 fingerprint, is_reused
              from unnest($2) with ordinality asked (id, run)
              cross join lateral (
                  select m.* from inbox.parked head
@@ -131,6 +132,21 @@ impl Queries {
              ) m",
         );
         self.all(query.bind(ids).bind(followers as i64).bind(i64::try_from(follower_bytes).unwrap_or(i64::MAX))).await
+    }
+
+    /// One pass of `inbox.revive`, which explains the times. Returns whether dead letters still wait for the handler.
+    pub async fn revive(
+        &self,
+        leases: &[Uuid],
+        handler: &str,
+        [suspect_for, worked_ago]: [Option<Duration>; 2],
+        outage_limit: Duration,
+    ) -> sqlx::Result<bool> {
+        let query = self.query(
+            "select inbox.revive($1, $2, $3, make_interval(secs => $4), make_interval(secs => $5), make_interval(secs => $6))",
+        );
+        let query = query.bind(leases).bind(handler).bind(suspect_for.map(seconds)).bind(worked_ago.map(seconds));
+        self.one(query.bind(seconds(outage_limit))).await.map(|(is_awaited,)| is_awaited)
     }
 
     /// Revokes the tokens that the partition's earlier owners have handed out.

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use jetbox_core::wire;
 use jetbox_runtime::internal::{Connections, Setup};
 use sqlx::{PgPool, Row};
 use uuid::Uuid;
 
 use super::connection::Connection;
 use super::session::Session;
-use super::sql::{Committed, STATEMENT_LIMIT, bind_facts};
+use super::sql::{Committed, STATEMENT_LIMIT, bind_facts, seconds};
 use crate::inbound::Received;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -25,7 +26,9 @@ pub(crate) enum Standing {
     NotOffered,
     /// It has an outcome.
     Resolved(Committed),
-    /// It has no outcome, and no token that could still give it one.
+    /// It has no outcome. Its token could have been claimed until now.
+    Unused,
+    /// It has no outcome, and its token was gone already, as after a crash of the database.
     Unclaimed,
     /// A transaction has claimed it, and has not ended.
     Open,
@@ -65,12 +68,33 @@ impl Connection {
         self.commit().await?;
         let standing = |answer: Option<String>| match answer.as_deref() {
             Some("resolved") => Standing::Resolved(Committed(())),
+            Some("unused") => Standing::Unused,
             Some("unclaimed") => Standing::Unclaimed,
             Some("open") => Standing::Open,
             Some("fenced") => Standing::Fenced,
             _ => answer.map_or(Standing::NotOffered, Standing::Offered),
         };
         Ok(answers.into_iter().map(standing).collect())
+    }
+
+    /// Records the error that the application has answered, though its claim has committed. False if it did not claim.
+    pub async fn note_failed_claim(
+        &mut self,
+        message: &Received,
+        answer: &str,
+        ran: (Duration, &str),
+    ) -> sqlx::Result<bool> {
+        let query = self.query("select inbox.note_failed_claim($1, $2, $3, $4, $5, $6, make_interval(secs => $7), $8)");
+        let hash = message.aggregate().map_or(0, |(kind, id)| wire::aggregate_hash(kind, id));
+        let query = query.bind(&message.id).bind(i64::from(hash)).bind(answer).bind(message.traceparent());
+        self.rows(query.bind(&message.body[..]).bind(seconds(ran.0)).bind(ran.1)).await?[0].try_get(0)
+    }
+
+    /// Pauses the consumer, and commits.
+    pub async fn pause_for_target(&mut self, reason: &str) -> sqlx::Result<()> {
+        let query = self.query("select inbox.pause_for_target($1, $2)");
+        self.rows(query.bind(reason)).await?;
+        self.commit().await.map(drop)
     }
 }
 
@@ -95,7 +119,7 @@ impl Session {
 pub(crate) async fn login_that_cannot_end_claims(pool: &PgPool) -> sqlx::Result<Option<String>> {
     let query = sqlx::query(
         "select session_user::text from pg_proc p
-         where p.oid = 'inbox.claim_delivery(text)'::regprocedure
+         where p.oid = 'inbox.claim_delivery'::regproc
              and not pg_has_role(session_user, 'pg_signal_backend', 'usage')
              and not pg_has_role(session_user, p.proowner, 'usage')
              and not coalesce(

@@ -3,7 +3,9 @@
 mod backlog;
 mod growth;
 mod prune;
+mod revival;
 
 pub(crate) use backlog::measure_backlog;
 pub(crate) use growth::follow_growth;
 pub(crate) use prune::prune;
+pub(crate) use revival::Revival;

@@ -59,6 +59,24 @@ async fn an_nkey_logs_in_and_a_file_with_no_seed_is_named() {
     assert!(error.contains("user.pub") && error.contains("begins with SU"), "{error}");
 }
 
+/// A server does that to whoever is logging in while it reloads its settings.
+#[tokio::test]
+async fn progress_a_login_that_is_refused_once_at_the_start_is_tried_again() {
+    let world = world_with("").await;
+    let refusing = Nats::start_with("authorization { token: other }").await;
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let broker = Broker::new(&listener.local_addr().unwrap().to_string()).unwrap();
+    let ports = [refusing.port()].into_iter().chain(std::iter::repeat(world.nats.port()));
+    tokio::spawn(async move {
+        for port in ports {
+            let mut client = listener.accept().await.unwrap().0;
+            let mut server = tokio::net::TcpStream::connect(("127.0.0.1", port)).await.unwrap();
+            tokio::spawn(async move { tokio::io::copy_bidirectional(&mut client, &mut server).await });
+        }
+    });
+    assert_flows(&world, (&world.shop, broker), (&world.db, world.broker())).await;
+}
+
 /// Servers before 2.10.4 never do.
 #[tokio::test]
 async fn tls_comes_first_only_if_the_server_waits_for_it() {

@@ -17,13 +17,17 @@ struct PgBouncer {
 
 impl PgBouncer {
     fn before(postgres: &Postgres) -> Self {
+        Self::keeping(100, postgres)
+    }
+
+    fn keeping(prepared_statements: u32, postgres: &Postgres) -> Self {
         let (port, files) = (free_port(), Sandbox::new("pgbouncer"));
         std::fs::set_permissions(files.path(), std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
         let (server, password) = (postgres.port(), postgres.password());
         let config = format!(
             "[databases]\n* = host=127.0.0.1 port={server} user=jetbox password={password}\n[pgbouncer]\n\
          listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\npool_mode = transaction\n\
-         default_pool_size = 6\nmax_prepared_statements = 100\nignore_startup_parameters = extra_float_digits\n"
+         default_pool_size = 6\nmax_prepared_statements = {prepared_statements}\nignore_startup_parameters = extra_float_digits\n"
         );
         let mut command = Command::new(std::env::var_os("PGBOUNCER").unwrap_or("pgbouncer".into()));
         // It refuses to run as root, and only root may name another user.
@@ -114,4 +118,27 @@ async fn a_relay_refuses_a_busy_pooler_at_each_start_and_for_each_new_session_an
     let setting = "select current_setting('enable_seqscan') from pg_sleep(0.2)";
     let of_each_session = futures_util::future::join_all((0..12).map(|_| shop.rows(setting))).await;
     assert_eq!(of_each_session, ["on"; 12]);
+}
+
+#[tokio::test]
+#[ignore = "needs PgBouncer 1.21 or later; scripts/test --all provides it"]
+async fn a_pooler_that_keeps_no_prepared_statements_is_named_with_the_remedy() {
+    let world = world_with("").await;
+    let pooler = PgBouncer::keeping(0, &world.postgres);
+    let (shop, db) = (pooler.database("shop").await, pooler.database("points").await);
+    let push = "jetbox-push --queue orders --consumer points --to http://127.0.0.1:9/";
+    for (line, database) in [("jetbox status", &shop), (push, &db)] {
+        // An earlier client has left its statements on the pooler's sessions.
+        let mut sessions = Vec::new();
+        for _ in 0..6 {
+            sessions.push(database.pool().begin().await.unwrap());
+            let prepare = "deallocate all; prepare sqlx_s_1 as select";
+            sqlx::Executor::execute(&mut **sessions.last_mut().unwrap(), prepare).await.unwrap();
+        }
+        futures_util::future::try_join_all(sessions.into_iter().map(sqlx::Transaction::commit)).await.unwrap();
+        let mut words = line.split(' ');
+        let mut command = Command::new(jetbox_testkit::sibling_binary(words.next().unwrap()));
+        command.args(words).env("DATABASE_URL", database.url()).env("NATS_URL", world.nats.url());
+        Process::start(command).wait_for_log("a max_prepared_statements above 0").await;
+    }
 }

@@ -27,8 +27,8 @@ async fn pack(
     }
     let transaction = async {
         let mut tx = pool.begin().await?;
-        let claim = sqlx::query_scalar("select inbox.claim_delivery($1)").bind(header("Jetbox-Delivery"));
-        if claim.fetch_one(&mut *tx).await? {
+        let claim = sqlx::query_scalar("select inbox.claim_delivery($1, $2)").bind(header("Jetbox-Delivery"));
+        if claim.bind(paid["messageId"].as_str()).fetch_one(&mut *tx).await? {
             sqlx::query("insert into parcels values ($1)").bind(paid["aggregateId"].as_str()).execute(&mut *tx).await?;
         }
         tx.commit().await

@@ -9,6 +9,8 @@ interface Payment {
 }
 
 interface Envelope {
+  messageId: string;
+  eventVersion: number;
   aggregateId: string;
   payload: Payment;
 }
@@ -37,20 +39,26 @@ app.post("/orders/:order/pay", async (request: Request<{ order: string }, never,
   const [order, { customerId, amount }] = [request.params.order, request.body];
   await inTransaction(async (db) => {
     await db.query("insert into payments values ($1, $2, $3)", [order, customerId, amount]);
-    await db.query("select outbox.enqueue('orders', 'OrderPaid', 'Order', $1, $2)", [order, { customerId, amount }]);
+    // As text: node-postgres would send an array in PostgreSQL's own form, and a string without its quotes.
+    const payload = JSON.stringify({ customerId, amount });
+    await db.query("select outbox.enqueue('orders', 'OrderPaid', 'Order', $1, $2)", [order, payload]);
   });
   response.sendStatus(204);
 });
 
 app.post("/events", async (request: Request<never, string, Envelope>, response) => {
-  const { aggregateId, payload: paid } = request.body;
+  const { messageId, eventVersion, aggregateId, payload: paid } = request.body;
+  if (eventVersion !== 1) {
+    response.status(501).send("that version is not known yet"); // It waits
+    return;
+  }
   if (!(paid.amount > 0)) {
     response.status(422).send("the amount must be positive"); // A dead letter
     return;
   }
   await inTransaction(async (db) => {
-    const token = request.get("Jetbox-Delivery");
-    const { rows } = await db.query<{ claimed: boolean }>("select inbox.claim_delivery($1) as claimed", [token]);
+    const claim = "select inbox.claim_delivery($1, $2) as claimed";
+    const { rows } = await db.query<{ claimed: boolean }>(claim, [request.get("Jetbox-Delivery"), messageId]);
     if (!rows[0]?.claimed) return;
     // What is written here commits once, however often the message comes.
     const points = Math.floor(paid.amount / 100);

@@ -6,13 +6,15 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::header::RETRY_AFTER;
 use hyper::{Response, StatusCode};
-use jetbox_consumer::Failure;
+use jetbox_consumer::{Failure, Next};
 
 /// Past either of these the rest of the body is dropped, with its connection. The status still counts.
 const MOST_BYTES: usize = 64 << 10;
 const BODY_TIMEOUT: Duration = Duration::from_secs(1);
 /// The bounds of what `Retry-After` can ask for.
 const WAITS: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(24 * 3600));
+/// For a 429 that does not say.
+const USUAL_WAIT: Duration = Duration::from_secs(1);
 
 /// An error page often quotes the request, so `secrets` are taken out of it.
 pub async fn read(response: Response<Incoming>, secrets: &[String]) -> Result<String, Failure> {
@@ -40,13 +42,18 @@ pub async fn read(response: Response<Incoming>, secrets: &[String]) -> Result<St
         text => format!("{status}: {text}"),
     };
     let wait = head.headers.get(RETRY_AFTER).and_then(|value| retry_after(value.to_str().ok()?, SystemTime::now()));
-    Err(match (head.status, wait) {
-        (StatusCode::UNPROCESSABLE_ENTITY, _) => Failure::reject(error),
-        (StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE, Some(wait)) => {
-            Failure::retry_after(wait, error)
+    let next = match (head.status, wait) {
+        (StatusCode::UNPROCESSABLE_ENTITY, _) => Next::Reject,
+        (StatusCode::GONE, _) => Next::Gone,
+        (StatusCode::NOT_IMPLEMENTED, _) => Next::NotYet,
+        (StatusCode::TOO_MANY_REQUESTS, wait) => Next::RetryAfter(wait.unwrap_or(USUAL_WAIT)),
+        (StatusCode::SERVICE_UNAVAILABLE, Some(wait)) => Next::RetryAfter(wait),
+        (StatusCode::BAD_GATEWAY | StatusCode::SERVICE_UNAVAILABLE | StatusCode::GATEWAY_TIMEOUT, _) => {
+            Next::Unavailable
         }
-        _ => Failure::retry(error),
-    })
+        _ => Next::Retry,
+    };
+    Err(Failure::answered(next, error))
 }
 
 /// Seconds, or a date.

@@ -1,33 +1,24 @@
-//! Posting to an application or a webhook. The client follows no redirect, and uses no proxy.
+//! Posting to an application or a webhook.
 
-use std::path::Path;
-use std::time::Duration;
+use std::collections::HashSet;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use bytes::Bytes;
 use http_body_util::Full;
 use hyper::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue, USER_AGENT};
-use hyper::{Request, Uri};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
-use jetbox_consumer::{Delivery, Failure};
-use jetbox_runtime::internal::describe;
+use hyper::{Request, StatusCode, Uri};
+use jetbox_consumer::{Delivery, Envelope, Failure};
+use jetbox_runtime::internal::Tls;
 use percent_encoding::percent_decode_str;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
-use rustls::{ClientConfig, RootCertStore};
 use url::{Position, Url};
 
 use super::answer;
+use super::client::{Client, NoAnswer};
 use super::signing::Signer;
 use crate::format::{Format, Formatted, Formatter, escaped, own_headers};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// Shorter than common servers keep an idle connection. One that they close under a request would cost an attempt.
-const IDLE_TIMEOUT: Duration = Duration::from_millis(1500);
+/// Tomcat takes no more for all of a request's headers, and nginx and gunicorn no more for one. Node.js takes twice that.
+const USUAL_HEADER_BYTES: usize = 8000;
 /// The headers that the client or Jetbox sets, by how their names begin.
 const OWN_HEADERS: [&str; 9] = [
     "content-",
@@ -42,7 +33,7 @@ const OWN_HEADERS: [&str; 9] = [
 ];
 
 pub struct Http {
-    client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    client: Client,
     uri: Uri,
     /// The host and the port. The rest of a webhook's URL is often its secret, so only this is ever shown.
     origin: String,
@@ -52,34 +43,19 @@ pub struct Http {
 }
 
 impl Http {
-    pub fn new(to: &str, headers: &[String], ca: Option<&Path>, signer: Option<Signer>) -> Result<Self, String> {
+    pub fn new(to: &str, headers: &[String], tls: Tls, signer: Option<Signer>) -> Result<Self, String> {
         let invalid = |why: &dyn std::fmt::Display| {
             format!("--to must be like http://host:8080/path, https://host/path or nats:shop.orders.{{type}}: {why}")
         };
         let url = Url::parse(to).map_err(|error| invalid(&error))?;
-        let trusted = match (url.scheme(), ca) {
-            ("https", _) => trusted(ca)?,
-            ("http", None) => RootCertStore::empty(),
-            ("http", Some(_)) => return Err("--ca is for an https:// target, and --to is http://".into()),
+        let client = Client::new(match url.scheme() {
+            "https" => Some(tls),
+            "http" if tls.roots.is_none() && tls.identity.is_none() => None,
+            "http" => return Err("--ca and --cert are for an https:// target, and --to is http://".into()),
             _ => return Err(invalid(&"it begins otherwise")),
-        };
+        })?;
         let without_login = format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterQuery]);
         let uri = without_login.parse().map_err(|error| invalid(&error))?;
-
-        #[allow(deprecated, reason = "the clients of both servers use ring too")]
-        let tls = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-        let tls = tls.with_safe_default_protocol_versions().map_err(|error| error.to_string())?;
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
-        let connector = HttpsConnectorBuilder::new()
-            .with_tls_config(tls.with_root_certificates(trusted).with_no_client_auth())
-            .https_or_http()
-            .enable_http1()
-            .wrap_connector(tcp);
-        let mut client = Client::builder(TokioExecutor::new());
-        let client = client.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_TIMEOUT).build(connector);
         let origin = url.origin().ascii_serialization();
         let headers = fixed_headers(&url, headers)?;
         Ok(Self { client, uri, origin, secrets: secrets(&url, &headers), headers, signer })
@@ -99,22 +75,49 @@ impl Http {
         if let Some(token) = &delivery.token {
             request = request.header("Jetbox-Delivery", token);
         }
-        // Under a prefix, or a producer could set Authorization or Host. An envelope has them in its body.
-        for (name, value) in own_headers(&delivery.message.envelope).filter(|_| formatter.format != Format::Envelope) {
-            request = request.header(format!("Jetbox-Header-{name}"), escaped(value));
-        }
-        match self.client.request(request.body(Full::new(body))?).await {
-            Ok(response) => answer::read(response, &self.secrets).await,
-            Err(error) => {
-                // Its own words only name the kind of error.
-                let cause = describe(std::error::Error::source(&error).unwrap_or(&error));
-                Err(match error.is_connect() {
-                    true => Failure::unreachable(format!("cannot connect to {}: {cause}", self.origin)),
-                    false => Failure::retry(format!("no answer from {}: {cause}", self.origin)),
-                })
+        // An envelope has them in its body.
+        if formatter.format != Format::Envelope {
+            for (name, value) in prefixed_headers(&delivery.message.envelope)? {
+                request = request.header(name, value);
             }
         }
+        let request = request.body(Full::new(body))?;
+        let bytes: usize = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len() + 4).sum();
+        let too_large = |how: &dyn std::fmt::Display| {
+            Failure::reject(format!(
+                "its headers take {bytes} bytes once encoded, and the target has refused that ({how}); raise the server's \
+                 limit, or use --format envelope, which has them in the body"
+            ))
+        };
+        let refusals = [StatusCode::BAD_REQUEST, StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE];
+        match self.client.send(request).await {
+            Ok(response) if bytes > USUAL_HEADER_BYTES && refusals.contains(&response.status()) => {
+                Err(too_large(&response.status()))
+            }
+            Ok(response) => answer::read(response, &self.secrets).await,
+            Err(NoAnswer::NotSent(why)) => {
+                Err(Failure::unreachable(format!("cannot connect to {}: {why}", self.origin)))
+            }
+            // A server that refuses a request before it has read all of it may hang up.
+            Err(NoAnswer::Broken(why)) if bytes > USUAL_HEADER_BYTES => Err(Failure::retry(format!(
+                "no answer from {}, perhaps for its {bytes} bytes of headers: {why}",
+                self.origin
+            ))),
+            Err(NoAnswer::Broken(why)) => Err(Failure::retry(format!("no answer from {}: {why}", self.origin))),
+        }
     }
+}
+
+/// The message's own headers, under a prefix, or a producer could set `Authorization` or `Host`. Their names get `-` for
+/// `_` and `.`, since nginx and gunicorn drop a header that has one of those.
+fn prefixed_headers(envelope: &Envelope) -> Result<Vec<(String, String)>, Failure> {
+    let mut names = HashSet::new();
+    let prefixed = |(name, value): (&String, &String)| {
+        let sent_as = format!("Jetbox-Header-{}", name.replace(['_', '.'], "-"));
+        let clash = || Failure::reject(format!("two of its headers would both be {sent_as}; use --format envelope"));
+        names.insert(sent_as.to_ascii_lowercase()).then(|| (sent_as.clone(), escaped(value))).ok_or_else(clash)
+    };
+    own_headers(envelope).map(prefixed).collect()
 }
 
 /// The parts of a request that may be secret, the longest first. A short one would match ordinary words.
@@ -126,21 +129,6 @@ fn secrets(url: &Url, headers: &HeaderMap) -> Vec<String> {
     let mut secrets: Vec<_> = spellings.filter(|piece| piece.len() >= 8).collect();
     secrets.sort_by_key(|piece| std::cmp::Reverse(piece.len()));
     secrets
-}
-
-fn trusted(ca: Option<&Path>) -> Result<RootCertStore, String> {
-    let certificates = match ca {
-        Some(path) => CertificateDer::pem_file_iter(path)
-            .and_then(Iterator::collect)
-            .map_err(|error| format!("cannot use --ca {path:?}: {error}"))?,
-        None => rustls_native_certs::load_native_certs().certs,
-    };
-    let mut trusted = RootCertStore::empty();
-    match (trusted.add_parsable_certificates(certificates), ca) {
-        ((0, _), Some(path)) => Err(format!("--ca {path:?} holds no certificate in PEM")),
-        ((0, _), None) => Err("this system trusts no certificate; install ca-certificates, or give --ca".into()),
-        _ => Ok(trusted),
-    }
 }
 
 /// Those of every request. No error repeats a value, which may be a secret.

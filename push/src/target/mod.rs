@@ -1,6 +1,7 @@
 //! Where messages go.
 
 mod answer;
+mod client;
 mod http;
 mod nats;
 mod signing;
@@ -8,6 +9,7 @@ mod signing;
 use std::path::PathBuf;
 
 use jetbox_consumer::{Broker, Delivery, Failure};
+use jetbox_runtime::internal::Tls;
 
 use self::http::Http;
 use self::nats::Nats;
@@ -23,9 +25,15 @@ pub struct TargetFlags {
     /// Add this to each request, such as 'Authorization: Bearer ...'; may be repeated
     #[arg(long, env = "JETBOX_PUSH_HEADER", value_name = "NAME: VALUE", hide_env_values = true)]
     header: Vec<String>,
-    /// For https://, trust this PEM file instead of the system's certificates
+    /// For https://, trust this PEM file instead of the system's certificates; a change takes effect in a second
     #[arg(long, env = "JETBOX_PUSH_CA", value_name = "FILE")]
     ca: Option<PathBuf>,
+    /// For https://, show this client certificate; a change takes effect in a second
+    #[arg(long, env = "JETBOX_PUSH_CERT", value_name = "FILE", requires = "key")]
+    cert: Option<PathBuf>,
+    /// The client certificate's key
+    #[arg(long, env = "JETBOX_PUSH_KEY", value_name = "FILE", requires = "cert")]
+    key: Option<PathBuf>,
     /// Sign as Standard Webhooks specifies, with each whsec_ secret in this file; a change takes effect in a second
     #[arg(long, env = "JETBOX_WEBHOOK_SECRET_FILE", value_name = "FILE")]
     webhook_secret_file: Option<PathBuf>,
@@ -40,13 +48,21 @@ impl Target {
     pub fn new(flags: &TargetFlags, broker: &Broker) -> Result<Self, String> {
         let to = flags.to.trim();
         match to.split_once(':').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("nats")) {
-            Some(_) if !flags.header.is_empty() || flags.ca.is_some() || flags.webhook_secret_file.is_some() => {
-                Err("--header, --ca and --webhook-secret-file are for an http:// or https:// target".into())
+            Some(_)
+                if !flags.header.is_empty()
+                    || [&flags.ca, &flags.cert, &flags.webhook_secret_file].iter().any(|file| file.is_some()) =>
+            {
+                Err("--header, --ca, --cert and --webhook-secret-file are for an http:// or https:// target".into())
             }
             Some((_, subject)) => Ok(Self::Nats(Nats::new(subject.trim(), broker)?.into())),
             None => {
                 let signer = flags.webhook_secret_file.as_deref().map(Signer::new).transpose()?;
-                Ok(Self::Http(Http::new(to, &flags.header, flags.ca.as_deref(), signer)?.into()))
+                let tls = Tls {
+                    roots: flags.ca.clone(),
+                    checks_name: true,
+                    identity: flags.cert.clone().zip(flags.key.clone()),
+                };
+                Ok(Self::Http(Http::new(to, &flags.header, tls, signer)?.into()))
             }
         }
     }

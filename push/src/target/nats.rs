@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use async_nats::header::NATS_MESSAGE_ID;
 use async_nats::{HeaderMap, HeaderValue, Request, RequestErrorKind};
-use jetbox_consumer::{Broker, Delivery, Failure};
-use jetbox_runtime::internal::JetStream;
+use jetbox_consumer::{Broker, BrokerError, Delivery, Failure};
+use jetbox_runtime::internal::{JetStream, PublishAck};
 use tokio::sync::OnceCell;
 
 use crate::format::{Format, Formatted, Formatter, escaped, own_headers};
@@ -18,12 +18,6 @@ pub struct Nats {
     broker: Broker,
     /// Its own, so that large publishes do not hold up the acks.
     connection: OnceCell<JetStream>,
-}
-
-#[derive(serde::Deserialize)]
-struct Stored {
-    stream: String,
-    seq: u64,
 }
 
 fn is_subject(text: &str) -> bool {
@@ -75,8 +69,14 @@ impl Nats {
         let request = Request::new().headers(headers).payload(body).timeout(Some(DEADLINE));
         let error = match jetstream.client.send_request(subject.clone(), request).await {
             Ok(reply) => {
-                let Stored { stream, seq } = JetStream::read_reply(&reply.payload)?;
-                return Ok(format!("stored in stream {stream} at sequence {seq}"));
+                return match PublishAck::read(&reply.payload) {
+                    Ok(PublishAck { stream, seq, .. }) => Ok(format!("stored in stream {stream} at sequence {seq}")),
+                    Err(error @ BrokerError::Refused { code, .. }) if PublishAck::TOO_LARGE.contains(&code) => {
+                        Err(Failure::reject(error))
+                    }
+                    // Such as a full stream, which is no fault of this message's.
+                    Err(error) => Err(Failure::unreachable(format!("{subject} was not stored: {error}"))),
+                };
             }
             Err(error) => error,
         };

@@ -1,7 +1,5 @@
 //! What each answer of the application's leads to. The database decides, not the answer.
 
-use std::time::Duration;
-
 use axum::body::Body;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
@@ -9,9 +7,10 @@ use futures_util::stream;
 use jetbox_testkit::{eventually, free_port};
 use tokio::net::TcpListener;
 
-use crate::world::{Call, LEVELS, World};
+use crate::world::{Call, World};
 
-const ATTEMPTS: &str = "select message_id, coalesce(error, answer) from inbox.attempt order by 1, number";
+const ATTEMPTS: &str = "select message_id, coalesce(error, answer) from inbox.attempt
+    where message_id <> 'm3' order by 1, number";
 
 #[tokio::test]
 async fn once_and_order_each_status_has_its_result_and_trace_shows_it() {
@@ -24,7 +23,7 @@ async fn once_and_order_each_status_has_its_result_and_trace_shows_it() {
             match call.number() {
                 1 if call.is_first() => (StatusCode::INTERNAL_SERVER_ERROR, "broken\n").into_response(),
                 2 => (StatusCode::UNPROCESSABLE_ENTITY, "the amount is \u{1b}[31mnegative").into_response(),
-                3 => (StatusCode::TOO_MANY_REQUESTS, [("Retry-After", "3600")]).into_response(),
+                3 => StatusCode::NOT_IMPLEMENTED.into_response(),
                 4 if call.is_first() => (StatusCode::SERVICE_UNAVAILABLE, [("Retry-After", "soon")]).into_response(),
                 5 if call.is_first() => (StatusCode::TEMPORARY_REDIRECT, [("Location", location)]).into_response(),
                 _ => call.handle().await,
@@ -35,21 +34,20 @@ async fn once_and_order_each_status_has_its_result_and_trace_shows_it() {
     world.enqueue(1..=5, "n").await;
     world.enqueue(6..=7, "n - 5").await;
     let http = free_port();
-    let _push = world.push(&app.url, &format!("--http-addr 127.0.0.1:{http}"));
+    let _push = world.push(&app.url, &format!("--attempts 2 --http-addr 127.0.0.1:{http}"));
     world.wait_for_each("m1 processed, m2 dead, m3 retrying, m4 processed, m5 processed, m6 processed, m7 held").await;
 
     let expected = [
         "m1|HTTP 500 Internal Server Error: broken",
         "m1|HTTP 204 No Content",
         "m2|HTTP 422 Unprocessable Entity: the amount is \u{1b}[31mnegative",
-        "m3|HTTP 429 Too Many Requests",
         "m4|HTTP 503 Service Unavailable",
         "m4|HTTP 204 No Content",
         "m5|HTTP 307 Temporary Redirect: no redirect is followed, so give --to the final URL",
         "m5|HTTP 204 No Content",
     ];
     world.db.wait_for(ATTEMPTS, &expected.join("\n")).await;
-    assert_eq!(world.db.rows("select due_at > now() + '59 min' from inbox.parked where message_id = 'm3'").await, "t");
+    world.db.wait_for("select attempts > 5, strikes from inbox.parked where message_id = 'm3'", "t|0").await;
     assert_eq!(
         world.db.rows("select string_agg(number::text, ' ' order by id) from effect where aggregate = '1'").await,
         "1 6"
@@ -65,45 +63,6 @@ async fn once_and_order_each_status_has_its_result_and_trace_shows_it() {
     assert_eq!(world.jetbox("dlq discard m2 m3 --retrying --reason test --yes").await.0, 0);
     world.db.wait_for("select count(*) from effect where number = 7", "1").await;
     assert_eq!(world.jetbox("audit").await.0, 0);
-}
-
-#[tokio::test]
-async fn once_a_success_with_no_claim_fails_and_a_claim_with_no_success_counts() {
-    let world = World::start().await;
-    let app = world.app(async |call: Call| {
-        if !call.is_first() {
-            return call.handle().await;
-        }
-        let mut tx = call.begin(LEVELS[0]).await;
-        match call.number() {
-            1 => {}
-            2 => assert!(call.work(&mut tx).await.unwrap()),
-            // It commits after it has answered.
-            3 => {
-                assert!(call.work(&mut tx).await.unwrap());
-                tokio::spawn(async {
-                    tokio::time::sleep(Duration::from_millis(200)).await;
-                    tx.commit().await
-                });
-            }
-            4 => return (StatusCode::UNPROCESSABLE_ENTITY, call.handle().await.into_body()).into_response(),
-            _ => {
-                call.handle().await;
-                std::future::pending().await
-            }
-        }
-        StatusCode::OK.into_response()
-    });
-    let app = app.await;
-    world.enqueue(1..=5, "'one'").await;
-    let push = world.push(&app.url, "--timeout 3s");
-    world.wait_for_each_once_in_order(5).await;
-    push.wait_for_log("no answer within 3s").await;
-    assert_eq!(Vec::from_iter(app.calls().iter().map(Call::number)), [1, 1, 2, 2, 3, 4, 5]);
-    let failed =
-        "select string_agg(message_id, ' ' order by message_id), min(error) from inbox.attempt where error is not null";
-    assert!(world.db.rows(failed).await.starts_with("m1 m2|HTTP 200 OK, but no claim has committed"));
-    world.db.wait_for("select count(*) from inbox.parked union all select count(*) from inbox.delivery", "0\n0").await;
 }
 
 #[tokio::test]
@@ -157,19 +116,6 @@ async fn a_filter_ignores_the_other_types_and_a_replay_is_not_sent_again() {
     world.enqueue(4..=4, "1").await;
     world.db.wait_for("select count(*) from effect", "3").await;
     assert_eq!(Vec::from_iter(app.calls().iter().map(Call::number)), [1, 3, 4]);
-}
-
-#[tokio::test]
-async fn an_application_that_never_claims_gets_each_message_no_more_often_than_its_attempts() {
-    let world = World::start().await;
-    let app = world.app(async |_: Call| StatusCode::OK.into_response()).await;
-    world.enqueue(1..=30, "n").await;
-    let _push = world.push(&app.url, "--attempts 2");
-    world
-        .db
-        .wait_for("select count(*) from inbox.parked where dead and last_error like '%--ack after-call'", "30")
-        .await;
-    assert_eq!(app.calls().len(), 60);
 }
 
 #[tokio::test]

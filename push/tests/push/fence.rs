@@ -188,5 +188,43 @@ async fn the_application_can_only_claim_and_only_with_a_genuine_token() {
     for sql in ["select from inbox.delivery", "select from inbox.parked", "select inbox.revoke_tokens(null)"] {
         assert!(world.app_db.refusal(sql).await.starts_with("permission denied"), "{sql}");
     }
-    assert_eq!([world.app_db.rows(&claim).await, world.app_db.rows(&claim).await], ["t", "f"]);
+    let call = app.calls().remove(0);
+    let mut tx = call.begin(LEVELS[0]).await;
+    assert_eq!([call.work(&mut tx).await.unwrap(), call.work(&mut tx).await.unwrap()], [true, false]);
+}
+
+#[tokio::test]
+async fn once_no_request_of_a_killed_sidecar_takes_effect_after_a_pause_has_returned() {
+    let world = World::start().await;
+    let stalls = Arc::new(Semaphore::new(5));
+    let app = world.app(move |call: Call| {
+        let stall = stalls.clone().try_acquire_owned();
+        async move { if stall.is_ok() { std::future::pending().await } else { call.handle().await } }
+    });
+    let app = app.await;
+    world.enqueue(1..=5, "n").await;
+    let mut push = world.push(&app.url, "--timeout 1h --lease 2s");
+    let waiting = app.wait_for_calls(5).await;
+    push.kill();
+    // One has claimed, and the pause must wait for it.
+    let mut open = waiting[0].begin(LEVELS[0]).await;
+    assert!(waiting[0].work(&mut open).await.unwrap());
+    let commit = async {
+        world.db.wait_for("select count(*) from inbox.delivery", "1").await;
+        let is_pausing = "select count(*) > 0 from pg_stat_activity where application_name = 'jetbox-cli'";
+        assert_eq!(world.db.rows(is_pausing).await, "t");
+        open.commit().await.unwrap();
+    };
+    assert_eq!(tokio::join!(world.jetbox("consumer pause points --reason rebuild"), commit).0.0, 0);
+    world.db.run("truncate effect").await;
+    for call in waiting {
+        assert_eq!(call.handle().await.status(), 204);
+    }
+    assert_eq!(world.effects().await, "");
+
+    for job in ["reset", "resume"] {
+        assert_eq!(world.jetbox(&format!("consumer {job} points --reason rebuild --yes")).await.0, 0);
+    }
+    push.restart();
+    world.wait_for_each_once_in_order(5).await;
 }

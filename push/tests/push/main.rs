@@ -1,8 +1,13 @@
 //! `jetbox-push` as a real process, with a relay, both servers, and an application that each test scripts.
 
 mod answers;
+mod claims;
 mod fence;
+mod frameworks;
 mod instances;
+mod outages;
 mod start;
 mod targets;
+mod tls;
+mod wire;
 mod world;

@@ -1,19 +1,13 @@
-//! Targets that do not share the database: a webhook, over HTTPS too, and another JetStream subject.
+//! Targets that do not share the database: a webhook, and another JetStream subject.
 
-use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Command;
-use std::sync::Arc;
 
 use async_nats::jetstream::stream;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use jetbox_testkit::{Process, Sandbox, eventually};
 use serde_json::{Value, json};
-use tokio::net::{TcpListener, TcpStream};
-use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::ServerConfig;
-use tokio_rustls::server::TlsStream;
 
 use crate::world::{Call, World};
 
@@ -53,47 +47,6 @@ async fn a_webhook_gets_the_envelope_and_the_trace_with_one_key_in_every_attempt
         assert!(call.body.ends_with(br#""payload":{"amount": 1.50}}"#));
     }
     assert_eq!(world.db.rows("select answer from inbox.attempt where number = 2").await, "HTTP 200 OK");
-}
-
-struct Tls(TcpListener, TlsAcceptor);
-
-impl axum::serve::Listener for Tls {
-    type Io = TlsStream<TcpStream>;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
-        loop {
-            let (socket, address) = self.0.accept().await.unwrap();
-            if let Ok(stream) = self.1.accept(socket).await {
-                return (stream, address);
-            }
-        }
-    }
-
-    fn local_addr(&self) -> std::io::Result<SocketAddr> {
-        self.0.local_addr()
-    }
-}
-
-#[tokio::test]
-async fn https_needs_a_certificate_that_is_trusted() {
-    let (world, folder) = (World::start().await, Sandbox::new("tls"));
-    let [real, other] = [(); 2].map(|()| rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap());
-    #[allow(deprecated, reason = "ring is the one provider in the build")]
-    let config = ServerConfig::builder().with_no_client_auth();
-    let config = config.with_single_cert(vec![real.cert.der().clone()], real.signing_key.into()).unwrap();
-    let app = world.app_on(Tls(TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::new(config).into()), Call::handle);
-    world.enqueue(1..=1, "n").await;
-    let push = |ca: String| {
-        world.push(&app.url.replace("http:", "https:"), &format!("--ca {}", folder.write("ca", ca).display()))
-    };
-
-    let mut wary = push(other.cert.pem());
-    wary.wait_for_log("invalid peer certificate").await;
-    assert!(wary.terminate().await.success() && app.calls().is_empty());
-    let _push = push(real.cert.pem());
-    world.wait_for_each_once_in_order(1).await;
-    assert!(app.calls()[0].is_first());
 }
 
 async fn shop_stream(world: &World) -> stream::Stream {

@@ -67,8 +67,8 @@ impl Call {
 
     /// Claims, and does the work if that says so.
     pub async fn work(&self, tx: &mut PgTransaction<'_>) -> sqlx::Result<bool> {
-        let claim = sqlx::query_scalar("select inbox.claim_delivery($1)").bind(self.header("jetbox-delivery"));
-        let is_claimed = claim.fetch_one(&mut **tx).await?;
+        let claim = sqlx::query_scalar("select inbox.claim_delivery($1, $2)").bind(self.header("jetbox-delivery"));
+        let is_claimed = claim.bind(self.envelope()["messageId"].as_str()).fetch_one(&mut **tx).await?;
         if is_claimed {
             let effect = sqlx::query("insert into effect (aggregate, number) values ($1, $2)");
             effect.bind(self.envelope()["aggregateId"].as_str()).bind(self.number()).execute(&mut **tx).await?;
@@ -141,6 +141,12 @@ impl World {
         command
     }
 
+    pub fn relay_in(&self, namespace: &str, database: &Database) -> Process {
+        let mut relay = command("jetbox-relay", database.url(), &self.nats);
+        relay.args(["--namespace", namespace]);
+        Process::start(relay)
+    }
+
     pub fn push(&self, to: &str, flags: &str) -> Process {
         Process::start(self.push_command("sidecar", to, flags))
     }
@@ -151,6 +157,15 @@ impl World {
         command.env("JETBOX_INBOX_URL", self.db.url()).args(arguments.split_whitespace());
         let mut jetbox = Process::start(command);
         (jetbox.exit().await.code().unwrap(), jetbox.log())
+    }
+
+    /// Waits until `status` ends with this code, and says each of these.
+    pub async fn wait_for_status(&self, code: i32, parts: &[&str]) {
+        let lacks = async || {
+            let (ended, text) = self.jetbox("status").await;
+            (ended != code || parts.iter().any(|part| !text.contains(part))).then_some(text)
+        };
+        eventually(None, lacks).await;
     }
 
     /// `aggregate` is an SQL expression of the message's number, `n`.

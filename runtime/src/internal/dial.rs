@@ -50,13 +50,15 @@ pub fn dial(like: &PgPool, need: Need) -> BoxFuture<'_, sqlx::Result<PgConnectio
     Box::pin(async move {
         let mut first = database_url::hosts_of(like)?;
         let is_checked = need == Need::Write || first.len() > 1;
+        let deadline =
+            database_url::connect_timeout(like).map_or(CONNECT_DEADLINE, |asked| asked.min(CONNECT_DEADLINE));
         let attempt = async |(host, options): (usize, PgConnectOptions)| {
             let connect = async {
                 let mut connection = open(like, &options).await?;
                 let refusal = if is_checked { connection.execute(REFUSE_READ_ONLY).await.err() } else { None };
                 Ok((connection, refusal))
             };
-            (timeout(CONNECT_DEADLINE, connect).await.unwrap_or_else(|_| Err(timed_out())), host, options)
+            (timeout(deadline, connect).await.unwrap_or_else(|_| Err(timed_out())), host, options)
         };
         let (mut read_only, mut errors, others) = (None, Vec::new(), first.split_off(1));
         // The others all at once, so that it takes two deadlines at most, however many are silent.

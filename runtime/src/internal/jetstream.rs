@@ -295,6 +295,14 @@ impl Stream {
         Ok(Some(info))
     }
 
+    /// The nodes whose replica of the stream is down, or has not applied all of the leader's changes.
+    pub async fn lagging_replicas(&self) -> Result<Vec<String>, BrokerError> {
+        let reply: Value = self.ask("STREAM.INFO", Value::Null).await?;
+        let replicas = reply["cluster"]["replicas"].as_array().into_iter().flatten();
+        let lagging = replicas.filter(|replica| replica["current"] != true || replica["offline"] == true);
+        Ok(lagging.map(|replica| replica["name"].as_str().unwrap_or("?").to_owned()).collect())
+    }
+
     /// The sequences from its first one on that it lists as deleted, in rising order, and its state at that moment.
     ///
     /// A server that has lost part of a file may list more or fewer than the state counts, and some past its end.

@@ -6,9 +6,13 @@ use std::time::{Duration, Instant};
 use async_nats::{Client, ConnectErrorKind, Event, ReconnectToServer, Server, ServerAddr, ServerError};
 
 use crate::broker::{Broker, BrokerError};
+use crate::describe::with_remedy;
 
 /// A server refuses a wrong login at once. If it takes this long, it has waited in vain for its auth callout.
 const SLOW_REFUSAL: Duration = Duration::from_millis(900);
+/// A server that reloads its settings refuses whoever is logging in just then, so one refusal proves nothing.
+const BETWEEN_LOGINS: [Duration; 3] =
+    [Duration::from_millis(50), Duration::from_millis(150), Duration::from_millis(400)];
 /// For this long, an error from the server explains a request that gets no answer.
 const COMPLAINT_LIFE: Duration = Duration::from_secs(5);
 
@@ -26,6 +30,17 @@ struct State {
 }
 
 pub(super) async fn connect(broker: &Broker, name: &str) -> Result<(Client, Arc<History>), BrokerError> {
+    broker.options()?;
+    for pause in BETWEEN_LOGINS {
+        match connect_once(broker, name).await {
+            Err(BrokerError::Settings(_)) => tokio::time::sleep(pause).await,
+            connected => return connected,
+        }
+    }
+    connect_once(broker, name).await
+}
+
+async fn connect_once(broker: &Broker, name: &str) -> Result<(Client, Arc<History>), BrokerError> {
     let history = Arc::new(History::default());
     let (for_servers, for_events, began) = (history.clone(), history.clone(), Instant::now());
     let options = broker
@@ -61,7 +76,9 @@ pub(super) async fn connect(broker: &Broker, name: &str) -> Result<(Client, Arc<
 fn failure(server: &str, error: &str, began: Instant) -> BrokerError {
     let says = |words| error.to_lowercase().contains(words);
     if says("certificate") {
-        BrokerError::Settings(format!("NATS at {server} failed the TLS check ({error}); check the CA file"))
+        BrokerError::Settings(with_remedy(format!(
+            "NATS at {server} failed the TLS check ({error}); check the CA file"
+        )))
     } else if !says("authorization violation") && !says("cannot use") {
         BrokerError::Unavailable(format!("{server}: {error}"))
     } else if began.elapsed() > SLOW_REFUSAL {

@@ -7,7 +7,7 @@ use sqlx::PgPool;
 use sqlx::postgres::PgPoolOptions;
 
 use super::StartError;
-use crate::internal::{Need, dial};
+use crate::internal::{Need, describe, dial};
 use crate::{Broker, DatabaseUrl};
 
 // URLs are taken as plain text and read afterwards, because clap repeats a value that it rejects, password and all.
@@ -82,7 +82,7 @@ impl DatabaseFlags {
     fn boxed_connect(&self) -> BoxFuture<'_, Result<PgPool, StartError>> {
         Box::pin(async move {
             let (url, pool) = (self.url()?, self.lazy_pool()?);
-            let refusal = |error| StartError(format!("cannot use PostgreSQL at {url}: {error}"));
+            let refusal = |error| StartError(format!("cannot use PostgreSQL at {url}: {}", describe(&error)));
             dial(&pool, Need::Read).await.map_err(refusal)?;
             Ok(pool)
         })

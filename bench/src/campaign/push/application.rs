@@ -1,12 +1,14 @@
 //! An application that takes pushed messages, writes each down in `effect`, and now and then does so badly.
 
-use std::sync::Arc;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode};
-use axum::{Json, Router, routing};
+use axum::response::{IntoResponse, Response};
+use axum::{Json, Router, middleware, routing};
 use jetbox_runtime::program;
 use sqlx::postgres::PgPoolOptions;
 use sqlx::{AssertSqlSafe, PgPool, PgTransaction};
@@ -18,6 +20,7 @@ use crate::checker::Fact;
 pub(super) const TIMEOUT: Duration = Duration::from_secs(1);
 /// No request does anything later than this.
 pub(super) const LONGEST_REQUEST: Duration = Duration::from_secs(6);
+pub(super) const STRICT: &str = "strict";
 /// The consumer whose later messages go past its dead letters. Some of its messages time out in every attempt.
 pub(super) const SKIPPING: &str = "skipping";
 pub(super) const COMBINATIONS: usize = LEVELS.len() * MISCHIEFS.len();
@@ -28,6 +31,19 @@ const MISCHIEFS: [Mischief; 5] =
 const MISBEHAVES_ONE_IN: u32 = 40;
 const DOOMED_ONE_IN: i64 = 100;
 
+/// Requests a second.
+const THROTTLED_TO: u32 = 20;
+
+/// Trouble of the application as a whole, for as long as a file names it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+pub(super) enum Spell {
+    Throttling,
+    /// It rejects every message of the consumer that must get them all.
+    BadDeploy,
+    /// The first sidecar of each consumer gets 503 for everything.
+    BrokenReplica,
+}
+
 /// How the application is started.
 #[derive(clap::Args)]
 pub struct Flags {
@@ -35,6 +51,8 @@ pub struct Flags {
     database_url: String,
     #[arg(long)]
     http_addr: String,
+    #[arg(long)]
+    spell_file: PathBuf,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -66,13 +84,44 @@ struct Request {
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let pool = PgPoolOptions::new().max_connections(80).connect_lazy(&flags.database_url)?;
     let turns = Arc::new(AtomicUsize::new(fastrand::usize(..COMBINATIONS)));
-    let router = Router::new().route("/{consumer}", routing::post(take)).with_state((pool, turns));
+    let router = Router::new().route("/{consumer}/{replica}", routing::post(take)).with_state((pool, turns));
+    let router = router.route_layer(middleware::from_fn_with_state(
+        Arc::new((flags.spell_file, Mutex::new((Instant::now(), 0)))),
+        refuse,
+    ));
     Ok(program::serve(&flags.http_addr, router, program::shutdown_on_signal()?).await?.await?)
+}
+
+/// The spell's file, and when the present second began, with the requests that have come in it.
+type Spells = Arc<(PathBuf, Mutex<(Instant, u32)>)>;
+
+/// Answers in the application's place, while a spell says so.
+async fn refuse(State(spells): State<Spells>, request: axum::extract::Request, next: middleware::Next) -> Response {
+    let spell = std::fs::read(&spells.0).ok().and_then(|text| serde_json::from_slice(&text).ok());
+    let is_too_many = || {
+        let mut second = spells.1.lock().unwrap();
+        *second =
+            if second.0.elapsed() < Duration::from_secs(1) { (second.0, second.1 + 1) } else { (Instant::now(), 1) };
+        second.1 > THROTTLED_TO
+    };
+    let path = request.uri().path();
+    let refusal = match spell {
+        Some(Spell::Throttling) if is_too_many() => {
+            Some((StatusCode::TOO_MANY_REQUESTS, [("Retry-After", "1")]).into_response())
+        }
+        Some(Spell::BadDeploy) if path.contains(STRICT) => Some(StatusCode::UNPROCESSABLE_ENTITY.into_response()),
+        Some(Spell::BrokenReplica) if path.ends_with("/0") => Some(StatusCode::SERVICE_UNAVAILABLE.into_response()),
+        _ => None,
+    };
+    match refusal {
+        Some(refusal) => refusal,
+        None => next.run(request).await,
+    }
 }
 
 async fn take(
     State((pool, turns)): State<(PgPool, Arc<AtomicUsize>)>,
-    Path(consumer): Path<String>,
+    Path((consumer, _)): Path<(String, u8)>,
     headers: HeaderMap,
     Json(Body { payload: fact }): Json<Body>,
 ) -> StatusCode {

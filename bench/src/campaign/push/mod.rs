@@ -8,21 +8,22 @@ pub mod application;
 use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
 
-use jetbox_testkit::{Nats, Postgres, Process, eventually, free_port, sibling_binary};
+use jetbox_testkit::{Nats, Postgres, Process, Sandbox, eventually, free_port, sibling_binary};
 use tokio::time::sleep;
 
-use self::application::{Body, COMBINATIONS, LONGEST_REQUEST, SKIPPING, TIMEOUT};
+use self::application::{Body, COMBINATIONS, LONGEST_REQUEST, SKIPPING, STRICT, Spell, TIMEOUT};
 use super::trickle::while_writing;
 use crate::checker::{self, Fact, Verdict};
 use crate::load::{Load, Shape};
 use crate::rig::Rig;
 
 const SHAPE: Shape = Shape { aggregates: 200, largest: 4, bulk: 0.0 };
+const SPELL: &str = "spell";
 const LEASE: Duration = Duration::from_secs(2);
 /// With no progress for this long, the rest counts as lost.
 const STALL: Duration = Duration::from_secs(60);
 /// Each with its order and its attempts.
-const CONSUMERS: [(&str, &str, &str); 2] = [("strict", "strict", "1000"), (SKIPPING, "past-dead-letters", "2")];
+const CONSUMERS: [(&str, &str, &str); 2] = [(STRICT, "strict", "1000"), (SKIPPING, "past-dead-letters", "2")];
 
 const SET_UP: &str = "alter table effect add consumer text; create index on effect (aggregate, number);
     create table mischief (kind text, level text);
@@ -35,7 +36,8 @@ const WITHOUT_FENCE: &str = "create table made (like inbox.delivery, primary key
     create function keep() returns trigger language plpgsql as
         $$ begin insert into public.made values (new.*); return new; end $$;
     create trigger keep after insert on inbox.delivery for each row execute function keep();
-    create or replace function inbox.claim_delivery(token text) returns boolean language plpgsql security definer as $$
+    create or replace function inbox.claim_delivery(token text, message_id text default null) returns boolean
+    language plpgsql security definer as $$ #variable_conflict use_column
     begin
         insert into inbox.outcome (enqueued_at, delivered_at, stream_sequence, consumer_id, attempts, message_id, status)
         select enqueued_at, delivered_at, stream_sequence, consumer_id, attempts, message_id, 'processed'
@@ -50,11 +52,13 @@ enum Fault {
     FreezeSidecarPastItsLease,
     KillApplication,
     StopDatabase,
+    Target(Spell),
 }
 
 struct Cast {
     sidecars: Vec<Process>,
     application: Process,
+    files: Sandbox,
     _relay: Process,
     rig: Rig,
 }
@@ -69,6 +73,7 @@ pub(super) async fn leg(seed: u64, messages: i64, faults: u32, is_fenced: bool) 
         if round.is_empty() {
             use Fault::*;
             round = vec![KillSidecar, FreezeSidecar, FreezeSidecarPastItsLease, KillApplication, StopDatabase];
+            round.extend([Spell::Throttling, Spell::BadDeploy, Spell::BrokenReplica].map(Target));
             random.shuffle(&mut round);
         }
         let fault = round.pop().expect("it has just been filled");
@@ -117,8 +122,9 @@ impl Cast {
             rig.command(&sibling_binary(program), &rig.consumer, &logged_in)
         };
         let (address, mut application) = (format!("127.0.0.1:{}", free_port()), command("jetbox-bench", "app"));
-        application.args(["application", "--http-addr", &address]);
-        let sidecars = CONSUMERS.repeat(2).into_iter().map(|(consumer, order, attempts)| {
+        let files = Sandbox::new("application");
+        application.args(["application", "--http-addr", &address, "--spell-file"]).arg(files.path().join(SPELL));
+        let sidecars = CONSUMERS.repeat(2).into_iter().enumerate().map(|(index, (consumer, order, attempts))| {
             let mut sidecar = command("jetbox-push", "sidecar");
             sidecar.args([
                 "--queue",
@@ -126,7 +132,7 @@ impl Cast {
                 "--consumer",
                 consumer,
                 "--to",
-                &format!("http://{address}/{consumer}"),
+                &format!("http://{address}/{consumer}/{}", index / CONSUMERS.len()),
             ]);
             sidecar.args(["--order", order, "--attempts", attempts, "--backoff", "20ms", "--max-backoff", "1s"]);
             sidecar.args(["--timeout", &format!("{TIMEOUT:?}"), "--lease", &format!("{LEASE:?}")]);
@@ -134,7 +140,7 @@ impl Cast {
         });
         let (application, sidecars, _relay) = (Process::start(application), sidecars.collect(), rig.relay());
         rig.consumer.wait_for("select count(distinct owner) from inbox.partition", "4").await;
-        Self { sidecars, application, _relay, rig }
+        Self { sidecars, application, files, _relay, rig }
     }
 
     async fn cause(&mut self, fault: Fault, random: &mut fastrand::Rng) {
@@ -158,17 +164,50 @@ impl Cast {
                 sleep(hold).await;
                 self.rig.servers[1].restart().await;
             }
+            Fault::Target(spell) => {
+                self.files.write(SPELL, serde_json::to_vec(&spell).unwrap());
+                let refused =
+                    "select count(distinct message_id) from inbox.attempt join inbox.consumer c on c.id = consumer_id
+                               where name = 'strict' and error like 'HTTP 4%' and finished_at >";
+                let refused = format!("{refused} '{}'", self.rig.consumer.rows("select now()").await);
+                let has_hit = match spell {
+                    Spell::BrokenReplica => "select count(distinct owner) = 1 from inbox.partition, inbox.consumer c
+                                             where c.id = consumer_id and name = 'strict'"
+                        .to_owned(),
+                    _ => format!("select ({refused}) >= 20"),
+                };
+                // Messages of many aggregates, whatever the load has left to write.
+                eventually(true, async || {
+                    self.rig.producer.run("select produce(n, 1, 'Single') from generate_series(-30, -1) n").await;
+                    sleep(Duration::from_millis(500)).await;
+                    self.retry_unclaimed().await;
+                    self.rig.consumer.rows(&has_hit).await == "t"
+                })
+                .await;
+                sleep(hold).await;
+                self.files.write(SPELL, "");
+            }
         }
+    }
+
+    /// The one thing that needs an operator: only they can know that a success with no claim has done no work.
+    async fn retry_unclaimed(&self) {
+        let retry = "select inbox.retry(consumer, queue, message_id, 'campaign', 'it was rolled back') from (
+            select name as consumer, queue, message_id from inbox.parked join inbox.consumer c on c.id = consumer_id
+            where name = 'strict' and dead and last_error like '%no claim has committed%') unclaimed";
+        let _ = self.rig.consumer.try_rows(retry).await;
     }
 
     /// Waits until the consumers lack at most `slack` messages each, or until nothing moves.
     async fn drain(&self, slack: i64) {
         let owed = (self.rig.producer.number("select coalesce(sum(number), 0) from counter").await - slack) * 2;
         let settled =
-            "select (select count(*) from effect) + (select count(*) from inbox.message_status where status = 'dead')";
+            "select (select count(*) from effect) + (select count(*) from inbox.parked join inbox.consumer c on c.id = consumer_id
+                 where dead and name = 'skipping' and awaited_since is null)";
         let (mut before, mut moved_at) = (0, Instant::now());
         while before < owed && moved_at.elapsed() < STALL {
             sleep(Duration::from_millis(250)).await;
+            self.retry_unclaimed().await;
             let now = self.rig.consumer.try_rows(settled).await.ok().and_then(|count| count.parse().ok());
             if let Some(now) = now.filter(|now| *now != before) {
                 (before, moved_at) = (now, Instant::now());

@@ -6,12 +6,19 @@ use anyhow::ensure;
 use chrono::{DateTime, Utc};
 use jetbox_runtime::internal::Query;
 
-use crate::files;
+use crate::files::{self, Listed};
 use crate::output::brief;
-use crate::query::Database;
+use crate::query::{Database, Deployment};
 
 const MOST: usize = 100_000;
+/// Of all the ways to split the names, which go to the databases together.
+const MOST_BYTES: usize = 64 << 20;
 const MOST_SPELLINGS: usize = 1000;
+
+static NAMES: Listed = Listed {
+    headers: &[&["aggregatetype", "aggregateid"], &["aggregate"], &["aggregates"], &["aggregateid"], &["id"], &["ids"]],
+    check,
+};
 
 /// Each is named `Type:id`.
 pub struct Aggregates(BTreeSet<String>);
@@ -50,20 +57,41 @@ fn check(name: &str) -> anyhow::Result<()> {
 
 impl Aggregates {
     /// Each argument is a name, or `@FILE`.
-    pub fn read(arguments: &[String]) -> anyhow::Result<Self> {
-        let mut names = BTreeSet::new();
+    pub fn read(arguments: &[String], column: Option<&str>) -> anyhow::Result<Self> {
+        let (mut names, mut bytes) = (BTreeSet::new(), 0);
+        let mut add = |name: String| {
+            bytes += name.len() * splits(&name).count();
+            names.insert(name);
+            ensure!(names.len() <= MOST, "that is more than {MOST} aggregates; split the file");
+            ensure!(bytes <= MOST_BYTES, "those aggregates are too many for names with so many colons; split the file");
+            Ok(())
+        };
         for argument in arguments {
-            let Some(path) = files::path(argument) else {
-                names.insert(check(argument).map(|()| argument.clone())?);
-                continue;
-            };
-            for name in files::ids(path, check)? {
-                names.insert(name?);
-                ensure!(names.len() <= MOST, "{path} has more than {MOST} aggregates; split it");
+            match files::path(argument) {
+                Some(path) => files::ids(path, &NAMES, column)?.try_for_each(|name| add(name?))?,
+                None => check(argument).and_then(|()| add(argument.clone()))?,
             }
         }
         ensure!(!names.is_empty(), "the file has no aggregate");
         Ok(Self(names))
+    }
+
+    /// Takes the spaces from around each name, which may have been pasted with them, unless a database knows it as it is.
+    pub async fn trim_unknown(&mut self, deployment: &Deployment) -> anyhow::Result<()> {
+        let mut padded = Self(self.0.extract_if(.., |name| name.trim() != name).collect());
+        let of_outbox = "select a.type || ':' || a.id from unnest($2, $3) a (type, id)
+             where (select true from outbox.message m where (m.aggregate_id, m.aggregate_type) = (a.id, a.type) limit 1)";
+        let of_inbox = "select a.type || ':' || a.id from unnest($2, $3) a (type, id)
+             where (select true from inbox.message_status m where (m.aggregate_id, m.aggregate_type) = (a.id, a.type) limit 1)";
+        let outboxes = deployment.outboxes().map(|outbox| (outbox, of_outbox));
+        for (database, sql) in outboxes.chain(deployment.inboxes.iter().map(|inbox| (inbox, of_inbox))) {
+            if !padded.0.is_empty() {
+                let known: Vec<(String,)> = database.sql.all(padded.query(sql, 0)).await?;
+                self.0.extend(known.iter().filter_map(|(name,)| padded.0.take(name)));
+            }
+        }
+        self.0.extend(padded.0.iter().map(|name| name.trim().to_owned()));
+        Ok(())
     }
 
     pub fn names(&self) -> impl ExactSizeIterator<Item = &String> {
@@ -93,7 +121,8 @@ pub(super) async fn other_spellings(outbox: &Database, names: &[String]) -> anyh
         "select distinct m.aggregate_type || ':' || m.aggregate_id from unnest($1, $2) a (type, id)
          cross join lateral (
              select aggregate_type, aggregate_id from outbox.message
-             where aggregate_id in (a.id, lower(a.id), upper(a.id)) and lower(aggregate_type) = lower(a.type collate \"C\")
+             where aggregate_id in (a.id, lower(a.id), upper(a.id), a.id || ' ')
+                 and lower(aggregate_type) = lower(a.type collate \"C\")
                  and erased_at is null
              limit 1) m
          limit 20",

@@ -19,10 +19,11 @@ use self::inbox::Inbox;
 use self::outbox::Outbox;
 use self::stream::Search;
 use super::queue::{self, Remains};
-use super::source;
+use super::turn::Turn;
+use super::{consumer, source};
 use crate::query::queues::{self, Queue};
 use crate::query::stream::StreamView;
-use crate::query::{Author, Deployment, Verdict, describe};
+use crate::query::{Author, Database, Deployment, Verdict, describe};
 
 const QUEUES_AT_ONCE: usize = 8;
 
@@ -34,7 +35,7 @@ pub struct Erasure {
     pub places: Vec<Place>,
     /// Why content may be left.
     pub not_reached: Vec<String>,
-    /// Consumers that were forgotten and not deleted, and whose databases were not given. Those may be gone.
+    /// Consumers that were forgotten and not deleted, and whose databases were not given. Each is in `not_reached` too.
     pub forgotten_consumers: Vec<String>,
     /// The aggregates that none of the places knows.
     pub not_found: Vec<String>,
@@ -79,6 +80,7 @@ pub async fn run(
     for (deployment, queue) in found.queues.iter().filter(|_| author.is_some()) {
         source::refuse_copy(deployment, queue).await?;
     }
+    let _turn = Turn::take(if author.is_some() { &deployment.inboxes } else { &[] }).await?;
     let mut erasure =
         Erasure { not_reached: [found.unread, deployment.unusable.clone()].concat(), ..Erasure::default() };
     let mut inboxes = Inbox::all(deployment).await?;
@@ -96,11 +98,16 @@ pub async fn run(
         erasure.of_other_queue(&job, deployment, inbox).await?;
     }
     for outbox in deployment.outboxes() {
-        let remains = Remains::all(outbox).await?.into_iter();
+        let remains = Remains::all(outbox).await?.into_iter().filter(|one| only.is_none_or(|name| one.name == name));
         erasure
             .not_reached
             .extend(remains.map(|one| format!("what is left of a queue; run: jetbox queue delete {}", one.name)));
     }
+
+    for database in deployment.outboxes().chain(&deployment.inboxes) {
+        erasure.not_reached.extend(statistics_in(database).await?);
+    }
+    erasure.not_reached.dedup();
 
     erasure.not_found = aggregates.names().filter(|name| !erasure.found.contains(*name)).cloned().collect();
     for outbox in deployment.outboxes() {
@@ -111,6 +118,23 @@ pub async fn run(
         (true, is_spelt_right) => Verdict::Problem.when(!is_spelt_right),
     };
     Ok(erasure)
+}
+
+/// A migration cannot drop the planner's samples of a column that a view of the user's depends on.
+async fn statistics_in(database: &Database) -> anyhow::Result<Option<String>> {
+    let query = sqlx::query(
+        "select string_agg(format('%s.%s.%s', schemaname, tablename, attname), ', ') from pg_stats
+         where (schemaname, tablename) in (('outbox', 'message'), ('inbox', 'parked'), ('inbox', 'attempt'))
+             and attname in ('payload', 'headers', 'body', 'last_error', 'error', 'answer')
+             and coalesce(most_common_vals::text, histogram_bounds::text) is not null",
+    );
+    let (columns,): (Option<String>,) = database.sql.one(query).await?;
+    Ok(columns.map(|columns| {
+        format!(
+            "pg_stats in {} has samples of {columns}; a superuser can delete them from pg_statistic",
+            database.label
+        )
+    }))
 }
 
 async fn of_queue(job: &Job<'_>, deployment: &Deployment, queue: &Queue, mut inboxes: Vec<Inbox>) -> Erasure {
@@ -147,9 +171,16 @@ impl Erasure {
         inboxes: &mut [Inbox],
     ) -> anyhow::Result<Outbox<'a>> {
         let outbox = Outbox { job, database: deployment.outbox()?, queue };
-        let mut forgotten = outbox.forgotten_consumers().await?;
+        let mut forgotten = consumer::forgotten(outbox.database, queue).await?;
         forgotten.retain(|name| !queue.seen_consumers.contains(name) && inboxes.iter().all(|one| one.name() != name));
         self.forgotten_consumers = forgotten.iter().map(|name| format!("{name} of queue {}", queue.title)).collect();
+        self.not_reached.extend(forgotten.iter().map(|name| {
+            format!(
+                "the inbox of consumer {name}, which was forgotten; give its database with --inbox-url, or if that no longer \
+                 exists: jetbox queue forget {} {name} --inbox-is-gone",
+                queue.name
+            )
+        }));
         let (messages, mut after) = (outbox.erase().await?, Some(i64::MIN));
         while let Some(position) = after {
             let page;
@@ -200,6 +231,17 @@ impl Erasure {
                  corrupt a compressed stream by that; their bytes go when the messages around them expire",
                 view.stream.name
             ));
+        }
+        if view.info.is_some() {
+            let lagging = stream::lagging_replicas(&view.stream).await?.into_iter();
+            let name = &view.stream.name;
+            self.not_reached
+                .extend(lagging.map(|node| format!("the replica of stream {name} on {node}, which is down or behind")));
+        }
+        for former in outbox.former_namespaces().await? {
+            self.not_reached.extend(stream::left_behind(&view, outbox.queue, former).await?.map(|name| {
+                format!("stream {name}, which the queue had before it was moved; delete it, unless another database feeds it")
+            }));
         }
         let (location, queue) = (view.stream.name.clone(), outbox.queue.name.clone());
         self.places.push(Place { place: "stream", location, queue, messages: erased, ..Place::default() });

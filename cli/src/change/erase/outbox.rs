@@ -132,14 +132,13 @@ impl Outbox<'_> {
         Ok(self.database.sql.all(query).await?.into_iter().map(|(is_erased,)| is_erased).collect())
     }
 
-    pub async fn forgotten_consumers(&self) -> anyhow::Result<Vec<String>> {
+    /// The namespaces that the queue has been moved out of, each with when it last was.
+    pub async fn former_namespaces(&self) -> anyhow::Result<Vec<(String, DateTime<Utc>)>> {
         let query = sqlx::query(
-            "select name from (
-                 select distinct on (1) substr(action, 8) as name, new_value from outbox.action
-                 where queue_id = $1 and action like 'forget %' order by 1, id desc) latest
-             where new_value ->> 'inbox' is distinct from 'deleted'",
+            "select old_value ->> 'namespace', max(acted_at) from outbox.action
+             where queue_id = $1 and action = 'move' and old_value ->> 'namespace' <> $2 group by 1",
         );
-        Ok(self.database.sql.all(query.bind(self.queue.id)).await?.into_iter().map(|(name,)| name).collect())
+        Ok(self.database.sql.all(query.bind(self.queue.id).bind(&self.queue.namespace)).await?)
     }
 
     pub async fn expect_holes(&self, copies: &[StreamCopy]) -> anyhow::Result<()> {

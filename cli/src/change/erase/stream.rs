@@ -1,18 +1,24 @@
 //! Finding the aggregates' copies on a stream, which outlives the outbox and may have a message more than once.
 
 use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use chrono::{DateTime, Utc};
 use futures_util::future::try_join_all;
 use jetbox_core::{Envelope, wire};
-use jetbox_runtime::internal::{Stream, StreamMessage};
+use jetbox_runtime::internal::{Stream, StreamInfo, StreamMessage};
 
 use super::{Job, Message};
+use crate::change::POLL;
+use crate::query::queues::Queue;
 use crate::query::stream::StreamView;
 
 /// This many stretches of this many sequences are searched at once.
 const STRETCHES: (u64, u64) = (16, 1000);
+const REPLICA_PATIENCE: Duration = Duration::from_secs(5);
+/// The broker's clock and the database's may differ.
+const CLOCK_MARGIN: Duration = Duration::from_secs(60);
 
 pub(super) struct StreamCopy {
     pub sequence: u64,
@@ -88,6 +94,32 @@ impl<'a> Search<'a> {
 pub(super) fn can_overwrite(view: &StreamView) -> bool {
     let compression = view.info.as_ref().and_then(|info| info.config.other.get("compression"));
     compression.is_none_or(|kind| kind == "none") || view.stream.jetstream.client.is_server_compatible(2, 11, 7)
+}
+
+/// The nodes whose replicas have not applied the deletions so far, even after a wait.
+pub(super) async fn lagging_replicas(stream: &Stream) -> anyhow::Result<Vec<String>> {
+    let (mut lagging, began) = (stream.lagging_replicas().await?, Instant::now());
+    while !lagging.is_empty() && began.elapsed() < REPLICA_PATIENCE {
+        tokio::time::sleep(POLL).await;
+        let still = stream.lagging_replicas().await?;
+        lagging.retain(|node| still.contains(node));
+    }
+    Ok(lagging)
+}
+
+/// The stream that the queue had in a namespace until it was moved, if that still has messages from then. It is not
+/// searched, since it is the original's if this database is a copy.
+pub(super) async fn left_behind(
+    view: &StreamView,
+    queue: &Queue,
+    (namespace, moved_at): (String, DateTime<Utc>),
+) -> anyhow::Result<Option<String>> {
+    let mut jetstream = view.stream.jetstream.clone();
+    jetstream.namespace = namespace.parse()?;
+    let stream = jetstream.stream(&queue.name);
+    let is_its = |info: &StreamInfo| info.config.label().is_some_and(|label| label.source == queue.source_id);
+    let state = stream.info().await?.filter(is_its).map(|info| info.state);
+    Ok(state.filter(|state| state.messages > 0 && state.first_ts <= moved_at + CLOCK_MARGIN).map(|_| stream.name))
 }
 
 /// Returns how many it has deleted.

@@ -63,6 +63,9 @@ enum Command {
         /// The consumer
         #[arg(value_parser = typed::name)]
         consumer: String,
+        /// Its database no longer exists, so `jetbox erase` need not reach it
+        #[arg(long)]
+        inbox_is_gone: bool,
     },
 }
 
@@ -129,7 +132,15 @@ pub async fn run(context: &Context, flags: Flags) -> anyhow::Result<Verdict> {
         Command::Adopt(target) => return adopt::run(context, target).await,
         Command::Grow(flags) => return grow::run(context, flags).await,
         Command::Delete(flags) => return delete::run(context, flags).await,
-        Command::Forget { target, consumer } => return forget(context, target, &consumer).await,
+        Command::Forget { target, consumer, inbox_is_gone } => {
+            return forget(
+                context,
+                target,
+                &consumer,
+                if inbox_is_gone { InboxFate::Deleted } else { InboxFate::Kept },
+            )
+            .await;
+        }
         Command::Create { name, partitions, settings, change } => {
             let queue = settings.apply_to(given(Queue::new(&name), partitions, Queue::partitions));
             (Target { name, change }, Edit::Set(queue))
@@ -165,10 +176,15 @@ async fn list(context: &Context) -> anyhow::Result<Verdict> {
     Ok(Verdict::NotChecked.when(!found.unread.is_empty()))
 }
 
-async fn forget(context: &Context, Target { name, change }: Target, consumer: &str) -> anyhow::Result<Verdict> {
+async fn forget(
+    context: &Context,
+    Target { name, change }: Target,
+    consumer: &str,
+    inbox: InboxFate,
+) -> anyhow::Result<Verdict> {
     let (deployment, queue) = queues::named(&context.open().await?, &name).await?;
     let author = Some(change.author()).filter(|_| !change.dry_run);
-    consumer::forget(&deployment, &queue, consumer, InboxFate::Kept, author.as_ref()).await?;
+    consumer::forget(&deployment, &queue, consumer, inbox, author.as_ref()).await?;
     let queues = [queues::named(&deployment, &name).await?.1];
     context.print(&json!({ "queues": queues, "dryRun": change.dry_run }), |text, _| match change.dry_run {
         true => text.line(format!("Dry run: would take consumer {consumer} out of the reports of queue {name}.")),

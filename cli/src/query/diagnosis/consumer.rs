@@ -3,6 +3,7 @@
 use jetbox_runtime::internal::{Cause, Server};
 
 use super::chain::{Chain, clock_step};
+use super::handler::add_failures;
 use super::queue::resending;
 use super::trouble::{LASTING_SECONDS, REJOIN_SECONDS, advice, catching_up, clearest};
 use crate::output::{brief, counted, moment, span};
@@ -13,7 +14,7 @@ use crate::query::{LATE_AFTER_SECONDS, Verdict};
 
 pub(super) fn diagnose(queue: &QueueStatus, upstream: &Chain, status: &ConsumerStatus) -> Vec<Finding> {
     let (name, queue_name, mut chain) = (&status.name, &queue.queue.name, Chain::default());
-    let (who, selector) = (format!("consumer {}", status.title), format!("--queue {queue_name} --consumer {name}"));
+    let who = format!("consumer {}", status.title);
     chain.add_database(Stage::Consumer, &who, &status.database);
     add_trouble(queue, upstream, status, &mut chain);
     add_keeping(&queue.queue, status, &mut chain);
@@ -51,26 +52,7 @@ pub(super) fn diagnose(queue: &QueueStatus, upstream: &Chain, status: &ConsumerS
         let remedy = format!("start it, or if it is retired: jetbox queue forget {queue_name} {name}");
         chain.add(Stage::Consumer.problem(Code::NoInstance, format!("no instance of {who} is running"), remedy));
     }
-    let mut failing: Vec<_> =
-        status.troubles.iter().filter(|one| !one.is_over() && one.trouble.cause == Cause::HandlerFailing).collect();
-    failing.sort_by_key(|reported| &reported.trouble.task);
-    failing.dedup_by_key(|reported| &reported.trouble.task);
-    for Reported { trouble, .. } in &failing {
-        let (handler, lasted, error) = (&trouble.task, span(trouble.seconds), brief(&trouble.error));
-        let text = format!("the {handler} handler of {who} has failed for every message for {lasted}: {error}");
-        let remedy =
-            format!("{}; if the messages are bad: jetbox dlq list --retrying {selector}", advice(trouble.cause).1);
-        let finding = Stage::Consumer.problem(Code::HandlerFailing, text, remedy);
-        chain.blame(Some(&finding));
-        chain.beside(finding);
-    }
-    if let Some(oldest) = inbox.oldest_dead_seconds {
-        let overdue = inbox.dead_letter_objective_seconds.filter(|allowed| oldest > *allowed);
-        let overdue = overdue.map_or(String::new(), |allowed| format!(", past the {} allowed", span(allowed)));
-        let text =
-            format!("{who} has {}, the oldest for {}{overdue}", counted(inbox.dead, "dead letter"), span(oldest));
-        chain.beside(Stage::Consumer.problem(Code::DeadLetters, text, format!("jetbox dlq list {selector}")));
-    }
+    add_failures(queue_name, status, inbox, &mut chain);
     add_lateness(queue, upstream, status, inbox, &mut chain);
 
     if let Some(oldest) = inbox.history_from {
@@ -78,15 +60,6 @@ pub(super) fn diagnose(queue: &QueueStatus, upstream: &Chain, status: &ConsumerS
         let remedy =
             format!("to keep a full history from now on: jetbox queue set {queue_name} --outbox-retention TIME");
         chain.beside(Stage::Consumer.finding(Verdict::Fine, Code::HistoryMissing, text, remedy));
-    }
-    if let Some(error) = inbox.top_error.as_ref().filter(|_| inbox.dead == 0 && failing.is_empty()) {
-        let text = format!("{who} is retrying {}: {}", counted(inbox.retrying, "message"), brief(error));
-        chain.beside(Stage::Consumer.finding(
-            Verdict::Fine,
-            Code::Retrying,
-            text,
-            format!("jetbox dlq list --retrying {selector}"),
-        ));
     }
     if let Some(why) = &status.lag_unread {
         let text = format!("what waits for {who} on the stream was not checked: {why}");
@@ -138,7 +111,9 @@ fn add_holds(queue: &QueueStatus, name: &str, inbox: &InboxStatus, chain: &mut C
         chain.add(Stage::Consumer.problem(Code::ExpiredUnread, text, remedy));
     }
     if let Some(job) = &inbox.unfinished {
-        let text = format!("the {job} of consumer {name} has not finished, and it reads nothing until then");
+        let which =
+            if inbox.imports.is_empty() { String::new() } else { format!(": {}", brief(&inbox.imports.join("; "))) };
+        let text = format!("the {job} of consumer {name} has not finished, and it reads nothing until then{which}");
         let remedy = format!("wait for it, or run it again: jetbox consumer {job} {name} --queue {queue}");
         chain.add(Stage::Consumer.problem(Code::Unfinished, text, remedy));
     }
@@ -148,7 +123,8 @@ fn add_holds(queue: &QueueStatus, name: &str, inbox: &InboxStatus, chain: &mut C
     let resume = format!("jetbox consumer resume {name} --queue {queue} --reason 'the pause is over'");
     let expiry = |left| format!("; its oldest unread message expires in {}", span(left));
     let expiry = inbox.expires_in_seconds.map(expiry).unwrap_or_default();
-    chain.add(Stage::Consumer.problem(Code::ConsumerPaused, format!("consumer {name} is paused{expiry}"), resume));
+    let by = inbox.paused_by.as_ref().map(|by| format!(" (by {})", brief(by))).unwrap_or_default();
+    chain.add(Stage::Consumer.problem(Code::ConsumerPaused, format!("consumer {name} is paused{expiry}{by}"), resume));
 }
 
 fn add_trouble(queue: &QueueStatus, upstream: &Chain, status: &ConsumerStatus, chain: &mut Chain) {

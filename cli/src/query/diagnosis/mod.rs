@@ -4,6 +4,7 @@
 
 mod chain;
 mod consumer;
+mod handler;
 mod pressure;
 mod queue;
 #[cfg(test)]

@@ -6,7 +6,7 @@ use jetbox_runtime::internal::Cause;
 use super::database::{self, DatabaseView};
 use super::lag::{self, Unanswered};
 use crate::query::consumers::{Consumer, Inbox};
-use crate::query::observed::{ConsumerStatus, DatabaseState, InboxStatus, Unread};
+use crate::query::observed::{ConsumerStatus, DatabaseState, InboxStatus, Types, Unread};
 use crate::query::progress::Progress;
 use crate::query::queues::Queue;
 use crate::query::stream::StreamView;
@@ -35,6 +35,11 @@ struct Parked {
     oldest_dead_seconds: Option<f64>,
     top_error: Option<String>,
     resolved_per_second: f64,
+    dead_of_outage: i64,
+    claimed_but_failed: i64,
+    failed_claim_answer: Option<String>,
+    #[sqlx(flatten)]
+    types: Types,
 }
 
 fn longer(one: Option<f64>, other: Option<f64>) -> Option<f64> {
@@ -100,7 +105,23 @@ impl Context<'_> {
 
     async fn parked(&self, inbox: &Inbox) -> anyhow::Result<InboxStatus> {
         let query = sqlx::query(
-            "select count(*) filter (where due_at is not null) as retrying,
+            "with contract as materialized (
+                 select contract from inbox.consumer where id = $1 and contract ->> 'ignoresOtherTypes' = 'true'
+             ), latest as materialized (
+                 select event_type, status from inbox.outcome
+                 where consumer_id = $1 and resolved_at > '-infinity' and exists (table contract)
+                 order by resolved_at desc limit 1000
+             )
+             select count(*) filter (where due_at is not null and not dead) as retrying,
+                 count(awaited_since) filter (where dead) as dead_of_outage,
+                 (select count(*) from inbox.failed_claim where consumer_id = $1) as claimed_but_failed,
+                 (select left(answer, 300) from inbox.failed_claim where consumer_id = $1 order by noted_at desc limit 1)
+                     as failed_claim_answer,
+                 array(select json_array_elements_text(contract -> 'takes') from contract
+                       union select json_array_elements(contract -> 'events') ->> 'eventType' from contract) as named,
+                 array(select distinct event_type from latest where status <> 'ignored' and event_type is not null)
+                     || array_remove(array_agg(distinct event_type) filter (where exists (table contract)), null) as taken,
+                 array(select distinct event_type from latest where status = 'ignored' and event_type is not null) as ignored,
                  count(*) filter (where due_at is null and not dead) as held, count(*) filter (where dead) as dead,
                  min(enqueued_at) filter (where not dead) as first_enqueued,
                  min(delivered_at) filter (where not dead) as first_delivered,
@@ -126,6 +147,12 @@ impl Context<'_> {
             dead: parked.dead,
             oldest_dead_seconds: parked.oldest_dead_seconds,
             top_error: parked.top_error,
+            dead_of_outage: parked.dead_of_outage,
+            claimed_but_failed: parked.claimed_but_failed,
+            failed_claim_answer: parked.failed_claim_answer,
+            paused_by: inbox.paused_by.clone(),
+            imports: inbox.imports.clone(),
+            types: parked.types,
             resolved_per_second: parked.resolved_per_second,
             partitions_at_gap: inbox.gaps.clone(),
             seconds_since_expiry: inbox.seconds_at_gap,

@@ -201,6 +201,14 @@ fn recorded(
     let blocker = row.blocker.as_deref().unwrap_or_default();
     let by = if fate == Fate::Erased { "before it was processed by" } else { "by" };
     let (detail, standing) = match fate {
+        Fate::Processed if row.failed_claim.is_some() => {
+            let answer = row.failed_claim.as_deref().map(brief).unwrap_or_default();
+            let rerun =
+                format!("jetbox consumer rerun {name} --queue {} --dry-run {}", queue.name, operand(&row.message_id));
+            let sentence =
+                format!("was claimed for {name}, but its work may be lost: the application answered {answer}");
+            ("claimed, and then failed".into(), Standing::stuck(sentence, Some(rerun)))
+        }
         Fate::Dead => (
             format!("after {attempts}"),
             Standing::stuck(format!("is dead for {name} after {attempts}: {error}"), dlq(&row.message_id)),

@@ -44,6 +44,8 @@ pub(super) struct InboxRow {
     pub due_at: Option<DateTime<Utc>>,
     pub blocker: Option<String>,
     pub blocker_has_failed: bool,
+    /// The error that the application answered, if it claimed the message and then failed.
+    pub failed_claim: Option<String>,
 }
 
 /// An attempt, or an operator's action.
@@ -89,7 +91,8 @@ pub(super) async fn inbox_side(
 ) -> anyhow::Result<(Vec<InboxRow>, Vec<Event>, Vec<Correction>)> {
     let Some(inbox) = &consumer.inbox else { return Ok(Default::default()) };
     let messages = sqlx::query(
-        "select s.*, b.message_id as blocker, b.last_error is not null as blocker_has_failed
+        "select s.*, b.message_id as blocker, b.last_error is not null as blocker_has_failed,
+             (select answer from inbox.failed_claim f where f.consumer_id = $1 and f.message_id = s.message_id) as failed_claim
          from inbox.message_status s
          left join lateral (
              select message_id, last_error from inbox.parked p

@@ -2,6 +2,9 @@
 //!
 //! The database decides, not the answer. Nothing is recorded as a failure that counts, and the lane does not go on,
 //! while the message has a token that could still be claimed.
+//!
+//! Where the two disagree, work may be lost or done already, and only an operator can tell. An error with a committed claim
+//! is put on record for `jetbox consumer rerun`. A success with an unused token is a dead letter, and is not sent again.
 
 mod desk;
 mod lookahead;

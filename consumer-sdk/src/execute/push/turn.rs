@@ -7,7 +7,7 @@ use tokio::time::{sleep, timeout};
 
 use super::desk::{Desk, Request};
 use super::lookahead::Lookahead;
-use crate::api::Failure;
+use crate::api::{Failure, Next};
 use crate::decide::{Event, Ran};
 use crate::execute::runner::Runner;
 use crate::inbound::{BoundHandler, Report};
@@ -61,42 +61,57 @@ impl Push {
     }
 
     async fn deliver(&self, runner: &mut Runner, handler: &BoundHandler, job: &Arc<Job>) -> Result<Ending, Stop> {
+        // An answer outlasts an error of the database's, or the request would be repeated, or its error forgotten.
+        let unrecorded = job.notes().unrecorded.clone();
+        let mut ran = match unrecorded {
+            Some(ran) => ran,
+            None => self.send(runner, handler, job).await?,
+        };
+        let (began, has_reached) =
+            (Instant::now() - ran.took, !matches!(&ran.result, Err(one) if one.next == Next::Wait));
+        job.notes().unrecorded = has_reached.then(|| ran.clone());
+
+        // Some frameworks answer first, and commit afterwards.
+        let failure = match (self.revoke(runner, job, began + handler.timeout).await?, &ran.result) {
+            (Standing::Resolved(proof), _) => return Ok(succeed(runner, handler, job, (began, ran), &proof).await?),
+            (_, Err(failure)) if has_reached => failure.clone(),
+            (Standing::Unused, Ok(())) => {
+                let error = format!(
+                    "{}, but no claim has committed; call inbox.claim_delivery in the transaction that does the work, \
+                     or pass --ack after-call",
+                    ran.answer.take().unwrap_or_default()
+                );
+                let failure = Failure::new(error, Next::Unclaimed);
+                job.notes().unrecorded = Some(Ran { result: Err(failure.clone()), ..ran.clone() });
+                failure
+            }
+            // It never got there, or a crash had revoked its token, and so the application was told to do nothing.
+            _ => {
+                job.notes().unrecorded = None;
+                return Ok(Ending::Interrupted);
+            }
+        };
+        Ok(runner.charge(handler, job, failure, ran.took).await?)
+    }
+
+    async fn send(&self, runner: &mut Runner, handler: &BoundHandler, job: &Arc<Job>) -> Result<Ran, Stop> {
         let (token, gates) = (self.offer(runner, job).await?, runner.gates.clone());
         let slot = {
             let _ready = self.lookahead.ready();
             runner.wait(job, timeout(SLOT_PATIENCE, gates.room.slots.acquire())).await
         };
-        if !matches!(slot, Some(Ok(_))) || !runner.wait_for_rate_limit(job).await {
+        if !matches!(slot, Some(Ok(_))) || !runner.wait_to_call(handler, job).await {
+            drop(slot);
             self.lookahead.reset();
-            return self.ask(runner, job, Step::Revoke).await.map(|_| Ending::NothingRan);
+            self.ask(runner, job, Step::Revoke).await?;
+            return Err(Stop::Ended(Ending::NothingRan));
         }
-        let began = Instant::now();
         let ran = runner.attempts.run(&mut runner.connection, handler, &[&job.message], Some(token)).await?;
-        drop(slot);
-        let has_reached = runner.recorder.has_reached(handler, ran.result.as_ref().err());
-        if has_reached {
-            self.lookahead.observe(ran.took)
-        } else {
-            self.lookahead.reset()
+        match runner.recorder.has_reached(handler, ran.result.as_ref().err()) {
+            true => self.lookahead.observe(ran.took),
+            false => self.lookahead.reset(),
         }
-
-        // Some frameworks answer first, and commit afterwards.
-        match (self.revoke(runner, job, began + handler.timeout).await?, &ran.result) {
-            (Some(proof), _) => Ok(succeed(runner, handler, job, (began, ran), &proof).await?),
-            _ if !has_reached => Ok(Ending::Interrupted),
-            (None, Err(failure)) => Ok(runner.charge(handler, job, failure.clone(), ran.took).await?),
-            (None, Ok(())) => {
-                let failure = Failure::retry(format!(
-                    "{}, but no claim has committed; call inbox.claim_delivery in the transaction that does the work, \
-                     or pass --ack after-call",
-                    ran.answer.unwrap_or_default()
-                ));
-                // Never taken for an outage, whose probes have no limit: each of them might do the work again.
-                let event = Event::Failed { failure, counts: true };
-                runner.recorder.record(&mut runner.connection, job, event, Some(ran.took)).await?;
-                Ok(Ending::Failed)
-            }
-        }
+        Ok(ran)
     }
 
     /// A token, if it is the message's turn. Otherwise it deals with the message as the SDK does.
@@ -117,15 +132,14 @@ impl Push {
         Err(Stop::Ended(Ending::NothingRan))
     }
 
-    /// Returns once no request can claim the message any more, with proof if it has an outcome. A claim that is open
+    /// Returns once no request can claim the message any more. A claim that is open
     /// has until `deadline`, and then its session is ended.
-    async fn revoke(&self, runner: &mut Runner, job: &Arc<Job>, deadline: Instant) -> Result<Option<Committed>, Stop> {
+    async fn revoke(&self, runner: &mut Runner, job: &Arc<Job>, deadline: Instant) -> Result<Standing, Stop> {
         let (mut pause, mut ended_at, mut refusal) = (Duration::from_millis(1), None::<Instant>, String::new());
         while ended_at.is_none_or(|ended_at| ended_at.elapsed() < ENDING) {
             match self.ask(runner, job, Step::Revoke).await? {
-                Standing::Resolved(proof) => return Ok(Some(proof)),
-                Standing::Unclaimed => return Ok(None),
-                _ => {}
+                Standing::Open => {}
+                standing => return Ok(standing),
             }
             // Again each time, for the application may have claimed anew, in another session.
             if Instant::now() >= deadline {
@@ -169,16 +183,27 @@ async fn succeed(
     proof: &Committed,
 ) -> sqlx::Result<Ending> {
     let Runner { recorder, connection, .. } = runner;
-    if let Err(failure) = &ran.result {
-        recorder.report.claimed_despite(&job.message, &failure.error);
-        ran.answer = Some(format!("its claim committed, despite {failure}"));
-    }
+    let failure = ran.result.clone().err();
+    ran.answer = failure.as_ref().map(|failure| format!("its claim committed, despite {failure}")).or(ran.answer);
+    let answer = failure.as_ref().filter(|failure| failure.is_answer);
     if job.has_row() {
         recorder.rows_of(&[job]).run(connection, Some(&ran)).await?;
+    }
+    let is_failed = match answer {
+        Some(answer) => {
+            connection.note_failed_claim(&job.message, &answer.error, (ran.took, &recorder.instance)).await?
+        }
+        None => false,
+    };
+    if job.has_row() || answer.is_some() {
         connection.commit().await?;
     }
     job.finish(proof);
-    recorder.succeeded(handler, began);
+    match failure {
+        Some(failure) if is_failed => recorder.report.claimed_but_failed(&job.message, &failure.error),
+        Some(failure) => recorder.report.claimed_despite(&job.message, &failure.error),
+        None => recorder.succeeded(handler, began),
+    }
     recorder.report.processed(&job.message, ran.took);
     Ok(Ending::Resolved)
 }

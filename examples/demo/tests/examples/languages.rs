@@ -199,6 +199,38 @@ async fn it_produces_and_consumes(start: impl Fn(&World, u16) -> Command) {
     world.shop.wait_for(statuses, "processed|\ndead|HTTP 422\nretrying|HTTP 500\nignored|").await;
     world.shop.run("alter table points drop constraint one_each").await;
     world.shop.wait_for("select * from points order by 1", "ord-1|cus-'é|1290\nord-3|cus-'é|3").await;
+
+    let newer = r#"select outbox.enqueue('orders', 'OrderPaid', 'Order', 'ord-4', '{"customerId": "c", "amount": 5}', 2, 'v2')"#;
+    world.shop.run(newer).await;
+    let waits = "select attempts > 1, strikes, left(last_error, 8) from inbox.parked where message_id = 'v2'";
+    world.shop.wait_for(waits, "t|0|HTTP 501").await;
+}
+
+#[tokio::test]
+#[ignore = "needs Python and Node.js; scripts/test --all provides them"]
+async fn any_payload_arrives_as_it_is_in_the_way_that_the_manual_gives_for_each_driver() {
+    let world = World::start().await;
+    let enqueue = "select outbox.enqueue('orders', 'T', 'Order', '1', PAYLOAD)";
+    let payloads = r#"[[], [1, "a"], "text", {"a": []}]"#;
+    let mut python = command(tool("python/bin/python"), &world.shop, &world.nats);
+    python.arg("-c").arg(format!(
+        "import os, psycopg, psycopg.types.json as j\nwith psycopg.connect(os.environ['DATABASE_URL']) as db:\n \
+         for one in {payloads}: db.execute(\"{}\", (j.Json(one),))",
+        enqueue.replace("PAYLOAD", "%s")
+    ));
+    let mut node = command("node".into(), &world.shop, &world.nats);
+    node.env("PATH", std::env::var_os("PATH").unwrap()).env("NODE_PATH", tool("typescript/node_modules")).arg("-e").arg(format!(
+        "const db = new (require('pg').Pool)({{ connectionString: process.env.DATABASE_URL }});
+         (async () => {{ for (const one of {payloads}) await db.query(\"{}\", [JSON.stringify(one)]); await db.end(); }})()",
+        enqueue.replace("PAYLOAD", "$1")
+    ));
+    for driver in [python, node] {
+        let ended = output(driver).await;
+        assert!(ended.status.success(), "{ended:?}");
+        let stored = "select jsonb_agg(payload::jsonb order by position)
+                      from (select * from outbox.message order by position desc limit 4) latest";
+        assert_eq!(world.shop.rows(stored).await, payloads);
+    }
 }
 
 #[tokio::test]

@@ -1,11 +1,17 @@
 //! PostgreSQL URLs with several hosts, and passwords that change.
 
+mod settings;
+mod tunnel;
+
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use sqlx::PgPool;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+
+use self::settings::Settings;
 
 /// A pool has room for one host and one password, and a pool is all that a relay or consumer is given. So the URL
 /// behind each pool is kept here, until that pool is closed.
@@ -33,22 +39,28 @@ struct Origin {
 pub struct DatabaseUrl {
     /// For each host, the URL with only that host, and what that meant when it was first read.
     hosts: Vec<(String, PgConnectOptions)>,
+    settings: Settings,
     password_file: Option<PathBuf>,
     application_name: Option<&'static str>,
 }
 
 /// Why a URL cannot be used. It never repeats the URL, which may hold a password.
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "the database URL is not like postgres://user:password@host:5432/database ({0}); \
-     percent-encode any / # or ? in a password"
-)]
+#[error("{0}")]
 pub struct InvalidDatabaseUrl(String);
 
 impl DatabaseUrl {
     /// Several hosts have commas between them, each with its own port.
+    ///
+    /// Its parameters, and variables such as `PGSSLROOTCERT`, mean what they mean to libpq. One that would not be honoured
+    /// is refused.
     pub fn new(url: &str) -> Result<Self, InvalidDatabaseUrl> {
-        let invalid = |why: &dyn fmt::Display| InvalidDatabaseUrl(why.to_string());
+        let invalid = |why: &dyn fmt::Display| {
+            InvalidDatabaseUrl(format!(
+                "the database URL is not like postgres://user:password@host:5432/database ({why}); percent-encode any / # \
+                 or ? in a password"
+            ))
+        };
         let is_postgres = |scheme: &str| matches!(&*scheme.to_ascii_lowercase(), "postgres" | "postgresql");
         let (scheme, rest) = (url.trim().split_once("://").filter(|(scheme, _)| is_postgres(scheme)))
             .ok_or_else(|| invalid(&"it does not start with postgres://"))?;
@@ -58,8 +70,14 @@ impl DatabaseUrl {
         if tail.split('?').next().is_some_and(|path| path.contains('@')) {
             return Err(invalid(&"it has an @ after its hosts"));
         }
+        let (path, query) = tail.split_once('?').unwrap_or((tail, ""));
+        let settings =
+            Settings::read(query, |name| std::env::var(name).ok()).map_err(|why| match query.contains('@') {
+                true => invalid(&"it has an @ after its hosts"),
+                false => InvalidDatabaseUrl(format!("cannot use the database URL: {why}")),
+            })?;
         let read = |host: &str| {
-            let url = format!("{scheme}://{login}{}{tail}", host.trim());
+            let url = format!("{scheme}://{login}{}{path}?{}", host.trim(), settings.query);
             match url.parse::<PgConnectOptions>().map_err(|error| invalid(&error))? {
                 _ if host.trim().is_empty() && hosts.contains(',') => Err(invalid(&"one of its hosts is empty")),
                 options if options.get_host().contains(',') => {
@@ -69,7 +87,7 @@ impl DatabaseUrl {
             }
         };
         let hosts = hosts.split(',').map(read).collect::<Result<_, _>>()?;
-        Ok(Self { hosts, password_file: None, application_name: None })
+        Ok(Self { hosts, settings, password_file: None, application_name: None })
     }
 
     /// Takes the password from this file, in place of any other.
@@ -102,7 +120,7 @@ impl DatabaseUrl {
             options =
                 options.password(std::fs::read_to_string(path).map_err(unreadable)?.trim_end_matches(['\r', '\n']));
         }
-        Ok(self.application_name.into_iter().fold(options, PgConnectOptions::application_name))
+        self.settings.apply(self.application_name.into_iter().fold(options, PgConnectOptions::application_name))
     }
 }
 
@@ -133,6 +151,11 @@ pub(crate) fn hosts_of(pool: &PgPool) -> sqlx::Result<Vec<(usize, PgConnectOptio
         return Ok(vec![(0, (*pool.connect_options()).clone())]);
     };
     (first..url.hosts.len()).chain(0..first).map(|host| Ok((host, url.options(host)?))).collect()
+}
+
+/// What the pool's URL allows for connecting to one host.
+pub(crate) fn connect_timeout(pool: &PgPool) -> Option<Duration> {
+    with_origin(pool, |origin| origin.url.settings.connect_timeout)?
 }
 
 /// Points the pool at one of [`hosts_of`], which has just worked.

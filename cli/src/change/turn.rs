@@ -1,0 +1,50 @@
+//! Lets one job at a time work on an inbox, among those that take several steps and could undo each other.
+//!
+//! A rerun beside an erasure could bring content back, and a reset beside one could let an erased message run.
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+use anyhow::ensure;
+use sqlx::{Executor, PgConnection};
+
+use super::{PATIENCE, POLL};
+use crate::query::Database;
+
+/// Each connection has a transaction open that holds the lock. That works through a pooler, and ends with this process.
+pub struct Turn(#[expect(dead_code, reason = "dropping them ends the turn")] Vec<PgConnection>);
+
+impl Turn {
+    /// Waits until no other job has any of these inboxes.
+    pub async fn take(inboxes: &[Database]) -> anyhow::Result<Self> {
+        let (mut connections, mut homes, began) = (Vec::new(), BTreeSet::new(), Instant::now());
+        for inbox in inboxes {
+            // One database can be named in two ways.
+            if homes.insert(inbox.sql.one::<(i32,)>(sqlx::query("select inbox.home()")).await?) {
+                connections.push((inbox, inbox.connect().await?));
+            }
+        }
+        while let Some(busy) = try_all(&mut connections).await? {
+            ensure!(began.elapsed() < PATIENCE, "nothing was changed; another job is still running in {busy}");
+            tokio::time::sleep(POLL.mul_f64(0.5 + fastrand::f64())).await;
+        }
+        Ok(Self(connections.into_iter().map(|(_, connection)| connection).collect()))
+    }
+}
+
+/// Takes all of the locks or none, so that two jobs never wait for each other. Returns a database that is taken.
+async fn try_all(connections: &mut [(&Database, PgConnection)]) -> anyhow::Result<Option<String>> {
+    let lock = "begin isolation level read committed; set local idle_in_transaction_session_timeout = 0;
+                select where pg_try_advisory_xact_lock(x'4a42584a'::integer, 0)";
+    for index in 0..connections.len() {
+        let (inbox, connection) = &mut connections[index];
+        if inbox.in_time(connection.fetch_all(lock)).await?.is_empty() {
+            let busy = inbox.label.clone();
+            for (inbox, connection) in &mut connections[..=index] {
+                inbox.in_time(connection.execute("rollback")).await?;
+            }
+            return Ok(Some(busy));
+        }
+    }
+    Ok(None)
+}

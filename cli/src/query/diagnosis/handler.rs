@@ -1,0 +1,97 @@
+//! What a consumer's handlers, or the target of `jetbox-push`, are doing wrong.
+
+use jetbox_runtime::internal::Cause;
+
+use super::chain::Chain;
+use super::trouble::advice;
+use crate::output::{brief, counted, span};
+use crate::query::Verdict;
+use crate::query::finding::{Code, Stage};
+use crate::query::observed::{ConsumerStatus, InboxStatus, Reported, Types};
+
+/// A name that is this close to another is probably a typo of it.
+const MOST_TYPOS: usize = 2;
+
+pub(super) fn add_failures(queue: &str, status: &ConsumerStatus, inbox: &InboxStatus, chain: &mut Chain) {
+    let (name, who) = (&status.name, format!("consumer {}", status.title));
+    let selector = format!("--queue {queue} --consumer {name}");
+    // Once nothing waits for it, as after a discard of them all, no success would ever end its outage.
+    let has_work = inbox.retrying + inbox.held + inbox.dead > 0 || status.lag != Some(0);
+    let is_failing = |one: &&Reported| has_work && !one.is_over() && one.trouble.cause == Cause::HandlerFailing;
+    let is_owner = |one: &Reported| inbox.owners.as_ref().is_none_or(|owners| owners.contains(&one.process));
+    let mut failing = Vec::from_iter(status.troubles.iter().filter(is_failing));
+    failing.sort_by_key(|reported| (&reported.trouble.task, !is_owner(reported)));
+    failing.dedup_by_key(|reported| &reported.trouble.task);
+    for reported @ Reported { trouble, process } in &failing {
+        let (handler, lasted, error) = (&trouble.task, span(trouble.seconds), brief(&trouble.error));
+        let remedy =
+            format!("{}; if the messages are bad: jetbox dlq list --retrying {selector}", advice(trouble.cause).1);
+        if is_owner(reported) {
+            let text = format!("the {handler} handler of {who} has failed for every message for {lasted}: {error}");
+            let finding = Stage::Consumer.problem(Code::HandlerFailing, text, remedy);
+            chain.blame(Some(&finding));
+            chain.beside(finding);
+        } else {
+            let text =
+                format!("instance {process} of {who} has left its partitions to the others, since it fails: {error}");
+            chain.beside(Stage::Consumer.finding(Verdict::Fine, Code::HandlerFailing, text, remedy));
+        }
+    }
+
+    if let Some(oldest) = inbox.oldest_dead_seconds {
+        let overdue = inbox.dead_letter_objective_seconds.filter(|allowed| oldest > *allowed);
+        let overdue = overdue.map_or(String::new(), |allowed| format!(", past the {} allowed", span(allowed)));
+        let mut text =
+            format!("{who} has {}, the oldest for {}{overdue}", counted(inbox.dead, "dead letter"), span(oldest));
+        if inbox.dead_of_outage > 0 {
+            text += &format!("; another try comes for {} of them once the handler works", inbox.dead_of_outage);
+        }
+        if let Some(error) = inbox.top_error.as_ref().filter(|_| inbox.retrying == 0 && failing.is_empty()) {
+            text += &format!("; the commonest error is: {}", brief(error));
+        }
+        chain.beside(Stage::Consumer.problem(Code::DeadLetters, text, format!("jetbox dlq list {selector}")));
+    } else if let Some(error) = inbox.top_error.as_ref().filter(|_| failing.is_empty()) {
+        let text = format!("{who} is retrying {}: {}", counted(inbox.retrying, "message"), brief(error));
+        let remedy = format!("jetbox dlq list --retrying {selector}");
+        chain.beside(Stage::Consumer.finding(Verdict::Fine, Code::Retrying, text, remedy));
+    }
+
+    if let Some(answer) = &inbox.failed_claim_answer {
+        let (messages, answer) = (counted(inbox.claimed_but_failed, "message"), brief(answer));
+        let text =
+            format!("the work of {messages} may be lost: the application of {who} claimed, and then answered {answer}");
+        let remedy = format!(
+            "make it roll back on an error, and then: jetbox consumer rerun {name} --queue {queue} --claimed-but-failed --dry-run"
+        );
+        chain.beside(Stage::Consumer.problem(Code::ClaimedButFailed, text, remedy));
+    }
+    add_unseen_types(&who, name, &inbox.types, chain);
+}
+
+/// A misspelt type has its messages ignored. A type that is merely rare looks the same, apart from its spelling.
+fn add_unseen_types(who: &str, name: &str, Types { named, taken, ignored }: &Types, chain: &mut Chain) {
+    let unseen = named.iter().filter(|one| !taken.iter().any(|taken| taken.eq_ignore_ascii_case(one)));
+    let is_close = |(one, other): &(&String, &String)| {
+        let distance = strsim::osa_distance(&one.to_lowercase(), &other.to_lowercase());
+        // With no difference at all, it was ignored before the consumer named it.
+        one != other && distance <= MOST_TYPOS && !named.iter().any(|named| named == *other)
+    };
+    let typo = unseen.flat_map(|one| ignored.iter().map(move |other| (one, other))).find(is_close);
+    let (verdict, text) = match typo {
+        Some((one, other)) => (
+            Verdict::Problem.when(taken.is_empty()),
+            format!("{who} takes {one}, which has not come lately, and ignores {other}"),
+        ),
+        None if taken.is_empty() && !ignored.is_empty() && !named.iter().any(|one| ignored.contains(one)) => {
+            let [named, ignored] = [named, ignored].map(|types| brief(&types.join(", ")));
+            (
+                Verdict::Fine,
+                format!("{who} has ignored all of its latest messages: it takes {named}, and they were {ignored}"),
+            )
+        }
+        None => return,
+    };
+    let remedy =
+        format!("if a type is misspelt, correct it, and then: jetbox replay --rewind {name} --rerun-ignored --dry-run");
+    chain.beside(Stage::Consumer.finding(verdict, Code::UnseenType, text, remedy));
+}
