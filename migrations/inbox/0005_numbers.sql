@@ -1139,7 +1139,7 @@ begin
     execute format('alter table inbox.failed_claim owner to %s', owner);
     foreach added in array '{home, accept_gap, forget_some, continue_reset, claim_delivery, refuse_lone_claim, fail, revive,
         is_overtaken, note_failed_claim, pause_for_target, begin_import, continue_import, stop_work, rerun,
-        accept_failed_claims}'::text[]
+        accept_failed_claims, token_mark}'::text[]
     loop
         execute format('alter function inbox.%1$s owner to %2$s; revoke execute on function inbox.%1$s from public',
             added, owner);
