@@ -44,13 +44,18 @@ impl Desk {
     }
 
     /// Messages `m1` and on, each dead with the error that the SQL makes of its number `n`.
-    async fn kill(&self, count: u32, error: &str) {
+    async fn kill(&mut self, count: u32, error: &str) {
         let enqueue = r#"outbox.enqueue('orders', 'OrderPaid', 'Order', 'o' || n, '{"reject": 5}', 1, 'm' || n)"#;
         self.world.shop.run(&format!("select count({enqueue}) from generate_series(1, {count}) n")).await;
         self.world.points.wait_for("select count(*) from inbox.parked where dead", &count.to_string()).await;
-        let errors =
-            format!("update inbox.parked set last_error = (select {error} from cast(substr(message_id, 2) as int) n)");
+        // So many are an outage, in which the consumer tries one now and then, and would write its error anew.
+        self.running.remove(0).stop().await;
+        let errors = format!(
+            "update inbox.parked set failed_handler = null, awaited_since = null, due_at = null,
+                 last_error = (select {error} from cast(substr(message_id, 2) as int) n)"
+        );
         self.world.points.run(&errors).await;
+        self.running.insert(0, self.world.consumer());
     }
 }
 
@@ -102,12 +107,12 @@ async fn a_discard_names_what_it_will_touch_and_touches_only_that() {
 #[tokio::test]
 #[ignore = "needs Chromium and ChromeDriver; scripts/test --all provides them"]
 async fn causes_are_told_apart_and_every_message_can_be_reached_and_a_long_discard_finishes() {
-    let desk = Desk::start(FLAGS).await;
-    let Desk { world, browser, .. } = &desk;
+    let mut desk = Desk::start(FLAGS).await;
     let error = "case when n <= 500 then 'account ' || n || ' is closed'
         when n <= 502 then 'violates ledger_check' || n - 500 when n = 503 then 'HTTP 400' when n = 504 then 'HTTP 422'
         else 'cause ' || translate(n::text, '0123456789', 'abcdefghij') end";
     desk.kill(710, error).await;
+    let Desk { world, browser, .. } = &desk;
     desk.open("/dead", "710 failed messages with 211 causes").await;
     let mut causes = desk.text_of("pre").await;
     browser.click(".pager", "Next").await;

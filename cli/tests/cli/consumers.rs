@@ -103,7 +103,7 @@ async fn a_stopped_consumer_is_deleted_whole_beside_one_that_runs_and_its_histor
     mail.stop().await;
     world.read("consumer delete mail --dry-run").await.says(0, &["1 dead", "Dry run"]);
 
-    kill_at(&world, delete, (&world.points, "lock inbox.delivery in share mode"), "sweep_consumers").await;
+    kill_at(&world, delete, (&world.points, "lock inbox.attempt in share mode"), "sweep_consumers").await;
     world.jetbox(delete).await.says(0, &["Nothing is left of it"]);
     let left = "select string_agg(name, ''), (select count(distinct consumer_id) from inbox.outcome),
         (select count(*) from inbox.attempt where consumer_id <> min(c.id)) from inbox.consumer c";
@@ -153,7 +153,7 @@ async fn the_recipe_moves_from_a_hand_written_outbox_with_no_gap_and_no_double()
     let file = folder.write("ids.csv", format!("event_id\n{}\n", world.points.rows(&steps[1]).await));
     let import = format!("consumer import points --queue orders --ids @{} --reason moved --yes", file.display());
     let bad = import.replace("ids.csv", &folder.write("bad.csv", "1\n2 3\n").file_name().unwrap().to_string_lossy());
-    world.jetbox(&bad).await.says(2, &["line 2 of", "is no message id"]);
+    world.jetbox(&bad).await.says(2, &["row 2 of", "is no message id"]);
     world.jetbox(&import.replace("orders", "oders")).await.says(2, &["there is no queue"]);
     world.jetbox(&format!("{import} --dry-run")).await.says(0, &["55 ids", "1 to 55", "Dry run"]);
     assert_eq!(world.points.number("select count(*) from inbox.consumer").await, 0);
@@ -194,7 +194,7 @@ async fn a_corrected_payload_runs_in_its_place_for_one_consumer_and_both_version
         .read(&format!("{good} --dry-run"))
         .await
         .says(0, &[r#"is: {"reject": 5}"#, "12345678901234567890123", "Dry run"]);
-    kill_at(&world, &good, (&world.points, "lock inbox.action"), "inbox.correct").await;
+    kill_at(&world, &good, (&world.points, "lock inbox.action in share mode"), "inbox.correct").await;
     world.jetbox(&good).await.says(0, &["Retried 1 message with the corrected payload"]);
     world.points.wait_for(statuses, "dead held processed processed").await;
     world

@@ -157,7 +157,7 @@ async fn it_fails_for_a_place_that_it_cannot_reach_and_tells_of_a_name_that_find
     let erase = "erase --aggregate Order:ord-dead --reason request --yes";
     world.without("JETBOX_INBOX_URL", erase).await.says(2, &["not reached: consumer points", "Not finished"]);
     world.without("NATS_URL", erase).await.says(2, &["2 unprocessed", "not reached: the stream", "Not finished"]);
-    world.jetbox(&erase.replace("Order:ord-dead", "order:ORD-also")).await.says(1, &["There is Order:ord-also"]);
+    world.jetbox(&erase.replace("Order:ord-dead", "order:ORD-also")).await.says(1, &[r#"There is "Order:ord-also""#]);
     world.jetbox(&erase.replace("ord-dead", "nobody")).await.says(0, &["Nothing was found of Order:nobody"]);
     world.jetbox(&erase.replace("Order:", "")).await.says(2, &["like Order:ord-1001"]);
 
