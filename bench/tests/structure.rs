@@ -1,4 +1,5 @@
 //! The relay and the consumer import one way: no file, and no folder, depends on itself through others.
+//! The command line knows no table.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -88,4 +89,33 @@ fn the_check_finds_a_cycle_between_files_and_one_between_folders() {
     assert!(cycles(&[("a/x", "use super::y::Y;"), ("a/y", "use crate::a::{X, Z};")], usize::MAX));
     let across = [("a/x", "use crate::b::y::Y;"), ("b/y", ""), ("b/z", "use crate::a::x::X;")];
     assert!(cycles(&across, 1) && !cycles(&across, usize::MAX));
+}
+
+#[test]
+fn the_command_line_names_no_table_and_changes_nothing_but_through_functions() {
+    let (root, mut sources) = (Path::new(env!("CARGO_MANIFEST_DIR")).join(".."), BTreeMap::new());
+    let files = ["outbox", "inbox"].into_iter().flat_map(|schema| root.join("schema").join(schema).read_dir().unwrap());
+    let schema = String::from_iter(files.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()));
+    let tables = Vec::from_iter(schema.split("\ncreate table ").skip(1).map(|rest| rest.split(' ').next().unwrap()));
+    assert!(tables.contains(&"outbox.message") && tables.contains(&"inbox.parked"));
+    let breaches = |code: &str| {
+        let words = Vec::from_iter(
+            code.split(|letter: char| letter.is_whitespace() || "\"(),".contains(letter))
+                .filter(|word| !word.is_empty()),
+        );
+        let is_table = |name: &str| {
+            ["outbox", "inbox"].iter().any(|one| tables.contains(&&*name.replace("{schema}", one).replace("{}", one)))
+        };
+        let is_breach = |pair: &&[&str]| match **pair {
+            ["from" | "join" | "update" | "lock", name] if is_table(name) => true,
+            _ => matches!(**pair, ["insert", "into"] | ["delete", "from"]),
+        };
+        Vec::from_iter(words.windows(2).filter(is_breach).map(|pair| pair.join(" ")))
+    };
+    assert_eq!(breaches(r#"query("select from {schema}.trouble join outbox.queue_report"); "insert into x""#).len(), 2);
+    read(&root.join("cli/src"), &[], &mut sources);
+    assert!(sources.len() > 50);
+    for (module, code) in sources {
+        assert_eq!(breaches(&code), [""; 0], "in {module:?}");
+    }
 }

@@ -18,7 +18,7 @@ async fn main() -> ExitCode {
     match commands::Cli::read().run().await {
         Ok(verdict) => ExitCode::from(verdict.exit_code()),
         Err(error) => {
-            eprintln!("error: {}", output::plain(&query::describe(&error)));
+            eprintln!("error: {}", output::plain(&error));
             ExitCode::from(query::Verdict::NotChecked.exit_code())
         }
     }

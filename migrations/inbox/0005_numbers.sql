@@ -1124,6 +1124,230 @@ begin
 end
 $$;
 
+create or replace view inbox.consumer_report as
+select c.id, c.name, c.queue, c.namespace, c.identity, inbox.home(), c.owner, c.start_at, c.pruned_before, c.history_from,
+    c.retired as is_retired, c.unfinished, c.imports, c.paused_at,
+    extract(epoch from c.latency_objective)::float8 as latency_objective,
+    extract(epoch from c.dead_letter_objective)::float8 as dead_letter_objective,
+    extract(epoch from c.retention)::float8 as retention, extract(epoch from now() - c.created_at)::float8 as age_seconds,
+    (select count(*) from inbox.instance i where i.consumer_id = c.id and i.expires_at > now()) as instances,
+    (select format('%s: %s', a.actor, left(a.reason, 500)) from inbox.action a
+     where c.paused_at is not null and a.message_id is null and a.consumer_id = c.id and a.action = 'pause'
+     order by a.id + 0 desc limit 1) as paused_by,
+    p.*, f.*
+from inbox.consumer c,
+lateral (
+    select coalesce(array_agg(coalesce(p.sequence, 0) order by p.partition), '{}') as checkpoints,
+        coalesce(array_agg(p.generation order by p.partition), '{}') as generations,
+        coalesce(array_agg(greatest(p.number, p.reached, 0) order by p.partition), '{}') as numbers,
+        coalesce(array_agg(p.partition order by p.partition) filter (where p.gap_at is not null), '{}') as gaps,
+        extract(epoch from now() - min(p.gap_at))::float8 as seconds_at_gap,
+        coalesce(array_agg(distinct i.name), '{}') as owners, coalesce(bool_or(p.epoch > 0), false) as has_read
+    from inbox.partition p left join inbox.instance i on i.id = p.owner and i.expires_at > now()
+    where p.consumer_id = c.id) p,
+lateral (
+    select count(*) as failed_claims, max(f.noted_at) as last_failed_claim
+    from inbox.failed_claim f where f.consumer_id = c.id) f;
+
+create or replace view inbox.contract_report as
+select distinct on (c.queue, c.name, said::text) said as contract
+from inbox.consumer c
+left join inbox.instance i on i.consumer_id = c.id and i.expires_at > now()
+cross join coalesce(i.contract, c.contract) said
+where not c.retired;
+
+create or replace view inbox.trouble_report as
+select report::text, abs(extract(epoch from now() - reported_at))::float8 as age from inbox.trouble;
+
+create or replace view inbox.history as
+select a.id, a.consumer_id as owner_id, a.acted_at, a.actor, a.action, coalesce(c.queue, a.queue) as queue,
+    coalesce(c.name, a.consumer) as consumer, a.message_id, a.reason, a.old_value, a.new_value,
+    a.action = 'retry' and (select true from inbox.action b
+                            where b.message_id = a.message_id and b.acted_at = a.acted_at and b.action = 'correct'
+                            limit 1) is not null as is_part_of_correction,
+    a.aggregate_id is not null as has_payloads
+from inbox.action a left join inbox.consumer c on c.id = a.consumer_id;
+
+create or replace view inbox.failed_message as
+select p.arrival as cursor, case when p.dead then 'deadLetter' else 'retrying' end as kind, c.queue, c.name as consumer,
+    p.message_id, p.event_type, p.aggregate_type, p.aggregate_id, p.last_error as error, p.updated_at as failed_at,
+    (select count(*) from inbox.parked h
+     where (h.aggregate_id, h.aggregate_type, h.consumer_id) = (p.aggregate_id, p.aggregate_type, p.consumer_id)
+         and p.holds and not h.dead and (h.rank, h.arrival) > (p.rank, p.arrival)) as held,
+    array(select h.message_id from inbox.parked h
+          where (h.aggregate_id, h.aggregate_type, h.consumer_id) = (p.aggregate_id, p.aggregate_type, p.consumer_id)
+              and p.holds and not h.dead and (h.rank, h.arrival) > (p.rank, p.arrival)
+          order by h.rank, h.arrival limit 20) as followers,
+    p.body, (select coalesce(max(a.id + 0), 0) from inbox.action a where a.message_id = p.message_id) as last_action,
+    p.correlation_id, p.attempts, p.enqueued_at
+from inbox.parked p join inbox.consumer c on c.id = p.consumer_id
+where p.last_error is not null;
+
+create or replace view inbox.attempt_report as
+select a.consumer_id, c.name as consumer, c.queue, a.message_id, a.number, a.started_at, a.finished_at, a.instance, a.error,
+    a.answer
+from inbox.attempt a join inbox.consumer c on c.id = a.consumer_id;
+
+create or replace view inbox.message_report as
+select s.*, b.message_id as blocker, b.last_error is not null as blocker_has_failed,
+    (select f.answer from inbox.failed_claim f where (f.consumer_id, f.message_id) = (s.consumer_id, s.message_id))
+        as failed_claim
+from inbox.message_status s
+left join lateral (
+    select p.message_id, p.last_error from inbox.parked p
+    where s.status = 'held' and p.holds
+        and (p.aggregate_id, p.aggregate_type, p.consumer_id) = (s.aggregate_id, s.aggregate_type, s.consumer_id)
+    order by p.rank, p.arrival limit 1) b on true;
+
+create or replace function inbox.summarize(consumer_id integer) returns table (
+    retrying bigint, held bigint, dead bigint, dead_of_outage bigint, first_enqueued timestamptz, first_delivered timestamptz,
+    first_message_id text, oldest_dead_seconds float8, top_error text, latest_error text, failed_claim_answer text,
+    resolved_per_second float8
+)
+language plpgsql stable set search_path = pg_catalog, pg_temp set plan_cache_mode = force_custom_plan as $$
+begin
+    return query
+    select count(*) filter (where p.due_at is not null and not p.dead), count(*) filter (where p.due_at is null and not p.dead),
+        count(*) filter (where p.dead), count(p.awaited_since) filter (where p.dead),
+        min(p.enqueued_at) filter (where not p.dead), min(p.delivered_at) filter (where not p.dead),
+        (select o.message_id from inbox.parked o where o.consumer_id = $1 and not o.dead order by o.enqueued_at limit 1),
+        extract(epoch from now() - min(p.updated_at) filter (where p.dead))::float8,
+        mode() within group (order by left(p.last_error, 300)),
+        (select left(l.last_error, 300) from inbox.parked l where l.consumer_id = $1 and l.last_error is not null
+         order by l.updated_at desc limit 1),
+        (select left(f.answer, 300) from inbox.failed_claim f where f.consumer_id = $1 order by f.noted_at desc limit 1),
+        (select count(*) / 10.0::float8 from inbox.outcome o
+         where o.consumer_id = $1 and o.resolved_at between now() - interval '10s' and now() and o.resolved_at > '-infinity')
+    from inbox.parked p where p.consumer_id = $1;
+end
+$$;
+
+create or replace function inbox.event_types(consumer_id integer, out named text[], out taken text[], out ignored text[])
+language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
+    with said as materialized (
+        select c.contract from inbox.consumer c where c.id = $1 and c.contract ->> 'ignoresOtherTypes' = 'true'
+    ), latest as materialized (
+        (select o.event_type, o.status from inbox.outcome o
+         where o.consumer_id = $1 and o.resolved_at > '-infinity' and exists (table said)
+         order by o.resolved_at desc limit 1000)
+        union
+        select p.event_type, 'parked' from inbox.parked p where p.consumer_id = $1 and exists (table said)
+    )
+    select array(select json_array_elements_text(contract -> 'takes') from said
+                 union select json_array_elements(contract -> 'events') ->> 'eventType' from said),
+        array(select distinct event_type from latest where status <> 'ignored' and event_type is not null),
+        array(select event_type from latest where status = 'ignored' and event_type is not null)
+$$;
+
+create or replace function inbox.find_messages(ids text[], most integer)
+returns table (queue text, message_id text, enqueued_at timestamptz, concern integer)
+language plpgsql stable set search_path = pg_catalog, pg_temp set plan_cache_mode = force_custom_plan as $$
+begin
+    return query
+    select c.queue, m.message_id, m.enqueued_at, m.concern from (
+        select o.consumer_id, o.message_id, o.enqueued_at,
+            case when exists (select from inbox.failed_claim f where (f.consumer_id, f.message_id) = (o.consumer_id, o.message_id))
+                then 4 when o.status <> 'processed' then 1 else 0 end as concern
+        from inbox.outcome o
+        where o.message_id = any($1 collate "C") or o.aggregate_id = any($1 collate "C") or o.correlation_id = any($1 collate "C")
+        union all
+        select p.consumer_id, p.message_id, p.enqueued_at, case when p.dead then 4 else 3 end from inbox.parked p
+        where p.message_id = any($1 collate "C") or p.aggregate_id = any($1 collate "C") or p.correlation_id = any($1 collate "C")
+        offset 0
+    ) m join inbox.consumer c on c.id = m.consumer_id
+    order by m.concern desc, m.enqueued_at desc limit $2;
+end
+$$;
+
+create or replace function inbox.find_processed(consumer_id integer, ids text[], most integer) returns table (
+    message_id text, event_type text, aggregate_type text, aggregate_id text, answer text, stream_sequence bigint,
+    fingerprint bigint, is_erased boolean
+)
+language plpgsql stable set search_path = pg_catalog, pg_temp set plan_cache_mode = force_custom_plan as $$
+begin
+    return query
+    select o.message_id, o.event_type, o.aggregate_type, o.aggregate_id, left(f.answer, 200), o.stream_sequence,
+        o.fingerprint, o.is_erased is not null
+    from inbox.outcome o left join inbox.failed_claim f on (f.consumer_id, f.message_id) = (o.consumer_id, o.message_id)
+    where case when $2 = '{}' then f.consumer_id = $1
+        else (o.message_id = any($2 collate "C") or o.aggregate_id = any($2 collate "C")) and o.consumer_id + 0 = $1
+            and o.status = 'processed' end
+    order by o.enqueued_at, o.stream_sequence limit $3;
+end
+$$;
+
+create or replace function inbox.parked_of(consumer_id integer, aggregate_types text[], aggregate_ids text[])
+returns table (message_id text, event_type text, aggregate_type text, aggregate_id text, enqueued_at timestamptz)
+language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
+    select p.* from unnest($2, $3) a (type, id) cross join lateral (
+        select p.message_id, p.event_type, p.aggregate_type, p.aggregate_id, p.enqueued_at from inbox.parked p
+        where (p.aggregate_id, p.aggregate_type, p.consumer_id) = (a.id collate "C", a.type collate "C", $1) offset 0) p
+$$;
+
+create or replace function inbox.count_parked(consumer_id integer, enqueued_by timestamptz) returns bigint
+language sql stable set search_path = pg_catalog, pg_temp as $$
+    select count(*) from inbox.parked p where p.consumer_id = $1 and p.enqueued_at <= $2
+$$;
+
+create or replace function inbox.count_unprocessed(consumer_id integer, message_ids text[], enqueued_at timestamptz[]) returns integer
+language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
+    select count(*)::integer from unnest($2, $3) m (id, enqueued_at) join inbox.consumer c on c.id = $1
+    where m.enqueued_at >= greatest(c.start_at, c.pruned_before, '-infinity')
+        and (select true from inbox.outcome o where o.message_id = m.id collate "C" and o.consumer_id = $1) is null
+$$;
+
+create or replace function inbox.count_texts(consumer_id integer, aggregate_types text[], aggregate_ids text[]) returns integer
+language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
+    select count(*)::integer from unnest($2, $3) a (type, id) cross join lateral (
+        select from inbox.message_status m join inbox.attempt t using (consumer_id, message_id)
+        where (m.aggregate_id, m.aggregate_type) = (a.id collate "C", a.type collate "C") and m.consumer_id + 0 = $1
+            and coalesce(t.error, t.answer) <> '(erased)'
+        union all
+        select from inbox.action c
+        where (c.aggregate_id, c.aggregate_type, c.consumer_id) = (a.id collate "C", a.type collate "C", $1)
+        offset 0) texts
+$$;
+
+create or replace function inbox.busiest_second(consumer_id integer) returns table (messages bigint, commits bigint)
+language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
+    select count(*), count(distinct transaction) from (
+        select o.resolved_at, o.xmin::text as transaction from inbox.outcome o
+        where o.consumer_id = $1 and o.resolved_at > '-infinity' order by o.resolved_at desc limit 100000
+    ) latest group by date_trunc('second', resolved_at) order by 1 desc limit 1
+$$;
+
+create or replace function inbox.resolve_shown(
+    action text, consumer text, queue text, message_id text, last_action bigint, actor text, reason text
+) returns boolean
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    -- This comes first, since it waits for a correction that is being made.
+    is_done boolean := case $1
+        when 'retry' then inbox.retry($2, $3, $4, $6, $7)
+        when 'discard' then inbox.discard($2, $3, $4, $6, $7) end;
+    corrector text := (
+        select h.actor from inbox.history h
+        where h.message_id = $4 collate "C" and (h.consumer, h.queue) = ($2 collate "C", $3 collate "C")
+            and h.action = 'correct' and h.id + 0 > $5
+        limit 1);
+begin
+    if corrector is not null then
+        raise using errcode = 'JB002', message = format('%s has corrected message %s since it was shown', corrector, $4);
+    end if;
+    return is_done;
+end
+$$;
+
+create or replace function inbox.retire(consumer_id integer) returns void
+language sql set search_path = pg_catalog, pg_temp as $$
+    update inbox.consumer c set retired = true where c.id = $1
+$$;
+
+create or replace function inbox.renew_identities() returns void
+language sql set search_path = pg_catalog, pg_temp as $$
+    update inbox.consumer set identity = default
+$$;
+
 -- END functions
 
 create constraint trigger claim_needs_transaction after delete on inbox.delivery deferrable initially deferred
@@ -1145,9 +1369,21 @@ begin
             added, owner);
     end loop;
     grant execute on function inbox.home to public;
+    foreach added in array '{summarize, event_types, find_messages, find_processed, parked_of, count_parked,
+        count_unprocessed, count_texts, busiest_second, resolve_shown, retire, renew_identities}'::text[]
+    loop
+        execute format('alter function inbox.%s owner to %s', added, owner);
+    end loop;
+    foreach added in array '{consumer_report, contract_report, trouble_report, history, failed_message, attempt_report,
+        message_report}'::text[]
+    loop
+        execute format('alter view inbox.%s owner to %s', added, owner);
+    end loop;
     for needed in
         select n.privilege, case a.grantee when 0 then 'public' else a.grantee::regrole::text end as role
         from (values
+            ('inbox.parked', 'SELECT', 'select on inbox.consumer_report, inbox.contract_report, inbox.trouble_report, '
+                'inbox.history, inbox.failed_message, inbox.attempt_report, inbox.message_report'),
             ('inbox.parked', 'SELECT', 'select on inbox.failed_claim'),
             ('inbox.former_claim_delivery', 'EXECUTE', 'execute on function inbox.claim_delivery'),
             ('inbox.begin_attempt', 'EXECUTE', 'update (message_id) on inbox.failed_claim'),

@@ -167,7 +167,10 @@ impl Outgoing {
 
     /// Like [`continue_trace`](Self::continue_trace), with the request's `tracestate` header too.
     pub fn continue_trace_with_state(mut self, traceparent: &str, tracestate: &str) -> Self {
-        if self.traceparent.is_none() && trace_context::is_well_formed(traceparent) {
+        if self.traceparent.is_none()
+            && trace_context::is_well_formed(traceparent)
+            && !trace_context::is_void(traceparent)
+        {
             (self.traceparent, self.tracestate) = (Some(traceparent.to_owned()), Some(tracestate.to_owned()));
         }
         self

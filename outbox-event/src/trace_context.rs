@@ -5,10 +5,14 @@
 
 #[cfg(feature = "opentelemetry")]
 use {
-    opentelemetry::propagation::TextMapPropagator, opentelemetry_sdk::propagation::TraceContextPropagator,
-    std::collections::HashMap, tracing_opentelemetry::OpenTelemetrySpanExt,
+    opentelemetry::propagation::TextMapPropagator,
+    opentelemetry::trace::{Status, TraceContextExt},
+    opentelemetry_sdk::propagation::TraceContextPropagator,
+    std::collections::HashMap,
+    tracing_opentelemetry::OpenTelemetrySpanExt,
 };
 
+use crate::Envelope;
 #[cfg(feature = "opentelemetry")]
 use crate::wire::{TRACEPARENT_HEADER, TRACESTATE_HEADER};
 
@@ -21,13 +25,73 @@ pub fn adopt(span: &tracing::Span, traceparent: &str) {
 #[cfg_attr(not(feature = "opentelemetry"), expect(unused_variables))]
 #[doc(hidden)]
 pub fn adopt_with_state(span: &tracing::Span, traceparent: &str, tracestate: &str) {
+    // It fails where nothing exports spans, and then there is nothing to do.
+    #[cfg(feature = "opentelemetry")]
+    let _ = span.set_parent(extract(traceparent, tracestate));
+}
+
+/// Gives a handler's span the attributes of OpenTelemetry's conventions for messaging. It becomes a child of the first
+/// message's context, and is linked to that of each.
+#[cfg_attr(not(feature = "opentelemetry"), expect(unused_variables))]
+#[doc(hidden)]
+pub fn describe_handling<'a>(
+    span: &tracing::Span,
+    queue: &str,
+    consumer: &str,
+    messages: impl Iterator<Item = &'a Envelope>,
+) {
+    #[cfg(feature = "opentelemetry")]
+    if !span.is_disabled() {
+        let messages = Vec::from_iter(messages);
+        for (index, message) in messages.iter().enumerate() {
+            let Some(traceparent) = &message.traceparent else { continue };
+            let context = extract(traceparent, message.header(TRACESTATE_HEADER).unwrap_or_default());
+            span.add_link(context.span().span_context().clone());
+            if index == 0 {
+                let _ = span.set_parent(context);
+            }
+        }
+        let only = messages.first().filter(|_| messages.len() == 1);
+        for (name, value) in [
+            ("messaging.system", Some("nats")),
+            ("messaging.operation.name", Some("handle")),
+            ("messaging.operation.type", Some("process")),
+            ("messaging.destination.name", Some(queue)),
+            ("messaging.consumer.group.name", Some(consumer)),
+            ("messaging.message.id", only.map(|one| &*one.message_id)),
+            ("messaging.message.conversation_id", only.and_then(|one| one.correlation_id.as_deref())),
+        ] {
+            value.into_iter().for_each(|value| span.set_attribute(name, value.to_owned()));
+        }
+        if only.is_none() {
+            span.set_attribute("messaging.batch.message_count", messages.len() as i64);
+        }
+    }
+}
+
+/// Marks a handler's span as failed. The error's text is left out, since it may quote the payload.
+#[cfg_attr(not(feature = "opentelemetry"), expect(unused_variables))]
+#[doc(hidden)]
+pub fn describe_failure(span: &tracing::Span) {
     #[cfg(feature = "opentelemetry")]
     {
-        let headers = [(TRACEPARENT_HEADER, traceparent), (TRACESTATE_HEADER, tracestate)];
-        let headers = HashMap::from(headers.map(|(name, value)| (name.to_owned(), value.to_owned())));
-        // It fails where nothing exports spans, and then there is nothing to do.
-        let _ = span.set_parent(TraceContextPropagator::new().extract(&headers));
+        span.set_attribute("error.type", "_OTHER");
+        span.set_status(Status::error(""));
     }
+}
+
+#[cfg(feature = "opentelemetry")]
+fn extract(traceparent: &str, tracestate: &str) -> opentelemetry::Context {
+    let headers = [(TRACEPARENT_HEADER, traceparent), (TRACESTATE_HEADER, tracestate)];
+    TraceContextPropagator::new()
+        .extract(&HashMap::from(headers.map(|(name, value)| (name.to_owned(), value.to_owned()))))
+}
+
+/// Whether the standard says to ignore it: its version is `ff`, or one of its ids is all zeros.
+#[doc(hidden)]
+pub fn is_void(traceparent: &str) -> bool {
+    traceparent.starts_with("ff-")
+        || traceparent.split('-').skip(1).take(2).any(|id| id.bytes().all(|byte| byte == b'0'))
 }
 
 /// The current span's `traceparent` and `tracestate`.

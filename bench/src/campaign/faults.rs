@@ -7,8 +7,9 @@ use jetbox_testkit::{Proxy, eventually};
 use tokio::time::sleep;
 
 use super::cast::{Cast, Member, Side};
-use super::honesty::{OBJECTIVE, Stage, Suspects};
+use super::honesty::{OBJECTIVE, Suspects};
 use super::losses::Losses;
+use super::reports::Stage;
 use crate::Topology;
 
 /// Of a relay's lead, and of a consumer's partitions.
@@ -49,6 +50,7 @@ pub(super) enum Fault {
     PastRetention,
     OldInbox,
     Copy,
+    Overlap,
 }
 
 use Fault::*;
@@ -77,11 +79,12 @@ impl Fault {
 
     /// A new message then waits behind many that are sent or read again.
     pub fn leaves_a_backlog(self) -> bool {
-        self.loses_messages() || matches!(self, PastRetention | OldInbox)
+        self.loses_messages() || matches!(self, PastRetention | OldInbox | Overlap)
     }
 
     pub fn hits_broker(self) -> bool {
-        self.loses_messages() || matches!(self, KillBroker | LeaderChange | IsolatedNode | LowerLimits | BrokerDiskFull)
+        self.loses_messages()
+            || matches!(self, KillBroker | LeaderChange | IsolatedNode | LowerLimits | BrokerDiskFull | Overlap)
     }
 
     /// Tells `suspects` first where the fault lies. Returns what it did.
@@ -108,6 +111,8 @@ impl Fault {
             PastRetention | OldInbox => vec![program],
             // The original must not be disturbed at all.
             Copy => vec![],
+            // It adds each stage as it stops it.
+            Overlap => vec![],
             Cut | Delay | BlackHole => vec![program, if hits_database { database } else { Stage::Stream }],
             StopDatabase | Failover | ReadOnly | TableLock | ClockStep | DatabaseDiskFull => vec![database],
             ConnectionLimit | DatabasePassword => vec![program, database],
@@ -146,6 +151,7 @@ impl Fault {
             PastRetention => return cast.stay_down_past_retention().await,
             OldInbox => return cast.restore_old_inbox(hold).await,
             Copy => cast.run_a_copy().await,
+            Overlap => return cast.overlap(suspects, random).await,
             StopDatabase => {
                 cast.rig.servers[side as usize].kill();
                 sleep(hold).await;

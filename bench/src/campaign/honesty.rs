@@ -1,42 +1,35 @@
-//! The check of Honest status: `jetbox status` is sampled throughout, and each sample is held against the
-//! applications' own tables and against the faults that were caused.
+//! The check of Honest status: `status`, `trace`, `audit` and the dashboard's overview are sampled throughout, and each
+//! sample is held against the applications' own tables and against the faults that were caused.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::convert::Infallible;
-use std::process::Command;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use jetbox_testkit::{Database, sibling_binary};
+use futures_util::future::join_all;
+use jetbox_testkit::Database;
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
 use super::cast::Cast;
 use super::jobs::FIRST_ERASED;
+use super::reports::{self, Report, Reports, Stage};
 
 /// The consumer's, from enqueue to effect.
 pub(super) const OBJECTIVE: Duration = Duration::from_secs(15);
-/// Programs put the end of their trouble on record a moment after messages flow again.
+/// A stage may be blamed for this long after its fault. Programs put the end of their trouble on record only once they
+/// have seen work succeed, and write that every 2 s.
 const GRACE: Duration = Duration::from_secs(3);
-/// These findings speak of a fault that is over, and are true if their stage has had one within this time.
+/// These findings say that a fault is over, so they are true if their stage has had one within this time.
 const AFTERMATH: ([&str; 2], Duration) = (["catching-up", "resending"], Duration::from_secs(30));
-const BETWEEN_SAMPLES: Duration = Duration::from_millis(1500);
+/// How long each report rests between its samples. An audit reads every message of some minutes.
+const RESTS: [(Report, f64); 4] =
+    [(Report::Status, 1.5), (Report::Trace, 3.0), (Report::Overview, 1.5), (Report::Audit, 15.0)];
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// The aggregates, and the latest number of each.
 type Counters = (Vec<i32>, Vec<i32>);
-
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(super) enum Stage {
-    Producer,
-    Relay,
-    Stream,
-    Consumer,
-}
 
 /// The stages that have had a fault, each with the time at which its backlog was worked off.
 #[derive(Default)]
@@ -67,79 +60,111 @@ pub(super) struct Tally {
     /// Those taken while a message was known to be past its objective.
     pub while_stuck: u32,
     pub false_samples: u32,
-    /// Failed liveness probes, each of which would have been a restart.
-    pub not_live: u32,
 }
 
 pub(super) struct Sampler {
-    variables: [(&'static str, String); 3],
+    pub tallies: Mutex<BTreeMap<Report, Tally>>,
+    /// Failed liveness probes, each of which would have been a restart.
+    pub not_live: Mutex<u32>,
+    /// Each with a time by which it had committed.
+    committed: Mutex<VecDeque<(Instant, Counters)>>,
+    reports: Reports,
     producer: Database,
     consumer: Database,
     http_ports: Vec<u16>,
 }
 
-/// The findings of a sample that are neither advice nor effects, and that name a stage with no fault.
-fn wrongly_named(status: &Value, faulty: &[Stage], recently: &[Stage]) -> Vec<String> {
-    let list = |value: &'_ Value, key: &str| value[key].as_array().cloned().unwrap_or_default();
-    let queues = list(status, "queues");
-    let consumers = queues.iter().flat_map(|queue| list(queue, "consumers"));
-    let findings = consumers.chain(queues.clone()).chain([status.clone()]).flat_map(|part| list(&part, "findings"));
-    let is_wrong = |finding: &Value| {
+/// Those of the findings that name a stage with no fault.
+fn wrongly_named(findings: &[Value], faulty: &[Stage], recently: &[Stage]) -> Vec<String> {
+    let is_wrong = |finding: &&Value| {
         let stage = Stage::deserialize(&finding["stage"]).expect("every finding has a stage");
-        // That a program cannot reach a server is also true when the fault is at the server's end.
+        // That a program cannot reach a server is also true when the fault is at the server's end: its NATS node has left
+        // the cluster, or it has not yet found the database's new primary.
         let is_far_end = |other: &Stage| *other == Stage::Stream || (*other, stage) == (Stage::Producer, Stage::Relay);
         let is_cut_off = finding["code"] == "cut-off" && faulty.iter().any(is_far_end);
         let is_aftermath = AFTERMATH.0.iter().any(|code| finding["code"] == *code) && recently.contains(&stage);
-        finding["verdict"] != "fine" && !faulty.contains(&stage) && !is_cut_off && !is_aftermath
+        !faulty.contains(&stage) && !is_cut_off && !is_aftermath
     };
-    findings.filter(is_wrong).map(|one| format!("{} {} {}", one["stage"], one["code"], one["text"])).collect()
+    findings.iter().filter(is_wrong).map(|one| format!("{} {} {}", one["stage"], one["code"], one["text"])).collect()
 }
 
 impl Sampler {
     pub fn new(cast: &Cast) -> Self {
         Self {
-            variables: cast.variables(),
+            tallies: Mutex::default(),
+            not_live: Mutex::default(),
+            committed: Mutex::default(),
+            reports: Reports::start(cast.variables()),
             producer: cast.rig.producer.clone(),
             consumer: cast.rig.consumer.clone(),
             http_ports: cast.relays.iter().chain(&cast.consumers).map(|member| member.http_port).collect(),
         }
     }
 
-    pub async fn run(&self, suspects: &Suspects, tally: &mut Tally) -> Infallible {
-        // Each with a time by which it had committed.
-        let mut committed: VecDeque<(Instant, Counters)> = VecDeque::new();
+    pub async fn run(&self, suspects: &Suspects) -> Infallible {
+        let sample = async |(report, rest): (Report, f64)| loop {
+            sleep(Duration::from_secs_f64(rest)).await;
+            self.check(report, suspects).await;
+        };
+        tokio::join!(self.watch(), join_all(RESTS.map(sample))).0
+    }
+
+    /// Notes what has committed, and probes each program's liveness.
+    async fn watch(&self) -> Infallible {
         loop {
-            sleep(BETWEEN_SAMPLES).await;
+            sleep(Duration::from_secs(1)).await;
             if let Some(counters) = self.counters().await {
+                let mut committed = self.committed.lock().unwrap();
                 committed.push_back((Instant::now(), counters));
+                committed.pop_front_if(|(by, _)| by.elapsed() > OBJECTIVE * 8);
             }
-            let began = Instant::now();
-            while committed.get(1).is_some_and(|(by, _)| began - *by > OBJECTIVE) {
-                committed.pop_front();
-            }
-            let (exit_code, status) = self.status().await;
-            // After the sample, so a message that has no effect now had none during it.
-            let is_stuck = match committed.front().filter(|(by, _)| began - *by > OBJECTIVE) {
-                Some((_, counters)) => self.lacks_effect(counters).await,
-                None => false,
-            };
-            let faulty = suspects.within(GRACE, began);
-            let mut lies = wrongly_named(&status, &faulty, &suspects.within(AFTERMATH.1, began));
-            lies.extend((exit_code == 0 && is_stuck).then(|| "exit code 0 while a message is stuck".to_owned()));
-            lies.extend((exit_code != 0 && status.is_null()).then(|| "no report".to_owned()));
-            if !lies.is_empty() {
-                eprintln!("         false sample, with faults at {faulty:?}: {}", lies.join("; "));
-            }
-            tally.samples += 1;
-            tally.while_stuck += u32::from(is_stuck);
-            tally.false_samples += u32::from(!lies.is_empty());
-            for answer in futures_util::future::join_all(self.http_ports.iter().map(|port| liveness(*port))).await {
-                if let Some(answer) = answer.filter(|answer| !answer.starts_with("HTTP/1.0 200")) {
-                    eprintln!("         liveness failed: {}", answer.lines().last().unwrap_or_default());
-                    tally.not_live += 1;
-                }
+            let probes = self.http_ports.iter().map(|port| reports::get(*port, "/healthz", Duration::from_millis(300)));
+            for answer in
+                join_all(probes).await.into_iter().flatten().filter(|answer| !answer.starts_with("HTTP/1.0 200"))
+            {
+                eprintln!("         liveness failed: {}", answer.lines().last().unwrap_or_default());
+                *self.not_live.lock().unwrap() += 1;
             }
         }
+    }
+
+    /// What had committed a whole objective before that time.
+    fn due_at(&self, time: Instant) -> Counters {
+        let committed = self.committed.lock().unwrap();
+        committed
+            .iter()
+            .rfind(|(by, _)| *by + OBJECTIVE < time)
+            .map(|(_, counters)| counters.clone())
+            .unwrap_or_default()
+    }
+
+    async fn check(&self, report: Report, suspects: &Suspects) {
+        let overdue = self.without_effect(&self.due_at(Instant::now())).await;
+        let sample =
+            self.reports.sample(report, overdue.map_or(fastrand::i32(1..100), |(aggregate, _)| aggregate)).await;
+        // After the sample, so a message that has no effect now had none during it. It must have had none before it too,
+        // since a restore takes effects away.
+        let due = match (report, overdue) {
+            (_, None) => Counters::default(),
+            (Report::Overview, _) => self.due_at(sample.began),
+            (_, Some((aggregate, number))) => (vec![aggregate], vec![number]),
+        };
+        let is_stuck = self.without_effect(&due).await.is_some();
+        let faulty = suspects.within(GRACE, sample.began);
+        let mut lies = match &sample.findings {
+            Some(findings) => wrongly_named(findings, &faulty, &suspects.within(AFTERMATH.1, sample.began)),
+            // The others end with the error of a server that has failed, which is neither green nor a wrong blame.
+            None => Vec::from_iter((report == Report::Status || faulty.is_empty()).then(|| "no report".to_owned())),
+        };
+        lies.extend((sample.is_green && is_stuck).then(|| format!("green while {overdue:?} is stuck")));
+        if !lies.is_empty() {
+            eprintln!("         false sample of {report:?}, with faults at {faulty:?}: {}", lies.join("; "));
+        }
+        let mut tallies = self.tallies.lock().unwrap();
+        let tally = tallies.entry(report).or_default();
+        tally.samples += 1;
+        tally.while_stuck += u32::from(is_stuck);
+        tally.false_samples += u32::from(!lies.is_empty());
     }
 
     /// A new message can overtake those that a fault has made late, and that fault is still to blame for them.
@@ -147,7 +172,7 @@ impl Sampler {
     pub async fn wait_for_backlog(&self, limit: Duration) -> bool {
         let worked_off = async {
             let counters = self.counters().await.unwrap_or_default();
-            while self.lacks_effect(&counters).await {
+            while self.without_effect(&counters).await.is_some() {
                 sleep(Duration::from_millis(200)).await;
             }
         };
@@ -161,37 +186,16 @@ impl Sampler {
         timeout(PATIENCE, counters.fetch_one(self.producer.pool())).await.ok()?.ok()
     }
 
-    async fn status(&self) -> (i32, Value) {
-        let mut command = Command::new(sibling_binary("jetbox"));
-        command.env_clear().envs(self.variables.clone()).args(["status", "--json"]);
-        let output = tokio::task::spawn_blocking(move || command.output()).await.unwrap().unwrap();
-        eprint!("{}", String::from_utf8_lossy(&output.stderr));
-        (output.status.code().unwrap_or(-1), serde_json::from_slice(&output.stdout).unwrap_or_default())
-    }
-
-    /// False if the database does not say.
-    async fn lacks_effect(&self, (aggregates, numbers): &Counters) -> bool {
-        let query = sqlx::query_scalar(
-            "select not pg_is_in_recovery() and exists (
-                 select from unnest($1, $2) c (aggregate, number)
-                 where (select true from effect e where (e.aggregate, e.number) = (c.aggregate, c.number)
-                        limit 1) is null)",
+    /// One of those that have had no effect. `None` too if the database does not say.
+    async fn without_effect(&self, (aggregates, numbers): &Counters) -> Option<(i32, i32)> {
+        let query = sqlx::query_as(
+            "select * from unnest($1, $2) c (aggregate, number)
+             where not pg_is_in_recovery()
+                 and (select true from effect e where (e.aggregate, e.number) = (c.aggregate, c.number) limit 1) is null
+             limit 1",
         );
-        matches!(
-            timeout(PATIENCE, query.bind(aggregates).bind(numbers).fetch_one(self.consumer.pool())).await,
-            Ok(Ok(true))
-        )
+        timeout(PATIENCE, query.bind(aggregates).bind(numbers).fetch_optional(self.consumer.pool())).await.ok()?.ok()?
     }
-}
-
-/// `None` for a process that is dead or frozen.
-async fn liveness(port: u16) -> Option<String> {
-    let ask = async {
-        let (mut stream, mut answer) = (TcpStream::connect(("127.0.0.1", port)).await?, String::new());
-        stream.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").await?;
-        stream.read_to_string(&mut answer).await.map(|_| answer)
-    };
-    timeout(Duration::from_millis(300), ask).await.ok()?.ok().filter(|answer| !answer.is_empty())
 }
 
 #[cfg(test)]
@@ -201,17 +205,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_problem_at_a_stage_with_no_fault_is_caught_wherever_it_stands_and_an_effect_is_not() {
-        let finding = |verdict, stage, code| json!({ "verdict": verdict, "stage": stage, "code": code });
-        let status = json!({
-            "findings": [finding("notChecked", "producer", "database-not-checked")],
-            "queues": [{
-                "findings": [finding("problem", "relay", "cut-off"), finding("fine", "relay", "no-relay")],
-                "consumers": [{ "findings": [finding("problem", "consumer", "late")] }],
-            }],
-        });
-        assert_eq!(wrongly_named(&status, &[], &[Stage::Consumer]).len(), 3);
-        assert_eq!(wrongly_named(&status, &[Stage::Stream], &[]).len(), 2);
-        assert_eq!(wrongly_named(&status, &[Stage::Producer, Stage::Consumer], &[]), [""; 0]);
+    fn a_problem_at_a_stage_with_no_fault_is_caught() {
+        let findings = [("producer", "database-not-checked"), ("relay", "cut-off"), ("consumer", "late")]
+            .map(|(stage, code)| json!({ "stage": stage, "code": code }));
+        assert_eq!(wrongly_named(&findings, &[], &[Stage::Consumer]).len(), 3);
+        assert_eq!(wrongly_named(&findings, &[Stage::Stream], &[]).len(), 2);
+        assert_eq!(wrongly_named(&findings, &[Stage::Producer, Stage::Consumer], &[]), [""; 0]);
     }
 }

@@ -1,4 +1,4 @@
-//! Steady load under a seeded schedule of faults, with checks of progress and of `status` throughout, and then of every
+//! Steady load under a seeded schedule of faults, with checks of progress and of the reports throughout, and then of every
 //! effect.
 //!
 //! The seed fixes the faults, their targets and their lengths. What each one interrupts depends on timing.
@@ -10,9 +10,11 @@ mod half_faults;
 mod honesty;
 mod jobs;
 mod losses;
+mod overlap;
 mod past;
 mod progress;
 pub mod push;
+mod reports;
 mod takeover;
 mod trickle;
 
@@ -23,8 +25,9 @@ use tokio::time::sleep;
 
 use self::cast::Cast;
 use self::faults::Fault;
-use self::honesty::{Sampler, Stage, Suspects, Tally};
+use self::honesty::{Sampler, Suspects, Tally};
 use self::progress::Recovery;
+use self::reports::Stage;
 use self::trickle::while_writing;
 use crate::Topology;
 use crate::load::{Load, Shape};
@@ -97,8 +100,7 @@ async fn leg(flags: &Flags, topology: Topology, seed: u64, messages: i64, faults
     progress::measure(&cast.rig).await;
 
     let mut random = fastrand::Rng::with_seed(seed);
-    let (mut fired, mut tally, suspects, sampler) =
-        (BTreeMap::new(), Tally::default(), Suspects::default(), Sampler::new(&cast));
+    let (mut fired, suspects, sampler) = (BTreeMap::new(), Suspects::default(), Sampler::new(&cast));
     // The first copy of the broker's store took a kill of every node.
     suspects.add(&[Stage::Stream]);
     suspects.clear();
@@ -154,7 +156,7 @@ async fn leg(flags: &Flags, topology: Topology, seed: u64, messages: i64, faults
     };
     tokio::select! {
         () = schedule => {}
-        never = sampler.run(&suspects, &mut tally) => match never {},
+        never = sampler.run(&suspects) => match never {},
     }
 
     let verdict = cast.rig.verdict().await;
@@ -167,11 +169,12 @@ async fn leg(flags: &Flags, topology: Topology, seed: u64, messages: i64, faults
         "  slowest recovery {slowest:.1?}; after a loss or a restore {took:.1?}, \
          standing still for {longest_standstill:.1?} at most"
     );
-    let Tally { samples, while_stuck, false_samples, not_live } = tally;
-    println!(
-        "  {samples} samples of status, {while_stuck} while a message was stuck: {false_samples} false; \
-         liveness failed {not_live} times"
-    );
+    let (not_live, mut is_honest) = (*sampler.not_live.lock().unwrap(), true);
+    for (report, Tally { samples, while_stuck, false_samples }) in sampler.tallies.into_inner().unwrap() {
+        println!("  {report:?}: {samples} samples, {while_stuck} while a message was stuck, {false_samples} false");
+        is_honest &= false_samples == 0;
+    }
+    println!("  liveness failed {not_live} times");
     println!("  {verdict}");
     let grouped = "select coalesce(sum(n), 0) from (
         select count(*) n from inbox.outcome where event_type = 'Single' and status = 'processed' group by xmin::text
@@ -184,7 +187,8 @@ async fn leg(flags: &Flags, topology: Topology, seed: u64, messages: i64, faults
         && grouped > 0
         && leaks.is_empty()
         && slowest.max(longest_standstill) <= progress::LIMIT
-        && false_samples + not_live == 0;
+        && is_honest
+        && not_live == 0;
     if !passed {
         cast.keep_evidence();
     }

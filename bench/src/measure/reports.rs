@@ -10,7 +10,7 @@ use crate::{Rig, Topology};
 const MESSAGES: u32 = 5_000_000;
 const LIMIT_MEGABYTES: f64 = 64.0;
 
-/// Times `jetbox` and measures its memory with 5,000,000 messages kept on both sides.
+/// Times `jetbox` and measures its memory with 5,000,000 messages kept on both sides, and 200 queues.
 ///
 /// The rows are written straight into the tables. The stream holds only the last thousand, which take the real path.
 pub async fn reports() -> bool {
@@ -40,10 +40,13 @@ pub async fn reports() -> bool {
     tokio::join!(rig.producer.run(&producer), rig.producer.run(&receipts), rig.consumer.run(&consumer));
     rig.producer.run(&format!("update outbox.relay_state set floor_position = {MESSAGES}")).await;
     tokio::join!(rig.producer.run("analyze"), rig.consumer.run("analyze"));
+    let others = "select outbox.create_queue('other-' || n) from generate_series(1, 199) n";
+    rig.producer.run(others).await;
     relay.restart();
     worker.restart();
     rig.producer.run("select produce(n, 1, 'Single') from generate_series(1, 1000) n").await;
     rig.drain().await;
+    rig.producer.wait_for("select count(generation), count(leader) from outbox.queue_report", "200|200").await;
 
     let sides =
         ["select message_id, aggregate_id from outbox.message", "select message_id, aggregate_id from inbox.outcome"];

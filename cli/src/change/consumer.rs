@@ -10,63 +10,20 @@ use sqlx::types::Json;
 
 use super::turn::Turn;
 use super::{PATIENCE, POLL, patiently, source};
-use crate::query::consumers::Consumer;
+use crate::output::{brief, counted};
+use crate::query::consumers::{Consumer, Inbox};
 use crate::query::queues::Queue;
 use crate::query::stream::StreamView;
-use crate::query::{Author, Database, Deployment, consumers};
-
-/// One consumer of one queue, in its database. It may be retired, and its queue may be gone.
-#[derive(Clone)]
-pub struct Target {
-    pub database: Database,
-    pub row: Row,
-}
-
-#[derive(Clone, sqlx::FromRow)]
-pub struct Row {
-    pub(super) id: i32,
-    pub name: String,
-    pub queue: String,
-    pub is_paused: bool,
-    pub is_unfinished: bool,
-    pub instances: i64,
-    pub start_at: Option<DateTime<Utc>>,
-    pub partitions: i64,
-    pub has_read: bool,
-    /// The partitions that are stopped at a gap.
-    pub gaps: Vec<i32>,
-    /// How many messages were claimed and then failed, and when the last of them was.
-    pub failed_claims: i64,
-    last_failed_claim: Option<DateTime<Utc>>,
-}
+use crate::query::{Author, Database, Deployment, Unknown, consumers};
 
 /// All of those with that name, in the databases that can be reached.
-pub async fn candidates(deployment: &Deployment, name: &str, queue: Option<&str>) -> anyhow::Result<Vec<Target>> {
-    let mut found = all(deployment).await?;
-    found.retain(|Target { row, .. }| row.name == name && queue.is_none_or(|queue| row.queue == queue));
+pub async fn candidates(deployment: &Deployment, name: &str, queue: Option<&str>) -> anyhow::Result<Vec<Inbox>> {
+    let mut found = Inbox::all(&deployment.inboxes, queue).await?;
+    found.retain(|inbox| inbox.name == name);
     Ok(found)
 }
 
-async fn all(deployment: &Deployment) -> anyhow::Result<Vec<Target>> {
-    let mut found = Vec::new();
-    for database in &deployment.inboxes {
-        let query = sqlx::query(
-            "select id, name, queue, paused_at is not null as is_paused, unfinished is not null as is_unfinished, start_at,
-                 (select count(*) from inbox.partition p where p.consumer_id = c.id) as partitions,
-                 exists (select from inbox.partition p where p.consumer_id = c.id and epoch > 0) as has_read,
-                 array(select partition from inbox.partition p
-                       where p.consumer_id = c.id and gap_at is not null order by 1) as gaps,
-                 (select count(*) from inbox.failed_claim f where f.consumer_id = c.id) as failed_claims,
-                 (select max(noted_at) from inbox.failed_claim f where f.consumer_id = c.id) as last_failed_claim,
-                 (select count(*) from inbox.instance i where i.consumer_id = c.id and expires_at > now()) as instances
-             from inbox.consumer c where unfinished is distinct from 'delete' order by name, queue",
-        );
-        found.extend(database.sql.all(query).await?.into_iter().map(|row| Target { database: database.clone(), row }));
-    }
-    Ok(found)
-}
-
-impl Target {
+impl Inbox {
     pub async fn find(deployment: &Deployment, name: &str, queue: Option<&str>) -> anyhow::Result<Self> {
         let mut found = candidates(deployment, name, queue).await?;
         let list = |all: &[Self]| Vec::from_iter(all.iter().take(20).map(Self::to_string)).join(", ");
@@ -76,20 +33,37 @@ impl Target {
             0 if deployment.inboxes.is_empty() => bail!("give the consumer's database with --inbox-url"),
             0 => {
                 let of = queue.map_or(String::new(), |queue| format!(" of queue {queue:?}"));
-                bail!("there is no consumer {name:?}{of}; there are: {}", list(&all(deployment).await?))
+                let mut all = Self::all(&deployment.inboxes, None).await?;
+                all.retain(|inbox| !inbox.is_being_deleted());
+                bail!(Unknown(format!("there is no consumer {name:?}{of}; there are: {}", list(&all))))
             }
             _ => bail!("there are several: {}; give --queue, and only one --inbox-url", list(&found)),
         }
     }
 
+    fn is_being_deleted(&self) -> bool {
+        self.unfinished.as_deref() == Some("delete")
+    }
+
+    /// Whether it is paused, and through whom.
+    pub async fn pause_in_words(&self) -> anyhow::Result<String> {
+        let query = sqlx::query(
+            "select format('%s: %s', actor, reason) from inbox.history
+             where message_id is null and owner_id = $1 and action in ('pause', 'resume') order by id + 0 desc limit 1",
+        );
+        let by: Option<(String,)> = self.database.sql.optional(query.bind(self.id)).await?;
+        let state = if self.is_paused() { "paused" } else { "resumed" };
+        Ok(by.map_or("it has never been paused".to_owned(), |(by,)| format!("it was {state} by {}", brief(&by))))
+    }
+
     /// A call whose first arguments are the names, the actor and the reason.
     pub(super) fn call<'q>(&self, sql: &'static str, Author { actor, reason }: &Author) -> Query<'q> {
-        sqlx::query(sql).bind(&self.row.name).bind(&self.row.queue).bind(actor).bind(reason)
+        sqlx::query(sql).bind(&self.name).bind(&self.queue).bind(actor).bind(reason)
     }
 
     /// How many of its messages have each status.
     pub async fn tally(&self) -> anyhow::Result<BTreeMap<String, i64>> {
-        let (Json(tally),) = self.database.sql.one(sqlx::query("select inbox.tally($1)").bind(self.row.id)).await?;
+        let (Json(tally),) = self.database.sql.one(sqlx::query("select inbox.tally($1)").bind(self.id)).await?;
         Ok(tally)
     }
 
@@ -98,7 +72,7 @@ impl Target {
         let set = || self.call("select inbox.set_paused($1, $2, $5, $3, $4)", author).bind(paused);
         let ((has_changed,), began) =
             (patiently(&self.database, set).await.context("nothing was changed")?, Instant::now());
-        let stop = || sqlx::query("select inbox.stop_work($1)").bind(self.row.id);
+        let stop = || sqlx::query("select inbox.stop_work($1)").bind(self.id);
         while paused {
             let (has_stopped,): (Option<bool>,) =
                 patiently(&self.database, stop).await.context("it is paused, but may still run")?;
@@ -115,24 +89,35 @@ impl Target {
         Ok(has_changed)
     }
 
-    /// Returns how many partitions were stopped at a gap, and go on now.
-    pub async fn accept_gap(&self, author: &Author) -> anyhow::Result<i32> {
-        let accept = || self.call("select inbox.accept_gap($1, $2, $3, $4)", author);
-        Ok(patiently::<(i32,)>(&self.database, accept).await.context("nothing was changed")?.0)
+    /// What [`accept`](Self::accept) would accept, each with what that means.
+    pub fn to_accept(&self) -> Vec<(String, &'static str)> {
+        let (stopped, failed) = (counted(self.gaps.len(), "partition"), counted(self.failed_claims, "message"));
+        let gap = (
+            format!("In {stopped}, {self} lacks messages that are gone for good."),
+            "They will never take effect, and later ones of their aggregates run without them.",
+        );
+        let claims = (
+            format!("For {self}, the application has claimed {failed} and then failed."),
+            "They stay processed, whether or not their work was done.",
+        );
+        (!self.gaps.is_empty()).then_some(gap).into_iter().chain((self.failed_claims > 0).then_some(claims)).collect()
     }
 
-    /// Accepts those that were counted in its row, and none that has come since. Returns how many.
-    pub async fn accept_failed_claims(&self, author: &Author) -> anyhow::Result<i32> {
+    /// Returns how many partitions go on past a gap, and how many failed claims it has accepted: those that were counted
+    /// in its row, and none that has come since.
+    pub async fn accept(&self, author: &Author) -> anyhow::Result<(i32, i32)> {
         let accept = || {
-            self.call("select inbox.accept_failed_claims($1, $2, $3, $4, $5)", author).bind(self.row.last_failed_claim)
+            let sql = "select case when $6 then inbox.accept_gap($1, $2, $3, $4) else 0 end,
+                inbox.accept_failed_claims($1, $2, $3, $4, $5)";
+            self.call(sql, author).bind(self.last_failed_claim).bind(!self.gaps.is_empty())
         };
-        Ok(patiently::<(i32,)>(&self.database, accept).await?.0)
+        patiently(&self.database, accept).await.context("nothing was changed")
     }
 
     /// How many of its parked messages were enqueued by this time.
     pub async fn parked_by(&self, time: Option<DateTime<Utc>>) -> anyhow::Result<i64> {
-        let query = sqlx::query("select count(*) from inbox.parked where consumer_id = $1 and enqueued_at <= $2");
-        Ok(self.database.sql.one::<(i64,)>(query.bind(self.row.id).bind(time)).await?.0)
+        let query = sqlx::query("select inbox.count_parked($1, $2)");
+        Ok(self.database.sql.one::<(i64,)>(query.bind(self.id).bind(time)).await?.0)
     }
 
     /// Forgets what it has processed, and has it read its queue from the start. One that is paused stays so. Parked
@@ -146,7 +131,7 @@ impl Target {
         let _turn = Turn::take(std::slice::from_ref(&self.database)).await?;
         let begin = || self.call("select inbox.begin_reset($1, $2, $3, $4)", author);
         patiently::<((),)>(&self.database, begin).await.context("nothing was changed")?;
-        let step = || sqlx::query("select inbox.continue_reset($1, $2)").bind(self.row.id).bind(gone_through);
+        let step = || sqlx::query("select inbox.continue_reset($1, $2)").bind(self.id).bind(gone_through);
         let began = Instant::now();
         let finish = async {
             loop {
@@ -169,17 +154,12 @@ impl Target {
     }
 }
 
-impl std::fmt::Display for Target {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "consumer {} of queue {} in {}", self.row.name, self.row.queue, self.database.label)
-    }
-}
-
 /// Whether the consumer was deleted before, so that at most its [`sweep`] is left to do.
 pub async fn was_deleted(deployment: &Deployment, name: &str, queue: Option<&str>) -> anyhow::Result<bool> {
     for database in &deployment.inboxes {
-        let query =
-            sqlx::query("select exists (select from inbox.action where consumer = $1 and queue = coalesce($2, queue))");
+        let query = sqlx::query(
+            "select exists (select from inbox.history where owner_id is null and consumer = $1 and queue = coalesce($2, queue))",
+        );
         if database.sql.one::<(bool,)>(query.bind(name).bind(queue)).await?.0 {
             return Ok(true);
         }
@@ -190,8 +170,7 @@ pub async fn was_deleted(deployment: &Deployment, name: &str, queue: Option<&str
 /// Deletes all that deleted consumers have left.
 pub async fn sweep(deployment: &Deployment, progress: impl Fn(u64)) -> anyhow::Result<()> {
     for database in &deployment.inboxes {
-        let left = sqlx::query("select exists (select from inbox.consumer where unfinished = 'delete')");
-        let (mut is_left,): (bool,) = database.sql.one(left).await?;
+        let mut is_left = Inbox::all(std::slice::from_ref(database), None).await?.iter().any(Inbox::is_being_deleted);
         while is_left {
             let (swept,): (i32,) = patiently(database, || sqlx::query("select inbox.sweep_consumers()")).await?;
             progress(swept.unsigned_abs().into());
@@ -244,17 +223,13 @@ pub async fn forget(
     for (durable, _) in chosen.iter().flat_map(|consumer| progress.durables_of(consumer)) {
         view.stream.delete_durable(&durable.to_string()).await?;
     }
-    let delete = sqlx::query(
-        "with gone as (delete from outbox.consumer where queue_id = $1 and name = $2 and identity = any($6))
-         insert into outbox.action (queue_id, consumer, action, actor, reason, new_value)
-         values ($1, $2, 'forget ' || $2, $3, $4, json_build_object('inbox', $5))",
-    );
+    let delete = sqlx::query("select outbox.forget_consumer($1, $2, $6, $5, $3, $4)");
     let fate = if inbox == InboxFate::Kept { "kept" } else { "deleted" };
     let identities = Vec::from_iter(chosen.iter().filter_map(|consumer| Some(consumer.known.as_ref()?.identity)));
     let delete = delete.bind(queue.id).bind(name).bind(actor).bind(reason).bind(fate);
     deployment.outbox()?.sql.execute(delete.bind(identities)).await?;
     if let Some(inbox) = chosen.first().and_then(|consumer| consumer.inbox.as_ref()) {
-        let retire = sqlx::query("update inbox.consumer set retired = true where id = $1");
+        let retire = sqlx::query("select inbox.retire($1)");
         inbox.database.sql.execute(retire.bind(inbox.id)).await?;
     }
     Ok(())
@@ -264,8 +239,8 @@ pub async fn forget(
 pub async fn forgotten(outbox: &Database, queue: &Queue) -> anyhow::Result<Vec<String>> {
     let query = sqlx::query(
         "select name from (
-             select distinct on (1) substr(action, 8) as name, new_value from outbox.action
-             where queue_id = $1 and action like 'forget %' order by 1, id desc) latest
+             select distinct on (1) substr(action, 8) as name, new_value from outbox.history
+             where owner_id = $1 and action like 'forget %' order by 1, id desc) latest
          where new_value ->> 'inbox' is distinct from 'deleted'",
     );
     Ok(outbox.sql.all(query.bind(queue.id)).await?.into_iter().map(|(name,)| name).collect())

@@ -86,7 +86,7 @@ impl<'a> Import<'a> {
         };
         finish.await.context("the import is unfinished, and the consumer reads nothing until you run this again")?;
         let others =
-            sqlx::query("select array(select unnest(imports) from inbox.consumer where id = $1)").bind(consumer);
+            sqlx::query("select array(select unnest(imports) from inbox.consumer_report where id = $1)").bind(consumer);
         Ok((added, database.sql.one::<(Vec<String>,)>(others).await?.0))
     }
 }

@@ -2,6 +2,7 @@
 //! several transactions can be run again after a crash.
 
 pub mod consumer;
+pub mod dead;
 pub mod erase;
 pub mod import;
 pub mod payload;
@@ -12,6 +13,7 @@ mod turn;
 
 use std::time::{Duration, Instant};
 
+use anyhow::Context;
 use jetbox_runtime::internal::Query;
 use sqlx::FromRow;
 use sqlx::postgres::PgRow;
@@ -29,12 +31,16 @@ async fn patiently<'q, T: for<'r> FromRow<'r, PgRow>>(
 ) -> anyhow::Result<T> {
     let began = Instant::now();
     loop {
-        let answer = database.sql.one(query()).await;
-        let code = answer.as_ref().err().and_then(|error| error.as_database_error()?.code());
+        let answer = database.sql.one(query()).await.with_context(|| database.label.clone());
         // A lock's timeout, or a deadlock.
-        if !matches!(code.as_deref(), Some("55P03" | "40P01")) || began.elapsed() > PATIENCE {
-            drop(code);
-            return answer.map_err(|error| anyhow::Error::new(error).context(database.label.clone()));
+        let has_given_way = matches!(answer.as_ref().err().and_then(code_of).as_deref(), Some("55P03" | "40P01"));
+        if !has_given_way || began.elapsed() > PATIENCE {
+            return answer;
         }
     }
+}
+
+/// PostgreSQL's code for an error.
+fn code_of(error: &anyhow::Error) -> Option<String> {
+    Some(error.downcast_ref::<sqlx::Error>()?.as_database_error()?.code()?.into_owned())
 }

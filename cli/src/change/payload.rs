@@ -7,6 +7,7 @@ use jetbox_core::Envelope;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
+use super::dead::who_changed;
 use super::patiently;
 use crate::query::dead::{Detail, Entry};
 use crate::query::{Author, Deployment, queues};
@@ -64,15 +65,18 @@ impl Correction {
         Ok(Self { original, corrected, bodies: (detail.bytes, serde_json::to_vec(&fields)?), entry: detail.entry })
     }
 
-    pub async fn apply(&self, Author { actor, reason }: &Author) -> anyhow::Result<()> {
+    pub async fn apply(&self, deployment: &Deployment, Author { actor, reason }: &Author) -> anyhow::Result<()> {
         let Self { entry, bodies, original, corrected } = self;
         let query = || {
             let query = sqlx::query("select inbox.correct($1, $2, $3, $4, $5, $6::json, $7::json, $8, $9)");
             let query = query.bind(&entry.consumer).bind(&entry.queue).bind(&entry.message_id);
             query.bind(&bodies.0).bind(&bodies.1).bind(original.get()).bind(corrected.get()).bind(actor).bind(reason)
         };
-        let (is_corrected,): (bool,) = patiently(&entry.database, query).await.context("nothing was changed")?;
-        ensure!(is_corrected, "nothing was changed; the message has been resolved or corrected meanwhile");
+        let (is_corrected,): (bool,) = patiently(entry.home(deployment), query).await.context("nothing was changed")?;
+        if !is_corrected {
+            let who = who_changed(entry.home(deployment), entry).await?;
+            bail!("nothing was changed; {}", who.as_deref().unwrap_or("the message has been resolved meanwhile"));
+        }
         Ok(())
     }
 }

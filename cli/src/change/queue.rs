@@ -33,7 +33,7 @@ pub struct Edited {
 }
 
 async fn settings(connection: &mut PgConnection, name: &str) -> sqlx::Result<Option<Settings>> {
-    let query = sqlx::query_scalar("select outbox.settings(id) from outbox.queue where name = $1").bind(name);
+    let query = sqlx::query_scalar("select outbox.settings(id) from outbox.queue_report where name = $1").bind(name);
     Ok(query.fetch_optional(connection).await?.map(|Json(settings)| settings))
 }
 
@@ -48,7 +48,7 @@ pub async fn edit(outbox: &Database, name: &str, edit: Edit, author: Option<&Aut
         let action = match edit {
             Edit::Set(queue) => queue.create(&mut *tx).await.map(|()| if old.is_some() { "set" } else { "create" })?,
             Edit::Paused(paused) => {
-                let update = sqlx::query("update outbox.queue set paused = $2 where name = $1");
+                let update = sqlx::query("select outbox.set_paused($1, $2)");
                 update.bind(name).bind(paused).execute(&mut *tx).await?;
                 if paused { "pause" } else { "resume" }
             }
@@ -59,10 +59,7 @@ pub async fn edit(outbox: &Database, name: &str, edit: Edit, author: Option<&Aut
             old.retain(|name, _| new.contains_key(name));
         }
         if let Some(Author { actor, reason }) = author.filter(|_| !new.is_empty()) {
-            let record = sqlx::query(
-                "insert into outbox.action (queue_id, action, actor, reason, old_value, new_value)
-                 values (outbox.queue_id($1), $2, $3, $4, $5::json, $6::json)",
-            );
+            let record = sqlx::query("select outbox.record_change($1, $2, $3, $4, $5::json, $6::json)");
             let record = record.bind(name).bind(action).bind(actor).bind(reason);
             record.bind(old.as_ref().map(Json)).bind(Json(&new)).execute(&mut *tx).await?;
             tx.commit().await?;
@@ -119,7 +116,7 @@ pub async fn unprocessed(deployment: &Deployment, name: &str) -> anyhow::Result<
     let found = status.queues.pop().with_context(|| status.error.clone().unwrap_or_default())?;
     let QueueStatus { queue, backlog, .. } = &found;
     let view = StreamView::of(deployment, queue).await.map_err(anyhow::Error::msg)?;
-    let scheduled = sqlx::query("select count(*) from outbox.schedule where queue_id = $1 and cancelled_at is null");
+    let scheduled = sqlx::query("select outbox.count_scheduled($1)");
     let (scheduled,): (i64,) = deployment.outbox()?.sql.one(scheduled.bind(queue.id)).await?;
 
     let mut counts = vec![(backlog.pending + backlog.failed + backlog.held, "unpublished".to_owned())];
@@ -168,7 +165,7 @@ pub struct Remains {
 
 impl Remains {
     pub async fn all(outbox: &Database) -> anyhow::Result<Vec<Self>> {
-        Ok(outbox.sql.all(sqlx::query("select * from outbox.deleted_queue order by id")).await?)
+        Ok(outbox.sql.all(sqlx::query("select * from outbox.deleted_queue_report order by id")).await?)
     }
 
     pub async fn sweep(self, deployment: &Deployment, progress: impl Fn(u64)) -> anyhow::Result<()> {
@@ -191,6 +188,7 @@ impl Remains {
 
 /// Whether a queue of that name was deleted here.
 pub async fn was_deleted(outbox: &Database, name: &str) -> anyhow::Result<bool> {
-    let query = sqlx::query("select exists (select from outbox.action where queue = $1)").bind(name);
+    let query =
+        sqlx::query("select exists (select from outbox.history where owner_id is null and queue = $1)").bind(name);
     Ok(outbox.sql.one::<(bool,)>(query).await?.0)
 }

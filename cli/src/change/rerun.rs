@@ -3,19 +3,18 @@
 use anyhow::{Context, bail, ensure};
 use jetbox_core::{Envelope, wire};
 use serde::Serialize;
-use serde_json::value::RawValue;
 
-use super::consumer::Target;
 use super::patiently;
 use super::turn::Turn;
+use crate::query::consumers::Inbox;
 use crate::query::queues::{self, Queue};
 use crate::query::stream::StreamView;
-use crate::query::{Author, Deployment};
+use crate::query::{Author, Deployment, content};
 
 /// Those that are named go in one transaction, so that a command which is killed has done all or nothing.
 const AT_ONCE: usize = 1000;
 const MOST_BYTES: usize = 64 << 20;
-const MOST_FAILED_CLAIMS: i64 = 100_000;
+const MOST_FAILED_CLAIMS: i32 = 100_000;
 
 #[derive(Serialize, sqlx::FromRow)]
 #[serde(rename_all = "camelCase")]
@@ -34,31 +33,11 @@ pub struct Processed {
     is_erased: bool,
 }
 
-macro_rules! processed {
-    ($rest:literal) => {
-        concat!(
-            "select o.message_id, event_type, aggregate_type, aggregate_id, left(f.answer, 200) as answer, stream_sequence,
-                 fingerprint, is_erased is not null as is_erased
-             from inbox.outcome o left join inbox.failed_claim f using (consumer_id, message_id) where ",
-            $rest,
-            " order by enqueued_at, stream_sequence limit $3"
-        )
-    };
-}
-
 /// The messages with these ids, or of these aggregates, in their order. With no ids, those that were claimed and then failed.
-pub async fn select(target: &Target, ids: &[String]) -> anyhow::Result<Vec<Processed>> {
-    let (sql, most) = match ids {
-        [] => (processed!("f.consumer_id = $1 and cardinality($2) = 0"), MOST_FAILED_CLAIMS),
-        _ => (
-            processed!(
-                "(o.message_id = any($2) or aggregate_id = any($2)) and o.consumer_id + 0 = $1 and status = 'processed'"
-            ),
-            AT_ONCE as i64 + 1,
-        ),
-    };
-    let found: Vec<Processed> =
-        target.database.sql.all(sqlx::query(sql).bind(target.row.id).bind(ids).bind(most)).await?;
+pub async fn select(target: &Inbox, ids: &[String]) -> anyhow::Result<Vec<Processed>> {
+    let most = if ids.is_empty() { MOST_FAILED_CLAIMS } else { AT_ONCE as i32 + 1 };
+    let query = sqlx::query("select * from inbox.find_processed($1, $2, $3)").bind(target.id).bind(ids).bind(most);
+    let found: Vec<Processed> = target.database.sql.all(query).await?;
     ensure!(
         ids.is_empty() || found.len() <= AT_ONCE,
         "that is more than {AT_ONCE} messages; see `jetbox consumer reset`"
@@ -78,7 +57,7 @@ pub async fn select(target: &Target, ids: &[String]) -> anyhow::Result<Vec<Proce
 /// Returns how many it has parked, to run next. With no author it only checks that it could.
 pub async fn run(
     deployment: &Deployment,
-    target: &Target,
+    target: &Inbox,
     messages: &[Processed],
     author: Option<&Author>,
 ) -> anyhow::Result<u64> {
@@ -87,7 +66,7 @@ pub async fn run(
         let (mut bodies, mut traceparents, mut hashes) = (Vec::new(), Vec::new(), Vec::new());
         // The inbox keeps the content of those that have an answer.
         let source = match some.iter().any(|one| one.answer.is_none()) {
-            true => Some(Source::open(deployment, &target.row.queue).await?),
+            true => Some(Source::open(deployment, &target.queue).await?),
             false => None,
         };
         for message in some {
@@ -132,15 +111,10 @@ impl Source {
     /// The envelope and the trace context.
     async fn content(&self, message: &Processed) -> anyhow::Result<(Vec<u8>, Option<String>)> {
         let (id, _) = message.message_id.split_once(" #").unwrap_or((&message.message_id, ""));
-        let query = sqlx::query(
-            "select erased_at is not null, json_strip_nulls(json_build_object('messageId', message_id, 'eventType', event_type,
-                     'eventVersion', event_version, 'aggregateType', aggregate_type, 'aggregateId', aggregate_id,
-                     'occurredAt', occurred_at, 'enqueuedAt', enqueued_at, 'correlationId', correlation_id,
-                     'causationId', causation_id, 'headers', headers::json))::text, payload, traceparent
-             from outbox.message where message_id = $2 and queue_id + 0 = $1",
-        );
-        let row: Option<(bool, String, Option<String>, Option<String>)> =
-            self.deployment.outbox()?.sql.optional(query.bind(self.queue.id).bind(id)).await?;
+        let query =
+            sqlx::query("select position from outbox.message_status where message_id = $2 and queue_id + 0 = $1");
+        let outbox = self.deployment.outbox()?;
+        let position: Option<(i64,)> = outbox.sql.optional(query.bind(self.queue.id).bind(id)).await?;
         // An id may have been used again, and a sequence too.
         let is_it = |body: &[u8]| {
             Envelope::from_slice(body).is_ok_and(|envelope| {
@@ -148,13 +122,10 @@ impl Source {
                     && message.fingerprint.is_none_or(|own| own == jetbox_consumer::fingerprint(&envelope))
             })
         };
-        if let Some((is_erased, fields, payload, traceparent)) = row {
-            ensure!(!is_erased, "nothing was changed; message {id} has been erased");
-            let mut fields: std::collections::BTreeMap<String, Box<RawValue>> = serde_json::from_str(&fields)?;
-            fields
-                .extend(payload.map(RawValue::from_string).transpose()?.map(|payload| ("payload".to_owned(), payload)));
-            if let Some(body) = Some(serde_json::to_vec(&fields)?).filter(|body| is_it(body)) {
-                return Ok((body, traceparent));
+        for kept in content::at(outbox, &self.queue, position.map(|(position,)| position).as_slice()).await? {
+            ensure!(!kept.is_erased, "nothing was changed; message {id} has been erased");
+            if let Some(body) = kept.body().filter(|body| is_it(body)) {
+                return Ok((body, kept.traceparent));
             }
         }
         let view = self

@@ -1,7 +1,7 @@
 use anyhow::ensure;
 use chrono::{DateTime, SecondsFormat, TimeDelta, Utc};
 
-use super::{Context, write_next, write_not_checked};
+use super::{Context, write_finding, write_next, write_not_checked};
 use crate::output::{Text, counted, moment};
 use crate::query::audit::{self, Audit, QueueAudit};
 use crate::query::{Selection, Verdict};
@@ -56,6 +56,15 @@ fn write(text: &mut Text, audit: &Audit) {
     let summary = match audit.verdict {
         Verdict::Fine => format!("Nothing is lost: {committed} accounted for."),
         Verdict::NotChecked => format!("Not fully checked. No loss was found among {committed}."),
+        Verdict::Problem if !audit.queues.iter().any(QueueAudit::has_lost) => {
+            let start = if audit.not_checked.is_empty() { "Nothing is lost" } else { "No loss was found" };
+            match audit.queues.iter().map(|queue| queue.stuck).sum::<u64>() {
+                0 => format!("{committed} accounted for, but an application has claimed some and then failed."),
+                stuck => {
+                    format!("{start}, but {stuck} of {committed} {} stuck.", if stuck == 1 { "is" } else { "are" })
+                }
+            }
+        }
         Verdict::Problem => match audit.queues.iter().map(|queue| queue.lost).sum::<u64>() {
             0 => format!("Lost: messages that are older than the {committed} which the outbox keeps."),
             lost => format!("Lost: {lost} of {committed}."),
@@ -73,6 +82,7 @@ fn write_queue(text: &mut Text, audit: &QueueAudit) {
     let kept = audit.pruned_through.map_or(String::new(), |time| format!(", kept since {}", moment(time)));
     let erased = if audit.erased > 0 { format!(", {} erased", audit.erased) } else { String::new() };
     text.heading(format!("Queue {}: {} committed{erased}{kept}", audit.title, audit.committed));
+    audit.findings.iter().for_each(|finding| write_finding(text, "  ", finding));
     for name in &audit.at_gap {
         text.judged(
             Verdict::Problem,

@@ -6,10 +6,11 @@ use serde_json::json;
 
 use super::Context;
 use super::change::ChangeFlags;
-use crate::change::consumer::{self, InboxFate, Target};
+use crate::change::consumer::{self, InboxFate};
 use crate::change::import::Import;
 use crate::change::rerun;
 use crate::output::{Text, brief, counted, moment, span};
+use crate::query::consumers::Inbox;
 use crate::query::past::Past;
 use crate::query::stream::StreamView;
 use crate::query::{Verdict, age, consumers, queues};
@@ -82,20 +83,22 @@ pub async fn run(context: &Context, command: Command) -> anyhow::Result<Verdict>
 }
 
 async fn set_paused(context: &Context, Flags { name, queue, change }: Flags, paused: bool) -> anyhow::Result<()> {
-    let target = Target::find(&context.open_databases().await?, &name, queue.as_deref()).await?;
-    let (queue, mut is_new) = (&target.row.queue, target.row.is_paused != paused);
-    let what = format!("{target}, with {}", counted(target.row.instances, "running instance"));
+    let deployment = context.open_databases().await?;
+    let target = Inbox::find(&deployment, &name, queue.as_deref()).await?;
+    let (queue, mut is_new) = (&target.queue, target.is_paused() != paused);
+    let what = format!("{target}, with {}", counted(target.instances, "running instance"));
     if !change.dry_run {
         let author = change.confirm("", false)?;
         let bar = context.progress("looks at its running handlers");
         is_new = target.set_paused(paused, &author, |count| bar.inc(count)).await?;
     }
+    let who = Inbox::find(&deployment, &name, Some(queue)).await?.pause_in_words().await?;
     let report =
         json!({ "dryRun": change.dry_run, "consumer": name, "queue": queue, "paused": paused, "changed": is_new });
     context.print(&report, |text, _| {
         text.line(match (change.dry_run, is_new, paused) {
-            (_, false, true) => format!("Paused already: {what}."),
-            (_, false, false) => format!("Not paused: {what}."),
+            (_, false, true) => format!("Paused already: {what}; {who}."),
+            (_, false, false) => format!("Not paused: {what}; {who}."),
             (true, true, _) => format!("Dry run: would {} {what}.", if paused { "pause" } else { "resume" }),
             (false, true, true) => format!("Paused {what}. No handler runs any more."),
             (false, true, false) => format!("Resumed {what}."),
@@ -108,34 +111,20 @@ async fn set_paused(context: &Context, Flags { name, queue, change }: Flags, pau
 }
 
 async fn accept(context: &Context, Flags { name, queue, change }: Flags) -> anyhow::Result<()> {
-    let target = Target::find(&context.open_databases().await?, &name, queue.as_deref()).await?;
-    let (mut stopped, mut failed) = (target.row.gaps.len() as i64, target.row.failed_claims);
+    let target = Inbox::find(&context.open_databases().await?, &name, queue.as_deref()).await?;
+    let (mut stopped, mut failed) = (target.gaps.len() as i32, target.failed_claims as i32);
     let is_needed = stopped + failed > 0;
     context.announce(|text| {
-        if stopped > 0 {
-            text.line(format!("In {}, {target} lacks messages that are gone for good.", counted(stopped, "partition")));
-            text.judged(
-                Verdict::Problem,
-                "They will never take effect, and later ones of their aggregates run without them.",
-            );
-        }
-        if failed > 0 {
-            text.line(format!(
-                "For {target}, the application has claimed {} and then failed.",
-                counted(failed, "message")
-            ));
-            text.judged(Verdict::Problem, "They stay processed, whether or not their work was done.");
+        for (what, consequence) in target.to_accept() {
+            text.line(what);
+            text.judged(Verdict::Problem, consequence);
         }
     });
     if is_needed && !change.dry_run {
-        let author = change.confirm("Accept that?", true)?;
-        if stopped > 0 {
-            stopped = target.accept_gap(&author).await?.into();
-        }
-        failed = target.accept_failed_claims(&author).await?.into();
+        (stopped, failed) = target.accept(&change.confirm("Accept that?", true)?).await?;
     }
     let report = json!({
-        "dryRun": change.dry_run, "consumer": name, "queue": target.row.queue, "partitionsAtGap": stopped,
+        "dryRun": change.dry_run, "consumer": name, "queue": target.queue, "partitionsAtGap": stopped,
         "claimedButFailed": failed,
     });
     context.print(&report, |text, _| match (is_needed, change.dry_run) {
@@ -148,7 +137,7 @@ async fn accept(context: &Context, Flags { name, queue, change }: Flags) -> anyh
 
 async fn rerun(context: &Context, Flags { name, queue, change }: Flags, ids: &[String]) -> anyhow::Result<()> {
     let deployment = context.open().await?;
-    let target = Target::find(&deployment, &name, queue.as_deref()).await?;
+    let target = Inbox::find(&deployment, &name, queue.as_deref()).await?;
     let messages = rerun::select(&target, ids).await?;
     let (shown, what) = (&messages[..messages.len().min(MOST_SHOWN)], counted(messages.len(), "message"));
     context.announce(|text| {
@@ -166,7 +155,7 @@ async fn rerun(context: &Context, Flags { name, queue, change }: Flags, ids: &[S
     let author = (!change.dry_run && !messages.is_empty()).then(|| change.confirm(&format!("Rerun {what}?"), is_asked));
     let changed = rerun::run(&deployment, &target, &messages, author.transpose()?.as_ref()).await?;
     let report = json!({
-        "dryRun": change.dry_run, "consumer": name, "queue": target.row.queue, "selected": messages.len(),
+        "dryRun": change.dry_run, "consumer": name, "queue": target.queue, "selected": messages.len(),
         "changed": changed, "messages": shown,
     });
     context.print(&report, |text, _| match (messages.len() as u64, change.dry_run) {
@@ -189,24 +178,24 @@ fn write_tally(text: &mut Text, tally: &BTreeMap<String, i64>) {
 
 async fn reset(context: &Context, Flags { name, queue, change }: Flags) -> anyhow::Result<()> {
     let deployment = context.open().await?;
-    let target = Target::find(&deployment, &name, queue.as_deref()).await?;
+    let target = Inbox::find(&deployment, &name, queue.as_deref()).await?;
     ensure!(
-        target.row.is_paused || target.row.instances == 0 || target.row.is_unfinished || change.dry_run,
+        target.is_paused() || target.instances == 0 || target.unfinished.is_some() || change.dry_run,
         "nothing was changed; {name} is running, and would begin again before you could empty its tables; first run: \
          jetbox consumer pause {name} --queue {} --reason rebuild",
-        target.row.queue
+        target.queue
     );
-    let (deployment, queue) = queues::named(&deployment, &target.row.queue).await?;
+    let (deployment, queue) = queues::named(&deployment, &target.queue).await?;
     let view =
         StreamView::of(&deployment, &queue).await.map_err(anyhow::Error::msg).context("the history is unknown")?;
     ensure!(view.info.is_some(), "the queue has no stream; a relay makes it");
     ensure!(
-        target.row.partitions == 0
-            || view.label().is_some_and(|label| label.counts().any(|count| target.row.partitions == i64::from(count))),
+        target.numbers.is_empty()
+            || view.label().is_some_and(|label| label.counts().any(|count| target.numbers.len() == usize::from(count))),
         "the queue was made anew, with another partition count; stop {name}, run `jetbox consumer delete`, and start it"
     );
     let Past { oldest, messages, gone_through } = Past::of(&deployment, &queue, &view).await?;
-    let is_whole = gone_through.is_none() || gone_through < target.row.start_at;
+    let is_whole = gone_through.is_none() || gone_through < target.start_at;
     let staying = target.parked_by(gone_through).await?;
     context.announce(|text| {
         text.line(match oldest {
@@ -225,7 +214,7 @@ async fn reset(context: &Context, Flags { name, queue, change }: Flags) -> anyho
         if !is_whole {
             text.judged(Verdict::Problem, "Older messages have expired, and what is rebuilt will lack their effects.");
         }
-        if let Some(start) = target.row.start_at {
+        if let Some(start) = target.start_at {
             text.line(format!("Consumer {name} starts at {}, and passes over older ones.", moment(start)));
         }
     });
@@ -247,7 +236,7 @@ async fn reset(context: &Context, Flags { name, queue, change }: Flags) -> anyho
         "dryRun": change.dry_run, "consumer": name, "queue": queue.name, "forgotten": forgotten,
         "historyFrom": oldest, "historyIsWhole": is_whole, "messages": messages, "parkedKept": staying,
     });
-    context.print(&report, |text, _| match (change.dry_run, target.row.is_paused) {
+    context.print(&report, |text, _| match (change.dry_run, target.is_paused()) {
         (true, _) => text.line(format!("Dry run: would reset {name}.")),
         (false, false) => text.line("Reset. It reads the history now, or when it next starts."),
         (false, true) => {
@@ -267,12 +256,12 @@ async fn delete(context: &Context, Flags { name, queue, change }: Flags) -> anyh
     let is_gone = consumer::candidates(&deployment, &name, queue.as_deref()).await?.is_empty()
         && consumer::was_deleted(&deployment, &name, queue.as_deref()).await?;
     if !is_gone {
-        let target = Target::find(&deployment, &name, queue.as_deref()).await?;
-        ensure!(target.row.instances == 0, "consumer {name} is still running; stop it first");
+        let target = Inbox::find(&deployment, &name, queue.as_deref()).await?;
+        ensure!(target.instances == 0, "consumer {name} is still running; stop it first");
         let mut reported = Vec::new();
         for (deployment, queue) in queues::find_all(&deployment, None).await? {
             let is_it = |one: &consumers::Consumer| one.name == name && one.inbox.is_some();
-            if queue.name == target.row.queue && consumers::of(&deployment, &queue).await?.iter().any(is_it) {
+            if queue.name == target.queue && consumers::of(&deployment, &queue).await?.iter().any(is_it) {
                 consumer::forget(&deployment, &queue, &name, InboxFate::Deleted, None).await?;
                 reported.push((deployment, queue));
             }
@@ -283,7 +272,7 @@ async fn delete(context: &Context, Flags { name, queue, change }: Flags) -> anyh
             write_tally(text, &tally);
             text.line("If it is started again, it is a new consumer, and old messages can take effect once more.");
         });
-        (report["queue"], report["deleted"]) = (json!(target.row.queue), json!(tally));
+        (report["queue"], report["deleted"]) = (json!(target.queue), json!(tally));
         if !change.dry_run {
             let author = bar.suspend(|| change.confirm(&format!("Delete {name}?"), true))?;
             for (deployment, queue) in &reported {
@@ -325,7 +314,7 @@ async fn import(
     }
     let known = consumer::candidates(&deployment, &name, Some(&queue)).await?;
     ensure!(
-        known.iter().all(|one| !one.row.has_read),
+        known.iter().all(|one| !one.has_read),
         "nothing was changed; {name} has already read queue {queue}, and ids can be imported only before that"
     );
     let database = match (&known[..], &deployment.inboxes[..]) {

@@ -79,7 +79,8 @@ async fn serve(
     for name in &flags.queue {
         database.in_time(Queue::new(name).create(&database.pool)).await?;
     }
-    let first = sqlx::query_scalar("select coalesce((select name from outbox.queue order by id limit 1), 'orders')");
+    let first =
+        sqlx::query_scalar("select coalesce((select name from outbox.queue_report order by id limit 1), 'orders')");
     let first: String = database.in_time(first.fetch_one(&database.pool)).await?;
     database.in_time(Queue::new(&first).create(&database.pool)).await?;
     let broker = Broker::new(nats_url)?.namespace(context.broker.namespace()?);
@@ -106,7 +107,7 @@ async fn serve(
 }
 
 async fn has_streams(database: &Database) -> anyhow::Result<()> {
-    let sql = "select bool_and(generation is not null) from outbox.relay_state";
+    let sql = "select bool_and(generation is not null) from outbox.queue_report";
     while !sqlx::query_scalar::<_, bool>(sql).fetch_one(&database.pool).await? {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }

@@ -1,18 +1,20 @@
 use anyhow::ensure;
 use chrono::{DateTime, Utc};
-use jetbox_consumer::DeadLetterFilter;
 use serde_json::json;
 
 use super::change::ChangeFlags;
 use super::{Context, write_next, write_not_checked};
+use crate::change::dead::{Action, Chosen};
 use crate::change::payload::Correction;
 use crate::output::{self, Text, brief, counted, json_line, moment, operand};
-use crate::query::dead::{self, Action, Detail, Entry, Filter, GROUPS_ON_A_PAGE, Listing, Part, describe_kind};
+use crate::query::dead::{self, Detail, Entry, Filter, GROUPS_ON_A_PAGE, Listing, Part, Retrying, describe_kind};
 use crate::query::{Deployment, Verdict};
 use crate::{files, typed};
 
 /// More than this is for `--raw` or `--json`.
 const BODY_SHOWN: usize = 4000;
+const ERRORS_SHOWN: usize = 20;
+const MESSAGES_SHOWN: usize = 10;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -82,6 +84,9 @@ pub struct Selector {
     /// Only errors that contain this
     #[arg(long, value_name = "TEXT", value_parser = typed::word)]
     error: Option<String>,
+    /// Leave out errors that contain this; may be repeated
+    #[arg(long, value_name = "TEXT", value_parser = typed::word)]
+    except_error: Vec<String>,
     /// Only those that failed since then: 2h, a date, or RFC 3339
     #[arg(long, value_name = "TIME", value_parser = typed::time)]
     since: Option<DateTime<Utc>>,
@@ -92,11 +97,22 @@ pub struct Selector {
 
 impl Selector {
     fn filter(self) -> Filter {
-        let mut letters = DeadLetterFilter::default();
-        (letters.ids, letters.queue, letters.consumer) = (self.ids, self.queue, self.consumer);
-        (letters.event_type, letters.error_contains, letters.retrying) = (self.event_type, self.error, self.retrying);
-        (letters.since, letters.until) = (self.since, self.until);
-        Filter { letters, only_publishes: self.publishes, ..Filter::default() }
+        let Self { ids, queue, consumer, event_type, error, except_error: except_errors, since, until, .. } = self;
+        let (only_publishes, retrying) = (self.publishes, if self.retrying { Retrying::Also } else { Retrying::No });
+        let rest = Filter::default();
+        Filter {
+            ids,
+            queue,
+            consumer,
+            event_type,
+            error,
+            except_errors,
+            since,
+            until,
+            only_publishes,
+            retrying,
+            ..rest
+        }
     }
 }
 
@@ -107,7 +123,7 @@ pub async fn run(context: &Context, command: Command) -> anyhow::Result<Verdict>
             let listing = list(context, &context.open_databases().await?, &selector.filter(), part).await?;
             context.print(&listing, |text, listing| {
                 write_listing(text, listing);
-                if let Some(first) = listing.groups.first().and_then(|group| group.messages.first()) {
+                if let Some(first) = listing.entries().next() {
                     write_next(text, &command_for("show", first));
                 }
             });
@@ -142,11 +158,12 @@ fn write_listing(text: &mut Text, listing: &Listing) {
         text.judged(listing.verdict, format!("No dead letter or failed publish matches{scope}."));
     }
     for group in &listing.groups {
-        let what = describe_kind(group.kind, group.consumer.as_deref(), group.count);
+        let what = describe_kind(&group.kind, group.consumer.as_deref(), group.count);
         let example = brief(&group.example);
         let cause = if group.count == 1 { &example } else { &group.pattern };
         let holding = if group.held > 0 { format!(", holding {} more", group.held) } else { String::new() };
-        text.heading(format!("{what} on {}{holding}: {cause}", group.queue));
+        let place = if listing.spans_databases() { format!(" in {}", group.database) } else { String::new() };
+        text.heading(format!("{what} on {}{place}{holding}: {cause}", group.queue));
         if *cause != example {
             text.line(format!("  such as: {example}"));
         }
@@ -162,20 +179,43 @@ fn write_listing(text: &mut Text, listing: &Listing) {
         let (all, pages) = (counted(listing.total, "message"), listing.causes.div_ceil(GROUPS_ON_A_PAGE));
         text.heading(format!("In all, {all} with {} causes. dlq list takes --page 1 to {pages}.", listing.causes));
     }
+    if listing.retrying_left_out > 0 {
+        let failing = counted(listing.retrying_left_out, "message");
+        text.gap();
+        text.judged(Verdict::NotChecked, format!("Failing, but not dead: {failing}. --retrying takes those too."));
+    }
     write_not_checked(text, &listing.not_checked);
+}
+
+/// Before a change, since a group can hide an error that needs another remedy.
+fn write_errors(text: &mut Text, listing: &Listing) {
+    if listing.errors.len() > listing.groups.len() {
+        text.heading("Their errors differ. To leave some out, add --except-error TEXT.");
+        let row = |error: &str, count: u64| vec![count.to_string(), error[..error.floor_char_boundary(500)].to_owned()];
+        let (shown, rest) = listing.errors.split_at(listing.errors.len().min(ERRORS_SHOWN));
+        text.table(&["MESSAGES", "ERROR"], shown.iter().map(|one| row(&one.error, one.count)));
+        let others = rest.iter().map(|one| one.count).sum::<u64>() + listing.with_other_errors;
+        if others > 0 {
+            text.line(format!(
+                "  and {} with other errors; --dry-run --json has the first 1,000",
+                counted(others, "message")
+            ));
+        }
+    }
 }
 
 async fn show(context: &Context, selector: Selector, raw: bool) -> anyhow::Result<Verdict> {
     let hint = format!("jetbox trace {}", operand(&selector.ids[0]));
-    let listing = list(context, &context.open_databases().await?, &selector.filter(), Part::first(10)).await?;
+    let deployment = context.open_databases().await?;
+    let listing = list(context, &deployment, &selector.filter(), Part::first(MESSAGES_SHOWN)).await?;
     let unchecked = listing.not_checked.iter().map(|reason| format!("; not checked: {reason}")).collect::<String>();
     ensure!(
         listing.total > 0,
         "no dead letter, retrying message or failed publish has that id{unchecked}; try: {hint}"
     );
     let mut details = Vec::new();
-    for entry in listing.groups.into_iter().flat_map(|group| group.messages).take(10) {
-        details.push(entry.detail().await?);
+    for entry in listing.entries().take(MESSAGES_SHOWN) {
+        details.push(entry.clone().detail(&deployment).await?);
     }
     if raw {
         ensure!(listing.total == 1, "{} match; narrow it with --queue, --consumer or --publishes", listing.total);
@@ -186,14 +226,22 @@ async fn show(context: &Context, selector: Selector, raw: bool) -> anyhow::Resul
         output::print_bytes(&details[0].bytes);
         return Ok(Verdict::Fine);
     }
-    context
-        .print(&json!({ "messages": details }), |text, _| details.iter().for_each(|detail| write_detail(text, detail)));
+    context.print(&json!({ "messages": details, "total": listing.total }), |text, _| {
+        details.iter().for_each(|detail| write_detail(text, detail));
+        if listing.total > details.len() as u64 {
+            text.heading(format!("These are {} of {}; see `jetbox dlq list`.", details.len(), listing.total));
+        }
+    });
     Ok(Verdict::Fine)
 }
 
-fn write_detail(text: &mut Text, Detail { entry, attempts, followers, body, .. }: &Detail) {
+fn write_detail(text: &mut Text, detail @ Detail { entry, attempts, followers, body, .. }: &Detail) {
     text.heading(format!("{} {} on {}", about(entry), entry.message_id, entry.queue));
-    text.line(format!("  {}, at {}", describe_kind(entry.kind, entry.consumer.as_deref(), 1), moment(entry.failed_at)));
+    text.line(format!(
+        "  {}, at {}",
+        describe_kind(&entry.kind, entry.consumer.as_deref(), 1),
+        moment(entry.failed_at)
+    ));
     entry.error.lines().for_each(|line| text.judged(Verdict::Problem, format!("  {line}")));
     text.gap();
     let row = |attempt: &jetbox_consumer::Attempt| {
@@ -205,6 +253,9 @@ fn write_detail(text: &mut Text, Detail { entry, attempts, followers, body, .. }
     if entry.held > 0 {
         text.heading(format!("It holds {}", counted(entry.held, "message")));
         followers.iter().for_each(|id| text.line(format!("  {id}")));
+        if detail.unlisted() > 0 {
+            text.line(format!("  and {} more", detail.unlisted()));
+        }
     }
     text.heading("Body");
     let shown = body.floor_char_boundary(BODY_SHOWN);
@@ -219,9 +270,10 @@ async fn apply(context: &Context, Change { selector, all, change }: Change, acti
     ensure!(all || selector != Selector::default(), "say which: ids, --consumer, --type, --error, --since, or --all");
     let (deployment, filter) = (context.open_databases().await?, selector.filter());
     let listing = list(context, &deployment, &filter, Part::first(5)).await?;
-    let (verb, done) = if action == Action::Retry { ("Retry", "Retried") } else { ("Discard", "Discarded") };
+    let (verb, done) = action.words();
     context.announce(|text| {
         write_listing(text, &listing);
+        write_errors(text, &listing);
         if action == Action::Discard && listing.total > 0 {
             let held = counted(listing.held, "held message");
             text.heading(format!("A discard is for good. It releases {held}, to run without them."));
@@ -230,10 +282,10 @@ async fn apply(context: &Context, Change { selector, all, change }: Change, acti
 
     let mut changed = 0;
     if !change.dry_run && listing.total > 0 {
-        let is_bulk = listing.total > 1 || filter.letters.ids.is_empty();
+        let is_bulk = listing.total > 1 || filter.ids.is_empty();
         let author = change.confirm(&format!("{verb} {}?", counted(listing.total, "message")), is_bulk)?;
         let bar = context.progress("messages");
-        changed = listing.chosen(&filter).act(&deployment, action, &author, |count| bar.inc(count)).await?;
+        changed = Chosen::new(&listing, &filter).act(&deployment, action, &author, |count| bar.inc(count)).await?;
     }
     let report = json!({ "dryRun": change.dry_run, "changed": changed, "held": listing.held, "selected": listing });
     context.print(&report, |text, _| match change.dry_run {
@@ -258,19 +310,19 @@ async fn correct(context: &Context, Change { selector, change, .. }: Change, pay
     context.announce(|text| write_listing(text, &listing));
     ensure!(listing.total < 2, "a payload is for one message; give its id, and if need be --consumer and --queue");
     let mut report = json!({ "dryRun": change.dry_run, "changed": 0, "held": listing.held, "selected": listing });
-    let Some(entry) = listing.groups.first().and_then(|group| group.messages.first()) else {
+    let Some(entry) = listing.entries().next() else {
         context
             .print(&report, |text, _| text.line("Nothing was changed. For one that is not dead yet, add --retrying."));
         return Ok(listing.verdict.max(Verdict::Problem.when(listing.not_checked.is_empty())));
     };
-    let correction = Correction::new(&deployment, entry.clone().detail().await?, payload).await?;
+    let correction = Correction::new(&deployment, entry.clone().detail(&deployment).await?, payload).await?;
     context.announce(|text| {
         text.gap();
         text.line(format!("Its payload is: {}", json_line(&correction.original)));
         text.line(format!("It would run with: {}", json_line(&correction.corrected)));
     });
     if !change.dry_run {
-        correction.apply(&change.confirm("Retry it?", false)?).await?;
+        correction.apply(&deployment, &change.confirm("Retry it?", false)?).await?;
     }
     report["changed"] = json!(u8::from(!change.dry_run));
     context.print(&Corrected { report, payload: &correction }, |text, _| match change.dry_run {

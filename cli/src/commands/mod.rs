@@ -26,7 +26,7 @@ use serde::Serialize;
 
 use crate::output::{self, Progress, Text};
 use crate::query::finding::Finding;
-use crate::query::{Database, Deployment, Sources, Verdict};
+use crate::query::{Database, Deployment, Sources, Verdict, describe};
 
 /// Looks into a Jetbox deployment, and mends it. It works while relays and consumers are down.
 #[derive(Parser)]
@@ -120,9 +120,18 @@ impl Cli {
         cli
     }
 
-    pub async fn run(self) -> anyhow::Result<Verdict> {
-        let context = &self.context;
-        match self.command {
+    /// The error is in words.
+    pub async fn run(self) -> Result<Verdict, String> {
+        match (self.command.run(&self.context).await, self.context.sources()) {
+            (Err(error), Ok(sources)) => Err(sources.explain(&error).await),
+            (result, _) => result.map_err(|error| describe(&error)),
+        }
+    }
+}
+
+impl Command {
+    async fn run(self, context: &Context) -> anyhow::Result<Verdict> {
+        match self {
             Command::Dev(flags) => dev::run(context, flags).await,
             Command::Trace(flags) => trace::run(context, flags).await,
             Command::Status(flags) => status::run(context, flags).await,
@@ -142,7 +151,7 @@ impl Cli {
             Command::Migrate(flags) => migrate::run(context, flags).await,
             Command::Completions { shell } => {
                 let mut script = Vec::new();
-                clap_complete::generate(shell, &mut Self::command(), "jetbox", &mut script);
+                clap_complete::generate(shell, &mut Cli::command(), "jetbox", &mut script);
                 output::print_bytes(&script);
                 Ok(Verdict::Fine)
             }

@@ -22,23 +22,19 @@ pub struct Flags {
 }
 
 pub async fn run(context: &Context, flags: Flags) -> anyhow::Result<Verdict> {
-    let sources = context.sources()?;
-    let mut deployment = sources.open().await;
-    let status = status::report(&deployment, flags.queue.as_deref()).await?;
     let Some(interval) = flags.watch else {
+        let status = status::report(&context.open().await?, flags.queue.as_deref()).await?;
         context.print(&status, write);
         return Ok(status.verdict);
     };
 
-    let (interval, mut latest, mut taken) = (interval.max(Duration::from_millis(100)), status, Instant::now());
+    let mut watch = status::Watch::open(context.sources()?).await;
+    let mut latest = watch.next(flags.queue.as_deref()).await?;
+    let (interval, mut taken) = (interval.max(Duration::from_millis(100)), Instant::now());
     while show(context, &latest) {
-        let is_whole = deployment.is_whole(&sources) && latest.error.is_none();
         let mut next = pin!(async {
             tokio::time::sleep(interval).await;
-            if !is_whole {
-                deployment = sources.open().await;
-            }
-            status::report(&deployment, flags.queue.as_deref()).await
+            watch.next(flags.queue.as_deref()).await
         });
         let answer = loop {
             if let Ok(answer) = tokio::time::timeout(interval + Duration::from_secs(1), &mut next).await {
@@ -119,13 +115,15 @@ fn write_queue(text: &mut Text, status: &QueueStatus) {
 
 fn consumer_row(consumer: &ConsumerStatus) -> Vec<String> {
     let (name, lag) = (consumer.title.clone(), consumer.lag_in_words());
-    let Some(inbox) = &consumer.inbox else { return vec![name, "not checked".into(), "?".into(), lag] };
+    let Some(inbox) = &consumer.inbox else {
+        return vec![name, "not checked".into(), "?".into(), lag, consumer.oldest_in_words()];
+    };
     vec![
         name,
         inbox.owner.clone().unwrap_or("unknown".into()),
         format!("{}{}", inbox.instances, if inbox.paused { " (paused)" } else { "" }),
         lag,
-        optional_span(inbox.oldest_unprocessed_seconds),
+        consumer.oldest_in_words(),
         inbox.retrying.to_string(),
         inbox.held.to_string(),
         inbox.dead.to_string(),

@@ -1,29 +1,37 @@
-use super::{Context, write_next, write_not_checked};
+use super::{Context, write_finding, write_next, write_not_checked};
 use crate::output::{Text, brief, json_line, moment};
 use crate::query::Verdict;
-use crate::query::trace::{self, Step, Trace};
+use crate::query::trace::{self, Search, Step, Trace};
 use crate::typed;
 
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Flags {
     /// A message id, an aggregate id or a correlation id
-    #[arg(value_parser = typed::word)]
-    id: String,
+    #[arg(value_parser = typed::word, required_unless_present = "header")]
+    id: Option<String>,
+    /// Find the messages that have this header instead, by reading all that the outbox keeps
+    #[arg(long, value_name = "NAME=VALUE", value_parser = Search::header, conflicts_with = "id")]
+    header: Option<Search>,
 }
 
 pub async fn run(context: &Context, flags: Flags) -> anyhow::Result<Verdict> {
-    let trace = trace::report(&context.open().await?, &flags.id).await?;
+    let bar = flags.header.as_ref().map(|_| context.progress("messages searched"));
+    let search = flags.header.or(flags.id.map(Search::Id)).expect("one is required");
+    let trace =
+        trace::report(&context.open().await?, &search, |count| bar.iter().for_each(|bar| bar.inc(count))).await?;
+    drop(bar);
     context.print(&trace, write);
     Ok(trace.verdict)
 }
 
 fn write(text: &mut Text, trace: &Trace) {
     text.judged(trace.verdict, &trace.summary);
+    trace.findings.iter().for_each(|finding| write_finding(text, "", finding));
     write_not_checked(text, &trace.not_checked);
     trace.view_ends.iter().for_each(|end| text.line(format!("The view ends here: {end}.")));
     if trace.truncated {
-        text.line("There are more messages. These are the latest, and the first that are stuck.");
+        text.line(trace.what_is_shown());
     }
     for journey in &trace.messages {
         let mut heading = format!(

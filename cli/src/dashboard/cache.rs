@@ -1,14 +1,16 @@
-//! Pages with queries of their own. They are made one at a time and kept briefly, so many viewers cost as much as one.
+//! Pages with queries of their own. Each is made once and kept briefly, so many viewers cost as much as one.
 
 use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Response};
 use maud::Markup;
-use tokio::sync::Mutex;
+use tokio::sync::{OnceCell, Semaphore};
 
 const MOST_PAGES: usize = 100;
+const MADE_AT_ONCE: usize = 8;
 
 #[derive(Clone)]
 pub(super) struct Page(pub StatusCode, pub Markup);
@@ -19,30 +21,40 @@ impl IntoResponse for Page {
     }
 }
 
+type Slot = Arc<OnceCell<(Instant, Page)>>;
+
 pub(super) struct Cache {
-    pages: Mutex<HashMap<String, (Instant, Page)>>,
+    pages: Mutex<HashMap<String, Slot>>,
+    turns: Semaphore,
     life: Duration,
 }
 
 impl Cache {
     pub fn new(life: Duration) -> Self {
-        Self { pages: Mutex::default(), life }
+        Self { pages: Mutex::default(), turns: Semaphore::new(MADE_AT_ONCE), life }
     }
 
+    /// A page that is slow to make holds up only those who ask for the same address.
     pub async fn get(&self, address: String, make: impl Future<Output = Page>) -> Page {
-        let mut pages = self.pages.lock().await;
-        pages.retain(|_, (made, _)| made.elapsed() < self.life);
-        if let Some((_, page)) = pages.get(&address) {
-            return page.clone();
-        }
-        let page = make.await;
-        if pages.len() < MOST_PAGES {
-            pages.insert(address, (Instant::now(), page.clone()));
-        }
-        page
+        let slot = {
+            let mut pages = self.pages.lock().unwrap();
+            pages.retain(|_, slot| {
+                slot.get().map_or(Arc::strong_count(slot) > 1, |(made, _)| made.elapsed() < self.life)
+            });
+            match pages.len() < MOST_PAGES {
+                true => pages.entry(address).or_default().clone(),
+                false => pages.get(&address).cloned().unwrap_or_default(),
+            }
+        };
+        let make = async {
+            let _turn = self.turns.acquire().await;
+            let page = make.await;
+            (Instant::now(), page)
+        };
+        slot.get_or_init(|| make).await.1.clone()
     }
 
-    pub async fn clear(&self) {
-        self.pages.lock().await.clear();
+    pub fn clear(&self) {
+        self.pages.lock().unwrap().clear();
     }
 }

@@ -1,7 +1,7 @@
 //! The changes that viewers have asked for. Each is kept as it was shown, and runs on whether or not anyone watches.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -16,8 +16,15 @@ const MOST_KEPT: usize = 50;
 /// For this long after its end, the other pages tell of a change that was long or has failed.
 const NEWS: Duration = Duration::from_secs(300);
 
-/// Takes a count of what it has done to add to, and returns its result in words.
-type Work = Box<dyn FnOnce(Arc<AtomicU64>) -> BoxFuture<'static, anyhow::Result<String>> + Send>;
+/// Takes the hashes of the errors that the viewer has left out, and returns its result in words.
+type Work = Box<dyn FnOnce(Arc<Progress>, Vec<u64>) -> BoxFuture<'static, anyhow::Result<String>> + Send>;
+
+/// In messages.
+#[derive(Default)]
+pub(super) struct Progress {
+    pub done: AtomicU64,
+    pub total: AtomicU64,
+}
 
 pub(super) struct Change {
     pub id: Uuid,
@@ -27,8 +34,9 @@ pub(super) struct Change {
     pub origin: String,
     /// The message that it is about, if it is about one.
     pub message_id: Option<String>,
-    pub total: u64,
-    done: Arc<AtomicU64>,
+    /// A hash of the form that has started it, by which a second click is known.
+    pub form: Option<u64>,
+    progress: Arc<Progress>,
     work: Mutex<Option<Work>>,
     state: watch::Sender<State>,
 }
@@ -44,17 +52,21 @@ pub(super) enum State {
 pub(super) struct Changes(Mutex<VecDeque<Arc<Change>>>);
 
 impl Change {
-    pub fn new<F>(title: String, origin: String, work: impl FnOnce(Arc<AtomicU64>) -> F + Send + 'static) -> Self
+    pub fn new<F>(
+        title: String,
+        origin: String,
+        work: impl FnOnce(Arc<Progress>, Vec<u64>) -> F + Send + 'static,
+    ) -> Self
     where
         F: Future<Output = anyhow::Result<String>> + Send + 'static,
     {
-        let work: Work = Box::new(|done| Box::pin(work(done)));
-        let (done, work, state) = (Arc::default(), Some(work).into(), watch::Sender::new(State::Proposed));
-        Self { id: Uuid::new_v4(), title, origin, message_id: None, total: 1, done, work, state }
+        let work: Work = Box::new(|progress, left_out| Box::pin(work(progress, left_out)));
+        let (progress, work, state) = (Arc::default(), Some(work).into(), watch::Sender::new(State::Proposed));
+        Self { id: Uuid::new_v4(), title, origin, message_id: None, form: None, progress, work, state }
     }
 
-    pub fn about(self, total: u64, message_id: Option<String>) -> Self {
-        Self { total, message_id, ..self }
+    pub fn about(self, message_id: Option<String>) -> Self {
+        Self { message_id, ..self }
     }
 
     pub fn address(&self) -> String {
@@ -65,18 +77,19 @@ impl Change {
         self.state.borrow().clone()
     }
 
-    pub fn done(&self) -> u64 {
-        self.done.load(Ordering::Relaxed)
+    /// How many messages are done, and of how many.
+    pub fn progress(&self) -> [u64; 2] {
+        [&self.progress.done, &self.progress.total].map(|count| count.load(std::sync::atomic::Ordering::Relaxed))
     }
 
     /// Only the first call does anything. `then` runs once the work has ended, and before anyone is told.
-    pub fn start(self: &Arc<Self>, then: impl Future<Output = ()> + Send + 'static) {
+    pub fn start(self: &Arc<Self>, left_out: Vec<u64>, then: impl FnOnce() + Send + 'static) {
         let Some(work) = self.work.lock().unwrap().take() else { return };
         self.state.send_replace(State::Running);
         let change = self.clone();
         tokio::spawn(async move {
-            let result = work(change.done.clone()).await.map_err(|error| describe(&error));
-            then.await;
+            let result = work(change.progress.clone(), left_out).await.map_err(|error| describe(&error));
+            then();
             change.state.send_replace(State::Ended(result, Instant::now()));
         });
     }
@@ -89,8 +102,12 @@ impl Change {
 }
 
 impl Changes {
+    /// Returns the earlier change instead, if the same form has started one.
     pub fn add(&self, change: Change) -> anyhow::Result<Arc<Change>> {
         let (mut changes, change) = (self.0.lock().unwrap(), Arc::new(change));
+        if let Some(earlier) = changes.iter().find(|earlier| change.form.is_some() && earlier.form == change.form) {
+            return Ok(earlier.clone());
+        }
         if changes.len() >= MOST_KEPT {
             let idle = changes.iter().position(|change| !matches!(change.state(), State::Running));
             changes
@@ -104,11 +121,15 @@ impl Changes {
         self.0.lock().unwrap().iter().find(|change| id.parse() == Ok(change.id)).cloned()
     }
 
+    pub fn started_by(&self, form: u64) -> Option<Arc<Change>> {
+        self.0.lock().unwrap().iter().find(|change| change.form == Some(form)).cloned()
+    }
+
     pub fn news(&self) -> Vec<Arc<Change>> {
         let is_news = |change: &&Arc<Change>| match change.state() {
             State::Proposed => false,
             State::Running => true,
-            State::Ended(result, at) => at.elapsed() < NEWS && (result.is_err() || change.total > 1),
+            State::Ended(result, at) => at.elapsed() < NEWS && (result.is_err() || change.progress()[1] > 1),
         };
         self.0.lock().unwrap().iter().rev().filter(is_news).take(5).cloned().collect()
     }

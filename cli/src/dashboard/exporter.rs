@@ -4,14 +4,15 @@ use metrics::gauge;
 use metrics_exporter_prometheus::PrometheusBuilder;
 
 use super::sampler::{QueueTrend, Reconciled, Sample};
+use crate::query::Verdict;
 use crate::query::finding::{Finding, word};
 use crate::query::observed::{ConsumerStatus, QueueStatus};
-use crate::query::{LATE_AFTER_SECONDS, Verdict};
 
 /// With a recorder of its own each time, so that what could not be measured is absent, not stale.
 pub(super) fn render(sample: Option<&Sample>, reconciled: Option<&Reconciled>) -> String {
     let recorder = PrometheusBuilder::new().build_recorder();
     metrics::with_local_recorder(&recorder, || {
+        jetbox_runtime::internal::describe_metrics();
         if let Some(sample) = sample {
             gauge!("jetbox_dashboard_sample_age_seconds").set(sample.taken.elapsed());
         }
@@ -76,13 +77,15 @@ fn of_consumer(queue: &str, consumer: &ConsumerStatus, trend: &QueueTrend) {
     if let Some(lag) = consumer.lag {
         gauge!("jetbox_consumer_lag_messages", &labels).set(lag as f64);
     }
+    if let Some(age) = consumer.oldest_unreported_seconds {
+        gauge!("jetbox_consumer_oldest_message_age_seconds", &labels).set(age);
+    }
     let Some(inbox) = &consumer.inbox else { return };
     // With the broker out of reach, a zero would hide whatever waits on the stream.
     if let Some(age) = inbox.oldest_unprocessed_seconds.or(consumer.lag.map(|_| 0.0)) {
         gauge!("jetbox_consumer_oldest_message_age_seconds", &labels).set(age);
     }
-    gauge!("jetbox_consumer_latency_objective_seconds", &labels)
-        .set(inbox.latency_objective_seconds.unwrap_or(LATE_AFTER_SECONDS));
+    gauge!("jetbox_consumer_latency_objective_seconds", &labels).set(consumer.late_after());
     if let Some(seconds) = inbox.seconds_since_expiry {
         gauge!("jetbox_consumer_since_expiry_seconds", &labels).set(seconds);
     }

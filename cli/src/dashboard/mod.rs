@@ -19,7 +19,7 @@ use std::time::Duration;
 use anyhow::Context;
 use jetbox_runtime::program;
 use tokio::net::TcpListener;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use self::cache::Cache;
 use self::changes::Changes;
@@ -37,12 +37,15 @@ pub struct Settings {
 }
 
 struct Dashboard {
+    sources: Sources,
     guard: Guard,
     cache: Cache,
     changes: Changes,
     refresh: Duration,
     /// `None` until the servers have first been asked.
     sample: watch::Sender<Option<Arc<Sample>>>,
+    /// Asks for the next sample at once.
+    has_changed: Notify,
     reconciled: watch::Sender<Option<Arc<Reconciled>>>,
 }
 
@@ -57,6 +60,8 @@ pub async fn serve(listener: TcpListener, settings: Settings) -> anyhow::Result<
     let Settings { sources, token, allow_changes, refresh, reconcile } = settings;
     let (guard, cache) = (Guard::new(token, allow_changes), Cache::new(refresh));
     let dashboard = Arc::new(Dashboard {
+        sources,
+        has_changed: Notify::new(),
         guard,
         cache,
         changes: Changes::default(),
@@ -68,7 +73,7 @@ pub async fn serve(listener: TcpListener, settings: Settings) -> anyhow::Result<
     // In this task, so that the process ends if either of them panics.
     tokio::select! {
         served = server => served.context("the server failed"),
-        never = sampler::sample(&dashboard, &sources) => match never {},
+        never = sampler::sample(&dashboard) => match never {},
         never = sampler::reconcile(&dashboard, reconcile) => match never {},
     }
 }

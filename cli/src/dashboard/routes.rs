@@ -16,11 +16,11 @@ use super::cache::Page;
 use super::forms::{self, WhichChange};
 use super::guard::User;
 use super::pages::history::Period;
-use super::selection::{Selection, WhichConsumer};
+use super::selection::{self, Selection, WhichConsumer};
 use super::{Dashboard, exporter, pages};
-use crate::change::consumer::Target;
 use crate::query::dead::{self, Part};
-use crate::query::{Deployment, describe, history, trace};
+use crate::query::trace::{self, Search};
+use crate::query::{Deployment, Unknown, history};
 
 /// A change that ends within this time shows its result at once.
 const CHANGE_PATIENCE: Duration = Duration::from_millis(1500);
@@ -45,6 +45,7 @@ pub(super) fn router(dashboard: Arc<Dashboard>) -> Router {
         .route("/change", get(show_change).post(forms::confirm))
         .route("/history", get(show_history))
         .route("/results", get(show_results))
+        .route("/runbook", get(async || pages::runbook::page()))
         .route("/metrics", get(metrics))
         .route("/style.css", asset("text/css; charset=utf-8", include_str!("assets/style.css")))
         .route("/live.js", asset("text/javascript; charset=utf-8", include_str!("assets/live.js")))
@@ -60,7 +61,7 @@ async fn guard(State(dashboard): Shared, mut request: Request, next: Next) -> Re
     let mut response = match dashboard.guard.admit(request.headers()) {
         Ok(user) => {
             request.extensions_mut().insert(User(user));
-            next.run(request).await
+            in_plain_words(next.run(request).await).await
         }
         Err((status, why)) => (status, [(header::WWW_AUTHENTICATE, "Basic realm=\"Jetbox\"")], why).into_response(),
     };
@@ -73,6 +74,26 @@ async fn guard(State(dashboard): Shared, mut request: Request, next: Next) -> Re
         response.headers_mut().insert(name, HeaderValue::from_static(value));
     }
     response
+}
+
+/// Turns axum's own refusal of an address or a form into a page.
+async fn in_plain_words(response: Response) -> Response {
+    let is_page =
+        response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/html"));
+    let status = response.status();
+    if is_page || !status.is_client_error() {
+        return response;
+    }
+    let body = axum::body::to_bytes(response.into_body(), 4096).await.unwrap_or_default();
+    let why = match (status, String::from_utf8_lossy(&body).split_once(": ")) {
+        (StatusCode::PAYLOAD_TOO_LARGE, _) => {
+            "That form is too large. The command line takes larger payloads.".to_owned()
+        }
+        (StatusCode::METHOD_NOT_ALLOWED, _) => "That address is only for a form. Start from the overview.".to_owned(),
+        (_, Some((_, detail))) => format!("Part of that address or form cannot be used. See {detail}."),
+        (_, None) => "That is not one of the dashboard's forms.".to_owned(),
+    };
+    pages::refusal(status, &why).into_response()
 }
 
 async fn health(State(dashboard): Shared) -> (StatusCode, &'static str) {
@@ -89,9 +110,12 @@ async fn metrics(State(dashboard): Shared) -> impl IntoResponse {
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], text)
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct Focus {
+    #[serde(deserialize_with = "selection::word")]
     queue: Option<String>,
+    #[serde(deserialize_with = "selection::page")]
     page: Option<u32>,
 }
 
@@ -117,67 +141,70 @@ impl Dashboard {
     {
         let Some(deployment) = self.deployment() else { return pages::loading() };
         let page = async {
-            make(deployment)
-                .await
-                .map_or_else(|error| pages::failure(&describe(&error)), |page| Page(StatusCode::OK, page))
+            match make(deployment).await {
+                Ok(page) => Page(StatusCode::OK, page),
+                Err(error) if error.is::<Unknown>() => pages::refusal(StatusCode::NOT_FOUND, &error.to_string()),
+                Err(error) => pages::failure(&self.sources.explain(&error).await),
+            }
         };
         self.cache.get(address.to_string(), page).await
     }
 }
 
-#[derive(Deserialize)]
-struct Search {
-    #[serde(default)]
-    id: String,
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Wanted {
+    #[serde(deserialize_with = "selection::word")]
+    id: Option<String>,
+    header: Option<String>,
 }
 
-async fn show_trace(State(dashboard): Shared, address: Uri, Query(search): Query<Search>) -> Page {
-    let id = search.id.trim();
-    if id.is_empty() || id.contains('\0') {
-        return pages::refusal(
-            StatusCode::BAD_REQUEST,
-            "Type a message id, an aggregate id or a correlation id into the search box.",
-        );
-    }
-    dashboard.cached(address, async |deployment| Ok(pages::trace::page(&trace::report(&deployment, id).await?))).await
-}
-
-async fn list_dead(State(dashboard): Shared, address: Uri, Query(selection): Query<Selection>) -> Page {
+async fn show_trace(State(dashboard): Shared, address: Uri, Query(wanted): Query<Wanted>) -> Page {
+    let by_id = || {
+        wanted
+            .id
+            .map(Search::Id)
+            .ok_or("Type a message id, an aggregate id or a correlation id into the search box.".into())
+    };
+    let search = match wanted.header.as_deref().map_or_else(by_id, Search::header) {
+        Ok(search) => search,
+        Err(why) => return pages::refusal(StatusCode::BAD_REQUEST, &why),
+    };
     let page = async |deployment: Arc<Deployment>| {
-        let listing = dead::list(&deployment, &selection.filter(), selection.part(), |_| {}).await?;
-        Ok(pages::dead::list(
-            &listing,
-            &selection,
-            pages::change::news(&dashboard.changes.news()),
-            dashboard.guard.form_key.as_deref(),
-        ))
+        Ok(pages::trace::page(&trace::report(&deployment, &search, |_| {}).await?, &search))
+    };
+    dashboard.cached(address, page).await
+}
+
+async fn list_dead(State(dashboard): Shared, address: Uri, Query(mut selection): Query<Selection>) -> Page {
+    let page = async |deployment: Arc<Deployment>| {
+        let mut listing = dead::list(&deployment, &selection.filter(), selection.part(), |_| {}).await?;
+        if selection.page() > selection.pages(&listing) {
+            selection.page = Some(selection.pages(&listing));
+            listing = dead::list(&deployment, &selection.filter(), selection.part(), |_| {}).await?;
+        }
+        let news = pages::change::news(&dashboard.changes.news());
+        Ok(pages::dead::list(&listing, &selection, news, dashboard.guard.form_key.as_deref()))
     };
     dashboard.cached(address, page).await
 }
 
 async fn show_dead(State(dashboard): Shared, address: Uri, Query(selection): Query<Selection>) -> Page {
     let page = async |deployment: Arc<Deployment>| {
-        let listing = dead::list(
-            &deployment,
-            &Selection { retrying: true, ..selection.clone() }.filter(),
-            Part::first(1),
-            |_| {},
-        )
-        .await?;
-        let Some(entry) = listing.groups.into_iter().flat_map(|group| group.messages).next() else {
-            return Ok(pages::dead::gone(&selection, &listing.not_checked));
-        };
-        Ok(pages::dead::message(&entry.detail().await?, dashboard.guard.form_key.as_deref()))
+        let (selection, key) = (Selection { retrying: true, ..selection }, dashboard.guard.form_key.as_deref());
+        let listing = dead::list(&deployment, &selection.filter(), Part::first(5), |_| {}).await?;
+        Ok(match listing.entries().next() {
+            None => pages::dead::gone(&selection, &listing.not_checked),
+            Some(entry) if listing.total == 1 => pages::dead::message(&entry.clone().detail(&deployment).await?, key),
+            Some(_) => pages::dead::list(&listing, &selection, maud::html! {}, key),
+        })
     };
     dashboard.cached(address, page).await
 }
 
-async fn show_consumer(State(dashboard): Shared, address: Uri, Query(which): Query<WhichConsumer>) -> Page {
-    let page = async |deployment: Arc<Deployment>| {
-        let target = Target::find(&deployment, &which.name, Some(&which.queue)).await?;
-        Ok(pages::consumer::page(&target, &which, dashboard.guard.form_key.as_deref()))
-    };
-    dashboard.cached(address, page).await
+async fn show_consumer(State(dashboard): Shared, Query(which): Query<WhichConsumer>) -> Page {
+    let Some(sample) = dashboard.sample.borrow().clone() else { return pages::loading() };
+    pages::consumer::page(&sample, &which, dashboard.guard.form_key.as_deref())
 }
 
 async fn show_history(State(dashboard): Shared, address: Uri, Query(period): Query<Period>) -> Page {

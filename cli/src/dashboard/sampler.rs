@@ -10,9 +10,9 @@ use chrono::{DateTime, Utc};
 use super::Dashboard;
 use super::scaling::{Load, Scaling};
 use crate::query::finding::Finding;
-use crate::query::observed::{QueueStatus, Status, Unread};
+use crate::query::observed::{QueueStatus, Status};
 use crate::query::reconcile::{Comparison, Reconciliation};
-use crate::query::{Deployment, LATE_AFTER_SECONDS, Sources, describe, diagnosis, status};
+use crate::query::{Deployment, describe, diagnosis, status};
 
 const POINTS: usize = 60;
 /// Rates are taken over about this long, as the consumers' are.
@@ -103,6 +103,9 @@ impl QueueTrend {
         if let Some(stream) = &status.stream {
             self.published.push(stream.last_sequence as f64);
             self.stored.push(stream.messages as f64);
+        } else {
+            // The last figures would pass for present ones.
+            (self.published, self.stored) = Default::default();
         }
         let consumers = status.consumers.iter().filter_map(|consumer| {
             let inbox = consumer.inbox.as_ref()?;
@@ -113,7 +116,7 @@ impl QueueTrend {
                 resolved_per_second: inbox.resolved_per_second,
                 lag: consumer.lag.unwrap_or(0) as f64,
                 instances: inbox.instances as f64,
-                objective_seconds: inbox.latency_objective_seconds.unwrap_or(LATE_AFTER_SECONDS),
+                objective_seconds: consumer.late_after(),
                 partitions: status.queue.partitions.into(),
             });
             Some((consumer.title.clone(), trend))
@@ -123,36 +126,19 @@ impl QueueTrend {
     }
 }
 
-fn is_all_read(status: &Status) -> bool {
-    let mut consumers = status.queues.iter().flat_map(|queue| &queue.consumers);
-    status.findings.is_empty() && !consumers.any(|consumer| matches!(consumer.inbox_unread, Some(Unread::Failed(..))))
-}
-
-pub(super) async fn sample(dashboard: &Dashboard, sources: &Sources) -> Infallible {
+pub(super) async fn sample(dashboard: &Dashboard) -> Infallible {
     let mut trends: HashMap<String, QueueTrend> = HashMap::new();
-    let mut deployment = Arc::new(sources.open().await);
+    let mut watch = status::Watch::open(dashboard.sources.clone()).await;
     loop {
-        let status = status::report(&deployment, None).await.map_err(|error| describe(&error));
-        if let Some(status) = status.as_ref().ok().filter(|status| status.error.is_none()) {
-            let follow = |queue: &QueueStatus| {
-                (queue.queue.title.clone(), trends.remove(&queue.queue.title).unwrap_or_default().follow(queue))
-            };
-            trends = status.queues.iter().map(follow).collect();
-        }
-        let reopen = !status.as_ref().is_ok_and(is_all_read) || !deployment.is_whole(sources);
-        let sample = Sample {
-            deployment: deployment.clone(),
-            status,
-            trends: trends.clone(),
-            taken: Instant::now(),
-            interval: dashboard.refresh,
+        let status = watch.next(None).await.map_err(|error| describe(&error));
+        let follow = |queue: &QueueStatus| {
+            (queue.queue.title.clone(), trends.remove(&queue.queue.title).unwrap_or_default().follow(queue))
         };
+        trends = status.iter().flat_map(|status| &status.queues).map(follow).collect();
+        let (deployment, interval) = (watch.deployment.clone(), dashboard.refresh);
+        let sample = Sample { deployment, status, trends: trends.clone(), taken: Instant::now(), interval };
         dashboard.sample.send_replace(Some(Arc::new(sample)));
-        tokio::time::sleep(dashboard.refresh).await;
-        // So that a consumer's database that has gone away is left out of the other pages, and does not fail them.
-        if reopen {
-            deployment = Arc::new(sources.open().await);
-        }
+        let _ = tokio::time::timeout(interval, dashboard.has_changed.notified()).await;
     }
 }
 

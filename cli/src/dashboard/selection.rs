@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::query::dead::{Filter, Group, Part};
+use crate::query::dead::{Entry, Filter, GROUPS_ON_A_PAGE, Group, Listing, Part, Retrying};
 
 /// How many messages a group shows on a page of its own.
 pub const MESSAGES_ON_A_PAGE: u64 = 200;
@@ -15,6 +15,10 @@ pub struct Selection {
     pub queue: Option<String>,
     #[serde(deserialize_with = "name")]
     pub consumer: Option<String>,
+    /// As `host:port/name`.
+    #[serde(deserialize_with = "word")]
+    pub database: Option<String>,
+    #[serde(deserialize_with = "word")]
     pub id: Option<String>,
     /// With this, it is one group.
     pub pattern: Option<String>,
@@ -22,13 +26,15 @@ pub struct Selection {
     pub event_type: Option<String>,
     #[serde(deserialize_with = "word")]
     pub error: Option<String>,
+    #[serde(deserialize_with = "time")]
     pub until: Option<DateTime<Utc>>,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(deserialize_with = "switch", skip_serializing_if = "std::ops::Not::not")]
     pub publishes: bool,
     /// For a group, only those that are retrying. Otherwise those too.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(deserialize_with = "switch", skip_serializing_if = "std::ops::Not::not")]
     pub retrying: bool,
     /// From 1: of one group's messages, or else of the groups.
+    #[serde(deserialize_with = "page")]
     pub page: Option<u32>,
 }
 
@@ -41,11 +47,44 @@ pub fn name<'de, D: Deserializer<'de>>(field: D) -> Result<Option<String>, D::Er
     Ok(word(field)?.map(|name| name.to_lowercase()))
 }
 
+pub fn time<'de, D: Deserializer<'de>>(field: D) -> Result<Option<DateTime<Utc>>, D::Error> {
+    word(field)?.map(|text| crate::typed::time(&text).map_err(serde::de::Error::custom)).transpose()
+}
+
+/// What is no number stands for the first page.
+pub fn page<'de, D: Deserializer<'de>>(field: D) -> Result<Option<u32>, D::Error> {
+    Ok(word(field)?.and_then(|text| text.parse().ok()))
+}
+
+fn switch<'de, D: Deserializer<'de>>(field: D) -> Result<bool, D::Error> {
+    Ok(name(field)?.is_some_and(|text| !matches!(&*text, "false" | "0" | "no" | "off")))
+}
+
 impl Selection {
     /// One message, which is a failed publish if it has no consumer.
-    pub fn of(queue: &str, consumer: Option<&String>, id: &str) -> Self {
-        let (queue, id, consumer) = (Some(queue.to_owned()), Some(id.to_owned()), consumer.cloned());
-        Self { queue, id, publishes: consumer.is_none(), consumer, retrying: true, ..Self::default() }
+    pub fn of(queue: &str, consumer: Option<&String>, database: Option<&String>, id: &str) -> Self {
+        let (queue, id, consumer, database) =
+            (Some(queue.to_owned()), Some(id.to_owned()), consumer.cloned(), database.cloned());
+        Self { queue, id, publishes: consumer.is_none(), consumer, database, retrying: true, ..Self::default() }
+    }
+
+    pub fn entry(entry: &Entry) -> Self {
+        Self::of(&entry.queue, entry.consumer.as_ref(), Some(&entry.database), &entry.message_id)
+    }
+
+    pub fn is_filtered(&self) -> bool {
+        let Self { queue, consumer, database, id, pattern, event_type, error, .. } = self;
+        let is_named = [queue, consumer, database, id, pattern, event_type, error].iter().any(|one| one.is_some());
+        is_named || self.until.is_some() || self.publishes
+    }
+
+    /// How many pages its listing has.
+    pub fn pages(&self, listing: &Listing) -> u32 {
+        let pages = match self.pattern {
+            Some(_) => listing.groups.first().map_or(0, |group| group.count.div_ceil(MESSAGES_ON_A_PAGE)),
+            None => listing.causes.div_ceil(GROUPS_ON_A_PAGE) as u64,
+        };
+        pages.max(1) as u32
     }
 
     /// One of the groups that this selection has, and no more of it than this selection has.
@@ -53,6 +92,7 @@ impl Selection {
         Self {
             queue: Some(group.queue.clone()),
             consumer: group.consumer.clone(),
+            database: Some(group.database.clone()),
             publishes: group.consumer.is_none(),
             pattern: Some(group.pattern.clone()),
             retrying: group.kind == "retrying",
@@ -80,26 +120,25 @@ impl Selection {
     }
 
     pub fn filter(&self) -> Filter {
-        let mut filter = Filter {
-            only_publishes: self.publishes,
-            only_retrying: self.retrying && self.pattern.is_some(),
-            pattern: self.pattern.clone(),
-            message_id: self.id.clone(),
-            ..Filter::default()
+        let Self { queue, consumer, database, id, pattern, event_type, error, until, publishes, .. } = self.clone();
+        let retrying = match (self.retrying, &pattern) {
+            (false, _) => Retrying::No,
+            (true, None) => Retrying::Also,
+            (true, Some(_)) => Retrying::Only,
         };
-        let letters = &mut filter.letters;
-        (letters.queue, letters.consumer, letters.ids) =
-            (self.queue.clone(), self.consumer.clone(), Vec::from_iter(self.id.clone()));
-        (letters.event_type, letters.error_contains) = (self.event_type.clone(), self.error.clone());
-        (letters.retrying, letters.until) = (self.retrying, self.until);
-        filter
+        let rest = Filter { message_id: id, only_publishes: publishes, ..Filter::default() };
+        Filter { queue, consumer, database, pattern, event_type, error, until, retrying, ..rest }
     }
 }
 
-#[derive(Deserialize, Serialize)]
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
 pub struct WhichConsumer {
     pub queue: String,
     pub name: String,
+    /// Its own, as `host:port/name`.
+    #[serde(deserialize_with = "word")]
+    pub database: Option<String>,
 }
 
 impl WhichConsumer {

@@ -2,15 +2,18 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::Context;
 use chrono::{DateTime, Utc};
 use futures_util::future::try_join_all;
 use serde::Serialize;
 
 use super::fate::{self, Fate};
+use super::finding::Finding;
+use super::observed::QueueStatus;
 use super::queues::{self, Queue};
-use super::scan::{self, Kept, Scan};
+use super::scan::{Kept, Scan};
 use super::stream::StreamView;
-use super::{Deployment, Selection, Verdict, age, consumers};
+use super::{Deployment, Selection, Verdict, age, consumers, diagnosis, status};
 
 const LISTED: usize = 100;
 
@@ -40,6 +43,12 @@ pub struct QueueAudit {
     pub consumers: BTreeMap<String, BTreeMap<Fate, u64>>,
     /// The consumers that are stopped before messages which are gone from the outbox too, and so are not counted here.
     pub at_gap: Vec<String>,
+    /// Not lost, but they have failed, are late, or wait for something that has stopped.
+    pub stuck: u64,
+    /// Those that an application has claimed and then failed, whenever they were enqueued.
+    pub claimed_but_failed: i64,
+    /// With either of those, the problems that `status` has for the queue.
+    pub findings: Vec<Finding>,
     pub lost: u64,
     /// The first hundred.
     pub lost_messages: Vec<LostMessage>,
@@ -69,18 +78,22 @@ pub async fn report(
     let mut audit = Audit { verdict: Verdict::Fine, queues: Vec::new(), not_checked: deployment.unusable.clone() };
     let found = queues::find(deployment, only).await?;
     audit.not_checked.extend(found.unread);
+    let status = status::report(deployment, only).await?;
     for (deployment, queue) in found.queues {
-        let found = of_queue(&deployment, &queue, period, &progress, &mut audit.not_checked).await?;
-        audit.queues.push(found);
+        let is_it = |one: &&QueueStatus| (&one.queue.database, one.queue.id) == (&queue.database, queue.id);
+        let why = || status.findings.first().map_or("a queue has just been deleted".into(), |first| first.text.clone());
+        let status = status.queues.iter().find(is_it).with_context(why)?;
+        audit.queues.push(of_queue(&deployment, &queue, status, period, &progress, &mut audit.not_checked).await?);
     }
-    let has_lost = audit.queues.iter().any(|queue| queue.lost > 0 || !queue.at_gap.is_empty());
-    audit.verdict = Verdict::Problem.when(has_lost).max(Verdict::NotChecked.when(!audit.not_checked.is_empty()));
+    let has_problem = audit.queues.iter().any(|queue| queue.has_lost() || queue.has_stuck());
+    audit.verdict = Verdict::Problem.when(has_problem).max(Verdict::NotChecked.when(!audit.not_checked.is_empty()));
     Ok(audit)
 }
 
 async fn of_queue(
     deployment: &Deployment,
     queue: &Queue,
+    status: &QueueStatus,
     period: &Selection,
     progress: impl Fn(u64),
     not_checked: &mut Vec<String>,
@@ -110,6 +123,7 @@ async fn of_queue(
         database: queue.database.clone(),
         title: queue.title.clone(),
         pruned_through,
+        claimed_but_failed: consumers.iter().flat_map(|one| &one.inbox).map(|inbox| inbox.failed_claims).sum(),
         ..QueueAudit::default()
     };
     audit.consumers.extend(consumers.iter().map(|consumer| (consumer.title.clone(), BTreeMap::new())));
@@ -119,16 +133,27 @@ async fn of_queue(
     let mut scan = Scan::new(deployment.outbox()?, queue, period).await?;
     while let Some(page) = scan.next().await? {
         let on_stream = on_stream(view.as_ref().ok(), &page).await?;
-        let statuses = try_join_all(consumers.iter().map(|consumer| scan::statuses(consumer, &page))).await?;
+        // Before the inboxes are asked, so that a slow answer makes no message look late.
+        let asked_at = Utc::now();
+        let fates = fate::of_page(queue, &consumers, &page).await?;
         progress(page.len() as u64);
-        for (kept, on_stream) in page.into_iter().zip(on_stream) {
-            let mut lacking = Vec::new();
-            for (consumer, statuses) in consumers.iter().zip(&statuses) {
-                let status = statuses.get(&kept.message_id).map(String::as_str);
-                let fate = fate::judge(queue, consumer, &kept, status);
+        for ((kept, on_stream), fates) in page.into_iter().zip(on_stream).zip(fates) {
+            let waited = (asked_at - kept.enqueued_at).as_seconds_f64();
+            let is_held_up = |consumer| diagnosis::of_message(status, consumer, waited).is_some();
+            let (mut lacking, mut is_stuck) = (Vec::new(), matches!(&*kept.status, "failed" | "held"));
+            is_stuck |= kept.status == "pending" && is_held_up(None);
+            for (consumer, fate) in consumers.iter().zip(fates) {
                 *audit.consumers.get_mut(&consumer.title).expect("added above").entry(fate).or_default() += 1;
-                lacking.extend((fate == Fate::Lost).then(|| consumer.title.clone()));
+                match fate {
+                    Fate::Lost => lacking.push(consumer.title.clone()),
+                    Fate::Dead => is_stuck = true,
+                    Fate::InFlight | Fate::Retrying | Fate::Held => {
+                        is_stuck |= is_held_up(status.consumer(&consumer.title))
+                    }
+                    _ => {}
+                }
             }
+            audit.stuck += u64::from(is_stuck);
             let is_gone = on_stream == Some(false) && kept.erased_at.is_none();
             let was_dropped_early = is_gone && age(kept.enqueued_at) < queue.stream_retention_seconds;
             audit.count(
@@ -141,6 +166,9 @@ async fn of_queue(
     if consumers.is_empty() && (audit.committed > 0 || deployment.inboxes.is_empty()) {
         let remedy = "none is known; if there is one, give its database with --inbox-url";
         not_checked.push(format!("no consumer of queue {} was checked: {remedy}", queue.name));
+    }
+    if audit.has_stuck() {
+        audit.findings = status.all_findings().filter(|finding| finding.verdict == Verdict::Problem).cloned().collect();
     }
     Ok(audit)
 }
@@ -158,6 +186,14 @@ async fn on_stream(view: Option<&StreamView>, page: &[Kept]) -> anyhow::Result<V
 }
 
 impl QueueAudit {
+    pub fn has_lost(&self) -> bool {
+        self.lost > 0 || !self.at_gap.is_empty()
+    }
+
+    fn has_stuck(&self) -> bool {
+        self.stuck > 0 || self.claimed_but_failed > 0
+    }
+
     fn count(&mut self, kept: Kept, is_gone: bool, lost_for: Option<Vec<String>>) {
         let Kept { message_id, aggregate_type, aggregate_id, enqueued_at, status, erased_at, .. } = kept;
         self.committed += 1;

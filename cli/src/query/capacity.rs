@@ -9,8 +9,6 @@ use super::{Database, Deployment, consumers};
 /// Beside one for each running handler.
 const CONNECTIONS_PER_INSTANCE: u32 = 4;
 const GROUP_SECONDS: f64 = 0.1;
-/// How many of the latest messages a live rate is taken from.
-const SAMPLE: i64 = 100_000;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -135,19 +133,7 @@ pub struct Traffic {
 
 /// Of the queue's latest messages. `None` if it has none.
 pub async fn traffic(outbox: &Database, queue: &Queue) -> anyhow::Result<Option<Traffic>> {
-    let query = sqlx::query(
-        "with latest as (
-             select enqueued_at, aggregate_type, aggregate_id from outbox.message
-             where queue_id = $1 and position > 0 order by position desc limit $2
-         )
-         select (select count(*) from latest) as sampled,
-             (select count(*) from latest group by date_trunc('second', enqueued_at) order by 1 desc limit 1)
-                 as peak_per_second,
-             outbox.legible(aggregate_type || ':' || aggregate_id) as hottest_aggregate,
-             count(*)::float8 / (select count(*) from latest) as hot_share
-         from latest group by aggregate_type, aggregate_id order by count(*) desc limit 1",
-    );
-    Ok(outbox.sql.optional(query.bind(queue.id).bind(SAMPLE)).await?)
+    Ok(outbox.sql.optional(sqlx::query("select * from outbox.traffic($1)").bind(queue.id)).await?)
 }
 
 /// The consumer's busiest second, per instance. It can do at least that; more, if it was never behind.
@@ -157,13 +143,8 @@ pub async fn observed_rate(deployment: &Deployment, queue: &Queue, name: Option<
     let mut fitting = consumers.iter().filter(|consumer| name.is_none_or(|name| consumer.name == name));
     let only = fitting.next().filter(|_| fitting.next().is_none()).and_then(|consumer| consumer.inbox.as_ref());
     let inbox = only.context("give --consumer-rate, or one --consumer and its database with --inbox-url")?;
-    let query = sqlx::query(
-        "select count(*), count(distinct transaction) from (
-             select resolved_at, xmin::text as transaction from inbox.outcome where consumer_id = $1 and resolved_at > '-infinity'
-             order by resolved_at desc limit $2
-         ) latest group by date_trunc('second', resolved_at) order by 1 desc limit 1",
-    );
-    let peak: Option<(i64, i64)> = inbox.database.sql.optional(query.bind(inbox.id).bind(SAMPLE)).await?;
+    let query = sqlx::query("select * from inbox.busiest_second($1)").bind(inbox.id);
+    let peak: Option<(i64, i64)> = inbox.database.sql.optional(query).await?;
     let (peak, commits) = peak.context("the consumer has processed nothing yet; give --consumer-rate")?;
     Ok((peak as f64 / inbox.instances.max(1) as f64, peak as f64 / commits as f64))
 }

@@ -59,7 +59,7 @@ impl Database {
         let url = password_file.into_iter().fold(DatabaseUrl::new(url)?, DatabaseUrl::password_file);
         let (label, settings) = (url.to_string(), PgPoolOptions::new().max_connections(2));
         let pool = url.application_name("jetbox-cli").lazy_pool(settings.acquire_timeout(Duration::from_secs(10)))?;
-        let sql = Connections::pool(&pool, Need::Read, Setup::EachStatement(&SETUP), 2, OPERATOR_LIMIT);
+        let sql = Connections::pool(&pool, Need::Read, Setup::EachStatement(&SETUP), 4, OPERATOR_LIMIT);
         Ok(Self { label, sql: sql.into(), pool })
     }
 
@@ -73,6 +73,19 @@ impl Database {
     ) -> anyhow::Result<T> {
         let answer = tokio::time::timeout(DEADLINE, call).await.map_err(|_| timed_out().into());
         answer.and_then(|answer| answer.map_err(Into::into)).with_context(|| self.label.clone())
+    }
+
+    /// Who has locked one of Jetbox's tables. It reads none of them.
+    pub async fn lock(&self, schemas: &[&str]) -> anyhow::Result<Option<String>> {
+        let query = sqlx::query(
+            "select format('session %s holds %s on %I.%I', l.pid, l.mode, n.nspname, c.relname)
+             from pg_locks l join pg_class c on c.oid = l.relation join pg_namespace n on n.oid = c.relnamespace
+             where l.granted and n.nspname = any($1) and c.relkind = 'r'
+                 and l.mode in ('ShareLock', 'ShareRowExclusiveLock', 'ExclusiveLock', 'AccessExclusiveLock')
+                 and l.database = (select oid from pg_database where datname = current_database())
+             order by l.mode limit 1",
+        );
+        Ok(self.sql.optional(query.bind(schemas)).await?.map(|(lock,)| lock))
     }
 
     async fn check<const N: usize>(&self, schemas: [&Schema; N]) -> [Result<(), Failure>; N] {
@@ -94,6 +107,17 @@ impl Database {
 }
 
 impl Sources {
+    /// An error in words, with the session that is in the way if it has met a lock.
+    pub async fn explain(&self, error: &anyhow::Error) -> String {
+        let is_blocked = cause_of(error) == Some(Cause::DatabaseBlocked);
+        for database in self.producers.iter().chain(&self.inboxes).filter(|_| is_blocked) {
+            if let Ok(Some(lock)) = database.lock(&["outbox", "inbox"]).await {
+                return format!("{}; in {}, {lock}", describe(error), database.label);
+            }
+        }
+        describe(error)
+    }
+
     /// What cannot be reached is noted, so that a report can show the rest.
     pub async fn open(&self) -> Deployment {
         let producers = self.producers.iter().map(async |database| (database, database.check([&OUTBOX, &INBOX]).await));
@@ -150,6 +174,19 @@ impl Deployment {
     pub fn each(&self) -> Vec<Self> {
         let alone = |producer: &Result<_, _>| Self { producers: vec![producer.clone()], ..self.clone() };
         if self.has_producer() { self.producers.iter().map(alone).collect() } else { vec![self.clone()] }
+    }
+
+    /// The deployment with only that consumer's database, if one is named.
+    pub fn with_inbox(&self, label: Option<&str>) -> Self {
+        let mut narrowed = self.clone();
+        narrowed.inboxes.retain(|database| label.is_none_or(|label| database.label == label));
+        narrowed
+    }
+
+    /// Each usable database with the name of a schema that it has. One that has both comes twice.
+    pub fn schemas(&self) -> Vec<(&Database, &'static str)> {
+        let inboxes = self.inboxes.iter().map(|database| (database, "inbox"));
+        self.outboxes().map(|database| (database, "outbox")).chain(inboxes).collect()
     }
 
     /// Whether a producer's database was named, usable or not.

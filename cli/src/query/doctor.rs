@@ -168,8 +168,8 @@ async fn of_queue(deployment: &Deployment, status: &QueueStatus) -> anyhow::Resu
         advise(Stage::Stream, Code::DurableLimit, text, format!("raise {setting}"));
     }
 
-    // The status has said which did not.
-    let (consumers, _) = consumers::of_those_that_answer(deployment, queue).await;
+    // The status has said which database does not answer.
+    let consumers = consumers::of(deployment, queue).await.unwrap_or_default();
     for (name, inbox) in consumers.iter().filter_map(|consumer| Some((&consumer.name, consumer.inbox.as_ref()?))) {
         if inbox.owner.is_none() {
             advise(

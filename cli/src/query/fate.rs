@@ -1,12 +1,13 @@
 //! What has become of one message for one consumer. `trace`, `audit` and `replay` all judge by this.
 
 use chrono::{DateTime, Utc};
+use futures_util::future::try_join_all;
 use jetbox_core::wire;
 use serde::Serialize;
 
 use super::consumers::Consumer;
 use super::queues::Queue;
-use super::scan::Kept;
+use super::scan::{Kept, statuses_in};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -69,6 +70,21 @@ impl Kept {
     pub fn partition(&self, queue: &Queue) -> u16 {
         wire::partition(&self.aggregate_type, &self.aggregate_id, queue.partitions as u16)
     }
+}
+
+/// For each message, its fate for each consumer.
+pub async fn of_page(queue: &Queue, consumers: &[Consumer], page: &[Kept]) -> anyhow::Result<Vec<Vec<Fate>>> {
+    let ask = async |consumer: &Consumer| match &consumer.inbox {
+        Some(inbox) => statuses_in(inbox, page.iter().map(|kept| kept.message_id.as_str()).collect()).await,
+        None => Ok(Default::default()),
+    };
+    let statuses = try_join_all(Vec::from_iter(consumers.iter().map(ask))).await?;
+    let fates = |kept: &Kept| {
+        let each = consumers.iter().zip(&statuses);
+        each.map(|(consumer, known)| judge(queue, consumer, kept, known.get(&kept.message_id).map(String::as_str)))
+            .collect()
+    };
+    Ok(page.iter().map(fates).collect())
 }
 
 pub fn judge(queue: &Queue, consumer: &Consumer, kept: &Kept, status: Option<&str>) -> Fate {

@@ -17,6 +17,9 @@ pub struct Finding {
     pub caused_by: Option<Code>,
     /// Its entry in the manual.
     pub runbook: String,
+    /// How many things it is about, and what one is called, if they add up over queues and consumers.
+    #[serde(skip)]
+    pub count: Option<(i64, &'static str)>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
@@ -49,6 +52,7 @@ pub enum Code {
     DatabaseConnections,
     DatabaseCopy,
     DatabaseDiskFull,
+    DatabaseDown,
     DatabaseError,
     DatabaseLogin,
     DatabaseNotChecked,
@@ -106,7 +110,7 @@ pub fn word(value: impl Serialize) -> String {
 impl Stage {
     pub fn finding(self, verdict: Verdict, code: Code, text: impl Into<String>, remedy: impl Into<String>) -> Finding {
         let (text, remedy, runbook) = (text.into(), remedy.into(), format!("docs/runbook.md#{}", word(code)));
-        Finding { verdict, stage: self, code, text, remedy, caused_by: None, runbook }
+        Finding { verdict, stage: self, code, text, remedy, caused_by: None, runbook, count: None }
     }
 
     pub fn problem(self, code: Code, text: impl Into<String>, remedy: impl Into<String>) -> Finding {
@@ -115,6 +119,10 @@ impl Stage {
 }
 
 impl Finding {
+    pub fn counting(self, count: i64, thing: &'static str) -> Self {
+        Self { count: Some((count, thing)), ..self }
+    }
+
     /// Its own remedy would send the reader to a stage that has no fault.
     pub fn effect_of(self, cause: &Finding) -> Self {
         let remedy = format!("it follows from {}, at the {}", word(cause.code), word(cause.stage));

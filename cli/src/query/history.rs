@@ -1,18 +1,32 @@
 //! Who changed what, from the records in all of the databases.
 
-use chrono::{DateTime, Utc};
+use std::cmp::Reverse;
+
+use chrono::{DateTime, TimeDelta, Utc};
 use serde::Serialize;
 use serde_json::value::RawValue;
+use sqlx::AssertSqlSafe;
 use sqlx::types::Json;
 
-use super::{Deployment, Verdict, describe, queues};
+use super::{Database, Deployment, Verdict, describe, queues};
+
+const PAGE: usize = 2000;
+/// Of each database, for one report.
+const MOST_READ: usize = 200_000;
+/// One action's records follow each other within this time.
+const LONGEST_PAUSE: TimeDelta = TimeDelta::minutes(1);
+const MOST_IDS: usize = 5;
 
 #[derive(Default)]
 pub struct Filter {
     pub queue: Option<String>,
     pub consumer: Option<String>,
+    /// A message's id, or part of a person, an action, a reason or a value.
+    pub search: Option<String>,
     pub since: Option<DateTime<Utc>>,
     pub until: Option<DateTime<Utc>>,
+    /// Whether an action on many messages is one change, and not one for each.
+    pub is_grouped: bool,
 }
 
 #[derive(Serialize)]
@@ -24,11 +38,16 @@ pub struct History {
     /// There are older ones.
     pub truncated: bool,
     pub not_checked: Vec<String>,
+    /// The `until` for the next page. It may repeat a change, and misses none that was made at the same moment.
+    #[serde(skip)]
+    pub older_than: Option<DateTime<Utc>>,
 }
 
 #[derive(Serialize, sqlx::FromRow)]
 #[serde(rename_all = "camelCase")]
 pub struct Change {
+    #[serde(skip)]
+    id: i64,
     pub at: DateTime<Utc>,
     pub actor: String,
     pub action: String,
@@ -41,36 +60,21 @@ pub struct Change {
     /// A value of more than 4,000 bytes is given as a string, with its beginning.
     pub old: Option<Json<Box<RawValue>>>,
     pub new: Option<Json<Box<RawValue>>>,
+    #[serde(skip)]
+    #[sqlx(skip)]
+    pub others: Others,
 }
 
-macro_rules! latest {
-    ($actions:literal) => {
-        concat!(
-            "select acted_at as at, actor, action, $6 as database, queue, consumer, message_id, reason,
-                 case when octet_length(old_value::text) > 4000 then to_json(left(old_value::text, 200) || '...')
-                     else old_value end as old,
-                 case when octet_length(new_value::text) > 4000 then to_json(left(new_value::text, 200) || '...')
-                     else new_value end as new
-             from (select * from (",
-            $actions,
-            ") a where ($1 is null or queue = $1) and ($2 is null or consumer = $2)
-                     and ($3 is null or acted_at >= $3) and ($4 is null or acted_at < $4)
-                 order by acted_at desc, id desc limit $5) a"
-        )
-    };
+/// The other messages of the same action.
+#[derive(Default)]
+pub struct Others {
+    pub count: usize,
+    /// The first few.
+    pub ids: Vec<String>,
+    earliest: Option<DateTime<Utc>>,
 }
 
 pub async fn report(deployment: &Deployment, filter: &Filter, limit: u16) -> anyhow::Result<History> {
-    let of_outbox = latest!(
-        "select a.id, acted_at, actor, action, coalesce(q.name, a.queue) as queue, consumer, message_id, reason,
-             old_value, new_value
-         from outbox.action a left join outbox.queue q on q.id = a.queue_id"
-    );
-    let of_inbox = latest!(
-        "select a.id, acted_at, actor, action, coalesce(c.queue, a.queue) as queue,
-             coalesce(c.name, a.consumer) as consumer, message_id, reason, old_value, new_value
-         from inbox.action a left join inbox.consumer c on c.id = a.consumer_id"
-    );
     let mut not_checked = deployment.unusable.clone();
     match queues::find(deployment, None).await {
         Ok(found) => not_checked.extend(found.unread),
@@ -81,32 +85,90 @@ pub async fn report(deployment: &Deployment, filter: &Filter, limit: u16) -> any
         not_checked.push("changes to consumers; give their databases with --inbox-url".to_owned());
     }
 
-    let mut changes: Vec<Change> = Vec::new();
-    let outboxes = deployment.outboxes().map(|database| (database, of_outbox));
-    for (database, sql) in Vec::from_iter(outboxes.chain(deployment.inboxes.iter().map(|inbox| (inbox, of_inbox)))) {
-        let query = sqlx::query(sql).persistent(false).bind(&filter.queue).bind(&filter.consumer);
-        let query = query.bind(filter.since).bind(filter.until).bind(i32::from(limit) + 1).bind(&database.label);
-        changes.extend(database.sql.all(query).await?);
+    let (mut changes, mut unread_from) = (Vec::new(), None);
+    for (database, schema) in deployment.schemas() {
+        let (latest, next) = latest(database, schema, filter, limit.into()).await?;
+        changes.extend(latest);
+        unread_from = unread_from.max(next);
     }
-    changes.sort_by_key(|change| std::cmp::Reverse(change.at));
-    let truncated = changes.len() > limit.into();
+    changes.sort_by_key(|change| Reverse(change.at));
+    let next = changes.get(usize::from(limit)).map(|change| change.at).max(unread_from);
     changes.truncate(limit.into());
-    Ok(History { verdict: Verdict::NotChecked.when(!not_checked.is_empty()), changes, truncated, not_checked })
+    let older_than =
+        next.zip(changes.first()).map(|(next, first)| next + TimeDelta::microseconds((first.at > next).into()));
+    let verdict = Verdict::NotChecked.when(!not_checked.is_empty());
+    Ok(History { verdict, changes, truncated: next.is_some(), not_checked, older_than })
+}
+
+/// Also the time of the next older record, if there is one.
+async fn latest(
+    database: &Database,
+    schema: &str,
+    filter: &Filter,
+    limit: usize,
+) -> anyhow::Result<(Vec<Change>, Option<DateTime<Utc>>)> {
+    let sql = format!(
+        "select id, acted_at as at, actor, action, $1 as database, queue, consumer, message_id, reason,
+             case when octet_length(old_value::text) > 4000 then to_json(left(old_value::text, 200) || '...')
+                 else old_value end as old,
+             case when octet_length(new_value::text) > 4000 then to_json(left(new_value::text, 200) || '...')
+                 else new_value end as new
+         from {schema}.history
+         where ($2 is null or queue = $2) and ($3 is null or consumer = $3)
+             and ($4 is null or acted_at >= $4) and ($5 is null or acted_at < $5)
+             and ($6 is null or message_id = $6
+                 or strpos(lower(concat_ws(' ', actor, action, reason, old_value, new_value)), lower($6)) > 0)
+             and not ($7 and is_part_of_correction) and id < $8
+         order by id desc limit $9"
+    );
+    let (mut changes, mut before, mut read) = (Vec::<Change>::new(), i64::MAX, 0);
+    loop {
+        let size = if read == 0 { PAGE.min(limit + 1) } else { PAGE };
+        let query = sqlx::query(AssertSqlSafe(sql.clone())).persistent(false).bind(&database.label).bind(&filter.queue);
+        let query = query.bind(&filter.consumer).bind(filter.since).bind(filter.until).bind(&filter.search);
+        let page: Vec<Change> = database.sql.all(query.bind(filter.is_grouped).bind(before).bind(size as i64)).await?;
+        let is_last = page.len() < size;
+        for change in page {
+            (before, read) = (change.id, read + 1);
+            let is_taken =
+                filter.is_grouped && read < MOST_READ && changes.iter_mut().rev().take(10).any(|one| one.take(&change));
+            match is_taken {
+                true => {}
+                false if changes.len() == limit || read >= MOST_READ => return Ok((changes, Some(change.at))),
+                false => changes.push(change),
+            }
+        }
+        if is_last {
+            return Ok((changes, None));
+        }
+    }
 }
 
 impl Change {
+    /// Counts an earlier record as part of this change, if it is one.
+    fn take(&mut self, other: &Self) -> bool {
+        fn what(change: &Change) -> Option<impl PartialEq> {
+            let is_plain = change.message_id.is_some() && change.old.is_none() && change.new.is_none();
+            is_plain.then_some((&change.actor, &change.action, &change.reason, &change.queue, &change.consumer))
+        }
+        let is_close = self.others.earliest.unwrap_or(self.at) - other.at < LONGEST_PAUSE;
+        let is_part =
+            is_close && what(self).is_some() && what(self) == what(other) && self.message_id != other.message_id;
+        if is_part {
+            let others = &mut self.others;
+            (others.count, others.earliest) = (others.count + 1, Some(other.at));
+            others.ids.extend(other.message_id.clone().filter(|_| others.count < MOST_IDS));
+        }
+        is_part
+    }
+
     /// What was changed, in words.
     pub fn subject(&self) -> String {
-        let parts =
-            [("message", self.message_id.as_ref()), ("consumer", self.consumer.as_ref()), ("queue", Some(&self.queue))];
-        Vec::from_iter(parts.iter().filter_map(|(kind, name)| Some(format!("{kind} {}", (*name)?)))).join(" of ")
-    }
-}
-
-impl History {
-    /// The `until` for the next page. It may repeat a change, and misses none that was made at the same moment.
-    pub fn older_than(&self) -> Option<DateTime<Utc>> {
-        let (first, last) = self.changes.first().zip(self.changes.last()).filter(|_| self.truncated)?;
-        Some(last.at + chrono::TimeDelta::microseconds((first.at > last.at).into()))
+        let messages = self.message_id.as_ref().map(|id| match self.others.count {
+            0 => format!("message {id}"),
+            others => format!("{} messages", others + 1),
+        });
+        let consumer = self.consumer.as_ref().map(|name| format!("consumer {name}"));
+        Vec::from_iter(messages.into_iter().chain(consumer).chain([format!("queue {}", self.queue)])).join(" of ")
     }
 }

@@ -5,6 +5,7 @@
 pub mod audit;
 pub mod capacity;
 pub mod consumers;
+pub mod content;
 pub mod contract;
 pub mod dead;
 mod deployment;
@@ -22,6 +23,7 @@ pub mod replay;
 mod scan;
 pub mod status;
 pub mod stream;
+pub mod summary;
 pub mod tail;
 pub mod trace;
 
@@ -68,6 +70,11 @@ pub struct Author {
 
 /// How long a message may be on its way before it counts as late, where its consumer states no objective.
 pub const LATE_AFTER_SECONDS: f64 = 60.0;
+
+/// The error for a name that stands for nothing, which no second try can mend.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unknown(pub String);
 
 pub fn age(time: DateTime<Utc>) -> f64 {
     ((Utc::now() - time).num_milliseconds() as f64 / 1000.0).max(0.0)

@@ -4,9 +4,9 @@ use chrono::{DateTime, Utc};
 use jetbox_runtime::internal::{Cause, Trouble};
 use serde::Serialize;
 
-use super::Verdict;
 use super::finding::Finding;
 use super::queues::Queue;
+use super::{LATE_AFTER_SECONDS, Verdict};
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -34,6 +34,9 @@ pub struct QueueStatus {
     pub stream: Option<StreamStatus>,
     pub consumers: Vec<ConsumerStatus>,
     pub findings: Vec<Finding>,
+    /// The finding that explains why messages wait to be published, if any does.
+    #[serde(skip)]
+    pub cause: Option<Finding>,
     /// Why the broker did not say whether there is a stream.
     #[serde(skip)]
     pub broker_unread: Option<Unread>,
@@ -93,6 +96,12 @@ pub struct ConsumerStatus {
     /// Null if its database was not given, or could not be read.
     pub inbox: Option<InboxStatus>,
     pub findings: Vec<Finding>,
+    /// The finding that explains why messages wait for it, if any does.
+    #[serde(skip)]
+    pub cause: Option<Finding>,
+    /// From enqueue, of the oldest message that it had not settled at its last report. Set if its database fails.
+    #[serde(skip)]
+    pub oldest_unreported_seconds: Option<f64>,
     /// Why there is no `inbox`.
     #[serde(skip)]
     pub inbox_unread: Option<Unread>,
@@ -126,6 +135,7 @@ pub struct InboxStatus {
     pub dead: i64,
     pub oldest_dead_seconds: Option<f64>,
     pub top_error: Option<String>,
+    pub latest_error: Option<String>,
     /// Those of the dead letters that died in an outage, and get another try once their handler works.
     pub dead_of_outage: i64,
     /// Messages whose claim has committed, though the application answered with an error.
@@ -133,6 +143,7 @@ pub struct InboxStatus {
     /// The latest of those answers.
     #[serde(skip)]
     pub failed_claim_answer: Option<String>,
+    pub paused_at: Option<DateTime<Utc>>,
     /// Who has paused it, and why.
     pub paused_by: Option<String>,
     /// Each unfinished import, described by its ids.
@@ -179,10 +190,13 @@ pub enum Unread {
 
 #[derive(Default, Clone, sqlx::FromRow)]
 pub struct DatabaseState {
+    /// As `host:port/name`.
+    pub label: String,
     pub name: String,
     /// Why it cannot be written.
     pub read_only: Option<String>,
     /// Who has locked one of Jetbox's tables.
+    #[sqlx(default)]
     pub lock: Option<String>,
     /// How far its clock is ahead of this machine's.
     pub clock_ahead_seconds: f64,
@@ -202,6 +216,15 @@ impl Status {
 }
 
 impl QueueStatus {
+    /// An objective runs from enqueue to effect, so time in the outbox counts.
+    pub fn late_after(&self) -> f64 {
+        self.consumers.iter().map(ConsumerStatus::late_after).fold(LATE_AFTER_SECONDS, f64::min)
+    }
+
+    pub fn consumer(&self, title: &str) -> Option<&ConsumerStatus> {
+        self.consumers.iter().find(|consumer| consumer.title == title)
+    }
+
     pub fn all_findings(&self) -> impl Iterator<Item = &Finding> {
         self.findings.iter().chain(self.consumers.iter().flat_map(|consumer| &consumer.findings))
     }
@@ -218,6 +241,18 @@ impl Backlog {
 }
 
 impl ConsumerStatus {
+    pub fn late_after(&self) -> f64 {
+        self.inbox.as_ref().and_then(|inbox| inbox.latency_objective_seconds).unwrap_or(LATE_AFTER_SECONDS)
+    }
+
+    /// `-` says that nothing waits, which only the broker can confirm.
+    pub fn oldest_in_words(&self) -> String {
+        let oldest =
+            self.inbox.as_ref().map_or(self.oldest_unreported_seconds, |inbox| inbox.oldest_unprocessed_seconds);
+        let none = if self.lag.is_some() && self.inbox.is_some() { "-" } else { "?" };
+        oldest.map_or(none.to_owned(), crate::output::span)
+    }
+
     pub fn lag_in_words(&self) -> String {
         self.lag.map_or("?".to_owned(), |lag| at_least(lag, self.lag_is_at_least))
     }

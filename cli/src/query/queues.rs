@@ -5,7 +5,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Database, Deployment, describe};
+use super::{Database, Deployment, Unknown, describe};
 
 #[derive(Debug, Clone, Default, Serialize, sqlx::FromRow)]
 #[serde(rename_all = "camelCase")]
@@ -56,6 +56,8 @@ pub struct Queue {
     #[serde(skip)]
     pub generation: Option<i32>,
     #[serde(skip)]
+    pub pruned_number: i64,
+    #[serde(skip)]
     pub floor_position: i64,
     #[serde(skip)]
     pub anchor_sequence: Option<i64>,
@@ -78,6 +80,8 @@ pub struct Known {
     pub is_shared: bool,
     /// How many messages the outbox keeps for it, past `outbox_retention`.
     pub kept: i64,
+    /// By partition, up to where it had settled everything at its last report.
+    pub numbers: Vec<i64>,
 }
 
 impl Known {
@@ -111,7 +115,10 @@ pub async fn find(deployment: &Deployment, only: Option<&str>) -> anyhow::Result
         let known: Vec<_> = queues.iter().map(|(_, queue)| queue.name.clone()).collect();
         queues.retain(|(_, queue)| queue.name == name);
         let has = if each.len() > 1 { "these databases have" } else { "this database has" };
-        ensure!(!queues.is_empty() || !errors.is_empty(), "there is no queue {name:?}; {has} {known:?}");
+        ensure!(
+            !queues.is_empty() || !errors.is_empty(),
+            Unknown(format!("there is no queue {name:?}; {has} {known:?}"))
+        );
     }
     Ok(Found { queues, unread: errors.iter().map(describe).collect() })
 }
@@ -138,27 +145,6 @@ pub fn entitle(mut queues: Vec<&mut Queue>) {
 }
 
 pub async fn all(outbox: &Database) -> anyhow::Result<Vec<Queue>> {
-    let query = sqlx::query(
-        "select q.id, q.source_id, q.name, q.name as title, $1 as database, q.owner,
-             q.partitions, q.replicas, q.paused, q.max_payload_bytes,
-             q.stream_max_bytes, q.max_backlog, extract(epoch from q.max_age)::float8 as max_age_seconds,
-             extract(epoch from q.outbox_retention)::float8 as outbox_retention_seconds,
-             extract(epoch from q.stream_retention)::float8 as stream_retention_seconds,
-             extract(epoch from q.max_retention)::float8 as max_retention_seconds, s.is_copy, s.forgotten_at,
-             case when s.rival_seen_at > now() - interval '20s' then s.rival end as rival,
-             s.namespace, s.last_error, s.repairing and s.anchor_sequence is not null as is_repairing,
-             extract(epoch from now() - s.repaired_at)::float8 as seconds_since_repair,
-             case when q.id::oid in (
-                 select objid from pg_locks
-                 where locktype = 'advisory' and classid = x'4a42584c'::integer::oid and granted
-                     and database = (select oid from pg_database where datname = current_database())
-             ) then s.leader end as leader,
-             case when s.lost_at > now() - interval '1 day' then s.lost else 0 end as lost,
-             s.repairs, s.repaired_at, s.pruned_through, s.generation, s.floor_position, s.anchor_sequence, s.anchor_id,
-             array(select distinct name::text from outbox.consumer c where c.queue_id = q.id order by 1) as seen_consumers,
-             (select coalesce(json_agg(c), '[]')
-              from (select name, identity, is_shared, kept from outbox.consumer where queue_id = q.id) c) as known
-         from outbox.queue q join outbox.relay_state s on s.queue_id = q.id order by q.name",
-    );
+    let query = sqlx::query("select *, name as title, $1 as database from outbox.queue_report order by name");
     Ok(outbox.sql.all(query.bind(&outbox.label)).await?)
 }

@@ -1,6 +1,6 @@
 //! Sending kept messages again, or having one consumer read the stream again.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::{bail, ensure};
 use chrono::{DateTime, TimeDelta, Utc};
@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::fate::{self, Fate};
 use super::queues::Queue;
-use super::scan::{self, Kept, Scan};
+use super::scan::{Kept, Scan};
 use super::{Author, Database, Deployment, Selection, consumers};
 use crate::output::moment;
 
@@ -71,11 +71,9 @@ pub async fn plan(
         }
         plan.messages += page.len() as u64;
         plan.until = plan.until.max(page.iter().map(|kept| kept.enqueued_at + TimeDelta::microseconds(1)).max());
-        for consumer in &consumers {
-            let statuses = scan::statuses(consumer, &page).await?;
-            let effect = plan.consumers.get_mut(&consumer.name).expect("added above");
-            for kept in &page {
-                let fate = fate::judge(queue, consumer, kept, statuses.get(&kept.message_id).map(String::as_str));
+        for fates in fate::of_page(queue, &consumers, &page).await? {
+            for (consumer, fate) in consumers.iter().zip(fates) {
+                let effect = plan.consumers.get_mut(&consumer.name).expect("added above");
                 effect.ignored += u64::from(fate == Fate::Ignored);
                 match fate {
                     Fate::Pruned => effect.unsafe_to_repeat += 1,
@@ -111,20 +109,16 @@ pub async fn request(
 ) -> anyhow::Result<()> {
     let outbox = deployment.outbox()?;
     let record = sqlx::query(
-        "insert into outbox.action (queue_id, action, actor, reason, new_value)
-         values ($1, 'replay', $2, $3, json_strip_nulls(json_build_object('ids', nullif($4, '{}'), 'since', $5, 'until', $6)))",
+        "select outbox.record_change($1, 'replay', $2, $3, null,
+             json_strip_nulls(json_build_object('ids', nullif($4, '{}'), 'since', $5, 'until', $6)))",
     );
-    let record = record.bind(queue.id).bind(&author.actor).bind(&author.reason).bind(&selection.ids);
+    let record = record.bind(&queue.name).bind(&author.actor).bind(&author.reason).bind(&selection.ids);
     outbox.sql.execute(record.bind(selection.since).bind(selection.until)).await?;
-    // New for each replay, or the broker would drop the copies as duplicates.
     let tag = fastrand::i32(1..);
     let mut scan = Scan::new(outbox, queue, selection).await?;
-    while let Some(mut page) = scan.next().await? {
-        keep_resendable(outbox, queue, &mut page).await?;
-        let positions: Vec<_> = page.iter().map(|kept| kept.position).collect();
-        let query = sqlx::query(
-            "insert into outbox.replay (queue_id, position, tag) select $1, unnest($2), $3 on conflict do nothing",
-        );
+    while let Some(page) = scan.next().await? {
+        let positions = Vec::from_iter(page.iter().filter(|kept| kept.erased_at.is_none()).map(|kept| kept.position));
+        let query = sqlx::query("select outbox.request_replay($1, $2, $3)");
         outbox.sql.execute(query.bind(queue.id).bind(positions).bind(tag)).await?;
     }
     Ok(())
@@ -132,14 +126,10 @@ pub async fn request(
 
 /// The published messages that are within the outbox's retention, though pruning may have left older ones.
 async fn keep_resendable(outbox: &Database, queue: &Queue, page: &mut Vec<Kept>) -> anyhow::Result<()> {
-    let query = sqlx::query(
-        "select position from outbox.receipt where queue_id = $1 and position = any($2)
-             and stream_sequence is not null and outbox.may_resend($1, position, recorded_at)",
-    );
-    let positions: Vec<_> = page.iter().map(|kept| kept.position).collect();
-    let found = outbox.sql.all::<(i64,)>(query.persistent(false).bind(queue.id).bind(positions)).await?;
-    let found: BTreeSet<_> = found.into_iter().collect();
-    page.retain(|kept| kept.erased_at.is_none() && found.contains(&(kept.position,)));
+    let query = sqlx::query("select outbox.resendable($1, $2)").bind(queue.id);
+    let (found,): (Vec<i64>,) =
+        outbox.sql.one(query.bind(Vec::from_iter(page.iter().map(|kept| kept.position)))).await?;
+    page.retain(|kept| found.binary_search(&kept.position).is_ok());
     Ok(())
 }
 

@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use chrono::{DateTime, TimeDelta, Utc};
 
 use super::Database;
-use super::consumers::{Consumer, Inbox};
+use super::consumers::Inbox;
 use super::queues::Queue;
 
-const PAGE: i64 = 5000;
+pub const PAGE: usize = 5000;
 /// Positions follow enqueue times unless the clock is set back, so the search for a time allows for this much of that.
 const CLOCK_MARGIN: TimeDelta = TimeDelta::minutes(5);
 
@@ -25,6 +25,7 @@ pub struct Selection {
 pub struct Kept {
     pub position: i64,
     pub message_id: String,
+    pub event_type: String,
     pub aggregate_type: String,
     pub aggregate_id: String,
     pub enqueued_at: DateTime<Utc>,
@@ -32,6 +33,7 @@ pub struct Kept {
     pub stream_sequence: Option<i64>,
     pub published_at: Option<DateTime<Utc>>,
     pub erased_at: Option<DateTime<Utc>>,
+    pub deliver_at: Option<DateTime<Utc>>,
 }
 
 pub struct Scan<'a> {
@@ -46,35 +48,13 @@ pub struct Scan<'a> {
 impl<'a> Scan<'a> {
     pub async fn new(outbox: &'a Database, queue: &'a Queue, selection: &'a Selection) -> anyhow::Result<Self> {
         let ends = sqlx::query(
-            "select coalesce(min(position) - 1, 0), coalesce(max(position), 0) from outbox.message
-             where queue_id = $1 and position > 0",
+            "select coalesce(outbox.position_before($1, $2), 0),
+                 coalesce(outbox.position_before($1, $3), outbox.position_from_end($1, 0), 0)",
         );
-        let (after, last) = outbox.sql.one(ends.bind(queue.id)).await?;
-        let mut scan = Self { outbox, queue, selection, after, last };
-        if let Some(since) = selection.since {
-            scan.after = scan.last_before(since - CLOCK_MARGIN).await?;
-        }
-        if let Some(until) = selection.until {
-            scan.last = scan.last_before(until + CLOCK_MARGIN).await?;
-        }
-        Ok(scan)
-    }
-
-    /// By bisection, because an index on the time would cost every enqueue.
-    async fn last_before(&self, time: DateTime<Utc>) -> anyhow::Result<i64> {
-        let (mut before, mut after) = (self.after, self.last + 1);
-        while after - before > 1 {
-            let middle = i64::midpoint(before, after);
-            let query = sqlx::query(
-                "select enqueued_at < $3 from outbox.message
-                 where queue_id = $1 and position >= $2 order by position limit 1",
-            );
-            match self.outbox.sql.optional(query.bind(self.queue.id).bind(middle).bind(time)).await? {
-                Some((true,)) => before = middle,
-                _ => after = middle,
-            }
-        }
-        Ok(before)
+        let (since, until) =
+            (selection.since.map(|time| time - CLOCK_MARGIN), selection.until.map(|time| time + CLOCK_MARGIN));
+        let (after, last) = outbox.sql.one(ends.bind(queue.id).bind(since).bind(until)).await?;
+        Ok(Self { outbox, queue, selection, after, last })
     }
 
     /// `None` at the end. A page may be empty.
@@ -82,33 +62,9 @@ impl<'a> Scan<'a> {
         if self.after >= self.last {
             return Ok(None);
         }
-        // Row by row: as a plain join, each page would merge with the receipts from their very first.
-        macro_rules! page {
-            ($filter:literal) => {
-                concat!(
-                    "select s.* from (
-                         select position from outbox.message where queue_id = $1 and position > $2 and position <= $3",
-                    $filter,
-                    " order by position limit $4
-                     ) page cross join lateral (
-                         select position, message_id, enqueued_at, status, stream_sequence, published_at, erased_at,
-                             case when stream_sequence is null then outbox.legible(aggregate_type)
-                                 else aggregate_type end as aggregate_type,
-                             case when stream_sequence is null then outbox.legible(aggregate_id)
-                                 else aggregate_id end as aggregate_id
-                         from outbox.message_status where queue_id = $1 and position = page.position offset 0
-                     ) s order by page.position"
-                )
-            };
-        }
-        let query = match self.selection.ids.is_empty() {
-            true => sqlx::query(page!("")),
-            false => sqlx::query(page!(" and (message_id = any($5) or aggregate_id = any($5))")),
-        };
-        // Planned anew for each page, whose bounds decide which index is best.
-        let query = query.persistent(false).bind(self.queue.id).bind(self.after).bind(self.last).bind(PAGE);
-        let mut page: Vec<Kept> = self.outbox.sql.all(query.bind(&self.selection.ids)).await?;
-        self.after = page.last().filter(|_| page.len() as i64 == PAGE).map_or(self.last, |kept| kept.position);
+        let positions = page(self.outbox, self.queue, (self.after, self.last), &self.selection.ids).await?;
+        self.after = positions.get(PAGE - 1).copied().unwrap_or(self.last);
+        let mut page = at(self.outbox, self.queue, &positions).await?;
         let Selection { since, until, .. } = self.selection;
         page.retain(|kept| {
             since.is_none_or(|since| kept.enqueued_at >= since) && until.is_none_or(|until| kept.enqueued_at < until)
@@ -117,12 +73,18 @@ impl<'a> Scan<'a> {
     }
 }
 
-/// The status of each of these messages that the consumer has a row for.
-pub async fn statuses(consumer: &Consumer, page: &[Kept]) -> anyhow::Result<HashMap<String, String>> {
-    let Some(inbox) = &consumer.inbox else { return Ok(HashMap::new()) };
-    statuses_in(inbox, page.iter().map(|kept| kept.message_id.as_str()).collect()).await
+/// The next positions after the first of `range`, up to its second. With ids, only those of such messages or aggregates.
+pub async fn page(outbox: &Database, queue: &Queue, range: (i64, i64), ids: &[String]) -> sqlx::Result<Vec<i64>> {
+    let query = sqlx::query("select outbox.page($1, $2, $3, $4, $5)").bind(queue.id).bind(range.0).bind(range.1);
+    Ok(outbox.sql.one::<(Vec<i64>,)>(query.bind(ids).bind(PAGE as i32)).await?.0)
 }
 
+/// Those of the positions that have a message.
+pub async fn at(outbox: &Database, queue: &Queue, positions: &[i64]) -> sqlx::Result<Vec<Kept>> {
+    outbox.sql.all(sqlx::query("select * from outbox.messages_at($1, $2)").bind(queue.id).bind(positions)).await
+}
+
+/// The status of each of these messages that the consumer has a row for.
 pub async fn statuses_in(inbox: &Inbox, ids: Vec<&str>) -> anyhow::Result<HashMap<String, String>> {
     if ids.is_empty() {
         return Ok(HashMap::new());

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 
+use super::content::{self, Content};
 use super::fate::{self, Fate};
 use super::queues::Queue;
 use super::scan::{self, Kept};
@@ -50,14 +51,6 @@ pub struct Line {
     pub payload: Option<String>,
 }
 
-#[derive(sqlx::FromRow)]
-struct Row {
-    #[sqlx(flatten)]
-    kept: Kept,
-    event_type: String,
-    payload: Option<String>,
-}
-
 impl<'a> Tail<'a> {
     /// It begins with the `last` few messages.
     pub async fn new(
@@ -70,13 +63,7 @@ impl<'a> Tail<'a> {
         if let Some(name) = consumer.filter(|name| known.iter().all(|known| known != name)) {
             anyhow::bail!("queue {} has no consumer {name:?}; it has {known:?}", queue.name);
         }
-        let query = sqlx::query(
-            "select coalesce(
-                 (select position from outbox.message where queue_id = $1 and position > 0
-                  order by position desc offset $2 limit 1),
-                 (select min(position) - 1 from outbox.message where queue_id = $1 and position > 0),
-                 $3)",
-        );
+        let query = sqlx::query("select coalesce(outbox.position_from_end($1, $2), $3)");
         let query = query.bind(queue.id).bind(i32::from(last)).bind(queue.floor_position);
         let (after,) = deployment.outbox()?.sql.one(query).await?;
         Ok(Self { deployment, queue, consumer, has_payloads, after, followed: BTreeMap::new() })
@@ -85,7 +72,7 @@ impl<'a> Tail<'a> {
     /// What has changed since the last look, and about how many messages were passed over to keep up.
     pub async fn look(&mut self) -> anyhow::Result<(Vec<Line>, i64)> {
         let (outbox, queue) = (self.deployment.outbox()?, self.queue);
-        let last = sqlx::query("select greatest(max(position), $2) from outbox.message where queue_id = $1");
+        let last = sqlx::query("select greatest(outbox.position_from_end($1, 0), $2)");
         let (last,): (i64,) = outbox.sql.one(last.bind(queue.id).bind(self.after)).await?;
         let passed_over = (last - self.after - MOST_NEW).max(0);
         self.followed.extend((self.after + passed_over + 1..=last).map(|position| (position, (Instant::now(), None))));
@@ -100,38 +87,27 @@ impl<'a> Tail<'a> {
 
         let mut consumers = consumers::of(self.deployment, queue).await?;
         consumers.retain(|consumer| self.consumer.is_none_or(|name| consumer.name == name));
-        let query = sqlx::query(
-            "select s.* from unnest($2, $3) asked (position, is_new) cross join lateral (
-                 select position, message_id, event_type, enqueued_at, status, stream_sequence, published_at, erased_at,
-                     outbox.legible(aggregate_type) as aggregate_type, outbox.legible(aggregate_id) as aggregate_id,
-                     (select left(outbox.legible(payload), 4000) from outbox.message
-                      where is_new and queue_id = $1 and position = asked.position) as payload
-                 from outbox.message_status where queue_id = $1 and position = asked.position offset 0) s",
-        );
-        let asked =
-            self.followed.iter().map(|(position, (_, shown))| (*position, shown.is_none() && self.has_payloads));
-        let (positions, are_new): (Vec<_>, Vec<_>) = asked.unzip();
-        let rows: Vec<Row> = outbox.sql.all(query.bind(queue.id).bind(positions).bind(are_new)).await?;
-        let (page, rest): (Vec<_>, Vec<_>) =
-            rows.into_iter().map(|row| (row.kept, (row.event_type, row.payload))).unzip();
-        let mut statuses = Vec::new();
-        for consumer in &consumers {
-            statuses.push(scan::statuses(consumer, &page).await?);
+        let page = scan::at(outbox, queue, &Vec::from_iter(self.followed.keys().copied())).await?;
+        let fates = fate::of_page(queue, &consumers, &page).await?;
+        let is_wanted = |position: &i64| self.has_payloads && self.followed[position].1.is_none();
+        let (wanted, mut payloads) =
+            (Vec::from_iter(page.iter().map(|kept| kept.position).filter(is_wanted)), BTreeMap::new());
+        while payloads.len() < wanted.len() {
+            let start = |one: Content| (one.position, one.payload.map(|text| text.chars().take(4000).collect()));
+            payloads.extend(content::at(outbox, queue, &wanted[payloads.len()..]).await?.into_iter().map(start));
         }
 
         let mut lines = Vec::new();
-        for (kept, (event_type, payload)) in page.into_iter().zip(rest) {
-            let fates = consumers.iter().zip(&statuses).map(|(consumer, statuses)| {
-                let status = statuses.get(&kept.message_id).map(String::as_str);
-                (consumer.title.clone(), fate::judge(queue, consumer, &kept, status))
-            });
+        for (kept, fates) in page.into_iter().zip(fates) {
+            let fates = consumers.iter().map(|consumer| consumer.title.clone()).zip(fates);
             let standing = Standing { consumers: fates.collect(), outbox_status: kept.status };
             let Some((since, shown)) = self.followed.remove(&kept.position) else { continue };
             if standing.may_change() {
                 self.followed.insert(kept.position, (since, Some(standing.clone())));
             }
             if shown.as_ref() != Some(&standing) {
-                let Kept { message_id, aggregate_type, aggregate_id, enqueued_at, .. } = kept;
+                let Kept { message_id, event_type, aggregate_type, aggregate_id, enqueued_at, position, .. } = kept;
+                let payload = payloads.remove(&position).flatten();
                 lines.push(Line {
                     message_id,
                     event_type,

@@ -13,7 +13,10 @@ async fn in_flight_and_parked_messages_are_not_lost() {
     world.wait_until_published().await;
     relay.stop().await;
     world.enqueue("pending", "{}").await;
-    world.read("audit").await.says(0, &["Nothing is lost: 6010 messages accounted for"]);
+    world
+        .read("audit")
+        .await
+        .says(1, &["Nothing is lost, but 6007 of 6010 messages are stuck", "no relay leads", "no instance"]);
     let audit = &world.read("audit --json --since 1h").await.json()["queues"][0];
     assert_eq!(audit["outbox"], json!({"failed": 1, "held": 1, "pending": 1, "published": 6007}));
     let fates = json!({
@@ -26,10 +29,10 @@ async fn in_flight_and_parked_messages_are_not_lost() {
         .shop
         .run("update outbox.message set enqueued_at = enqueued_at - interval '1 day' where position <= 100")
         .await;
-    world.read("audit --since 1h").await.says(0, &["5910 messages"]);
-    world.read("audit --until 1h").await.says(0, &["100 messages"]);
+    world.read("audit --since 1h").await.says(1, &["5910 messages"]);
+    world.read("audit --until 1h").await.says(1, &["100 messages"]);
     world.read("audit --since 1h --until 2h").await.says(2, &["the period is empty"]);
-    world.without("NATS_URL", "audit").await.says(2, &["Not fully checked", "NATS_URL"]);
+    world.without("NATS_URL", "audit").await.says(1, &["No loss was found, but", "not checked", "NATS_URL"]);
 }
 
 #[tokio::test]
@@ -49,7 +52,10 @@ async fn audit_takes_what_the_stream_has_lost_for_in_flight_and_catches_what_a_c
     for (api, body) in [("PURGE", r#"{"seq": 5}"#), ("MSG.DELETE", r#"{"seq": 6}"#)] {
         client.request(format!("$JS.API.STREAM.{api}.outbox_orders"), body.into()).await.unwrap();
     }
-    world.read("audit").await.says(0, &["Nothing is lost", "5 no longer there", "1 processed, 6 in flight"]);
+    world
+        .read("audit")
+        .await
+        .says(1, &["Nothing is lost, but 6 of 7", "5 no longer there", "1 processed, 6 in flight"]);
     let _running = (world.relay(), world.consumer());
     let effects = "select string_agg(message_id, ' ') filter (where message_id like 'a%'), count(*) from effect";
     world.points.wait_for(effects, "a.1 a.2 a.3 a.4|7").await;

@@ -3,61 +3,10 @@
 
 use jetbox_testkit::eventually;
 
+use crate::desk::{CHANGES, Desk, FLAGS};
 use crate::jobs::holding;
 use crate::served::Served;
-use crate::webdriver::{Browser, ENTER};
-use crate::world::{Running, World};
-
-const FLAGS: &str = "--allow-changes --refresh 200ms";
-const CHANGES: &str = "select count(*) from inbox.action";
-
-struct Desk {
-    browser: Browser,
-    served: Served,
-    running: Vec<Running>,
-    world: World,
-}
-
-impl Desk {
-    async fn start(flags: &str) -> Self {
-        let (world, browser) = tokio::join!(World::start(), Browser::start());
-        let running = vec![world.consumer(), world.relay()];
-        Self { browser, served: Served::start(&world, flags).await, running, world }
-    }
-
-    /// Again and again, until it has the text.
-    async fn open(&self, path: &str, text: &str) {
-        self.served.wait_for(path, text).await;
-        self.browser.open(&format!("{}{path}", self.served.url)).await;
-    }
-
-    /// Types a reason into the form that has this button, and presses it.
-    async fn submit(&self, within: &str, button: &str) {
-        let fields = format!("document.querySelectorAll('{within} [name=reason]')");
-        self.browser.evaluate(&format!("{fields}.forEach(field => field.value = 'junk data')")).await;
-        self.browser.click(within, button).await;
-    }
-
-    async fn text_of(&self, selector: &str) -> String {
-        let texts = format!("[...document.querySelectorAll('{selector}')].map(one => one.innerText).join('|')");
-        self.browser.evaluate(&texts).await.as_str().unwrap().to_owned()
-    }
-
-    /// Messages `m1` and on, each dead with the error that the SQL makes of its number `n`.
-    async fn kill(&mut self, count: u32, error: &str) {
-        let enqueue = r#"outbox.enqueue('orders', 'OrderPaid', 'Order', 'o' || n, '{"reject": 5}', 1, 'm' || n)"#;
-        self.world.shop.run(&format!("select count({enqueue}) from generate_series(1, {count}) n")).await;
-        self.world.points.wait_for("select count(*) from inbox.parked where dead", &count.to_string()).await;
-        // So many are an outage, in which the consumer tries one now and then, and would write its error anew.
-        self.running.remove(0).stop().await;
-        let errors = format!(
-            "update inbox.parked set failed_handler = null, awaited_since = null, due_at = null,
-                 last_error = (select {error} from cast(substr(message_id, 2) as int) n)"
-        );
-        self.world.points.run(&errors).await;
-        self.running.insert(0, self.world.consumer());
-    }
-}
+use crate::webdriver::ENTER;
 
 #[tokio::test]
 #[ignore = "needs Chromium and ChromeDriver; scripts/test --all provides them"]
@@ -71,9 +20,11 @@ async fn a_discard_names_what_it_will_touch_and_touches_only_that() {
     desk.open("/dead?retrying=true", "4 failed messages").await;
     let card = "section:has(form[action*=retrying])";
 
-    // Enter in the reason chooses nothing.
+    // Enter in the reason chooses what can be undone.
     browser.tab_to("Reason").await;
     browser.press(&format!("junk{ENTER}")).await;
+    browser.wait_for_text("Retry 4 messages?").await;
+    browser.click("main", "Cancel").await;
     browser.tab_to("Retry all 2").await;
     desk.submit(card, "Discard all 2").await;
     for text in [
@@ -101,7 +52,7 @@ async fn a_discard_names_what_it_will_touch_and_touches_only_that() {
     let discarded = "select string_agg(message_id, ' ' order by message_id) from inbox.outcome";
     assert_eq!(world.points.rows(discarded).await, "chosen1 chosen2");
     browser.click("header", "History").await;
-    browser.wait_for_text("discard chosen1 of consumer points of queue orders").await;
+    browser.wait_for_text("discard 2 messages of consumer points of queue orders").await;
 }
 
 #[tokio::test]
@@ -179,8 +130,8 @@ async fn a_change_that_fails_gives_its_cause_and_a_way_on_and_a_payload_can_be_c
     for (payload, answer) in [("{oops", "the payload is not JSON"), (r#"{"amount": "<b>5</b>"}"#, "It would run with")]
     {
         desk.open(message, "Correct the payload").await;
-        browser.evaluate(&format!("document.querySelector('textarea').value = {payload:?}")).await;
-        desk.submit("main", "Retry with this payload").await;
+        desk.type_payload(payload).await;
+        desk.submit("main", "Retry").await;
         browser.wait_for_text(answer).await;
     }
     assert_eq!(world.points.number(CHANGES).await, 0);

@@ -35,7 +35,7 @@ async fn a_pause_waits_for_the_running_handlers_shows_as_such_and_warns_before_m
         .await
         .says(1, &["(paused)", "is paused", "consumer resume points"]);
     world.points.wait_for("select count(*) from inbox.instance where beat > 2", "2").await;
-    world.read("trace waiting").await.says(1, &["not been delivered yet to points, which is paused"]);
+    world.read("trace waiting").await.says(1, &["not been delivered yet to points: consumer points is paused"]);
     assert_eq!((world.points.number(EFFECTS).await, world.points.number(OWNED).await), (before, 0));
 
     let limit =

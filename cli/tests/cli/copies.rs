@@ -137,6 +137,6 @@ async fn every_report_shows_a_row_that_is_not_utf8() {
     for command in ["dlq list", "dlq show bad", "trace bad"] {
         world.jetbox(command).await.says(if command == "dlq show bad" { 0 } else { 1 }, &["its aggregate_id is not"]);
     }
-    world.jetbox("audit").await.says(0, &[]);
+    world.jetbox("audit").await.says(1, &["Nothing is lost, but", "stuck"]);
     assert!(!world.jetbox("doctor").await.text.contains("invalid byte"));
 }

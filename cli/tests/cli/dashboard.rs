@@ -25,14 +25,18 @@ async fn changes_need_the_flag_and_a_form_of_its_own_and_a_group_is_confirmed_fi
             .0,
         403
     );
-    assert_eq!(answer(served.post("queue=orders", &format!("action=retry&reason=x&key={key}"))).await.0, 400);
+    assert_eq!(answer(served.post("queue=orders", &format!("reason=x&key={key}"))).await.0, 400);
     let (group, form) =
         ("queue=orders&consumer=points&pattern=account+%23+is+closed", format!("action=retry&reason=opened&key={key}"));
-    assert!(answer(served.post(group, &form)).await.1.contains("Retry 2 messages?"));
+    let question = answer(served.post(group, &form)).await.1;
+    assert!(question.contains("Retry 2 messages?"));
     assert!(answer(served.post(one, &form.replace("retry", "discard"))).await.1.contains("It releases 1 held message"));
     assert_eq!(world.points.number("select count(*) from inbox.action where actor <> 'kim'").await, 0);
 
-    assert!(answer(served.post(group, &format!("{form}&confirmed=true"))).await.1.contains("Retried 2 messages"));
+    let change = &question.split("/change?id=").nth(1).unwrap()[..36];
+    let confirm = served.client.post(format!("{}/change?id={change}", served.url)).body(format!("key={key}"));
+    let done = answer(confirm.header("content-type", "application/x-www-form-urlencoded")).await.1;
+    assert!(done.contains("Retried 2 messages"), "{done}");
     served.wait_for("/trace?id=ord-dead", "Done: 2 messages processed").await;
     assert_eq!(
         world.points.rows("select distinct actor, reason from inbox.action where action = 'retry'").await,

@@ -6,13 +6,8 @@ use jetbox_consumer::{Consumer, Message, Start, Transaction};
 use jetbox_testkit::{Database, Process, Proxy, eventually};
 use serde_json::json;
 
-use crate::served::Served;
+use crate::served::{Served, marked};
 use crate::world::{OrderPaid, World};
-
-/// The names of the stages that the overview marks as problems.
-fn marked(page: &str) -> Vec<&str> {
-    page.split(r#"class="stage problem"><header><h3>"#).skip(1).map(|rest| rest.split('<').next().unwrap()).collect()
-}
 
 #[tokio::test]
 async fn honest_status_a_stopped_broker_or_relay_is_the_one_cause_and_the_consumer_is_not_marked() {
@@ -194,7 +189,7 @@ async fn honest_status_a_copy_is_not_late_and_a_lost_message_that_waits_to_be_re
 }
 
 #[tokio::test]
-async fn honest_status_held_messages_are_counted_and_a_trace_that_is_cut_off_says_at_least() {
+async fn honest_status_held_messages_are_counted_and_a_trace_says_how_many_it_shows() {
     let world = World::start().await;
     let _running = (world.relay(), world.consumer());
     world.enqueue("stuck", &json!({ "pad": "x".repeat(9000) }).to_string()).await;
@@ -204,8 +199,8 @@ async fn honest_status_held_messages_are_counted_and_a_trace_that_is_cut_off_say
     world.wait_until_published().await;
     world.read("status").await.says(1, &["0 pending; 1 failed; 120 held"]);
     Served::start(&world, "").await.wait_for("/", "<dt>Held</dt><dd>120</dd>").await;
-    world.read("trace ord-stuck").await.says(1, &["It holds at least 50 more"]);
-    world.read("trace ord-done").await.says(0, &["Done: at least 50 messages"]);
+    world.read("trace ord-stuck").await.says(1, &["It holds at least 99 more", "These are 100 of 121 messages"]);
+    world.read("trace ord-done").await.says(0, &["Done: 120 messages", "These are 50 of 120"]);
 }
 
 #[tokio::test]

@@ -2,6 +2,8 @@
 
 mod audit;
 mod browser;
+mod browser_dead;
+mod browser_pages;
 mod catch_up;
 mod connections;
 mod consumers;
@@ -9,7 +11,9 @@ mod contract;
 mod copies;
 mod dashboard;
 mod delays;
+mod desk;
 mod dev;
+mod diagnosis;
 mod dlq;
 mod doctor;
 mod erase;

@@ -87,7 +87,7 @@ async fn queue_creates_changes_pauses_resumes_and_forgets() {
     world.jetbox("queue pause orders --reason 'broker upgrade'").await.says(0, &["orders paused"]);
     world.shop.wait_for("select last_error like '%paused%' from outbox.relay_state where queue_id = 1", "t").await;
     world.enqueue("one", "{}").await;
-    world.read("trace one").await.says(1, &["is pending: the queue is paused"]);
+    world.read("trace one").await.says(1, &["is pending in the outbox: publishing is paused"]);
     world.jetbox("queue resume orders").await.says(0, &["orders open"]);
     world.points.wait_for("select count(*) from effect", "1").await;
     world.wait_until_published().await;

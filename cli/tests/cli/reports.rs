@@ -54,8 +54,10 @@ async fn trace_gives_the_verdict_the_timeline_and_the_next_command_for_each_stat
     world.wait_until_published().await;
     relay.stop().await;
     world.enqueue("pending", "{}").await;
-    trace("unread").await.says(1, &["has not been delivered yet to points, which is not running"]);
-    trace("pending").await.says(1, &["is pending, and no relay leads its queue", "Next: jetbox status --queue orders"]);
+    trace("unread").await.says(1, &["has not been delivered yet to points: no instance of consumer points is running"]);
+    trace("pending")
+        .await
+        .says(1, &["is pending in the outbox: no relay leads this queue", "Next: jetbox status --queue orders"]);
     world.without("JETBOX_INBOX_URL", "trace processed").await.says(2, &["Not fully checked", "--inbox-url"]);
     world.without("NATS_URL", "trace processed").await.says(0, &["Done", "the broker was not asked"]);
 }

@@ -18,6 +18,13 @@ pub async fn answer(request: RequestBuilder) -> (u16, String) {
     (response.status().as_u16(), response.text().await.unwrap())
 }
 
+/// The names of the stages that the overview marks as problems.
+pub fn marked(page: &str) -> Vec<&str> {
+    let headings =
+        page.split(r#"class="stage problem"><header><h3>"#).skip(1).map(|rest| rest.split("</").next().unwrap());
+    headings.map(|heading| heading.rsplit('>').next().unwrap()).collect()
+}
+
 impl Served {
     pub async fn start(world: &World, flags: &str) -> Self {
         Self::run(world.command(&format!("dashboard {flags}"))).await

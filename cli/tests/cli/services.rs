@@ -33,8 +33,11 @@ async fn reports_follow_a_chain_across_databases_and_say_where_their_view_ends()
     world.jetbox(&format!("trace ord-paid {second}")).await.says(1, &["a consumer knows it from queue orders"]);
 
     let both = format!("--database-url {} {second}", world.shop.url());
-    let chain =
-        ["Stuck: PointsGranted granted is pending, and no relay", "TierReached tier on rewards", "caused by granted"];
+    let chain = [
+        "Stuck: PointsGranted granted is pending in the outbox: no relay",
+        "TierReached tier on rewards",
+        "caused by granted",
+    ];
     world.jetbox(&format!("trace paid {both}")).await.says(1, &chain);
     world.jetbox(&format!("status {both}")).await.says(1, &["Queue orders", "Queue rewards", "no relay leads"]);
     world.jetbox(&format!("queue pause rewards {both}")).await.says(0, &["paused"]);

@@ -37,7 +37,7 @@ impl Browser {
         }
         let mut browser = Self { session: format!("{url}/session"), client, _driver: driver, _profile: profile };
         let created =
-            browser.post("", json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": {"args": flags}}}})).await;
+            browser.post("", json!({"capabilities": {"alwaysMatch": {"acceptInsecureCerts": true, "goog:chromeOptions": {"args": flags}}}})).await;
         browser.session += &format!("/{}", created["sessionId"].as_str().unwrap_or_else(|| panic!("{created}")));
         browser
     }

@@ -130,21 +130,14 @@ impl Inbox {
         limit: u16,
     ) -> Result<Vec<DeadLetter>, Error> {
         let query = sqlx::query(
-            "select p.arrival as cursor, c.name as consumer, c.queue, p.message_id, p.event_type, p.aggregate_type,
-                 p.aggregate_id, p.correlation_id, p.attempts, p.last_error as error, p.enqueued_at,
-                 p.updated_at as failed_at, not p.dead as retrying,
-                 (select count(*) from inbox.parked h
-                  where (h.aggregate_id, h.aggregate_type, h.consumer_id)
-                      = (p.aggregate_id, p.aggregate_type, p.consumer_id)
-                      and p.holds and not h.dead and (h.rank, h.arrival) > (p.rank, p.arrival)) as held
-             from inbox.parked p join inbox.consumer c on c.id = p.consumer_id
-             where p.last_error is not null and (p.dead or $10) and p.arrival > $1
-                 and ($3 is null or c.name = $3) and ($4 is null or c.queue = $4)
-                 and (cardinality($5) = 0 or p.message_id = any($5) or p.aggregate_id = any($5))
-                 and ($6 is null or lower(p.event_type) = lower($6))
-                 and ($7 is null or strpos(lower(p.last_error), lower($7)) > 0)
-                 and ($8 is null or p.updated_at >= $8) and ($9 is null or p.updated_at < $9)
-             order by p.arrival limit $2",
+            "select cursor, consumer, queue, message_id, event_type, aggregate_type, aggregate_id, correlation_id, attempts,
+                 error, enqueued_at, failed_at, held, kind = 'retrying' as retrying
+             from inbox.failed_message
+             where (kind = 'deadLetter' or $10) and cursor > $1 and ($3 is null or consumer = $3) and ($4 is null or queue = $4)
+                 and (cardinality($5) = 0 or message_id = any($5) or aggregate_id = any($5))
+                 and ($6 is null or lower(event_type) = lower($6)) and ($7 is null or strpos(lower(error), lower($7)) > 0)
+                 and ($8 is null or failed_at >= $8) and ($9 is null or failed_at < $9)
+             order by cursor limit $2",
         );
         let query =
             query.bind(after).bind(i32::from(limit)).bind(&filter.consumer).bind(&filter.queue).bind(&filter.ids);
@@ -165,10 +158,9 @@ impl Inbox {
     /// A message's latest 100 attempts, oldest first. One that succeeded at once has none on record.
     pub async fn attempts(&self, consumer: &str, queue: &str, message_id: &str) -> Result<Vec<Attempt>, Error> {
         let query = sqlx::query(
-            "select * from (
-                 select a.* from inbox.attempt a join inbox.consumer c on c.id = a.consumer_id
-                 where c.name = $1 and c.queue = $2 and a.message_id = $3 order by a.number desc limit 100
-             ) latest order by number",
+            "select * from (select * from inbox.attempt_report where (consumer, queue, message_id) = ($1, $2, $3)
+                            order by number desc limit 100) latest
+             order by number",
         );
         Ok(on_pool(&self.pool, query.bind(consumer).bind(queue).bind(message_id)).await?)
     }

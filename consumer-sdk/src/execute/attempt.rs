@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use jetbox_core::trace_context;
-use jetbox_core::wire::{Namespace, TRACESTATE_HEADER};
+use jetbox_core::wire::Namespace;
 use jetbox_runtime::internal::is_connection_lost;
 use uuid::Uuid;
 
@@ -71,6 +71,7 @@ impl Attempts {
         let first = claimed[0];
         let span = tracing::info_span!(
             "handle",
+            otel.kind = "consumer",
             consumer = self.consumer,
             queue = self.queue,
             message_id = first.id,
@@ -83,9 +84,8 @@ impl Attempts {
             correlation_id = first.correlation_id(),
             traceparent = first.traceparent(),
         );
-        if let Some((envelope, traceparent)) = first.envelope.as_ref().zip(first.traceparent()) {
-            trace_context::adopt_with_state(&span, traceparent, envelope.header(TRACESTATE_HEADER).unwrap_or_default());
-        }
+        let envelopes = claimed.iter().filter_map(|message| message.envelope.as_deref());
+        trace_context::describe_handling(&span, &self.queue, &self.consumer, envelopes);
         let messages = claimed.iter().map(|message| Message {
             event: (),
             envelope: message.envelope.clone().expect("only an envelope has a handler"),
@@ -95,11 +95,16 @@ impl Attempts {
                 None => self.idempotency_scope.clone(),
             },
         });
-        let (input, began) =
-            (Input { messages: messages.collect(), body: first.body.clone(), token, span }, Instant::now());
+        let (input, began) = (
+            Input { messages: messages.collect(), body: first.body.clone(), token, span: span.clone() },
+            Instant::now(),
+        );
         let (result, answer) = match self.executors[handler.index].run(connection, input).await? {
             Ok(answer) => (Ok(()), answer),
-            Err(failure) => (Err(failure), None),
+            Err(failure) => {
+                trace_context::describe_failure(&span);
+                (Err(failure), None)
+            }
         };
         Ok(Ran { result, took: began.elapsed(), answer })
     }

@@ -70,7 +70,7 @@ impl Received {
     ) -> Self {
         let (id, envelope, route) = match Envelope::from_slice(&body) {
             Ok(mut envelope) => {
-                envelope.traceparent = traceparent;
+                envelope.traceparent = traceparent.filter(|text| !jetbox_core::trace_context::is_void(text));
                 let envelope = Arc::new(envelope);
                 (envelope.message_id.clone(), Some(envelope.clone()), routes.route(&envelope))
             }

@@ -110,3 +110,38 @@ async fn a_target_that_is_gone_pauses_the_consumer_until_an_operator_resumes_it(
     assert_eq!(world.jetbox("consumer resume points --reason back").await.0, 0);
     world.wait_for_each_once_in_order(20).await;
 }
+
+#[tokio::test]
+async fn honest_status_a_trace_says_that_a_message_was_not_sent_to_a_target_that_refuses_connections() {
+    let world = World::start().await;
+    let _push = world.push(&format!("http://127.0.0.1:{}/events", jetbox_testkit::free_port()), "");
+    world.enqueue(1..=20, "n").await;
+    world.wait_for_status(1, &["has failed for every message"]).await;
+    for number in 1..=20 {
+        let (code, trace) = world.jetbox(&format!("trace m{number}")).await;
+        let summary = trace.lines().next().unwrap();
+        assert!(code == 1 && summary.contains("refused") && !summary.contains("delivered"), "{trace}");
+    }
+    let (code, audit) = world.jetbox("audit").await;
+    assert!(code == 1 && audit.contains("20 of 20 messages are stuck") && audit.contains("refused"), "{audit}");
+}
+
+#[tokio::test]
+async fn honest_status_a_finding_quotes_the_targets_present_answer() {
+    let (world, is_missing) = (World::start().await, Arc::new(AtomicBool::new(true)));
+    let switch = is_missing.clone();
+    let app = world.app(move |_| {
+        let status = if switch.load(SeqCst) { StatusCode::NOT_FOUND } else { StatusCode::UNPROCESSABLE_ENTITY };
+        async move { status.into_response() }
+    });
+    let _push = world.push(&app.await.url, "");
+    world.enqueue(1..=20, "n").await;
+    world.wait_for_status(1, &["HTTP 404"]).await;
+    is_missing.store(false, SeqCst);
+    jetbox_testkit::eventually(None, async || {
+        let text = world.jetbox("status").await.1;
+        let findings = String::from_iter(text.lines().filter(|line| line.contains("problem:")));
+        (!findings.contains("HTTP 422") || findings.contains("HTTP 404")).then_some(text)
+    })
+    .await;
+}

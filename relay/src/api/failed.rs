@@ -47,19 +47,8 @@ impl FailedPublishes {
     /// Up to `limit` of them, oldest first, after the one with that [cursor](FailedPublish::cursor). Start at 0.
     pub async fn list(&self, after: i64, limit: u16) -> Result<Vec<FailedPublish>, Error> {
         let query = sqlx::query(
-            "select f.id as cursor, q.name as queue, m.message_id, m.event_type,
-                 outbox.legible(m.aggregate_type) as aggregate_type, outbox.legible(m.aggregate_id) as aggregate_id,
-                 f.error, f.failed_at,
-                 (select count(*) from outbox.message h
-                  where h.aggregate_id = f.aggregate_id and h.aggregate_type = f.aggregate_type
-                      and h.queue_id = f.queue_id and h.position > f.position
-                      and not exists (select from outbox.receipt r
-                                      where r.queue_id = h.queue_id and r.position = h.position)) as held
-             from outbox.failure f
-             join outbox.queue q on q.id = f.queue_id
-             join outbox.message m on m.queue_id = f.queue_id and m.position = f.position
-             where not f.released and f.id > $1
-             order by f.id limit $2",
+            "select cursor, queue, message_id, event_type, aggregate_type, aggregate_id, error, failed_at, held
+             from outbox.failed_message where cursor > $1 order by cursor limit $2",
         );
         Ok(on_pool(&self.pool, query.bind(after).bind(i32::from(limit))).await?)
     }
@@ -79,20 +68,8 @@ impl FailedPublishes {
     }
 
     async fn resolve(&self, action: &str, queue: &str, id: &str, actor: &str, reason: &str) -> Result<bool, Error> {
-        let query = sqlx::query(
-            "with released as (
-                 update outbox.failure f set released = true
-                 from outbox.message m
-                 where m.message_id = $3 and m.queue_id = (select outbox.queue_id($2))
-                     and f.queue_id = m.queue_id and f.position = m.position and not f.released
-                 returning f.queue_id, f.position
-             ), discarded as (
-                 insert into outbox.receipt (queue_id, position) select * from released where $1 = 'discard'
-             )
-             insert into outbox.action (queue_id, message_id, action, actor, reason)
-             select queue_id, $3, $1, $4, $5 from released returning true",
-        );
+        let query = sqlx::query("select outbox.resolve_failure($1, $2, $3, $4, $5)");
         let query = query.bind(action).bind(queue).bind(id).bind(actor).bind(reason);
-        Ok(!on_pool::<(bool,)>(&self.pool, query).await?.is_empty())
+        Ok(on_pool::<(bool,)>(&self.pool, query).await? == [(true,)])
     }
 }

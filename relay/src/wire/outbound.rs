@@ -208,7 +208,7 @@ impl<'a> Encoder<'a> {
             own_headers: body.slice(own_headers),
             body,
             unreadable: None,
-            traceparent: stored.traceparent.map(Into::into),
+            traceparent: stored.traceparent.filter(|text| !jetbox_core::trace_context::is_void(text)).map(Into::into),
             is_replay: stored.tag.is_some(),
             tag,
         }

@@ -4,6 +4,7 @@ mod backoff;
 mod database;
 mod dial;
 mod durable_name;
+mod help;
 mod jetstream;
 mod nats_client;
 mod pooler;
@@ -19,6 +20,7 @@ pub use database::{
 };
 pub use dial::{Need, dial, single, timed_out};
 pub use durable_name::{DurableName, InboxTag};
+pub use help::describe_metrics;
 pub use jetstream::{DurableInfo, JetStream, Stream, StreamConfig, StreamInfo, StreamState};
 pub use pooler::{POOLED, is_pooled};
 pub use publish_ack::PublishAck;

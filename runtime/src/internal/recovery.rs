@@ -56,6 +56,7 @@ pub fn process_name() -> String {
 
 impl Recovery {
     pub fn new(program: Program, health: &Health, pool: &PgPool, schema: &'static Schema) -> Self {
+        super::help::describe_metrics();
         let (consumer, main_loop) = match program {
             Program::Relay { .. } => (None, "the relay's election".to_owned()),
             Program::Consumer { name, queue } => {

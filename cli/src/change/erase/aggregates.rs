@@ -80,7 +80,7 @@ impl Aggregates {
     pub async fn trim_unknown(&mut self, deployment: &Deployment) -> anyhow::Result<()> {
         let mut padded = Self(self.0.extract_if(.., |name| name.trim() != name).collect());
         let of_outbox = "select a.type || ':' || a.id from unnest($2, $3) a (type, id)
-             where (select true from outbox.message m where (m.aggregate_id, m.aggregate_type) = (a.id, a.type) limit 1)";
+             where (select true from outbox.message_status m where (m.aggregate_id, m.aggregate_type) = (a.id, a.type) limit 1)";
         let of_inbox = "select a.type || ':' || a.id from unnest($2, $3) a (type, id)
              where (select true from inbox.message_status m where (m.aggregate_id, m.aggregate_type) = (a.id, a.type) limit 1)";
         let outboxes = deployment.outboxes().map(|outbox| (outbox, of_outbox));
@@ -120,7 +120,7 @@ pub(super) async fn other_spellings(outbox: &Database, names: &[String]) -> anyh
     let query = sqlx::query(
         "select distinct m.aggregate_type || ':' || m.aggregate_id from unnest($1, $2) a (type, id)
          cross join lateral (
-             select aggregate_type, aggregate_id from outbox.message
+             select aggregate_type, aggregate_id from outbox.message_status
              where aggregate_id in (a.id, lower(a.id), upper(a.id), a.id || ' ')
                  and lower(aggregate_type) = lower(a.type collate \"C\")
                  and erased_at is null

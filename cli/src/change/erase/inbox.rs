@@ -5,62 +5,23 @@ use jetbox_runtime::internal::Query;
 use super::outbox::Outbox;
 use super::{Erasure, Job, Message, Place};
 use crate::change::patiently;
-use crate::query::queues::{Known, Queue};
-use crate::query::{Author, Database, Deployment, describe};
+use crate::query::{Author, Deployment, consumers, describe};
 
 const PAGE: i64 = 5000;
 
 pub(super) struct Inbox {
-    database: Database,
-    row: Row,
+    pub row: consumers::Inbox,
     /// How many messages have been given an outcome. After an error, nothing more is tried.
     unprocessed: anyhow::Result<u64>,
     pub is_stream_searched: bool,
 }
 
-#[derive(sqlx::FromRow)]
-struct Row {
-    id: i32,
-    name: String,
-    queue: String,
-    namespace: String,
-    identity: uuid::Uuid,
-}
-
 impl Inbox {
     /// With those that are retired, or are being deleted.
     pub async fn all(deployment: &Deployment) -> anyhow::Result<Vec<Self>> {
-        let mut all = Vec::new();
-        for database in &deployment.inboxes {
-            let query = sqlx::query(
-                "select id, name, queue, namespace, identity from inbox.consumer where namespace <> '' order by 2",
-            );
-            let rows = database.sql.all(query).await?;
-            all.extend(rows.into_iter().map(|row| Self {
-                database: database.clone(),
-                row,
-                unprocessed: Ok(0),
-                is_stream_searched: false,
-            }));
-        }
-        Ok(all)
-    }
-
-    pub fn name(&self) -> &str {
-        &self.row.name
-    }
-
-    pub fn is(&self, known: &Known) -> bool {
-        known.is(&self.row.name, self.row.identity)
-    }
-
-    pub fn queue(&self) -> &str {
-        &self.row.queue
-    }
-
-    pub fn reads(&self, queue: &Queue) -> bool {
-        self.row.queue == queue.name
-            && queue.namespace.as_ref().is_none_or(|namespace| *namespace == self.row.namespace)
+        let started =
+            consumers::Inbox::all(&deployment.inboxes, None).await?.into_iter().filter(|row| !row.namespace.is_empty());
+        Ok(started.map(|row| Self { row, unprocessed: Ok(0), is_stream_searched: false }).collect())
     }
 
     /// Also deletes those of the messages that are parked.
@@ -70,11 +31,7 @@ impl Inbox {
         let query = || -> Query<'_> {
             let query = sqlx::query(match job.author {
                 Some(_) => "select inbox.erase_messages($1, $2, $3, $4, $5, $6, $7, $8, $9)",
-                None => {
-                    "select count(*)::integer from unnest($2, $6) m (id, enqueued_at) join inbox.consumer c on c.id = $1
-                     where m.enqueued_at >= greatest(c.start_at, c.pruned_before, '-infinity')
-                         and (select true from inbox.outcome o where o.message_id = m.id and o.consumer_id = $1) is null"
-                }
+                None => "select inbox.count_unprocessed($1, $2, $6)",
             });
             let query = query.bind(self.row.id).bind(column(|one| &one.message_id)).bind(column(|one| &one.event_type));
             let query = query.bind(column(|one| &one.aggregate_type)).bind(column(|one| &one.aggregate_id));
@@ -82,7 +39,7 @@ impl Inbox {
             let query = query.bind(Vec::from_iter(messages.iter().map(|one| one.fingerprint)));
             query.bind(job.author.map(|author| &author.actor)).bind(job.author.map(|author| &author.reason))
         };
-        let answer = patiently::<(i32,)>(&self.database, query).await;
+        let answer = patiently::<(i32,)>(&self.row.database, query).await;
         self.unprocessed = answer.map(|(count,)| before + u64::from(count.unsigned_abs()));
     }
 
@@ -92,10 +49,10 @@ impl Inbox {
             self.erase_parked(job, outbox).await?;
             anyhow::Ok((self.erase_texts(job).await?, self.known_aggregates(job).await?))
         };
-        let (rest, Row { name, queue, .. }) = (rest.await, self.row);
+        let (rest, name, queue) = (rest.await, self.row.name.clone(), self.row.queue.clone());
         match self.unprocessed.and_then(|messages| Ok((messages, rest?))) {
             Ok((messages, (texts, known))) => {
-                let (location, consumer, knows_any) = (self.database.label, Some(name), !known.is_empty());
+                let (location, consumer, knows_any) = (self.row.database.label, Some(name), !known.is_empty());
                 erasure.places.push(Place { place: "inbox", location, queue, consumer, messages, texts });
                 erasure.found.extend(known.into_iter().map(|(name,)| name));
                 knows_any
@@ -111,13 +68,10 @@ impl Inbox {
     async fn erase_parked(&mut self, job: &Job<'_>, outbox: Option<&Outbox<'_>>) -> anyhow::Result<()> {
         let mut after = String::new();
         loop {
-            let sql = "select message_id, event_type, p.aggregate_type, p.aggregate_id, enqueued_at
-                 from unnest($2, $3) a (type, id) cross join lateral (
-                     select * from inbox.parked p
-                     where (p.aggregate_id, p.aggregate_type, p.consumer_id) = (a.id, a.type, $1) offset 0) p
-                 where message_id > $4 order by message_id limit $5";
+            let sql = "select * from inbox.parked_of($1, $2, $3) where message_id collate \"C\" > $4
+                order by message_id collate \"C\" limit $5";
             let query = job.aggregates.query(sql, self.row.id).bind(after).bind(PAGE);
-            let mut page: Vec<Message> = self.database.sql.all(query).await?;
+            let mut page: Vec<Message> = self.row.database.sql.all(query).await?;
             let Some(last) = page.last() else { return Ok(()) };
             after = last.message_id.clone();
             if let Some(outbox) = outbox {
@@ -130,30 +84,20 @@ impl Inbox {
     }
 
     async fn erase_texts(&self, job: &Job<'_>) -> anyhow::Result<u64> {
-        let query = || {
-            match job.author {
+        let query = || match job.author {
             Some(Author { actor, reason }) => {
-                job.aggregates.query("select inbox.erase_texts($1, $2, $3, $4, $5, $6)", self.row.id).bind(self.is_stream_searched).bind(actor).bind(reason)
+                let query = job.aggregates.query("select inbox.erase_texts($1, $2, $3, $4, $5, $6)", self.row.id);
+                query.bind(self.is_stream_searched).bind(actor).bind(reason)
             }
-            None => job.aggregates.query(
-                "select count(*)::integer from unnest($2, $3) a (type, id) cross join lateral (
-                     select from inbox.message_status m join inbox.attempt t using (consumer_id, message_id)
-                     where (m.aggregate_id, m.aggregate_type) = (a.id, a.type) and m.consumer_id + 0 = $1
-                         and coalesce(t.error, t.answer) <> '(erased)'
-                     union all
-                     select from inbox.action c where (c.aggregate_id, c.aggregate_type, c.consumer_id) = (a.id, a.type, $1)
-                     offset 0) texts",
-                self.row.id,
-            ),
-        }
+            None => job.aggregates.query("select inbox.count_texts($1, $2, $3)", self.row.id),
         };
-        Ok(patiently::<(i32,)>(&self.database, query).await?.0.unsigned_abs().into())
+        Ok(patiently::<(i32,)>(&self.row.database, query).await?.0.unsigned_abs().into())
     }
 
     async fn known_aggregates(&self, job: &Job<'_>) -> anyhow::Result<Vec<(String,)>> {
         let sql = "select a.type || ':' || a.id from unnest($2, $3) a (type, id)
              where (select true from inbox.message_status m
                     where (m.aggregate_id, m.aggregate_type) = (a.id, a.type) and m.consumer_id + 0 = $1 limit 1)";
-        Ok(self.database.sql.all(job.aggregates.query(sql, self.row.id)).await?)
+        Ok(self.row.database.sql.all(job.aggregates.query(sql, self.row.id)).await?)
     }
 }

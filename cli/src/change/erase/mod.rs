@@ -84,9 +84,9 @@ pub async fn run(
     let mut erasure =
         Erasure { not_reached: [found.unread, deployment.unusable.clone()].concat(), ..Erasure::default() };
     let mut inboxes = Inbox::all(deployment).await?;
-    inboxes.retain(|inbox| only.is_none_or(|name| inbox.queue() == name));
+    inboxes.retain(|inbox| only.is_none_or(|name| inbox.row.queue == name));
     let parts = found.queues.iter().map(|(deployment, queue)| {
-        of_queue(&job, deployment, queue, inboxes.extract_if(.., |inbox| inbox.reads(queue)).collect())
+        of_queue(&job, deployment, queue, inboxes.extract_if(.., |inbox| inbox.row.reads(queue)).collect())
     });
     for part in iter(Vec::from_iter(parts)).buffered(QUEUES_AT_ONCE).collect::<Vec<_>>().await {
         erasure.places.extend(part.places);
@@ -139,7 +139,8 @@ async fn statistics_in(database: &Database) -> anyhow::Result<Option<String>> {
 
 async fn of_queue(job: &Job<'_>, deployment: &Deployment, queue: &Queue, mut inboxes: Vec<Inbox>) -> Erasure {
     let mut part = Erasure::default();
-    let unknown = queue.known.iter().filter(|known| !inboxes.iter().any(|inbox| inbox.is(known)));
+    let unknown =
+        queue.known.iter().filter(|known| !inboxes.iter().any(|inbox| known.is(&inbox.row.name, inbox.row.identity)));
     let why = deployment.why_no_inbox();
     part.not_reached.extend(unknown.map(|known| format!("consumer {} of queue {}: {why}", known.name, queue.title)));
     let outbox = match part.in_outbox(job, deployment, queue, &mut inboxes).await {
@@ -172,7 +173,8 @@ impl Erasure {
     ) -> anyhow::Result<Outbox<'a>> {
         let outbox = Outbox { job, database: deployment.outbox()?, queue };
         let mut forgotten = consumer::forgotten(outbox.database, queue).await?;
-        forgotten.retain(|name| !queue.seen_consumers.contains(name) && inboxes.iter().all(|one| one.name() != name));
+        forgotten
+            .retain(|name| !queue.seen_consumers.contains(name) && inboxes.iter().all(|one| one.row.name != *name));
         self.forgotten_consumers = forgotten.iter().map(|name| format!("{name} of queue {}", queue.title)).collect();
         self.not_reached.extend(forgotten.iter().map(|name| {
             format!(
@@ -250,7 +252,7 @@ impl Erasure {
 
     /// For a consumer whose queue is in none of the producers' databases.
     async fn of_other_queue(&mut self, job: &Job<'_>, deployment: &Deployment, inbox: Inbox) -> anyhow::Result<()> {
-        let (queue, mut is_deleted) = (inbox.queue().to_owned(), false);
+        let (queue, mut is_deleted) = (inbox.row.queue.clone(), false);
         for outbox in deployment.outboxes() {
             is_deleted |= queue::was_deleted(outbox, &queue).await?;
         }

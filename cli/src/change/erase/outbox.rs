@@ -1,17 +1,14 @@
 //! An erasure's part in one queue of the producer's database.
 
 use chrono::{DateTime, Utc};
-use jetbox_core::Envelope;
-use serde_json::value::RawValue;
 
 use super::stream::StreamCopy;
 use super::{Job, Message};
 use crate::change::patiently;
 use crate::query::queues::Queue;
-use crate::query::{Author, Database};
+use crate::query::{Author, Database, content};
 
 const PAGE: usize = 10_000;
-const PAYLOAD_BYTES_AT_ONCE: i64 = 4 << 20;
 
 pub(super) struct Outbox<'a> {
     pub job: &'a Job<'a>,
@@ -26,33 +23,21 @@ struct Row {
     message: Message,
 }
 
-/// The aggregates' messages, as `m`.
-macro_rules! messages {
-    () => {
-        " from unnest($2, $3) a (type, id) cross join lateral (
-             select * from outbox.message m
-             where (m.aggregate_id, m.aggregate_type) = (a.id, a.type) and m.queue_id + 0 = $1 offset 0) m "
-    };
-}
-
 impl Outbox<'_> {
     /// Returns how many messages. Afterwards the relay has none of them in its memory, and will publish none.
     pub async fn erase(&self) -> anyhow::Result<u64> {
         let query = |sql| self.job.aggregates.query(sql, self.queue.id);
         let Some(Author { actor, reason }) = self.job.author else {
-            let count = query(concat!("select count(*)", messages!(), "where erased_at is null"));
+            let count = query("select count(*) from outbox.messages_of($1, $2, $3) where not is_erased");
             return Ok(self.database.sql.one::<(i64,)>(count).await?.0.unsigned_abs());
         };
         let (through,): (i64,) = patiently(self.database, || query("select outbox.begin_erasure($1, $2, $3)")).await?;
         let mut total = 0;
         loop {
-            let unerased = query(concat!(
-                "select array(select position",
-                messages!(),
-                "where position + 0 <= $4 and erased_at is null and (position > 0
-                     or (select cancelled_at is not null from outbox.schedule d where d.position = m.position))
-                 limit $5)"
-            ));
+            let unerased = query(
+                "select array(select position from outbox.messages_of($1, $2, $3)
+                              where position <= $4 and not is_erased and not is_scheduled limit $5)",
+            );
             let (positions,): (Vec<i64>,) = self.database.sql.one(unerased.bind(through).bind(PAGE as i64)).await?;
             if positions.is_empty() {
                 return Ok(total);
@@ -72,44 +57,23 @@ impl Outbox<'_> {
     async fn fingerprints(&self, positions: &[i64]) -> anyhow::Result<Vec<Option<i64>>> {
         let mut fingerprints = Vec::with_capacity(positions.len());
         while fingerprints.len() < positions.len() {
-            let query = sqlx::query(
-                "select json_build_object('messageId', 'm', 'occurredAt', '2000-01-01T00:00:00Z', 'eventVersion', event_version,
-                     'eventType', outbox.legible(event_type), 'aggregateType', outbox.legible(aggregate_type),
-                     'aggregateId', outbox.legible(aggregate_id))::text, outbox.legible(payload)
-                 from (select m.*, n, sum(octet_length(payload)) over (order by n rows between unbounded preceding and 1 preceding)
-                           as bytes_before
-                       from unnest($2::bigint[]) with ordinality asked (one, n)
-                       left join lateral (select * from outbox.message where queue_id = $1 and position = one offset 0) m on true
-                 ) m
-                 where coalesce(bytes_before, 0) < $3 order by n",
-            );
-            let some = Vec::from_iter(positions[fingerprints.len()..].iter().take(1000).copied());
-            let rows: Vec<(String, Option<String>)> =
-                self.database.sql.all(query.bind(self.queue.id).bind(some).bind(PAYLOAD_BYTES_AT_ONCE)).await?;
-            fingerprints.extend(rows.into_iter().map(|(fields, payload)| {
-                let mut envelope = Envelope::from_slice(fields.as_bytes()).ok()?;
-                envelope.payload = payload.map(RawValue::from_string).transpose().ok()?;
-                Some(jetbox_consumer::fingerprint(&envelope))
-            }));
+            let some = content::at(self.database, self.queue, &positions[fingerprints.len()..]).await?;
+            fingerprints.extend(some.iter().map(content::Content::fingerprint));
         }
         Ok(fingerprints)
     }
 
     /// Whether an erasure has deleted copies of one of the aggregates from the stream since this time.
     pub async fn has_deleted_copies_since(&self, time: DateTime<Utc>) -> anyhow::Result<bool> {
-        let sql = "select exists (select from outbox.action, unnest($2, $3) a (type, id)
-             where queue_id = $1 and action = 'erase' and acted_at > $4 and old_value -> 'streamCopies' is not null
+        let sql = "select exists (select from outbox.history, unnest($2, $3) a (type, id)
+             where owner_id = $1 and action = 'erase' and acted_at > $4 and old_value -> 'streamCopies' is not null
                  and old_value ->> 'aggregate' = a.type || ':' || a.id)";
         Ok(self.database.sql.one::<(bool,)>(self.job.aggregates.query(sql, self.queue.id).bind(time)).await?.0)
     }
 
     /// A page of the erased messages, those of earlier runs too, and the position to go on after.
     pub async fn erased_after(&self, position: i64) -> anyhow::Result<(Vec<Message>, Option<i64>)> {
-        let sql = concat!(
-            "select position, message_id, event_type, m.aggregate_type, m.aggregate_id, enqueued_at, fingerprint",
-            messages!(),
-            "where position > $4 and (erased_at is not null or $5) order by position limit $6"
-        );
+        let sql = "select * from outbox.messages_of($1, $2, $3) where position > $4 and (is_erased or $5) order by position limit $6";
         let query = self.job.aggregates.query(sql, self.queue.id).bind(position).bind(self.job.author.is_none());
         let rows: Vec<Row> = self.database.sql.all(query.bind(PAGE as i64)).await?;
         let next = rows.last().filter(|_| rows.len() == PAGE).map(|last| last.position);
@@ -123,7 +87,7 @@ impl Outbox<'_> {
             return Ok(Vec::new());
         }
         let query = sqlx::query(
-            "select (select erased_at is not null or $4 from outbox.message m
+            "select (select erased_at is not null or $4 from outbox.message_status m
                      where m.message_id = asked.id and m.queue_id + 0 = $1
                          and m.aggregate_type || ':' || m.aggregate_id = asked.aggregate)
              from unnest($2, $3) with ordinality asked (id, aggregate, n) order by n",
@@ -135,8 +99,8 @@ impl Outbox<'_> {
     /// The namespaces that the queue has been moved out of, each with when it last was.
     pub async fn former_namespaces(&self) -> anyhow::Result<Vec<(String, DateTime<Utc>)>> {
         let query = sqlx::query(
-            "select old_value ->> 'namespace', max(acted_at) from outbox.action
-             where queue_id = $1 and action = 'move' and old_value ->> 'namespace' <> $2 group by 1",
+            "select old_value ->> 'namespace', max(acted_at) from outbox.history
+             where owner_id = $1 and action = 'move' and old_value ->> 'namespace' <> $2 group by 1",
         );
         Ok(self.database.sql.all(query.bind(self.queue.id).bind(&self.queue.namespace)).await?)
     }

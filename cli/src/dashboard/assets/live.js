@@ -12,18 +12,37 @@ function switchTheme() {
 }
 
 /**
- * Replaces the content, and keeps the keyboard on the link that it was on.
+ * What tells a link or a control from others, on a page where they come and go.
+ * @param {Element | null} element
+ */
+function identity(element) {
+  return [element?.tagName, ...["href", "name", "value"].map((name) => element?.getAttribute(name))].join();
+}
+
+/**
+ * Replaces the content, and keeps the keyboard where it was.
  * @param {HTMLElement} main
  * @param {HTMLElement} fresh
  */
 function swap(main, fresh) {
-  // By its address, since links come and go. Of several with one address, by its place among those.
-  const address = document.activeElement?.getAttribute("href");
-  const alike = () => [...main.querySelectorAll("a")].filter((link) => link.getAttribute("href") === address);
-  const place = alike().findIndex((link) => link === document.activeElement);
+  const focused = identity(document.activeElement);
+  const alike = () => [...main.querySelectorAll("*")].filter((element) => identity(element) === focused);
+  const place = alike().findIndex((element) => element === document.activeElement);
   main.toggleAttribute("data-live", fresh.hasAttribute("data-live"));
   main.replaceChildren(...fresh.childNodes);
-  if (place >= 0) (alike()[place] ?? alike().pop() ?? main).focus({ preventScroll: true });
+  const next = alike()[place] ?? alike().pop() ?? main;
+  if (place >= 0 && next instanceof HTMLElement) next.focus({ preventScroll: true });
+}
+
+/**
+ * Why the content must stay as it is, if it must.
+ * @param {HTMLElement} main
+ */
+function whyPaused(main) {
+  const selection = getSelection();
+  if (selection && !selection.isCollapsed && selection.containsNode(main, true)) return "text is selected";
+  const fields = [...main.querySelectorAll("input"), ...main.querySelectorAll("textarea")];
+  return fields.some((field) => field.value !== field.defaultValue) ? "a form is filled in" : "";
 }
 
 /**
@@ -33,17 +52,18 @@ function swap(main, fresh) {
  */
 async function refresh(main, connection) {
   if (!main.hasAttribute("data-live") || document.hidden) return;
-  const selection = getSelection();
-  if (selection && !selection.isCollapsed && selection.containsNode(main, true)) {
-    connection.textContent = "Updates are paused while text is selected.";
+  if (whyPaused(main)) {
+    connection.textContent = `Updates are paused while ${whyPaused(main)}.`;
     return;
   }
   try {
-    const answer = await fetch(location.href, { signal: AbortSignal.timeout(15000) });
+    // Without the login that the address may have, which `fetch` refuses.
+    const address = location.origin + location.pathname + location.search;
+    const answer = await fetch(address, { signal: AbortSignal.timeout(15000) });
     const page = new DOMParser().parseFromString(await answer.text(), "text/html");
     const fresh = page.querySelector("main");
     if (!fresh) throw new Error(answer.statusText);
-    if (fresh.innerHTML !== main.innerHTML) swap(main, fresh);
+    if (fresh.innerHTML !== main.innerHTML && !whyPaused(main)) swap(main, fresh);
     document.title = page.title;
     connection.textContent = "";
   } catch {

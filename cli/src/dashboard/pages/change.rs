@@ -13,18 +13,22 @@ fn plain(status: StatusCode, heading: &str, detail: Markup) -> Page {
     Page(status, framed(Frame { title: heading, ..Frame::default() }, notice(heading, detail)))
 }
 
-pub(in crate::dashboard) fn confirm(change: &Change, reason: &str, preview: Markup, key: &str) -> Page {
+/// What a viewer must see before the button that confirms, and what comes after it.
+pub(in crate::dashboard) struct Preview(pub Markup, pub Markup);
+
+pub(in crate::dashboard) fn confirm(change: &Change, reason: &str, Preview(before, after): Preview, key: &str) -> Page {
     let content = html! {
         section.card {
             h1 { (change.title) "?" }
             p { "Reason: " (reason) }
-            form.change method="post" action=(change.address()) {
+            (before)
+            form #confirm .change method="post" action=(change.address()) {
                 input type="hidden" name="key" value=(key);
                 button.danger[change.title.starts_with("Discard")] { (change.title) }
                 a href=(change.origin) { "Cancel" }
             }
         }
-        (preview)
+        (after)
     };
     Page(StatusCode::OK, framed(Frame { title: &change.title, section: "/dead", ..Frame::default() }, content))
 }
@@ -32,14 +36,16 @@ pub(in crate::dashboard) fn confirm(change: &Change, reason: &str, preview: Mark
 pub(in crate::dashboard) fn page(change: &Change) -> Page {
     let onward = html! {
         @if let Some(id) = &change.message_id { p { "Follow " (trace_link(id)) } }
+        @if change.origin.starts_with("/consumer") { p { a href=(change.origin) { "Back to the consumer" } } }
         p { a href="/" { "Overview" } " · " a href="/dead" { "Dead letters" } " · " a href="/history" { "History" } }
     };
     match change.state() {
-        State::Proposed => refusal(StatusCode::OK, "It has not been confirmed.", &change.origin),
+        State::Proposed => refusal(StatusCode::OK, "It has not been confirmed.", &change.origin, html! {}),
         State::Running => {
+            let [done, total] = change.progress();
             let detail = html! {
-                progress max=(change.total) value=(change.done()) {}
-                p { (change.done()) " of " (change.total) " so far. It goes on if you leave this page." }
+                @if total > 1 { progress max=(total) value=(done) {} p { (done) " of " (total) " so far." } }
+                p { "It goes on if you leave this page." }
             };
             let frame = Frame { title: &change.title, live: true, ..Frame::default() };
             Page(StatusCode::OK, framed(frame, notice(&change.title, detail)))
@@ -53,8 +59,13 @@ pub(in crate::dashboard) fn page(change: &Change) -> Page {
     }
 }
 
-pub(in crate::dashboard) fn refusal(status: StatusCode, why: &str, origin: &str) -> Page {
-    plain(status, "Nothing was changed", html! { p { (why) } p { a href=(origin) { "Go back to try again" } } })
+/// `kept` has what the viewer had typed.
+pub(in crate::dashboard) fn refusal(status: StatusCode, why: &str, origin: &str, kept: Markup) -> Page {
+    plain(status, "Nothing was changed", html! { p { (why) } (kept) p { a href=(origin) { "Go back to try again" } } })
+}
+
+pub(in crate::dashboard) fn typed(payload: &str) -> Markup {
+    html! { @if !payload.is_empty() { p { "The payload in the form was:" } pre { (payload) } } }
 }
 
 pub(in crate::dashboard) fn unknown() -> Page {
@@ -72,7 +83,7 @@ pub(in crate::dashboard) fn news(changes: &[Arc<Change>]) -> Markup {
             @let (class, text) = match change.state() {
                 State::Ended(Ok(result), _) => ("fine", result),
                 State::Ended(Err(_), _) => ("problem", format!("{} failed", change.title)),
-                _ => ("unsure", format!("{}: {} so far", change.title, change.done())),
+                _ => ("unsure", format!("{}: {} so far", change.title, change.progress()[0])),
             };
             p.note.(class) { a href=(change.address()) { (text) } }
         }

@@ -1,32 +1,126 @@
-//! One consumer, and the form that pauses or resumes it.
+//! One consumer: how it is doing, and the forms that change it.
 
+use axum::http::StatusCode;
+use chrono::{DateTime, Utc};
 use maud::{Markup, html};
 
-use super::{Frame, change_form, framed};
-use crate::change::consumer::Target;
+use super::change::Preview;
+use super::flow::{self, finding};
+use super::{Frame, change_form, framed, trace_link};
+use crate::change::rerun::Processed;
+use crate::dashboard::cache::Page;
+use crate::dashboard::sampler::Sample;
 use crate::dashboard::selection::WhichConsumer;
-use crate::output::counted;
+use crate::output::{brief, counted, moment, span};
+use crate::query::consumers::Inbox;
+use crate::query::observed::{ConsumerStatus, InboxStatus, QueueStatus};
+use crate::query::{Verdict, age};
 
-pub(in crate::dashboard) fn page(
-    Target { row, database }: &Target,
-    which: &WhichConsumer,
-    key: Option<&str>,
-) -> Markup {
-    let (action, button) = if row.is_paused { ("resume", "Resume") } else { ("pause", "Pause") };
+const MOST_NAMED: usize = 20;
+
+/// Tells one pause from another, in a form.
+pub(in crate::dashboard) fn stamp(paused_at: Option<DateTime<Utc>>) -> String {
+    paused_at.map_or(0, |time| time.timestamp_micros()).to_string()
+}
+
+pub(in crate::dashboard) fn page(sample: &Sample, which: &WhichConsumer, key: Option<&str>) -> Page {
+    let status = match super::overview::readable(sample) {
+        Ok(status) => status,
+        Err(page) => return page,
+    };
+    let is_it = |(queue, one): &(&QueueStatus, &ConsumerStatus)| {
+        let is_there =
+            one.database.label.is_empty() || which.database.as_ref().is_none_or(|label| *label == one.database.label);
+        queue.queue.name.eq_ignore_ascii_case(&which.queue) && one.name.eq_ignore_ascii_case(&which.name) && is_there
+    };
+    let all = status.queues.iter().flat_map(|queue| queue.consumers.iter().map(move |one| (queue, one)));
+    let Some((queue, consumer)) = all.filter(is_it).min_by_key(|(_, one)| one.inbox.is_none()) else {
+        return super::refusal(
+            StatusCode::NOT_FOUND,
+            &format!("Queue {:?} has no consumer {:?}.", which.queue, which.name),
+        );
+    };
+    let (stale, name) = (sample.staleness(), &queue.queue.name);
     let content = html! {
         section.card {
             header {
-                h1 { "Consumer " (row.name) @if row.is_paused { " is paused" } }
-                span.muted { "of queue " (row.queue) " · " (database.label) " · " (counted(row.instances, "running instance")) }
+                h1 { "Consumer " (consumer.title) @if consumer.inbox.as_ref().is_some_and(|inbox| inbox.paused) { " is paused" } }
+                span.muted { "of queue " (queue.queue.title) " · " (consumer.database.label) }
+                (super::overview::sampled(status))
+            }
+            @for found in stale.iter().chain(&queue.cause).chain(&consumer.findings) { (finding(name, found)) }
+            div.consumers {
+                (flow::consumer(name, consumer, &sample.trends[&queue.queue.title], Verdict::NotChecked.when(stale.is_some())))
             }
             p {
-                "While it is paused, its messages wait on the stream until they expire, and count towards the queue's "
-                "back-pressure. Other consumers go on."
+                "The outbox keeps " (counted(consumer.kept_in_outbox, "message")) " for it, past its retention of "
+                (span(queue.queue.outbox_retention_seconds)) "."
+                @if let Some(left) = consumer.inbox.as_ref().and_then(|inbox| inbox.expires_in_seconds) {
+                    " The oldest that it has not had expires in " (span(left)) "."
+                }
+                " " a href={ "/history?" (serde_urlencoded::to_string([("queue", name), ("consumer", &consumer.name)]).unwrap_or_default()) } {
+                    "Its history"
+                }
             }
-            (change_form(&which.address("/consumer/change"), key, html! {}, html! {
-                button name="action" value=(action) { (button) }
-            }))
+        }
+        @if let Some(inbox) = &consumer.inbox { (forms(&flow::which(name, consumer).address("/consumer/change"), inbox, key)) }
+    };
+    Page(StatusCode::OK, framed(Frame { title: &consumer.title, live: true, ..Frame::default() }, content))
+}
+
+fn forms(address: &str, inbox: &InboxStatus, key: Option<&str>) -> Markup {
+    let button = |action: &str, label: &str| html! { button name="action" value=(action) { (label) } };
+    let shown = html! { input type="hidden" name="paused_at" value=(stamp(inbox.paused_at)); };
+    let (gaps, claims) = (inbox.partitions_at_gap.len(), inbox.claimed_but_failed);
+    html! {
+        section.card {
+            h2 { (if inbox.paused { "Resume" } else { "Pause" }) }
+            @if let Some(since) = inbox.paused_at {
+                p { "Paused since " (moment(since)) ", " (span(age(since))) " ago, by " (inbox.paused_by.as_deref().unwrap_or("somebody")) }
+            }
+            p { "While it is paused, the outbox keeps its messages, and they count towards the queue's back-pressure. Other consumers go on." }
+            (change_form(address, key, "", shown, if inbox.paused { button("resume", "Resume") } else { button("pause", "Pause") }))
+        }
+        @if gaps > 0 || claims > 0 {
+            section.card {
+                h2 { "What it lacks" }
+                @if gaps > 0 { p { "It is stopped at a gap, in " (counted(gaps, "partition")) "." } }
+                @if claims > 0 { p { "Its application has claimed " (counted(claims, "message")) " and then failed." } }
+                (change_form(address, key, "", html! {}, html! {
+                    @if claims > 0 { (button("rerun-failed", "Rerun those")) }
+                    button.danger name="action" value="accept" { "Accept" }
+                }))
+            }
+        }
+        @if key.is_some() {
+            section.card {
+                h2 { "Run processed messages again" }
+                @let hint = "A message id or an aggregate id on each line";
+                @let ids = html! { textarea name="ids" required rows="2" spellcheck="false" aria-label="Ids" placeholder=(hint) {} };
+                (change_form(address, key, "", ids, button("rerun", "Rerun")))
+            }
+        }
+    }
+}
+
+pub(in crate::dashboard) fn acceptance(target: &Inbox) -> Preview {
+    Preview(html! { @for (what, result) in target.to_accept() { p.note.problem { (what) " " (result) } } }, html! {})
+}
+
+pub(in crate::dashboard) fn rerun(target: &Inbox, messages: &[Processed]) -> Preview {
+    let table = html! {
+        section.card {
+            table {
+                thead { tr { @for name in ["Message", "Event", "Aggregate", "Answer"] { th { (name) } } } }
+                tbody { @for one in messages.iter().take(MOST_NAMED) { tr {
+                    td { (trace_link(&one.message_id)) }
+                    td data-name="Event" { (one.event_type.as_deref().unwrap_or("–")) }
+                    td data-name="Aggregate" { (one.aggregate_id.as_deref().unwrap_or("–")) }
+                    td data-name="Answer" { (one.answer.as_deref().map_or("–".into(), brief)) }
+                } } }
+            }
+            @if messages.len() > MOST_NAMED { p { "and " (messages.len() - MOST_NAMED) " more" } }
         }
     };
-    framed(Frame { title: &row.name, ..Frame::default() }, content)
+    Preview(html! { p.note.problem { "Whatever " (target) " did for them, it does once more." } }, table)
 }

@@ -2,25 +2,42 @@
 
 use maud::{Markup, html};
 
+use super::change::Preview;
 use super::{Frame, banner, change_form, framed, not_checked, notice, pager, trace_link};
+use crate::change::dead::Action;
 use crate::change::payload::{self, Correction};
-use crate::dashboard::selection::{MESSAGES_ON_A_PAGE, Selection};
-use crate::output::{brief, counted, moment, span};
-use crate::query::dead::{Action, Detail, Entry, GROUPS_ON_A_PAGE, Group, Listing, describe_kind};
+use crate::dashboard::selection::Selection;
+use crate::output::{brief, counted, moment, operand, span};
+use crate::query::dead::{Detail, Entry, Group, Listing, describe_kind};
 use crate::query::{Verdict, age};
 
 const BODY_SHOWN: usize = 20_000;
+/// In a confirmation, in place of an error's hash: all those that are not listed.
+pub(in crate::dashboard) const OTHER_ERRORS: u64 = 0;
 
 fn page(title: &str, content: Markup) -> Markup {
     framed(Frame { title, section: "/dead", ..Frame::default() }, content)
 }
 
-fn form(selection: &Selection, what: &str, key: Option<&str>) -> Markup {
+/// The payload is in the same form as the buttons, so that no button can pass over an edit.
+pub(in crate::dashboard) fn form(
+    selection: &Selection,
+    what: &str,
+    key: Option<&str>,
+    payload: Option<&str>,
+    reason: &str,
+) -> Markup {
+    let editor = html! {
+        @if let Some(payload) = payload {
+            label.wide for="payload" { "Correct the payload, if need be. Retry then shows both versions first." }
+            textarea #payload name="payload" required rows="6" spellcheck="false" aria-label="Payload" { (payload) }
+        }
+    };
     let buttons = html! {
         button name="action" value="retry" { "Retry" (what) }
         button.danger name="action" value="discard" { "Discard" (what) }
     };
-    change_form(&selection.address("/dead/change"), key, html! {}, buttons)
+    change_form(&selection.address("/dead/change"), key, reason, editor, buttons)
 }
 
 fn filters(selection: &Selection) -> Markup {
@@ -42,15 +59,19 @@ fn filters(selection: &Selection) -> Markup {
 
 pub(in crate::dashboard) fn list(listing: &Listing, selection: &Selection, news: Markup, key: Option<&str>) -> Markup {
     let other = Selection { retrying: !selection.retrying, pattern: None, page: None, ..selection.clone() };
-    let pages = match selection.pattern {
-        Some(_) => listing.groups.first().map_or(0, |group| group.count.div_ceil(MESSAGES_ON_A_PAGE)),
-        None => listing.causes.div_ceil(GROUPS_ON_A_PAGE) as u64,
-    };
+    let pages = selection.pages(listing);
     let pager =
         pager(selection.page(), pages, |page| Selection { page: Some(page), ..selection.clone() }.address("/dead"));
     let content = html! {
         @if listing.total == 0 && !listing.not_checked.is_empty() {
             (banner(Verdict::NotChecked, "Not everything could be checked for dead letters"))
+        } @else if listing.total == 0 && listing.retrying_left_out > 0 {
+            (banner(Verdict::NotChecked, &format!("None is dead, but {} failing", match listing.retrying_left_out {
+                1 => "1 message is".to_owned(),
+                count => format!("{count} messages are"),
+            })))
+        } @else if listing.total == 0 && selection.is_filtered() {
+            (notice("Nothing matches this filter", html! { p { a href="/dead" { "Show all dead letters" } } }))
         } @else if listing.total == 0 {
             (notice("No dead letters", html! {
                 p { "Messages that a consumer gives up on, or that the broker refuses, appear here." }
@@ -63,12 +84,22 @@ pub(in crate::dashboard) fn list(listing: &Listing, selection: &Selection, news:
         (news)
         (filters(selection))
         (not_checked(&listing.not_checked))
+        @if listing.retrying_left_out > 0 {
+            p.note.unsure {
+                "Failing, but not dead: " (counted(listing.retrying_left_out, "message")) ". "
+                a href=(other.address("/dead")) { "Show them too" }
+            }
+        }
+        @if listing.causes > 1 && key.is_some() {
+            @let all = Selection { page: None, ..selection.clone() };
+            section.card { (form(&all, &format!(" all {} that match", listing.total), key, None, "")) }
+        }
         (pager)
         @for one in &listing.groups {
             @let (own, more) = (selection.group(one), one.count - one.messages.len() as u64);
             (group(one, html! {
                 @if more > 0 && selection.pattern.is_none() { p { a href=(own.address("/dead")) { "and " (more) " more" } } }
-                (form(&own, &if one.count > 1 { format!(" all {}", one.count) } else { String::new() }, key))
+                (form(&own, &if one.count > 1 { format!(" all {}", one.count) } else { String::new() }, key, None, ""))
             }))
         }
         (pager)
@@ -86,9 +117,9 @@ fn group(group: &Group, footer: Markup) -> Markup {
     html! {
         section.card {
             header {
-                h2 { (describe_kind(group.kind, group.consumer.as_deref(), group.count)) }
+                h2 { (describe_kind(&group.kind, group.consumer.as_deref(), group.count)) }
                 span.muted {
-                    "on " (group.queue) " · holding " (group.held) " more · since "
+                    "on " (group.queue) " · in " (group.database) " · holding " (group.held) " more · since "
                     (span(age(group.first_failed_at))) " ago"
                 }
             }
@@ -104,7 +135,7 @@ fn group(group: &Group, footer: Markup) -> Markup {
 }
 
 fn row(entry: &Entry) -> Markup {
-    let address = Selection::of(&entry.queue, entry.consumer.as_ref(), &entry.message_id).address("/dead/message");
+    let address = Selection::entry(entry).address("/dead/message");
     html! {
         tr {
             td { a.id href=(address) { (entry.message_id) } }
@@ -118,25 +149,33 @@ fn row(entry: &Entry) -> Markup {
 
 pub(in crate::dashboard) fn message(detail: &Detail, key: Option<&str>) -> Markup {
     let Detail { entry, attempts, followers, body, .. } = detail;
-    let selection = Selection::of(&entry.queue, entry.consumer.as_ref(), &entry.message_id);
+    let (selection, payload) = (Selection::entry(entry), payload::current(detail));
+    let editable = payload.as_ref().map(|payload| payload.get()).filter(|text| text.len() <= BODY_SHOWN);
     let shown = &body[..body.floor_char_boundary(BODY_SHOWN)];
     let content = html! {
         section.card {
             header {
                 h1 { (entry.event_type.as_deref().unwrap_or("Message")) " " (trace_link(&entry.message_id)) }
-                span.muted { (describe_kind(entry.kind, entry.consumer.as_deref(), 1)) " on " (entry.queue) }
-                @if let Some(id)
-                = &entry.aggregate_id {
+                span.muted { (describe_kind(&entry.kind, entry.consumer.as_deref(), 1)) " on " (entry.queue) ", in " (entry.database) }
+                @if let Some(id) = &entry.aggregate_id {
                     span.muted { (entry.aggregate_type.as_deref().unwrap_or_default()) " " (trace_link(id)) }
                 }
             }
             pre.problem { (entry.error) }
-            (form(&selection, "", key))
+            (form(&selection, "", key, editable, ""))
+            @if let Some(consumer) = entry.consumer.as_ref().filter(|_| payload.is_some() && editable.is_none()) {
+                p.muted {
+                    "Its payload is too large to edit here. To correct it, use " code {
+                        "jetbox dlq retry --queue " (entry.queue) " --consumer " (consumer) " --payload @FILE " (operand(&entry.message_id))
+                    }
+                }
+            }
         }
         @if entry.held > 0 {
             section.card {
                 h2 { "It holds " (counted(entry.held, "message")) }
                 ul { @for id in followers { li { (trace_link(id)) } } }
+                @if detail.unlisted() > 0 { p { "and " (detail.unlisted()) " more" } }
             }
         }
         section.card {
@@ -144,17 +183,6 @@ pub(in crate::dashboard) fn message(detail: &Detail, key: Option<&str>) -> Marku
             pre { (shown) }
             @if shown.len() < body.len() {
                 p.muted { "Cut from " (body.len()) " bytes. " code { "jetbox dlq show --raw" } " gives them all." }
-            }
-        }
-        @if let Some(payload) = payload::current(detail).filter(|_| key.is_some() && shown.len() == body.len()) {
-            section.card {
-                h2 { "Correct the payload" }
-                (change_form(
-                    &selection.address("/dead/change"),
-                    key,
-                    html! { textarea name="payload" required rows="6" spellcheck="false" aria-label="Payload" { (payload.get()) } },
-                    html! { button name="action" value="correct" { "Retry with this payload" } },
-                ))
             }
         }
         @if !attempts.is_empty() {
@@ -189,29 +217,50 @@ pub(in crate::dashboard) fn gone(selection: &Selection, unchecked: &[String]) ->
 }
 
 /// The messages that a change is about to touch.
-pub(in crate::dashboard) fn preview(listing: &Listing, action: Action) -> Markup {
+pub(in crate::dashboard) fn preview(listing: &Listing, action: Action) -> Preview {
     let held = counted(listing.held, "held message");
-    html! {
+    let error = |hash: u64, count: u64, text: &str| {
+        html! {
+            div.error {
+                label { input type="checkbox" form="confirm" name="except" value=(hash); " Leave out " (counted(count, "message")) }
+                pre.problem { (text) }
+            }
+        }
+    };
+    let before = html! {
         @if action == Action::Discard {
             p.note.problem { "A discard is for good. It releases " (held) ", to run without them." }
         } @else {
             p.note { "If they succeed, " (held) " will follow." }
         }
+        (not_checked(&listing.not_checked))
+        @if let [only] = &listing.errors[..] {
+            pre.problem { (only.error) }
+        } @else {
+            h2 { "They have " @if listing.with_other_errors > 0 { "over " } (listing.errors.len()) " different errors" }
+            div.errors {
+                @for one in &listing.errors { (error(one.hash, one.count, &one.error)) }
+                @if listing.with_other_errors > 0 { (error(OTHER_ERRORS, listing.with_other_errors, "Other errors, too many to show")) }
+            }
+        }
+    };
+    let after = html! {
         @for one in &listing.groups {
             @let more = one.count - one.messages.len() as u64;
             (group(one, html! { @if more > 0 { p { "and " (more) " more" } } }))
         }
-    }
+        @if listing.causes > listing.groups.len() { p { "and " (listing.causes - listing.groups.len()) " more groups" } }
+    };
+    Preview(before, after)
 }
 
-pub(in crate::dashboard) fn correction(listing: &Listing, correction: &Correction) -> Markup {
-    html! {
-        section.card {
-            h2 { "Its payload is" }
-            pre { (correction.original.get()) }
-            h2 { "It would run with" }
-            pre { (correction.corrected.get()) }
-        }
-        (preview(listing, Action::Retry))
-    }
+pub(in crate::dashboard) fn correction(listing: &Listing, correction: &Correction) -> Preview {
+    let Preview(before, after) = preview(listing, Action::Retry);
+    let versions = html! {
+        h2 { "Its payload is" }
+        pre { (correction.original.get()) }
+        h2 { "It would run with" }
+        pre { (correction.corrected.get()) }
+    };
+    Preview(html! { (before) (versions) }, after)
 }

@@ -1,7 +1,8 @@
 //! One queue as a flow: producer, relay, stream, consumers.
 
 use indicatif::{HumanBytes, HumanCount};
-use maud::{Markup, html};
+use jetbox_runtime::internal::Cause;
+use maud::{Markup, Render, html};
 
 use super::class;
 use crate::dashboard::sampler::{QueueTrend, Series};
@@ -11,12 +12,26 @@ use crate::query::Verdict;
 use crate::query::finding::{Code, Finding, Stage, word};
 use crate::query::observed::{ConsumerStatus, QueueStatus, Unread};
 
+/// How a stage is shown.
+#[derive(Clone, Copy)]
+pub(super) struct Mark {
+    pub verdict: Verdict,
+    /// It has no fault of its own, but is held up by another stage.
+    pub waits: bool,
+}
+
+impl Mark {
+    fn of<'a>(findings: impl Iterator<Item = &'a Finding>, least: Verdict) -> Self {
+        findings.fold(Self { verdict: least, waits: false }, |mark, finding| Self {
+            verdict: mark.verdict.max(finding.verdict),
+            waits: mark.waits || finding.caused_by.is_some(),
+        })
+    }
+}
+
 pub(super) fn queue(status: &QueueStatus, trend: &QueueTrend, least: Verdict) -> Markup {
     let QueueStatus { queue, backlog, stream, .. } = status;
-    let of = |stage| {
-        Verdict::of(status.all_findings().filter(|finding| finding.stage == stage).map(|finding| finding.verdict))
-            .max(least)
-    };
+    let of = |stage| Mark::of(status.all_findings().filter(|finding| finding.stage == stage), least);
     html! {
         section.card {
             header {
@@ -58,21 +73,29 @@ pub(super) fn queue(status: &QueueStatus, trend: &QueueTrend, least: Verdict) ->
     }
 }
 
-fn consumer(queue: &str, status: &ConsumerStatus, trend: &QueueTrend, least: Verdict) -> Markup {
+pub(super) fn which(queue: &str, status: &ConsumerStatus) -> WhichConsumer {
+    let database = Some(status.database.label.clone()).filter(|label| !label.is_empty());
+    WhichConsumer { queue: queue.to_owned(), name: status.name.clone(), database }
+}
+
+pub(super) fn consumer(queue: &str, status: &ConsumerStatus, trend: &QueueTrend, least: Verdict) -> Markup {
     let own = status.findings.iter().filter(|finding| finding.stage == Stage::Consumer);
-    let verdict =
-        Verdict::of(own.map(|finding| finding.verdict).chain([least, Verdict::NotChecked.when(status.lag.is_none())]));
-    let lag = fact("Lag", status.lag_in_words());
+    let mark = Mark::of(own, least.max(Verdict::NotChecked.when(status.lag.is_none())));
+    let (lag, oldest) = (fact("Lag", status.lag_in_words()), fact("Oldest", status.oldest_in_words()));
+    let own = which(queue, status).address("/consumer");
+    let title = html! { a href=(own) { (status.title) } };
     let Some((inbox, trend)) = status.inbox.as_ref().zip(trend.consumers.get(&status.title)) else {
         let why = match status.inbox_unread {
+            Some(Unread::Failed(Cause::DatabaseBlocked, _)) => "its inbox is locked",
             Some(Unread::Failed(..)) => "its database cannot be reached",
             _ => "its database was not given",
         };
-        return stage(&status.title, verdict, figure(&Series::default(), None, why), lag);
+        return stage(title, mark, figure(&Series::default(), None, why), html! { (lag) (oldest) });
     };
     let parked = Selection {
         queue: Some(queue.to_owned()),
         consumer: Some(status.name.clone()),
+        database: which(queue, status).database,
         retrying: true,
         ..Selection::default()
     };
@@ -84,25 +107,25 @@ fn consumer(queue: &str, status: &ConsumerStatus, trend: &QueueTrend, least: Ver
     let facts = html! {
         (lag)
         (linked("Retrying", inbox.retrying))
-        (fact("Oldest", optional_span(inbox.oldest_unprocessed_seconds)))
+        (oldest)
         (linked("Held", inbox.held))
         (fact("Objective", optional_span(inbox.latency_objective_seconds)))
         (linked("Dead", inbox.dead))
         (fact("Instances", format!("{} (needs {})", inbox.instances, trend.instances_needed)))
         (fact("Owner", inbox.owner.as_deref().unwrap_or("none")))
-        @let own = WhichConsumer { queue: queue.to_owned(), name: status.name.clone() }.address("/consumer");
         div { dt { "Paused" } dd { a href=(own) { (if inbox.paused { "yes, resume" } else { "no, pause" }) } } }
     };
-    stage(&status.title, verdict, rate(&trend.resolved, "handled/s"), facts)
+    stage(title, mark, rate(&trend.resolved, "handled/s"), facts)
 }
 
-fn stage(name: &str, verdict: Verdict, headline: Markup, facts: Markup) -> Markup {
-    html! { div.stage.(class(verdict)) { header { h3 { (name) } (badge(verdict)) } (headline) dl { (facts) } } }
+fn stage(name: impl Render, mark: Mark, headline: Markup, facts: Markup) -> Markup {
+    html! { div.stage.(class(mark.verdict)).waits[mark.waits && mark.verdict == Verdict::Fine] { header { h3 { (name) } (badge(mark)) } (headline) dl { (facts) } } }
 }
 
 /// The verdict is a word and a sign too, not only a colour.
-pub(super) fn badge(verdict: Verdict) -> Markup {
-    let word = match verdict {
+pub(super) fn badge(mark: Mark) -> Markup {
+    let word = match mark.verdict {
+        Verdict::Fine if mark.waits => "… Waiting",
         Verdict::Fine => "✓ OK",
         Verdict::NotChecked => "? Not checked",
         Verdict::Problem => "! Problem",
@@ -125,7 +148,7 @@ fn figure(series: &Series, number: Option<String>, unit: &str) -> Markup {
     let point = |(index, value): (usize, &f64)| format!("{:.1},{:.1}", index as f64 * step, 23.0 - 21.0 * value / top);
     let points = series.0.iter().enumerate().map(point).collect::<Vec<_>>().join(" ");
     html! {
-        p.figure { strong { (number.as_deref().unwrap_or("–")) } " " span.muted { (unit) } }
+        p.figure { strong { (number.as_deref().unwrap_or("?")) } " " span.muted { (unit) } }
         svg.chart viewBox="0 0 100 24" preserveAspectRatio="none" aria-hidden="true" {
             @if series.0.len() > 1 { polygon points={ "0,24 " (points) " 100,24" } {} polyline points=(points) {} }
         }
@@ -144,7 +167,7 @@ pub(super) fn finding(queue: &str, finding: &Finding) -> Markup {
                 @if leads_to_list { a href=(list.address("/dead")) { "Show them" } }
                 @else if finding.code == Code::ResultsWrong { a href="/results" { "Show them" } }
                 @else { span.muted { "→ " (finding.remedy) } }
-                " " code { (finding.runbook) }
+                " " a href=(finding.runbook.replace("docs/runbook.md", "/runbook")) { "Runbook" }
             }
         }
     }

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use serde::{Deserialize, Serialize};
 
 use super::{Frame, framed, not_checked, notice, trace_link};
-use crate::dashboard::selection::name;
+use crate::dashboard::selection::{name, time, word};
 use crate::output::{json_line, moment};
 use crate::query::history::{Change, Filter, History};
 
@@ -16,32 +16,38 @@ pub(in crate::dashboard) struct Period {
     queue: Option<String>,
     #[serde(deserialize_with = "name")]
     consumer: Option<String>,
+    #[serde(deserialize_with = "word")]
+    search: Option<String>,
+    #[serde(deserialize_with = "time")]
     until: Option<DateTime<Utc>>,
 }
 
 impl Period {
     pub fn filter(&self) -> Filter {
-        let Self { queue, consumer, until } = self.clone();
-        Filter { queue, consumer, until, since: None }
+        let Self { queue, consumer, search, until } = self.clone();
+        Filter { queue, consumer, search, until, since: None, is_grouped: true }
     }
 }
 
 pub(in crate::dashboard) fn page(history: &History, period: &Period) -> Markup {
-    let older = history.older_than().map(|time| Period { until: Some(time), ..period.clone() });
+    let older = history.older_than.map(|time| Period { until: Some(time), ..period.clone() });
     let content = html! {
         form.filters action="/history" {
+            input name="search" value=[&period.search] placeholder="Message id, person, action or reason" aria-label="Search";
             input name="queue" value=[&period.queue] placeholder="Queue" aria-label="Queue";
             input name="consumer" value=[&period.consumer] placeholder="Consumer" aria-label="Consumer";
             button.quiet { "Filter" }
         }
         (not_checked(&history.not_checked))
-        @if history.changes.is_empty() {
+        @if history.changes.is_empty() && (period.search.is_some() || period.queue.is_some() || period.consumer.is_some()) {
+            (notice("No change matches", html! { p { a href="/history" { "Show all" } } }))
+        } @else if history.changes.is_empty() {
             (notice("No change is on record", html! { p { "Each retry, discard, pause or other change appears here." } }))
         } @else {
             section.card {
                 h1 { "Who changed what" }
                 table {
-                    thead { tr { @for name in ["When", "Who", "What", "Why", "Was", "Now"] { th { (name) } } } }
+                    thead { tr { @for name in ["When", "Who", "What", "Why"] { th { (name) } } } }
                     tbody { @for change in &history.changes { (row(change)) } }
                 }
             }
@@ -54,20 +60,31 @@ pub(in crate::dashboard) fn page(history: &History, period: &Period) -> Markup {
 }
 
 fn row(change: &Change) -> Markup {
+    let more = change.others.count - change.others.ids.len();
     html! {
         tr {
             td.whole { (moment(change.at)) }
-            td data-name="Who" { (change.actor) }
+            td.whole data-name="Who" { (change.actor) }
             td data-name="What" {
                 strong { (change.action) } " "
-                @if let Some(id) = &change.message_id { (trace_link(id)) " of " }
-                @if let Some(name) = &change.consumer { "consumer " (name) " of " }
-                "queue " (change.queue)
+                @if change.others.count > 0 {
+                    (change.subject())
+                    p.muted {
+                        @for id in change.message_id.iter().chain(&change.others.ids) { (trace_link(id)) " " }
+                        @if more > 0 { "and " (more) " more" }
+                    }
+                } @else {
+                    @if let Some(id) = &change.message_id { (trace_link(id)) " of " }
+                    @if let Some(name) = &change.consumer { "consumer " (name) " of " }
+                    "queue " (change.queue)
+                }
+                @for (name, value) in [("Was", &change.old), ("Now", &change.new)] {
+                    @if let Some(value) = value.as_ref().map(|value| json_line(value)) {
+                        @if value.len() > 120 { details { summary { (name) } pre { (value) } } } @else { p { (name) " " code { (value) } } }
+                    }
+                }
             }
-            td data-name="Why" { (change.reason) }
-            @for (name, value) in [("Was", &change.old), ("Now", &change.new)] {
-                td data-name=(name) { @if let Some(value) = value { code { (json_line(value)) } } @else { "–" } }
-            }
+            td.why data-name="Why" { (change.reason) }
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The HTML. Maud escapes everything that is spliced in, and nothing here uses `PreEscaped`.
+//! The HTML. Maud escapes everything that is spliced in. Only the runbook, which is built in, is not.
 
 pub mod change;
 pub mod consumer;
@@ -7,12 +7,15 @@ mod flow;
 pub mod history;
 pub mod overview;
 pub mod results;
+pub mod runbook;
 pub mod trace;
 
 use axum::http::StatusCode;
+use chrono::Utc;
 use maud::{DOCTYPE, Markup, html};
 
 use super::cache::Page;
+use crate::output::moment;
 use crate::query::Verdict;
 
 #[derive(Default)]
@@ -56,6 +59,7 @@ fn framed(frame: Frame, content: Markup) -> Markup {
                 }
                 p #connection role="status" {}
                 main #content tabindex="-1" data-live[frame.live] { (content) }
+                @if !frame.live { footer.muted { "As of " (moment(Utc::now())) } }
             }
         }
     }
@@ -86,16 +90,15 @@ fn trace_link(id: &str) -> Markup {
     html! { a.id href={ "/trace?" (query) } { (id) } }
 }
 
-/// A form that asks for a reason, or a note if the dashboard is read-only.
-fn change_form(address: &str, key: Option<&str>, fields: Markup, buttons: Markup) -> Markup {
+/// A form that asks for a reason, or a note if the dashboard is read-only. Enter in the reason presses the first button.
+fn change_form(address: &str, key: Option<&str>, reason: &str, fields: Markup, buttons: Markup) -> Markup {
     html! {
         @if let Some(key) = key {
             form.change method="post" action=(address) {
-                // Enter in a field presses a form's first button, and does nothing if that is disabled.
-                button hidden disabled {}
+                input type="hidden" name="once" value=(uuid::Uuid::new_v4());
                 input type="hidden" name="key" value=(key);
                 (fields)
-                input name="reason" required maxlength="500" placeholder="Reason, for the record" aria-label="Reason";
+                input name="reason" value=(reason) required maxlength="500" placeholder="Reason, for the record" aria-label="Reason";
                 (buttons)
             }
         } @else {
@@ -105,13 +108,13 @@ fn change_form(address: &str, key: Option<&str>, fields: Markup, buttons: Markup
 }
 
 /// `page` is from 1.
-fn pager(page: u32, pages: u64, address: impl Fn(u32) -> String) -> Markup {
+fn pager(page: u32, pages: u32, address: impl Fn(u32) -> String) -> Markup {
     html! {
-        @if pages > 1 || page > 1 {
+        @if pages > 1 {
             nav.pager aria-label="More" {
                 @if page > 1 { a rel="prev" href=(address(page - 1)) { "Previous" } }
                 span.muted { "Page " (page) " of " (pages) }
-                @if u64::from(page) < pages { a rel="next" href=(address(page + 1)) { "Next" } }
+                @if page < pages { a rel="next" href=(address(page + 1)) { "Next" } }
             }
         }
     }
@@ -133,5 +136,11 @@ pub(super) fn failure(error: &str) -> Page {
 
 pub(super) fn refusal(status: StatusCode, why: &str) -> Page {
     let title = status.canonical_reason().unwrap_or_default();
-    Page(status, framed(Frame { title, ..Frame::default() }, notice(title, html! { p { (why) } })))
+    Page(
+        status,
+        framed(
+            Frame { title, ..Frame::default() },
+            notice(title, html! { p { (why) } p { a href="/" { "Overview" } } }),
+        ),
+    )
 }

@@ -31,17 +31,19 @@ pub(super) fn card(reconciled: &Reconciled, more: Markup) -> Markup {
 pub(in crate::dashboard) fn page(reconciled: &Reconciled, page: u32) -> Markup {
     let list = html! {
         @if let Some((found, _)) = &reconciled.result {
+            @let pages = found.mismatches.len().div_ceil(ON_A_PAGE).max(1) as u32;
+            @let page = page.min(pages);
             table {
                 thead { tr { @for name in ["Key", "Kind", "Expected", "Actual"] { th { (name) } } } }
                 tbody { @for one in found.mismatches.chunks(ON_A_PAGE).nth(page as usize - 1).unwrap_or_default() { (row(one)) } }
             }
-            (pager(page, found.mismatches.len().div_ceil(ON_A_PAGE) as u64, |page| format!("/results?page={page}")))
+            (pager(page, pages, |page| format!("/results?page={page}")))
             @if found.unlisted() > 0 {
                 p.muted { "There are " (found.unlisted()) " more, after these in the order of keys. Narrow the queries to see them." }
             }
         }
     };
-    framed(Frame { title: "Business result", ..Frame::default() }, card(reconciled, list))
+    framed(Frame { title: "Business result", live: true, ..Frame::default() }, card(reconciled, list))
 }
 
 fn row(mismatch: &Mismatch) -> Markup {

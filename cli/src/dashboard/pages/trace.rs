@@ -2,30 +2,40 @@
 
 use maud::{Markup, html};
 
+use super::flow::finding;
 use super::{Frame, banner, class, framed, not_checked, trace_link};
 use crate::dashboard::selection::Selection;
 use crate::output::moment;
 use crate::query::fate::Fate;
 use crate::query::finding::word;
-use crate::query::trace::{Journey, Step, Trace};
+use crate::query::trace::{Journey, Search, State, Step, Trace};
 
-pub(in crate::dashboard) fn page(trace: &Trace) -> Markup {
+pub(in crate::dashboard) fn page(trace: &Trace, search: &Search) -> Markup {
     let content = html! {
         (banner(trace.verdict, &trace.summary))
+        @for found in &trace.findings { (finding("", found)) }
+        @if matches!(trace.state, State::NeverEnqueued | State::MayHaveBeenPruned) {
+            form.filters action="/trace" {
+                input name="header" required placeholder="NAME=VALUE" aria-label="Header";
+                button.quiet { "Search by a header" }
+            }
+        }
         (not_checked(&trace.not_checked))
         @for end in &trace.view_ends { p.muted { "The view ends here: " (end) "." } }
         @if trace.truncated {
-            p.note.unsure { "There are more messages. These are the latest, and the first that are stuck." }
+            p.note.unsure { (trace.what_is_shown()) }
         }
         @for one in &trace.messages { (journey(one)) }
         @if let Some(command) = &trace.next_command { p.muted { "From a terminal: " code { (command) } } }
     };
-    framed(Frame { title: &trace.id, search: &trace.id, live: true, ..Frame::default() }, content)
+    // A search by a header reads every message, and so is not repeated.
+    let live = matches!(search, Search::Id(_));
+    framed(Frame { title: &trace.id, search: if live { &trace.id } else { "" }, live, ..Frame::default() }, content)
 }
 
 fn journey(journey: &Journey) -> Markup {
-    let open = |consumer: Option<&String>| {
-        let selection = Selection::of(&journey.queue, consumer, &journey.message_id);
+    let open = |consumer: Option<&String>, database: Option<&String>| {
+        let selection = Selection::of(&journey.queue, consumer, database, &journey.message_id);
         html! { a.button href=(selection.address("/dead/message")) { "Inspect, retry or discard" } }
     };
     html! {
@@ -45,7 +55,7 @@ fn journey(journey: &Journey) -> Markup {
                 div {
                     h3 { "Outbox and stream" }
                     (timeline(journey, &journey.steps))
-                    @if journey.outbox_status.as_deref() == Some("failed") { (open(None)) }
+                    @if journey.outbox_status.as_deref() == Some("failed") { (open(None, Some(&journey.database))) }
                 }
                 @for leg in &journey.consumers {
                     div {
@@ -55,7 +65,7 @@ fn journey(journey: &Journey) -> Markup {
                             p { "Its payload was" } pre { (correction.original.get()) }
                             p { "It was corrected to" } pre { (correction.corrected.get()) }
                         }
-                        @if matches!(leg.fate, Fate::Dead | Fate::Retrying) { (open(Some(&leg.consumer))) }
+                        @if matches!(leg.fate, Fate::Dead | Fate::Retrying) { (open(Some(&leg.place.0), leg.place.1.as_ref())) }
                     }
                 }
             }

@@ -8,15 +8,14 @@ use jsonschema::paths::LocationSegment;
 use serde_json::{Value, json};
 
 use super::{Mismatch, NO_SCHEMA, Readers, Reading, Report, TAKEN, UNHANDLED, reading};
-use crate::query::{Deployment, Verdict, queues};
+use crate::query::content::{self, Content};
+use crate::query::{Deployment, Verdict, queues, scan};
 
-const PAGE_ROWS: i32 = 1000;
-const PAGE_BYTES: i32 = 4 << 20;
 const MOST_FINDINGS: usize = 200;
 
-#[derive(sqlx::FromRow)]
+#[derive(serde::Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Row {
-    position: i64,
     message_id: String,
     event_type: String,
     event_version: i32,
@@ -43,23 +42,19 @@ pub async fn validate(
         let mut judges: Vec<_> =
             readers.of(&queue.name).map(|reader| Judge { reader, validators: HashMap::new() }).collect();
         // Fixed at the start, so that the walk ends even while producers go on.
-        let end = sqlx::query("select coalesce(max(position), 0) from outbox.message where queue_id = $1");
+        let end = sqlx::query("select coalesce(outbox.position_from_end($1, 0), 0)");
         let ((last,), mut after): ((i64,), _) = (outbox.sql.one(end.bind(queue.id)).await?, i64::MIN);
         while !judges.is_empty() {
-            let page = sqlx::query(
-                "select position, message_id, event_type, event_version, outbox.legible(payload) as payload from (
-                     select position, message_id, event_type, event_version, payload, sum(octet_length(payload))
-                         over (order by position rows between unbounded preceding and 1 preceding) as bytes_before
-                     from (select * from outbox.message m where queue_id = $1 and position > $2 and position <= $3
-                               and (select cancelled_at from outbox.schedule d where d.position = m.position) is null
-                               and erased_at is null
-                           order by position limit $4) m
-                 ) m where coalesce(bytes_before, 0) < $5 order by position",
-            );
-            let page = page.persistent(false).bind(queue.id).bind(after).bind(last).bind(PAGE_ROWS).bind(PAGE_BYTES);
-            let page: Vec<Row> = outbox.sql.all(page).await?;
-            let Some(final_row) = page.last() else { break };
+            let positions = scan::page(outbox, queue, (after, last), &[]).await?;
+            let contents = content::at(outbox, queue, &positions).await?;
+            let Some(final_row) = contents.last() else { break };
             after = final_row.position;
+            let row = |one: Content| {
+                let row: Row = serde_json::from_value(one.fields()?.into()).ok()?;
+                Some(Row { payload: one.payload, ..row })
+            };
+            let page =
+                Vec::from_iter(contents.into_iter().filter(|one| !one.is_erased && !one.is_cancelled).filter_map(row));
             for row in &page {
                 let mut found: Vec<_> = judges.iter_mut().filter_map(|judge| judge.examine(row)).collect();
                 // Two releases of one consumer find the same.

@@ -96,13 +96,7 @@ impl Readers {
         let mut readers = Self::default();
         readers.unknown.extend(deployment.unusable.iter().map(|why| (None, why.clone())));
         for database in &deployment.inboxes {
-            let query = sqlx::query(
-                "select distinct on (c.queue, c.name, said::text) said
-                 from inbox.consumer c
-                 left join inbox.instance i on i.consumer_id = c.id and i.expires_at > now()
-                 cross join coalesce(i.contract, c.contract) said
-                 where not c.retired",
-            );
+            let query = sqlx::query("select contract from inbox.contract_report");
             readers.contracts.extend(database.sql.all(query).await?.into_iter().map(|(Json(contract),)| contract));
         }
         if !deployment.has_producer() {

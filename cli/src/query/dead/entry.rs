@@ -1,21 +1,25 @@
-//! One dead letter or failed publish: what it is, and retrying or discarding it.
+//! One dead letter or failed publish.
 
+use anyhow::Context;
 use chrono::{DateTime, Utc};
-use jetbox_consumer::{Attempt, DeadLetter, DeadLetterFilter, Inbox};
-use jetbox_relay::{FailedPublish, FailedPublishes};
+use jetbox_consumer::Attempt;
 use serde::Serialize;
+use sqlx::AssertSqlSafe;
 
-use super::{Action, hash};
-use crate::query::{Author, Database};
+use super::hash;
+use super::pattern::pattern;
+use crate::query::{Database, Deployment};
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, sqlx::FromRow)]
 #[serde(rename_all = "camelCase")]
 pub struct Entry {
     /// `deadLetter`, `retrying` or `failedPublish`.
-    pub kind: &'static str,
+    pub kind: String,
     pub queue: String,
     /// Null for a failed publish.
     pub consumer: Option<String>,
+    /// As `host:port/name`.
+    pub database: String,
     pub message_id: String,
     pub event_type: Option<String>,
     pub aggregate_type: Option<String>,
@@ -24,10 +28,10 @@ pub struct Entry {
     pub failed_at: DateTime<Utc>,
     pub held: i64,
     #[serde(skip)]
-    pub database: Database,
-    /// A hash that stays the same when it fails again, and that no other message has.
+    pub(super) cursor: i64,
+    /// The id of the latest record of a change to it, or 0.
     #[serde(skip)]
-    pub(super) key: u64,
+    pub last_action: i64,
 }
 
 #[derive(Serialize)]
@@ -45,127 +49,50 @@ pub struct Detail {
 }
 
 impl Entry {
-    pub(super) fn of_letter(letter: DeadLetter, database: &Database) -> Self {
-        let key = hash((&database.label, "inbox", letter.cursor, &letter.message_id));
-        let DeadLetter {
-            queue,
-            consumer,
-            message_id,
-            event_type,
-            aggregate_type,
-            aggregate_id,
-            error,
-            failed_at,
-            held,
-            ..
-        } = letter;
-        let (kind, consumer, database) =
-            (if letter.retrying { "retrying" } else { "deadLetter" }, Some(consumer), database.clone());
-        Self {
-            kind,
-            queue,
-            consumer,
-            message_id,
-            event_type,
-            aggregate_type,
-            aggregate_id,
-            error,
-            failed_at,
-            held,
-            database,
-            key,
-        }
+    pub fn schema(&self) -> &'static str {
+        if self.consumer.is_some() { "inbox" } else { "outbox" }
     }
 
-    pub(super) fn of_publish(publish: FailedPublish, database: &Database) -> Self {
-        let key = hash((&database.label, "outbox", publish.cursor, &publish.message_id));
-        let FailedPublish { queue, message_id, error, failed_at, held, .. } = publish;
-        let (event_type, aggregate_type, aggregate_id) =
-            (Some(publish.event_type), Some(publish.aggregate_type), Some(publish.aggregate_id));
-        let (kind, database) = ("failedPublish", database.clone());
-        Self {
-            kind,
-            queue,
-            consumer: None,
-            message_id,
-            event_type,
-            aggregate_type,
-            aggregate_id,
-            error,
-            failed_at,
-            held,
-            database,
-            key,
-        }
+    /// The database that it is in.
+    pub fn home<'a>(&self, deployment: &'a Deployment) -> &'a Database {
+        let is_it = |(database, _): &(&Database, _)| database.label == self.database;
+        deployment.schemas().into_iter().find(is_it).expect("it was read from there").0
     }
 
-    /// The inbox applies the filter itself; failed publishes are few, and are filtered here.
-    pub(super) fn fits(&self, filter: &DeadLetterFilter) -> bool {
-        let is = |wanted: &String, value: &Option<String>| {
-            value.as_ref().is_some_and(|value| value.eq_ignore_ascii_case(wanted))
-        };
-        filter.queue.as_ref().is_none_or(|queue| *queue == self.queue)
-            && (filter.ids.is_empty()
-                || filter.ids.iter().any(|id| *id == self.message_id || Some(id) == self.aggregate_id.as_ref()))
-            && filter.event_type.as_ref().is_none_or(|wanted| is(wanted, &self.event_type))
-            && filter
-                .error_contains
-                .as_ref()
-                .is_none_or(|text| self.error.to_lowercase().contains(&text.to_lowercase()))
-            && filter.since.is_none_or(|since| self.failed_at >= since)
-            && filter.until.is_none_or(|until| self.failed_at < until)
+    /// A hash that stays the same when it fails again, and that no other message has.
+    pub fn key(&self) -> u64 {
+        hash((&self.database, self.schema(), self.cursor, &self.message_id))
     }
 
-    /// False if it has been resolved meanwhile.
-    pub(super) async fn act(&self, action: Action, Author { actor, reason }: &Author) -> anyhow::Result<bool> {
-        let Self { queue, message_id: id, database, .. } = self;
-        let (inbox, outbox) = (Inbox::new(database.pool.clone()), FailedPublishes::new(database.pool.clone()));
-        match (&self.consumer, action) {
-            (Some(consumer), Action::Retry) => database.in_time(inbox.retry(consumer, queue, id, actor, reason)).await,
-            (Some(consumer), Action::Discard) => {
-                database.in_time(inbox.discard(consumer, queue, id, actor, reason)).await
-            }
-            (None, Action::Retry) => database.in_time(outbox.retry(queue, id, actor, reason)).await,
-            (None, Action::Discard) => database.in_time(outbox.discard(queue, id, actor, reason)).await,
-        }
+    /// Hashes of its whole error, and of that error's pattern.
+    pub fn error_hashes(&self) -> (u64, u64) {
+        (hash(&self.error), hash(pattern(self)))
     }
 
-    pub async fn detail(self) -> anyhow::Result<Detail> {
-        let Self { queue, message_id: id, database, .. } = &self;
-        let (attempts, bytes, followers) = if let Some(consumer) = &self.consumer {
-            let inbox = Inbox::new(database.pool.clone());
-            let followers = sqlx::query(
-                "select h.message_id::text from inbox.parked p join inbox.consumer c on c.id = p.consumer_id
-                 join inbox.parked h using (consumer_id, aggregate_id, aggregate_type)
-                 where c.queue = $1 and p.message_id = $2 and c.name = $3
-                     and p.holds and not h.dead and (h.rank, h.arrival) > (p.rank, p.arrival)
-                 order by h.rank, h.arrival limit 20",
+    pub async fn detail(self, deployment: &Deployment) -> anyhow::Result<Detail> {
+        let sql = &self.home(deployment).sql;
+        let query = format!(
+            "select followers, body from {}.failed_message where message_id = $1 and cursor = $2",
+            self.schema()
+        );
+        let found = sql.optional(sqlx::query(AssertSqlSafe(query)).bind(&self.message_id).bind(self.cursor)).await?;
+        let (followers, bytes): (_, Vec<u8>) = found.context("the message has just been resolved")?;
+        let mut attempts = Vec::new();
+        if let Some(consumer) = &self.consumer {
+            let query = sqlx::query(
+                "select * from inbox.attempt_report where (consumer, queue, message_id) = ($1, $2, $3)
+                 order by number desc limit 100",
             );
-            let attempts = database.in_time(inbox.attempts(consumer, queue, id)).await?;
-            (
-                attempts,
-                database.in_time(inbox.body(consumer, queue, id)).await?,
-                followers.bind(queue).bind(id).bind(consumer),
-            )
-        } else {
-            let payload = sqlx::query(
-                "select convert_to(outbox.legible(payload), 'UTF8') from outbox.message
-                 where queue_id = (select outbox.queue_id($1)) and message_id = $2",
-            );
-            let payload: Option<(Option<Vec<u8>>,)> = database.sql.optional(payload.bind(queue).bind(id)).await?;
-            let followers = sqlx::query(
-                "select message_id::text from outbox.message_status
-                 where queue = $1 and aggregate_id = $2 and aggregate_type = $3 and status = 'held'
-                 order by position limit 20",
-            );
-            (
-                Vec::new(),
-                payload.and_then(|(payload,)| payload),
-                followers.bind(queue).bind(&self.aggregate_id).bind(&self.aggregate_type),
-            )
-        };
-        let followers = database.sql.all::<(String,)>(followers).await?.into_iter().map(|(id,)| id).collect();
-        let bytes = bytes.unwrap_or_default();
+            attempts = sql.all(query.bind(consumer).bind(&self.queue).bind(&self.message_id)).await?;
+            attempts.reverse();
+        }
         Ok(Detail { attempts, followers, body: String::from_utf8_lossy(&bytes).into_owned(), bytes, entry: self })
+    }
+}
+
+impl Detail {
+    /// How many of the messages that it holds are not among the `followers`.
+    pub fn unlisted(&self) -> i64 {
+        (self.entry.held - self.followers.len() as i64).max(0)
     }
 }

@@ -7,10 +7,13 @@ use serde::Serialize;
 
 use super::pattern::pattern;
 use super::walk::Walk;
-use super::{Chosen, Entry, Filter, hash};
+use super::{Entry, Filter, hash};
+use crate::query::consumers::Inbox;
 use crate::query::{Deployment, Verdict, consumers, describe, queues};
 
 pub const GROUPS_ON_A_PAGE: usize = 200;
+const MOST_ERRORS: usize = 1000;
+const LONGEST_ERROR: usize = 4000;
 
 /// Which part of a listing to keep in memory.
 #[derive(Clone, Copy)]
@@ -31,12 +34,14 @@ impl Part {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Group {
-    pub kind: &'static str,
+    pub kind: String,
     pub queue: String,
     pub consumer: Option<String>,
+    /// As `host:port/name`.
+    pub database: String,
     /// The error, with its numbers and ids as `#`.
     pub pattern: String,
-    /// The error of its first message.
+    /// The error of its latest failure.
     pub example: String,
     pub count: u64,
     pub held: i64,
@@ -46,7 +51,25 @@ pub struct Group {
     pub messages: Vec<Entry>,
 }
 
+/// The messages whose errors are the same to the letter. A group can hide several of these.
 #[derive(Serialize)]
+pub struct Error {
+    pub error: String,
+    pub count: u64,
+    #[serde(skip)]
+    pub hash: u64,
+}
+
+/// How a message stood when it was listed.
+#[derive(Clone, Copy)]
+pub struct Shown {
+    pub key: u64,
+    pub error_hashes: (u64, u64),
+    pub last_action: i64,
+    pub is_retrying: bool,
+}
+
+#[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Listing {
     pub verdict: Verdict,
@@ -55,9 +78,14 @@ pub struct Listing {
     pub held: i64,
     pub causes: usize,
     pub groups: Vec<Group>,
+    /// The first thousand, the rarest first, and how many messages have another.
+    pub errors: Vec<Error>,
+    pub with_other_errors: u64,
+    /// How many more match, and were left out because they are still being retried.
+    pub retrying_left_out: u64,
     pub not_checked: Vec<String>,
     #[serde(skip)]
-    keys: Vec<u64>,
+    pub shown: Vec<Shown>,
 }
 
 pub async fn list(
@@ -66,25 +94,45 @@ pub async fn list(
     part: Part,
     progress: impl Fn(u64),
 ) -> anyhow::Result<Listing> {
-    let not_checked = not_checked(deployment, filter).await?;
-    let (mut groups, mut causes) = (HashMap::<_, Group>::new(), HashSet::new());
-    let (mut walk, mut keys, mut held) = (Walk::new(deployment, filter), Vec::new(), 0);
+    let mut listing = Listing { not_checked: not_checked(deployment, filter).await?, ..Listing::default() };
+    let (mut groups, mut causes, mut errors) = (HashMap::<_, Group>::new(), HashSet::new(), HashMap::new());
+    let mut walk = Walk::new(deployment, filter);
+    listing.retrying_left_out = walk.count_retrying().await?;
     while let Some(entries) = walk.next().await? {
         progress(entries.len() as u64);
         for entry in entries {
-            keys.push(entry.key);
-            held += entry.held;
-            let key = (entry.kind, entry.queue.clone(), entry.consumer.clone(), pattern(&entry));
+            let (error_hashes @ (whole, _), last_action) = (entry.error_hashes(), entry.last_action);
+            listing.shown.push(Shown {
+                key: entry.key(),
+                error_hashes,
+                last_action,
+                is_retrying: entry.kind == "retrying",
+            });
+            (listing.total, listing.held) = (listing.total + 1, listing.held + entry.held);
+            if errors.len() < MOST_ERRORS || errors.contains_key(&whole) {
+                let error = || entry.error[..entry.error.floor_char_boundary(LONGEST_ERROR)].to_owned();
+                errors.entry(whole).or_insert_with(|| Error { error: error(), count: 0, hash: whole }).count += 1;
+            } else {
+                listing.with_other_errors += 1;
+            }
+            let key = (
+                entry.kind.clone(),
+                entry.queue.clone(),
+                entry.consumer.clone(),
+                entry.database.clone(),
+                pattern(&entry),
+            );
             let begins_here = causes.insert(hash(&key)) && causes.len().div_ceil(GROUPS_ON_A_PAGE) == part.page;
             if !begins_here && !groups.contains_key(&key) {
                 continue;
             }
             let group = groups.entry(key).or_insert_with_key(|key| {
-                let ((kind, queue, consumer, pattern), time) = (key.clone(), entry.failed_at);
+                let ((kind, queue, consumer, database, pattern), time) = (key.clone(), entry.failed_at);
                 Group {
                     kind,
                     queue,
                     consumer,
+                    database,
                     pattern,
                     example: entry.error.clone(),
                     count: 0,
@@ -96,33 +144,38 @@ pub async fn list(
             });
             (group.count, group.held) = (group.count + 1, group.held + entry.held);
             group.first_failed_at = group.first_failed_at.min(entry.failed_at);
-            group.last_failed_at = group.last_failed_at.max(entry.failed_at);
+            if entry.failed_at > group.last_failed_at {
+                (group.last_failed_at, group.example) = (entry.failed_at, entry.error.clone());
+            }
             if group.count > part.skip && group.messages.len() < part.per_group {
                 group.messages.push(entry);
             }
         }
     }
-    let mut groups: Vec<_> = groups.into_values().collect();
-    groups.sort_by(|a, b| (b.count, a.first_failed_at).cmp(&(a.count, b.first_failed_at)));
-    let verdict = Verdict::Problem.when(!keys.is_empty()).max(Verdict::NotChecked.when(!not_checked.is_empty()));
-    Ok(Listing { verdict, total: keys.len() as u64, held, causes: causes.len(), groups, not_checked, keys })
+    (listing.causes, listing.groups, listing.errors) =
+        (causes.len(), groups.into_values().collect(), errors.into_values().collect());
+    listing.groups.sort_by(|a, b| (b.count, a.first_failed_at).cmp(&(a.count, b.first_failed_at)));
+    listing.errors.sort_by(|a, b| (a.count, &a.error).cmp(&(b.count, &b.error)));
+    listing.verdict =
+        Verdict::Problem.when(listing.total > 0).max(Verdict::NotChecked.when(!listing.not_checked.is_empty()));
+    Ok(listing)
 }
 
 async fn not_checked(deployment: &Deployment, filter: &Filter) -> anyhow::Result<Vec<String>> {
-    let wanted = &filter.letters;
     let mut reasons = if filter.only_publishes { Vec::new() } else { deployment.unusable.clone() };
-    let (found, unread) = match queues::find(deployment, wanted.queue.as_deref()).await {
+    let (found, unread) = match queues::find(deployment, filter.queue.as_deref()).await {
         Ok(found) => (found.queues, found.unread),
         Err(error) if deployment.inboxes.is_empty() || filter.only_publishes || deployment.outboxes().count() > 0 => {
             return Err(error);
         }
         Err(error) => (Vec::new(), vec![describe(&error)]),
     };
-    reasons.extend(unread.iter().filter(|_| wanted.consumer.is_none()).map(|why| format!("failed publishes: {why}")));
+    reasons.extend(unread.iter().filter(|_| filter.consumer.is_none()).map(|why| format!("failed publishes: {why}")));
     let mut names = Vec::new();
-    for (deployment, queue) in found.iter().filter(|_| !filter.only_publishes) {
-        for consumer in consumers::of(deployment, queue).await? {
-            if consumer.inbox.is_none() && wanted.consumer.as_ref().is_none_or(|name| *name == consumer.name) {
+    let inboxes = Inbox::all(if filter.only_publishes { &[] } else { &deployment.inboxes }, None).await?;
+    for (_, queue) in found.iter().filter(|_| !filter.only_publishes) {
+        for consumer in consumers::assemble(queue, &inboxes) {
+            if consumer.inbox.is_none() && filter.consumer.as_ref().is_none_or(|name| *name == consumer.name) {
                 reasons.push(format!(
                     "consumer {} of queue {}: {}",
                     consumer.name,
@@ -134,7 +187,7 @@ async fn not_checked(deployment: &Deployment, filter: &Filter) -> anyhow::Result
         }
     }
     reasons.extend(
-        wanted
+        filter
             .consumer
             .iter()
             .filter(|name| unread.is_empty() && !names.contains(name))
@@ -144,12 +197,15 @@ async fn not_checked(deployment: &Deployment, filter: &Filter) -> anyhow::Result
 }
 
 impl Listing {
-    /// The very messages that `filter` has listed here, whatever fails, or fails again, from now on.
-    pub fn chosen(&self, filter: &Filter) -> Chosen {
-        let mut filter = Filter { pattern: None, only_retrying: false, ..filter.clone() };
-        (filter.letters.error_contains, filter.letters.since, filter.letters.until) = (None, None, None);
-        let mut keys = self.keys.clone();
-        keys.sort_unstable();
-        Chosen { filter, keys }
+    /// The first few of each group.
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.groups.iter().flat_map(|group| &group.messages)
+    }
+
+    /// Whether the groups are in several consumers' or producers' databases, so that each must name its own.
+    pub fn spans_databases(&self) -> bool {
+        let is_twin =
+            |a: &Group, b: &Group| (&a.queue, &a.consumer) == (&b.queue, &b.consumer) && a.database != b.database;
+        self.groups.iter().any(|a| self.groups.iter().any(|b| is_twin(a, b)))
     }
 }

@@ -7,31 +7,42 @@ mod walk;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use anyhow::Context;
-use jetbox_consumer::DeadLetterFilter;
+use chrono::{DateTime, Utc};
 
 pub use self::entry::{Detail, Entry};
-pub use self::listing::{GROUPS_ON_A_PAGE, Group, Listing, Part, list};
-use self::walk::Walk;
-use super::{Author, Deployment};
+pub use self::listing::{GROUPS_ON_A_PAGE, Group, Listing, Part, Shown, list};
+pub use self::walk::Walk;
 use crate::output::counted;
 
 #[derive(Clone, Default)]
 pub struct Filter {
-    pub letters: DeadLetterFilter,
-    pub only_publishes: bool,
-    /// Of those that `letters` selects, none that is dead.
-    pub only_retrying: bool,
-    /// Only errors with this [`Group::pattern`].
-    pub pattern: Option<String>,
+    pub queue: Option<String>,
+    pub consumer: Option<String>,
+    /// As `host:port/name`.
+    pub database: Option<String>,
+    /// Message ids or aggregate ids.
+    pub ids: Vec<String>,
     /// Only this very message, and not an aggregate with the same id.
     pub message_id: Option<String>,
+    pub event_type: Option<String>,
+    /// Errors must contain this, and none of those, in any letter case.
+    pub error: Option<String>,
+    pub except_errors: Vec<String>,
+    /// Only errors with this [`Group::pattern`].
+    pub pattern: Option<String>,
+    pub since: Option<DateTime<Utc>>,
+    pub until: Option<DateTime<Utc>>,
+    pub only_publishes: bool,
+    pub retrying: Retrying,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Action {
-    Retry,
-    Discard,
+/// Whether to take the messages that have failed, and are not dead yet.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Retrying {
+    #[default]
+    No,
+    Also,
+    Only,
 }
 
 pub fn describe_kind(kind: &str, consumer: Option<&str>, count: u64) -> String {
@@ -44,41 +55,7 @@ pub fn describe_kind(kind: &str, consumer: Option<&str>, count: u64) -> String {
     }
 }
 
-/// The messages that an operator has been shown.
-pub struct Chosen {
-    filter: Filter,
-    /// In rising order.
-    keys: Vec<u64>,
-}
-
-impl Chosen {
-    /// Returns how many it changed, and so does its error. It passes over those that have been resolved meanwhile.
-    pub async fn act(
-        &self,
-        deployment: &Deployment,
-        action: Action,
-        author: &Author,
-        progress: impl Fn(u64),
-    ) -> anyhow::Result<u64> {
-        let (mut walk, mut changed) = (Walk::new(deployment, &self.filter), 0);
-        let act = async {
-            while let Some(entries) = walk.next().await? {
-                for entry in entries.iter().filter(|entry| self.keys.binary_search(&entry.key).is_ok()) {
-                    changed += u64::from(entry.act(action, author).await?);
-                    progress(1);
-                }
-            }
-            anyhow::Ok(())
-        };
-        act.await.with_context(|| match changed {
-            0 => "nothing was changed".to_owned(),
-            _ => format!("it stopped after changing {changed} of {}", counted(self.keys.len(), "message")),
-        })?;
-        Ok(changed)
-    }
-}
-
-fn hash(value: impl Hash) -> u64 {
+pub fn hash(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()

@@ -5,8 +5,7 @@ use axum::http::StatusCode;
 use super::Entry;
 
 /// What follows one of these names a cause, though it may have digits.
-const NAMING_WORDS: [&str; 9] =
-    ["code", "column", "constraint", "errno", "http", "index", "relation", "sqlstate", "status"];
+const NAMING_WORDS: [&str; 8] = ["code", "constraint", "errno", "http", "index", "relation", "sqlstate", "status"];
 
 /// The error's first line, with its numbers and ids as `#`.
 pub fn pattern(entry: &Entry) -> String {
@@ -14,7 +13,9 @@ pub fn pattern(entry: &Entry) -> String {
 }
 
 fn masked(error: &str, own_ids: &[Option<&str>]) -> String {
-    let line: String = error.lines().next().unwrap_or_default().chars().take(200).collect();
+    // Pydantic repeats the value that it has refused.
+    let start = error.split(r#""input":"#).next().unwrap_or_default();
+    let line: String = start.lines().next().unwrap_or_default().chars().take(200).collect();
     let is_part = |character: char| character.is_alphanumeric() || matches!(character, '-' | '_');
     let (mut pattern, mut previous, mut rest) = (String::new(), "", &*line);
     for piece in line.split_inclusive(|character| !is_part(character)) {
@@ -49,6 +50,8 @@ mod tests {
     fn errors_that_differ_only_in_numbers_and_ids_share_a_pattern() {
         assert_eq!(masked("customer \"cus-42\" owes -500, see 주문7.\ntrace", &[]), "customer \"#\" owes #, see #.");
         assert_eq!(masked("account 404 of m7 is closed", &[Some("m7")]), "account # of # is closed");
+        assert_eq!(masked("missing field `a` at line 1 column 27", &[]), "missing field `a` at line # column #");
+        assert_eq!(masked(r#"HTTP 422: {"msg":"no","input":{"name":"Kim"}}"#, &[]), r#"HTTP 422: {"msg":"no","#);
     }
 
     #[test]

@@ -5,12 +5,12 @@ use crate::query::finding::{Code, Finding, Stage};
 use crate::query::observed::DatabaseState;
 
 /// Past this, ages that are taken across two clocks are too far off to leave unsaid.
-const CLOCK_TOLERANCE_SECONDS: f64 = 30.0;
+pub(super) const CLOCK_TOLERANCE_SECONDS: f64 = 30.0;
 
 #[derive(Default)]
 pub(super) struct Chain {
     pub findings: Vec<Finding>,
-    cause: Option<Finding>,
+    pub cause: Option<Finding>,
 }
 
 impl Chain {

@@ -7,12 +7,12 @@ use super::handler::add_failures;
 use super::queue::resending;
 use super::trouble::{LASTING_SECONDS, REJOIN_SECONDS, advice, catching_up, clearest};
 use crate::output::{brief, counted, moment, span};
+use crate::query::Verdict;
 use crate::query::finding::{Code, Finding, Stage};
 use crate::query::observed::{ConsumerStatus, InboxStatus, QueueStatus, Reported, Unread};
 use crate::query::queues::Queue;
-use crate::query::{LATE_AFTER_SECONDS, Verdict};
 
-pub(super) fn diagnose(queue: &QueueStatus, upstream: &Chain, status: &ConsumerStatus) -> Vec<Finding> {
+pub(super) fn diagnose(queue: &QueueStatus, upstream: &Chain, status: &ConsumerStatus) -> Chain {
     let (name, queue_name, mut chain) = (&status.name, &queue.queue.name, Chain::default());
     let who = format!("consumer {}", status.title);
     chain.add_database(Stage::Consumer, &who, &status.database);
@@ -24,12 +24,15 @@ pub(super) fn diagnose(queue: &QueueStatus, upstream: &Chain, status: &ConsumerS
                 let lock = status.database.lock.as_ref().map_or(String::new(), |lock| format!("; {lock}"));
                 let text = format!("the inbox of {who} cannot be read: {why}{lock}");
                 chain.explain(Some(Stage::Consumer.problem(Code::DatabaseBlocked, text, advice(*cause).1)));
-                return chain.findings;
+                return chain;
             }
-            Some(Unread::Failed(cause, why)) => (
-                format!("{who} was not checked, because a consumer's database cannot be reached: {why}"),
-                super::of_unread_database(Stage::Consumer, *cause, why).remedy,
-            ),
+            Some(Unread::Failed(cause, why)) => {
+                add_database_down(&who, status, why, &mut chain);
+                (
+                    format!("{who} was not checked, because a consumer's database cannot be reached: {why}"),
+                    super::of_unread_database(Stage::Consumer, *cause, why).remedy,
+                )
+            }
             _ => (
                 format!("{who} was not checked"),
                 format!(
@@ -38,7 +41,7 @@ pub(super) fn diagnose(queue: &QueueStatus, upstream: &Chain, status: &ConsumerS
             ),
         };
         chain.beside(Stage::Consumer.finding(Verdict::NotChecked, Code::ConsumerNotChecked, text, remedy));
-        return chain.findings;
+        return chain;
     };
 
     add_holds(queue, name, inbox, &mut chain);
@@ -70,7 +73,23 @@ pub(super) fn diagnose(queue: &QueueStatus, upstream: &Chain, status: &ConsumerS
             "see that NATS is healthy",
         ));
     }
-    chain.findings
+    chain
+}
+
+/// This command alone may have the wrong URL, so the database counts as down only if the consumer shows it too.
+fn add_database_down(who: &str, status: &ConsumerStatus, why: &str, chain: &mut Chain) {
+    let is_agreed =
+        status.troubles.iter().any(|one| one.is_lasting() && one.trouble.cause == Cause::DatabaseUnreachable);
+    let sign = match status.oldest_unreported_seconds.filter(|oldest| *oldest > status.late_after()) {
+        Some(oldest) => format!("a message that was enqueued {} ago waits for it", span(oldest)),
+        None if is_agreed => "its instances say so too".to_owned(),
+        None => return,
+    };
+    let text = format!("the database of {who} cannot be reached, and {sign}: {why}");
+    let remedy = "start that PostgreSQL, or let it take connections; the consumer then goes on by itself";
+    chain.findings.retain(|finding| finding.code != Code::CutOff);
+    chain.cause.take_if(|cause| cause.code == Code::CutOff || cause.stage != Stage::Consumer);
+    chain.explain(Some(Stage::Consumer.problem(Code::DatabaseDown, text, remedy)));
 }
 
 /// What the outbox keeps for it.
@@ -92,7 +111,7 @@ fn add_keeping(queue: &Queue, status: &ConsumerStatus, chain: &mut Chain) {
     }
     if status.is_shared {
         let text = format!("consumer {title} runs on two copies of one database, and the outbox goes by the slower");
-        let remedy = "stop the copy, or in its database run: update inbox.consumer set identity = default";
+        let remedy = "stop the copy, or in its database run: select inbox.renew_identities()";
         chain.beside(Stage::Consumer.finding(Verdict::Fine, Code::InboxCopy, text, remedy));
     }
 }
@@ -129,10 +148,7 @@ fn add_holds(queue: &QueueStatus, name: &str, inbox: &InboxStatus, chain: &mut C
 
 fn add_trouble(queue: &QueueStatus, upstream: &Chain, status: &ConsumerStatus, chain: &mut Chain) {
     let owners = status.inbox.as_ref().and_then(|inbox| inbox.owners.as_ref());
-    let lasting = status.troubles.iter().filter(|reported| {
-        let trouble = &reported.trouble;
-        !reported.is_over() && trouble.cause != Cause::HandlerFailing && trouble.seconds >= LASTING_SECONDS
-    });
+    let lasting = status.troubles.iter().filter(|one| one.is_lasting() && one.trouble.cause != Cause::HandlerFailing);
     let (stopping, without_work): (Vec<_>, Vec<_>) =
         lasting.partition(|reported| owners.is_none_or(|owners| owners.contains(&reported.process)));
     let finding = |reported: &Reported| {
@@ -169,7 +185,7 @@ fn add_lateness(
     inbox: &InboxStatus,
     chain: &mut Chain,
 ) {
-    let (name, late_after) = (&status.name, inbox.latency_objective_seconds.unwrap_or(LATE_AFTER_SECONDS));
+    let (name, late_after) = (&status.name, status.late_after());
     let is_late = |seconds: Option<f64>| seconds.filter(|seconds| *seconds > late_after);
     let (own, pending) = (is_late(inbox.oldest_unprocessed_seconds), is_late(queue.backlog.oldest_pending_seconds));
     let Some(oldest) = own.into_iter().chain(pending).reduce(f64::max) else { return };
@@ -199,10 +215,12 @@ fn add_lateness(
     }
     let limit = inbox.latency_objective_seconds.map(span);
     let limit = limit.map_or(String::new(), |limit| format!(", which misses its objective of {limit}"));
+    let error = inbox.latest_error.as_ref().filter(|_| is_parked);
+    let error = error.map_or(String::new(), |error| format!("; the latest error is: {}", brief(error)));
     let command = if is_parked { "dlq list --retrying" } else { "capacity" };
     chain.add(Stage::Consumer.problem(
         Code::Late,
-        format!("consumer {name} has a message that was enqueued {} ago{limit}", span(oldest)),
+        format!("consumer {name} has a message that was enqueued {} ago{limit}{error}", span(oldest)),
         format!("jetbox {command} --queue {} --consumer {name}", queue.queue.name),
     ));
 }

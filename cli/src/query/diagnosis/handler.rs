@@ -46,11 +46,15 @@ pub(super) fn add_failures(queue: &str, status: &ConsumerStatus, inbox: &InboxSt
         if inbox.dead_of_outage > 0 {
             text += &format!("; another try comes for {} of them once the handler works", inbox.dead_of_outage);
         }
-        if let Some(error) = inbox.top_error.as_ref().filter(|_| inbox.retrying == 0 && failing.is_empty()) {
-            text += &format!("; the commonest error is: {}", brief(error));
+        if let Some(error) = inbox.latest_error.as_ref().filter(|_| inbox.retrying == 0 && failing.is_empty()) {
+            text += &format!("; the latest error is: {}", brief(error));
         }
-        chain.beside(Stage::Consumer.problem(Code::DeadLetters, text, format!("jetbox dlq list {selector}")));
-    } else if let Some(error) = inbox.top_error.as_ref().filter(|_| failing.is_empty()) {
+        chain.beside(
+            Stage::Consumer
+                .problem(Code::DeadLetters, text, format!("jetbox dlq list {selector}"))
+                .counting(inbox.dead, "dead letter"),
+        );
+    } else if let Some(error) = inbox.latest_error.as_ref().filter(|_| failing.is_empty()) {
         let text = format!("{who} is retrying {}: {}", counted(inbox.retrying, "message"), brief(error));
         let remedy = format!("jetbox dlq list --retrying {selector}");
         chain.beside(Stage::Consumer.finding(Verdict::Fine, Code::Retrying, text, remedy));
@@ -63,7 +67,11 @@ pub(super) fn add_failures(queue: &str, status: &ConsumerStatus, inbox: &InboxSt
         let remedy = format!(
             "make it roll back on an error, and then: jetbox consumer rerun {name} --queue {queue} --claimed-but-failed --dry-run"
         );
-        chain.beside(Stage::Consumer.problem(Code::ClaimedButFailed, text, remedy));
+        chain.beside(
+            Stage::Consumer
+                .problem(Code::ClaimedButFailed, text, remedy)
+                .counting(inbox.claimed_but_failed, "failed claim"),
+        );
     }
     add_unseen_types(&who, name, &inbox.types, chain);
 }

@@ -1,10 +1,11 @@
 //! From what was observed to causes and their effects. It asks no server and no clock.
 //!
-//! `status`, `doctor`, the dashboard and its metrics all show these findings, and add no judgement of their own.
+//! `status`, `doctor`, `trace`, `audit`, the dashboard and its metrics all show these findings.
 
 mod chain;
 mod consumer;
 mod handler;
+mod message;
 mod pressure;
 mod queue;
 #[cfg(test)]
@@ -15,6 +16,7 @@ use std::time::Duration;
 
 use jetbox_runtime::internal::Cause;
 
+pub use self::message::{Stuck, of_message};
 use super::Verdict;
 use super::finding::{Code, Finding, Stage};
 use super::observed::{QueueStatus, Status};
@@ -33,9 +35,31 @@ pub fn diagnose(status: &mut Status) {
 fn of_queue(status: &mut QueueStatus) {
     let mut upstream = queue::diagnose(status);
     let of_consumers: Vec<_> = status.consumers.iter().map(|one| consumer::diagnose(status, &upstream, one)).collect();
-    status.consumers.iter_mut().zip(of_consumers).for_each(|(consumer, findings)| consumer.findings = findings);
+    for (consumer, chain) in status.consumers.iter_mut().zip(of_consumers) {
+        (consumer.findings, consumer.cause) = (chain.findings, chain.cause);
+    }
     pressure::add(status, &mut upstream);
-    status.findings = upstream.findings;
+    (status.findings, status.cause) = (upstream.findings, upstream.cause);
+}
+
+/// Whether a program is blamed for not reaching a broker that answers.
+pub fn may_be_reconnecting(status: &QueueStatus) -> bool {
+    let mut troubles = status.troubles.iter().chain(status.consumers.iter().flat_map(|consumer| &consumer.troubles));
+    status.all_findings().any(|finding| finding.code == Code::CutOff && finding.verdict == Verdict::Problem)
+        && (troubles.any(|one| one.trouble.cause == Cause::BrokerUnreachable) || status.queue.last_error.is_some())
+}
+
+/// For when the broker has just been seen down. If it answers now, a program's trouble with it counts as over.
+pub fn allow_for_reconnecting(status: &mut QueueStatus) {
+    if status.broker_unread.is_none() {
+        let of_consumers = status.consumers.iter_mut().flat_map(|consumer| &mut consumer.troubles);
+        for one in
+            status.troubles.iter_mut().chain(of_consumers).filter(|one| one.trouble.cause == Cause::BrokerUnreachable)
+        {
+            one.trouble.ended_seconds_ago.get_or_insert(0.0);
+        }
+        status.queue.last_error.take_if(|error| error.starts_with(queue::UNREACHABLE));
+    }
 }
 
 /// For a database that could not be read. `stage` is whose it is.

@@ -5,9 +5,12 @@ use jetbox_runtime::internal::{Cause, Server, Trouble};
 use super::chain::{Chain, clock_step};
 use super::trouble::{REJOIN_SECONDS, catching_up, clearest};
 use crate::output::{counted, span};
+use crate::query::Verdict;
 use crate::query::finding::{Code, Finding, Stage};
 use crate::query::observed::{QueueStatus, Reported, Unread};
-use crate::query::{LATE_AFTER_SECONDS, Verdict};
+
+/// How a relay's error begins if it cannot reach the broker.
+pub(super) const UNREACHABLE: &str = "NATS is unavailable";
 
 pub(super) fn diagnose(status: &QueueStatus) -> Chain {
     let QueueStatus { queue, backlog, stream, troubles, .. } = status;
@@ -32,7 +35,11 @@ pub(super) fn diagnose(status: &QueueStatus) -> Chain {
         let last = queue.last_error.as_ref().filter(|_| chain.cause().is_none());
         let last = last.map_or(String::new(), |error| format!("; the last one said: {error}"));
         let remedy = "start jetbox-relay; if one is running, read its log";
-        chain.add(Stage::Relay.problem(Code::NoRelay, format!("no relay leads this queue{last}"), remedy));
+        let finding = Stage::Relay.problem(Code::NoRelay, format!("no relay leads this queue{last}"), remedy);
+        // A relay that is alive says that it cannot reach the broker.
+        let is_dead =
+            chain.cause().is_some_and(|cause| cause.code == Code::BrokerDown) && troubles.iter().all(Reported::is_over);
+        if is_dead { chain.beside(finding) } else { chain.add(finding) }
     } else if let Some(error) = queue.last_error.as_ref().filter(|_| !queue.paused) {
         let text = if chain.cause().is_some() { "the relay cannot publish" } else { error };
         chain.add(Stage::Relay.problem(Code::RelayError, text, "the relay goes on by itself once the cause is gone"));
@@ -45,10 +52,7 @@ pub(super) fn diagnose(status: &QueueStatus) -> Chain {
         ));
     }
 
-    // An objective runs from enqueue to effect, so time in the outbox counts.
-    let objectives = status.consumers.iter().filter_map(|consumer| consumer.inbox.as_ref()?.latency_objective_seconds);
-    let late_after = objectives.fold(LATE_AFTER_SECONDS, f64::min);
-    if let Some(oldest) = backlog.oldest_pending_seconds.filter(|oldest| *oldest > late_after) {
+    if let Some(oldest) = backlog.oldest_pending_seconds.filter(|oldest| *oldest > status.late_after()) {
         chain.explain(clock_step(&status.database, oldest));
         chain.explain(resending(status, oldest));
         chain.explain(catching_up(&relays, oldest));
@@ -73,11 +77,11 @@ pub(super) fn diagnose(status: &QueueStatus) -> Chain {
             counted(backlog.failed, "message"),
             backlog.held_in_words()
         );
-        chain.beside(Stage::Relay.problem(
-            Code::FailedPublishes,
-            text,
-            format!("jetbox dlq list --publishes --queue {name}"),
-        ));
+        chain.beside(
+            Stage::Relay
+                .problem(Code::FailedPublishes, text, format!("jetbox dlq list --publishes --queue {name}"))
+                .counting(backlog.failed, "refused message"),
+        );
     }
     let fill = stream.as_ref().and_then(|stream| stream.fill).filter(|fill| *fill > 0.9);
     if let Some(fill) = fill.filter(|_| chain.cause().is_none_or(|cause| cause.code != Code::StreamFull)) {
@@ -164,7 +168,7 @@ fn from_last_error(status: &QueueStatus) -> Option<Reported> {
     let (process, error) = status.queue.leader.clone().zip(status.queue.last_error.clone())?;
     let reported = status.troubles.iter().find(|reported| reported.trouble.error == error);
     let cause = [
-        ("NATS is unavailable", Cause::BrokerUnreachable),
+        (UNREACHABLE, Cause::BrokerUnreachable),
         ("JetStream refused", Cause::BrokerError),
         ("the broker no longer has", Cause::BrokerError),
         ("error returned from database", Cause::DatabaseError),

@@ -84,6 +84,46 @@ fn the_broker_is_down_only_if_a_program_cannot_reach_it_either() {
 }
 
 #[test]
+fn a_relay_that_has_died_before_the_broker_is_a_problem_of_its_own() {
+    let found = after(|status| {
+        without_broker(status);
+        status.queue.leader = None;
+        status.consumers[0].troubles = vec![reported("worker", Cause::BrokerUnreachable, None)];
+    });
+    assert_eq!(found, "problem, stream broker-down, relay no-relay");
+}
+
+#[test]
+fn programs_that_have_not_found_the_broker_again_yet_are_not_blamed() {
+    let found = after(|status| {
+        status.queue.leader = None;
+        status.troubles = vec![reported("leader", Cause::BrokerUnreachable, None)];
+        status.consumers[0].troubles = vec![reported("worker", Cause::BrokerUnreachable, None)];
+        allow_for_reconnecting(status);
+    });
+    assert_eq!(found, "problem, stream catching-up");
+}
+
+#[test]
+fn a_consumers_database_is_down_only_if_the_consumer_says_so_or_is_late() {
+    let unread = |change: fn(&mut ConsumerStatus)| {
+        after(|status| {
+            let consumer = &mut status.consumers[0];
+            (consumer.inbox, consumer.inbox_unread) =
+                (None, Some(Unread::Failed(Cause::DatabaseUnreachable, "no".into())));
+            change(consumer);
+        })
+    };
+    assert_eq!(
+        unread(|consumer| consumer.oldest_unreported_seconds = Some(9.0)),
+        "notChecked, consumer consumer-not-checked"
+    );
+    let down = "problem, consumer database-down, consumer consumer-not-checked";
+    assert_eq!(unread(|consumer| consumer.oldest_unreported_seconds = Some(75.0)), down);
+    assert_eq!(unread(|consumer| consumer.troubles = vec![reported("worker", Cause::DatabaseUnreachable, None)]), down);
+}
+
+#[test]
 fn trouble_of_a_program_that_has_handed_its_work_over_is_advice() {
     let found = after(|status| {
         status.troubles = vec![reported("standby", Cause::BrokerLogin, None)];

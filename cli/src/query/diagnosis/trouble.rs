@@ -78,6 +78,10 @@ impl Reported {
         self.trouble.ended_seconds_ago.is_some()
     }
 
+    pub(super) fn is_lasting(&self) -> bool {
+        !self.is_over() && self.trouble.seconds >= LASTING_SECONDS
+    }
+
     /// For trouble that lasts, with a server that this command can reach.
     pub(super) fn finding(&self, program: Stage, who: &str, database: &DatabaseState) -> Finding {
         let (process, trouble) = (&self.process, &self.trouble);

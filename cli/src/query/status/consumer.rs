@@ -32,11 +32,12 @@ struct Parked {
     dead: i64,
     first_enqueued: Option<DateTime<Utc>>,
     first_delivered: Option<DateTime<Utc>>,
+    first_message_id: Option<String>,
     oldest_dead_seconds: Option<f64>,
     top_error: Option<String>,
+    latest_error: Option<String>,
     resolved_per_second: f64,
     dead_of_outage: i64,
-    claimed_but_failed: i64,
     failed_claim_answer: Option<String>,
     #[sqlx(flatten)]
     types: Types,
@@ -60,35 +61,42 @@ impl Context<'_> {
         let mut status = ConsumerStatus { name, title, kept_in_outbox, is_shared, ..ConsumerStatus::default() };
         let places = self.broker.as_ref().and_then(|(_, progress)| Some(progress.as_ref().ok()?.of(&consumer)));
         let Some(inbox) = consumer.inbox else {
+            if let (Unread::Failed(..), Some(known)) = (&self.unread, &consumer.known) {
+                let logged = lag::in_log(self.outbox, self.queue, &known.numbers, None).await?;
+                status.oldest_unreported_seconds = logged.first_enqueued.map(|time| self.since_enqueue(time));
+            }
             let lag = places.into_iter().flatten().map(|(_, place)| place.waiting).reduce(|a, b| a + b);
             return Ok(ConsumerStatus { lag, inbox_unread: Some(self.unread.clone()), ..status });
         };
-        if let Some(view) = self.inboxes.iter().find(|view| view.label == inbox.database.label) {
-            status.database = view.state.clone();
-            status.troubles = database::troubles(&view.reports, &self.queue.name, Some(&status.name));
+        let view = self.inboxes.iter().find(|view| view.state.label == inbox.database.label).expect("it is from one");
+        status.database = view.state.clone();
+        status.troubles = database::troubles(&view.reports, &self.queue.name, Some(&status.name));
+        if let Some(error) = &view.blocked {
+            return Ok(unread(status, error));
         }
-        let mut found = match self.parked(&inbox).await {
-            Ok(found) => found,
-            Err(error) => return Ok(unread(status, &error)),
+        let query = sqlx::query("select * from inbox.summarize($1), inbox.event_types($1)").bind(inbox.id);
+        let mut found = match inbox.database.sql.one(query).await {
+            Ok(parked) => self.of_parked(&inbox, parked).await?,
+            Err(error) => return Ok(unread(status, &error.into())),
         };
+        let mut lag = lag::in_log(self.outbox, self.queue, &inbox.numbers, inbox.start_at).await?;
         if let Some((view, progress)) = &self.broker {
             status.durables_unread = progress.as_ref().err().cloned();
-            match lag::of(self.outbox, self.queue, &inbox, view, places.as_ref()).await {
-                Ok(lag) => {
-                    (status.lag, status.lag_is_at_least) = (Some(lag.messages), lag.is_at_least);
-                    let since_stored = lag.first_stored.map(|time| self.since(time));
-                    let Queue { max_retention_seconds: most, outbox_retention_seconds: least, .. } = *self.queue;
-                    let age = lag.first_published.filter(|_| most > 0.0).map(|time| self.since_enqueue(time));
-                    found.expires_in_seconds = age.map(|age| (most.max(least) - age).max(0.0));
-                    found.longest_wait_seconds = longer(found.longest_wait_seconds, since_stored);
-                    let since_enqueue = lag.first_enqueued.map(|time| self.since_enqueue(time));
-                    found.oldest_unprocessed_seconds = longer(found.oldest_unprocessed_seconds, since_enqueue);
+            match lag::of(self.outbox, self.queue, &inbox, view, places.as_ref(), lag).await {
+                Ok(whole) => {
+                    (status.lag, status.lag_is_at_least, lag) = (Some(whole.messages), whole.is_at_least, whole)
                 }
                 Err(Unanswered::Outbox(error)) => return Err(error),
                 Err(Unanswered::Broker(error)) => status.lag_unread = Some(error.to_string()),
                 Err(Unanswered::Inbox(error)) => return Ok(unread(status, &error)),
             }
         }
+        let Queue { max_retention_seconds: most, outbox_retention_seconds: least, .. } = *self.queue;
+        let age = lag.first_published.filter(|_| most > 0.0).map(|time| self.since_enqueue(time));
+        found.expires_in_seconds = age.map(|age| (most.max(least) - age).max(0.0));
+        found.longest_wait_seconds = longer(found.longest_wait_seconds, lag.first_stored.map(|time| self.since(time)));
+        let since_enqueue = lag.first_enqueued.map(|time| self.since_enqueue(time));
+        found.oldest_unprocessed_seconds = longer(found.oldest_unprocessed_seconds, since_enqueue);
         // If the producer's clock has been set back, the time since enqueue is too short.
         found.oldest_unprocessed_seconds = longer(found.oldest_unprocessed_seconds, found.longest_wait_seconds);
         Ok(ConsumerStatus { inbox: Some(found), ..status })
@@ -103,41 +111,22 @@ impl Context<'_> {
         ((self.sampled_at - time).as_seconds_f64() + self.producer.clock_ahead_seconds).max(0.0)
     }
 
-    async fn parked(&self, inbox: &Inbox) -> anyhow::Result<InboxStatus> {
-        let query = sqlx::query(
-            "with contract as materialized (
-                 select contract from inbox.consumer where id = $1 and contract ->> 'ignoresOtherTypes' = 'true'
-             ), latest as materialized (
-                 select event_type, status from inbox.outcome
-                 where consumer_id = $1 and resolved_at > '-infinity' and exists (table contract)
-                 order by resolved_at desc limit 1000
-             )
-             select count(*) filter (where due_at is not null and not dead) as retrying,
-                 count(awaited_since) filter (where dead) as dead_of_outage,
-                 (select count(*) from inbox.failed_claim where consumer_id = $1) as claimed_but_failed,
-                 (select left(answer, 300) from inbox.failed_claim where consumer_id = $1 order by noted_at desc limit 1)
-                     as failed_claim_answer,
-                 array(select json_array_elements_text(contract -> 'takes') from contract
-                       union select json_array_elements(contract -> 'events') ->> 'eventType' from contract) as named,
-                 array(select distinct event_type from latest where status <> 'ignored' and event_type is not null)
-                     || array_remove(array_agg(distinct event_type) filter (where exists (table contract)), null) as taken,
-                 array(select distinct event_type from latest where status = 'ignored' and event_type is not null) as ignored,
-                 count(*) filter (where due_at is null and not dead) as held, count(*) filter (where dead) as dead,
-                 min(enqueued_at) filter (where not dead) as first_enqueued,
-                 min(delivered_at) filter (where not dead) as first_delivered,
-                 extract(epoch from now() - min(updated_at) filter (where dead))::float8 as oldest_dead_seconds,
-                 mode() within group (order by left(last_error, 300)) as top_error,
-                 (select count(*) / 10.0::float8 from inbox.outcome
-                  where consumer_id = $1 and resolved_at between now() - interval '10s' and now()
-                      and resolved_at > '-infinity') as resolved_per_second
-             from inbox.parked where consumer_id = $1",
-        );
-        let parked: Parked = inbox.database.sql.one(query.bind(inbox.id)).await?;
+    async fn of_parked(&self, inbox: &Inbox, parked: Parked) -> sqlx::Result<InboxStatus> {
+        // A consumer that has started late got the message just now, but has kept it waiting since it was published.
+        let mut published: Option<(Option<DateTime<Utc>>,)> = None;
+        if let Some(id) = &parked.first_message_id {
+            let query = sqlx::query(
+                "select published_at from outbox.message_status where queue_id + 0 = $1 and message_id = $2",
+            );
+            published = self.outbox.sql.optional(query.bind(self.queue.id).bind(id)).await?;
+        }
+        let since_published = published.and_then(|(time,)| time).map(|time| self.since_enqueue(time));
         let oldest_parked_seconds = parked.first_enqueued.map(|time| self.since_enqueue(time));
         Ok(InboxStatus {
             owner: inbox.owner.clone(),
             instances: inbox.instances,
-            paused: inbox.is_paused,
+            paused: inbox.is_paused(),
+            paused_at: inbox.paused_at,
             unfinished: inbox.unfinished.clone(),
             expires_in_seconds: None,
             latency_objective_seconds: inbox.latency_objective,
@@ -147,8 +136,9 @@ impl Context<'_> {
             dead: parked.dead,
             oldest_dead_seconds: parked.oldest_dead_seconds,
             top_error: parked.top_error,
+            latest_error: parked.latest_error,
             dead_of_outage: parked.dead_of_outage,
-            claimed_but_failed: parked.claimed_but_failed,
+            claimed_but_failed: inbox.failed_claims,
             failed_claim_answer: parked.failed_claim_answer,
             paused_by: inbox.paused_by.clone(),
             imports: inbox.imports.clone(),
@@ -157,7 +147,7 @@ impl Context<'_> {
             partitions_at_gap: inbox.gaps.clone(),
             seconds_since_expiry: inbox.seconds_at_gap,
             history_from: inbox.history_from.filter(|_| inbox.age_seconds < self.queue.stream_retention_seconds),
-            longest_wait_seconds: parked.first_delivered.map(|time| self.since(time)),
+            longest_wait_seconds: longer(parked.first_delivered.map(|time| self.since(time)), since_published),
             oldest_parked_seconds,
             dead_letter_objective_seconds: inbox.dead_letter_objective,
             owners: inbox.owners.iter().cloned().collect::<Option<Vec<_>>>().filter(|owners| !owners.is_empty()),

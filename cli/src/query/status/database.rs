@@ -5,42 +5,40 @@ use jetbox_runtime::internal::{REPORT_LIFE, TroubleReport};
 use sqlx::AssertSqlSafe;
 
 use crate::query::Database;
+use crate::query::consumers::Inbox;
 use crate::query::observed::{DatabaseState, Reported};
 
 pub(super) struct DatabaseView {
-    pub label: String,
     pub state: DatabaseState,
     /// With their times counted from now.
     pub reports: Vec<TroubleReport>,
-}
-
-/// It reads no table of Jetbox's, so it works while they are locked.
-pub(super) async fn state(database: &Database, schema: &str) -> anyhow::Result<DatabaseState> {
-    let query = sqlx::query(
-        "select current_database()::text as name, extract(epoch from now() - $2)::float8 as clock_ahead_seconds,
-             case when pg_is_in_recovery() then 'its server is a standby'
-                  -- A reader's own role may well be read-only, which says nothing of the others.
-                  when (select setting = 'on' and source in ('configuration file', 'command line', 'database')
-                        from pg_settings where name = 'default_transaction_read_only')
-                  then 'default_transaction_read_only is on' end as read_only,
-             (select format('session %s holds %s on %I.%I', l.pid, l.mode, n.nspname, c.relname)
-              from pg_locks l join pg_class c on c.oid = l.relation join pg_namespace n on n.oid = c.relnamespace
-              where l.granted and n.nspname = $1 and c.relkind = 'r'
-                  and l.mode in ('ShareLock', 'ShareRowExclusiveLock', 'ExclusiveLock', 'AccessExclusiveLock')
-                  and l.database = (select oid from pg_database where datname = current_database())
-              limit 1) as lock",
-    );
-    Ok(database.sql.one(query.bind(schema).bind(Utc::now())).await?)
+    /// Empty for an outbox.
+    pub inboxes: Vec<Inbox>,
+    /// Why its messages cannot be read. It is asked once, or each consumer would wait for the same lock.
+    pub blocked: Option<anyhow::Error>,
 }
 
 impl DatabaseView {
     pub async fn of(database: &Database, schema: &'static str) -> anyhow::Result<Self> {
-        let state = state(database, schema).await?;
-        // Either way round, for the clock may have been set back.
-        let sql = format!(
-            "select report::text, abs(extract(epoch from now() - reported_at))::float8 as age
-             from {schema}.trouble order by age limit 1000"
+        let query = sqlx::query(
+            "select $1 as label, current_database()::text as name,
+                 extract(epoch from now() - $2)::float8 as clock_ahead_seconds,
+                 case when pg_is_in_recovery() then 'its server is a standby'
+                      -- A reader's own role may well be read-only, which says nothing of the others.
+                      when (select setting = 'on' and source in ('configuration file', 'command line', 'database')
+                            from pg_settings where name = 'default_transaction_read_only')
+                      then 'default_transaction_read_only is on' end as read_only",
         );
+        let state = database.sql.one(query.bind(&database.label).bind(Utc::now())).await?;
+        let state = DatabaseState { lock: database.lock(&[schema]).await?, ..state };
+        let (mut inboxes, mut blocked) = (Vec::new(), None);
+        if schema == "inbox" {
+            inboxes = Inbox::all(std::slice::from_ref(database), None).await?;
+            if state.lock.is_some() {
+                blocked = database.sql.execute(sqlx::query("select from inbox.message_report limit 0")).await.err();
+            }
+        }
+        let sql = format!("select report, age from {schema}.trouble_report order by age limit 1000");
         let rows: Vec<(String, f64)> = database.sql.all(sqlx::query(AssertSqlSafe(sql))).await?;
         let mut reports = Vec::with_capacity(rows.len());
         for (report, age) in rows {
@@ -51,7 +49,7 @@ impl DatabaseView {
             }
             reports.push(report);
         }
-        Ok(Self { label: database.label.clone(), state, reports })
+        Ok(Self { state, reports, inboxes, blocked: blocked.map(Into::into) })
     }
 }
 

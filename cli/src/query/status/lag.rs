@@ -11,15 +11,15 @@ use crate::query::Database;
 use crate::query::consumers::Inbox;
 use crate::query::progress::Place;
 use crate::query::queues::Queue;
-use crate::query::scan::{Kept, statuses_in};
+use crate::query::scan::{self, statuses_in};
 use crate::query::stream::StreamView;
 
 /// How many messages are fetched, one by one, to count those of partitions that have no durable.
 const MOST_FETCHED: u64 = 2000;
 /// How many of the messages that wait on the stream, and of those that wait to be sent again, are looked into.
-const MOST_EXAMINED: i64 = 10_000;
+const MOST_EXAMINED: i32 = 10_000;
 
-#[derive(Default)]
+#[derive(Default, Clone, Copy)]
 pub(super) struct Lag {
     pub messages: u64,
     pub is_at_least: bool,
@@ -53,26 +53,37 @@ struct Waiting {
     messages: Option<u64>,
 }
 
-/// `places` are those of its durables, if they could be listed.
+/// What waits for a consumer that has settled these numbers, by the outbox's log alone.
+pub(super) async fn in_log(
+    outbox: &Database,
+    queue: &Queue,
+    numbers: &[i64],
+    start_at: Option<DateTime<Utc>>,
+) -> sqlx::Result<Lag> {
+    // Checkpoints are a moment old, so the latest messages are left to the durables.
+    let query = sqlx::query(
+        "select b.*, $3 - (now() - first_published_at) from outbox.backlog($1,
+             array(select greatest(one, outbox.number_before($1, $4)) from unnest($2) one), now() - interval '5s') b",
+    );
+    let query = query.bind(queue.id).bind(numbers).bind(Utc::now()).bind(start_at);
+    let (messages, first_published, first_enqueued, first_stored): (i64, _, _, _) = outbox.sql.one(query).await?;
+    Ok(Lag { messages: messages.unsigned_abs(), is_at_least: true, first_published, first_enqueued, first_stored })
+}
+
+/// `logged` is from [`in_log`]. `places` are those of its durables, if they could be listed.
 pub(super) async fn of(
     outbox: &Database,
     queue: &Queue,
     inbox: &Inbox,
     view: &StreamView,
     places: Option<&BTreeMap<u16, Place>>,
+    logged: Lag,
 ) -> Result<Lag, Unanswered> {
-    // Checkpoints are a moment old, so the latest messages are left to the durables.
-    let query = sqlx::query(
-        "select b.*, $3 - (now() - first_published_at) from outbox.backlog($1,
-             array(select greatest(one, outbox.number_before($1, $4)) from unnest($2) one), now() - interval '5s') b",
-    );
-    let query = query.bind(queue.id).bind(&inbox.numbers).bind(Utc::now()).bind(inbox.start_at);
-    let (messages, first_published, first_enqueued, first_stored): (i64, _, Option<DateTime<Utc>>, _) =
-        outbox.sql.one(query).await.map_err(Unanswered::Outbox)?;
+    let Lag { messages, first_published, first_enqueued, first_stored, .. } = logged;
     let mut lag = Lag { first_published, ..on_stream(outbox, queue, inbox, view, places).await? };
     // The durables count more exactly, but only what the stream has.
     if first_enqueued.is_some_and(|first| lag.first_enqueued.is_none_or(|on_stream| first < on_stream)) {
-        lag = Lag { messages: lag.messages.max(messages.unsigned_abs()), first_enqueued, first_stored, ..lag };
+        lag = Lag { messages: lag.messages.max(messages), first_enqueued, first_stored, ..lag };
     }
     Ok(lag)
 }
@@ -157,31 +168,25 @@ async fn oldest_unprocessed(
 ) -> Result<Option<DateTime<Utc>>, Unanswered> {
     let from = waiting.iter().map(|one| one.first_sequence).min().unwrap_or(last_sequence + 1);
     // Behind more copies than can be looked into, anything may wait, so those count too.
-    let is_whole = last_sequence < from + MOST_EXAMINED.unsigned_abs();
+    let is_whole = last_sequence < from + MOST_EXAMINED as u64;
     let firsts = waiting.iter().filter_map(|one| one.message_id.as_deref()).filter(|_| is_whole);
     let copies = statuses_in(inbox, firsts.collect()).await.map_err(Unanswered::Inbox)?;
     let is_copy = |one: &&Waiting| one.message_id.as_ref().is_some_and(|id| copies.contains_key(id));
     let oldest_first = waiting.iter().filter(|one| !is_copy(one)).map(|one| one.enqueued_at).min();
 
-    let query = sqlx::query(
-        "select m.*, 'published' as status, r.stream_sequence, null::timestamptz as published_at from (
-             (select position, stream_sequence from outbox.receipt
-              where queue_id = $1 and tag > 0 and stream_sequence > $2 order by stream_sequence limit $3)
-             union all
-             (select position, null from outbox.replay where queue_id = $1 order by position desc limit $3)
-         ) r cross join lateral (
-             select position, message_id, aggregate_type, aggregate_id, enqueued_at, erased_at
-             from outbox.message where queue_id = $1 and position = r.position offset 0
-         ) m where m.enqueued_at < coalesce($4, 'infinity'::timestamptz)",
-    );
-    let query = query.bind(queue.id).bind(from.cast_signed()).bind(MOST_EXAMINED).bind(oldest_first);
-    let mut older: Vec<Kept> = outbox.sql.all(query).await.map_err(Unanswered::Outbox)?;
+    let query = sqlx::query("select * from outbox.copies_after($1, $2, $3)").bind(queue.id).bind(from.cast_signed());
+    let (positions, sequences): (Vec<i64>, Vec<Option<i64>>) =
+        outbox.sql.one(query.bind(MOST_EXAMINED)).await.map_err(Unanswered::Outbox)?;
+    let mut older = scan::at(outbox, queue, &positions).await.map_err(Unanswered::Outbox)?;
+    let sequences: BTreeMap<_, _> = positions.into_iter().zip(sequences).collect();
     older.retain(|kept| {
         let is_ahead = |sequence: i64| {
             let partition = kept.partition(queue);
             waiting.iter().any(|one| one.partition == partition && one.first_sequence < sequence.unsigned_abs())
         };
-        kept.stream_sequence.is_none_or(is_ahead) && inbox.pruned_before.max(inbox.start_at) < Some(kept.enqueued_at)
+        sequences[&kept.position].is_none_or(is_ahead)
+            && inbox.pruned_before.max(inbox.start_at) < Some(kept.enqueued_at)
+            && oldest_first.is_none_or(|first| kept.enqueued_at < first)
     });
     let ids = older.iter().map(|kept| kept.message_id.as_str()).collect();
     let known = statuses_in(inbox, ids).await.map_err(Unanswered::Inbox)?;

@@ -1,40 +1,85 @@
 //! How each queue is doing, from producer to consumer. This asks the servers, and the diagnosis judges their answers.
 
-mod backlog;
 mod consumer;
 mod database;
 mod lag;
+mod watch;
 
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
 use chrono::{DateTime, Utc};
 use futures_util::future::{join_all, try_join_all};
 use jetbox_runtime::internal::{Cause, TroubleReport, ask_for_trouble};
 
 use self::database::DatabaseView;
+pub use self::watch::Watch;
 use super::finding::Stage;
 use super::observed::{ConsumerStatus, QueueStatus, Status, StreamStatus, Unread};
 use super::queues::{self, Queue};
 use super::stream::{self, StreamView};
-use super::{Deployment, age, cause_of, consumers, describe, diagnosis};
+use super::{Database, Deployment, age, cause_of, consumers, describe, diagnosis};
+
+/// How long programs may take to find a broker that has come back.
+const RECONNECTING: Duration = Duration::from_secs(5);
+
+/// The consumers' databases that have answered, and why a consumer that the relay has seen may be in none of them.
+struct Inboxes {
+    views: Vec<DatabaseView>,
+    unread: Unread,
+    /// One that could be opened has failed since.
+    has_failed: bool,
+}
 
 /// It fails only for a mistake in what was asked. A server that does not answer is part of the report.
+///
+/// One look cannot tell a program that is cut off from one whose broker has just come back, so then it looks for longer.
 pub async fn report(deployment: &Deployment, only: Option<&str>) -> anyhow::Result<Status> {
+    let began = Instant::now();
+    loop {
+        let status = sample(deployment, only, false).await?;
+        if !status.queues.iter().any(diagnosis::may_be_reconnecting) || began.elapsed() > RECONNECTING {
+            return Ok(status);
+        }
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+}
+
+/// For a deployment with one producer's database.
+pub async fn of_one(deployment: &Deployment, queue: &Queue) -> anyhow::Result<QueueStatus> {
+    let mut status = report(deployment, Some(&queue.name)).await?;
+    status.queues.pop().with_context(|| status.error.unwrap_or_default())
+}
+
+/// An error in words, with the lock that may be behind it.
+async fn with_lock(database: Option<&Database>, schema: &str, error: &anyhow::Error) -> String {
+    let blocked = database.filter(|_| cause_of(error) == Some(Cause::DatabaseBlocked));
+    let lock = async { blocked?.lock(&[schema]).await.ok()? };
+    describe(error) + &lock.await.map_or(String::new(), |lock| format!("; {lock}"))
+}
+
+async fn sample(deployment: &Deployment, only: Option<&str>, is_broker_back: bool) -> anyhow::Result<Status> {
     let mut status = Status { sampled_at: Utc::now(), not_checked: deployment.unusable.clone(), ..Status::default() };
-    let inboxes = join_all(deployment.inboxes.iter().map(|database| DatabaseView::of(database, "inbox"))).await;
-    let unread =
-        deployment.inboxes.iter().zip(&inboxes).filter_map(|(database, view)| Some((database, view.as_ref().err()?)));
-    status.not_checked.extend(unread.map(|(database, error)| format!("{}: {}", database.label, describe(error))));
-    let (each, inboxes) = (deployment.each(), Vec::from_iter(inboxes.into_iter().flatten()));
+    let unread = deployment.inbox_failure().map_or(Unread::NotGiven, |(cause, why)| Unread::Failed(cause, why));
+    let (each, mut inboxes) = (deployment.each(), Inboxes { views: Vec::new(), unread, has_failed: false });
+    // The checkpoints before the stream, whose end they must not be ahead of.
+    let views = join_all(deployment.inboxes.iter().map(|database| DatabaseView::of(database, "inbox"))).await;
+    for (database, view) in deployment.inboxes.iter().zip(views) {
+        if let Err(error) = view.map(|view| inboxes.views.push(view)) {
+            let why = with_lock(Some(database), "inbox", &error).await;
+            let why = if why.starts_with(&database.label) { why } else { format!("{}: {why}", database.label) };
+            status.not_checked.push(why.clone());
+            (inboxes.unread, inboxes.has_failed) =
+                (Unread::Failed(cause_of(&error).unwrap_or(Cause::DatabaseError), why), true);
+        }
+    }
 
     let mut errors = Vec::new();
     for (one, observed) in each.iter().zip(join_all(each.iter().map(|one| observe(one, &inboxes, only))).await) {
         let Err(error) = observed.map(|queues| status.queues.extend(queues)) else { continue };
-        let (cause, mut why) = (cause_of(&error).or(one.outbox_cause()), describe(&error));
+        let (cause, why) =
+            (cause_of(&error).or(one.outbox_cause()), with_lock(one.outbox().ok(), "outbox", &error).await);
         let Some(cause) = cause.or((each.len() > 1).then_some(Cause::DatabaseError)) else { return Err(error) };
-        if let (Cause::DatabaseBlocked, Ok(outbox)) = (cause, one.outbox())
-            && let Ok(Some(lock)) = database::state(outbox, "outbox").await.map(|state| state.lock)
-        {
-            why = format!("{why}; {lock}");
-        }
         let text = format!("the producer's database cannot be read: {why}");
         status.findings.push(diagnosis::of_unread_database(Stage::Producer, cause, &text));
         errors.push(why);
@@ -46,15 +91,12 @@ pub async fn report(deployment: &Deployment, only: Option<&str>) -> anyhow::Resu
         queues::find(deployment, only).await?;
     }
     queues::entitle(status.queues.iter_mut().map(|status| &mut status.queue).collect());
+    status.queues.iter_mut().filter(|_| is_broker_back).for_each(diagnosis::allow_for_reconnecting);
     diagnosis::diagnose(&mut status);
     Ok(status)
 }
 
-async fn observe(
-    deployment: &Deployment,
-    inboxes: &[DatabaseView],
-    only: Option<&str>,
-) -> anyhow::Result<Vec<QueueStatus>> {
+async fn observe(deployment: &Deployment, inboxes: &Inboxes, only: Option<&str>) -> anyhow::Result<Vec<QueueStatus>> {
     let (outbox, sampled_at) = (deployment.outbox()?, Utc::now());
     let (queues, producer) = tokio::join!(queues::all(outbox), DatabaseView::of(outbox, "outbox"));
     let (queues, producer) =
@@ -66,26 +108,32 @@ async fn of_queue(
     deployment: &Deployment,
     sampled_at: DateTime<Utc>,
     producer: &DatabaseView,
-    inboxes: &[DatabaseView],
+    inboxes: &Inboxes,
     queue: Queue,
 ) -> anyhow::Result<QueueStatus> {
     let outbox = deployment.outbox()?;
-    // The checkpoints before the stream, whose end they must not be ahead of.
-    let (backlog, (known, errors)) =
-        tokio::join!(backlog::of(outbox, &queue), consumers::of_those_that_answer(deployment, &queue));
-    let (backlog, view) = (backlog?, StreamView::of(deployment, &queue).await);
+    let backlog =
+        sqlx::query("select *, (select reason from outbox.pressure($2)) as slow_down from outbox.unpublished($1)");
+    let backlog = outbox.sql.one(backlog.bind(queue.id).bind(&queue.name)).await?;
+    let view = StreamView::of(deployment, &queue).await;
     let broker = match &view {
         // Listing stalls while a node of the cluster is down. The checkpoints are only a second older.
         Ok(view) => Some((view, view.progress().await.map_err(|error| error.to_string()))),
         Err(_) => None,
     };
-    let failure = errors.first().map(|error| (cause_of(error).unwrap_or(Cause::DatabaseError), describe(error)));
-    let unread =
-        failure.or(deployment.inbox_failure()).map_or(Unread::NotGiven, |(cause, why)| Unread::Failed(cause, why));
-    let context =
-        consumer::Context { sampled_at, outbox, queue: &queue, producer: &producer.state, inboxes, broker, unread };
+    let known = consumers::assemble(&queue, inboxes.views.iter().flat_map(|view| &view.inboxes));
+    let (views, unread) = (&inboxes.views, inboxes.unread.clone());
+    let context = consumer::Context {
+        sampled_at,
+        outbox,
+        queue: &queue,
+        producer: &producer.state,
+        inboxes: views,
+        broker,
+        unread,
+    };
     let mut consumers = try_join_all(known.into_iter().map(|consumer| context.observe(consumer))).await?;
-    if !errors.is_empty() && consumers.iter().all(|consumer| consumer.inbox_unread.is_none()) {
+    if inboxes.has_failed && consumers.iter().all(|consumer| consumer.inbox_unread.is_none()) {
         // The relay has seen none of its consumers, so nothing else would show that a database has stopped answering.
         let name = "(unknown)".to_owned();
         consumers.push(ConsumerStatus {
@@ -111,7 +159,7 @@ async fn of_queue(
     let troubles = database::troubles(&producer.reports, &queue.name, None);
     let (broker_unread, database) = (view.err(), producer.state.clone());
     let mut status =
-        QueueStatus { queue, backlog, stream, consumers, broker_unread, database, troubles, findings: Vec::new() };
+        QueueStatus { queue, backlog, stream, consumers, broker_unread, database, troubles, ..QueueStatus::default() };
     add_unwritten_trouble(deployment, &mut status).await;
     Ok(status)
 }
@@ -120,6 +168,7 @@ async fn of_queue(
 async fn add_unwritten_trouble(deployment: &Deployment, status: &mut QueueStatus) {
     let is_missing = |consumer: &ConsumerStatus| {
         consumer.inbox.as_ref().is_some_and(|inbox| inbox.owners.is_none() && !inbox.paused)
+            || matches!(consumer.inbox_unread, Some(Unread::Failed(..)))
     };
     let is_late = status.backlog.oldest_pending_seconds > Some(2.0);
     let Ok(stream) = stream::handle(deployment, &status.queue) else { return };
@@ -128,7 +177,8 @@ async fn add_unwritten_trouble(deployment: &Deployment, status: &mut QueueStatus
     }
     let reports = ask_for_trouble(&stream.jetstream).await;
     let of = |database: &str, consumer: Option<&str>| {
-        let is_its = |report: &&TroubleReport| report.database == database;
+        // A database that has not answered has not said its name.
+        let is_its = |report: &&TroubleReport| report.database == database || database.is_empty();
         database::troubles(reports.iter().filter(is_its), &status.queue.name, consumer)
     };
     status.troubles.extend(of(&status.database.name, None));

@@ -1,7 +1,7 @@
 //! Where a trace's view ends: what leads to a producer's database that was not given.
 
-use super::Journey;
 use super::find::Found;
+use super::{Journey, Search};
 use crate::query::queues::Queue;
 use crate::query::{Database, Deployment};
 
@@ -17,13 +17,13 @@ const REMEDY: &str = "give it with another --database-url";
 
 pub(super) async fn of(
     deployment: &Deployment,
-    id: &str,
+    search: &Search,
     found: &Found,
     queues: &[Queue],
     messages: &[Journey],
 ) -> anyhow::Result<Ends> {
     let mut ends = Ends::default();
-    let mut elsewhere: Vec<_> = found.keys.iter().map(|(queue, _)| queue).collect();
+    let mut elsewhere: Vec<_> = found.matches.keys().map(|(queue, _)| queue).collect();
     elsewhere.retain(|name| queues.iter().all(|queue| queue.name != **name));
     elsewhere.dedup();
     let unknown =
@@ -34,13 +34,10 @@ pub(super) async fn of(
         if deployment.outboxes().any(|outbox| outbox.label == database.label) || !has_outbox(database).await? {
             continue;
         }
-        let query = sqlx::query(
-            "select exists (
-                 select from outbox.message m join outbox.queue q on q.id = m.queue_id
-                 where (m.causation_id = any($1) or $2 in (m.message_id, m.aggregate_id, m.correlation_id))
-                     and q.source_id <> all($3) offset 0)",
-        );
-        let query = query.persistent(false).bind(found.ids()).bind(id);
+        let query =
+            sqlx::query("select exists (select from outbox.find_messages($1, $2, 1000) where source_id <> all($3))");
+        let ids = if let Search::Id(id) = search { std::slice::from_ref(id) } else { &[] };
+        let query = query.bind(ids).bind(Vec::from_iter(found.matches.keys().map(|(_, id)| id)));
         let label = &database.label;
         match database.sql.one(query.bind(Vec::from_iter(queues.iter().map(|queue| queue.source_id)))).await {
             Ok((false,)) => {}
@@ -50,9 +47,9 @@ pub(super) async fn of(
     }
 
     let mut causes: Vec<_> = messages.iter().filter_map(|journey| journey.causation_id.as_deref()).collect();
-    causes.retain(|cause| messages.iter().all(|journey| journey.message_id != *cause));
+    causes.retain(|cause| found.matches.keys().all(|(_, id)| id != cause));
     for outbox in Vec::from_iter(deployment.outboxes()) {
-        let query = sqlx::query("select message_id from outbox.message where message_id = any($1)");
+        let query = sqlx::query("select message_id from outbox.message_status where message_id = any($1)");
         let known: Vec<(String,)> = outbox.sql.all(query.bind(&causes)).await?;
         causes.retain(|cause| known.iter().all(|(id,)| id != cause));
     }

@@ -1,96 +1,171 @@
-//! Which messages an id stands for.
+//! Which messages a search stands for, and which of them to show.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::query::Deployment;
+use chrono::{DateTime, Utc};
+use uuid::Uuid;
 
-const LIMIT: i64 = 50;
+use super::Search;
+use crate::query::fate::{self, Fate};
+use crate::query::queues::Queue;
+use crate::query::scan::{self, Kept};
+use crate::query::{Deployment, consumers};
+
+pub(super) const MOST_JUDGED: usize = 20_000;
+/// This many of the latest are shown, and as many of those that need attention most.
+const SHOWN: usize = 50;
+const LONGEST_CHAIN: usize = 100;
+
+/// A queue's name and a message's id.
+type Key = (String, String);
 
 #[derive(Default)]
 pub(super) struct Found {
-    /// Queues and message ids.
-    pub keys: BTreeSet<(String, String)>,
-    pub truncated: bool,
+    /// The positions in each queue, by its source id.
+    kept: BTreeMap<Uuid, BTreeSet<i64>>,
+    /// Each with its enqueue time and its concern, as `inbox.find_messages` has it.
+    pub matches: BTreeMap<Key, (DateTime<Utc>, i32)>,
+    /// More match than can be judged.
+    pub is_cut_off: bool,
 }
 
-/// If the id finds nothing as it stands, tries it in the other letter cases, and as `Type:id`.
-pub(super) async fn messages(deployment: &Deployment, id: &str) -> anyhow::Result<Found> {
-    let exact = by(deployment, &[id.to_owned()]).await?;
-    if !exact.keys.is_empty() {
-        return Ok(exact);
-    }
-    let spellings =
-        [id.to_lowercase(), id.to_uppercase()].into_iter().chain(id.split_once(':').map(|(_, id)| id.to_owned()));
-    by(deployment, &spellings.collect::<Vec<_>>()).await
-}
-
-async fn by(deployment: &Deployment, ids: &[String]) -> anyhow::Result<Found> {
-    // `offset 0` keeps the planner on the ids' indexes, and away from a walk through the whole table in order.
-    macro_rules! matching {
-        ($table:literal) => {
-            concat!(
-                "(select * from ",
-                $table,
-                " where message_id = any($1) or aggregate_id = any($1) or correlation_id = any($1) offset 0) m "
-            )
-        };
-    }
-    let in_outbox = concat!(
-        "(select q.name::text, m.message_id from ",
-        matching!("outbox.message"),
-        "join outbox.queue q on q.id = m.queue_id order by m.enqueued_at desc limit $2)
-         union all
-         (select q.name, m.message_id from outbox.failure f join outbox.queue q on q.id = f.queue_id
-          join outbox.message m using (queue_id, position) where f.aggregate_id = any($1) limit $2)"
-    );
-    let in_inbox = concat!(
-        "(select c.queue::text, m.message_id from ",
-        matching!("inbox.outcome"),
-        "join inbox.consumer c on c.id = m.consumer_id order by m.enqueued_at desc limit $2)
-         union all
-         (select c.queue, m.message_id from ",
-        matching!("inbox.parked"),
-        "join inbox.consumer c on c.id = m.consumer_id order by m.dead desc, m.arrival limit $2)"
-    );
+/// With all that they have caused, in any producer's database.
+pub(super) async fn messages(
+    deployment: &Deployment,
+    queues: &[(Deployment, Queue)],
+    search: &Search,
+    progress: impl Fn(u64),
+) -> anyhow::Result<Found> {
     let mut found = Found::default();
-    let outboxes = deployment.outboxes().map(|database| (database, in_outbox));
-    let asked: Vec<_> = outboxes.chain(deployment.inboxes.iter().map(|database| (database, in_inbox))).collect();
-    for (database, sql) in asked {
-        let rows: Vec<(String, String)> = database.sql.all(sqlx::query(sql).bind(ids).bind(LIMIT)).await?;
-        found.truncated |= rows.len() as i64 >= LIMIT;
-        found.keys.extend(rows);
+    let mut causes = match search {
+        Search::Header(name, value) => found.add_by_header(queues, name, value, progress).await?,
+        Search::Id(id) => match found.add_by_ids(deployment, std::slice::from_ref(id)).await? {
+            exact if !exact.is_empty() => exact,
+            // In the other letter cases, and as `Type:id`.
+            _ => {
+                let plain = id.split_once(':').map_or(&**id, |(_, id)| id).to_owned();
+                found.add_by_ids(deployment, &[id.to_lowercase(), id.to_uppercase(), plain]).await?
+            }
+        },
+    };
+    for _ in 0..LONGEST_CHAIN {
+        if !causes.is_empty() {
+            causes = found.add_kept(deployment, &[], &causes).await?;
+        }
+    }
+    found.is_cut_off |= !causes.is_empty();
+    for (deployment, queue) in queues {
+        found.weigh(deployment, queue).await?;
     }
     Ok(found)
 }
 
+fn concern(kept: &Kept, fates: Vec<Fate>) -> i32 {
+    let of_fate = |fate| match fate {
+        Fate::Dead | Fate::Lost => 4,
+        Fate::Retrying | Fate::Held | Fate::InFlight => 3,
+        Fate::Pruned | Fate::NotChecked => 2,
+        fate => i32::from(fate != Fate::Processed),
+    };
+    match &*kept.status {
+        "published" => fates.into_iter().map(of_fate).max().unwrap_or(2),
+        "failed" => 4,
+        "discarded" | "erased" => 1,
+        _ if kept.deliver_at > Some(Utc::now()) => 2,
+        _ => 3,
+    }
+}
+
 impl Found {
-    pub fn ids(&self) -> Vec<String> {
-        self.keys.iter().map(|(_, id)| id.clone()).collect()
+    fn has_room(&mut self) -> bool {
+        self.is_cut_off |= self.kept.values().map(BTreeSet::len).sum::<usize>() >= MOST_JUDGED;
+        self.kept.values().map(BTreeSet::len).sum::<usize>() < MOST_JUDGED
     }
 
-    /// Adds the messages that these have caused, in any producer's database, and so on.
-    pub async fn follow_causation(&mut self, deployment: &Deployment) -> anyhow::Result<()> {
-        let (mut causes, mut room) = (self.ids(), LIMIT);
-        while !causes.is_empty() {
-            let mut effects = Vec::new();
-            for outbox in Vec::from_iter(deployment.outboxes()) {
-                let query = sqlx::query(
-                    "select q.name::text, m.message_id
-                     from (select * from outbox.message where causation_id = any($1) limit $2) m
-                     join outbox.queue q on q.id = m.queue_id",
-                );
-                let most = room + self.keys.len() as i64 + 1;
-                for key in outbox.sql.all::<(String, String)>(query.bind(&causes).bind(most)).await? {
-                    if room == 0 {
-                        self.truncated |= !self.keys.contains(&key);
-                    } else if self.keys.insert(key.clone()) {
-                        effects.push(key.1);
-                        room -= 1;
-                    }
+    fn note(&mut self, key: Key, enqueued_at: DateTime<Utc>, concern: i32) {
+        let (_, known) = self.matches.entry(key).or_insert((enqueued_at, concern));
+        *known = concern.max(*known);
+    }
+
+    /// Each of these returns the ids of the messages that it has added.
+    async fn add_by_ids(&mut self, deployment: &Deployment, ids: &[String]) -> anyhow::Result<Vec<String>> {
+        let mut added = self.add_kept(deployment, ids, &[]).await?;
+        for inbox in &deployment.inboxes {
+            // Those of most concern come first, so what is cut off here cannot change the verdict.
+            let query = sqlx::query("select * from inbox.find_messages($1, $2)").bind(ids).bind(MOST_JUDGED as i32);
+            let rows: Vec<(String, String, _, _)> = inbox.sql.all(query).await?;
+            for (queue, id, enqueued_at, concern) in rows {
+                added.push(id.clone());
+                self.note((queue, id), enqueued_at, concern);
+            }
+        }
+        Ok(added)
+    }
+
+    async fn add_kept(
+        &mut self,
+        deployment: &Deployment,
+        ids: &[String],
+        causes: &[String],
+    ) -> anyhow::Result<Vec<String>> {
+        let mut added = Vec::new();
+        for outbox in Vec::from_iter(deployment.outboxes()) {
+            let query = sqlx::query("select * from outbox.find_messages($1, $2, $3)").bind(ids).bind(causes);
+            for (source, position, id) in outbox.sql.all(query.bind(MOST_JUDGED as i32 + 1)).await? {
+                let is_known = self.kept.get(&source).is_some_and(|known| known.contains(&position));
+                if !is_known && self.has_room() {
+                    self.kept.entry(source).or_default().insert(position);
+                    added.push(id);
                 }
             }
-            causes = effects;
+        }
+        Ok(added)
+    }
+
+    async fn add_by_header(
+        &mut self,
+        queues: &[(Deployment, Queue)],
+        name: &str,
+        value: &str,
+        progress: impl Fn(u64),
+    ) -> anyhow::Result<Vec<String>> {
+        let mut added = Vec::new();
+        for (deployment, queue) in queues {
+            let (outbox, mut next) = (deployment.outbox()?, Some(i64::MAX));
+            while let Some(before) = next.filter(|_| !self.is_cut_off) {
+                let query = sqlx::query("select * from outbox.find_header($1, $2, $3, $4)").bind(queue.id);
+                let (mut positions, examined): (Vec<i64>, i64);
+                (positions, examined, next) = outbox.sql.one(query.bind(name).bind(value).bind(before)).await?;
+                positions.retain(|position| {
+                    self.has_room() && self.kept.entry(queue.source_id).or_default().insert(*position)
+                });
+                added.extend(scan::at(outbox, queue, &positions).await?.into_iter().map(|kept| kept.message_id));
+                progress(examined.unsigned_abs());
+            }
+        }
+        Ok(added)
+    }
+
+    async fn weigh(&mut self, deployment: &Deployment, queue: &Queue) -> anyhow::Result<()> {
+        let Some(positions) = self.kept.remove(&queue.source_id).filter(|all| !all.is_empty()) else { return Ok(()) };
+        let consumers = consumers::of(deployment, queue).await?;
+        for some in Vec::from_iter(positions).chunks(scan::PAGE) {
+            let page = scan::at(deployment.outbox()?, queue, some).await?;
+            for (kept, fates) in page.iter().zip(fate::of_page(queue, &consumers, &page).await?) {
+                self.note((queue.name.clone(), kept.message_id.clone()), kept.enqueued_at, concern(kept, fates));
+            }
         }
         Ok(())
+    }
+
+    /// The worst of all that match is among them.
+    pub fn to_show(&self) -> BTreeSet<&Key> {
+        let mut all = Vec::from_iter(&self.matches);
+        all.sort_by_key(|(_, (enqueued_at, _))| Reverse(*enqueued_at));
+        let latest = Vec::from_iter(all.iter().take(SHOWN).copied());
+        all.sort_by_key(|(_, (enqueued_at, concern))| (Reverse(*concern), *enqueued_at));
+        let worst = all.into_iter().take(SHOWN).filter(|(_, (_, concern))| *concern > 0);
+        worst.chain(latest).map(|(key, _)| key).collect()
     }
 }

@@ -6,12 +6,15 @@ use super::rows::{Event, InboxRow, OutboxRow, inbox_side, outbox_side};
 use super::{Journey, Leg, Mark, Standing, State, Step};
 use crate::output::{brief, counted, moment, operand, span};
 use crate::query::consumers::{self, Consumer};
+use crate::query::diagnosis::{self, Stuck};
 use crate::query::fate::{self, Fate};
+use crate::query::finding::Code;
+use crate::query::observed::{QueueStatus, Unread};
 use crate::query::progress::Progress;
 use crate::query::queues::Queue;
 use crate::query::scan::Kept;
 use crate::query::stream::StreamView;
-use crate::query::{Deployment, LATE_AFTER_SECONDS, age};
+use crate::query::{Deployment, age, status};
 
 fn step(at: Option<DateTime<Utc>>, what: &str, detail: impl Into<String>, state: State) -> Step {
     let (label, mark) = match what {
@@ -41,11 +44,25 @@ pub(super) async fn of(deployment: &Deployment, queue: &Queue, ids: &[&str]) -> 
         Some(view) => view.progress().await.ok(),
         None => None,
     };
+    let asked_at = Utc::now();
     let (rows, actions) = outbox_side(deployment.outbox()?, queue, ids).await?;
     let mut inboxes = Vec::new();
     for consumer in &consumers {
         inboxes.push(inbox_side(consumer, ids).await?);
     }
+
+    // The status is needed only to judge a message that has not come to an end.
+    let waits = |id: &&str| {
+        let is_published = rows.iter().any(|row| row.kept.message_id == *id && row.kept.status == "published");
+        let lacks = |records: &[InboxRow]| match records.iter().find(|record| record.message_id == *id) {
+            Some(record) => matches!(&*record.status, "held" | "retrying"),
+            None => is_published,
+        };
+        inboxes.iter().any(|(records, ..)| lacks(records))
+    };
+    let is_open = rows.iter().any(|row| matches!(&*row.kept.status, "pending" | "scheduled")) || ids.iter().any(waits);
+    let status = if is_open { status::of_one(deployment, queue).await? } else { QueueStatus::default() };
+    let queue = &Judge { queue, status, asked_at };
 
     let mut journeys = Vec::new();
     for id in ids {
@@ -53,7 +70,7 @@ pub(super) async fn of(deployment: &Deployment, queue: &Queue, ids: &[&str]) -> 
         let records: Vec<_> = inboxes.iter().map(|(rows, ..)| rows.iter().find(|row| row.message_id == *id)).collect();
         let mut journey = match (row, records.iter().flatten().next()) {
             (Some(row), _) => published(queue, row, view.as_ref(), events_of(&actions, id)).await,
-            (None, Some(record)) => known_only_to_consumers(queue, record),
+            (None, Some(record)) => known_only_to_consumers(queue.queue, record),
             (None, None) => continue,
         };
         for ((consumer, record), (_, events, corrections)) in consumers.iter().zip(records).zip(&inboxes) {
@@ -70,7 +87,8 @@ pub(super) async fn of(deployment: &Deployment, queue: &Queue, ids: &[&str]) -> 
                 (None, None) => continue,
             };
             let corrections = corrections.iter().filter(|one| one.message_id == *id).cloned().collect();
-            journey.consumers.push(Leg { consumer: consumer.title.clone(), fate, steps, corrections, standing });
+            let place = (consumer.name.clone(), consumer.inbox.as_ref().map(|inbox| inbox.database.label.clone()));
+            journey.consumers.push(Leg { consumer: consumer.title.clone(), place, fate, steps, corrections, standing });
         }
         journeys.push(journey);
     }
@@ -78,7 +96,7 @@ pub(super) async fn of(deployment: &Deployment, queue: &Queue, ids: &[&str]) -> 
 }
 
 async fn published(
-    queue: &Queue,
+    judge @ Judge { queue, .. }: &Judge<'_>,
     row: &OutboxRow,
     view: Option<&StreamView>,
     actions: impl Iterator<Item = Step>,
@@ -90,9 +108,8 @@ async fn published(
     };
     let on_stream = stored_at.map(|time| time.is_some());
     let dlq = |id: &str| Some(format!("jetbox dlq show --publishes --queue {} {}", queue.name, operand(id)));
-    let status = Some(format!("jetbox status --queue {}", queue.name));
     let error = row.last_error.as_deref();
-    let due = row.deliver_at.unwrap_or(kept.enqueued_at);
+    let due = kept.deliver_at.unwrap_or(kept.enqueued_at);
     let scheduled = format!("is scheduled for {}", moment(due));
     let given_up = match row.cancelled_at {
         Some(time) => format!("was cancelled at {}", moment(time)),
@@ -103,13 +120,7 @@ async fn published(
         "erased" => Some(Standing::new(State::Done, "was erased before it was published".into(), None)),
         "discarded" => Some(Standing::new(State::Done, given_up, None)),
         "scheduled" if due > Utc::now() => Some(Standing::new(State::Scheduled, scheduled, None)),
-        "scheduled" if queue.leader.is_none() => {
-            Some(Standing::stuck(format!("{scheduled}, and no relay leads its queue"), status))
-        }
-        "scheduled" if age(due) > LATE_AFTER_SECONDS => {
-            Some(Standing::stuck(format!("{scheduled}, and is overdue"), status))
-        }
-        "scheduled" => Some(Standing::new(State::InFlight, scheduled, None)),
+        "scheduled" => Some(judge.waiting(None, due, scheduled)),
         "failed" => Some(Standing::stuck(
             format!("was refused by the broker: {}", error.unwrap_or_default()),
             dlq(&kept.message_id),
@@ -121,9 +132,7 @@ async fn published(
                 dlq(blocker),
             ))
         }
-        _ if queue.leader.is_none() => Some(Standing::stuck("is pending, and no relay leads its queue".into(), status)),
-        _ if error.is_some() => Some(Standing::stuck(format!("is pending: {}", error.unwrap_or_default()), status)),
-        _ => Some(Standing::waiting(kept.enqueued_at, LATE_AFTER_SECONDS, "is pending in the outbox".into(), status)),
+        _ => Some(judge.waiting(None, kept.enqueued_at, "is pending in the outbox".into())),
     };
 
     let mut steps = vec![step(Some(kept.enqueued_at), "enqueued", "", State::Done)];
@@ -151,7 +160,7 @@ async fn published(
         database: queue.database.clone(),
         causation_id: row.causation_id.clone(),
         message_id: kept.message_id.clone(),
-        event_type: Some(row.event_type.clone()),
+        event_type: Some(kept.event_type.clone()),
         aggregate_type: Some(kept.aggregate_type.clone()),
         aggregate_id: Some(kept.aggregate_id.clone()),
         correlation_id: row.correlation_id.clone(),
@@ -189,7 +198,7 @@ fn known_only_to_consumers(queue: &Queue, record: &InboxRow) -> Journey {
 }
 
 fn recorded(
-    queue: &Queue,
+    judge @ Judge { queue, .. }: &Judge,
     consumer: &Consumer,
     row: &InboxRow,
     events: impl Iterator<Item = Step>,
@@ -220,9 +229,10 @@ fn recorded(
             row.due_at.map_or(error.clone(), |due| format!("next at {}", moment(due))),
             Standing::stuck(format!("is being retried by {name} after {attempts}: {error}"), dlq(&row.message_id)),
         ),
-        Fate::Held | Fate::Retrying => {
-            ("waiting its turn".into(), waiting(queue, consumer, row.enqueued_at, "is waiting its turn at"))
-        }
+        Fate::Held | Fate::Retrying => (
+            "waiting its turn".into(),
+            judge.waiting(Some(consumer), row.enqueued_at, format!("is waiting its turn at {name}")),
+        ),
         _ => (String::new(), Standing::new(State::Done, format!("was {} {by} {name}", fate.words()), None)),
     };
     let was_delivered = row.stream_sequence > 0;
@@ -239,7 +249,7 @@ fn recorded(
 }
 
 fn unrecorded(
-    queue: &Queue,
+    judge @ Judge { queue, status, .. }: &Judge,
     consumer: &Consumer,
     kept: &Kept,
     on_stream: Option<bool>,
@@ -254,19 +264,25 @@ fn unrecorded(
     let is_delivered =
         place.zip(kept.stream_sequence).is_some_and(|(place, sequence)| place.delivered >= sequence.unsigned_abs());
     let not_checked = |why: &str| Standing::new(State::NotChecked, format!("was not checked for {name}: {why}"), None);
+    let waiting = |doing: &str| judge.waiting(Some(consumer), kept.enqueued_at, format!("{doing} {name}"));
+    // Its instances hold messages back, and try only one now and then.
+    let cause = status.consumer(&consumer.title).and_then(|status| status.cause.as_ref());
+    let is_held_back = cause.is_some_and(|cause| cause.code == Code::HandlerFailing);
     let standing = match fate {
         Fate::InFlight if is_at_gap => Standing::stuck(
             format!("waits behind a gap: earlier messages are gone for good, and {name} has not had them"),
             Some(format!("jetbox consumer accept {name} --queue {} --dry-run", queue.name)),
         ),
-        Fate::InFlight if on_stream.is_none() => not_checked("it has no outcome, and the broker could not be asked"),
+        Fate::InFlight if is_held_back => waiting("has not been sent to the handler of"),
+        Fate::InFlight if on_stream.is_none() => match waiting("has no outcome at") {
+            stuck if stuck.state == State::Stuck => stuck,
+            _ => not_checked("it has no outcome, and the broker could not be asked"),
+        },
         Fate::InFlight if on_stream == Some(false) => {
-            waiting(queue, consumer, kept.enqueued_at, "is no longer on the stream, and will come from the outbox to")
+            waiting("is no longer on the stream, and will come from the outbox to")
         }
-        Fate::InFlight if is_delivered => {
-            waiting(queue, consumer, kept.enqueued_at, "has no outcome yet, though it was delivered to")
-        }
-        Fate::InFlight => waiting(queue, consumer, kept.enqueued_at, "has not been delivered yet to"),
+        Fate::InFlight if is_delivered => waiting("has no outcome yet, though it was delivered to"),
+        Fate::InFlight => waiting("has not been delivered yet to"),
         Fate::Lost => Standing::stuck(
             format!("is lost to {name}, which has no record of it and will not get it"),
             Some(format!(
@@ -283,18 +299,42 @@ fn unrecorded(
     };
     let mut last = step(None, fate.words(), format!("it {}", standing.sentence), standing.state);
     if fate == Fate::InFlight {
-        last.label = if is_delivered { "not processed" } else { "not delivered" }.to_owned();
+        last.label = if is_held_back {
+            "not sent"
+        } else if is_delivered {
+            "not processed"
+        } else {
+            "not delivered"
+        }
+        .to_owned();
     }
     let delivered = (fate == Fate::InFlight && is_delivered).then(|| step(None, "delivered", "", State::Done));
     (fate, delivered.into_iter().chain([last]).collect(), standing)
 }
 
-fn waiting(queue: &Queue, consumer: &Consumer, enqueued_at: DateTime<Utc>, doing: &str) -> Standing {
-    let (sentence, command) =
-        (format!("{doing} {}", consumer.name), Some(format!("jetbox status --queue {}", queue.name)));
-    match &consumer.inbox {
-        Some(inbox) if inbox.is_paused => Standing::stuck(format!("{sentence}, which is paused"), command),
-        Some(inbox) if inbox.instances > 0 => Standing::waiting(enqueued_at, inbox.late_after(), sentence, command),
-        _ => Standing::stuck(format!("{sentence}, which is not running"), command),
+struct Judge<'a> {
+    queue: &'a Queue,
+    status: QueueStatus,
+    /// When the messages were read. A slow look at the status must not make them late.
+    asked_at: DateTime<Utc>,
+}
+
+impl Judge<'_> {
+    /// For a message that has waited since then for `consumer`, or with none to be published.
+    fn waiting(&self, consumer: Option<&Consumer>, since: DateTime<Utc>, sentence: String) -> Standing {
+        let command = Some(format!("jetbox status --queue {}", self.queue.name));
+        let (status, waited) = (&self.status, (self.asked_at - since).as_seconds_f64());
+        let consumer = consumer.and_then(|consumer| status.consumer(&consumer.title));
+        let Some(Stuck(cause)) = diagnosis::of_message(status, consumer, waited) else {
+            return match &status.broker_unread {
+                Some(Unread::Failed(_, why)) => Standing::new(State::NotChecked, format!("{sentence}; {why}"), command),
+                _ => Standing::new(State::InFlight, sentence, command),
+            };
+        };
+        let sentence = match cause.filter(|cause| !matches!(cause.code, Code::Late | Code::OldMessages)) {
+            Some(cause) => format!("{sentence}: {}", cause.text),
+            None => format!("{sentence}, {} after it was enqueued", span(waited)),
+        };
+        Standing { finding: cause.cloned(), ..Standing::stuck(sentence, command) }
     }
 }

@@ -1,4 +1,5 @@
-//! Where is my message? Everything that both sides know of a message id, an aggregate id or a correlation id.
+//! Where is my message? Everything that both sides know of a message id, an aggregate id, a correlation id
+//! or a header.
 
 mod ends;
 mod find;
@@ -14,8 +15,39 @@ use serde_json::value::RawValue;
 use sqlx::types::Json;
 
 use super::fate::Fate;
-use super::{Deployment, Verdict, age, queues};
-use crate::output::span;
+use super::finding::Finding;
+use super::{Deployment, Verdict, queues};
+use crate::output::{operand, quoted};
+
+#[derive(Clone)]
+pub enum Search {
+    Id(String),
+    /// A name and a value. Headers have no index, so every kept message is read.
+    Header(String, String),
+}
+
+impl Search {
+    /// From `NAME=VALUE`, or `NAME: VALUE` as a trace shows it.
+    pub fn header(text: &str) -> Result<Self, String> {
+        let parts = text.split_once(['=', ':']).filter(|(name, _)| !name.trim().is_empty() && !text.contains('\0'));
+        let (name, value) = parts.ok_or("write a header as NAME=VALUE, like tenant=acme")?;
+        Ok(Self::Header(name.trim().to_owned(), value.trim().to_owned()))
+    }
+
+    fn text(&self) -> String {
+        match self {
+            Self::Id(id) => id.clone(),
+            Self::Header(name, value) => format!("{name}={value}"),
+        }
+    }
+
+    fn command(&self) -> String {
+        match self {
+            Self::Id(id) => format!("jetbox trace {}", operand(id)),
+            Self::Header(..) => format!("jetbox trace --header {}", quoted(&self.text())),
+        }
+    }
+}
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -26,8 +58,12 @@ pub struct Trace {
     pub summary: String,
     /// In the order of their enqueueing.
     pub messages: Vec<Journey>,
-    /// There are more. These are the latest, and the first that are stuck.
+    /// How many match. The verdict is that of all of them.
+    pub matched: usize,
+    /// More match than are in `messages`, which has the latest and those that need attention most.
     pub truncated: bool,
+    /// The findings of `status` that explain why messages are stuck.
+    pub findings: Vec<Finding>,
     pub not_checked: Vec<String>,
     /// The producers' databases that were searched, as `host:port/name`.
     pub searched: Vec<String>,
@@ -80,6 +116,9 @@ pub struct Journey {
 #[serde(rename_all = "camelCase")]
 pub struct Leg {
     pub consumer: String,
+    /// The consumer's own name, and its database's `host:port/name`.
+    #[serde(skip)]
+    pub place: (String, Option<String>),
     pub fate: Fate,
     pub steps: Vec<Step>,
     /// The latest few, oldest first.
@@ -133,6 +172,14 @@ struct Standing {
     is_cause: bool,
     sentence: String,
     command: Option<String>,
+    finding: Option<Finding>,
+}
+
+impl Trace {
+    pub fn what_is_shown(&self) -> String {
+        let (shown, matched) = (self.messages.len(), self.matched);
+        format!("These are {shown} of {matched} messages: the latest, and those that need attention most.")
+    }
 }
 
 impl State {
@@ -147,7 +194,7 @@ impl State {
 
 impl Standing {
     fn new(state: State, sentence: String, command: Option<String>) -> Self {
-        Self { state, is_cause: true, sentence, command }
+        Self { state, is_cause: true, sentence, command, finding: None }
     }
 
     fn stuck(sentence: String, command: Option<String>) -> Self {
@@ -157,40 +204,48 @@ impl Standing {
     fn behind(sentence: String, command: Option<String>) -> Self {
         Self { is_cause: false, ..Self::stuck(sentence, command) }
     }
+}
 
-    fn waiting(enqueued_at: DateTime<Utc>, late_after: f64, sentence: String, command: Option<String>) -> Self {
-        match age(enqueued_at) {
-            age if age > late_after => Self::stuck(format!("{sentence}, {} after it was enqueued", span(age)), command),
-            _ => Self::new(State::InFlight, sentence, command),
-        }
+impl Journey {
+    fn standings(&self) -> impl DoubleEndedIterator<Item = &Standing> + Clone {
+        self.standing.iter().chain(self.consumers.iter().map(|leg| &leg.standing))
     }
 }
 
-pub async fn report(deployment: &Deployment, id: &str) -> anyhow::Result<Trace> {
+pub async fn report(deployment: &Deployment, search: &Search, progress: impl Fn(u64)) -> anyhow::Result<Trace> {
     let queues::Found { queues, unread } = queues::find(deployment, None).await?;
-    let mut found = find::messages(deployment, id).await?;
-    found.follow_causation(deployment).await?;
-    let mut messages = Vec::new();
+    let found = find::messages(deployment, &queues, search, progress).await?;
+    let (shown, mut messages) = (found.to_show(), Vec::new());
     for (deployment, queue) in &queues {
-        let ids: Vec<_> =
-            found.keys.iter().filter(|(name, _)| *name == queue.name).map(|(_, id)| id.as_str()).collect();
+        let ids: Vec<_> = shown.iter().filter(|(name, _)| *name == queue.name).map(|(_, id)| id.as_str()).collect();
         if !ids.is_empty() {
             messages.extend(journey::of(deployment, queue, &ids).await?);
         }
     }
     messages.sort_by_key(|journey| journey.enqueued_at);
     let queues: Vec<_> = queues.into_iter().map(|(_, queue)| queue).collect();
-    let ends = ends::of(deployment, id, &found, &queues, &messages).await?;
+    let ends = ends::of(deployment, search, &found, &queues, &messages).await?;
     let searched: Vec<_> = deployment.outboxes().map(|outbox| outbox.label.clone()).collect();
 
-    let out_of_sight = ends.goes_on.first().or(unread.first()).map(String::as_str);
-    let (state, summary, next_command) =
-        verdict::reach(id, &messages, found.truncated, &queues, &searched, out_of_sight);
-    let not_checked = [&deployment.unusable[..], &unread, &ends.goes_on].concat();
+    let cut_off = format!("too many messages match or follow, and only the latest {} were judged", find::MOST_JUDGED);
+    let left_out = [ends.goes_on, unread, Vec::from_iter(found.is_cut_off.then_some(cut_off))].concat();
+    let (matched, truncated) = (found.matches.len(), shown.len() < found.matches.len() || found.is_cut_off);
+    let (state, summary, next_command) = match &messages[..] {
+        [] => verdict::of_nothing(search, &queues, &searched),
+        _ => verdict::of_some(search, &messages, matched.max(messages.len()), truncated),
+    };
+    let (state, summary) = verdict::qualify(state, summary, &searched, left_out.first());
+    let mut findings: Vec<Finding> = Vec::new();
+    for finding in messages.iter().flat_map(Journey::standings).flat_map(|standing| &standing.finding) {
+        findings.extend(findings.iter().all(|known| known.text != finding.text).then(|| finding.clone()));
+    }
+    let not_checked = [&deployment.unusable[..], &left_out].concat();
     Ok(Trace {
-        id: id.to_owned(),
+        id: search.text(),
         verdict: state.verdict().max(Verdict::NotChecked.when(!not_checked.is_empty())),
-        truncated: found.truncated,
+        matched,
+        truncated,
+        findings,
         view_ends: ends.may_go_on,
         state,
         summary,

@@ -137,6 +137,34 @@ async fn a_consumers_metrics_move_and_its_lag_and_age_go_on_while_it_is_stopped(
     eventually(Some(0.0), async || of_points(&dashboard, "lag_messages").await).await;
 }
 
+#[tokio::test]
+#[ignore = "needs promtool; scripts/test --all provides it"]
+async fn promtool_passes_each_programs_metrics_and_every_metric_has_its_help() {
+    let (shop, folder) = (Shop::start(&[]).await, Sandbox::new("metrics"));
+    let dashboard = dashboard(&shop).await;
+    shop.stuck_order("cus-closed").await;
+    eventually(true, async || dashboard.get("/metrics").await.is_some_and(|text| text.contains("jetbox_problem")))
+        .await;
+    for program in [&shop.relay, &shop.points, &dashboard] {
+        let text = program.get("/metrics").await.unwrap();
+        let file = std::fs::File::open(folder.write("metrics", &text)).unwrap();
+        let checked = Command::new("promtool").args(["check", "metrics"]).stdin(file).output().unwrap();
+        assert!(checked.status.success() && text.contains("# HELP jetbox_"), "{checked:?}");
+    }
+
+    // Also those that appear only in trouble.
+    let source = |path: &str| format!("{MONITORING}/../{path}");
+    let mut grep = Command::new("grep");
+    grep.args(["-rhoE", r#"(counter|gauge|histogram)!\("jetbox_[a-z_]+""#])
+        .args(["cli", "consumer-sdk", "relay", "runtime"].map(source));
+    let (used, help) =
+        (grep.output().unwrap().stdout, std::fs::read_to_string(source("runtime/src/internal/help.rs")).unwrap());
+    let names =
+        Vec::from_iter(std::str::from_utf8(&used).unwrap().lines().map(|line| line.split_once("jetbox_").unwrap().1));
+    assert!(names.len() > 40);
+    assert_eq!(names.iter().find(|name| !help.contains(&format!("\"{}", name.replace("_total", "")))), None);
+}
+
 #[test]
 #[ignore = "needs promtool; scripts/test --all provides it"]
 fn promtool_passes_the_alert_rules_and_each_has_a_case() {

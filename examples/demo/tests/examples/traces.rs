@@ -25,6 +25,22 @@ async fn one_trace_id_is_seen_from_the_request_to_the_handlers_json_logs() {
 }
 
 #[tokio::test]
+async fn a_trace_id_of_all_zeros_is_not_passed_on() {
+    let (shop, zeros) =
+        (Shop::start(&[("JETBOX_LOG_FORMAT", "JSON")]).await, format!("00-{:032}-b7ad6b7169203331-01", 0));
+    pay_in_trace(&shop, &zeros).await;
+    assert_eq!(shop.orders_db.number("select count(traceparent) from outbox.message").await, 0);
+    let payload = r#"{"customerId": "cus-42", "amount": 1000}"#;
+    shop.orders_db
+        .run(&format!(
+            "select outbox.enqueue('orders', 'OrderPaid', 'Order', 'by-sql', '{payload}', traceparent => '{zeros}')"
+        ))
+        .await;
+    shop.points.process.wait_for_log(r#""aggregate_id":"by-sql""#).await;
+    assert!(!shop.points.process.log().contains(&zeros) && !shop.nats.has_in_files(&zeros));
+}
+
+#[tokio::test]
 #[ignore = "needs the examples built with the otlp feature; scripts/test --all does that"]
 async fn the_requests_span_and_the_handlers_are_exported_by_otlp_in_one_trace() {
     let exports = Arc::new(Mutex::new(Vec::new()));
@@ -46,4 +62,10 @@ async fn the_requests_span_and_the_handlers_are_exported_by_otlp_in_one_trace() 
         let is_it = |body: &Bytes| has(body, &TRACE_ID.to_be_bytes()) && has(body, &span) && has(body, name.as_bytes());
         eventually(true, async || exports.lock().unwrap().iter().any(is_it)).await;
     }
+    // A link is the trace's id and the span's, as the fields 1 and 2 of the span's field 13.
+    let link = [&[0x0a, 16][..], &TRACE_ID.to_be_bytes(), &[0x12, 8], &span].concat();
+    let is_linked = |body: &Bytes| body.windows(link.len() + 2).any(|part| part[0] == 13 << 3 | 2 && part[2..] == link);
+    let names = ["system", "operation.type", "destination.name", "consumer.group.name", "message.id"];
+    let has_names = |body: &Bytes| names.iter().all(|name| has(body, format!("messaging.{name}").as_bytes()));
+    assert!(exports.lock().unwrap().iter().any(|body| is_linked(body) && has_names(body)));
 }

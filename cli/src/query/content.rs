@@ -1,0 +1,56 @@
+//! What kept messages say.
+
+use jetbox_core::Envelope;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+use super::Database;
+use super::queues::Queue;
+
+const AT_ONCE: usize = 1000;
+
+#[derive(sqlx::FromRow)]
+pub struct Content {
+    pub position: i64,
+    /// The envelope without its payload. `None` if there is no such message.
+    fields: Option<String>,
+    pub payload: Option<String>,
+    pub traceparent: Option<String>,
+    pub is_erased: bool,
+    #[cfg_attr(not(feature = "validate"), expect(dead_code))]
+    pub is_cancelled: bool,
+}
+
+/// That of the first few positions, in their order. How many depends on their size, but there is at least one.
+pub async fn at(outbox: &Database, queue: &Queue, positions: &[i64]) -> anyhow::Result<Vec<Content>> {
+    let query = sqlx::query("select * from outbox.contents_at($1, $2)").bind(queue.id);
+    Ok(outbox.sql.all(query.bind(&positions[..positions.len().min(AT_ONCE)])).await?)
+}
+
+impl Content {
+    /// The envelope's fields, apart from its payload.
+    pub fn fields(&self) -> Option<Map<String, Value>> {
+        let mut fields: Map<String, Value> = serde_json::from_str(self.fields.as_ref()?).ok()?;
+        fields["headers"] =
+            fields["headers"].as_str().and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
+        fields.retain(|_, value| !value.is_null());
+        Some(fields)
+    }
+
+    /// As a consumer gets it.
+    pub fn body(&self) -> Option<Vec<u8>> {
+        #[derive(serde::Serialize)]
+        struct Body<'a> {
+            #[serde(flatten)]
+            fields: Map<String, Value>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            payload: Option<&'a RawValue>,
+        }
+        let payload = self.payload.as_deref().map(serde_json::from_str).transpose().ok()?;
+        serde_json::to_vec(&Body { fields: self.fields()?, payload }).ok()
+    }
+
+    pub fn fingerprint(&self) -> Option<i64> {
+        Some(jetbox_consumer::fingerprint(&Envelope::from_slice(&self.body()?).ok()?))
+    }
+}
