@@ -135,8 +135,8 @@ async fn a_retry_changes_one_of_two_databases_dead_letters_with_the_same_names_a
     desk.served = Served::run(command).await;
 
     desk.open("/trace?id=m1", "Stuck").await;
-    desk.browser.click("main", "Inspect, retry or discard").await;
-    desk.sees(&["Correct the payload", "/other"]).await;
+    desk.browser.click(r#".legs div:has([href*="2Fpoints"])"#, "Inspect, retry or discard").await;
+    desk.sees(&["Correct the payload", "/points"]).await;
     let twice = "(async form => {
         form.reason.value = 'again';
         const send = () => fetch(form.getAttribute('action'), {method: 'POST', body: new URLSearchParams([...new FormData(form), ['action', 'retry']])});
@@ -144,8 +144,8 @@ async fn a_retry_changes_one_of_two_databases_dead_letters_with_the_same_names_a
         return one.url == other.url && one.url == (await send()).url && one.ok
     })(document.querySelector('form.change'))";
     assert_eq!(desk.browser.evaluate(twice).await, true);
-    other.wait_for(CHANGES, "1").await;
-    assert_eq!(desk.world.points.number(CHANGES).await, 0);
+    desk.world.points.wait_for(CHANGES, "1").await;
+    assert_eq!(other.number(CHANGES).await, 0);
 }
 
 #[tokio::test]

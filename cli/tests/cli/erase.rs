@@ -175,7 +175,7 @@ async fn it_fails_for_a_place_that_it_cannot_reach_and_tells_of_a_name_that_find
     world
         .jetbox(&format!("erase --aggregate @{} --yes", file.display()))
         .await
-        .says(2, &["line 2", "more than one column"]);
+        .says(2, &["row 2", "more than one column"]);
     assert_eq!(world.shop.number("select count(erased_at) from outbox.message").await, 4);
 
     consumer.stop().await;

@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use jetbox_runtime::internal::Cause;
 
 use super::database::{self, DatabaseView};
-use super::lag::{self, Unanswered};
+use super::lag::{self, Lag, Unanswered};
 use crate::query::consumers::{Consumer, Inbox};
 use crate::query::observed::{ConsumerStatus, DatabaseState, InboxStatus, Types, Unread};
 use crate::query::progress::Progress;
@@ -79,10 +79,10 @@ impl Context<'_> {
             Ok(parked) => self.of_parked(&inbox, parked).await?,
             Err(error) => return Ok(unread(status, &error.into())),
         };
-        let mut lag = lag::in_log(self.outbox, self.queue, &inbox.numbers, inbox.start_at).await?;
+        let mut lag = Lag::default();
         if let Some((view, progress)) = &self.broker {
             status.durables_unread = progress.as_ref().err().cloned();
-            match lag::of(self.outbox, self.queue, &inbox, view, places.as_ref(), lag).await {
+            match lag::of(self.outbox, self.queue, &inbox, view, places.as_ref()).await {
                 Ok(whole) => {
                     (status.lag, status.lag_is_at_least, lag) = (Some(whole.messages), whole.is_at_least, whole)
                 }

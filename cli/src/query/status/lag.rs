@@ -19,7 +19,7 @@ const MOST_FETCHED: u64 = 2000;
 /// How many of the messages that wait on the stream, and of those that wait to be sent again, are looked into.
 const MOST_EXAMINED: i32 = 10_000;
 
-#[derive(Default, Clone, Copy)]
+#[derive(Default)]
 pub(super) struct Lag {
     pub messages: u64,
     pub is_at_least: bool,
@@ -70,16 +70,16 @@ pub(super) async fn in_log(
     Ok(Lag { messages: messages.unsigned_abs(), is_at_least: true, first_published, first_enqueued, first_stored })
 }
 
-/// `logged` is from [`in_log`]. `places` are those of its durables, if they could be listed.
+/// `places` are those of its durables, if they could be listed.
 pub(super) async fn of(
     outbox: &Database,
     queue: &Queue,
     inbox: &Inbox,
     view: &StreamView,
     places: Option<&BTreeMap<u16, Place>>,
-    logged: Lag,
 ) -> Result<Lag, Unanswered> {
-    let Lag { messages, first_published, first_enqueued, first_stored, .. } = logged;
+    let Lag { messages, first_published, first_enqueued, first_stored, .. } =
+        in_log(outbox, queue, &inbox.numbers, inbox.start_at).await.map_err(Unanswered::Outbox)?;
     let mut lag = Lag { first_published, ..on_stream(outbox, queue, inbox, view, places).await? };
     // The durables count more exactly, but only what the stream has.
     if first_enqueued.is_some_and(|first| lag.first_enqueued.is_none_or(|on_stream| first < on_stream)) {

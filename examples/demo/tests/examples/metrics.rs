@@ -77,7 +77,7 @@ async fn the_relays_metrics_move_with_publishes_failures_repairs_and_its_backlog
     shop.nats.restart().await;
     eventually(Some(1.0), async || of_orders(&shop.relay, "relay_repairs_total").await).await;
 
-    shop.orders_db.run("select outbox.create_queue('orders', stream_max_bytes => 2000)").await;
+    shop.orders_db.run("select outbox.create_queue('orders', stream_max_bytes => 1100)").await;
     shop.relay.process.wait_for_log("created=false").await;
     for _ in 0..10 {
         shop.paid_order("cus-42", 1000).await;
