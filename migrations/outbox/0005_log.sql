@@ -995,9 +995,9 @@ begin
 end
 $$;
 
-create or replace function outbox.count_scheduled(queue_id integer) returns bigint
+create or replace function outbox.count_scheduled(queue_id integer, due_before timestamptz) returns bigint
 language sql stable set search_path = pg_catalog, pg_temp as $$
-    select count(*) from outbox.schedule d where d.queue_id = $1 and d.cancelled_at is null
+    select count(*) from outbox.schedule d where d.queue_id = $1 and d.deliver_at < $2 and d.cancelled_at is null
 $$;
 
 create or replace function outbox.published_before(queue_id integer, numbers bigint[]) returns timestamptz[]

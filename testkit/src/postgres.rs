@@ -81,9 +81,18 @@ impl Postgres {
         Database::at(&self.url("postgres")).wait_for(streams, "1").await;
         self.server.signal(Signal::SIGINT);
         self.server.exit().await;
-        assert_eq!(Database::at(&standby.url("postgres")).rows("select pg_promote()").await, "t");
+        standby.promote().await;
         follow(&self.folder, standby);
         self.restart().await;
+    }
+
+    /// Makes a standby a primary.
+    #[doc(hidden)]
+    pub async fn promote(&self) {
+        let database = Database::at(&self.url("postgres"));
+        // A call that waits has a snapshot, which holds up the replay that it waits for.
+        database.run("select pg_promote(wait => false)").await;
+        database.wait_for("select pg_is_in_recovery()", "f").await;
     }
 
     /// The server's first process.

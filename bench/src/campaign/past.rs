@@ -74,7 +74,7 @@ impl Cast {
         progress::measure(&self.rig).await;
         let clone = self.rig.servers[0].standby(&SETTINGS, &[]).await;
         let copy = Database::at(&clone.url("producer"));
-        copy.run("select pg_promote()").await;
+        clone.promote().await;
         copy.run("select produce(n, 5, 'Single') from generate_series(1, 50) n").await;
         let command = |program| self.rig.command(&sibling_binary(program), &copy, &|url| url.to_owned());
         let _relay = Process::start(command("jetbox-relay"));

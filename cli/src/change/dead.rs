@@ -77,14 +77,14 @@ impl Chosen {
                     if resolved.is_none() && reasons.len() < MOST_EXPLAINED {
                         let other =
                             format!("message {} now has another error: {}", entry.message_id, brief(&entry.error));
-                        reasons.push(who_changed(database, &entry).await?.unwrap_or(other));
+                        reasons.push(who_changed(database, &entry, shown.last_action).await?.unwrap_or(other));
                     }
                     unseen.retain(|key| *key != shown.key || resolved == Some(false));
                     progress(1);
                 }
             }
             for entry in self.named.iter().filter(|entry| unseen.contains(&entry.key())) {
-                reasons.extend(who_changed(entry.home(deployment), entry).await?);
+                reasons.extend(who_changed(entry.home(deployment), entry, entry.last_action).await?);
             }
             if !reasons.is_empty() {
                 bail!("{}; look again", reasons[..reasons.len().min(MOST_EXPLAINED)].join("; "));
@@ -115,8 +115,8 @@ async fn resolve(database: &Database, entry: &Entry, action: Action, author: &Au
     }
 }
 
-/// The first change to a message since it was shown, in words.
-pub(super) async fn who_changed(database: &Database, entry: &Entry) -> anyhow::Result<Option<String>> {
+/// Who has changed a message since its `last_action` was `shown`, in words.
+pub async fn who_changed(database: &Database, entry: &Entry, shown: i64) -> anyhow::Result<Option<String>> {
     let sql = format!(
         "select format('%s has changed message %s since it was shown (%s: %s)', actor, message_id, action, left(reason, 200))
          from {}.history where message_id = $1 and queue = $2 and consumer is not distinct from $3 and id + 0 > $4
@@ -124,5 +124,5 @@ pub(super) async fn who_changed(database: &Database, entry: &Entry) -> anyhow::R
         entry.schema()
     );
     let query = sqlx::query(AssertSqlSafe(sql)).bind(&entry.message_id).bind(&entry.queue).bind(&entry.consumer);
-    Ok(database.sql.optional(query.bind(entry.last_action)).await?.map(|(words,)| words))
+    Ok(database.sql.optional(query.bind(shown)).await?.map(|(words,)| words))
 }

@@ -74,7 +74,7 @@ impl Correction {
         };
         let (is_corrected,): (bool,) = patiently(entry.home(deployment), query).await.context("nothing was changed")?;
         if !is_corrected {
-            let who = who_changed(entry.home(deployment), entry).await?;
+            let who = who_changed(entry.home(deployment), entry, entry.last_action).await?;
             bail!("nothing was changed; {}", who.as_deref().unwrap_or("the message has been resolved meanwhile"));
         }
         Ok(())

@@ -116,7 +116,7 @@ pub async fn unprocessed(deployment: &Deployment, name: &str) -> anyhow::Result<
     let found = status.queues.pop().with_context(|| status.error.clone().unwrap_or_default())?;
     let QueueStatus { queue, backlog, .. } = &found;
     let view = StreamView::of(deployment, queue).await.map_err(anyhow::Error::msg)?;
-    let scheduled = sqlx::query("select outbox.count_scheduled($1)");
+    let scheduled = sqlx::query("select outbox.count_scheduled($1, 'infinity')");
     let (scheduled,): (i64,) = deployment.outbox()?.sql.one(scheduled.bind(queue.id)).await?;
 
     let mut counts = vec![(backlog.pending + backlog.failed + backlog.held, "unpublished".to_owned())];

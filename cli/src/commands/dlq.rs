@@ -72,6 +72,9 @@ pub struct Selector {
     /// Only this consumer's dead letters
     #[arg(long, value_name = "NAME", value_parser = typed::name)]
     consumer: Option<String>,
+    /// Only those in this database, as a listing names it
+    #[arg(long, value_name = "HOST:PORT/NAME", value_parser = typed::word)]
+    in_database: Option<String>,
     /// Only the relay's failed publishes
     #[arg(long, conflicts_with = "consumer")]
     publishes: bool,
@@ -99,7 +102,7 @@ impl Selector {
     fn filter(self) -> Filter {
         let Self { ids, queue, consumer, event_type, error, except_error: except_errors, since, until, .. } = self;
         let (only_publishes, retrying) = (self.publishes, if self.retrying { Retrying::Also } else { Retrying::No });
-        let rest = Filter::default();
+        let rest = Filter { database: self.in_database, ..Filter::default() };
         Filter {
             ids,
             queue,
@@ -124,7 +127,7 @@ pub async fn run(context: &Context, command: Command) -> anyhow::Result<Verdict>
             context.print(&listing, |text, listing| {
                 write_listing(text, listing);
                 if let Some(first) = listing.entries().next() {
-                    write_next(text, &command_for("show", first));
+                    write_next(text, &command_for("show", first, listing));
                 }
             });
             Ok(listing.verdict)
@@ -141,10 +144,15 @@ async fn list(context: &Context, deployment: &Deployment, filter: &Filter, part:
     dead::list(deployment, filter, part, |count| bar.inc(count)).await
 }
 
-fn command_for(verb: &str, entry: &Entry) -> String {
+fn command_for(verb: &str, entry: &Entry, listing: &Listing) -> String {
+    let place = if listing.spans_databases() {
+        format!(" --in-database {}", output::quoted(&entry.database))
+    } else {
+        String::new()
+    };
     let side = entry.consumer.as_ref().map_or("--publishes".to_owned(), |consumer| format!("--consumer {consumer}"));
     let retrying = if entry.kind == "retrying" && verb != "show" { " --retrying" } else { "" };
-    format!("jetbox dlq {verb} --queue {} {side}{retrying} {}", entry.queue, operand(&entry.message_id))
+    format!("jetbox dlq {verb} --queue {} {side}{place}{retrying} {}", entry.queue, operand(&entry.message_id))
 }
 
 fn about(entry: &Entry) -> String {
@@ -218,7 +226,11 @@ async fn show(context: &Context, selector: Selector, raw: bool) -> anyhow::Resul
         details.push(entry.clone().detail(&deployment).await?);
     }
     if raw {
-        ensure!(listing.total == 1, "{} match; narrow it with --queue, --consumer or --publishes", listing.total);
+        ensure!(
+            listing.total == 1,
+            "{} match; narrow it with --queue, --consumer, --in-database or --publishes",
+            listing.total
+        );
         ensure!(
             !std::io::IsTerminal::is_terminal(&std::io::stdout()),
             "raw bytes could drive a terminal; redirect them to a file"
@@ -227,7 +239,7 @@ async fn show(context: &Context, selector: Selector, raw: bool) -> anyhow::Resul
         return Ok(Verdict::Fine);
     }
     context.print(&json!({ "messages": details, "total": listing.total }), |text, _| {
-        details.iter().for_each(|detail| write_detail(text, detail));
+        details.iter().for_each(|detail| write_detail(text, detail, &listing));
         if listing.total > details.len() as u64 {
             text.heading(format!("These are {} of {}; see `jetbox dlq list`.", details.len(), listing.total));
         }
@@ -235,8 +247,8 @@ async fn show(context: &Context, selector: Selector, raw: bool) -> anyhow::Resul
     Ok(Verdict::Fine)
 }
 
-fn write_detail(text: &mut Text, detail @ Detail { entry, attempts, followers, body, .. }: &Detail) {
-    text.heading(format!("{} {} on {}", about(entry), entry.message_id, entry.queue));
+fn write_detail(text: &mut Text, detail @ Detail { entry, attempts, followers, body, .. }: &Detail, listing: &Listing) {
+    text.heading(format!("{} {} on {}, in {}", about(entry), entry.message_id, entry.queue, entry.database));
     text.line(format!(
         "  {}, at {}",
         describe_kind(&entry.kind, entry.consumer.as_deref(), 1),
@@ -263,13 +275,20 @@ fn write_detail(text: &mut Text, detail @ Detail { entry, attempts, followers, b
     if shown < body.len() {
         text.line(format!("  ... of {} bytes; --raw gives them all", body.len()));
     }
-    write_next(text, &command_for("retry --reason 'the cause is fixed'", entry));
+    write_next(text, &command_for("retry --reason 'the cause is fixed'", entry, listing));
 }
 
 async fn apply(context: &Context, Change { selector, all, change }: Change, action: Action) -> anyhow::Result<Verdict> {
-    ensure!(all || selector != Selector::default(), "say which: ids, --consumer, --type, --error, --since, or --all");
+    let nothing = Selector { except_error: selector.except_error.clone(), ..Selector::default() };
+    ensure!(all || selector != nothing, "say which: ids, --consumer, --type, --error, --since, or --all");
     let (deployment, filter) = (context.open_databases().await?, selector.filter());
     let listing = list(context, &deployment, &filter, Part::first(5)).await?;
+    for (index, text) in filter.except_errors.iter().enumerate() {
+        let mut wider = filter.clone();
+        wider.except_errors.remove(index);
+        let with_it = list(context, &deployment, &wider, Part::first(0)).await?.total;
+        ensure!(with_it > listing.total, "nothing was changed; --except-error {text:?} leaves out no further message");
+    }
     let (verb, done) = action.words();
     context.announce(|text| {
         write_listing(text, &listing);
@@ -308,7 +327,10 @@ async fn correct(context: &Context, Change { selector, change, .. }: Change, pay
     let deployment = context.open_databases().await?;
     let listing = list(context, &deployment, &selector.filter(), Part::first(5)).await?;
     context.announce(|text| write_listing(text, &listing));
-    ensure!(listing.total < 2, "a payload is for one message; give its id, and if need be --consumer and --queue");
+    ensure!(
+        listing.total < 2,
+        "a payload is for one message; give its id, and if need be --consumer, --queue and --in-database"
+    );
     let mut report = json!({ "dryRun": change.dry_run, "changed": 0, "held": listing.held, "selected": listing });
     let Some(entry) = listing.entries().next() else {
         context

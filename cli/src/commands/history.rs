@@ -3,7 +3,7 @@ use chrono::{DateTime, SecondsFormat, Utc};
 use super::{Context, write_not_checked};
 use crate::output::{Text, json_line, moment};
 use crate::query::Verdict;
-use crate::query::history::{self, Filter, History};
+use crate::query::history::{self, Change, Filter, History};
 use crate::typed;
 
 #[derive(clap::Args)]
@@ -43,6 +43,12 @@ fn write(text: &mut Text, history: &History) {
     }
     for change in &history.changes {
         text.heading(format!("{}  {}: {}, {}", moment(change.at), change.actor, change.action, change.subject()));
+        let is_twin = |other: &Change| {
+            (&other.consumer, &other.queue) == (&change.consumer, &change.queue) && other.database != change.database
+        };
+        if history.changes.iter().any(is_twin) {
+            text.line(format!("  in: {}", change.database));
+        }
         if let Some(id) = change.message_id.as_ref().filter(|_| change.others.count > 0) {
             let more = if change.others.count > change.others.ids.len() { ", ...; --json has them all" } else { "" };
             text.line(format!("  messages: {id}, {}{more}", change.others.ids.join(", ")));

@@ -33,6 +33,8 @@ pub struct Selection {
     /// For a group, only those that are retrying. Otherwise those too.
     #[serde(deserialize_with = "switch", skip_serializing_if = "std::ops::Not::not")]
     pub retrying: bool,
+    /// In the form of one message: its `last_action` when the form was shown.
+    pub shown: Option<i64>,
     /// From 1: of one group's messages, or else of the groups.
     #[serde(deserialize_with = "page")]
     pub page: Option<u32>,

@@ -163,6 +163,15 @@ async fn of_queue(
             );
         }
     }
+    // Delayed messages get their place in the queue only when a relay releases them.
+    let allowed = if diagnosis::of_message(status, None, 0.0).is_some() { 0.0 } else { status.late_after() };
+    let overdue = sqlx::query("select outbox.count_scheduled($1, least(now() - make_interval(secs => $2), $3))");
+    let (overdue,): (i64,) =
+        deployment.outbox()?.sql.one(overdue.bind(queue.id).bind(allowed).bind(period.until)).await?;
+    if let overdue @ 1.. = overdue.unsigned_abs() {
+        (audit.committed, audit.stuck) = (audit.committed + overdue, audit.stuck + overdue);
+        audit.outbox.insert("scheduled".to_owned(), overdue);
+    }
     if consumers.is_empty() && (audit.committed > 0 || deployment.inboxes.is_empty()) {
         let remedy = "none is known; if there is one, give its database with --inbox-url";
         not_checked.push(format!("no consumer of queue {} was checked: {remedy}", queue.name));

@@ -59,8 +59,13 @@ impl Database {
         let url = password_file.into_iter().fold(DatabaseUrl::new(url)?, DatabaseUrl::password_file);
         let (label, settings) = (url.to_string(), PgPoolOptions::new().max_connections(2));
         let pool = url.application_name("jetbox-cli").lazy_pool(settings.acquire_timeout(Duration::from_secs(10)))?;
+        Ok(Self::on(label, pool))
+    }
+
+    /// With no connection yet.
+    fn on(label: String, pool: PgPool) -> Self {
         let sql = Connections::pool(&pool, Need::Read, Setup::EachStatement(&SETUP), 4, OPERATOR_LIMIT);
-        Ok(Self { label, sql: sql.into(), pool })
+        Self { label, sql: sql.into(), pool }
     }
 
     pub async fn connect(&self) -> anyhow::Result<sqlx::PgConnection> {
@@ -118,10 +123,14 @@ impl Sources {
         describe(error)
     }
 
-    /// What cannot be reached is noted, so that a report can show the rest.
+    /// What cannot be reached is noted, so that a report can show the rest. Its connections are new, and so go to the
+    /// present primary.
     pub async fn open(&self) -> Deployment {
-        let producers = self.producers.iter().map(async |database| (database, database.check([&OUTBOX, &INBOX]).await));
-        let inboxes = self.inboxes.iter().map(async |database| (database, database.check([&INBOX]).await));
+        let anew =
+            |all: &[Database]| Vec::from_iter(all.iter().map(|one| Database::on(one.label.clone(), one.pool.clone())));
+        let (producers, inboxes) = (anew(&self.producers), anew(&self.inboxes));
+        let producers = producers.iter().map(async |database| (database, database.check([&OUTBOX, &INBOX]).await));
+        let inboxes = inboxes.iter().map(async |database| (database, database.check([&INBOX]).await));
         let broker = async {
             let connected = JetStream::connect(self.broker.as_ref().ok_or(Unread::NotGiven)?, "jetbox-cli").await;
             connected.map_err(|error| Unread::Failed(Cause::of_broker(&error), error.to_string()))

@@ -108,6 +108,12 @@ async fn a_discard_is_refused_if_another_has_corrected_the_message_since_or_its_
         ])
         .await;
     }
+    // So is one from a page that was opened before the correction.
+    desk.open(FIRST, "Correct the payload").await;
+    world.jetbox(r#"dlq retry m1 --payload '{"reject": 7}' --actor lee --reason again"#).await.says(0, &[]);
+    desk.submit("main", "Discard").await;
+    desk.sees(&["Nothing was changed", "lee has changed message m1"]).await;
+
     desk.open(&FIRST.replace("m1", "m3"), "Correct the payload").await;
     desk.submit("main", "Discard").await;
     desk.sees(&["Discard 1 message?"]).await;
@@ -118,7 +124,7 @@ async fn a_discard_is_refused_if_another_has_corrected_the_message_since_or_its_
 
     // A correction that comes between the look at the message and its discard.
     let late = "select inbox.resolve_shown('discard', 'points', 'orders', 'm1', 0, 'sam', 'junk')";
-    assert!(world.points.refusal(late).await.contains("kim has corrected message m1"));
+    assert!(world.points.refusal(late).await.contains("has corrected message m1"));
 }
 
 #[tokio::test]
@@ -146,6 +152,11 @@ async fn a_retry_changes_one_of_two_databases_dead_letters_with_the_same_names_a
     assert_eq!(desk.browser.evaluate(twice).await, true);
     desk.world.points.wait_for(CHANGES, "1").await;
     assert_eq!(other.number(CHANGES).await, 0);
+
+    let both = format!("--inbox-url {} --inbox-url {}", desk.world.points.url(), other.url());
+    desk.world.points.wait_for("select dead from inbox.parked", "t").await;
+    let shown = desk.world.jetbox(&format!("dlq show m1 {both}")).await;
+    desk.world.jetbox(&format!("{} {both}", shown.next())).await.says(0, &["Retried 1 message"]);
 }
 
 #[tokio::test]

@@ -90,3 +90,18 @@ async fn many_viewers_cost_the_databases_no_more_than_one() {
     futures_util::future::join_all(viewers).await;
     assert!(!before.is_empty() && world.shop.rows(last_query).await == before);
 }
+
+#[tokio::test]
+async fn it_leaves_a_standby_once_the_primary_is_back() {
+    let mut world = World::start().await;
+    let standby = world.postgres.standby(&[], &[]).await;
+    let [primary, other] = [world.postgres.port(), standby.port()].map(|port| format!("127.0.0.1:{port}"));
+    let mut command = world.command("dashboard --refresh 100ms");
+    command.env("DATABASE_URL", world.shop.url().replace(&primary, &format!("{primary},{other}")));
+    command.env_remove("JETBOX_INBOX_URL");
+    world.postgres.kill();
+    let served = Served::run(command).await;
+    served.wait_for("/", "its server is a standby").await;
+    world.postgres.restart().await;
+    served.wait_for("/", "to look at: no relay leads").await;
+}

@@ -21,6 +21,7 @@ async fn a_delayed_message_is_traced_and_is_neither_lag_nor_lost() {
     relay.stop().await;
     world.shop.run("update outbox.schedule set deliver_at = now() - interval '1h'").await;
     world.read("trace later").await.says(1, &["Stuck", "no relay leads this queue"]);
+    world.read("audit").await.says(1, &["1 of 1 message is stuck", "no relay leads"]);
     world.read("status").await.says(1, &["1 pending, the oldest 1h"]);
     assert_eq!(world.shop.rows("select slow_down from outbox.pressure('orders')").await, "t");
 }

@@ -169,9 +169,18 @@ async fn the_command_line_shows_each_error_of_a_change_and_can_leave_one_out() {
         .read("dlq discard --all --dry-run")
         .await
         .says(0, &["Their errors differ", "1 the provider says 21610", "2 the provider says 21211"]);
+    assert_eq!(world.read("dlq list --json --error 'provider says #' Order:ord-a").await.json()["total"], 1);
+    world
+        .jetbox("dlq discard --all --except-error 'says (21611' --yes --reason junk")
+        .await
+        .says(2, &["leaves out no further"]);
+    world.jetbox("dlq discard --except-error 21610 --yes --reason junk").await.says(2, &["say which"]);
     world.jetbox("dlq discard --all --except-error 21610 --yes --reason junk").await.says(0, &["Discarded 2 messages"]);
     world.jetbox("dlq discard c --reason other").await.says(0, &[]);
     world.read("dlq list").await.says(0, &["No dead letter", "Failing, but not dead: 1 message"]);
+    world.jetbox("consumer pause points --actor lee --reason upgrade").await.says(0, &[]);
+    world.read("trace d").await.says(1, &["is being retried by points", "busy; and consumer points is paused"]);
+    world.read("trace Customer:ord-d").await.says(1, &["Never enqueued"]);
 
     world
         .read("history")

@@ -40,6 +40,10 @@ async fn once_and_order_they_share_workers_and_connections_and_all_come_back_aft
     let counted = async |counts: Arc<[AtomicUsize; 2]>, mut tx: Transaction, message: Message<Counted>| {
         let [running, peak] = &*counts;
         peak.fetch_max(running.fetch_add(1, SeqCst) + 1, SeqCst);
+        // Or on a busy machine, each might end before the fourth begins.
+        while peak.load(SeqCst) < 4 {
+            tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+        }
         let result = record(&mut tx, &message).await;
         running.fetch_sub(1, SeqCst);
         result

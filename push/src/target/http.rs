@@ -96,7 +96,7 @@ impl Http {
             }
             Ok(response) => answer::read(response, &self.secrets).await,
             Err(NoAnswer::NotSent(why)) => {
-                Err(Failure::unreachable(format!("cannot connect to {}: {why}", self.origin)))
+                Err(Failure::unreachable(format!("not sent: cannot connect to {}: {why}", self.origin)))
             }
             // A server that refuses a request before it has read all of it may hang up.
             Err(NoAnswer::Broken(why)) if bytes > USUAL_HEADER_BYTES => Err(Failure::retry(format!(

@@ -120,7 +120,13 @@ async fn honest_status_a_trace_says_that_a_message_was_not_sent_to_a_target_that
     for number in 1..=20 {
         let (code, trace) = world.jetbox(&format!("trace m{number}")).await;
         let summary = trace.lines().next().unwrap();
-        assert!(code == 1 && summary.contains("refused") && !summary.contains("delivered"), "{trace}");
+        assert!(
+            code == 1
+                && summary.contains("not sent: ")
+                && summary.contains("refused")
+                && !summary.contains("delivered"),
+            "{trace}"
+        );
     }
     let (code, audit) = world.jetbox("audit").await;
     assert!(code == 1 && audit.contains("20 of 20 messages are stuck") && audit.contains("refused"), "{audit}");

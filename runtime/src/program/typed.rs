@@ -55,6 +55,7 @@ pub fn positive(text: &str) -> Result<f64, String> {
 pub fn word(text: &str) -> Result<String, String> {
     match text.trim() {
         "" => Err("it is empty".into()),
+        word if word.contains('\0') => Err("it has a NUL character".into()),
         word => Ok(word.to_owned()),
     }
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::{Context, bail, ensure};
 
 use super::{Fields, Proposal, Request};
-use crate::change::dead::{Action, Chosen};
+use crate::change::dead::{Action, Chosen, who_changed};
 use crate::change::payload::{self, Correction};
 use crate::dashboard::changes::{Change, Progress};
 use crate::dashboard::pages::{self, dead::OTHER_ERRORS};
@@ -30,6 +30,11 @@ pub(super) async fn propose(request: Request, selection: &Selection, fields: &Fi
     let first = listing.entries().next();
     let first =
         first.with_context(|| format!("No such message has failed any more. {}", listing.not_checked.join("; ")))?;
+    if let Some(shown) = selection.shown.filter(|shown| *shown < first.last_action)
+        && let Some(who) = who_changed(first.home(&deployment), first, shown).await?
+    {
+        bail!("{who}.");
+    }
 
     if action == Action::Retry && !fields.payload.is_empty() {
         ensure!(listing.total == 1, "A payload is for one message.");

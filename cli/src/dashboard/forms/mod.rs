@@ -108,9 +108,10 @@ pub(super) async fn dead(
     Query(selection): Query<Selection>,
     Form(fields): Form<Fields>,
 ) -> Answer {
-    let origin = selection.address(if selection.id.is_some() { "/dead/message" } else { "/dead" });
+    let afresh = Selection { shown: None, ..selection.clone() };
+    let origin = afresh.address(if selection.id.is_some() { "/dead/message" } else { "/dead" });
     let again = (!fields.payload.is_empty())
-        .then(|| pages::dead::form(&selection, "", Some(&fields.key), Some(&fields.payload), &fields.reason));
+        .then(|| pages::dead::form(&afresh, "", Some(&fields.key), Some(&fields.payload), &fields.reason));
     submit((dashboard, user, headers), &fields, (origin, again), |request| dead::propose(request, &selection, &fields))
         .await
 }

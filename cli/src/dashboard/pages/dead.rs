@@ -149,7 +149,8 @@ fn row(entry: &Entry) -> Markup {
 
 pub(in crate::dashboard) fn message(detail: &Detail, key: Option<&str>) -> Markup {
     let Detail { entry, attempts, followers, body, .. } = detail;
-    let (selection, payload) = (Selection::entry(entry), payload::current(detail));
+    let (selection, payload) =
+        (Selection { shown: Some(entry.last_action), ..Selection::entry(entry) }, payload::current(detail));
     let editable = payload.as_ref().map(|payload| payload.get()).filter(|text| text.len() <= BODY_SHOWN);
     let shown = &body[..body.floor_char_boundary(BODY_SHOWN)];
     let content = html! {

@@ -12,6 +12,16 @@ pub fn pattern(entry: &Entry) -> String {
     masked(&entry.error, &[Some(&*entry.message_id), entry.aggregate_id.as_deref()])
 }
 
+/// A regular expression for PostgreSQL that finds this text. A `#` also stands for what a pattern has put it in place of.
+pub fn expression(text: impl AsRef<str>) -> String {
+    let piece = |character: char| match character {
+        '#' => r"(?:#|[^\s.,:;]*[0-9][^\s.,:;]*)".to_owned(),
+        _ if character.is_ascii_punctuation() => format!("\\{character}"),
+        _ => character.to_string(),
+    };
+    text.as_ref().chars().map(piece).collect()
+}
+
 fn masked(error: &str, own_ids: &[Option<&str>]) -> String {
     // Pydantic repeats the value that it has refused.
     let start = error.split(r#""input":"#).next().unwrap_or_default();

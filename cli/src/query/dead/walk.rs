@@ -4,7 +4,7 @@ use anyhow::Context;
 use jetbox_runtime::internal::Query;
 use sqlx::AssertSqlSafe;
 
-use super::pattern::pattern;
+use super::pattern::{expression, pattern};
 use super::{Entry, Filter, Retrying};
 use crate::query::{Database, Deployment};
 
@@ -32,17 +32,24 @@ impl<'a> Walk<'a> {
         let sql = format!(
             "select {columns} from {schema}.failed_message
              where ($1 is null or queue = $1) and ($2 is null or consumer = $2)
-                 and (cardinality($3) = 0 or message_id = any($3) or aggregate_id = any($3))
+                 and (cardinality($3) = 0 or message_id = any($3) or aggregate_id = any($3)
+                     or aggregate_type || ':' || aggregate_id = any($3))
                  and ($4 is null or message_id = $4) and ($5 is null or lower(event_type) = lower($5))
-                 and ($6 is null or strpos(lower(error), lower($6)) > 0)
-                 and not exists (select from unnest($7) unwanted where strpos(lower(error), lower(unwanted)) > 0)
+                 and ($6 is null or error ~* $6) and error !~* all($7)
                  and ($8 is null or failed_at >= $8) and ($9 is null or failed_at < $9)
                  and ($10 is null or (kind = 'retrying') = $10) {rest}"
         );
         let filter = self.filter;
         let query = sqlx::query(AssertSqlSafe(sql)).persistent(false).bind(&filter.queue).bind(&filter.consumer);
-        let query = query.bind(&filter.ids).bind(&filter.message_id).bind(&filter.event_type).bind(&filter.error);
-        let query = query.bind(&filter.except_errors).bind(filter.since).bind(filter.until);
+        let query = query
+            .bind(&filter.ids)
+            .bind(&filter.message_id)
+            .bind(&filter.event_type)
+            .bind(filter.error.as_ref().map(expression));
+        let query = query
+            .bind(Vec::from_iter(filter.except_errors.iter().map(expression)))
+            .bind(filter.since)
+            .bind(filter.until);
         query.bind((retrying != Retrying::Also).then_some(retrying == Retrying::Only))
     }
 

@@ -16,7 +16,7 @@ pub(super) fn add_failures(queue: &str, status: &ConsumerStatus, inbox: &InboxSt
     let (name, who) = (&status.name, format!("consumer {}", status.title));
     let selector = format!("--queue {queue} --consumer {name}");
     // Once nothing waits for it, as after a discard of them all, no success would ever end its outage.
-    let has_work = inbox.retrying + inbox.held + inbox.dead > 0 || status.lag != Some(0);
+    let has_work = inbox.retrying + inbox.held + inbox.dead_of_outage > 0 || status.lag != Some(0);
     let is_failing = |one: &&Reported| has_work && !one.is_over() && one.trouble.cause == Cause::HandlerFailing;
     let is_owner = |one: &Reported| inbox.owners.as_ref().is_none_or(|owners| owners.contains(&one.process));
     let mut failing = Vec::from_iter(status.troubles.iter().filter(is_failing));

@@ -32,10 +32,12 @@ impl Watch {
         let has_broker_failed = status.queues.iter().any(|queue| has_failed(&queue.broker_unread));
         self.broker_failed_at = has_broker_failed.then(Instant::now).or(self.broker_failed_at);
         let mut consumers = status.queues.iter().flat_map(|queue| &queue.consumers);
+        // A standby may be all that answered during a failover.
         self.must_reopen = has_broker_failed
+            || status.queues.iter().any(|queue| queue.database.read_only.is_some())
             || !self.deployment.is_whole(&self.sources)
             || !status.findings.is_empty()
-            || consumers.any(|consumer| has_failed(&consumer.inbox_unread));
+            || consumers.any(|consumer| has_failed(&consumer.inbox_unread) || consumer.database.read_only.is_some());
         Ok(status)
     }
 }

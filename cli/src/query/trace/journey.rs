@@ -235,6 +235,21 @@ fn recorded(
         ),
         _ => (String::new(), Standing::new(State::Done, format!("was {} {by} {name}", fate.words()), None)),
     };
+    // Its own error may be older than what holds it up now.
+    let standing = match judge.stuck(Some(consumer), row.enqueued_at) {
+        Some(Stuck(Some(cause)))
+            if matches!(fate, Fate::Held | Fate::Retrying)
+                && standing.finding.is_none()
+                && cause.code != Code::Late =>
+        {
+            Standing {
+                sentence: format!("{}; and {}", standing.sentence, cause.text),
+                finding: Some(cause.clone()),
+                ..standing
+            }
+        }
+        _ => standing,
+    };
     let was_delivered = row.stream_sequence > 0;
     let detail = if !was_delivered && fate == Fate::Processed { "its id was imported".to_owned() } else { detail };
     let mut steps = Vec::from_iter(was_delivered.then(|| step(Some(row.delivered_at), "delivered", "", State::Done)));
@@ -265,15 +280,14 @@ fn unrecorded(
         place.zip(kept.stream_sequence).is_some_and(|(place, sequence)| place.delivered >= sequence.unsigned_abs());
     let not_checked = |why: &str| Standing::new(State::NotChecked, format!("was not checked for {name}: {why}"), None);
     let waiting = |doing: &str| judge.waiting(Some(consumer), kept.enqueued_at, format!("{doing} {name}"));
-    // Its instances hold messages back, and try only one now and then.
     let cause = status.consumer(&consumer.title).and_then(|status| status.cause.as_ref());
-    let is_held_back = cause.is_some_and(|cause| cause.code == Code::HandlerFailing);
+    let is_handler_failing = cause.is_some_and(|cause| cause.code == Code::HandlerFailing);
     let standing = match fate {
         Fate::InFlight if is_at_gap => Standing::stuck(
             format!("waits behind a gap: earlier messages are gone for good, and {name} has not had them"),
             Some(format!("jetbox consumer accept {name} --queue {} --dry-run", queue.name)),
         ),
-        Fate::InFlight if is_held_back => waiting("has not been sent to the handler of"),
+        Fate::InFlight if is_handler_failing => waiting("waits for the handler of"),
         Fate::InFlight if on_stream.is_none() => match waiting("has no outcome at") {
             stuck if stuck.state == State::Stuck => stuck,
             _ => not_checked("it has no outcome, and the broker could not be asked"),
@@ -299,14 +313,7 @@ fn unrecorded(
     };
     let mut last = step(None, fate.words(), format!("it {}", standing.sentence), standing.state);
     if fate == Fate::InFlight {
-        last.label = if is_held_back {
-            "not sent"
-        } else if is_delivered {
-            "not processed"
-        } else {
-            "not delivered"
-        }
-        .to_owned();
+        last.label = if is_delivered { "not processed" } else { "not delivered" }.to_owned();
     }
     let delivered = (fate == Fate::InFlight && is_delivered).then(|| step(None, "delivered", "", State::Done));
     (fate, delivered.into_iter().chain([last]).collect(), standing)
@@ -321,19 +328,22 @@ struct Judge<'a> {
 
 impl Judge<'_> {
     /// For a message that has waited since then for `consumer`, or with none to be published.
+    fn stuck(&self, consumer: Option<&Consumer>, since: DateTime<Utc>) -> Option<Stuck<'_>> {
+        let consumer = consumer.and_then(|consumer| self.status.consumer(&consumer.title));
+        diagnosis::of_message(&self.status, consumer, (self.asked_at - since).as_seconds_f64())
+    }
+
     fn waiting(&self, consumer: Option<&Consumer>, since: DateTime<Utc>, sentence: String) -> Standing {
         let command = Some(format!("jetbox status --queue {}", self.queue.name));
-        let (status, waited) = (&self.status, (self.asked_at - since).as_seconds_f64());
-        let consumer = consumer.and_then(|consumer| status.consumer(&consumer.title));
-        let Some(Stuck(cause)) = diagnosis::of_message(status, consumer, waited) else {
-            return match &status.broker_unread {
+        let Some(Stuck(cause)) = self.stuck(consumer, since) else {
+            return match &self.status.broker_unread {
                 Some(Unread::Failed(_, why)) => Standing::new(State::NotChecked, format!("{sentence}; {why}"), command),
                 _ => Standing::new(State::InFlight, sentence, command),
             };
         };
         let sentence = match cause.filter(|cause| !matches!(cause.code, Code::Late | Code::OldMessages)) {
             Some(cause) => format!("{sentence}: {}", cause.text),
-            None => format!("{sentence}, {} after it was enqueued", span(waited)),
+            None => format!("{sentence}, {} after it was enqueued", span((self.asked_at - since).as_seconds_f64())),
         };
         Standing { finding: cause.cloned(), ..Standing::stuck(sentence, command) }
     }

@@ -31,7 +31,25 @@ impl Search {
     pub fn header(text: &str) -> Result<Self, String> {
         let parts = text.split_once(['=', ':']).filter(|(name, _)| !name.trim().is_empty() && !text.contains('\0'));
         let (name, value) = parts.ok_or("write a header as NAME=VALUE, like tenant=acme")?;
-        Ok(Self::Header(name.trim().to_owned(), value.trim().to_owned()))
+        let is_as_shown = text[name.len()..].starts_with(':');
+        Ok(Self::Header(name.trim().to_owned(), if is_as_shown { value.trim() } else { value }.to_owned()))
+    }
+
+    /// False if `Type:id` has found only aggregates of other types.
+    fn fits(&self, messages: &[Journey]) -> bool {
+        let Some((id, (kind, _))) = (if let Self::Id(id) = self { Some(id).zip(id.split_once(':')) } else { None })
+        else {
+            return true;
+        };
+        let is = |own: &Option<String>, wanted: &str| {
+            own.as_ref().is_some_and(|own| own.to_lowercase() == wanted.to_lowercase())
+        };
+        messages.iter().any(|one| {
+            is(&one.aggregate_type, kind)
+                || one.message_id.eq_ignore_ascii_case(id)
+                || is(&one.aggregate_id, id)
+                || is(&one.correlation_id, id)
+        })
     }
 
     fn text(&self) -> String {
@@ -222,6 +240,9 @@ pub async fn report(deployment: &Deployment, search: &Search, progress: impl Fn(
             messages.extend(journey::of(deployment, queue, &ids).await?);
         }
     }
+    if !search.fits(&messages) {
+        messages.clear();
+    }
     messages.sort_by_key(|journey| journey.enqueued_at);
     let queues: Vec<_> = queues.into_iter().map(|(_, queue)| queue).collect();
     let ends = ends::of(deployment, search, &found, &queues, &messages).await?;
@@ -229,7 +250,8 @@ pub async fn report(deployment: &Deployment, search: &Search, progress: impl Fn(
 
     let cut_off = format!("too many messages match or follow, and only the latest {} were judged", find::MOST_JUDGED);
     let left_out = [ends.goes_on, unread, Vec::from_iter(found.is_cut_off.then_some(cut_off))].concat();
-    let (matched, truncated) = (found.matches.len(), shown.len() < found.matches.len() || found.is_cut_off);
+    let matched = if messages.is_empty() { 0 } else { found.matches.len() };
+    let truncated = shown.len() < matched || found.is_cut_off;
     let (state, summary, next_command) = match &messages[..] {
         [] => verdict::of_nothing(search, &queues, &searched),
         _ => verdict::of_some(search, &messages, matched.max(messages.len()), truncated),
