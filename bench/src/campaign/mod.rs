@@ -148,6 +148,10 @@ async fn leg(flags: &Flags, topology: Topology, seed: u64, messages: i64, faults
             is_resending = false;
             assert!(sampler.wait_for_backlog(backlog_limit).await, "new messages flow, and older ones are stuck");
             suspects.clear();
+            // A loss is over only once the stream has its copies again, which go beside the new messages.
+            if cast.is_restoring().await {
+                suspects.add(&[Stage::Stream]);
+            }
             let mut members = cast.relays.iter_mut().chain(&mut cast.consumers);
             assert!(members.all(|member| member.process.is_running()), "a program has ended by itself");
         }

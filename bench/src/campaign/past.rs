@@ -10,6 +10,11 @@ use super::cast::{Cast, SETTINGS, Side};
 use super::progress;
 
 impl Cast {
+    /// Whether the relay is still sending copies of what the stream has lost.
+    pub async fn is_restoring(&self) -> bool {
+        self.ask(Side::Producer, "select exists (select from outbox.replay)").await == "t"
+    }
+
     async fn set_retentions(&self, settings: &str) {
         self.ask(Side::Producer, &format!("select outbox.create_queue('counts', {settings})")).await;
     }
@@ -29,6 +34,8 @@ impl Cast {
     /// Every instance is down while messages come, pass the outbox's retention and expire from the stream.
     pub async fn stay_down_past_retention(&mut self) -> String {
         progress::measure(&self.rig).await;
+        // The short retention would drop the copies that an earlier loss has asked for, and `status` would say so for a day.
+        eventually(false, async || self.is_restoring().await).await;
         self.consumers.iter_mut().for_each(|member| member.process.kill());
         let published = "select count(produce(n, 2, 'Single')) from generate_series(-99, -1) n";
         self.ask(Side::Producer, published).await;

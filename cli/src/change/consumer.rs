@@ -73,11 +73,14 @@ impl Inbox {
         let ((has_changed,), began) =
             (patiently(&self.database, set).await.context("nothing was changed")?, Instant::now());
         let stop = || sqlx::query("select inbox.stop_work($1)").bind(self.id);
-        while paused {
+        if !paused {
+            return Ok(has_changed);
+        }
+        loop {
             let (has_stopped,): (Option<bool>,) =
                 patiently(&self.database, stop).await.context("it is paused, but may still run")?;
             if has_stopped.context("it was resumed or deleted meanwhile, by another command")? {
-                break;
+                return Ok(has_changed);
             }
             ensure!(
                 began.elapsed() < PATIENCE,
@@ -86,7 +89,6 @@ impl Inbox {
             progress(1);
             tokio::time::sleep(POLL).await;
         }
-        Ok(has_changed)
     }
 
     /// What [`accept`](Self::accept) would accept, each with what that means.

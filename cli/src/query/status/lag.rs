@@ -159,6 +159,7 @@ async fn on_stream(
 
 /// The first message that waits need not be the oldest. A relay that works off a backlog stores old ones behind younger
 /// ones, and one that the stream has lost waits in the outbox. Nor need it be late: it may be a copy.
+/// What waits behind more copies than are looked into is found by [`in_log`].
 async fn oldest_unprocessed(
     outbox: &Database,
     queue: &Queue,
@@ -167,9 +168,7 @@ async fn oldest_unprocessed(
     last_sequence: u64,
 ) -> Result<Option<DateTime<Utc>>, Unanswered> {
     let from = waiting.iter().map(|one| one.first_sequence).min().unwrap_or(last_sequence + 1);
-    // Behind more copies than can be looked into, anything may wait, so those count too.
-    let is_whole = last_sequence < from + MOST_EXAMINED as u64;
-    let firsts = waiting.iter().filter_map(|one| one.message_id.as_deref()).filter(|_| is_whole);
+    let firsts = waiting.iter().filter_map(|one| one.message_id.as_deref());
     let copies = statuses_in(inbox, firsts.collect()).await.map_err(Unanswered::Inbox)?;
     let is_copy = |one: &&Waiting| one.message_id.as_ref().is_some_and(|id| copies.contains_key(id));
     let oldest_first = waiting.iter().filter(|one| !is_copy(one)).map(|one| one.enqueued_at).min();

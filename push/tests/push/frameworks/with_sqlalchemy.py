@@ -17,7 +17,8 @@ shared: dict[str, str] = {}
 
 def handle(session: Session, mistake: str, token: str, message_id: str, number: int) -> int:
     def claim() -> bool:
-        return bool(session.scalar(text("select inbox.claim_delivery(:token, :id)"), {"token": token, "id": message_id}))
+        query = text("select inbox.claim_delivery(:token, :id)")
+        return bool(session.scalar(query, {"token": token, "id": message_id}))
 
     def write(value: object) -> None:
         session.execute(text("insert into effect (aggregate, number) values (:a, :n)"), {"a": mistake, "n": value})

@@ -215,7 +215,7 @@ impl World {
         self.outbox.pending.retain(|message| !is_erased(*message));
         self.outbox.replays.retain(|message| !is_erased(*message));
         self.strays.retain(|send| !is_erased(send.message));
-        self.stream.iter_mut().for_each(|stored| drop(stored.take_if(|send| is_erased(send.message))));
+        self.stream.iter_mut().for_each(|stored| _ = stored.take_if(|send| is_erased(send.message)));
         for (_, LogRow { positions, sequences, .. }) in &mut self.outbox.log {
             let entries = positions.iter().zip(sequences.iter_mut().flatten());
             entries.filter(|(position, _)| is_erased(**position as usize)).for_each(|(_, sequence)| *sequence = None);
