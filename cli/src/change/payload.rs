@@ -42,7 +42,7 @@ impl Correction {
             "a payload is corrected for one consumer, and this message was never published; discard it, and enqueue anew"
         );
         let original = current(&detail).context("the message is no envelope, so it has no payload; discard it")?;
-        let mut fields: Fields = serde_json::from_slice(&detail.bytes)?;
+        let fields: Fields = serde_json::from_slice(&detail.bytes)?;
         let mut corrected: Box<RawValue> = serde_json::from_str(text).context("the payload is not JSON")?;
         if Envelope::from_slice(text.as_bytes()).is_ok() {
             let mut given: Fields = serde_json::from_str(text)?;
@@ -61,8 +61,8 @@ impl Correction {
             bytes <= limit.max(original.get().len()),
             "the payload has {bytes} bytes, and the queue's max_payload_bytes allows {limit}"
         );
-        fields.insert("payload".to_owned(), corrected.clone());
-        Ok(Self { original, corrected, bodies: (detail.bytes, serde_json::to_vec(&fields)?), entry: detail.entry })
+        let body = with_payload(&detail.bytes, corrected.clone())?;
+        Ok(Self { original, corrected, bodies: (detail.bytes, body), entry: detail.entry })
     }
 
     pub async fn apply(&self, deployment: &Deployment, Author { actor, reason }: &Author) -> anyhow::Result<()> {
@@ -79,4 +79,11 @@ impl Correction {
         }
         Ok(())
     }
+}
+
+/// The same envelope around another payload.
+pub fn with_payload(body: &[u8], payload: Box<RawValue>) -> serde_json::Result<Vec<u8>> {
+    let mut fields: Fields = serde_json::from_slice(body)?;
+    fields.insert("payload".to_owned(), payload);
+    serde_json::to_vec(&fields)
 }

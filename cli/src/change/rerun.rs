@@ -3,8 +3,10 @@
 use anyhow::{Context, bail, ensure};
 use jetbox_core::{Envelope, wire};
 use serde::Serialize;
+use serde_json::value::RawValue;
 
 use super::patiently;
+use super::payload::with_payload;
 use super::turn::Turn;
 use crate::query::consumers::Inbox;
 use crate::query::queues::{self, Queue};
@@ -71,7 +73,10 @@ pub async fn run(
         };
         for message in some {
             let (body, traceparent) = match source.as_ref().filter(|_| message.answer.is_none()) {
-                Some(source) => source.content(message).await.map(|(body, traceparent)| (Some(body), traceparent))?,
+                Some(source) => {
+                    let (body, traceparent) = source.content(message).await?;
+                    (Some(as_corrected(target, message, body).await?), traceparent)
+                }
                 None => (None, None),
             };
             let aggregate = message.aggregate_type.as_ref().zip(message.aggregate_id.as_ref());
@@ -93,6 +98,20 @@ pub async fn run(
         parked += u64::from(patiently::<(i32,)>(&target.database, rerun).await?.0.unsigned_abs());
     }
     Ok(parked)
+}
+
+/// The message as this consumer last ran it. A reset runs the original, so it ends the corrections before it.
+async fn as_corrected(target: &Inbox, message: &Processed, body: Vec<u8>) -> anyhow::Result<Vec<u8>> {
+    let query = sqlx::query(
+        "select new_value::text from (
+             select id, new_value from inbox.history where owner_id = $1 and message_id = $2 and has_payloads
+             order by id desc limit 1
+         ) c where not exists (select from inbox.history r where r.owner_id = $1 and r.action = 'reset' and r.id > c.id)",
+    );
+    Ok(match target.database.sql.optional(query.bind(target.id).bind(&message.message_id)).await? {
+        Some((payload,)) => with_payload(&body, RawValue::from_string(payload)?)?,
+        None => body,
+    })
 }
 
 /// Where a message's content may still be.

@@ -149,6 +149,7 @@ async fn rerun(context: &Context, Flags { name, queue, change }: Flags, ids: &[S
         if !shown.is_empty() {
             text.table(&["MESSAGE", "EVENT", "ANSWER"], shown.iter().map(row));
             text.line(format!("In all, {what}. Whatever {target} did for them, it does once more."));
+            text.line("A call to an outside service has the same idempotency key as before.");
         }
     });
     let is_asked = messages.len() > 1 || ids.is_empty();

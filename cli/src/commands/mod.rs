@@ -62,9 +62,9 @@ enum Command {
     /// Would a change to an event break a consumer?
     #[command(subcommand)]
     Contract(contract::Command),
-    /// List, create, change, pause, resume, grow or delete queues, or forget a retired consumer
+    /// List, create, change, pause, resume, grow, adopt or delete queues, or forget a retired consumer
     Queue(queue::Flags),
-    /// Pause, resume, reset or delete a consumer, or import the ids that an older system has processed
+    /// Pause, resume, reset or delete a consumer, rerun its messages, accept a gap, or import processed ids
     #[command(subcommand)]
     Consumer(consumer::Command),
     /// Remove an aggregate's content from the outbox, the stream and every inbox

@@ -34,7 +34,7 @@ async fn a_rerun_takes_content_from_the_outbox_or_the_stream_for_one_consumer_an
 }
 
 #[tokio::test]
-async fn a_corrected_payload_may_be_any_json_within_the_queues_limit() {
+async fn a_corrected_payload_may_be_any_json_within_the_queues_limit_and_is_what_a_rerun_runs() {
     let (world, files) = (World::start().await, Sandbox::new("payload"));
     let _running = (world.relay(), world.consumer());
     world.enqueue("a", r#"{"reject": "no", "half": "\ud83d"}"#).await;
@@ -49,4 +49,7 @@ async fn a_corrected_payload_may_be_any_json_within_the_queues_limit() {
     for report in ["trace a", "trace a --json", "history", "history --json"] {
         world.jetbox(report).await.says(0, &[r"\udc00"]);
     }
+    // The original would be rejected again.
+    world.jetbox("consumer rerun points a --reason bug").await.says(0, &[]);
+    world.wait_for_order("a a").await;
 }

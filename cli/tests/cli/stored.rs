@@ -19,7 +19,9 @@ async fn the_dumps_of_each_released_version_are_migrated_and_finished() {
     // Messages have had numbers since version 5.
     let each = versions
         .iter()
-        .flat_map(|version| [Stream::Lost, Stream::Whole, Stream::Expired].map(|stream| (version, stream)))
+        .flat_map(|version| {
+            [Stream::Lost, Stream::Whole, Stream::Expired, Stream::Holed].map(|stream| (version, stream))
+        })
         .filter(|(version, stream)| {
             *stream == Stream::Lost || ["1", "2", "3", "4"].iter().any(|old| version.ends_with(old))
         });
@@ -37,6 +39,8 @@ enum Stream {
     Whole,
     /// It has dropped a message that the consumer has not read.
     Expired,
+    /// That message is missing from its middle.
+    Holed,
 }
 
 /// Does what a relay of an earlier release did. It publishes two more messages, which the consumer has yet to read.
@@ -83,6 +87,9 @@ async fn write_old_stream(world: &World, fate: Stream) {
         world.shop.run("update outbox.receipt set recorded_at = recorded_at - interval '8 days'").await;
         let purge = json!({ "keep": 1 }).to_string();
         stream.jetstream.client.request("$JS.API.STREAM.PURGE.outbox_orders", purge.into()).await.unwrap();
+    } else if fate == Stream::Holed {
+        let delete = json!({ "seq": published.len() - 1, "no_erase": true }).to_string();
+        stream.jetstream.client.request("$JS.API.STREAM.MSG.DELETE.outbox_orders", delete.into()).await.unwrap();
     }
 }
 

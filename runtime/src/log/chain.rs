@@ -44,11 +44,11 @@ impl Chain {
         }
     }
 
-    /// For a message from before there were numbers. All that shows a missing one is that the stream has dropped
-    /// everything up to a sequence.
-    pub fn check_unnumbered(&self, sequence: u64, dropped_through: u64) -> Step {
-        let dropped = dropped_through.min(sequence.saturating_sub(1)).cast_signed();
-        if dropped > self.seen && self.seen < FIRST_NUMBER { Step::CatchUp(dropped) } else { Step::Run }
+    /// For a message from before there were numbers. It does not name the one before it, so the relay is asked about
+    /// every sequence that the stream may lack.
+    pub fn check_unnumbered(&self, sequence: u64, may_lack_through: u64) -> Step {
+        let doubted = may_lack_through.min(sequence.saturating_sub(1)).cast_signed();
+        if doubted > self.seen && self.seen < FIRST_NUMBER { Step::CatchUp(doubted) } else { Step::Run }
     }
 
     /// For a partition that has no more to read on the stream. If it lacks nothing, it takes the queue's number, so

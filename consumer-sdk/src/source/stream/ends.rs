@@ -60,6 +60,12 @@ impl Ends {
         (time.as_secs() < u64::MAX).then_some(time)
     }
 
+    /// The stream has every message after this sequence. The broker counts its holes, and does not say where they are.
+    pub(super) fn may_lack_through(&self) -> u64 {
+        let has_holes = self.gone_through + self.state.messages < self.state.last_seq;
+        if has_holes { self.state.last_seq } else { self.gone_through }
+    }
+
     pub(super) fn grown_from(&self, count: u16) -> Option<u16> {
         Some(self.label.partitions).filter(|now| *now > count && self.label.counts().any(|former| former == count))
     }
@@ -96,8 +102,8 @@ impl LatestEnds {
         self.0.lock().unwrap().clone()
     }
 
-    pub(super) fn dropped_through(&self) -> u64 {
-        self.0.lock().unwrap().as_ref().map_or(0, |ends| ends.gone_through)
+    pub(super) fn may_lack_through(&self) -> u64 {
+        self.0.lock().unwrap().as_ref().map_or(0, Ends::may_lack_through)
     }
 
     /// The queue's partition count, if it has grown from this one.

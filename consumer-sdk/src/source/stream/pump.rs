@@ -38,9 +38,9 @@ pub(super) async fn run(
                 deliveries = durable.receive() => deliveries?,
                 () = cursor.has_passed() => continue,
             };
-            let dropped_through = feed.intake.ends.dropped_through().max(stretch.dropped_through);
+            let may_lack_through = feed.intake.ends.may_lack_through().max(stretch.may_lack_through);
             for delivery in deliveries {
-                admit(&mut feed, delivery, stretch, dropped_through, catch_up).await?;
+                admit(&mut feed, delivery, stretch, may_lack_through, catch_up).await?;
             }
             feed.flush().await?;
         } else if durable.is_at_end {
@@ -58,7 +58,7 @@ async fn admit(
     feed: &mut Feed<'_>,
     Delivery { mut message, sequence, stored_at, pending }: Delivery,
     stretch: &Stretch,
-    dropped_through: u64,
+    may_lack_through: u64,
     catch_up: &mut CatchUp,
 ) -> Result<(), ReadError> {
     feed.owned.window.unfetched.store(pending, Ordering::Relaxed);
@@ -76,7 +76,7 @@ async fn admit(
     let step = loop {
         let step = match (stamp, number) {
             (Some(stamp), _) => feed.cursor.chain().check(stamp),
-            (None, Some(_)) => feed.cursor.chain().check_unnumbered(sequence, dropped_through),
+            (None, Some(_)) => feed.cursor.chain().check_unnumbered(sequence, may_lack_through),
             (None, None) => Step::Run,
         };
         let Step::CatchUp(through) = step else { break step };

@@ -10,17 +10,17 @@ use crate::inbound::Received;
 pub(super) struct Stretch {
     /// Its last sequence.
     pub through: u64,
-    /// The stream had dropped everything up to this sequence when it began.
-    pub dropped_through: u64,
+    /// When it began, the stream was whole after this sequence.
+    pub may_lack_through: u64,
     partition: u16,
     stored_in: u16,
     label: StreamLabel,
 }
 
 impl Stretch {
-    pub fn after(sequence: u64, partition: u16, Ends { label, gone_through, .. }: Ends) -> Self {
-        let (stored_in, through) = label.stored_in(partition, sequence);
-        Self { through, dropped_through: gone_through, partition, stored_in, label }
+    pub fn after(sequence: u64, partition: u16, ends: Ends) -> Self {
+        let (stored_in, through) = ends.label.stored_in(partition, sequence);
+        Self { through, may_lack_through: ends.may_lack_through(), partition, stored_in, label: ends.label }
     }
 
     pub fn partitions(&self) -> u16 {
