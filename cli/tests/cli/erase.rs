@@ -180,5 +180,7 @@ async fn it_fails_for_a_place_that_it_cannot_reach_and_tells_of_a_name_that_find
 
     consumer.stop().await;
     world.jetbox("queue forget orders points").await.says(0, &[]);
-    world.without("JETBOX_INBOX_URL", erase).await.says(0, &["Consumer points of queue orders was forgotten"]);
+    world.without("JETBOX_INBOX_URL", erase).await.says(2, &["the inbox of consumer points, which was forgotten"]);
+    world.jetbox("queue forget orders points --inbox-is-gone").await.says(0, &[]);
+    world.without("JETBOX_INBOX_URL", erase).await.says(0, &[]);
 }
