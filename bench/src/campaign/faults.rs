@@ -108,7 +108,9 @@ impl Fault {
         };
         suspects.add(&match self {
             KillRelay | FreezeRelay | KillConsumer | FreezeConsumer | Flood | Grow | Pause | Erase => vec![program],
-            PastRetention | OldInbox => vec![program],
+            OldInbox => vec![program],
+            // It empties the stream, and under the long retention that follows, that is a loss to repair.
+            PastRetention => vec![program, Stage::Stream],
             // The original must not be disturbed at all.
             Copy => vec![],
             // It adds each stage as it stops it.
