@@ -171,9 +171,11 @@ impl Cast {
                                where name = 'strict' and error like 'HTTP 4%' and finished_at >";
                 let refused = format!("{refused} '{}'", self.rig.consumer.rows("select now()").await);
                 let has_hit = match spell {
-                    Spell::BrokenReplica => "select count(distinct owner) = 1 from inbox.partition, inbox.consumer c
+                    Spell::BrokenReplica => {
+                        "select count(distinct p.owner) = 1 from inbox.partition p, inbox.consumer c
                                              where c.id = consumer_id and name = 'strict'"
-                        .to_owned(),
+                            .to_owned()
+                    }
                     _ => format!("select ({refused}) >= 20"),
                 };
                 // Messages of many aggregates, whatever the load has left to write.
