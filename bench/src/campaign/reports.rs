@@ -81,7 +81,8 @@ impl Reports {
         match report {
             Report::Status => self.run(&["status"]).await,
             Report::Trace => self.run(&["trace", &aggregate.to_string()]).await,
-            Report::Audit => self.run(&["audit", "--since", "3m"]).await,
+            // Longer than any backlog may last.
+            Report::Audit => self.run(&["audit", "--since", "6m"]).await,
             Report::Overview => self.overview().await,
         }
     }
