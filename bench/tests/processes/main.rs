@@ -22,6 +22,7 @@ fn clean(committed: usize) -> Verdict {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "takes minutes; scripts/test --all runs it"]
 async fn once_and_order_three_instances_are_killed_and_frozen_while_one_call_in_20_fails() {
     let rig = Rig::start(Topology::Single).await;
     let _relay = rig.relay();
@@ -148,6 +149,7 @@ async fn the_checker_catches_a_lost_a_doubled_and_a_reordered_effect_in_a_real_r
 }
 
 #[tokio::test]
+#[ignore = "takes minutes; scripts/test --all runs it"]
 async fn the_campaign_finds_reordered_messages_if_push_has_no_fence() {
     let mut command = std::process::Command::new(jetbox_testkit::sibling_binary("jetbox-bench"));
     command.args("campaign --consumers push --without-fence --seed 1 --messages 1200 --faults 1".split(' '));

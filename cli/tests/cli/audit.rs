@@ -3,6 +3,7 @@ use serde_json::json;
 use crate::world::World;
 
 #[tokio::test]
+#[ignore = "takes minutes; scripts/test --all runs it"]
 async fn in_flight_and_parked_messages_are_not_lost() {
     let (world, relay, consumer) = World::with_every_state().await;
     consumer.stop().await;

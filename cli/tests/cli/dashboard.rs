@@ -103,5 +103,6 @@ async fn it_leaves_a_standby_once_the_primary_is_back() {
     let served = Served::run(command).await;
     served.wait_for("/", "its server is a standby").await;
     world.postgres.restart().await;
-    served.wait_for("/", "to look at: no relay leads").await;
+    let page = served.wait_for("/", r##"to look at: <a href="#relay-no-relay">"##).await;
+    assert!(!page.contains("standby"), "{page}");
 }

@@ -10,7 +10,9 @@ const ERASE: &str = "erase --aggregate Order:ord-c --reason request --yes";
 
 async fn stream_has_secret(world: &World) -> bool {
     let (stream, mut sequence) = (world.stream().await, 1);
-    while let Some(message) = stream.next_message(sequence, ">").await.unwrap() {
+    // Traffic may come faster than this reads.
+    let last = stream.info().await.unwrap().unwrap().state.last_seq;
+    while let Some(message) = stream.next_message(sequence, ">").await.unwrap().filter(|one| one.sequence <= last) {
         if format!("{:?}{:?}", message.payload, message.headers).contains(SECRET) {
             return true;
         }

@@ -95,6 +95,7 @@ async fn a_full_broker_taken_subjects_and_a_missing_permission_are_each_named() 
 }
 
 #[tokio::test]
+#[ignore = "takes minutes; scripts/test --all runs it"]
 async fn isolation_new_messages_go_beside_those_that_a_discard_or_a_replay_sends() {
     let world = World::start().await;
     let _relay = world.relay();

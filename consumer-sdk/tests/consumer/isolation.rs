@@ -18,6 +18,7 @@ impl Event for Refunded {
 }
 
 #[tokio::test]
+#[ignore = "takes minutes; scripts/test --all runs it"]
 async fn isolation_good_messages_are_found_before_and_among_thousands_of_bad_ones_of_their_own_type() {
     let world = World::start().await;
     fn is_good(number: i32) -> bool {
@@ -35,6 +36,7 @@ async fn isolation_good_messages_are_found_before_and_among_thousands_of_bad_one
 }
 
 #[tokio::test]
+#[ignore = "takes minutes; scripts/test --all runs it"]
 async fn isolation_healthy_payments_flow_behind_25_000_failing_refunds() {
     let world = World::start().await;
     let refund = async |_: Transaction, _: Message<Refunded>| Err(Failure::retry("no grant"));

@@ -51,6 +51,7 @@ impl Prometheus {
 }
 
 #[tokio::test]
+#[ignore = "takes minutes; scripts/test --all runs it"]
 async fn the_relays_metrics_move_with_publishes_failures_repairs_and_its_backlog() {
     let mut shop = Shop::start(&[]).await;
     let dashboard = dashboard(&shop).await;
