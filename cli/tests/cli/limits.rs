@@ -177,7 +177,7 @@ async fn doctor_warns_before_consumers_need_more_durables_than_the_server_allows
     let has_default_limit = world.stream().await.jetstream.client.is_server_compatible(2, 15, 0);
     for (consumers, is_near) in [(2, false), (3, has_default_limit)] {
         let seen = format!(
-            "insert into outbox.consumer (queue_id, name, identity) select 2, 'c' || n, gen_random_uuid() from generate_series(1, {consumers}) n"
+            "insert into outbox.consumer (queue_id, name, identity) select 2, 'c' || n, md5(n::text)::uuid from generate_series(1, {consumers}) n"
         );
         world.shop.run(&format!("{seen} on conflict do nothing")).await;
         let text = world.jetbox("doctor").await.text;
