@@ -79,8 +79,9 @@ fn concern(kept: &Kept, fates: Vec<Fate>) -> i32 {
 
 impl Found {
     fn has_room(&mut self) -> bool {
-        self.is_cut_off |= self.kept.values().map(BTreeSet::len).sum::<usize>() >= MOST_JUDGED;
-        self.kept.values().map(BTreeSet::len).sum::<usize>() < MOST_JUDGED
+        let has_room = self.kept.values().map(BTreeSet::len).sum::<usize>() < MOST_JUDGED;
+        self.is_cut_off |= !has_room;
+        has_room
     }
 
     fn note(&mut self, key: Key, enqueued_at: DateTime<Utc>, concern: i32) {
