@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use jetbox_consumer::{Broker, INBOX};
 use jetbox_core::OUTBOX;
-use jetbox_runtime::internal::{JetStream, Stream};
+use jetbox_runtime::nats::{JetStream, Stream};
 use jetbox_testkit::{Database, Nats, Postgres, Process, sibling_binary};
 
 use crate::checker::{self, Fact, Verdict};

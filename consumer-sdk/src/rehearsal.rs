@@ -2,7 +2,8 @@
 
 use chrono::Utc;
 use futures_util::future::BoxFuture;
-use jetbox_runtime::internal::{Troubles, process_name};
+use jetbox_runtime::recovery::process_name;
+use jetbox_runtime::trouble::Troubles;
 use sqlx::PgPool;
 
 use crate::api::{Consumer, Error, INBOX, Retry};

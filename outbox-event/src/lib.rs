@@ -32,7 +32,6 @@ mod contract;
 mod envelope;
 mod event;
 mod fields;
-mod label;
 mod statement;
 pub mod trace_context;
 pub mod wire;

@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
-pub use super::label::StreamLabel;
-
 /// The header with a message's position in its outbox queue. A reader must do without it.
 pub const POSITION_HEADER: &str = "Outbox-Position";
 /// The header with the producer's W3C trace context, if it gave one.

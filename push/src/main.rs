@@ -13,8 +13,8 @@ use std::sync::Arc;
 
 use clap::Parser;
 use jetbox_consumer::Handler;
-use jetbox_runtime::internal::describe;
 use jetbox_runtime::program;
+use jetbox_runtime::trouble::describe;
 
 use crate::flags::Flags;
 use crate::format::Formatter;

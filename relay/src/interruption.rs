@@ -1,5 +1,5 @@
 use jetbox_runtime::BrokerError;
-use jetbox_runtime::internal::{Cause, Work};
+use jetbox_runtime::trouble::{Cause, Work};
 
 /// What ends a leader's round. It is shown as the queue's last error, and the round is tried again.
 #[derive(Debug, thiserror::Error)]

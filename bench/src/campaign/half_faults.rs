@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use jetbox_runtime::Broker;
-use jetbox_runtime::internal::JetStream;
+use jetbox_runtime::nats::JetStream;
 use jetbox_testkit::eventually;
 use serde_json::json;
 use tokio::time::sleep;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use jetbox_consumer::{Consumer, Event, Failure, Handler, Message, Start, Transaction};
-use jetbox_runtime::internal::Query;
+use jetbox_runtime::postgres::Query;
 use jetbox_runtime::program::{self, BrokerFlags, DatabaseFlags, LogFlags};
 use jetbox_testkit::{DEADLINE, Database, Nats, Postgres};
 use serde::Deserialize;

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use anyhow::{Context, bail, ensure};
 use chrono::{DateTime, Utc};
-use jetbox_runtime::internal::Query;
+use jetbox_runtime::postgres::Query;
 use sqlx::types::Json;
 
 use super::turn::Turn;

@@ -14,7 +14,7 @@ mod turn;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use jetbox_runtime::internal::Query;
+use jetbox_runtime::postgres::Query;
 use sqlx::FromRow;
 use sqlx::postgres::PgRow;
 

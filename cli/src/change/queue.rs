@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, ensure};
-use jetbox_runtime::internal::{DurableInfo, DurableName, OPERATOR_LIMIT, begin_sql};
+use jetbox_runtime::nats::{DurableInfo, DurableName};
+use jetbox_runtime::postgres::{OPERATOR_LIMIT, begin_sql};
 use serde_json::{Map, Value};
 use sqlx::types::Json;
 use sqlx::{AssertSqlSafe, PgConnection};

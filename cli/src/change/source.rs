@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use jetbox_runtime::internal::{OPERATOR_LIMIT, begin_sql};
 use jetbox_runtime::log::{self, Question, Tail};
+use jetbox_runtime::postgres::{OPERATOR_LIMIT, begin_sql};
 use sqlx::AssertSqlSafe;
 
 use crate::query::queues::Queue;

@@ -12,7 +12,7 @@ use crate::query::observed::{ConsumerStatus, QueueStatus};
 pub(super) fn render(sample: Option<&Sample>, reconciled: Option<&Reconciled>) -> String {
     let recorder = PrometheusBuilder::new().build_recorder();
     metrics::with_local_recorder(&recorder, || {
-        jetbox_runtime::internal::describe_metrics();
+        jetbox_runtime::metrics_help::describe_metrics();
         if let Some(sample) = sample {
             gauge!("jetbox_dashboard_sample_age_seconds").set(sample.taken.elapsed());
         }

@@ -4,8 +4,7 @@ use std::ops::Deref;
 
 use anyhow::Context;
 use chrono::{DateTime, Utc};
-use jetbox_core::wire::StreamLabel;
-use jetbox_runtime::internal::{DurableName, InboxTag};
+use jetbox_runtime::nats::{DurableName, InboxTag, StreamLabel};
 use uuid::Uuid;
 
 use super::queues::{Known, Queue};

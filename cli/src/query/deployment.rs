@@ -8,9 +8,11 @@ use anyhow::{Context, anyhow, bail};
 use futures_util::future::join_all;
 use jetbox_consumer::INBOX;
 use jetbox_core::{OUTBOX, Schema, SchemaError};
-use jetbox_runtime::internal::{
-    Cause, Connections, JetStream, Need, OPERATOR_LIMIT, Setup, begin_sql, dial, row_security_sql, timed_out,
+use jetbox_runtime::nats::JetStream;
+use jetbox_runtime::postgres::{
+    Connections, Need, OPERATOR_LIMIT, Setup, begin_sql, dial, row_security_sql, timed_out,
 };
+use jetbox_runtime::trouble::Cause;
 use jetbox_runtime::{Broker, DatabaseUrl};
 use sqlx::postgres::PgPoolOptions;
 use sqlx::{AssertSqlSafe, Connection, PgPool};

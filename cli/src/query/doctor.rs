@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use jetbox_runtime::internal::{Cause, JetStream};
 use jetbox_runtime::log::{self, Question};
+use jetbox_runtime::nats::JetStream;
+use jetbox_runtime::trouble::Cause;
 use serde::Serialize;
 
 use super::finding::{Code, Finding, Stage};

@@ -29,7 +29,7 @@ pub mod trace;
 
 use chrono::{DateTime, Utc};
 pub use deployment::{Database, Deployment, Sources};
-use jetbox_runtime::internal::Cause;
+use jetbox_runtime::trouble::Cause;
 pub use scan::Selection;
 use serde::Serialize;
 
@@ -89,5 +89,5 @@ pub fn cause_of(error: &anyhow::Error) -> Option<Cause> {
 }
 
 pub fn describe(error: &anyhow::Error) -> String {
-    jetbox_runtime::internal::describe(error.as_ref())
+    jetbox_runtime::trouble::describe(error.as_ref())
 }

@@ -1,7 +1,7 @@
 //! What was seen of a deployment, and what could not be. The diagnosis works from this alone.
 
 use chrono::{DateTime, Utc};
-use jetbox_runtime::internal::{Cause, Trouble};
+use jetbox_runtime::trouble::{Cause, Trouble};
 use serde::Serialize;
 
 use super::finding::Finding;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use jetbox_runtime::internal::{DurableInfo, DurableName};
+use jetbox_runtime::nats::{DurableInfo, DurableName};
 
 use super::consumers::Consumer;
 

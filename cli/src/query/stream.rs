@@ -2,9 +2,9 @@
 
 use chrono::{DateTime, Utc};
 use jetbox_core::Envelope;
-use jetbox_core::wire::StreamLabel;
 use jetbox_runtime::BrokerError;
-use jetbox_runtime::internal::{Cause, Stream, StreamInfo, StreamMessage};
+use jetbox_runtime::nats::{Stream, StreamInfo, StreamLabel, StreamMessage};
+use jetbox_runtime::trouble::Cause;
 
 use super::Deployment;
 use super::observed::Unread;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use jetbox_consumer::{AnyEvent, Consumer, Failure, INBOX, Message, Start, Transaction};
 use jetbox_runtime::Broker;
-use jetbox_runtime::internal::JetStream;
+use jetbox_runtime::nats::JetStream;
 use jetbox_testkit::{Nats, Postgres, Process, Sandbox, eventually};
 use tokio_util::task::AbortOnDropHandle;
 

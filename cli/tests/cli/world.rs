@@ -286,9 +286,9 @@ impl World {
         self.points.wait_for("select count(*) from effect", &count.to_string()).await;
     }
 
-    pub async fn stream(&self) -> jetbox_runtime::internal::Stream {
+    pub async fn stream(&self) -> jetbox_runtime::nats::Stream {
         let broker = Broker::new(&self.nats.url()).unwrap();
-        jetbox_runtime::internal::JetStream::connect(&broker, "test").await.unwrap().stream("orders")
+        jetbox_runtime::nats::JetStream::connect(&broker, "test").await.unwrap().stream("orders")
     }
 
     /// Returns whether the broker can do that, which it can from 2.10.

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_nats::Subject;
-use jetbox_runtime::internal::JetStream;
+use jetbox_runtime::nats::JetStream;
 
 const GATHER: Duration = Duration::from_millis(20);
 const DEADLINE: Duration = Duration::from_secs(1);

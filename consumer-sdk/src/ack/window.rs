@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use async_nats::Subject;
-use jetbox_runtime::internal::JetStream;
 use jetbox_runtime::log::{Chain, Heads};
+use jetbox_runtime::nats::JetStream;
 use tokio::sync::Notify;
 
 use super::progress::Progress;

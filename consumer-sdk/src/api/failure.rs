@@ -77,7 +77,7 @@ impl Failure {
 
 impl<E: Into<Box<dyn std::error::Error + Send + Sync>>> From<E> for Failure {
     fn from(error: E) -> Self {
-        Self::new(jetbox_runtime::internal::describe(&*error.into()), Next::Retry)
+        Self::new(jetbox_runtime::trouble::describe(&*error.into()), Next::Retry)
     }
 }
 

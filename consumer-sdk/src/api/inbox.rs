@@ -1,6 +1,6 @@
 use chrono::{DateTime, Utc};
 use jetbox_core::Schema;
-use jetbox_runtime::internal::{Query, on_pool};
+use jetbox_runtime::postgres::{Query, on_pool};
 use serde::Serialize;
 use sqlx::{PgPool, Postgres};
 

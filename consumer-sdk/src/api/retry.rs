@@ -31,6 +31,6 @@ impl Retry {
 
     /// `jitter` is a random number from 0 to 1.
     pub(crate) fn delay(&self, failures: u32, jitter: f64) -> Duration {
-        jetbox_runtime::internal::delay_with(self.first, self.longest, failures, jitter)
+        jetbox_runtime::timing::delay_with(self.first, self.longest, failures, jitter)
     }
 }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use jetbox_core::trace_context;
 use jetbox_core::wire::Namespace;
-use jetbox_runtime::internal::is_connection_lost;
+use jetbox_runtime::postgres::is_connection_lost;
 use uuid::Uuid;
 
 use super::call::{Call, Forward};

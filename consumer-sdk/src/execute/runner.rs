@@ -4,7 +4,8 @@ use std::iter::repeat;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use jetbox_runtime::internal::{Pulse, is_connection_lost};
+use jetbox_runtime::postgres::is_connection_lost;
+use jetbox_runtime::recovery::Pulse;
 use tokio::time::timeout;
 
 use super::attempt::{Attempts, Concluded};

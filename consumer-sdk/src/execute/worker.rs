@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use jetbox_runtime::internal::Work;
+use jetbox_runtime::trouble::Work;
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use jetbox_core::wire::StreamLabel;
 use jetbox_runtime::BrokerError;
-use jetbox_runtime::internal::{InboxTag, Recovery, Stream, process_name};
+use jetbox_runtime::nats::{InboxTag, Stream, StreamLabel};
+use jetbox_runtime::recovery::{Recovery, process_name};
 use uuid::Uuid;
 
 use super::shared::Shared;

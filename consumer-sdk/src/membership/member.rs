@@ -7,7 +7,9 @@ use std::io;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use jetbox_runtime::internal::{Cause, Connections, Recovery, STEP_DOWN_AFTER, Server, Work};
+use jetbox_runtime::postgres::Connections;
+use jetbox_runtime::recovery::Recovery;
+use jetbox_runtime::trouble::{Cause, STEP_DOWN_AFTER, Server, Work};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use futures_util::future::{BoxFuture, join_all};
 use jetbox_runtime::Broker;
-use jetbox_runtime::internal::{Backoff, Program, Recovery, until_deadline};
+use jetbox_runtime::recovery::{Program, Recovery};
+use jetbox_runtime::timing::{Backoff, until_deadline};
 use sqlx::PgPool;
 use tokio_util::sync::CancellationToken;
 

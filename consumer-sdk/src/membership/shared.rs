@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use jetbox_runtime::Broker;
-use jetbox_runtime::internal::{Connections, JetStream, Pulse, timed_out};
+use jetbox_runtime::nats::JetStream;
+use jetbox_runtime::postgres::{Connections, timed_out};
+use jetbox_runtime::recovery::Pulse;
 use sqlx::PgPool;
 use tokio::sync::{Mutex, MutexGuard, OnceCell};
 use tokio::time::timeout;

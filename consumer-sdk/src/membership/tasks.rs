@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use jetbox_runtime::internal::PATIENCE;
+use jetbox_runtime::recovery::PATIENCE;
 use tokio::task::JoinSet;
 use tokio_util::task::TaskTracker;
 

@@ -16,7 +16,7 @@
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use jetbox_runtime::internal::delay;
+use jetbox_runtime::timing::delay;
 
 const AGGREGATES_TO_OPEN: usize = 10;
 const FIRST_PAUSE: Duration = Duration::from_millis(10);

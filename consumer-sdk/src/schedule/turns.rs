@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use jetbox_runtime::internal::delay;
+use jetbox_runtime::timing::delay;
 
 use super::breaker::Breakers;
 

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use chrono::TimeDelta;
-use jetbox_runtime::internal::{Backoff, Pulse, Work};
+use jetbox_runtime::recovery::Pulse;
+use jetbox_runtime::timing::Backoff;
+use jetbox_runtime::trouble::Work;
 use uuid::Uuid;
 
 use crate::api::Order;

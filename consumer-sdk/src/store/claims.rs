@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use jetbox_runtime::internal::ANSWER_MARGIN;
+use jetbox_runtime::postgres::ANSWER_MARGIN;
 use sqlx::Row;
 use sqlx::postgres::PgRow;
 

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jetbox_runtime::internal::{Query, is_connection_lost};
+use jetbox_runtime::postgres::{Query, is_connection_lost};
 use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, Executor, PgConnection};
 use uuid::Uuid;

@@ -9,7 +9,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use jetbox_runtime::internal::{Backoff, Need, Work, begin_sql, dial, row_security_sql};
+use jetbox_runtime::postgres::{Need, begin_sql, dial, row_security_sql};
+use jetbox_runtime::timing::Backoff;
+use jetbox_runtime::trouble::Work;
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, PgPool, Row};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio::time::timeout;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use chrono::{DateTime, TimeDelta, Utc};
-use jetbox_runtime::internal::{Query, is_connection_lost};
+use jetbox_runtime::postgres::{Query, is_connection_lost};
 use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, Executor, FromRow};
 use uuid::Uuid;

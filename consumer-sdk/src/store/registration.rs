@@ -1,7 +1,7 @@
 //! What a consumer stores about itself when it starts.
 
 use chrono::{DateTime, Utc};
-use jetbox_runtime::internal::{Connections, Setup};
+use jetbox_runtime::postgres::{Connections, Setup};
 use sqlx::PgPool;
 use uuid::Uuid;
 

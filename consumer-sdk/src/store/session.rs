@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use chrono::{DateTime, TimeDelta, Utc};
 use jetbox_core::Contract;
-use jetbox_runtime::internal::{Connections, Query, Setup, row_security_sql};
+use jetbox_runtime::postgres::{Connections, Query, Setup, row_security_sql};
 use sqlx::{AssertSqlSafe, PgPool};
 use uuid::Uuid;
 

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use jetbox_runtime::internal::{Query, timed_out};
+use jetbox_runtime::postgres::{Query, timed_out};
 
 use crate::inbound::Received;
 

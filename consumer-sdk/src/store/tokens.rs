@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jetbox_core::wire;
-use jetbox_runtime::internal::{Connections, Setup};
+use jetbox_runtime::postgres::{Connections, Setup};
 use sqlx::{PgPool, Row};
 use uuid::Uuid;
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use jetbox_runtime::internal::Work;
+use jetbox_runtime::trouble::Work;
 
 use crate::inbound::Report;
 use crate::schedule::Partitions;

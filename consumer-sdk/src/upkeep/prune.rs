@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use jetbox_runtime::internal::Stream;
+use jetbox_runtime::nats::Stream;
 
 use crate::inbound::Report;
 use crate::schedule::Partitions;

@@ -1,7 +1,7 @@
 //! The ways in which companies set up NATS.
 
 use jetbox_consumer::Broker;
-use jetbox_runtime::internal::JetStream;
+use jetbox_runtime::nats::JetStream;
 use jetbox_testkit::{Nats, Postgres, Sandbox, eventually, free_port};
 use nkeys::KeyPair;
 use serde_json::json;

@@ -5,7 +5,7 @@
 
 use std::collections::{HashSet, VecDeque};
 
-use jetbox_core::wire::StreamLabel;
+use jetbox_runtime::nats::StreamLabel;
 use jetbox_testkit::{Database, Postgres};
 
 const HOUR: u64 = 3600;

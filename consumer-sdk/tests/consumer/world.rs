@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use jetbox_consumer::{Broker, Consumer, Event, Failure, INBOX, Inbox, Message, Retry, Start, Transaction};
 use jetbox_relay::Relay;
-use jetbox_runtime::internal::{JetStream, Stream};
+use jetbox_runtime::nats::{JetStream, Stream};
 use jetbox_testkit::{Database, Nats, Postgres, eventually, in_time};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;

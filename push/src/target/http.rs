@@ -8,7 +8,7 @@ use http_body_util::Full;
 use hyper::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue, USER_AGENT};
 use hyper::{Request, StatusCode, Uri};
 use jetbox_consumer::{Delivery, Envelope, Failure};
-use jetbox_runtime::internal::Tls;
+use jetbox_runtime::tls::Tls;
 use percent_encoding::percent_decode_str;
 use url::{Position, Url};
 

@@ -9,7 +9,7 @@ mod signing;
 use std::path::PathBuf;
 
 use jetbox_consumer::{Broker, Delivery, Failure};
-use jetbox_runtime::internal::Tls;
+use jetbox_runtime::tls::Tls;
 
 use self::http::Http;
 use self::nats::Nats;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_nats::header::NATS_MESSAGE_ID;
 use async_nats::{HeaderMap, HeaderValue, Request, RequestErrorKind};
 use jetbox_consumer::{Broker, BrokerError, Delivery, Failure};
-use jetbox_runtime::internal::{JetStream, PublishAck};
+use jetbox_runtime::nats::{JetStream, PublishAck};
 use tokio::sync::OnceCell;
 
 use crate::format::{Format, Formatted, Formatter, escaped, own_headers};

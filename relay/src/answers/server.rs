@@ -7,8 +7,10 @@ use std::time::{Duration, Instant};
 use async_nats::{Message, Subscriber};
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt};
-use jetbox_runtime::internal::{Stream, describe, process_name};
 use jetbox_runtime::log::{self, Content, Leader, Place, Question, Request};
+use jetbox_runtime::nats::Stream;
+use jetbox_runtime::recovery::process_name;
+use jetbox_runtime::trouble::describe;
 use serde::Serialize;
 use tokio::sync::Notify;
 

@@ -16,7 +16,7 @@ pub enum Error {
     #[error(transparent)]
     Broker(#[from] BrokerError),
     /// The connection leads through a pooler that hands each transaction to another session.
-    #[error("{}", jetbox_runtime::internal::POOLED)]
+    #[error("{}", jetbox_runtime::postgres::POOLED)]
     Pooler,
     /// The database failed.
     #[error(transparent)]

@@ -1,5 +1,5 @@
 use chrono::{DateTime, Utc};
-use jetbox_runtime::internal::on_pool;
+use jetbox_runtime::postgres::on_pool;
 use sqlx::PgPool;
 
 use super::error::Error;

@@ -1,4 +1,4 @@
-use jetbox_runtime::internal::{self, Need, dial};
+use jetbox_runtime::postgres::{self, Need, dial};
 use sqlx::PgPool;
 
 use super::error::Error;
@@ -12,5 +12,5 @@ pub async fn check_connection(pool: &PgPool) -> Result<(), Error> {
 }
 
 pub(crate) async fn is_pooled(pool: &PgPool, need: Need) -> sqlx::Result<bool> {
-    internal::is_pooled(&mut dial(pool, need).await?, pool, need).await
+    postgres::is_pooled(&mut dial(pool, need).await?, pool, need).await
 }

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use jetbox_runtime::internal::{Backoff, JetStream, Recovery, Server, Stream, Work};
+use jetbox_runtime::nats::{JetStream, Stream};
+use jetbox_runtime::recovery::Recovery;
+use jetbox_runtime::timing::Backoff;
+use jetbox_runtime::trouble::{Server, Work};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;

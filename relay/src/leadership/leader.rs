@@ -6,8 +6,11 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use jetbox_runtime::Health;
-use jetbox_runtime::internal::{Backoff, Cause, PATIENCE, Pulse, STEP_DOWN_AFTER, Stream, Work};
 use jetbox_runtime::log::{Heads, Numbering};
+use jetbox_runtime::nats::Stream;
+use jetbox_runtime::recovery::{PATIENCE, Pulse};
+use jetbox_runtime::timing::Backoff;
+use jetbox_runtime::trouble::{Cause, STEP_DOWN_AFTER, Work};
 use metrics::counter;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;

@@ -5,7 +5,9 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use jetbox_core::OUTBOX;
 use jetbox_core::wire::check_name;
-use jetbox_runtime::internal::{Backoff, Need, Program, Recovery, Running, process_name, until_deadline};
+use jetbox_runtime::postgres::Need;
+use jetbox_runtime::recovery::{Program, Recovery, Running, process_name};
+use jetbox_runtime::timing::{Backoff, until_deadline};
 use tokio_util::sync::CancellationToken;
 
 use super::election;

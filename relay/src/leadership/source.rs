@@ -8,8 +8,10 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use jetbox_runtime::BrokerError;
-use jetbox_runtime::internal::{Cause, Stream, process_name};
 use jetbox_runtime::log::{self, Heads, Leader, Question, Tail};
+use jetbox_runtime::nats::Stream;
+use jetbox_runtime::recovery::process_name;
+use jetbox_runtime::trouble::Cause;
 use uuid::Uuid;
 
 use crate::answers::Server;

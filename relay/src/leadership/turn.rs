@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use jetbox_runtime::internal::Pulse;
+use jetbox_runtime::recovery::Pulse;
 use tokio_util::sync::CancellationToken;
 
 use crate::store::{QueueRow, Store};

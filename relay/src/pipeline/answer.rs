@@ -2,7 +2,8 @@
 
 use async_nats::{Message, StatusCode};
 use jetbox_runtime::BrokerError;
-use jetbox_runtime::internal::{Cause, PublishAck};
+use jetbox_runtime::nats::PublishAck;
+use jetbox_runtime::trouble::Cause;
 
 use crate::interruption::Interruption;
 use crate::wire::{Outbound, Target};

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use jetbox_runtime::internal::{Stream, Work};
+use jetbox_runtime::nats::Stream;
+use jetbox_runtime::trouble::Work;
 use metrics::counter;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};

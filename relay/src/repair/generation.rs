@@ -1,7 +1,7 @@
 //! The label of a new generation, which begins with each repair and with each rise in the partition count.
 
-use jetbox_core::wire::StreamLabel;
-use jetbox_runtime::internal::{Cause, Stream, StreamInfo};
+use jetbox_runtime::nats::{Stream, StreamInfo, StreamLabel};
+use jetbox_runtime::trouble::Cause;
 
 use super::settings;
 use crate::interruption::Interruption;

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use jetbox_runtime::internal::{Pulse, Stream};
+use jetbox_runtime::nats::Stream;
+use jetbox_runtime::recovery::Pulse;
 
 use super::generation::grow;
 use super::settings::{accept, apply};

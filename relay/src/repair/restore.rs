@@ -1,6 +1,6 @@
 //! Accounts for what the stream has dropped from its head and its middle, and asks for copies of what had not expired.
 
-use jetbox_runtime::internal::{Stream, StreamState};
+use jetbox_runtime::nats::{Stream, StreamState};
 
 use super::report::Tally;
 use crate::interruption::Interruption;

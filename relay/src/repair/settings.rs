@@ -1,8 +1,8 @@
 //! Makes sure that a queue's stream exists, is its own, would lose nothing, and follows the queue's settings.
 
-use jetbox_core::wire::StreamLabel;
 use jetbox_runtime::BrokerError;
-use jetbox_runtime::internal::{Cause, Stream, StreamConfig, StreamInfo};
+use jetbox_runtime::nats::{Stream, StreamConfig, StreamInfo, StreamLabel};
+use jetbox_runtime::trouble::Cause;
 
 use crate::interruption::Interruption;
 use crate::store::QueueSettings;

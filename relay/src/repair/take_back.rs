@@ -2,7 +2,8 @@
 //!
 //! Every step can be repeated, and the mark stays until the last one, so a crash anywhere only restarts the repair.
 
-use jetbox_runtime::internal::{Pulse, Stream, StreamInfo, StreamState};
+use jetbox_runtime::nats::{Stream, StreamInfo, StreamState};
+use jetbox_runtime::recovery::Pulse;
 
 use super::generation::next_label;
 use super::report::Tally;

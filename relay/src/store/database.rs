@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use jetbox_core::OUTBOX;
-use jetbox_runtime::internal::{Connections, Need, Query, Setup, row_security_sql};
+use jetbox_runtime::postgres::{Connections, Need, Query, Setup, row_security_sql};
 use sqlx::PgPool;
 use tokio::sync::{Mutex, MutexGuard};
 

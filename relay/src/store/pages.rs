@@ -1,7 +1,7 @@
 //! Reading messages, a bounded page at a time.
 
 use chrono::{DateTime, Utc};
-use jetbox_runtime::internal::Query;
+use jetbox_runtime::postgres::Query;
 use sqlx::postgres::PgRow;
 use sqlx::{Column, FromRow, Row};
 

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use jetbox_runtime::internal::Query;
+use jetbox_runtime::postgres::Query;
 
 use super::confirmed::{Confirmed, Receipts};
 use super::database::{Store, rows_at};

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use jetbox_core::wire::{Namespace, StreamLabel};
+use jetbox_core::wire::Namespace;
+use jetbox_runtime::nats::StreamLabel;
 use uuid::Uuid;
 
 use super::database::Store;

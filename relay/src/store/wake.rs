@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use jetbox_runtime::internal::{single, timed_out};
+use jetbox_runtime::postgres::{single, timed_out};
 use sqlx::postgres::PgListener;
 use sqlx::{Executor, PgPool};
 

@@ -4,7 +4,8 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use jetbox_runtime::internal::{Backoff, is_connection_lost};
+use jetbox_runtime::postgres::is_connection_lost;
+use jetbox_runtime::timing::Backoff;
 use metrics::{Counter, counter};
 
 /// One leader's.

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use jetbox_runtime::internal::process_name;
+use jetbox_runtime::recovery::process_name;
 use metrics::gauge;
 
 use crate::rest::Rest;

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use jetbox_runtime::internal::JetStream;
+use jetbox_runtime::nats::JetStream;
 
 use crate::rest::Rest;
 use crate::store::Database;

@@ -3,7 +3,8 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use jetbox_runtime::internal::{Stream, StreamInfo, Work};
+use jetbox_runtime::nats::{Stream, StreamInfo};
+use jetbox_runtime::trouble::Work;
 use tokio::time::{sleep_until, timeout};
 
 use super::chores::Chores;

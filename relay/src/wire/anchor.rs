@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use async_nats::header::NATS_MESSAGE_ID;
 use jetbox_runtime::BrokerError;
-use jetbox_runtime::internal::{Stream, StreamInfo};
+use jetbox_runtime::nats::{Stream, StreamInfo};
 
 /// A confirmed message. While it is still there, the stream has the same history up to it.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -1,4 +1,5 @@
-use jetbox_core::wire::{Namespace, StreamLabel};
+use jetbox_core::wire::Namespace;
+use jetbox_runtime::nats::StreamLabel;
 
 /// More than JetStream adds to a body: its record's frame, the subject and our headers.
 const RECORD_OVERHEAD: usize = 600;

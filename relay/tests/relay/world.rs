@@ -6,7 +6,7 @@ use std::process::Command;
 use async_nats::jetstream::message::StreamMessage;
 use jetbox_core::Envelope;
 use jetbox_runtime::Broker;
-use jetbox_runtime::internal::{JetStream, Stream, StreamConfig, StreamInfo};
+use jetbox_runtime::nats::{JetStream, Stream, StreamConfig, StreamInfo};
 use jetbox_testkit::{Database, Nats, Postgres, Process, eventually};
 
 pub struct World {

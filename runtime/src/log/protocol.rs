@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use super::page::Wanted;
 use crate::BrokerError;
-use crate::internal::Stream;
+use crate::nats::Stream;
 
 /// The whole answer's length and checksum.
 const PREFIX: usize = 8;

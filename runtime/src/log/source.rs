@@ -5,7 +5,8 @@ use jetbox_core::{Envelope, wire};
 
 use super::numbering::Stamp;
 use crate::BrokerError;
-use crate::internal::{Connections, Stream, StreamState};
+use crate::nats::{Stream, StreamState};
+use crate::postgres::Connections;
 
 /// How many deleted messages, and messages of other publishers, are stepped over at the stream's end.
 const MOST_STEPS: usize = 200;

@@ -7,7 +7,8 @@ use sqlx::PgPool;
 use sqlx::postgres::PgPoolOptions;
 
 use super::StartError;
-use crate::internal::{Need, describe, dial};
+use crate::postgres::{Need, dial};
+use crate::trouble::describe;
 use crate::{Broker, DatabaseUrl};
 
 // URLs are taken as plain text and read afterwards, because clap repeats a value that it rejects, password and all.

@@ -44,7 +44,7 @@ pub fn exit(result: Result<(), impl Display>) -> ExitCode {
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {}", crate::describe::with_remedy(error.to_string()));
+            eprintln!("error: {}", crate::trouble::with_remedy(error.to_string()));
             ExitCode::FAILURE
         }
     }

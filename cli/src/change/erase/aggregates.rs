@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::ensure;
 use chrono::{DateTime, Utc};
-use jetbox_runtime::internal::Query;
+use jetbox_runtime::postgres::Query;
 
 use crate::files::{self, Listed};
 use crate::output::brief;

@@ -1,6 +1,6 @@
 //! An erasure's part in one consumer's inbox.
 
-use jetbox_runtime::internal::Query;
+use jetbox_runtime::postgres::Query;
 
 use super::outbox::Outbox;
 use super::{Erasure, Job, Message, Place};

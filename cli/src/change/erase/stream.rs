@@ -7,7 +7,7 @@ use anyhow::ensure;
 use chrono::{DateTime, Utc};
 use futures_util::future::try_join_all;
 use jetbox_core::{Envelope, wire};
-use jetbox_runtime::internal::{Stream, StreamInfo, StreamMessage};
+use jetbox_runtime::nats::{Stream, StreamInfo, StreamMessage};
 
 use super::{Job, Message};
 use crate::change::POLL;

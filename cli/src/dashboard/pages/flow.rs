@@ -1,7 +1,7 @@
 //! One queue as a flow: producer, relay, stream, consumers.
 
 use indicatif::{HumanBytes, HumanCount};
-use jetbox_runtime::internal::Cause;
+use jetbox_runtime::trouble::Cause;
 use maud::{Markup, Render, html};
 
 use super::class;

@@ -1,7 +1,7 @@
 //! Goes through a selection a page at a time.
 
 use anyhow::Context;
-use jetbox_runtime::internal::Query;
+use jetbox_runtime::postgres::Query;
 use sqlx::AssertSqlSafe;
 
 use super::pattern::{expression, pattern};

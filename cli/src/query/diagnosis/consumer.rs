@@ -1,6 +1,6 @@
 //! What holds messages up between the stream and their effect.
 
-use jetbox_runtime::internal::{Cause, Server};
+use jetbox_runtime::trouble::{Cause, Server};
 
 use super::chain::{Chain, clock_step};
 use super::handler::add_failures;

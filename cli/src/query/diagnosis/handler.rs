@@ -1,6 +1,6 @@
 //! What a consumer's handlers, or the target of `jetbox-push`, are doing wrong.
 
-use jetbox_runtime::internal::Cause;
+use jetbox_runtime::trouble::Cause;
 
 use super::chain::Chain;
 use super::trouble::advice;

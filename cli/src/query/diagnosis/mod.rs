@@ -14,7 +14,7 @@ mod trouble;
 
 use std::time::Duration;
 
-use jetbox_runtime::internal::Cause;
+use jetbox_runtime::trouble::Cause;
 
 pub use self::message::{Stuck, of_message};
 use super::Verdict;

@@ -1,6 +1,6 @@
 //! What holds messages up on their way to the stream.
 
-use jetbox_runtime::internal::{Cause, Server, Trouble};
+use jetbox_runtime::trouble::{Cause, Server, Trouble};
 
 use super::chain::{Chain, clock_step};
 use super::trouble::{REJOIN_SECONDS, catching_up, clearest};

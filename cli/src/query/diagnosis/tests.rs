@@ -1,4 +1,4 @@
-use jetbox_runtime::internal::{Cause, Trouble};
+use jetbox_runtime::trouble::{Cause, Trouble};
 
 use super::*;
 use crate::query::finding::word;

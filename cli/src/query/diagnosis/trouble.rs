@@ -1,6 +1,6 @@
 //! Wording for what relays and consumers have reported of themselves.
 
-use jetbox_runtime::internal::{Cause, Server, Trouble};
+use jetbox_runtime::trouble::{Cause, Server, Trouble};
 
 use crate::output::span;
 use crate::query::finding::{Code, Finding, Stage};

@@ -1,7 +1,7 @@
 //! One consumer: what is parked in its inbox, and what waits for it on the stream.
 
 use chrono::{DateTime, Utc};
-use jetbox_runtime::internal::Cause;
+use jetbox_runtime::trouble::Cause;
 
 use super::database::{self, DatabaseView};
 use super::lag::{self, Lag, Unanswered};

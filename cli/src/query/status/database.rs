@@ -1,7 +1,7 @@
 //! What a database says of itself, and what relays and consumers have recorded in it.
 
 use chrono::Utc;
-use jetbox_runtime::internal::{REPORT_LIFE, TroubleReport};
+use jetbox_runtime::recovery::{REPORT_LIFE, TroubleReport};
 use sqlx::AssertSqlSafe;
 
 use crate::query::Database;

@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use chrono::{DateTime, Utc};
 use futures_util::future::{join_all, try_join_all};
-use jetbox_runtime::internal::{Cause, TroubleReport, ask_for_trouble};
+use jetbox_runtime::recovery::{TroubleReport, ask_for_trouble};
+use jetbox_runtime::trouble::Cause;
 
 use self::database::DatabaseView;
 pub use self::watch::Watch;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use jetbox_runtime::internal::Work;
+use jetbox_runtime::trouble::Work;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use jetbox_runtime::internal::Work;
+use jetbox_runtime::trouble::Work;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
@@ -145,7 +145,7 @@ impl Push {
             if Instant::now() >= deadline {
                 ended_at.get_or_insert_with(Instant::now);
                 if let Err(error) = self.session.end_claim(job.partition.lease, &job.message.id).await {
-                    refusal = format!(": {}", jetbox_runtime::internal::describe(&error));
+                    refusal = format!(": {}", jetbox_runtime::trouble::describe(&error));
                 }
             }
             sleep(pause).await;

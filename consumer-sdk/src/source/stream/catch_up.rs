@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use jetbox_core::wire;
-use jetbox_runtime::internal::{Cause, Work};
 use jetbox_runtime::log::{self, Content, Item, Page, Wanted};
+use jetbox_runtime::trouble::{Cause, Work};
 
 use super::ends::CLOCK_MARGIN;
 use super::error::ReadError;

@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use chrono::{DateTime, Utc};
 use jetbox_runtime::BrokerError;
-use jetbox_runtime::internal::{Stream, Work};
 use jetbox_runtime::log::{Heads, Stamp};
+use jetbox_runtime::nats::Stream;
+use jetbox_runtime::trouble::Work;
 
 use super::ends::{CLOCK_MARGIN, Ends, LatestEnds};
 use super::error::ReadError;

@@ -7,7 +7,7 @@ use async_nats::{Message, StatusCode, Subscriber, jetstream};
 use chrono::{DateTime, Utc};
 use futures_util::{FutureExt, StreamExt};
 use jetbox_runtime::BrokerError;
-use jetbox_runtime::internal::{DurableName, InboxTag, Stream};
+use jetbox_runtime::nats::{DurableName, InboxTag, Stream};
 use serde_json::json;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::task::AbortOnDropHandle;

@@ -4,9 +4,9 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use chrono::{DateTime, TimeDelta, Utc};
-use jetbox_core::wire::StreamLabel;
 use jetbox_runtime::BrokerError;
-use jetbox_runtime::internal::{Stream, StreamState, Work};
+use jetbox_runtime::nats::{Stream, StreamLabel, StreamState};
+use jetbox_runtime::trouble::Work;
 
 use crate::inbound::Mark;
 

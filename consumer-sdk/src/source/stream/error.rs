@@ -1,5 +1,5 @@
 use jetbox_runtime::BrokerError;
-use jetbox_runtime::internal::{Cause, Work};
+use jetbox_runtime::trouble::{Cause, Work};
 
 /// Why a partition's durable is no longer trusted, and is replaced.
 #[derive(Debug, thiserror::Error)]

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use async_nats::Subject;
 use chrono::{DateTime, Utc};
-use jetbox_runtime::internal::{Pulse, Stream};
+use jetbox_runtime::nats::Stream;
+use jetbox_runtime::recovery::Pulse;
 
 use super::ends::LatestEnds;
 use super::error::ReadError;

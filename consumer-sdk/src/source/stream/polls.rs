@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use chrono::{DateTime, Utc};
 use jetbox_runtime::BrokerError;
-use jetbox_runtime::internal::{Cause, Stream, Work};
 use jetbox_runtime::log::{self, Heads, Place, Question};
+use jetbox_runtime::nats::Stream;
+use jetbox_runtime::trouble::{Cause, Work};
 use tokio::sync::Notify;
 use uuid::Uuid;
 

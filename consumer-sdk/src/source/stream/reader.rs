@@ -3,7 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use jetbox_runtime::internal::{Backoff, InboxTag, PATIENCE, Work};
+use jetbox_runtime::nats::InboxTag;
+use jetbox_runtime::recovery::PATIENCE;
+use jetbox_runtime::timing::Backoff;
+use jetbox_runtime::trouble::Work;
 use jetbox_runtime::{BrokerError, Health};
 
 use super::catch_up::CatchUp;

@@ -1,7 +1,6 @@
 //! Where a partition's messages are. From before its queue grew, they are among its parent's.
 
-use jetbox_core::wire::StreamLabel;
-use jetbox_runtime::internal::Stream;
+use jetbox_runtime::nats::{Stream, StreamLabel};
 
 use super::ends::Ends;
 use crate::inbound::Received;

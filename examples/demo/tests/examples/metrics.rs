@@ -159,7 +159,7 @@ async fn promtool_passes_each_programs_metrics_and_every_metric_has_its_help() {
     grep.args(["-rhoE", r#"(counter|gauge|histogram)!\("jetbox_[a-z_]+""#])
         .args(["cli", "consumer-sdk", "relay", "runtime"].map(source));
     let (used, help) =
-        (grep.output().unwrap().stdout, std::fs::read_to_string(source("runtime/src/internal/help.rs")).unwrap());
+        (grep.output().unwrap().stdout, std::fs::read_to_string(source("runtime/src/metrics_help.rs")).unwrap());
     let names =
         Vec::from_iter(std::str::from_utf8(&used).unwrap().lines().map(|line| line.split_once("jetbox_").unwrap().1));
     assert!(names.len() > 40);

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::dial::{CONNECT_DEADLINE, Need, dial, timed_out};
 use super::pooler::{POOLED, is_pooled};
-use crate::cause::Cause;
+use crate::trouble::Cause;
 
 pub type Query<'q> = sqlx::query::Query<'q, Postgres, PgArguments>;
 

@@ -12,14 +12,13 @@ use metrics::gauge;
 use sqlx::PgPool;
 use tokio::sync::{OnceCell, SetOnce};
 
-use super::backoff::Backoff;
-use super::database::{Connections, check_schema, is_transient};
-use super::jetstream::JetStream;
 use super::record::Record;
 use crate::broker::{Broker, BrokerError};
-use crate::cause::{Cause, Server};
 use crate::health::{Health, PATIENCE, Pulse};
-use crate::trouble::{START, Troubles};
+use crate::nats::JetStream;
+use crate::postgres::{Connections, check_schema, is_transient};
+use crate::timing::Backoff;
+use crate::trouble::{Cause, START, Server, Troubles};
 
 const TICK: Duration = Duration::from_millis(250);
 const BETWEEN_MEASUREMENTS: Duration = Duration::from_secs(1);
@@ -56,7 +55,7 @@ pub fn process_name() -> String {
 
 impl Recovery {
     pub fn new(program: Program, health: &Health, pool: &PgPool, schema: &'static Schema) -> Self {
-        super::help::describe_metrics();
+        crate::metrics_help::describe_metrics();
         let (consumer, main_loop) = match program {
             Program::Relay { .. } => (None, "the relay's election".to_owned()),
             Program::Consumer { name, queue } => {

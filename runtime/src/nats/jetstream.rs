@@ -12,12 +12,13 @@ use async_nats::jetstream::stream::RawMessage;
 use async_nats::{Client, RequestErrorKind};
 use chrono::{DateTime, Utc};
 use jetbox_core::Envelope;
-use jetbox_core::wire::{Namespace, StreamLabel};
+use jetbox_core::wire::Namespace;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::nats_client::{self, History};
+use super::client::{self, History};
+use super::label::StreamLabel;
 use crate::{Broker, BrokerError};
 
 const DEADLINE: Duration = Duration::from_secs(3);
@@ -148,7 +149,7 @@ impl StreamConfig {
 
 impl JetStream {
     pub async fn connect(broker: &Broker, client_name: &str) -> Result<Self, BrokerError> {
-        let (client, history) = Box::pin(nats_client::connect(broker, client_name)).await?;
+        let (client, history) = Box::pin(client::connect(broker, client_name)).await?;
         Ok(Self { client, history, namespace: broker.namespace.clone(), broker: broker.clone().into() })
     }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use async_nats::{Client, ConnectErrorKind, Event, ReconnectToServer, Server, ServerAddr, ServerError};
 
 use crate::broker::{Broker, BrokerError};
-use crate::describe::with_remedy;
+use crate::trouble::with_remedy;
 
 /// A server refuses a wrong login at once. If it takes this long, it has waited in vain for its auth callout.
 const SLOW_REFUSAL: Duration = Duration::from_millis(900);

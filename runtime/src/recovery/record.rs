@@ -12,10 +12,9 @@ use sqlx::{AssertSqlSafe, PgPool};
 use tokio::time::{Instant, sleep, timeout_at};
 use uuid::Uuid;
 
-use super::database::{Connections, Setup};
-use super::jetstream::JetStream;
-use crate::cause::Server;
-use crate::trouble::{Trouble, Troubles};
+use crate::nats::JetStream;
+use crate::postgres::{Connections, Setup};
+use crate::trouble::{Server, Trouble, Troubles};
 
 const TICK: Duration = Duration::from_millis(250);
 const REFRESH: Duration = Duration::from_secs(2);

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use jetbox_core::wire;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -12,7 +13,6 @@ const GENERATIONS_KEPT: usize = 32;
 /// What the relay writes, as JSON, into a stream's description. Stream metadata would do, but NATS 2.9 drops it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct StreamLabel {
     /// The random id of the queue that feeds the stream.
     pub source: Uuid,
@@ -43,7 +43,6 @@ struct FormerRetention {
 }
 
 /// A stream's retention is in seconds here, and its `sequences` are its first and its last.
-#[doc(hidden)]
 impl StreamLabel {
     pub fn new(source: Uuid, generation: i32, partitions: u16, outbox_retention_seconds: u64) -> Self {
         let (shared, former_retention, grown_from) = (Vec::new(), None, Vec::new());
@@ -91,7 +90,7 @@ impl StreamLabel {
     /// The partition that reads a message of this aggregate from the subjects of partition `stored_in`.
     pub fn reader_of(&self, aggregate: Option<(&str, &str)>, stored_in: u16) -> u16 {
         let own = aggregate.filter(|_| !self.grown_from.is_empty());
-        let own = own.map(|(kind, id)| crate::wire::partition(kind, id, self.partitions));
+        let own = own.map(|(kind, id)| wire::partition(kind, id, self.partitions));
         // Another publisher may have chosen the subject in some other way.
         own.filter(|own| self.counts().any(|count| own.checked_rem(count) == Some(stored_in))).unwrap_or(stored_in)
     }
@@ -168,7 +167,7 @@ mod tests {
     #[test]
     fn a_message_has_one_reader_whatever_subject_it_is_on() {
         let (grown, order) = (StreamLabel { partitions: 256, ..label(1) }.grown(&[16], None, 1), ("Order", "ord-1001"));
-        let own = crate::wire::partition(order.0, order.1, 256);
+        let own = wire::partition(order.0, order.1, 256);
         assert_eq!([10, own, 3].map(|stored_in| grown.reader_of(Some(order), stored_in)), [own, own, 3]);
         assert!(own != 10 && grown.reader_of(None, 10) == 10);
     }

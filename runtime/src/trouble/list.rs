@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use super::cause::{Cause, Server};
+use super::describe::with_remedy;
 use crate::broker::BrokerError;
-use crate::cause::{Cause, Server};
-use crate::describe::with_remedy;
 
 const RECONNECT_AFTER: Duration = Duration::from_secs(3);
 /// New connections interrupt healthy work too, so they become rarer while the trouble lasts.

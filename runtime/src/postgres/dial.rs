@@ -9,8 +9,8 @@ use sqlx::postgres::PgConnectOptions;
 use sqlx::{Connection, Executor, PgConnection, PgPool};
 use tokio::time::timeout;
 
-use crate::cause::Cause;
 use crate::database_url;
+use crate::trouble::Cause;
 
 /// For each host.
 pub(super) const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
