@@ -1,6 +1,7 @@
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jetbox_consumer::{Message, Transaction};
+use jetbox_runtime::trouble::Cause;
 use jetbox_testkit::{Database, Proxy, eventually};
 use serde_json::json;
 
@@ -117,4 +118,32 @@ async fn messages_that_wait_or_run_past_the_ack_wait_take_effect_once_with_no_st
     let info: serde_json::Value =
         serde_json::from_slice(&stream.jetstream.client.request(request, "".into()).await.unwrap().payload).unwrap();
     assert_eq!(info["delivered"]["consumer_seq"], 20, "the replacement delivers each message once");
+}
+
+#[tokio::test]
+async fn a_locked_row_that_follows_a_broker_outage_is_not_charged_with_the_time_of_that_outage() {
+    let mut world = World::with_queue("'orders', partitions => 1").await;
+    let consumer = points().on(apply);
+    let health = consumer.health();
+    let _consumer = world.run(consumer);
+    world.enqueue(1..=1, "1").await;
+    world.wait_until_caught_up().await;
+    let lasting = || {
+        let all = health.troubles().list().into_iter();
+        Vec::from_iter(
+            all.filter(|trouble| trouble.task.ends_with("partition 0") && trouble.ended_seconds_ago.is_none()),
+        )
+    };
+    world.nats.replace_store(None);
+    eventually(true, async || lasting().iter().any(|trouble| trouble.seconds > 3.0)).await;
+
+    // The new stream has another generation, which the reader must store in the locked row.
+    let (mut lock, locked_at) = (world.db.pool().begin().await.unwrap(), Instant::now());
+    sqlx::query("select from inbox.partition for no key update").execute(&mut *lock).await.unwrap();
+    world.nats.restart().await;
+    let causes = async || Vec::from_iter(lasting().iter().map(|trouble| trouble.cause));
+    eventually(vec![Cause::DatabaseBlocked], causes).await;
+    assert!(lasting()[0].seconds <= locked_at.elapsed().as_secs_f64(), "{:?}", lasting());
+    lock.rollback().await.unwrap();
+    eventually(Vec::<Cause>::new(), causes).await;
 }

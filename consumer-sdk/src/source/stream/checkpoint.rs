@@ -8,10 +8,9 @@ use chrono::{DateTime, Utc};
 use jetbox_runtime::BrokerError;
 use jetbox_runtime::log::{Heads, Stamp};
 use jetbox_runtime::nats::Stream;
-use jetbox_runtime::trouble::Work;
 
 use super::ends::{CLOCK_MARGIN, Ends, LatestEnds};
-use super::error::ReadError;
+use super::error::{ReadError, ReadWork};
 use super::polls::Polls;
 use super::stretch::Stretch;
 use crate::ack::Cursor;
@@ -20,6 +19,11 @@ use crate::schedule::OwnedPartition;
 use crate::store::{Lease, Session};
 
 const TICK: Duration = Duration::from_secs(1);
+/// Between two tries to write a partition's row that is locked. The session cannot wait for the lock on the server,
+/// because that would hold up the lease's renewals.
+pub(super) const LOCKED_PAUSE: Duration = Duration::from_millis(50);
+/// This instance's own workers lock the row for a moment whenever they park a message. Only a longer lock is trouble.
+const LOCKED_PATIENCE: Duration = Duration::from_secs(1);
 const HANDOVER_DEADLINE: Duration = Duration::from_millis(500);
 /// A message that is stored and still not delivered after this many ticks has been skipped by the durable.
 const TICKS_TO_DELIVER: u32 = 5;
@@ -98,8 +102,12 @@ impl<'a> Checkpoint<'a> {
             Some(number) => number,
             None => self.first_number(start, &ends).await?,
         };
-        if !self.store(ends.label.generation, start, number).await? {
-            return Err(ReadError::RowLocked);
+        let first_try = Instant::now();
+        while !self.store(ends.label.generation, start, number).await? {
+            if first_try.elapsed() > LOCKED_PATIENCE {
+                return Err(ReadError::RowLocked);
+            }
+            tokio::time::sleep(LOCKED_PAUSE).await;
         }
         (self.verified, self.resumed_at) = (start, Instant::now());
         Ok(Some((start, number, Stretch::after(start.sequence, self.owned.number, ends))))
@@ -165,7 +173,7 @@ impl<'a> Checkpoint<'a> {
 
     /// Tells `work` when a whole tick has shown that the durable delivers. Returns once the stretch is settled, or
     /// the queue has grown.
-    pub async fn keep_up(&mut self, cursor: &Cursor, stretch: &Stretch, work: &Work) -> Result<(), ReadError> {
+    pub async fn keep_up(&mut self, cursor: &Cursor, stretch: &Stretch, work: &ReadWork) -> Result<(), ReadError> {
         let mut undelivered = (0, 0);
         let (mut last_end, mut watch) = (None, Watch::default());
         loop {

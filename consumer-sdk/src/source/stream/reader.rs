@@ -6,20 +6,17 @@ use std::time::Duration;
 use jetbox_runtime::nats::InboxTag;
 use jetbox_runtime::recovery::PATIENCE;
 use jetbox_runtime::timing::Backoff;
-use jetbox_runtime::trouble::Work;
 use jetbox_runtime::{BrokerError, Health};
 
 use super::catch_up::CatchUp;
-use super::checkpoint::{Checkpoint, Checkpoints};
+use super::checkpoint::{Checkpoint, Checkpoints, LOCKED_PAUSE};
 use super::durable::Durable;
-use super::error::ReadError;
+use super::error::{ReadError, ReadWork};
 use super::feed::{Feed, Intake};
 use super::pump;
 use crate::ack::Cursor;
 use crate::schedule::OwnedPartition;
 use crate::store::{Lease, is_fenced};
-
-const LOCKED_PAUSE: Duration = Duration::from_millis(50);
 
 /// All of an instance's partitions share one.
 pub(crate) struct Reader {
@@ -36,7 +33,7 @@ impl Reader {
         let Checkpoints { stream, session, report, .. } = &self.checkpoints;
         let queries = &self.intake.queries;
         let pulse = self.health.watch(format!("partition {}", owned.number), PATIENCE);
-        let work = self.health.troubles().work(None, format!("reading partition {}", owned.number));
+        let work = ReadWork::new(self.health.troubles(), owned.number);
         let mut checkpoint = Checkpoint::new(&self.checkpoints, &owned, &lease);
         let mut catch_up = CatchUp::new(
             &lease,
@@ -80,7 +77,7 @@ impl Reader {
                 if matches!(&error, ReadError::Database(error) if is_fenced(error)) {
                     return;
                 }
-                error.charge_to(&work);
+                work.failed(&error);
                 // One partition speaks for all, which mostly share their trouble, unless another's lasts.
                 let speaks = self.intake.partitions.active().first().is_some_and(|first| Arc::ptr_eq(first, &owned));
                 if speaks || failed_opens % 10 == 9 {
@@ -107,12 +104,12 @@ impl Reader {
 }
 
 /// A cluster has many seconds to make a durable, and all that time is trouble. Returns once no answer can come.
-async fn while_overdue(cursor: &Cursor, work: &Work) -> BrokerError {
+async fn while_overdue(cursor: &Cursor, work: &ReadWork) -> BrokerError {
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
         if !cursor.is_connected() {
             return cursor.jetstream.lost();
         }
-        work.waits_for_broker(&cursor.jetstream.unanswered("a new durable is not confirmed yet"));
+        work.on_broker().waits_for_broker(&cursor.jetstream.unanswered("a new durable is not confirmed yet"));
     }
 }
