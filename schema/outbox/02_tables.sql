@@ -78,7 +78,10 @@ create table outbox.relay_state (
     adopted_numbers int8range not null default 'empty',
     -- The last relay of another database that asked to lead this queue.
     rival text,
-    rival_seen_at timestamptz
+    rival_seen_at timestamptz,
+    -- The retention that the relay last gave the stream, and what could have expired under earlier ones.
+    applied_retention interval,
+    expired_before timestamptz
 ) with (fillfactor = 50);
 
 -- No foreign key to outbox.queue: it would make all producers share a lock on one row.

@@ -24,3 +24,14 @@ language sql security definer set search_path = pg_catalog, pg_temp as $$
         sealed_position = greatest(s.sealed_position, pg_sequence_last_value(outbox.positions(q.id)))
     from outbox.queue q where q.id = $1 and s.queue_id = $1 and s.sealed_before < now() - q.outbox_retention
 $$;
+
+-- A message that was first published after this time cannot have expired from the stream, so it is lost if it is gone.
+--
+-- A longer retention counts only once the stream has it, and does not bring back what the shorter one had dropped. The
+-- margin is for clocks that differ, and for the time that a receipt takes.
+create function outbox.young_since(queue_id integer) returns timestamptz
+language sql stable set search_path = pg_catalog, pg_temp as $$
+    select greatest(s.expired_before, now() - greatest(retention - greatest(retention / 20, '10s'), '0'))
+    from outbox.queue q join outbox.relay_state s on s.queue_id = q.id, least(q.stream_retention, s.applied_retention) retention
+    where q.id = $1
+$$;

@@ -41,4 +41,5 @@ $$;
 
 revoke execute on all functions in schema outbox from public;
 grant execute on function outbox.refuse, outbox.refuse_queue, outbox.queue_id, outbox.id_text, outbox.legible,
-    outbox.may_resend, outbox.mend, outbox.number_before, outbox.backlog, outbox.home, outbox.is_behind to public;
+    outbox.may_resend, outbox.mend, outbox.number_before, outbox.backlog, outbox.home, outbox.is_behind,
+    outbox.young_since to public;

@@ -188,7 +188,7 @@ impl Leader {
             until(&stop, watch.until_change(&row)),
             until(&stop, upkeep::measure_consumers(heartbeat, chores, rest)),
             until(&stop, upkeep::enqueue_due(store, chores, rest)),
-            until(&stop, upkeep::prune(store, chores, rest, &stream.queue, &row.settings)),
+            until(&stop, upkeep::prune(store, chores, rest, &stream.queue)),
             until(&stop, lead.given_up().map(Ok)),
         );
         // Only now, or the recorder would raise the floor again.

@@ -113,11 +113,8 @@ impl<'a> Recorder<'a> {
                 return self.ask_for_repair(anchor).await;
             }
         }
-        let young = self.row.settings.too_young_to_expire();
         match &self.anchor {
-            Some(anchor) if !anchor_holds(self.store, self.stream, anchor, young).await? => {
-                self.ask_for_repair(anchor).await
-            }
+            Some(anchor) if !anchor_holds(self.store, self.stream, anchor).await? => self.ask_for_repair(anchor).await,
             _ => Ok(()),
         }
     }

@@ -34,7 +34,7 @@ pub(crate) async fn prepare(
         let sound = !row.repairing
             && row.generation == Some(label.generation)
             && match row.anchor() {
-                Some(anchor) => anchor_holds(store, stream, &anchor, row.settings.too_young_to_expire()).await?,
+                Some(anchor) => anchor_holds(store, stream, &anchor).await?,
                 None => true,
             };
         if sound {
@@ -45,6 +45,7 @@ pub(crate) async fn prepare(
             return grow(store, stream, row, info).await.map(|()| None);
         } else if sound {
             apply(stream, &row.settings, &label, Some(info)).await?;
+            store.note_retention(row.settings.stream_retention_seconds).await?;
             let (namespace, queue) = (stream.jetstream.namespace.clone(), stream.queue.clone());
             let (max_bytes, last_sequence) = (row.settings.stream_max_bytes, info.state.last_seq);
             return Ok(Some(Target { namespace, queue, label, connection, max_bytes, last_sequence }));
@@ -56,16 +57,11 @@ pub(crate) async fn prepare(
     Ok(None)
 }
 
-/// Whether the latest message with a receipt is on the stream, or has expired: it is older than `young` seconds.
-pub(crate) async fn anchor_holds(
-    store: &Store,
-    stream: &Stream,
-    anchor: &Anchor,
-    young: f64,
-) -> Result<bool, Interruption> {
+/// Whether the latest message with a receipt is on the stream, or has expired.
+pub(crate) async fn anchor_holds(store: &Store, stream: &Stream, anchor: &Anchor) -> Result<bool, Interruption> {
     Ok(match anchor.find(stream).await? {
         Place::There => true,
-        Place::Dropped => !store.is_young(anchor.sequence, young).await?,
+        Place::Dropped => !store.is_young(anchor.sequence).await?,
         Place::Lost => false,
     })
 }

@@ -22,7 +22,7 @@ pub(crate) async fn restore(
     let gone_through = state.first_seq.saturating_sub(1).cast_signed();
     if gone_through > row.accounted_through {
         for _ in 0..BATCHES_IN_A_LOOK {
-            if tally.add(store.restore_head(gone_through, row.settings.too_young_to_expire(), tag).await?).is_none() {
+            if tally.add(store.restore_head(gone_through, tag).await?).is_none() {
                 break;
             }
         }
@@ -36,7 +36,7 @@ pub(crate) async fn restore(
         // The stream's first sequence can go back over what has been accounted for as its head.
         due.retain(|hole| *hole > row.accounted_through);
         for some in due.chunks(HOLES_AT_ONCE) {
-            tally.add(store.restore_holes(some, row.settings.too_young_to_expire(), tag).await?);
+            tally.add(store.restore_holes(some, tag).await?);
         }
         store.note_holes(state.holes().saturating_sub(later.len() as u64).cast_signed()).await?;
     }

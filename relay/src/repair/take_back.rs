@@ -20,7 +20,6 @@ pub(super) async fn run(
     row: &QueueRow,
     current: Option<&StreamInfo>,
 ) -> Result<(), Interruption> {
-    let (queue, young) = (&row.settings, row.settings.too_young_to_expire());
     let mut survivors = Survivors::default();
     if let Some(StreamInfo { state, .. }) = current {
         let (first_sequence, last_sequence) = (state.first_seq.cast_signed(), state.last_seq.cast_signed());
@@ -28,14 +27,14 @@ pub(super) async fn run(
     }
     let label = next_label(stream, row, current, survivors.kept_through().unsigned_abs()).await?;
     store.begin_repair(label.generation, &stream.jetstream.namespace).await?;
-    settings::apply(stream, queue, &label, current).await?;
+    settings::apply(stream, &row.settings, &label, current).await?;
 
     let (mut tally, mut next) = (Tally::default(), Some(i64::MAX));
     while let Some(from) = next {
         pulse.beat();
-        next = tally.add(store.take_back(&survivors, from, young).await?);
+        next = tally.add(store.take_back(&survivors, from).await?);
     }
-    while tally.add(store.give_up_pruned(&survivors, young).await?).is_some() {
+    while tally.add(store.give_up_pruned(&survivors).await?).is_some() {
         pulse.beat();
     }
     store.finish_repair(&survivors).await?;

@@ -1,6 +1,6 @@
 //! What the stream has lost: taking receipts back, asking for copies, and counting what is past saving.
 //!
-//! `young` is in seconds. A message that was first published less long ago has not expired from the stream.
+//! A message is *young* if it cannot have expired from the stream yet, which `outbox.young_since` decides.
 
 use std::ops::Range;
 
@@ -76,12 +76,12 @@ impl Survivors {
 }
 
 impl Store {
-    pub async fn is_young(&self, sequence: i64, young: f64) -> sqlx::Result<bool> {
+    pub async fn is_young(&self, sequence: i64) -> sqlx::Result<bool> {
         let query = self.query(
             "select exists (select from outbox.receipt where queue_id = $1 and tag > 0 and stream_sequence = $2
-                                and recorded_at > now() - make_interval(secs => $3))",
+                                and recorded_at > (select outbox.young_since($1)))",
         );
-        self.session().one(query.bind(sequence).bind(young)).await.map(|(is_young,)| is_young)
+        self.session().one(query.bind(sequence)).await.map(|(is_young,)| is_young)
     }
 
     /// `None` also if that receipt has lost its message.
@@ -114,14 +114,14 @@ impl Store {
 
     /// Takes back the next receipts past the survivors, from sequence `from` down, and lowers the floor under them.
     /// One whose message has expired, or is past the outbox's retention, is marked as having no copy instead.
-    pub async fn take_back(&self, survivors: &Survivors, from: i64, young: f64) -> sqlx::Result<Found> {
+    pub async fn take_back(&self, survivors: &Survivors, from: i64) -> sqlx::Result<Found> {
         let query = self.query(concat!(
             "with batch as materialized (
                  select position, stream_sequence, recorded_at, is_young,
                      (is_young or stream_sequence >= $4) and outbox.may_resend($1, position, recorded_at) as is_resent
-                 from (select *, recorded_at > now() - make_interval(secs => $5) as is_young from outbox.receipt
+                 from (select *, recorded_at > (select outbox.young_since($1)) as is_young from outbox.receipt
                        where queue_id = $1 and tag > 0 and stream_sequence > $2 and stream_sequence <= $3
-                       order by stream_sequence desc limit $6) r
+                       order by stream_sequence desc limit $5) r
              ), deleted as (
                  delete from outbox.receipt where",
             rows_at!("outbox.receipt", "batch where is_resent"),
@@ -137,28 +137,28 @@ impl Store {
                            count(*) filter (where is_young and not is_resent and stream_sequence > (
                                select accounted_through from outbox.relay_state where queue_id = $1)) as past_saving,
                            min(position) filter (where is_resent) as lowest,
-                           case when count(*) = $6 then min(stream_sequence) end as next
+                           case when count(*) = $5 then min(stream_sequence) end as next
                        from batch) counts
                  where queue_id = $1 returning counts.*
              )",
             count_lost!()
         ));
         let query = query.bind(survivors.kept_through()).bind(from).bind(survivors.first_sequence);
-        self.session().one(query.bind(young).bind(BATCH)).await
+        self.session().one(query.bind(BATCH)).await
     }
 
     /// Notes in some more of the log's rows that the copies of pruned messages are gone.
-    pub async fn give_up_pruned(&self, survivors: &Survivors, young: f64) -> sqlx::Result<Found> {
+    pub async fn give_up_pruned(&self, survivors: &Survivors) -> sqlx::Result<Found> {
         let query = self.query(concat!(
             "with found as materialized (
                  select 0::bigint as to_resend, numbers[1] as next,
-                     outbox.note_gone($1, numbers, null, $2, now() - make_interval(secs => $3)) as past_saving
+                     outbox.note_gone($1, numbers, null, $2, (select outbox.young_since($1))) as past_saving
                  from (select array(select number from outbox.log where queue_id = $1 and last_sequence > $2 limit 100)
                            as numbers offset 0) batch
              )",
             count_lost!()
         ));
-        self.session().one(query.bind(survivors.may_have_through()).bind(young)).await
+        self.session().one(query.bind(survivors.may_have_through())).await
     }
 
     pub async fn finish_repair(&self, survivors: &Survivors) -> sqlx::Result<()> {
@@ -204,22 +204,22 @@ impl Store {
     }
 
     /// Accounts for the next messages that the stream has dropped from its head, up to a sequence.
-    pub async fn restore_head(&self, gone_through: i64, young: f64, tag: i32) -> sqlx::Result<Found> {
+    pub async fn restore_head(&self, gone_through: i64, tag: i32) -> sqlx::Result<Found> {
         let query = self.query(concat!(
             "with state as materialized (select * from outbox.relay_state where queue_id = $1),
              batch as materialized (
                  select position, stream_sequence, recorded_at from outbox.receipt
                  where queue_id = $1 and tag > 0 and stream_sequence > (select accounted_through from state)
                      and stream_sequence <= $2
-                 order by stream_sequence limit $5
+                 order by stream_sequence limit $4
              ), reached as materialized (
-                 select case when count(*) = $5 then max(stream_sequence) else $2 end as through from batch
+                 select case when count(*) = $4 then max(stream_sequence) else $2 end as through from batch
              ), missing as materialized (
                  select position, outbox.may_resend($1, position, recorded_at) from batch
-                 where recorded_at > now() - make_interval(secs => $3)
+                 where recorded_at > (select outbox.young_since($1))
              ), asked as (
                  insert into outbox.replay (queue_id, position, tag, restores)
-                 select $1, position, $4, true from missing where may_resend
+                 select $1, position, $3, true from missing where may_resend
                  on conflict (queue_id, position) do update set restores = true
              ), passed as (
                  delete from outbox.hole where queue_id = $1 and sequence <= (table reached) returning true
@@ -231,11 +231,11 @@ impl Store {
              )",
             count_lost!()
         ));
-        self.session().one(query.bind(gone_through).bind(young).bind(tag).bind(BATCH)).await
+        self.session().one(query.bind(gone_through).bind(tag).bind(BATCH)).await
     }
 
     /// Accounts for those of these holes that are new. One with no receipt was a spare copy, unless it has been pruned.
-    pub async fn restore_holes(&self, holes: &[i64], young: f64, tag: i32) -> sqlx::Result<Found> {
+    pub async fn restore_holes(&self, holes: &[i64], tag: i32) -> sqlx::Result<Found> {
         let query = self.query(concat!(
             "with new as (
                  insert into outbox.hole (queue_id, sequence) select $1, unnest($2::bigint[])
@@ -261,12 +261,12 @@ impl Store {
                  select to_resend, null::bigint as next, too_old + outbox.note_gone($1,
                      array(select number from outbox.log
                            where queue_id = $1 and last_sequence >= lowest and sequences && others),
-                     others, null, now() - make_interval(secs => $4)) as past_saving
+                     others, null, (select outbox.young_since($1))) as past_saving
                  from counts
              )",
             count_lost!()
         ));
-        self.session().one(query.bind(holes).bind(tag).bind(young)).await
+        self.session().one(query.bind(holes).bind(tag)).await
     }
 
     /// That many of the stream's holes have been looked into.

@@ -51,14 +51,14 @@ impl Store {
     }
 
     /// Deletes the messages of the log's rows up to a number, some that were never sent, and some rows that are of no
-    /// more use. `young` is in seconds, as for a repair.
-    pub async fn prune(&self, through: Option<i64>, young: f64) -> sqlx::Result<Pruned> {
+    /// more use.
+    pub async fn prune(&self, through: Option<i64>) -> sqlx::Result<Pruned> {
         let query = self.query(
             "select case when $2::bigint is null then 0 else outbox.prune($1, $2) end + outbox.prune_unsent($1) as messages,
                  forgotten, outbox.count_lost($1, young) as lost
-             from outbox.forget_pruned($1, now() - make_interval(secs => $3))",
+             from outbox.forget_pruned($1, outbox.young_since($1))",
         );
-        self.session().one(query.bind(through).bind(young)).await
+        self.session().one(query.bind(through)).await
     }
 
     /// What is past its retention now stays so, though it cannot be pruned yet.

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use jetbox_core::wire::Namespace;
-use jetbox_runtime::nats::StreamLabel;
 use uuid::Uuid;
 
 use super::database::Store;
@@ -43,13 +42,6 @@ pub(crate) struct QueueRow {
     namespace: Option<String>,
     anchor_sequence: Option<i64>,
     anchor_id: Option<String>,
-}
-
-impl QueueSettings {
-    /// In seconds. A younger message that is gone from the stream has been lost.
-    pub fn too_young_to_expire(&self) -> f64 {
-        StreamLabel::too_young_to_expire(self.stream_retention_seconds.unsigned_abs()).as_secs_f64()
-    }
 }
 
 impl QueueRow {
@@ -95,6 +87,17 @@ impl Store {
     pub async fn set_generation(&self, generation: i32) -> sqlx::Result<()> {
         let query = self.query("update outbox.relay_state set generation = $2 where queue_id = $1");
         self.session().execute(query.bind(generation)).await
+    }
+
+    /// Notes the retention that the stream has now. What could have expired under the former one is never taken for lost.
+    pub async fn note_retention(&self, seconds: i64) -> sqlx::Result<()> {
+        let query = self.query(
+            "update outbox.relay_state
+             set applied_retention = $2 * interval '1s',
+                 expired_before = case when applied_retention is not null then outbox.young_since($1) end
+             where queue_id = $1 and applied_retention is distinct from $2 * interval '1s'",
+        );
+        self.session().execute(query.bind(seconds)).await
     }
 
     pub async fn arrive(&self, leader: &str) -> sqlx::Result<()> {

@@ -8,7 +8,7 @@ use super::chores::Chores;
 use crate::interruption::Interruption;
 use crate::repair;
 use crate::rest::Rest;
-use crate::store::{QueueSettings, Store};
+use crate::store::Store;
 
 const BETWEEN_SWEEPS: Duration = Duration::from_secs(3);
 /// Leaves the session free for receipts most of the time.
@@ -20,12 +20,11 @@ pub(crate) async fn prune(
     chores: &Chores,
     rest: &Rest,
     queue: &str,
-    settings: &QueueSettings,
 ) -> Result<Option<i64>, Interruption> {
     let mut searched = 0;
     loop {
         chores.insist("prune", || store.seal()).await?;
-        while chores.insist("prune", || pass(store, queue, settings)).await? {
+        while chores.insist("prune", || pass(store, queue)).await? {
             tokio::time::sleep(BETWEEN_BATCHES).await;
         }
         // Held messages stay at the front for as long as an operator leaves them. One batch a sweep looks past them.
@@ -39,9 +38,9 @@ pub(crate) async fn prune(
 }
 
 /// Returns whether there may be more.
-async fn pass(store: &Store, queue: &str, settings: &QueueSettings) -> sqlx::Result<bool> {
+async fn pass(store: &Store, queue: &str) -> sqlx::Result<bool> {
     let through = store.oldest_kept().await?.and_then(|(retention, rows)| retention.prunable_through(rows));
-    let pruned = store.prune(through, settings.too_young_to_expire()).await?;
+    let pruned = store.prune(through).await?;
     counter!("jetbox_relay_pruned_total", "queue" => queue.to_owned()).increment(pruned.messages.unsigned_abs());
     repair::report_lost(queue, pruned.lost);
     Ok(through.is_some() || pruned.messages > 0 || pruned.forgotten > 0)

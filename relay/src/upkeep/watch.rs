@@ -56,7 +56,7 @@ impl Watch<'_> {
             // If all is gone, the next round can publish it again in order.
             let dropped = now.anchor().filter(|anchor| anchor.sequence.unsigned_abs() < info.state.first_seq);
             if let Some(anchor) = dropped.filter(|anchor| anchor.sequence > now.accounted_through)
-                && store.is_young(anchor.sequence, settings.too_young_to_expire()).await?
+                && store.is_young(anchor.sequence).await?
             {
                 return Ok(());
             }

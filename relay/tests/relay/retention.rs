@@ -154,3 +154,29 @@ async fn the_receipts_of_a_truncated_message_table_are_pruned() {
     world.enqueue(2501, 2501).await;
     world.wait_for("published 1").await;
 }
+
+#[tokio::test]
+async fn what_has_expired_does_not_count_as_lost_when_the_streams_retention_is_lengthened() {
+    let world = World::start().await;
+    world.db.run("select outbox.create_queue('orders', outbox_retention => '1s', stream_retention => '5s')").await;
+    let mut relay = world.relay(&[]);
+    world.enqueue(1, 10).await;
+    world.db.wait_for("select anchor_sequence from outbox.relay_state", "10").await;
+    relay.terminate().await;
+    world.wait_for_stored(0).await;
+
+    world
+        .db
+        .run("select outbox.create_queue('orders', outbox_retention => '3 days', stream_retention => '7 days')")
+        .await;
+    relay.restart();
+    world.db.wait_for("select accounted_through from outbox.relay_state", "10").await;
+    world.enqueue(11, 11).await;
+    world.wait_for_stored(1).await;
+    assert_eq!(world.db.rows("select lost, repairs from outbox.relay_state").await, "0|0");
+
+    // A loss under the new retention still counts.
+    world.db.wait_for("select anchor_sequence from outbox.relay_state", "11").await;
+    world.wreck_stream("PURGE").await;
+    world.db.wait_for(REPAIRS, "1|f").await;
+}

@@ -125,11 +125,6 @@ impl StreamLabel {
         let sum = self.outbox_retention_seconds.saturating_add(stream);
         Duration::from_secs(former.map_or(sum, |former| former.sum_seconds.max(sum)))
     }
-
-    /// A retention, less a margin for clocks that differ and for the time that a receipt takes.
-    pub fn too_young_to_expire(retention: u64) -> Duration {
-        Duration::from_secs(retention.saturating_sub((retention / 20).max(10)))
-    }
 }
 
 #[cfg(test)]
