@@ -100,7 +100,9 @@ alter table outbox.relay_state
     add column adopted_at timestamptz,
     add column adopted_numbers int8range not null default 'empty',
     add column rival text,
-    add column rival_seen_at timestamptz;
+    add column rival_seen_at timestamptz,
+    add column applied_retention interval,
+    add column expired_before timestamptz;
 alter table outbox.consumer
     alter backlog set default 0,
     add column identity uuid not null default '00000000-0000-0000-0000-000000000000',
@@ -476,7 +478,7 @@ $$;
 
 create or replace function outbox.backlog(
     queue_id integer, numbers bigint[], published_before timestamptz,
-    out messages bigint, out first_published_at timestamptz, out first_enqueued_at timestamptz
+    out messages bigint, out first_published_at timestamptz, out first_enqueued_at timestamptz, out first_positions bigint[]
 )
 language plpgsql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
 declare
@@ -488,6 +490,7 @@ declare
     examined integer := 0;
 begin
     messages := 0;
+    first_positions := '{}';
     for part in
         select l.* from outbox.log l where l.queue_id = $1 and l.number > lowest and l.number <= top order by l.number
     loop
@@ -495,6 +498,9 @@ begin
             select e.position from unnest(part.numbers, part.positions, part.hashes) e (number, position, hash)
             where e.number > coalesce($2[e.hash % cardinality($2) + 1], highest));
         messages := messages + cardinality(waiting);
+        if cardinality(first_positions) < 2000 then
+            first_positions := first_positions || waiting;
+        end if;
         examined := examined + cardinality(part.numbers) + 20;
         if first_published_at is null and (waiting <> '{}' or examined > 20000) then
             first_published_at := part.recorded_at;
@@ -786,6 +792,13 @@ language sql security definer set search_path = pg_catalog, pg_temp as $$
     set sealed_before = now() - q.outbox_retention,
         sealed_position = greatest(s.sealed_position, pg_sequence_last_value(outbox.positions(q.id)))
     from outbox.queue q where q.id = $1 and s.queue_id = $1 and s.sealed_before < now() - q.outbox_retention
+$$;
+
+create or replace function outbox.young_since(queue_id integer) returns timestamptz
+language sql stable set search_path = pg_catalog, pg_temp as $$
+    select greatest(s.expired_before, now() - greatest(retention - greatest(retention / 20, '10s'), '0'))
+    from outbox.queue q join outbox.relay_state s on s.queue_id = q.id, least(q.stream_retention, s.applied_retention) retention
+    where q.id = $1
 $$;
 
 create or replace function outbox.mend() returns boolean
@@ -1213,12 +1226,14 @@ declare
 begin
     execute format('alter table outbox.log owner to %s', owner);
     foreach added in array '{create_queue, may_append, number_before, report_place, backlog, measure_consumers, admit_relay,
-        begin_erasure, erase, prune, prune_unsent, note_gone, forget_pruned, count_lost, home, is_behind, adopt_queue}'::text[]
+        begin_erasure, erase, prune, prune_unsent, note_gone, forget_pruned, count_lost, home, is_behind, adopt_queue,
+        young_since}'::text[]
     loop
         execute format('alter function outbox.%1$s owner to %2$s; revoke execute on function outbox.%1$s from public',
             added, owner);
     end loop;
-    grant execute on function outbox.number_before, outbox.backlog, outbox.home, outbox.is_behind to public;
+    grant execute on function outbox.number_before, outbox.backlog, outbox.home, outbox.is_behind, outbox.young_since
+    to public;
     foreach added in array '{unpublished, count_scheduled, published_before, position_from_end, position_before, page,
         messages_at, contents_at, messages_of, copies_after, resendable, find_messages, find_header, traffic,
         record_change, set_paused, resolve_failure, request_replay, forget_consumer}'::text[]

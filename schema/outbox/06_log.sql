@@ -30,9 +30,10 @@ $$;
 -- What waits for a consumer with these numbers, among the messages that were first published before a time.
 --
 -- It reads the entries between the lowest number and the highest, but only some thousands. All later ones count.
+-- `first_positions` are those of the first 2,000 or so that wait.
 create function outbox.backlog(
     queue_id integer, numbers bigint[], published_before timestamptz,
-    out messages bigint, out first_published_at timestamptz, out first_enqueued_at timestamptz
+    out messages bigint, out first_published_at timestamptz, out first_enqueued_at timestamptz, out first_positions bigint[]
 )
 language plpgsql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
 declare
@@ -44,6 +45,7 @@ declare
     examined integer := 0;
 begin
     messages := 0;
+    first_positions := '{}';
     for part in
         select l.* from outbox.log l where l.queue_id = $1 and l.number > lowest and l.number <= top order by l.number
     loop
@@ -51,6 +53,9 @@ begin
             select e.position from unnest(part.numbers, part.positions, part.hashes) e (number, position, hash)
             where e.number > coalesce($2[e.hash % cardinality($2) + 1], highest));
         messages := messages + cardinality(waiting);
+        if cardinality(first_positions) < 2000 then
+            first_positions := first_positions || waiting;
+        end if;
         examined := examined + cardinality(part.numbers) + 20;
         if first_published_at is null and (waiting <> '{}' or examined > 20000) then
             first_published_at := part.recorded_at;

@@ -87,7 +87,7 @@ impl Database {
         let query = sqlx::query(
             "select format('session %s holds %s on %I.%I', l.pid, l.mode, n.nspname, c.relname)
              from pg_locks l join pg_class c on c.oid = l.relation join pg_namespace n on n.oid = c.relnamespace
-             where l.granted and n.nspname = any($1) and c.relkind = 'r'
+             where l.granted and l.locktype = 'relation' and n.nspname = any($1) and c.relkind = 'r'
                  and l.mode in ('ShareLock', 'ShareRowExclusiveLock', 'ExclusiveLock', 'AccessExclusiveLock')
                  and l.database = (select oid from pg_database where datname = current_database())
              order by l.mode limit 1",

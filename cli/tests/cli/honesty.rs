@@ -264,3 +264,24 @@ async fn honest_status_a_new_consumer_is_told_how_far_back_the_history_reaches()
         .await
         .says(0, &["advice: consumer points started after older messages were gone", &oldest]);
 }
+
+#[tokio::test]
+async fn honest_status_a_processed_message_is_not_late_because_its_checkpoint_trails() {
+    let world = World::start().await;
+    let (_relay, consumer) = (world.relay(), world.consumer());
+    world.enqueue_many("m", 50, "n").await;
+    world.points.wait_for("select min(sequence) from inbox.partition", "50").await;
+    consumer.stop().await;
+    world.points.run("update inbox.partition set number = 0").await;
+    let age = "update outbox.message set enqueued_at = enqueued_at - interval '1h';
+               update outbox.log set recorded_at = recorded_at - interval '1h'";
+    world.shop.run(age).await;
+    let waiting = async || {
+        let consumer = &world.jetbox("status --json").await.json()["queues"][0]["consumers"][0];
+        (consumer["lag"].as_u64(), consumer["inbox"]["oldestUnprocessedSeconds"].as_f64().map(|age| age >= 3600.0))
+    };
+    assert_eq!(waiting().await, (Some(0), None));
+
+    world.points.run("delete from inbox.outcome where message_id = (select min(message_id) from inbox.outcome)").await;
+    assert_eq!(waiting().await, (Some(1), Some(true)));
+}

@@ -63,7 +63,7 @@ impl Context<'_> {
         let Some(inbox) = consumer.inbox else {
             if let (Unread::Failed(..), Some(known)) = (&self.unread, &consumer.known) {
                 let logged = lag::in_log(self.outbox, self.queue, &known.numbers, None).await?;
-                status.oldest_unreported_seconds = logged.first_enqueued.map(|time| self.since_enqueue(time));
+                status.oldest_unreported_seconds = logged.first_enqueued_at.map(|time| self.since_enqueue(time));
             }
             let lag = places.into_iter().flatten().map(|(_, place)| place.waiting).reduce(|a, b| a + b);
             return Ok(ConsumerStatus { lag, inbox_unread: Some(self.unread.clone()), ..status });

@@ -53,24 +53,32 @@ struct Waiting {
     messages: Option<u64>,
 }
 
-/// What waits for a consumer that has settled these numbers, by the outbox's log alone.
+/// What the outbox's log has after a consumer's checkpoints.
+#[derive(sqlx::FromRow)]
+pub(super) struct Logged {
+    messages: i64,
+    first_published_at: Option<DateTime<Utc>>,
+    pub first_enqueued_at: Option<DateTime<Utc>>,
+    first_positions: Vec<i64>,
+    /// The producer's clock, as the query ran.
+    now: DateTime<Utc>,
+}
+
 pub(super) async fn in_log(
     outbox: &Database,
     queue: &Queue,
     numbers: &[i64],
     start_at: Option<DateTime<Utc>>,
-) -> sqlx::Result<Lag> {
+) -> sqlx::Result<Logged> {
     // Checkpoints are a moment old, so the latest messages are left to the durables.
     let query = sqlx::query(
-        "select b.*, $3 - (now() - first_published_at) from outbox.backlog($1,
-             array(select greatest(one, outbox.number_before($1, $4)) from unnest($2) one), now() - interval '5s') b",
+        "select *, now() from outbox.backlog($1,
+             array(select greatest(one, outbox.number_before($1, $3)) from unnest($2) one), now() - interval '5s')",
     );
-    let query = query.bind(queue.id).bind(numbers).bind(Utc::now()).bind(start_at);
-    let (messages, first_published, first_enqueued, first_stored): (i64, _, _, _) = outbox.sql.one(query).await?;
-    Ok(Lag { messages: messages.unsigned_abs(), is_at_least: true, first_published, first_enqueued, first_stored })
+    outbox.sql.one(query.bind(queue.id).bind(numbers).bind(start_at)).await
 }
 
-/// `places` are those of its durables, if they could be listed.
+/// `places` are those of the consumer's durables, if they could be listed.
 pub(super) async fn of(
     outbox: &Database,
     queue: &Queue,
@@ -78,14 +86,33 @@ pub(super) async fn of(
     view: &StreamView,
     places: Option<&BTreeMap<u16, Place>>,
 ) -> Result<Lag, Unanswered> {
-    let Lag { messages, first_published, first_enqueued, first_stored, .. } =
-        in_log(outbox, queue, &inbox.numbers, inbox.start_at).await.map_err(Unanswered::Outbox)?;
-    let mut lag = Lag { first_published, ..on_stream(outbox, queue, inbox, view, places).await? };
-    // The durables count more exactly, but only what the stream has.
-    if first_enqueued.is_some_and(|first| lag.first_enqueued.is_none_or(|on_stream| first < on_stream)) {
-        lag = Lag { messages: lag.messages.max(messages), first_enqueued, first_stored, ..lag };
+    let logged = in_log(outbox, queue, &inbox.numbers, inbox.start_at).await.map_err(Unanswered::Outbox)?;
+    let clock_behind = Utc::now() - logged.now;
+    let lag =
+        Lag { first_published: logged.first_published_at, ..on_stream(outbox, queue, inbox, view, places).await? };
+    // The durables count more exactly, but only what the stream has. So the log matters only if it has something older.
+    let is_older = |time: Option<_>| time.is_some() && (lag.first_enqueued.is_none() || time < lag.first_enqueued);
+    if !is_older(logged.first_enqueued_at) {
+        return Ok(lag);
     }
-    Ok(lag)
+
+    // A checkpoint can trail the work, as while its reader starts again. A message that the inbox knows does not wait.
+    let mut kept = scan::at(outbox, queue, &logged.first_positions).await.map_err(Unanswered::Outbox)?;
+    kept.sort_by_key(|one| one.enqueued_at);
+    let ids = kept.iter().map(|one| one.message_id.as_str()).collect();
+    let known = statuses_in(inbox, ids).await.map_err(Unanswered::Inbox)?;
+    let (first_enqueued, first_published) = match kept.iter().find(|one| !known.contains_key(&one.message_id)) {
+        // Some were pruned, and cannot be looked up.
+        _ if kept.len() < logged.first_positions.len().max(1) => (logged.first_enqueued_at, logged.first_published_at),
+        Some(first) => (Some(first.enqueued_at), first.published_at.or(logged.first_published_at)),
+        None if logged.messages.unsigned_abs() == kept.len() as u64 => return Ok(lag),
+        None => kept.last().map(|last| (Some(last.enqueued_at), last.published_at)).unwrap_or_default(),
+    };
+    if !is_older(first_enqueued) {
+        return Ok(lag);
+    }
+    let messages = lag.messages.max(logged.messages.unsigned_abs() - known.len() as u64);
+    Ok(Lag { messages, first_enqueued, first_stored: first_published.map(|time| time + clock_behind), ..lag })
 }
 
 async fn on_stream(
