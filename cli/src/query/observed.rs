@@ -15,7 +15,7 @@ pub struct Status {
     /// When the servers were first asked.
     pub sampled_at: DateTime<Utc>,
     pub queues: Vec<QueueStatus>,
-    /// Those that are about no single queue.
+    /// The findings that are not about one queue.
     pub findings: Vec<Finding>,
     /// Why a database that was named could not be read.
     pub not_checked: Vec<String>,
@@ -42,7 +42,7 @@ pub struct QueueStatus {
     pub broker_unread: Option<Unread>,
     #[serde(skip)]
     pub database: DatabaseState,
-    /// Those of the relays.
+    /// What the relays have reported.
     #[serde(skip)]
     pub troubles: Vec<Reported>,
 }
@@ -55,7 +55,7 @@ pub struct Backlog {
     pub pending_is_estimate: bool,
     pub oldest_pending_seconds: Option<f64>,
     pub failed: i64,
-    /// Behind those that failed.
+    /// The messages that wait behind failed ones of their aggregates.
     pub held: i64,
     pub held_is_at_least: bool,
     /// It rises by one for each enqueue, rolled back or not.
@@ -153,7 +153,7 @@ pub struct InboxStatus {
     pub types: Types,
     /// Over the last ten seconds.
     pub resolved_per_second: f64,
-    /// Those that are stopped before a message that is gone for good, until an operator accepts that.
+    /// The partitions that are stopped before a message that is gone for good, until an operator accepts that.
     pub partitions_at_gap: Vec<i32>,
     /// For how long the first of them has been stopped.
     pub seconds_since_expiry: Option<f64>,
@@ -172,16 +172,16 @@ pub struct InboxStatus {
     pub owners: Option<Vec<String>>,
 }
 
-/// For a consumer that ignores whatever it does not name. Otherwise all three are empty.
+/// Event types, for spotting a misspelt one. The lists are empty unless the consumer ignores every type that it does not name.
 #[derive(Default, sqlx::FromRow)]
 pub struct Types {
     pub named: Vec<String>,
-    /// Among its latest outcomes, and for those that it has taken also among what is parked.
+    /// The types among its latest outcomes and its parked messages.
     pub taken: Vec<String>,
     pub ignored: Vec<String>,
 }
 
-/// Why a server said nothing.
+/// Why a server could not be asked.
 #[derive(Debug, Clone)]
 pub enum Unread {
     NotGiven,
@@ -193,7 +193,7 @@ pub struct DatabaseState {
     /// As `host:port/name`.
     pub label: String,
     pub name: String,
-    /// Why it cannot be written.
+    /// Why the database cannot be written, if it cannot.
     pub read_only: Option<String>,
     /// Who has locked one of Jetbox's tables.
     #[sqlx(default)]
@@ -262,7 +262,7 @@ pub fn at_least(count: impl std::fmt::Display, is_cut_off: bool) -> String {
     format!("{}{count}", if is_cut_off { "at least " } else { "" })
 }
 
-/// For the broker.
+/// The words are for an unread broker, which is the only kind that is printed.
 impl std::fmt::Display for Unread {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {

@@ -1,10 +1,13 @@
-//! Findings of which the first is the cause, and the rest are its effects.
+//! A list of findings that has one root cause.
+//!
+//! The diagnosis adds possible causes in a fixed order, upstream first. The first becomes the cause, and later ones are
+//! shown as its effects, so that the reader is sent to one stage only.
 
 use crate::query::Verdict;
 use crate::query::finding::{Code, Finding, Stage};
 use crate::query::observed::DatabaseState;
 
-/// Past this, ages that are taken across two clocks are too far off to leave unsaid.
+/// Two clocks that differ by more than this distort the ages in a report, so the difference is reported.
 pub(super) const CLOCK_TOLERANCE_SECONDS: f64 = 30.0;
 
 #[derive(Default)]
@@ -18,7 +21,7 @@ impl Chain {
         self.cause.as_ref()
     }
 
-    /// It is the cause if there is none yet, and otherwise an effect.
+    /// Adds the finding as the cause if there is none yet, and otherwise as an effect of the cause.
     pub fn add(&mut self, finding: Finding) {
         match &self.cause {
             Some(cause) => self.findings.push(finding.effect_of(cause)),
@@ -26,22 +29,22 @@ impl Chain {
         }
     }
 
-    /// It is the cause if there is none yet, and otherwise not worth saying.
+    /// Adds the finding as the cause if there is none yet, and otherwise drops it. This is for weak explanations.
     pub fn explain(&mut self, finding: Option<Finding>) {
         finding.filter(|_| self.cause.is_none()).into_iter().for_each(|finding| self.add(finding));
     }
 
-    /// Takes a cause that another chain shows.
+    /// Adopts the cause of another chain, such as the relay's, without listing that finding a second time.
     pub fn blame(&mut self, cause: Option<&Finding>) {
         self.cause = self.cause.take().or(cause.cloned());
     }
 
-    /// It neither explains the others nor follows from them.
+    /// Adds an independent finding, which is neither the cause nor one of its effects.
     pub fn beside(&mut self, finding: Finding) {
         self.findings.push(finding);
     }
 
-    /// `whose` is the database's owner, in words.
+    /// Adds what is wrong with a database itself. `whose` names its owner, such as "the producer".
     pub fn add_database(&mut self, stage: Stage, whose: &str, database: &DatabaseState) {
         if let Some(why) = &database.read_only {
             let remedy = "make it writable, or point the URL at the primary; a URL can name several hosts";
@@ -63,7 +66,7 @@ impl Chain {
     }
 }
 
-/// If a message is `oldest` seconds old only because the producer's clock has jumped ahead since it was enqueued.
+/// The finding for a message that only looks `oldest` seconds old, because the producer's clock has jumped ahead.
 pub(super) fn clock_step(producer: &DatabaseState, oldest: f64) -> Option<Finding> {
     let ahead = producer.clock_ahead_seconds;
     (ahead > CLOCK_TOLERANCE_SECONDS && (oldest - ahead).abs() < CLOCK_TOLERANCE_SECONDS).then(|| {

@@ -46,7 +46,7 @@ pub(super) fn diagnose(queue: &QueueStatus, upstream: &Chain, status: &ConsumerS
 
     add_holds(queue, name, inbox, &mut chain);
     if inbox.instances == 0 {
-        // An instance stays through short trouble with the broker.
+        // Short trouble with the broker does not end an instance, so it cannot explain a missing one.
         let can_explain = |Reported { trouble, .. }: &&Reported| {
             trouble.cause.server() != Some(Server::Broker) || trouble.seconds >= LASTING_SECONDS
         };
@@ -92,7 +92,7 @@ fn add_database_down(who: &str, status: &ConsumerStatus, why: &str, chain: &mut 
     chain.explain(Some(Stage::Consumer.problem(Code::DatabaseDown, text, remedy)));
 }
 
-/// What the outbox keeps for it.
+/// Reports the messages that the outbox keeps for this consumer past their retention, and when it will stop doing so.
 fn add_keeping(queue: &Queue, status: &ConsumerStatus, chain: &mut Chain) {
     let (ConsumerStatus { name, title, .. }, queue_name) = (status, &queue.name);
     if status.kept_in_outbox > 0 {
@@ -116,7 +116,7 @@ fn add_keeping(queue: &Queue, status: &ConsumerStatus, chain: &mut Chain) {
     }
 }
 
-/// What keeps it from reading until an operator acts.
+/// Reports what stops the consumer until an operator acts: a gap, an unfinished job, or a pause.
 fn add_holds(queue: &QueueStatus, name: &str, inbox: &InboxStatus, chain: &mut Chain) {
     let queue = &queue.queue.name;
     if let Some(seconds) = inbox.seconds_since_expiry {
@@ -146,6 +146,7 @@ fn add_holds(queue: &QueueStatus, name: &str, inbox: &InboxStatus, chain: &mut C
     chain.add(Stage::Consumer.problem(Code::ConsumerPaused, format!("consumer {name} is paused{expiry}{by}"), resume));
 }
 
+/// Adds what the instances report. The trouble of an instance that owns no partition is only advice.
 fn add_trouble(queue: &QueueStatus, upstream: &Chain, status: &ConsumerStatus, chain: &mut Chain) {
     let owners = status.inbox.as_ref().and_then(|inbox| inbox.owners.as_ref());
     let lasting = status.troubles.iter().filter(|one| one.is_lasting() && one.trouble.cause != Cause::HandlerFailing);
@@ -154,13 +155,13 @@ fn add_trouble(queue: &QueueStatus, upstream: &Chain, status: &ConsumerStatus, c
     let finding = |reported: &Reported| {
         reported.finding(Stage::Consumer, &format!("consumer {}", status.title), &status.database)
     };
-    // With no stream to read, its trouble with the broker says nothing new.
+    // If the stream is missing or down, the consumer's trouble with the broker is only an effect of that.
     let is_explained = |reported: &Reported| {
         let is_upstream = upstream.cause().is_some_and(|cause| queue.stream.is_none() && cause.code != Code::Paused);
         reported.trouble.cause.server() == Some(Server::Broker) && is_upstream
     };
     match clearest(stopping.into_iter()) {
-        // It is worth saying even if the relay has a finding of its own, which may be only that none leads.
+        // Shown even if the relay has a finding of its own, because that one does not say that a consumer is stopped.
         Some(reported) if reported.trouble.cause == Cause::WaitsForRelay => {
             chain.blame(upstream.cause().filter(|cause| cause.code != Code::Paused));
             chain.add(finding(reported));
@@ -178,6 +179,7 @@ fn add_trouble(queue: &QueueStatus, upstream: &Chain, status: &ConsumerStatus, c
     }
 }
 
+/// If a message has missed the objective, finds the stage at which it lost the time. The consumer is blamed last.
 fn add_lateness(
     queue: &QueueStatus,
     upstream: &Chain,
@@ -195,7 +197,8 @@ fn add_lateness(
     chain.blame(upstream.cause().filter(|cause| !has_waited_here || (cause.stage == Stage::Stream && !is_parked)));
     chain.explain(clock_step(&queue.database, oldest));
     let who = format!("consumer {name}");
-    // What took most of the time comes before a repair that fell into it. Trouble with the broker may be that repair's.
+    // The consumer's own trouble outranks a repair if it took most of the time. Trouble with the broker does not, since
+    // the repair may have caused it.
     let is_main = |Reported { trouble, .. }: &&Reported| {
         let is_own = trouble.cause.server() != Some(Server::Broker);
         is_own && trouble.seconds.min(oldest - trouble.ended_seconds_ago.unwrap_or(0.0)) > oldest / 2.0

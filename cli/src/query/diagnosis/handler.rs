@@ -15,7 +15,7 @@ const MOST_TYPOS: usize = 2;
 pub(super) fn add_failures(queue: &str, status: &ConsumerStatus, inbox: &InboxStatus, chain: &mut Chain) {
     let (name, who) = (&status.name, format!("consumer {}", status.title));
     let selector = format!("--queue {queue} --consumer {name}");
-    // Once nothing waits for it, as after a discard of them all, no success would ever end its outage.
+    // Only a success ends a handler's outage. With nothing left to run, as after a discard, it would be shown for ever.
     let has_work = inbox.retrying + inbox.held + inbox.dead_of_outage > 0 || status.lag != Some(0);
     let is_failing = |one: &&Reported| has_work && !one.is_over() && one.trouble.cause == Cause::HandlerFailing;
     let is_owner = |one: &Reported| inbox.owners.as_ref().is_none_or(|owners| owners.contains(&one.process));
@@ -81,7 +81,7 @@ fn add_unseen_types(who: &str, name: &str, Types { named, taken, ignored }: &Typ
     let unseen = named.iter().filter(|one| !taken.iter().any(|taken| taken.eq_ignore_ascii_case(one)));
     let is_close = |(one, other): &(&String, &String)| {
         let distance = strsim::osa_distance(&one.to_lowercase(), &other.to_lowercase());
-        // With no difference at all, it was ignored before the consumer named it.
+        // An identical name is no typo: those messages were ignored before the consumer had a handler for them.
         one != other && distance <= MOST_TYPOS && !named.iter().any(|named| named == *other)
     };
     let typo = unseen.flat_map(|one| ignored.iter().map(move |other| (one, other))).find(is_close);

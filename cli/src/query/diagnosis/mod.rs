@@ -1,4 +1,4 @@
-//! From what was observed to causes and their effects. It asks no server and no clock.
+//! Turns what `status` has observed into findings: causes, and their effects. It does no I/O and reads no clock.
 //!
 //! `status`, `doctor`, `trace`, `audit`, the dashboard and its metrics all show these findings.
 
@@ -42,14 +42,16 @@ fn of_queue(status: &mut QueueStatus) {
     (status.findings, status.cause) = (upstream.findings, upstream.cause);
 }
 
-/// Whether a program is blamed for not reaching a broker that answers.
+/// Whether a relay or consumer is blamed for not reaching a broker that answers this command. The broker may only
+/// just have restarted, so a second look can clear the program.
 pub fn may_be_reconnecting(status: &QueueStatus) -> bool {
     let mut troubles = status.troubles.iter().chain(status.consumers.iter().flat_map(|consumer| &consumer.troubles));
     status.all_findings().any(|finding| finding.code == Code::CutOff && finding.verdict == Verdict::Problem)
         && (troubles.any(|one| one.trouble.cause == Cause::BrokerUnreachable) || status.queue.last_error.is_some())
 }
 
-/// For when the broker has just been seen down. If it answers now, a program's trouble with it counts as over.
+/// Call this if an earlier sample has just seen the broker down. If it answers now, programs that still cannot reach it
+/// are only reconnecting, so their trouble counts as over.
 pub fn allow_for_reconnecting(status: &mut QueueStatus) {
     if status.broker_unread.is_none() {
         let of_consumers = status.consumers.iter_mut().flat_map(|consumer| &mut consumer.troubles);
@@ -62,10 +64,10 @@ pub fn allow_for_reconnecting(status: &mut QueueStatus) {
     }
 }
 
-/// For a database that could not be read. `stage` is whose it is.
+/// The finding for a database that could not be read. `stage` is the stage that the database belongs to.
 pub fn of_unread_database(stage: Stage, cause: Cause, why: &str) -> Finding {
     match cause {
-        // The relay or consumer meets the same lock.
+        // This is a problem and not just a failed check, because the same lock stops the relay or consumer.
         Cause::DatabaseBlocked => stage.problem(Code::DatabaseBlocked, why, trouble::advice(cause).1),
         Cause::RowSecurity => stage.finding(Verdict::NotChecked, Code::RowSecurity, why, trouble::advice(cause).1),
         _ => {
@@ -80,7 +82,7 @@ pub fn of_unread_database(stage: Stage, cause: Cause, why: &str) -> Finding {
     }
 }
 
-/// For a view that takes a sample every `interval`, and whose latest is `age` old.
+/// Warns that a page or `status --watch` is out of date. It takes a sample every `interval`, and the latest is `age` old.
 pub fn of_sample(age: Duration, interval: Duration) -> Option<Finding> {
     (age > interval + SAMPLE_PATIENCE).then(|| {
         let text = format!("a server has stopped answering; what is shown is {} old", span(age.as_secs_f64()));
@@ -89,7 +91,7 @@ pub fn of_sample(age: Duration, interval: Duration) -> Option<Finding> {
     })
 }
 
-/// For a scheduled `reconcile`: how many keys its last result had wrong, and why its latest run has none.
+/// The findings of a scheduled `reconcile`. `mismatches` is from its last complete run, and `error` from its latest.
 pub fn of_results(mismatches: Option<u64>, error: Option<&str>) -> Vec<Finding> {
     let wrong = mismatches.filter(|count| *count > 0).map(|count| {
         Stage::Consumer.problem(

@@ -6,7 +6,7 @@ use crate::query::finding::{Code, Finding, Stage};
 use crate::query::observed::{ConsumerStatus, QueueStatus};
 use crate::query::queues::Queue;
 
-/// The consumers have their findings already.
+/// Call this after the consumers have been diagnosed, since back-pressure is often an effect of their findings.
 pub(super) fn add(status: &QueueStatus, upstream: &mut Chain) {
     let Some(reason) = &status.backlog.slow_down else { return };
     // The reason ends with the age of the oldest message: `for 12 s`.
@@ -31,7 +31,7 @@ pub(super) fn add(status: &QueueStatus, upstream: &mut Chain) {
     upstream.beside(finding);
 }
 
-/// A threshold of 0 is switched off.
+/// Whether the consumer is now within the queue's limits for back-pressure. A limit of 0 means that there is none.
 fn has_caught_up(queue: &Queue, consumer: &ConsumerStatus) -> bool {
     let (Some(lag), Some(inbox)) = (consumer.lag, &consumer.inbox) else { return false };
     let is_few = queue.max_backlog == 0 || (lag <= queue.max_backlog.unsigned_abs() && !consumer.lag_is_at_least);

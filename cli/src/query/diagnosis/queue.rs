@@ -9,7 +9,7 @@ use crate::query::Verdict;
 use crate::query::finding::{Code, Finding, Stage};
 use crate::query::observed::{QueueStatus, Reported, Unread};
 
-/// How a relay's error begins if it cannot reach the broker.
+/// The first words of a relay's error when it cannot reach the broker.
 pub(super) const UNREACHABLE: &str = "NATS is unavailable";
 
 pub(super) fn diagnose(status: &QueueStatus) -> Chain {
@@ -36,7 +36,7 @@ pub(super) fn diagnose(status: &QueueStatus) -> Chain {
         let last = last.map_or(String::new(), |error| format!("; the last one said: {error}"));
         let remedy = "start jetbox-relay; if one is running, read its log";
         let finding = Stage::Relay.problem(Code::NoRelay, format!("no relay leads this queue{last}"), remedy);
-        // A relay that is alive says that it cannot reach the broker.
+        // A live relay would report the broker's outage. If none does, the missing relay is a second problem.
         let is_dead =
             chain.cause().is_some_and(|cause| cause.code == Code::BrokerDown) && troubles.iter().all(Reported::is_over);
         if is_dead { chain.beside(finding) } else { chain.add(finding) }
@@ -95,6 +95,7 @@ pub(super) fn diagnose(status: &QueueStatus) -> Chain {
     chain
 }
 
+/// Reports that this database is a copy of the one that feeds the stream, or that such a copy runs somewhere else.
 fn add_copies(QueueStatus { queue, troubles, .. }: &QueueStatus, chain: &mut Chain) {
     let refusal = troubles.iter().find(|one| !one.is_over() && one.trouble.cause == Cause::Copy);
     let sign = refusal.and_then(|one| one.trouble.error.split_once("; ")).map(|(sign, _)| sign);
@@ -132,7 +133,7 @@ fn add_trouble(status: &QueueStatus, chain: &mut Chain) {
             chain.explain(trouble.filter(|reported| !is_unreachable(reported)).map(finding));
             chain.explain(Some(broker_down(why)));
         }
-        // With no look at the broker, the relay's word has to do.
+        // This command could not check the broker, so it takes the relay's word.
         Some(_) if trouble.is_some_and(is_unreachable) => {
             chain.explain(trouble.map(|one| broker_down(&one.trouble.error)))
         }
@@ -149,7 +150,7 @@ fn add_trouble(status: &QueueStatus, chain: &mut Chain) {
         let text = format!("the stream was not checked{why}");
         chain.beside(Stage::Stream.finding(Verdict::NotChecked, Code::StreamNotChecked, text, remedy));
     }
-    // It holds nothing up today, but that relay could not take over.
+    // A standby's trouble holds nothing up now, but it would keep that relay from taking over.
     if let Some(reported) = clearest(standing_by.into_iter().filter(|_| chain.cause().is_none())) {
         chain.beside(Finding {
             verdict: Verdict::Fine,
@@ -163,7 +164,7 @@ fn broker_down(why: &str) -> Finding {
     Stage::Stream.problem(Code::BrokerDown, why, remedy)
 }
 
-/// A relay writes this a moment before its report.
+/// Treats the leader's last error as trouble. A relay writes that error a moment before its full trouble report.
 fn from_last_error(status: &QueueStatus) -> Option<Reported> {
     let (process, error) = status.queue.leader.clone().zip(status.queue.last_error.clone())?;
     let reported = status.troubles.iter().find(|reported| reported.trouble.error == error);
@@ -181,7 +182,7 @@ fn from_last_error(status: &QueueStatus) -> Option<Reported> {
     Some(Reported { process, trouble })
 }
 
-/// If the broker has lost messages since one was enqueued that is `oldest` seconds old.
+/// The finding for a message that is `oldest` seconds old, if the broker has lost messages during that time.
 pub(super) fn resending(status: &QueueStatus, oldest: f64) -> Option<Finding> {
     let ago = status.queue.seconds_since_repair.filter(|ago| *ago < oldest);
     (ago.is_some() || status.queue.is_repairing).then(|| {

@@ -1,4 +1,4 @@
-//! Wording for what relays and consumers have reported of themselves.
+//! Turns the trouble that relays and consumers have reported about themselves into findings.
 
 use jetbox_runtime::trouble::{Cause, Server, Trouble};
 
@@ -6,17 +6,19 @@ use crate::output::span;
 use crate::query::finding::{Code, Finding, Stage};
 use crate::query::observed::{DatabaseState, Reported};
 
-/// For at least this long after trouble has ended, it explains a backlog.
+/// Trouble that has ended still explains a backlog for this long, or for as long as it lasted if that is longer.
 const CATCH_UP_SECONDS: f64 = 30.0;
-/// For this long, it explains that nobody leads or no instance runs.
+/// Trouble that has ended explains for this long why no relay leads, or why no instance runs.
 pub(super) const REJOIN_SECONDS: f64 = 5.0;
 
 /// Trouble that lasted this long explains a backlog, however old that has become since.
 const TELLING_SECONDS: f64 = 3.0;
 
-/// A reader starts again after any doubt, and a cluster takes seconds to elect. Shorter trouble only explains lateness.
+/// A consumer's trouble is a problem only after this long, because restarts of a reader and elections in a cluster are
+/// routine. Shorter trouble is used only to explain late messages.
 pub(super) const LASTING_SECONDS: f64 = 5.0;
 
+/// The code and the remedy for each cause.
 pub(super) fn advice(cause: Cause) -> (Code, &'static str) {
     match cause {
         Cause::RowSecurity => {
@@ -82,7 +84,7 @@ impl Reported {
         !self.is_over() && self.trouble.seconds >= LASTING_SECONDS
     }
 
-    /// For trouble that lasts, with a server that this command can reach.
+    /// The finding for ongoing trouble. This command can reach the server, so a failure to connect is the program's own.
     pub(super) fn finding(&self, program: Stage, who: &str, database: &DatabaseState) -> Finding {
         let (process, trouble) = (&self.process, &self.trouble);
         let (code, remedy) = advice(trouble.cause);
@@ -99,7 +101,7 @@ impl Reported {
     }
 }
 
-/// The one that says most.
+/// The trouble with the most specific cause. `Cause` is ordered that way.
 pub(super) fn clearest<'a>(troubles: impl Iterator<Item = &'a Reported>) -> Option<&'a Reported> {
     troubles.min_by_key(|reported| reported.trouble.cause)
 }
@@ -107,8 +109,8 @@ pub(super) fn clearest<'a>(troubles: impl Iterator<Item = &'a Reported>) -> Opti
 /// One program's troubles, its stage, and what to call it.
 pub(super) type Witness<'a> = (&'a [Reported], Stage, &'a str);
 
-/// The trouble that took up most of the last `seconds`, if that is a good part of them. Either it has ended not long
-/// ago, or it is too new to count as lasting.
+/// Explains a delay of `seconds` by the trouble that took up most of that time, provided that it took up enough.
+/// Only trouble that has ended recently, or is too new to be a problem of its own, is considered.
 pub(super) fn catching_up(witnesses: &[Witness], seconds: f64) -> Option<Finding> {
     let overlap = |trouble: &Trouble| {
         let is_new = trouble.seconds < LASTING_SECONDS && trouble.cause != Cause::HandlerFailing;

@@ -13,7 +13,7 @@ use crate::query::stream::StreamView;
 use crate::query::{Database, cause_of, describe};
 
 pub(super) struct Context<'a> {
-    /// Ages are counted up to here. What waited then may be done by the time that a slow server has answered.
+    /// Ages are counted up to this time, and not up to now. A message may have finished while a slow server answered.
     pub sampled_at: DateTime<Utc>,
     pub outbox: &'a Database,
     pub queue: &'a Queue,
@@ -53,7 +53,7 @@ fn unread(status: ConsumerStatus, error: &anyhow::Error) -> ConsumerStatus {
 }
 
 impl Context<'_> {
-    /// It fails only if the producer's database does.
+    /// Fails only if the producer's database does. Failures of the other servers are recorded in the result.
     pub async fn observe(&self, consumer: Consumer) -> sqlx::Result<ConsumerStatus> {
         let (kept_in_outbox, is_shared) =
             consumer.known.as_ref().map_or((0, false), |known| (known.kept, known.is_shared));
@@ -106,7 +106,7 @@ impl Context<'_> {
         (self.sampled_at - time).as_seconds_f64().max(0.0)
     }
 
-    /// By the clock that wrote it.
+    /// The age of a time that the producer's database wrote, corrected for that database's clock.
     fn since_enqueue(&self, time: DateTime<Utc>) -> f64 {
         ((self.sampled_at - time).as_seconds_f64() + self.producer.clock_ahead_seconds).max(0.0)
     }

@@ -10,11 +10,11 @@ use crate::query::observed::{DatabaseState, Reported};
 
 pub(super) struct DatabaseView {
     pub state: DatabaseState,
-    /// With their times counted from now.
+    /// The programs' trouble reports, with their times counted back from now.
     pub reports: Vec<TroubleReport>,
     /// Empty for an outbox.
     pub inboxes: Vec<Inbox>,
-    /// Why its messages cannot be read. It is asked once, or each consumer would wait for the same lock.
+    /// Set if a lock keeps its messages from being read. This is tested once, or each consumer would wait for that lock.
     pub blocked: Option<anyhow::Error>,
 }
 
@@ -53,7 +53,7 @@ impl DatabaseView {
     }
 }
 
-/// Those of a queue's relays, or of one of its consumers.
+/// The troubles of a queue's relays or, with `consumer`, those of that consumer's instances.
 pub(super) fn troubles<'a>(
     reports: impl IntoIterator<Item = &'a TroubleReport>,
     queue: &str,

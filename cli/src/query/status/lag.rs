@@ -29,7 +29,7 @@ pub(super) struct Lag {
     pub first_published: Option<DateTime<Utc>>,
 }
 
-/// Each server's failure is a finding of its own stage.
+/// Says which server failed, so that the failure is charged to the right stage.
 pub(super) enum Unanswered {
     Outbox(sqlx::Error),
     Broker(BrokerError),
@@ -49,7 +49,7 @@ struct Waiting {
     stored_at: DateTime<Utc>,
     enqueued_at: DateTime<Utc>,
     message_id: Option<String>,
-    /// As its durable counts them.
+    /// How many messages wait, if the partition has a durable to count them.
     messages: Option<u64>,
 }
 
@@ -161,7 +161,7 @@ async fn on_stream(
     let uncounted: Vec<_> = waiting.iter().filter(|one| one.messages.is_none()).collect();
     let mut fetch_through = state.last_seq;
     if !uncounted.is_empty() && places.is_some_and(BTreeMap::is_empty) {
-        // It has stopped, and every message past its furthest checkpoint waits.
+        // The consumer has stopped, so every message past its furthest checkpoint waits, and need not be fetched.
         let furthest = partitions.map(|partition| inbox.resumes_after(partition, &label)).max().unwrap_or(0);
         fetch_through = furthest.max(state.first_seq.saturating_sub(1)).min(state.last_seq);
         lag.messages += (state.last_seq - fetch_through).min(state.messages);
@@ -184,9 +184,11 @@ async fn on_stream(
     Ok(lag)
 }
 
-/// The first message that waits need not be the oldest. A relay that works off a backlog stores old ones behind younger
-/// ones, and one that the stream has lost waits in the outbox. Nor need it be late: it may be a copy.
-/// What waits behind more copies than are looked into is found by [`in_log`].
+/// When the oldest message that still has to be processed was enqueued.
+///
+/// That need not be the first one on the stream. A relay that works off a backlog stores old messages behind younger ones, a
+/// message that the stream has lost waits in the outbox, and the first one may be a copy of one that is done. This looks
+/// into a limited number of messages; [`in_log`] finds what waits behind more copies than that.
 async fn oldest_unprocessed(
     outbox: &Database,
     queue: &Queue,

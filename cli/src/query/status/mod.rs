@@ -24,17 +24,19 @@ use super::{Database, Deployment, age, cause_of, consumers, describe, diagnosis}
 /// How long programs may take to find a broker that has come back.
 const RECONNECTING: Duration = Duration::from_secs(5);
 
-/// The consumers' databases that have answered, and why a consumer that the relay has seen may be in none of them.
 struct Inboxes {
+    /// The consumers' databases that have answered.
     views: Vec<DatabaseView>,
+    /// Why a consumer that the relay knows may be in none of them.
     unread: Unread,
-    /// One that could be opened has failed since.
+    /// A database could be opened, and then failed to answer.
     has_failed: bool,
 }
 
-/// It fails only for a mistake in what was asked. A server that does not answer is part of the report.
+/// Reports on every queue, or `only` on one. A server that does not answer is a finding, so this fails only for a bad request.
 ///
-/// One look cannot tell a program that is cut off from one whose broker has just come back, so then it looks for longer.
+/// A single sample cannot tell a program that is cut off from one whose broker has just restarted. In that case it samples
+/// again for a few seconds.
 pub async fn report(deployment: &Deployment, only: Option<&str>) -> anyhow::Result<Status> {
     let began = Instant::now();
     loop {
@@ -46,7 +48,7 @@ pub async fn report(deployment: &Deployment, only: Option<&str>) -> anyhow::Resu
     }
 }
 
-/// For a deployment with one producer's database.
+/// The report on one queue, in a deployment with one producer's database.
 pub async fn of_one(deployment: &Deployment, queue: &Queue) -> anyhow::Result<QueueStatus> {
     let mut status = report(deployment, Some(&queue.name)).await?;
     status.queues.pop().with_context(|| status.error.unwrap_or_default())
@@ -63,7 +65,7 @@ async fn sample(deployment: &Deployment, only: Option<&str>, is_broker_back: boo
     let mut status = Status { sampled_at: Utc::now(), not_checked: deployment.unusable.clone(), ..Status::default() };
     let unread = deployment.inbox_failure().map_or(Unread::NotGiven, |(cause, why)| Unread::Failed(cause, why));
     let (each, mut inboxes) = (deployment.each(), Inboxes { views: Vec::new(), unread, has_failed: false });
-    // The checkpoints before the stream, whose end they must not be ahead of.
+    // The checkpoints are read before the stream, so that they cannot be ahead of the stream's end.
     let views = join_all(deployment.inboxes.iter().map(|database| DatabaseView::of(database, "inbox"))).await;
     for (database, view) in deployment.inboxes.iter().zip(views) {
         if let Err(error) = view.map(|view| inboxes.views.push(view)) {
@@ -88,7 +90,7 @@ async fn sample(deployment: &Deployment, only: Option<&str>, is_broker_back: boo
     if errors.len() == each.len() {
         status.error = Some(errors.join("; "));
     } else if errors.is_empty() && status.queues.is_empty() {
-        // For its error, which names the queues that there are.
+        // Called only for its error, which lists the queues that exist.
         queues::find(deployment, only).await?;
     }
     queues::entitle(status.queues.iter_mut().map(|status| &mut status.queue).collect());
@@ -118,7 +120,7 @@ async fn of_queue(
     let backlog = outbox.sql.one(backlog.bind(queue.id).bind(&queue.name)).await?;
     let view = StreamView::of(deployment, &queue).await;
     let broker = match &view {
-        // Listing stalls while a node of the cluster is down. The checkpoints are only a second older.
+        // Listing the durables can fail while a node is down. The checkpoints, which are a second older, then stand in.
         Ok(view) => Some((view, view.progress().await.map_err(|error| error.to_string()))),
         Err(_) => None,
     };
@@ -165,7 +167,7 @@ async fn of_queue(
     Ok(status)
 }
 
-/// A program that is missing may only be unable to write to its database. It then answers over the broker.
+/// A program that seems to be missing may only be unable to write to its database, so this asks for its trouble over NATS.
 async fn add_unwritten_trouble(deployment: &Deployment, status: &mut QueueStatus) {
     let is_missing = |consumer: &ConsumerStatus| {
         consumer.inbox.as_ref().is_some_and(|inbox| inbox.owners.is_none() && !inbox.paused)
