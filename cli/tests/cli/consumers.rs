@@ -116,7 +116,7 @@ async fn a_stopped_consumer_is_deleted_whole_beside_one_that_runs_and_its_histor
 
 /// The SQL blocks of the manual's recipe.
 fn recipe() -> Vec<String> {
-    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/jobs.md")).unwrap();
+    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/command-line.md")).unwrap();
     let section = manual.split("## Move from a hand-written outbox").nth(1).unwrap().split("\n## ").next().unwrap();
     section.split("```sql\n").skip(1).map(|block| block.split("```").next().unwrap().to_owned()).collect()
 }

@@ -234,12 +234,6 @@ mod manual {
     #[doc = include_str!("../../../docs/consumers.md")]
     struct Consumers;
 
-    #[doc = include_str!("../../../docs/contracts.md")]
-    struct Contracts;
-
     #[doc = include_str!("../../../docs/testing.md")]
     struct Testing;
-
-    #[doc = include_str!("../../../docs/adopting.md")]
-    struct Adopting;
 }
