@@ -71,7 +71,8 @@ alter table inbox.parked alter body set statistics 0, alter traceparent set stat
 alter table inbox.attempt alter error set statistics 0, alter answer set statistics 0;
 alter table inbox.failed_claim alter body set statistics 0, alter traceparent set statistics 0, alter answer set statistics 0;
 
--- Giving a column its own type again drops the statistics that it has, and rewrites nothing. No view may use it meanwhile.
+-- Giving a column its own type again drops the statistics that it has, and rewrites nothing. No view may use the column
+-- meanwhile, so this one selects nulls until its definition is copied in again below.
 do $$
 declare
     stand_in text := (
@@ -86,30 +87,6 @@ exception when feature_not_supported then
     raise warning 'pg_stats keeps samples of inbox.parked and inbox.attempt: %', sqlerrm;
 end
 $$;
-create or replace view inbox.message_status as
-select c.name as consumer, c.queue, o.message_id, o.event_type, o.aggregate_type, o.aggregate_id, o.correlation_id,
-    o.status, o.attempts,
-    (select a.error from inbox.attempt a
-     where a.message_id = o.message_id and a.consumer_id = o.consumer_id and a.error is not null
-         and (o.attempts > 1 or o.status = 'discarded')
-     order by a.number desc limit 1) as last_error,
-    o.resolved_at as updated_at, o.enqueued_at, o.delivered_at, o.stream_sequence, null::timestamptz as due_at,
-    o.consumer_id
-from inbox.outcome o join inbox.consumer c on c.id = o.consumer_id
-union all
-select c.name, c.queue, p.message_id, p.event_type, p.aggregate_type, p.aggregate_id, p.correlation_id,
-    case
-        when p.dead then 'dead'
-        when (select true from inbox.parked e
-              where (e.aggregate_id, e.aggregate_type) = (p.aggregate_id, p.aggregate_type)
-                  and e.consumer_id = p.consumer_id and e.holds and (e.rank, e.arrival) < (p.rank, p.arrival)
-              order by e.rank, e.arrival limit 1) then 'held'
-        else 'retrying'
-    end,
-    p.attempts, p.last_error, p.updated_at, p.enqueued_at, p.delivered_at, p.stream_sequence,
-    nullif(p.due_at, 'infinity'), p.consumer_id
-from inbox.parked p join inbox.consumer c on c.id = p.consumer_id
-where not exists (select from inbox.outcome o where o.message_id = p.message_id and o.consumer_id = p.consumer_id);
 
 -- Until its grants have been copied to the function that replaces it.
 alter function inbox.claim_delivery rename to former_claim_delivery;
@@ -151,16 +128,30 @@ begin
 end
 $$;
 
-create or replace function inbox.is_shared(consumer_id integer, message_id text) returns boolean
-language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off
-    set plan_cache_mode = force_generic_plan as $$
-begin
-    return exists (select from inbox.outcome o
-                   where o.message_id > $2 || ' #' and o.message_id < $2 || ' $' and o.consumer_id + 0 = $1)
-        or exists (select from inbox.parked p
-                   where p.message_id > $2 || ' #' and p.message_id < $2 || ' $' and p.consumer_id + 0 = $1);
-end
-$$;
+create or replace view inbox.message_status as
+select c.name as consumer, c.queue, o.message_id, o.event_type, o.aggregate_type, o.aggregate_id, o.correlation_id,
+    o.status, o.attempts,
+    (select a.error from inbox.attempt a
+     where a.message_id = o.message_id and a.consumer_id = o.consumer_id and a.error is not null
+         and (o.attempts > 1 or o.status = 'discarded')
+     order by a.number desc limit 1) as last_error,
+    o.resolved_at as updated_at, o.enqueued_at, o.delivered_at, o.stream_sequence, null::timestamptz as due_at,
+    o.consumer_id
+from inbox.outcome o join inbox.consumer c on c.id = o.consumer_id
+union all
+select c.name, c.queue, p.message_id, p.event_type, p.aggregate_type, p.aggregate_id, p.correlation_id,
+    case
+        when p.dead then 'dead'
+        when (select true from inbox.parked e
+              where (e.aggregate_id, e.aggregate_type) = (p.aggregate_id, p.aggregate_type)
+                  and e.consumer_id = p.consumer_id and e.holds and (e.rank, e.arrival) < (p.rank, p.arrival)
+              order by e.rank, e.arrival limit 1) then 'held'
+        else 'retrying'
+    end,
+    p.attempts, p.last_error, p.updated_at, p.enqueued_at, p.delivered_at, p.stream_sequence,
+    nullif(p.due_at, 'infinity'), p.consumer_id
+from inbox.parked p join inbox.consumer c on c.id = p.consumer_id
+where not exists (select from inbox.outcome o where o.message_id = p.message_id and o.consumer_id = p.consumer_id);
 
 create or replace function inbox.make_way(consumer_id integer, message_id text, fingerprint bigint) returns boolean
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
@@ -426,6 +417,9 @@ begin
     return null;
 end
 $$;
+
+create constraint trigger claim_needs_transaction after delete on inbox.delivery deferrable initially deferred
+for each row when (current_setting('jetbox.claimed_at', true) <> '') execute function inbox.refuse_lone_claim();
 
 create or replace function inbox.exchange_tokens(
     consumer_id integer, steps text[], leases uuid[], partitions integer[], attempts integer[], timeout integer,
@@ -1348,37 +1342,82 @@ language sql set search_path = pg_catalog, pg_temp as $$
     update inbox.consumer set identity = default
 $$;
 
+-- What is new belongs to the schema's owner, whoever applies this.
+do $$
+declare
+    added text;
+begin
+    foreach added in array array[
+        'table inbox.failed_claim',
+        'function inbox.home()',
+        'function inbox.fail(lease uuid, message_id text, error text, ran_for interval, instance text, strike boolean, crash boolean, dead boolean, holds boolean, retry_in interval, handler text, is_outage boolean)',
+        'function inbox.token_mark(message_id text)',
+        'function inbox.claim_delivery(token text, message_id text)',
+        'function inbox.refuse_lone_claim()',
+        'function inbox.note_failed_claim(consumer_id integer, message_id text, aggregate_hash bigint, answer text, traceparent text, body bytea, ran_for interval, instance text)',
+        'function inbox.pause_for_target(consumer_id integer, reason text)',
+        'function inbox.is_overtaken(letter inbox.parked, except_ids text[])',
+        'function inbox.revive(consumer_id integer, leases uuid[], handler text, suspect_for interval, worked_ago interval, outage_limit interval)',
+        'function inbox.accept_gap(consumer text, queue text, actor text, reason text)',
+        'function inbox.accept_failed_claims(consumer text, queue text, actor text, reason text, through timestamptz)',
+        'function inbox.rerun(consumer text, queue text, actor text, reason text, message_ids text[], bodies bytea[], traceparents text[], aggregate_hashes bigint[])',
+        'function inbox.stop_work(consumer_id integer)',
+        'function inbox.forget_some(consumer_id integer, kept text[], kept_through timestamptz)',
+        'function inbox.continue_reset(consumer_id integer, gone_through timestamptz)',
+        'function inbox.begin_import(consumer text, queue text, import text, ids bigint, actor text, reason text)',
+        'function inbox.continue_import(consumer_id integer, import text, message_ids text[])',
+        'view inbox.consumer_report',
+        'view inbox.contract_report',
+        'view inbox.trouble_report',
+        'view inbox.history',
+        'view inbox.failed_message',
+        'view inbox.attempt_report',
+        'view inbox.message_report',
+        'function inbox.summarize(consumer_id integer)',
+        'function inbox.event_types(consumer_id integer, out named text[], out taken text[], out ignored text[])',
+        'function inbox.find_messages(ids text[], most integer)',
+        'function inbox.find_processed(consumer_id integer, ids text[], most integer)',
+        'function inbox.parked_of(consumer_id integer, aggregate_types text[], aggregate_ids text[])',
+        'function inbox.count_parked(consumer_id integer, enqueued_by timestamptz)',
+        'function inbox.count_unprocessed(consumer_id integer, message_ids text[], enqueued_at timestamptz[])',
+        'function inbox.count_texts(consumer_id integer, aggregate_types text[], aggregate_ids text[])',
+        'function inbox.busiest_second(consumer_id integer)',
+        'function inbox.resolve_shown(action text, consumer text, queue text, message_id text, last_action bigint, actor text, reason text)',
+        'function inbox.retire(consumer_id integer)',
+        'function inbox.renew_identities()'
+    ] loop
+        execute format('alter %s owner to %s', added,
+            (select relowner::regrole from pg_class where oid = 'inbox.schema_version'::regclass));
+    end loop;
+end
+$$;
+
+grant execute on function inbox.home() to public;
+revoke execute on function inbox.fail(lease uuid, message_id text, error text, ran_for interval, instance text, strike boolean, crash boolean, dead boolean, holds boolean, retry_in interval, handler text, is_outage boolean) from public;
+revoke execute on function inbox.token_mark(message_id text) from public;
+revoke execute on function inbox.claim_delivery(token text, message_id text) from public;
+revoke execute on function inbox.refuse_lone_claim() from public;
+revoke execute on function inbox.note_failed_claim(consumer_id integer, message_id text, aggregate_hash bigint, answer text, traceparent text, body bytea, ran_for interval, instance text) from public;
+revoke execute on function inbox.pause_for_target(consumer_id integer, reason text) from public;
+revoke execute on function inbox.is_overtaken(letter inbox.parked, except_ids text[]) from public;
+revoke execute on function inbox.revive(consumer_id integer, leases uuid[], handler text, suspect_for interval, worked_ago interval, outage_limit interval) from public;
+revoke execute on function inbox.accept_gap(consumer text, queue text, actor text, reason text) from public;
+revoke execute on function inbox.accept_failed_claims(consumer text, queue text, actor text, reason text, through timestamptz) from public;
+revoke execute on function inbox.rerun(consumer text, queue text, actor text, reason text, message_ids text[], bodies bytea[], traceparents text[], aggregate_hashes bigint[]) from public;
+revoke execute on function inbox.stop_work(consumer_id integer) from public;
+revoke execute on function inbox.forget_some(consumer_id integer, kept text[], kept_through timestamptz) from public;
+revoke execute on function inbox.continue_reset(consumer_id integer, gone_through timestamptz) from public;
+revoke execute on function inbox.begin_import(consumer text, queue text, import text, ids bigint, actor text, reason text) from public;
+revoke execute on function inbox.continue_import(consumer_id integer, import text, message_ids text[]) from public;
+
 -- END functions
 
-create constraint trigger claim_needs_transaction after delete on inbox.delivery deferrable initially deferred
-for each row when (current_setting('jetbox.claimed_at', true) <> '') execute function inbox.refuse_lone_claim();
-
--- What is new belongs to the schema's owner, and is granted to the roles that have the job which needs it.
+-- Each role that has the privilege `held` on `object` has the job that needs the new `privilege`, and so gets it.
 do $$
 declare
     owner regrole := (select relowner from pg_class where oid = 'inbox.schema_version'::regclass);
-    added text;
     needed record;
 begin
-    execute format('alter table inbox.failed_claim owner to %s', owner);
-    foreach added in array '{home, accept_gap, forget_some, continue_reset, claim_delivery, refuse_lone_claim, fail, revive,
-        is_overtaken, note_failed_claim, pause_for_target, begin_import, continue_import, stop_work, rerun,
-        accept_failed_claims, token_mark}'::text[]
-    loop
-        execute format('alter function inbox.%1$s owner to %2$s; revoke execute on function inbox.%1$s from public',
-            added, owner);
-    end loop;
-    grant execute on function inbox.home to public;
-    foreach added in array '{summarize, event_types, find_messages, find_processed, parked_of, count_parked,
-        count_unprocessed, count_texts, busiest_second, resolve_shown, retire, renew_identities}'::text[]
-    loop
-        execute format('alter function inbox.%s owner to %s', added, owner);
-    end loop;
-    foreach added in array '{consumer_report, contract_report, trouble_report, history, failed_message, attempt_report,
-        message_report}'::text[]
-    loop
-        execute format('alter view inbox.%s owner to %s', added, owner);
-    end loop;
     for needed in
         select n.privilege, case a.grantee when 0 then 'public' else a.grantee::regrole::text end as role
         from (values

@@ -300,6 +300,40 @@ begin
 end
 $$;
 
+create or replace function outbox.release_due(queue_id integer) returns interval
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+declare
+    due bigint[] := array(
+        select d.position from outbox.schedule d
+        where d.queue_id = $1 and d.deliver_at <= now() and d.cancelled_at is null
+        order by d.deliver_at, -d.position limit 1000 for update skip locked);
+    kept_since timestamptz := (select now() - q.outbox_retention from outbox.queue q where q.id = $1);
+    forgotten bigint[] := array(
+        select d.position from outbox.schedule d where d.queue_id = $1 and d.cancelled_at < kept_since
+        limit 1000 for update skip locked);
+    last outbox.schedule;
+    skipped text[];
+begin
+    if due <> '{}' then
+        -- One that an open transaction has locked may yet go out, so the rest of its aggregate waits.
+        select * into last from outbox.schedule d where d.position = due[cardinality(due)];
+        skipped := array(
+            select distinct d.aggregate_id from outbox.schedule d
+            where d.queue_id = $1 and (d.deliver_at, -d.position) < (last.deliver_at, -last.position)
+                and d.cancelled_at is null and d.position <> all(due));
+        perform outbox.release($1, array(
+            select one from unnest(due) with ordinality u (one, n)
+            where (select d.aggregate_id from outbox.schedule d where d.position = one) <> all(skipped) order by n));
+    end if;
+    if forgotten <> '{}' then
+        delete from outbox.schedule d where d.position = any(forgotten);
+        perform outbox.delete_unsent($1, forgotten);
+    end if;
+    return (select min(d.deliver_at) - clock_timestamp() from outbox.schedule d
+            where d.queue_id = $1 and d.cancelled_at is null);
+end
+$$;
+
 create or replace function outbox.checked_headers(headers text) returns text
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
@@ -581,6 +615,8 @@ begin
 end
 $$;
 
+create trigger admit_program before update on outbox.relay_state for each row execute function outbox.admit_program();
+
 create or replace function outbox.begin_erasure(queue_id integer, aggregate_types text[], aggregate_ids text[]) returns bigint
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 begin
@@ -694,6 +730,15 @@ begin
 end
 $$;
 
+create or replace function outbox.delete_unsent(queue_id integer, positions bigint[]) returns void
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+begin
+    with gone as (delete from outbox.message m where m.queue_id = $1 and m.position = any($2) returning m.enqueued_at)
+    update outbox.relay_state s
+    set pruned_through = greatest(s.pruned_through, (select max(g.enqueued_at) from gone g)) where s.queue_id = $1;
+end
+$$;
+
 create or replace function outbox.prune_unsent(queue_id integer) returns bigint
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 declare
@@ -706,11 +751,7 @@ declare
 begin
     if expired <> '{}' then
         delete from outbox.receipt r where r.queue_id = $1 and r.position = any(expired);
-        with gone as (
-            delete from outbox.message m where m.queue_id = $1 and m.position = any(expired) returning m.enqueued_at
-        )
-        update outbox.relay_state s
-        set pruned_through = greatest(s.pruned_through, (select max(g.enqueued_at) from gone g)) where s.queue_id = $1;
+        perform outbox.delete_unsent($1, expired);
     end if;
     return cardinality(expired);
 end
@@ -1207,9 +1248,85 @@ language sql set search_path = pg_catalog, pg_temp as $$
     values ($1, $2, 'forget ' || $2, $5, $6, json_build_object('inbox', $4))
 $$;
 
--- END functions
+-- What is new belongs to the schema's owner, whoever applies this.
+do $$
+declare
+    added text;
+begin
+    foreach added in array array[
+        'table outbox.log',
+        'function outbox.create_queue(name text, partitions integer, replicas integer, owner text, max_payload_bytes integer, outbox_retention interval, stream_retention interval, stream_max_bytes bigint, max_backlog bigint, max_age interval, max_retention interval)',
+        'function outbox.may_append(aggregate_ids text[])',
+        'function outbox.number_before(queue_id integer, moment timestamptz)',
+        'function outbox.report_place(queue_id integer, name text, identity uuid, numbers bigint[], since timestamptz, is_shared boolean)',
+        'function outbox.backlog(queue_id integer, numbers bigint[], published_before timestamptz, out messages bigint, out first_published_at timestamptz, out first_enqueued_at timestamptz, out first_positions bigint[])',
+        'function outbox.measure_consumers(queue_id integer)',
+        'function outbox.admit_relay()',
+        'function outbox.begin_erasure(queue_id integer, aggregate_types text[], aggregate_ids text[])',
+        'function outbox.erase(queue_id integer, positions bigint[], fingerprints bigint[], actor text, reason text)',
+        'function outbox.prune(queue_id integer, through bigint)',
+        'function outbox.delete_unsent(queue_id integer, positions bigint[])',
+        'function outbox.prune_unsent(queue_id integer)',
+        'function outbox.note_gone(queue_id integer, numbers bigint[], sequences bigint[], after bigint, young_since timestamptz)',
+        'function outbox.forget_pruned(queue_id integer, young_since timestamptz, out forgotten bigint, out young bigint)',
+        'function outbox.count_lost(queue_id integer, messages bigint)',
+        'function outbox.young_since(queue_id integer)',
+        'function outbox.home()',
+        'function outbox.is_behind(queue_id integer, message_id text, enqueued_at timestamptz, stored_at timestamptz, lacking interval)',
+        'function outbox.adopt_queue(queue text, actor text, reason text)',
+        'view outbox.queue_report',
+        'view outbox.deleted_queue_report',
+        'view outbox.trouble_report',
+        'view outbox.history',
+        'view outbox.failed_message',
+        'view outbox.message_report',
+        'function outbox.unpublished(queue_id integer)',
+        'function outbox.count_scheduled(queue_id integer, due_before timestamptz)',
+        'function outbox.published_before(queue_id integer, numbers bigint[])',
+        'function outbox.position_from_end(queue_id integer, skipped integer)',
+        'function outbox.position_before(queue_id integer, moment timestamptz)',
+        'function outbox.page(queue_id integer, after bigint, through bigint, ids text[], most integer)',
+        'function outbox.messages_at(queue_id integer, positions bigint[])',
+        'function outbox.contents_at(queue_id integer, positions bigint[])',
+        'function outbox.messages_of(queue_id integer, aggregate_types text[], aggregate_ids text[])',
+        'function outbox.copies_after(queue_id integer, sequence bigint, most integer)',
+        'function outbox.resendable(queue_id integer, positions bigint[])',
+        'function outbox.find_messages(ids text[], causes text[], most integer)',
+        'function outbox.find_header(queue_id integer, name text, value text, before bigint, out positions bigint[], out examined bigint, out next bigint)',
+        'function outbox.traffic(queue_id integer)',
+        'function outbox.record_change(queue text, action text, actor text, reason text, old_value json, new_value json)',
+        'function outbox.set_paused(queue text, paused boolean)',
+        'function outbox.resolve_failure(action text, queue text, message_id text, actor text, reason text)',
+        'function outbox.request_replay(queue_id integer, positions bigint[], tag integer)',
+        'function outbox.forget_consumer(queue_id integer, name text, identities uuid[], inbox text, actor text, reason text)'
+    ] loop
+        execute format('alter %s owner to %s', added,
+            (select relowner::regrole from pg_class where oid = 'outbox.schema_version'::regclass));
+    end loop;
+end
+$$;
 
-create trigger admit_program before update on outbox.relay_state for each row execute function outbox.admit_program();
+revoke execute on function outbox.create_queue(name text, partitions integer, replicas integer, owner text, max_payload_bytes integer, outbox_retention interval, stream_retention interval, stream_max_bytes bigint, max_backlog bigint, max_age interval, max_retention interval) from public;
+revoke execute on function outbox.may_append(aggregate_ids text[]) from public;
+grant execute on function outbox.number_before(queue_id integer, moment timestamptz) to public;
+revoke execute on function outbox.report_place(queue_id integer, name text, identity uuid, numbers bigint[], since timestamptz, is_shared boolean) from public;
+grant execute on function outbox.backlog(queue_id integer, numbers bigint[], published_before timestamptz, out messages bigint, out first_published_at timestamptz, out first_enqueued_at timestamptz, out first_positions bigint[]) to public;
+revoke execute on function outbox.measure_consumers(queue_id integer) from public;
+revoke execute on function outbox.admit_relay() from public;
+revoke execute on function outbox.begin_erasure(queue_id integer, aggregate_types text[], aggregate_ids text[]) from public;
+revoke execute on function outbox.erase(queue_id integer, positions bigint[], fingerprints bigint[], actor text, reason text) from public;
+revoke execute on function outbox.prune(queue_id integer, through bigint) from public;
+revoke execute on function outbox.delete_unsent(queue_id integer, positions bigint[]) from public;
+revoke execute on function outbox.prune_unsent(queue_id integer) from public;
+revoke execute on function outbox.note_gone(queue_id integer, numbers bigint[], sequences bigint[], after bigint, young_since timestamptz) from public;
+revoke execute on function outbox.forget_pruned(queue_id integer, young_since timestamptz, out forgotten bigint, out young bigint) from public;
+revoke execute on function outbox.count_lost(queue_id integer, messages bigint) from public;
+grant execute on function outbox.young_since(queue_id integer) to public;
+grant execute on function outbox.home() to public;
+grant execute on function outbox.is_behind(queue_id integer, message_id text, enqueued_at timestamptz, stored_at timestamptz, lacking interval) to public;
+revoke execute on function outbox.adopt_queue(queue text, actor text, reason text) from public;
+
+-- END functions
 
 update outbox.relay_state s
 set home = outbox.home(), (reserved_number, last_numbers, logged) = (
@@ -1217,34 +1334,12 @@ set home = outbox.home(), (reserved_number, last_numbers, logged) = (
     from (select) one
     left join (select number, total from outbox.log where queue_id = s.queue_id order by number desc limit 1) l on true);
 
--- What is new belongs to the schema's owner, and is granted to the roles that have the job which needs it.
+-- Each role that has the privilege `held` on `object` has the job that needs the new `privilege`, and so gets it.
 do $$
 declare
     owner regrole := (select relowner from pg_class where oid = 'outbox.schema_version'::regclass);
-    added text;
     needed record;
 begin
-    execute format('alter table outbox.log owner to %s', owner);
-    foreach added in array '{create_queue, may_append, number_before, report_place, backlog, measure_consumers, admit_relay,
-        begin_erasure, erase, prune, prune_unsent, note_gone, forget_pruned, count_lost, home, is_behind, adopt_queue,
-        young_since}'::text[]
-    loop
-        execute format('alter function outbox.%1$s owner to %2$s; revoke execute on function outbox.%1$s from public',
-            added, owner);
-    end loop;
-    grant execute on function outbox.number_before, outbox.backlog, outbox.home, outbox.is_behind, outbox.young_since
-    to public;
-    foreach added in array '{unpublished, count_scheduled, published_before, position_from_end, position_before, page,
-        messages_at, contents_at, messages_of, copies_after, resendable, find_messages, find_header, traffic,
-        record_change, set_paused, resolve_failure, request_replay, forget_consumer}'::text[]
-    loop
-        execute format('alter function outbox.%s owner to %s', added, owner);
-    end loop;
-    foreach added in array '{queue_report, deleted_queue_report, trouble_report, history, failed_message,
-        message_report}'::text[]
-    loop
-        execute format('alter view outbox.%s owner to %s', added, owner);
-    end loop;
     for needed in
         select n.privilege, case a.grantee when 0 then 'public' else a.grantee::regrole::text end as role
         from (values

@@ -50,11 +50,7 @@ begin
     end if;
     if forgotten <> '{}' then
         delete from outbox.schedule d where d.position = any(forgotten);
-        with gone as (
-            delete from outbox.message m where m.queue_id = $1 and m.position = any(forgotten) returning m.enqueued_at
-        )
-        update outbox.relay_state s
-        set pruned_through = greatest(s.pruned_through, (select max(g.enqueued_at) from gone g)) where s.queue_id = $1;
+        perform outbox.delete_unsent($1, forgotten);
     end if;
     return (select min(d.deliver_at) - clock_timestamp() from outbox.schedule d
             where d.queue_id = $1 and d.cancelled_at is null);

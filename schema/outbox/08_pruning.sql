@@ -45,6 +45,17 @@ begin
 end
 $$;
 
+-- Deletes messages that were never published, and so have no entry in the log. It records the latest enqueue time among
+-- them, so that reports know how far back the outbox is complete.
+create function outbox.delete_unsent(queue_id integer, positions bigint[]) returns void
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+begin
+    with gone as (delete from outbox.message m where m.queue_id = $1 and m.position = any($2) returning m.enqueued_at)
+    update outbox.relay_state s
+    set pruned_through = greatest(s.pruned_through, (select max(g.enqueued_at) from gone g)) where s.queue_id = $1;
+end
+$$;
+
 -- Deletes a batch of the old messages that were discarded or erased before they were published, and returns how many.
 create function outbox.prune_unsent(queue_id integer) returns bigint
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
@@ -58,11 +69,7 @@ declare
 begin
     if expired <> '{}' then
         delete from outbox.receipt r where r.queue_id = $1 and r.position = any(expired);
-        with gone as (
-            delete from outbox.message m where m.queue_id = $1 and m.position = any(expired) returning m.enqueued_at
-        )
-        update outbox.relay_state s
-        set pruned_through = greatest(s.pruned_through, (select max(g.enqueued_at) from gone g)) where s.queue_id = $1;
+        perform outbox.delete_unsent($1, expired);
     end if;
     return cardinality(expired);
 end
