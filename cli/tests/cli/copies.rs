@@ -100,11 +100,10 @@ async fn a_dump_of_the_schemas_alone_works_as_it_is_and_one_of_any_release_is_mi
     for version in ["today", "1", "2", "3"] {
         let mut world = World::start().await;
         for (name, schema) in [("shop", "outbox"), ("points", "inbox")] {
-            let stored = format!("{}/tests/stored/{version}/{schema}.sql", env!("CARGO_MANIFEST_DIR"));
             let source = if version == "today" { name } else { schema };
             if version != "today" {
                 world.postgres.database(source).await;
-                world.postgres.restore(&std::fs::read_to_string(stored).unwrap(), source);
+                world.postgres.restore(&crate::stored::released_dump(version.parse().unwrap(), schema), source);
             }
             let copy = world.postgres.database(&format!("{name}_test")).await;
             world.postgres.restore(&world.postgres.dump_schema(source), &format!("{name}_test"));
