@@ -121,6 +121,9 @@ def main() -> None:
     flags = parser.parse_args()
     with socket.create_server(("127.0.0.1", 0)) as unused:
         page = re.sub(rf"\b{PORT}\b", str(unused.getsockname()[1]), flags.page.read_text())
+    for heading in (flags.within, flags.skip):
+        if heading is not None and not any(language == "sh" for language, _ in blocks(page, heading, None)):
+            sys.exit(f"{flags.page} has no commands under a heading {heading!r}")
     VARIABLES.unlink(missing_ok=True)
     began = time.monotonic()
     with tempfile.TemporaryDirectory() as logs:

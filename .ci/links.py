@@ -23,4 +23,6 @@ def is_broken(page: Path, link: str) -> bool:
 
 pages = [Path(name) for name in sys.argv[1:]]
 links = [(page, link) for page in pages for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page))]
+if not links:
+    sys.exit("found no links to check")
 sys.exit("\n".join(f"{page}: {link} leads nowhere" for page, link in links if is_broken(page, link)) or None)

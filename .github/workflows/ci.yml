@@ -25,21 +25,9 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-          # The check of the Rust API reads an earlier release.
+          # The checks of the Rust API and of the migrations read the current release.
           fetch-depth: 0
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: rustup component add clippy rustfmt
       - run: apt-get update && apt-get install --yes --no-install-recommends nodejs npm
       - run: .ci/run
-
-  # Apart, because its tool takes nearly as long to build as all of the rest takes to run.
-  public-api:
-    runs-on: ubuntu-latest
-    timeout-minutes: 60
-    steps:
-      - uses: actions/checkout@v5
-        with:
-          persist-credentials: false
-          fetch-depth: 0
-      - run: rustup default 1.95
-      - run: .ci/check-api semver
