@@ -110,7 +110,7 @@ language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
     former integer;
 begin
-    -- An instance takes partitions under a share lock on this row.
+    -- An instance takes partitions under a share lock on this row, so this lock keeps all of them from doing so.
     perform from inbox.consumer c where c.id = $1 for no key update;
     select count(*) into former from inbox.partition p where p.consumer_id = $1;
     if former = 0 or former >= $2 or $2 % former <> 0 or inbox.is_working($1) then
@@ -174,6 +174,89 @@ begin
 end
 $$;
 
+create or replace function inbox.claim(
+    consumer_id integer, status text, attempts integer, message_id text, event_type text, aggregate_type text,
+    aggregate_id text, correlation_id text, enqueued_at timestamptz, delivered_at timestamptz, stream_sequence bigint,
+    rank bigint, fingerprint bigint
+) returns text
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+#variable_conflict use_variable
+declare
+    verdict text;
+begin
+    if current_setting('synchronous_commit') = 'off' then
+        perform set_config('synchronous_commit', 'on', true);
+    end if;
+    loop
+        insert into inbox.outcome (enqueued_at, delivered_at, stream_sequence, consumer_id, attempts, message_id,
+            status, event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
+        values (enqueued_at, delivered_at, stream_sequence, consumer_id, attempts, message_id,
+            status, event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
+        on conflict do nothing;
+        exit when found;
+        perform from inbox.outcome o
+        where o.message_id = message_id and o.consumer_id = consumer_id and o.fingerprint <> fingerprint;
+        if not found or status = 'ignored' or inbox.has_alias(consumer_id, message_id, fingerprint) then
+            return 'duplicate';
+        elsif rank is not null then
+            return 'held';
+        end if;
+        perform inbox.make_way(consumer_id, message_id, fingerprint);
+    end loop;
+    if rank is null then
+        return 'claimed';
+    end if;
+
+    -- The insert may have waited for a transaction that parked this message. A separate statement has a new snapshot,
+    -- and so sees that.
+    verdict := coalesce(
+        (select case when p.fingerprint <> fingerprint and status <> 'ignored' then 'held' else 'duplicate' end
+         from inbox.parked p where p.message_id = message_id and p.consumer_id = consumer_id),
+        (select 'held' where exists (
+             select from inbox.parked p
+             where (p.aggregate_id, p.aggregate_type) = (aggregate_id, aggregate_type)
+                 and p.consumer_id = consumer_id and p.holds and p.rank <= rank)));
+    if verdict is null then
+        return 'claimed';
+    end if;
+    delete from inbox.outcome o where o.message_id = message_id and o.consumer_id = consumer_id;
+    return verdict;
+end
+$$;
+
+create or replace function inbox.claim_next(
+    consumer_id integer, message_id text, event_type text, aggregate_type text, aggregate_id text,
+    correlation_id text, enqueued_at timestamptz, delivered_at timestamptz, stream_sequence bigint, rank bigint,
+    fingerprint bigint, instance uuid, beat bigint, name text, statement_limit text, idle_limit text
+) returns boolean
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set lock_timeout = '50ms' as $$
+#variable_conflict use_variable
+declare
+    ignored text;
+begin
+    ignored := set_config('application_name', name, true) || set_config('statement_timeout', statement_limit, true)
+        || set_config('idle_in_transaction_session_timeout', idle_limit, true);
+    if current_setting('synchronous_commit') = 'off' then
+        perform set_config('synchronous_commit', 'on', true);
+    end if;
+    insert into inbox.outcome (enqueued_at, delivered_at, stream_sequence, consumer_id, attempts, message_id,
+        status, event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
+    values (enqueued_at, delivered_at, stream_sequence, consumer_id, 1, message_id,
+        'processed', event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
+    on conflict do nothing;
+    if found then
+        -- A separate statement, to see what was parked while the insert waited.
+        perform from inbox.instance i where i.id = instance and i.beat >= beat
+            and not exists (select from inbox.parked p where p.message_id = message_id and p.consumer_id = consumer_id)
+            and not exists (
+                select from inbox.parked p
+                where (p.aggregate_id, p.aggregate_type) = (aggregate_id, aggregate_type)
+                    and p.consumer_id = consumer_id and p.holds and p.rank <= rank);
+    end if;
+    return found;
+end
+$$;
+
 create or replace function inbox.claim_parked(
     consumer_id integer, status text, message_ids text[], versions timestamptz[], leads boolean[]
 ) returns text[]
@@ -195,7 +278,8 @@ begin
     )
     select array(table inserted) into claimed;
 
-    -- A statement of its own, to see what the transaction that the insert may have waited for has done.
+    -- The insert may have waited for a transaction that changed these messages. A separate statement has a new
+    -- snapshot, and so sees that.
     return array(
         select coalesce((
             select case
@@ -295,7 +379,7 @@ begin
     then
         perform inbox.fence(lease);
         update inbox.parked p set due_at = null where p.message_id = message_id and p.consumer_id = consumer_id;
-        -- The holder may have gone before the lock was taken.
+        -- The message that held this one may have been resolved before the lock was taken.
         perform inbox.wake(consumer_id, taken.aggregate_type, taken.aggregate_id);
     else
         return next taken;
@@ -316,7 +400,7 @@ declare
         select p.holds from inbox.parked p where p.message_id = message_id and p.consumer_id = owned.consumer_id
         for no key update);
 begin
-    -- It was discarded while it ran. As a dead letter, it would hold its aggregate for ever.
+    -- The message was discarded while it ran. If it became a dead letter now, it would hold its aggregate for ever.
     if exists (select from inbox.outcome o where o.message_id = message_id and o.consumer_id = owned.consumer_id) then
         perform inbox.unpark(lease, message_id, null, null);
         return;
@@ -328,7 +412,7 @@ begin
         failed_handler = case when not p.is_revived then handler end,
         awaited_since = case when not p.is_revived and handler is not null
             then coalesce(p.awaited_since, case when is_outage then now() end) end,
-        -- An instance with no handler must not wipe the trace of another's unfinished attempt.
+        -- An instance that made no attempt must keep the trace of another instance's unfinished one.
         running_in = case when ran_for is null then p.running_in end, updated_at = clock_timestamp()
     where p.message_id = message_id and p.consumer_id = owned.consumer_id
     returning p.aggregate_type, p.aggregate_id, p.attempts into failed;
@@ -340,6 +424,79 @@ begin
     if held_others and not holds then
         perform inbox.wake(owned.consumer_id, failed.aggregate_type, failed.aggregate_id);
     end if;
+end
+$$;
+
+create or replace function inbox.unpark(lease uuid, message_id text, ran_for interval, instance text) returns text[]
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+#variable_conflict use_variable
+declare
+    owned inbox.partition := inbox.fence(lease);
+    gone record;
+begin
+    -- The outcome may be that of another event, which was running while this one was parked.
+    if (select inbox.make_way(p.consumer_id, p.message_id, p.fingerprint) from inbox.parked p
+        where p.message_id = message_id and p.consumer_id = owned.consumer_id)
+    then
+        return '{}';
+    end if;
+    -- If the handler has rolled back by itself, the claim is gone, and deleting the parked row would lose the message.
+    perform from inbox.outcome o where o.message_id = message_id and o.consumer_id = owned.consumer_id;
+    if not found then
+        raise no_active_sql_transaction;
+    end if;
+    delete from inbox.parked p where p.message_id = message_id and p.consumer_id = owned.consumer_id
+    returning p.aggregate_type, p.aggregate_id, p.attempts into gone;
+    if ran_for is not null and gone.attempts > 0 then
+        insert into inbox.attempt (consumer_id, message_id, number, started_at, instance)
+        values (owned.consumer_id, message_id, gone.attempts + 1, clock_timestamp() - ran_for, instance)
+        on conflict do nothing;
+    end if;
+    return inbox.wake(owned.consumer_id, gone.aggregate_type, gone.aggregate_id);
+end
+$$;
+
+create or replace function inbox.unpark_all(
+    consumer_id integer, leases uuid[], message_ids text[], ran_for interval, instance text
+) returns void
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set lock_timeout = '5s'
+    set plan_cache_mode = force_generic_plan as $$
+declare
+    gone record;
+    follower record;
+begin
+    -- Lock in a fixed order. Otherwise two batches could each wait for a partition that the other has locked.
+    perform inbox.fence(lease) from unnest(leases) lease order by lease;
+    for gone in
+        with deleted as (
+            delete from inbox.parked p
+            where p.message_id = any(message_ids) and p.consumer_id = $1
+                -- If a handler has rolled back by itself, the claim is gone, and deleting the row would lose the
+                -- message.
+                and (select true from inbox.outcome o where o.message_id = p.message_id and o.consumer_id = $1)
+            returning p.message_id, p.aggregate_type, p.aggregate_id, p.rank, p.arrival, p.holds, p.attempts
+        ), attempts as (
+            insert into inbox.attempt (consumer_id, message_id, number, started_at, instance)
+            select $1, d.message_id, d.attempts + 1, clock_timestamp() - ran_for, $5 from deleted d
+            where ran_for is not null and d.attempts > 0
+            on conflict do nothing
+        )
+        select distinct on (d.aggregate_id, d.aggregate_type) d.aggregate_id, d.aggregate_type, d.rank, d.arrival
+        from deleted d where d.holds order by d.aggregate_id, d.aggregate_type, d.rank, d.arrival
+    loop
+        -- Search from the deleted messages' place. A search from the aggregate's start would step over the index
+        -- entries of all the rows deleted so far.
+        select p.message_id, p.holds, p.due_at is null and not p.dead as is_held into follower from inbox.parked p
+        where (p.aggregate_id, p.aggregate_type, p.consumer_id) = (gone.aggregate_id, gone.aggregate_type, $1)
+            and (p.rank, p.arrival) > (gone.rank, gone.arrival)
+        order by p.rank, p.arrival limit 1;
+        if not follower.holds then
+            perform inbox.wake($1, gone.aggregate_type, gone.aggregate_id);
+        elsif follower.is_held then
+            update inbox.parked p set due_at = clock_timestamp()
+            where p.message_id = follower.message_id and p.consumer_id = $1;
+        end if;
+    end loop;
 end
 $$;
 
@@ -599,12 +756,13 @@ begin
     select array_agg(old.message_id), max(old.resolved_at) into expired, newest
     from (select o.message_id, o.resolved_at from inbox.outcome o
           where o.consumer_id = $1 and o.resolved_at < horizon and o.resolved_at > '-infinity'
-              -- This database's clock may have been behind when it wrote that.
+              -- This database's clock may have been behind when it wrote resolved_at.
               and greatest(o.enqueued_at, o.delivered_at) < horizon
               -- A stale parked row would run again without its outcome.
               and not exists (select from inbox.parked p where p.message_id = o.message_id and p.consumer_id = $1)
               and not exists (select from inbox.failed_claim f where f.message_id = o.message_id and f.consumer_id = $1)
-              -- As inbox.is_shared, whose call for each row would take most of the time. `offset` rules out a join.
+              -- This repeats inbox.is_shared, because a call for each row would take most of the time. `offset 0` keeps
+              -- the planner from turning it into a join.
               and not exists (select from inbox.outcome a
                               where a.message_id > o.message_id || ' #' and a.message_id < o.message_id || ' $'
                                   and a.consumer_id + 0 = $1 offset 0)
@@ -622,6 +780,61 @@ begin
 end
 $$;
 
+create or replace function inbox.erase_messages(
+    consumer_id integer, message_ids text[], event_types text[], aggregate_types text[], aggregate_ids text[],
+    enqueued_at timestamptz[], fingerprints bigint[], actor text, reason text
+) returns integer
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off
+    set lock_timeout = '500ms' as $$
+declare
+    unprocessed integer;
+    gone record;
+begin
+    -- Claim before locking the partitions, in the same order as a handler, to avoid a deadlock. A claim waits for a
+    -- handler that is running the message.
+    with added as (
+        insert into inbox.outcome as o (consumer_id, status, message_id, event_type, aggregate_type, aggregate_id,
+            correlation_id, enqueued_at, delivered_at, stream_sequence, attempts, fingerprint)
+        select $1, 'erased', m.id, m.event_type, m.aggregate_type, m.aggregate_id, p.correlation_id, m.enqueued_at,
+            coalesce(p.delivered_at, now()), coalesce(p.stream_sequence, 0), coalesce(p.attempts, 0),
+            coalesce(p.fingerprint, m.fingerprint)
+        from unnest($2, $3, $4, $5, $6, $7) m (id, event_type, aggregate_type, aggregate_id, enqueued_at, fingerprint)
+        left join lateral (
+            select * from inbox.parked p where p.message_id = m.id collate "C" and p.consumer_id = $1 offset 0) p on true
+        join inbox.consumer c on c.id = $1
+        where case
+            -- Another aggregate may have used the id since.
+            when p.message_id is not null then (p.aggregate_type, p.aggregate_id) = (m.aggregate_type, m.aggregate_id)
+            else m.enqueued_at >= greatest(c.start_at, c.pruned_before, '-infinity')
+        end
+        on conflict do nothing returning o.aggregate_type, o.aggregate_id
+    ), recorded as (
+        insert into inbox.action (consumer_id, action, actor, reason, acted_at, old_value)
+        select $1, 'erase', $8, $9, clock_timestamp(),
+            json_build_object('aggregate', a.aggregate_type || ':' || a.aggregate_id, 'unprocessed', count(*))
+        from added a group by a.aggregate_type, a.aggregate_id
+    )
+    select count(*) into unprocessed from added;
+    update inbox.outcome o set fingerprint = m.fingerprint from unnest($2, $7) m (id, fingerprint)
+    where o.message_id = m.id collate "C" and o.consumer_id + 0 = $1 and o.status = 'erased'
+        and o.fingerprint is null and m.fingerprint is not null;
+
+    perform from inbox.partition t where t.consumer_id = $1 order by t.lease for no key update;
+    for gone in
+        with deleted as (
+            delete from inbox.parked p using unnest($2, $4, $5) m (id, aggregate_type, aggregate_id)
+            where p.message_id = m.id collate "C" and p.consumer_id + 0 = $1
+                and (p.aggregate_type, p.aggregate_id) is not distinct from (m.aggregate_type, m.aggregate_id)
+            returning p.aggregate_type, p.aggregate_id
+        )
+        select distinct * from deleted
+    loop
+        perform inbox.wake($1, gone.aggregate_type, gone.aggregate_id);
+    end loop;
+    return unprocessed;
+end
+$$;
+
 create or replace function inbox.erase_texts(
     consumer_id integer, aggregate_types text[], aggregate_ids text[], is_stream_searched boolean, actor text, reason text
 ) returns integer
@@ -629,7 +842,8 @@ language plpgsql security definer set search_path = pg_catalog, pg_temp set enab
 declare
     emptied integer;
 begin
-    -- First: a sidecar that is about to record an answer either sees this, or has committed before the next statement.
+    -- Do this first. Then a jetbox-push that is about to record an answer either sees the mark, or has committed before
+    -- the next statement erases the answers.
     update inbox.outcome o set is_erased = true from unnest($2, $3) g (type, id)
     where (o.aggregate_id, o.aggregate_type) = (g.id collate "C", g.type collate "C") and o.consumer_id + 0 = $1
         and o.status = 'processed' and o.is_erased is null;
@@ -661,12 +875,12 @@ begin
         from texts t group by t.type, t.id
     )
     select count(*) into emptied from texts;
-    -- An older release erased these, and kept no fingerprint. They have no copy, so whatever comes with one of
-    -- their ids is another event.
+    -- An older release kept no fingerprint for what it erased. The stream has been searched and has no copy of those
+    -- messages, so any event that comes with one of their ids is a new one. The fingerprint 0 lets it run.
     update inbox.outcome o set fingerprint = 0 from unnest($2, $3) g (type, id)
     where is_stream_searched and (o.aggregate_id, o.aggregate_type) = (g.id collate "C", g.type collate "C")
         and o.consumer_id + 0 = $1 and o.status = 'erased' and o.fingerprint is null;
-    -- These have a failing handler's latest error, whichever message that was about.
+    -- Such a report quotes a failing handler's latest error, which may be about one of these messages.
     delete from inbox.trouble t where emptied > 0 and strpos(t.report::text, '"handler-failing"') > 0;
     return emptied;
 end
@@ -705,7 +919,7 @@ declare
     parked inbox.parked;
 begin
     select * into parked from inbox.parked p where p.message_id = message_id and p.consumer_id = known.id;
-    -- The claim is taken and given back, to wait for a handler that is running the old body.
+    -- Claim the message and delete the claim again, to wait for a handler that is running the old body.
     if not found or inbox.claim(known.id, 'processed', 0, message_id, null, null, null, null, parked.enqueued_at,
         parked.delivered_at, parked.stream_sequence, null, parked.fingerprint) <> 'claimed'
     then
@@ -727,6 +941,40 @@ begin
 end
 $$;
 
+create or replace function inbox.discard(consumer text, queue text, message_id text, actor text, reason text) returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+#variable_conflict use_variable
+declare
+    known inbox.consumer := inbox.find_consumer(consumer, queue);
+    message_id text collate "C" := $3;
+    gone inbox.parked;
+begin
+    select * into gone from inbox.parked p where p.message_id = message_id and p.consumer_id = known.id;
+    -- Claim before locking the partition, in the same order as a handler, to avoid a deadlock. The claim waits for a
+    -- handler that is running the message.
+    if not found or inbox.claim(known.id, 'discarded', gone.attempts, message_id, gone.event_type, gone.aggregate_type,
+        gone.aggregate_id, gone.correlation_id, gone.enqueued_at, gone.delivered_at, gone.stream_sequence, null,
+        gone.fingerprint) <> 'claimed'
+    then
+        return false;
+    end if;
+    if current_setting('transaction_isolation') in ('repeatable read', 'serializable') then
+        -- This snapshot may lack a message that has just been parked behind it, which nothing would ever make due.
+        -- So the row is left for the consumer, which removes any due row that has an outcome.
+        update inbox.parked p set dead = false, last_error = null, due_at = clock_timestamp()
+        where p.message_id = message_id and p.consumer_id = known.id;
+    else
+        perform from inbox.partition t
+        where t.consumer_id = known.id and t.partition = gone.partition for no key update;
+        delete from inbox.parked p where p.message_id = message_id and p.consumer_id = known.id;
+        perform inbox.wake(known.id, gone.aggregate_type, gone.aggregate_id);
+    end if;
+    insert into inbox.action (consumer_id, message_id, action, actor, reason)
+    values (known.id, message_id, 'discard', actor, reason);
+    return true;
+end
+$$;
+
 create or replace function inbox.rewind(
     consumer text, queue text, since timestamptz, rerun_ignored boolean, actor text, reason text
 ) returns bigint
@@ -744,7 +992,8 @@ begin
     where rerun_ignored and o.consumer_id = known.id and o.status = 'ignored'
         and o.enqueued_at >= coalesce(since, '-infinity') and not inbox.is_shared(known.id, o.message_id);
     get diagnostics forgotten = row_count;
-    -- Taking the lease fences the owner, whose next checkpoint would undo this. It hands over once its handlers end.
+    -- Clearing the lease stops the owner from writing its next checkpoint, which would undo this. The owner hands the
+    -- partition over once its handlers end.
     update inbox.partition t
     set lease = null, generation = null, sequence = null, stored_at_nanos = null,
         number = 0, reached = greatest(t.reached, nullif(t.number, 0)),
@@ -810,7 +1059,7 @@ declare
     partitions integer;
     parked integer;
 begin
-    -- This also keeps the partitions from being split.
+    -- The share lock also keeps the partitions from being split meanwhile.
     select * into known from inbox.consumer c where c.id = known.id for share;
     if known.unfinished is not null then
         raise object_in_use using message = format('the %s of consumer %s has not finished', known.unfinished, $1);
@@ -826,7 +1075,8 @@ begin
         delete from inbox.outcome o
         where o.message_id = any(array(select a.id from asked a where a.body is not null)) and o.consumer_id + 0 = known.id
             and o.status = 'processed' and o.is_erased is null
-            -- Its handler has only just committed, and the row that it ran from is about to go.
+            -- Skip a message that is still parked: its handler has only just committed, and is about to delete that
+            -- row.
             and not exists (select from inbox.parked p where p.message_id = o.message_id and p.consumer_id = known.id)
         returning o.*
     ), settled as (
@@ -871,12 +1121,14 @@ begin
     elsif inbox.is_working($1) then
         return false;
     end if;
-    -- Every claim of an instance checks its row. One that was frozen can go on claiming until this has committed.
+    -- Every claim checks that its instance has a row. An expired instance may only be frozen, and can go on claiming
+    -- until this delete has committed.
     delete from inbox.instance i where i.consumer_id = $1 and i.expires_at <= now();
     if found then
         return false;
     end if;
-    -- The requests of a sidecar that has died may still wait in the application. A token that is locked is being claimed.
+    -- The requests of a jetbox-push that has died may still be waiting in the application, so their tokens are deleted.
+    -- A locked token is being claimed right now.
     delete from inbox.delivery where ctid = any(array(
         select d.ctid from inbox.delivery d where d.consumer_id = $1 for update skip locked));
     return not exists (select from inbox.delivery d where d.consumer_id = $1)
@@ -914,7 +1166,7 @@ declare
     known inbox.consumer := inbox.find_consumer(consumer, queue);
     before json := inbox.tally(known.id);
 begin
-    -- A running consumer would begin again at once, before anybody could empty its tables.
+    -- A running consumer would start over at once, before anybody could empty the tables that its handlers write.
     if known.paused_at is null and known.unfinished is null
         and exists (select from inbox.instance i where i.consumer_id = known.id and i.expires_at > now())
     then
@@ -969,7 +1221,7 @@ begin
     delete from inbox.delivery d where d.consumer_id = known.id;
     delete from inbox.partition p where p.consumer_id = known.id;
     update inbox.action a set consumer_id = null, consumer = known.name, queue = known.queue where a.consumer_id = known.id;
-    -- No erasure would find a corrected payload any more.
+    -- Remove the payloads that corrections have recorded, because no erasure could find them once the consumer is gone.
     update inbox.action a set old_value = null, new_value = null, aggregate_type = null, aggregate_id = null
     where a.consumer_id is null and a.aggregate_id is not null;
     insert into inbox.action (consumer, queue, action, actor, reason, old_value)
@@ -1000,7 +1252,7 @@ language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
     known integer;
 begin
-    -- Its first start fills in the rest.
+    -- The consumer's first start replaces these placeholder settings.
     insert into inbox.consumer as c (name, queue, namespace, ordering, retention, contract, retired, unfinished, imports)
     values ($1, $2, '', 'strict', '0', '{}', true, 'import', array[$3])
     on conflict on constraint consumer_name_queue_key do update
@@ -1067,7 +1319,8 @@ begin
         ('inbox.action', (select max(id) from inbox.action))) used (name, highest),
         pg_get_serial_sequence(name, 'id') ids
     where highest > coalesce(pg_sequence_last_value(ids), 0);
-    -- Only the failed ones are indexed by arrival, so they decide whether all are worth reading.
+    -- Only failed messages are indexed by arrival. So check those first, and scan the whole table only if the sequence
+    -- is behind them or has never been used.
     if coalesce((select max(p.arrival) from inbox.parked p where p.last_error is not null), 1)
         > coalesce(pg_sequence_last_value(arrivals), 0)
     then
@@ -1315,7 +1568,8 @@ create or replace function inbox.resolve_shown(
 ) returns boolean
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
-    -- This comes first, since it waits for a correction that is being made.
+    -- Act first and check afterwards, because the action waits for a correction that is in progress. The error rolls it
+    -- back.
     is_done boolean := case $1
         when 'retry' then inbox.retry($2, $3, $4, $6, $7)
         when 'discard' then inbox.discard($2, $3, $4, $6, $7) end;

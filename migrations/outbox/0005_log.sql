@@ -160,7 +160,7 @@ begin
             then outbox.refuse('max_retention', max_retention::text, 'up to 100 years, or 0 for no limit')
     end;
 
-    -- Replicas of one service start together, and all of them call this.
+    -- The replicas of a service start together and all call this, so they take turns.
     perform pg_advisory_xact_lock(x'4a425843'::integer, hashtext(name));
     perform outbox.mend();
     select * into existing from outbox.queue q where q.name = name;
@@ -203,12 +203,12 @@ declare
 begin
     perform outbox.refuse('namespace', namespace, '1 to 32 of a-z 0-9 -')
     where namespace is null or length(namespace) > 32 or namespace collate "C" !~ '^[a-z0-9-]+$';
-    -- For an erasure, which must name the stream that is left behind.
+    -- Record the old namespace, so that a later erasure can tell the operator which stream was left behind.
     insert into outbox.action (queue_id, action, actor, reason, old_value, new_value)
     select moved, 'move', session_user, 'outbox.move_queue', json_build_object('namespace', s.namespace),
         json_build_object('namespace', move_queue.namespace)
     from outbox.relay_state s where s.queue_id = moved and s.namespace <> move_queue.namespace collate "C";
-    -- Nobody else feeds the new stream, so a copy of the database may.
+    -- No other database feeds the new stream, so this one may, even if it is a copy.
     update outbox.relay_state s set namespace = move_queue.namespace, is_copy = false, rival = null, rival_seen_at = null
     where s.queue_id = moved and s.namespace is distinct from move_queue.namespace collate "C";
 end
@@ -232,16 +232,26 @@ begin
 end
 $$;
 
+create or replace function outbox.hold_relay(queue_id integer) returns void
+language plpgsql set search_path = pg_catalog, pg_temp set lock_timeout = '15s' as $$
+begin
+    -- The first lock is the request. A relay checks for it every second, and then releases the second, which it holds
+    -- while it publishes.
+    perform pg_advisory_xact_lock(x'4a425841'::integer, $1);
+    perform pg_advisory_xact_lock(x'4a425852'::integer, $1);
+end
+$$;
+
 create or replace function outbox.delete_queue(queue text, checked_through bigint, actor text, reason text) returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
     gone integer := outbox.queue_id($1);
     state outbox.relay_state;
 begin
-    -- See outbox.mend.
+    -- This lock keeps outbox.mend from creating the sequence again while it is being dropped.
     perform pg_advisory_xact_lock(x'4a425844'::integer, gone);
     perform outbox.hold_relay(gone);
-    -- These wait for the open transactions that have enqueued.
+    -- The next two statements wait for open transactions that have enqueued.
     execute format('drop sequence %s', outbox.positions(gone));
     lock outbox.schedule in share mode;
     select * into state from outbox.relay_state s where s.queue_id = gone;
@@ -300,6 +310,27 @@ begin
 end
 $$;
 
+create or replace function outbox.release(queue_id integer, delayed bigint[]) returns void
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+declare
+    positions regclass := outbox.positions($1);
+    one bigint;
+begin
+    -- Commit durably, get a transaction id before a position, and wake the relay. outbox.enqueue gives the reasons.
+    if current_setting('synchronous_commit') = 'off' then
+        perform set_config('synchronous_commit', 'on', true);
+    end if;
+    if pg_current_xact_id() is not null and not pg_try_advisory_xact_lock_shared(x'4a425857'::integer, $1) then
+        perform pg_notify('outbox_wake', $1::text);
+    end if;
+    delete from outbox.schedule d where d.position = any(delayed);
+    foreach one in array delayed loop
+        update outbox.message m set position = nextval(positions), enqueued_at = clock_timestamp()
+        where m.queue_id = $1 and m.position = one;
+    end loop;
+end
+$$;
+
 create or replace function outbox.release_due(queue_id integer) returns interval
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 declare
@@ -315,7 +346,8 @@ declare
     skipped text[];
 begin
     if due <> '{}' then
-        -- One that an open transaction has locked may yet go out, so the rest of its aggregate waits.
+        -- A due message that an open transaction has locked was skipped above, and may yet be published. To keep the
+        -- order, the later messages of its aggregate wait for it.
         select * into last from outbox.schedule d where d.position = due[cardinality(due)];
         skipped := array(
             select distinct d.aggregate_id from outbox.schedule d
@@ -331,6 +363,97 @@ begin
     end if;
     return (select min(d.deliver_at) - clock_timestamp() from outbox.schedule d
             where d.queue_id = $1 and d.cancelled_at is null);
+end
+$$;
+
+create or replace function outbox.release_aggregate(queue_id integer, aggregate_type text, aggregate_id text) returns boolean
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+declare
+    due_by timestamptz := clock_timestamp();
+    due bigint[] := array(
+        select d.position from outbox.schedule d
+        where d.aggregate_id = $3 collate "C" and d.deliver_at <= due_by
+            -- `+ 0` keeps the planner off the queue's index, and so on the aggregate's.
+            and d.aggregate_type = $2 collate "C" and d.queue_id + 0 = $1 and d.cancelled_at is null
+        order by d.deliver_at, d.position desc for update);
+begin
+    if due <> '{}' then
+        perform outbox.release($1, due);
+    end if;
+    return due <> '{}';
+end
+$$;
+
+create or replace function outbox.cancel(queue text, message_id text) returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+declare
+    owner integer := outbox.queue_id(queue);
+    delayed bigint;
+    tried bigint;
+begin
+    -- Try again if the update has waited for a transaction that gave the message another position.
+    loop
+        -- `+ 0` keeps the planner off the primary key, and so on the index of message ids.
+        select m.position into delayed from outbox.message m
+        where m.message_id = $2 collate "C" and m.queue_id + 0 = owner;
+        if not found or delayed > 0 or delayed = tried then
+            return false;
+        end if;
+        update outbox.schedule d set cancelled_at = clock_timestamp()
+        where d.position = delayed and d.cancelled_at is null;
+        if found then
+            return true;
+        end if;
+        tried := delayed;
+    end loop;
+end
+$$;
+
+create or replace function outbox.is_repeat(
+    queue_id integer, message_id text, event_type text, event_version integer, aggregate_type text, aggregate_id text,
+    payload text
+) returns boolean
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+declare
+    kept outbox.message;
+    is_same boolean;
+begin
+    -- `+ 0` keeps the planner off the primary key, and so on the index of message ids.
+    select * into kept from outbox.message m where m.message_id = $2 collate "C" and m.queue_id + 0 = $1;
+    if not found then
+        return false;
+    end if;
+    if kept.erased_at is not null and (kept.aggregate_type, kept.aggregate_id) = ($5 collate "C", $6 collate "C") then
+        return true;
+    end if;
+    -- A cancelled message gives up its id.
+    delete from outbox.schedule d where d.position = kept.position and d.cancelled_at is not null;
+    if found then
+        delete from outbox.message m where m.message_id = kept.message_id and m.queue_id + 0 = $1;
+        return false;
+    elsif kept.position < 0
+        and not exists (select from outbox.message m where m.message_id = kept.message_id and m.position + 0 = kept.position)
+    then
+        -- While the delete above waited for a lock, the message was released, moved or deleted. The caller tries again.
+        return false;
+    end if;
+
+    begin
+        -- jsonb cannot hold a NUL, so other control characters stand in for it.
+        is_same := (kept.event_type, kept.event_version, kept.aggregate_type, kept.aggregate_id)
+                = ($3 collate "C", $4, $5 collate "C", $6 collate "C")
+            and case when kept.payload = $7 collate "C" then true
+                else replace(kept.payload, '\u0000', '\u0001\u001f\u0002')::jsonb
+                    is not distinct from replace($7 collate "C", '\u0000', '\u0001\u001f\u0002')::jsonb end;
+    exception when data_exception or feature_not_supported or statement_too_complex then
+        is_same := false;
+    end;
+    if not is_same then
+        raise unique_violation using column = 'message_id', message = format(
+            'message_id %s is already used in queue %s, with another type, version, aggregate or payload',
+            to_json($2), (select q.name from outbox.queue q where q.id = $1));
+    end if;
+    return true;
 end
 $$;
 
@@ -383,6 +506,137 @@ begin
 end
 $$;
 
+create or replace function outbox.enqueue(
+    queue text,
+    event_type outbox.event_type_name,
+    aggregate_type text,
+    aggregate_id text,
+    payload text default null,
+    event_version integer default null,
+    message_id text default null,
+    occurred_at timestamptz default null,
+    correlation_id text default null,
+    causation_id text default null,
+    traceparent text default null,
+    deliver_at timestamptz default null,
+    headers text default null
+) returns text
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+#variable_conflict use_variable
+declare
+    queue_id integer;
+    positions regclass;
+    max_payload_bytes integer;
+    enqueued_at timestamptz := clock_timestamp();
+    id text;
+    drawn bigint;
+    ignored boolean;
+    problem text;
+begin
+    -- This repeats outbox.positions, because calling it would cost more than the work it does.
+    select q.id, ('outbox.position_' || q.id)::regclass, q.max_payload_bytes into queue_id, positions, max_payload_bytes
+    from outbox.queue q where q.name = queue collate "C";
+    if not found then
+        perform outbox.refuse_queue(queue);
+    end if;
+    if getdatabaseencoding() <> 'UTF8' then
+        ignored := outbox.refuse_other_encodings('aggregate_type', aggregate_type, 'aggregate_id', aggregate_id,
+            'correlation_id', correlation_id, 'causation_id', causation_id, 'payload', payload);
+    end if;
+    -- PostgreSQL prepares each expression that a transaction reaches, which takes time. So refusals and rare arguments
+    -- are in branches that the usual call does not enter.
+    if (length(event_type) <= 128 and event_type collate "C" ~ '^[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*$') is not true then
+        perform outbox.refuse('event_type', event_type, '1 to 128 of A-Z a-z 0-9 _ - and single inner dots');
+    elsif (length(aggregate_type) between 1 and 255) is not true then
+        perform outbox.refuse('aggregate_type', aggregate_type, '1 to 255 characters');
+    elsif (length(aggregate_id) between 1 and 255) is not true then
+        perform outbox.refuse('aggregate_id', aggregate_id, '1 to 255 characters');
+    elsif length(correlation_id) not between 1 and 255 then
+        perform outbox.refuse('correlation_id', correlation_id, '1 to 255 characters');
+    elsif num_nonnulls(event_version, message_id, occurred_at, deliver_at, causation_id, traceparent) > 0 then
+        ignored := case
+            when event_version < 1 then outbox.refuse('event_version', event_version::text, '1 or more')
+            when length(message_id) > 100 or message_id collate "C" !~ '^[!-~]+$'
+                then outbox.refuse('message_id', message_id, '1 to 100 visible ASCII characters')
+            when occurred_at < '0001-01-01 00:00Z' or occurred_at >= '10000-01-01 00:00Z'
+                then outbox.refuse('occurred_at', occurred_at::text, 'in the years 1 to 9999')
+            when deliver_at < '0001-01-01 00:00Z' or deliver_at >= '10000-01-01 00:00Z'
+                then outbox.refuse('deliver_at', deliver_at::text, 'in the years 1 to 9999')
+            when length(causation_id) not between 1 and 255
+                then outbox.refuse('causation_id', causation_id, '1 to 255 characters')
+            when traceparent collate "C" !~ '^[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$'
+                then outbox.refuse('traceparent', traceparent, 'a W3C trace context in lower-case hex')
+        end;
+    end if;
+    if octet_length(payload) > max_payload_bytes then
+        perform outbox.refuse('payload size', octet_length(payload)::text,
+            format('at most %s bytes (max_payload_bytes of queue %s)', max_payload_bytes, queue));
+    end if;
+
+    -- Nothing is written in this block, so its subtransaction gets no transaction id and stays cheap.
+    begin
+        ignored := payload::json is null;
+    exception
+        when invalid_text_representation then
+            get stacked diagnostics problem = pg_exception_detail;
+            perform outbox.refuse('payload', payload,
+                format('JSON (%s)', regexp_replace(problem collate "C", '^(.{40}).{10,}(.{30})$', '\1...\2')));
+        when statement_too_complex then
+            perform outbox.refuse('payload', payload, 'nested no deeper than max_stack_depth allows');
+    end;
+
+    if headers is not null then
+        headers := outbox.checked_headers(headers);
+    end if;
+
+    -- With an asynchronous commit, the relay could publish a row that a crash of the database then loses.
+    if current_setting('synchronous_commit') = 'off' then
+        perform set_config('synchronous_commit', 'on', true);
+    end if;
+
+    if deliver_at > enqueued_at then
+        positions := 'outbox.schedule_position';
+    else
+        -- The transaction must have its id before it draws a position. The relay takes a missing position for a
+        -- rollback once all transactions with older ids have ended.
+        --
+        -- NOTIFY makes commits queue behind one lock, so it is sent only if the relay is asleep. A sleeping relay holds
+        -- this advisory lock.
+        if pg_current_xact_id() is not null and not pg_try_advisory_xact_lock_shared(x'4a425857'::integer, queue_id)
+        then
+            perform pg_notify('outbox_wake', queue_id::text);
+        end if;
+        if pg_sequence_last_value('outbox.schedule_position') is not null then
+            ignored := outbox.release_aggregate(queue_id, aggregate_type, aggregate_id);
+            enqueued_at := clock_timestamp();
+        end if;
+    end if;
+
+    -- A UUIDv7: 48 bits of milliseconds, the version digit, and the random tail of a UUIDv4.
+    id := coalesce(message_id,
+        overlay(lpad(to_hex((date_part('epoch', enqueued_at) * 1000)::bigint), 12, '0') placing '-' from 9 for 0)
+        || '-7' || substr(gen_random_uuid()::text, 16));
+
+    loop
+        drawn := nextval(positions);
+        insert into outbox.message (position, enqueued_at, occurred_at, queue_id, event_version, message_id, event_type,
+            aggregate_type, aggregate_id, correlation_id, causation_id, traceparent, payload, headers)
+        values (drawn, enqueued_at, coalesce(occurred_at, now()), queue_id, coalesce(event_version, 1), id, event_type,
+            aggregate_type, aggregate_id, correlation_id, causation_id, traceparent, payload, headers)
+        on conflict on constraint message_message_id_queue_id_key do nothing;
+        exit when found;
+        if outbox.is_repeat(queue_id, id, event_type, coalesce(event_version, 1), aggregate_type, aggregate_id, payload)
+        then
+            return id;
+        end if;
+    end loop;
+    if drawn < 0 then
+        insert into outbox.schedule values (drawn, deliver_at, null, queue_id, aggregate_type, aggregate_id);
+    end if;
+    return id;
+end
+$$;
+
 create or replace function outbox.may_append(aggregate_ids text[]) returns boolean
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off
     set plan_cache_mode = force_generic_plan as $$
@@ -416,7 +670,7 @@ begin
             and current_setting('synchronous_commit') <> 'off' and getdatabaseencoding() = 'UTF8'
         or outbox.may_append(array[aggregate_id]))
     then
-        -- From here on as in outbox.enqueue, and for the same reasons.
+        -- Get a transaction id before a position, and wake the relay. outbox.enqueue gives the reasons.
         if pg_current_xact_id() is not null and not pg_try_advisory_xact_lock_shared(x'4a425857'::integer, queue_id)
         then
             perform pg_notify('outbox_wake', queue_id::text);
@@ -473,7 +727,8 @@ begin
         if cardinality(drawn) = cardinality($2) then
             return $7;
         end if;
-        -- An id is taken. If its message gives it up, the new one must still come in its turn, so all begin again.
+        -- An id is taken. If a cancelled message has it, the new message must still be added, and in its place in the
+        -- order. So undo the insert, and enqueue the messages one by one.
         delete from outbox.message
         where ctid = any(array(select (select m.ctid from outbox.message m where m.queue_id = owner and m.position = one)
                                from unnest(drawn) one));
@@ -566,6 +821,29 @@ begin
 end
 $$;
 
+create or replace function outbox.unsent(queue_id integer, out backlog bigint, out age interval)
+language plpgsql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+declare
+    sent bigint;
+begin
+    -- Receipts with the tag 0 do not count, because an erasure writes those for messages that the relay has not
+    -- reached.
+    select greatest(s.floor_position, (
+        select r.position from outbox.receipt r
+        where r.queue_id = $1 and r.position > s.floor_position and r.tag is distinct from 0
+        order by r.position desc limit 1))
+    into sent from outbox.relay_state s where s.queue_id = $1;
+    select (select max(l.position) from outbox.message l where l.queue_id = $1) - m.position + 1,
+        clock_timestamp() - m.enqueued_at
+    into backlog, age
+    from outbox.message m where m.queue_id = $1 and m.position > sent order by m.position limit 1;
+    -- A delayed message counts as waiting from the time when it is due.
+    age := greatest(age, (select now() - min(d.deliver_at) from outbox.schedule d
+                          where d.queue_id = $1 and d.deliver_at <= now() and d.cancelled_at is null));
+    backlog := coalesce(backlog, case when age is not null then 1 end);
+end
+$$;
+
 create or replace function outbox.survey(queue_ids integer[]) returns table (queue_id integer, sign bigint)
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
 begin
@@ -599,7 +877,7 @@ begin
     if current_setting('application_name') = 'jetbox-relay'
         and coalesce(nullif(current_setting('jetbox.schema_version', true), '')::bigint, 1) < 5
     then
-        -- It would otherwise stay the leader, and keep newer relays out.
+        -- The old relay would otherwise keep its leader's lock, and so keep newer relays out.
         perform pg_advisory_unlock_all();
         raise object_not_in_prerequisite_state using
             message = 'this relay is too old for the outbox schema, which has been migrated; upgrade the relay';
@@ -620,7 +898,7 @@ create trigger admit_program before update on outbox.relay_state for each row ex
 create or replace function outbox.begin_erasure(queue_id integer, aggregate_types text[], aggregate_ids text[]) returns bigint
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 begin
-    -- First, or one that fell due in between would get a position past the end.
+    -- Cancel first. Otherwise a message that fell due in between would get a position after the one returned.
     update outbox.schedule d set cancelled_at = clock_timestamp() from unnest($2, $3) a (type, id)
     where (d.aggregate_id, d.aggregate_type) = (a.id collate "C", a.type collate "C")
         and d.queue_id + 0 = $1 and d.cancelled_at is null;
@@ -646,7 +924,7 @@ begin
     ), waiting as (
         delete from outbox.taken_back t where t.queue_id = $1 and t.position = any(positions) returning t.*
     ), receipts as (
-        -- With no tag, a receipt's copy is never missed.
+        -- The tag 0 tells the relay not to treat the missing copy as a loss.
         insert into outbox.receipt (queue_id, position, stream_sequence, recorded_at, tag)
         select $1, e.position, w.stream_sequence, coalesce(w.recorded_at, now()), 0
         from emptied e left join waiting w on w.position = e.position where e.position > 0
@@ -705,7 +983,8 @@ begin
         delete from outbox.receipt r where r.queue_id = $1 and r.position = any(array(select position from entries))
         returning r.position, r.stream_sequence, r.tag
     ), kept as (
-        -- Grouped and not joined, because the planner takes all three for a handful of rows.
+        -- A union and a group, not a join: the planner expects a handful of rows from each input, and would pick nested
+        -- loops.
         select max(u.number) as number, max(u.n) as n, max(u.message_id) as message_id,
             case when bool_or(u.is_void) then null else coalesce(max(u.sequence), 0) end as sequence
         from (select position, number, n, null as message_id, false as is_void, null::bigint as sequence from entries
@@ -823,7 +1102,8 @@ $$;
 
 create or replace function outbox.seal(queue_id integer) returns void
 language sql security definer set search_path = pg_catalog, pg_temp as $$
-    -- Pruning goes in order, so a row from a time when the clock was ahead would hold up all the later ones.
+    -- Correct the times of log rows that were written while the clock was ahead. Pruning goes in order, so one such row
+    -- would hold up all later ones.
     update outbox.log l set recorded_at = now()
     where l.queue_id = $1 and l.recorded_at > now() and l.recorded_at > '-infinity'
         and (select f.recorded_at > now() + '1 hour' from outbox.log f
@@ -840,6 +1120,48 @@ language sql stable set search_path = pg_catalog, pg_temp as $$
     select greatest(s.expired_before, now() - greatest(retention - greatest(retention / 20, '10s'), '0'))
     from outbox.queue q join outbox.relay_state s on s.queue_id = q.id, least(q.stream_retention, s.applied_retention) retention
     where q.id = $1
+$$;
+
+create or replace function outbox.realign_positions(queue_id integer) returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+#variable_conflict use_variable
+declare
+    positions regclass := outbox.positions(queue_id);
+    base bigint;
+    drawn bigint;
+    last_sound timestamptz;
+begin
+    perform setval('outbox.schedule_position', min(d.position)) from outbox.schedule d
+    having min(d.position) < coalesce(pg_sequence_last_value('outbox.schedule_position'), 0);
+    for is_locked in 0..1 loop
+        select s.floor_position into strict base from outbox.relay_state s where s.queue_id = queue_id;
+        -- Look only at positions above the sequence's value. Otherwise the scan would step over every row that an open
+        -- transaction has added.
+        drawn := coalesce(pg_sequence_last_value(positions), 0);
+        base := greatest(base,
+            (select max(m.position) from outbox.message m where m.queue_id = queue_id and m.position > drawn));
+        -- Read the sequence again after the rows: a healthy sequence is then at or past every position seen above.
+        drawn := coalesce(pg_sequence_last_value(positions), 0);
+        if is_locked = 0 and drawn >= base then
+            return false;
+        end if;
+        -- This changes nothing, but it waits for the queue's producers and blocks them until the commit. The second
+        -- pass of the loop then reads values that cannot change.
+        execute format('alter sequence %s cache 1', positions);
+    end loop;
+
+    select m.enqueued_at into last_sound from outbox.message m
+    where m.queue_id = queue_id and m.position > drawn order by m.position desc limit 1;
+    base := greatest(base, drawn);
+    update outbox.message m set position = m.position + base
+    where m.queue_id = queue_id and m.position between 1 and drawn and m.enqueued_at > coalesce(last_sound, '-infinity')
+        and not exists (select from outbox.receipt r where r.queue_id = queue_id and r.position = m.position)
+        and not exists (select from outbox.failure f where f.queue_id = queue_id and f.position = m.position);
+    -- Unlike setval, this is rolled back if the transaction fails.
+    execute format('alter sequence %s restart with %s', positions, base + drawn + 1);
+    perform nextval(positions);
+    return true;
+end
 $$;
 
 create or replace function outbox.mend() returns boolean
@@ -863,7 +1185,8 @@ begin
         pg_get_serial_sequence(name, 'id') ids
     where highest > coalesce(pg_sequence_last_value(ids), 0);
     for queue_id in select s.queue_id from outbox.relay_state s order by 1 loop
-        -- A queue that is being deleted loses its sequence. The lock also keeps a deletion out until the commit.
+        -- Skip a queue that is being deleted, since its sequence is dropped on purpose. The lock also blocks a deletion
+        -- until the commit.
         continue when not pg_try_advisory_xact_lock_shared(x'4a425844'::integer, queue_id);
         continue when not exists (select from outbox.queue q where q.id = queue_id);
         if to_regclass('outbox.position_' || queue_id) is null then
@@ -954,7 +1277,8 @@ select q.id, q.source_id, q.name, q.owner, q.partitions, q.replicas, q.paused, q
     extract(epoch from now() - s.repaired_at)::float8 as seconds_since_repair,
     case when s.rival_seen_at > now() - interval '20s' then s.rival end as rival,
     case when s.lost_at > now() - interval '1 day' then s.lost else 0 end as lost,
-    -- The name outlasts a relay that has died, and its lock does not.
+    -- The column keeps the name of a relay that has died, so the name is shown only while a relay holds the leader's
+    -- lock.
     case when q.id::oid in (
         select objid from pg_locks
         where locktype = 'advisory' and classid = x'4a42584c'::integer::oid and granted
@@ -1021,7 +1345,8 @@ begin
     with overdue as (
         select deliver_at from outbox.schedule
         where queue_id = $1 and deliver_at <= now() and cancelled_at is null order by 1 limit most
-    -- What a retry or a discard has let go is pending again, though it lies under the floor.
+    -- The messages of aggregates that have a failure. Once a retry or a discard has released it, they are pending
+    -- again, though they lie below the floor position.
     ), behind as (
         select f.released, m.* from outbox.failure f cross join lateral (
             select enqueued_at, position = f.position as is_failed from outbox.message m

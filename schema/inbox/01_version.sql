@@ -4,7 +4,7 @@ create schema if not exists inbox;
 
 -- Programs read this rather than a migration history, so that any migration tool can apply the schema.
 create table inbox.schema_version (
-    -- The default is for a copy of the schema without its rows.
+    -- `mend` uses the default to restore this row in a copy of the schema that was made without its rows.
     version bigint not null default 5,
     -- The oldest version whose programs still work against this schema.
     works_from bigint not null

@@ -1,48 +1,54 @@
--- Who reads which partition, and how far.
+-- Consumers, their running instances, and how far each partition has been read.
+--
+-- A message is settled once it has an outcome or is parked: see 03_messages.sql. Its number is its place in the order
+-- of first publication, and never changes. Its sequence is the place of a copy in the NATS stream.
 
 create table inbox.consumer (
     id integer generated always as identity primary key,
     name text collate "C" not null,
     queue text collate "C" not null,
-    -- Empty until its first start, if ids were imported before that.
+    -- Empty if an import of ids created the row, until the consumer first starts.
     namespace text not null,
-    -- Messages enqueued before this are passed over. Null means the beginning.
+    -- Messages enqueued before this time are skipped. Null means that none is.
     start_at timestamptz,
     ordering text not null check (ordering in ('strict', 'past_dead_letters', 'none')),
     owner text,
     latency_objective interval,
     dead_letter_objective interval,
     retention interval not null,
-    -- The types, versions and schemas that it read when it last started.
+    -- The event types, versions and schemas that the consumer declared when it last started.
     contract json not null,
     -- Outcomes older than this are gone, so a copy of such a message would run again.
     pruned_before timestamptz,
-    -- Left out of reports, until it runs again.
+    -- A retired consumer is left out of reports, until it runs again.
     retired boolean not null default false,
     created_at timestamptz not null default now(),
-    -- Set if messages past its start were gone by its first run or its last reset: when the last of those was published.
+    -- Set if some messages after start_at were already gone at the consumer's first run or its last reset. It is the
+    -- time when the last of those was published.
     history_from timestamptz,
     -- While either of these two is set, no instance takes a partition.
     paused_at timestamptz,
-    -- reset, import or delete
+    -- A job that has begun and not ended: reset, import or delete.
     unfinished text,
-    -- Its partitions have been split, after its queue's.
+    -- True once the consumer has split its partitions, because its queue has grown.
     has_grown boolean not null default false,
-    -- Tells it from a consumer of the same name in another database.
+    -- Tells this consumer from one of the same name in another database.
     identity uuid not null default gen_random_uuid(),
     -- An operator has accepted that messages up to this number are gone.
     accepted_through bigint not null default 0,
-    -- Each import that has begun and not ended, described by its ids.
+    -- The imports that have begun and not ended. Each element describes one import's set of ids.
     imports text[] not null default '{}',
     unique (name, queue)
 );
 
--- One renewal covers all of an instance's partitions, and never waits for a lock on one of them.
+-- A running process of a consumer. It renews `expires_at` here, rather than in each partition, so that one update
+-- covers all of its partitions and never waits for a lock on one.
 create table inbox.instance (
     id uuid primary key,
     consumer_id integer not null references inbox.consumer on delete cascade,
     name text not null,
-    -- Counts renewals, so that an instance notices a database that has gone back in time.
+    -- Counts renewals. If it is lower than the instance remembers, the database has lost commits, as after a failover
+    -- or a restore.
     beat bigint not null default 0,
     leaving boolean not null default false,
     joined_at timestamptz not null default now(),
@@ -53,41 +59,48 @@ create table inbox.instance (
 create table inbox.partition (
     consumer_id integer not null references inbox.consumer on delete cascade,
     partition integer not null,
-    -- No foreign key: an owner that is no longer an instance marks an unclean takeover.
+    -- The instance that reads the partition. There is no foreign key, so that the next owner can see that this one died
+    -- without handing the partition over.
     owner uuid,
-    -- Random, because a restored database would hand out an epoch for the second time.
+    -- Identifies the current ownership: see inbox.fence. It is random, because a restored database would hand out the
+    -- same epoch a second time.
     lease uuid unique,
     epoch bigint not null default 0,
-    -- The checkpoint: all is settled up to this sequence, and the broker stored the message there at this time.
+    -- The checkpoint: in this generation of the stream, every message up to this sequence is settled. The time at which
+    -- the broker stored that message shows whether the stream still has the same one there.
     generation integer,
     sequence bigint,
     stored_at_nanos bigint,
-    -- Where to begin when there is no generation, and so no checkpoint.
+    -- The time to start reading from, after a rewind has cleared the checkpoint.
     rewound_to timestamptz,
-    -- All of the partition's messages up to this number are settled. Null for a checkpoint from before there were numbers.
+    -- All of the partition's messages up to this number are settled. Null for a checkpoint from before schema version
+    -- 5.
     number bigint default 0,
-    -- The highest number that it had before a rewind. What is gone up to there is no gap.
+    -- The highest `number` from before a rewind. A missing message up to there was settled once, so it is not a gap.
     reached bigint,
-    -- Set while it is stopped before a message that is gone for good. Others may be gone, up to this number.
+    -- Set while the partition is stopped at a gap: a message that neither the stream nor the outbox has. Others may be
+    -- missing too, up to this number.
     gap_through bigint,
     gap_at timestamptz,
     primary key (consumer_id, partition)
 ) with (fillfactor = 50);
 
--- What keeps going wrong in each running consumer, for the reports. One that has had no trouble has no row.
+-- Each running consumer's recurring errors, for `jetbox status`. A consumer that has had none has no row.
 create table inbox.trouble (
     id uuid primary key,
     reported_at timestamptz not null,
     report json not null
 );
 
--- Part of the names of a consumer's durables, so that a copy of this database leaves the original's alone.
+-- Identifies this database. It is part of the names of the durable consumers in NATS, so that a copy of the database
+-- does not use the original's.
 create function inbox.home() returns integer
 language sql stable security definer set search_path = pg_catalog, pg_temp as $$
     select hashtext(system_identifier || '/' || current_database()) from pg_control_system()
 $$;
 
--- Fails unless the lease is current, and keeps it so until the transaction ends. A plain test would not.
+-- Fails unless the lease is current, and locks the partition's row so that it stays current until the transaction ends.
+-- Without the lock, another instance could take over before the commit.
 create function inbox.fence(lease uuid) returns inbox.partition
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
@@ -119,7 +132,7 @@ begin
 end
 $$;
 
--- Whether a live instance owns one of its partitions, and so may be running a message.
+-- Whether a live instance owns one of the consumer's partitions, and so may be running a handler.
 create function inbox.is_working(consumer_id integer) returns boolean
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
@@ -128,16 +141,18 @@ begin
 end
 $$;
 
--- The SDK's. Splits each partition, and returns how many there were. The caller then moves the parked messages, in the
--- same transaction. Null if there is nothing to do, or not yet.
+-- Called by the SDK when the queue has grown. Splits each partition, and returns the former count. The caller then
+-- moves the parked messages, in the same transaction. Returns null if there is nothing to split, or an instance still
+-- owns a partition.
 --
--- A child starts from its parent's checkpoint. The switch began a new generation, so one that is past it goes back.
+-- A new partition starts from the checkpoint of the one that it was split from. Growing the queue began a new
+-- generation of the stream, so the SDK moves back a checkpoint that is past that point.
 create function inbox.split_partitions(consumer_id integer, partitions integer) returns integer
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
     former integer;
 begin
-    -- An instance takes partitions under a share lock on this row.
+    -- An instance takes partitions under a share lock on this row, so this lock keeps all of them from doing so.
     perform from inbox.consumer c where c.id = $1 for no key update;
     select count(*) into former from inbox.partition p where p.consumer_id = $1;
     if former = 0 or former >= $2 or $2 % former <> 0 or inbox.is_working($1) then

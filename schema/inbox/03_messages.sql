@@ -1,6 +1,7 @@
 -- What became of each message.
 
--- Its key is the claim: a row is inserted in the handler's transaction, so a message takes effect once.
+-- The final state of each message. Inserting the row is called claiming the message. That happens in the handler's
+-- transaction, so the primary key lets a message take effect only once.
 create table inbox.outcome (
     enqueued_at timestamptz not null,
     delivered_at timestamptz not null,
@@ -15,30 +16,35 @@ create table inbox.outcome (
     aggregate_type text collate "C",
     aggregate_id text collate "C",
     correlation_id text collate "C",
-    -- A hash of the event, which tells a copy from another event with the same id. With null, any is taken for a copy.
+    -- A hash of the event, which tells a copy from another event with the same id. If it is null, every event with this
+    -- id counts as a copy.
     fingerprint bigint,
     -- Set on a processed message whose aggregate has been erased, so that nothing brings its content back.
     is_erased boolean,
     primary key (message_id, consumer_id)
 );
--- Partial, though every row qualifies: a lookup by key that was planned on an empty table could otherwise choose this
--- index, and scan a whole consumer's rows for each message.
+-- The condition is true for every row. It keeps a lookup by key from choosing this index, if it was planned while the
+-- table was empty, and then scanning all of a consumer's rows for each message.
 create index outcome_age on inbox.outcome (consumer_id, resolved_at) where resolved_at > '-infinity';
 create index outcome_aggregate on inbox.outcome (aggregate_id);
 create index outcome_correlation on inbox.outcome (correlation_id) where correlation_id is not null;
 
--- A message that has been acknowledged and has no outcome yet. Every write here first locks the partition's row,
--- or a message could be parked behind another just as that one is resolved, and never be woken.
+-- Parked messages: acknowledged to the broker, but without an outcome yet. Each waits for a retry, is a dead letter, or
+-- is held behind an earlier message of its aggregate.
+--
+-- Every write here first locks the partition's row. Otherwise a message could be parked behind another just as that one
+-- is resolved, and never be woken.
 create table inbox.parked (
     consumer_id integer not null references inbox.consumer on delete cascade,
     message_id text collate "C" not null,
     partition integer not null,
-    -- The next four are null for bytes that are not an envelope.
+    -- The next four columns are null if the body is not a valid envelope.
     event_type text collate "C",
     aggregate_type text collate "C",
     aggregate_id text collate "C",
     correlation_id text collate "C",
-    -- The order within an aggregate. The rank is the outbox position or, without one, the aggregate's highest so far.
+    -- Rank and then arrival give the order within an aggregate. The rank is the message's position in the outbox or, if
+    -- it has none, the aggregate's highest rank so far.
     rank bigint not null,
     arrival bigint generated always as identity,
     stream_sequence bigint not null,
@@ -49,25 +55,30 @@ create table inbox.parked (
     -- Whether later messages of the aggregate wait for this one.
     holds boolean not null,
     dead boolean not null default false,
-    -- When to look at it next: null while it is held or dead, infinity while no handler knows it.
+    -- When the message should run next: null while it is held or dead, and infinity while no handler knows its type or
+    -- version.
     due_at timestamptz,
     attempts integer not null default 0,
-    -- The failures that count towards the limit, and those among them that took the process down.
+    -- `strikes` are the failures that count towards the limit of attempts. `crashes` are those among them in which the
+    -- process died.
     strikes integer not null default 0,
     crashes integer not null default 0,
-    -- The process that began an attempt and has not finished it, and whether it ran nothing else meanwhile.
+    -- The process that has begun an attempt and not finished it, and whether it ran no other message meanwhile. If it
+    -- ran none and died, this message is the likely cause.
     running_in uuid,
     running_alone boolean not null default false,
     last_error text,
     updated_at timestamptz not null default clock_timestamp(),
     fingerprint bigint,
-    -- Another event had its id first, so it needs an idempotency key of its own.
+    -- True if another event had this id first. This one then needs an idempotency key of its own.
     is_reused boolean not null default false,
-    -- For a dead letter that another try cannot harm: the handler that it failed in. See inbox.revive.
+    -- The handler in which a dead letter failed, set only if it is safe to try it again automatically. See
+    -- inbox.revive.
     failed_handler text collate "C",
-    -- Set once its death is put down to an outage of that handler.
+    -- Set once the failure is attributed to an outage of that handler. The dead letter then waits for the handler to
+    -- work again.
     awaited_since timestamptz,
-    -- It has had its other try.
+    -- True once inbox.revive has given the message its one further try.
     is_revived boolean not null default false,
     primary key (message_id, consumer_id)
 );
@@ -79,8 +90,8 @@ create index parked_due on inbox.parked (consumer_id, due_at) where due_at is no
 create index parked_failed on inbox.parked (arrival) where last_error is not null;
 create index parked_correlation on inbox.parked (correlation_id) where correlation_id is not null;
 
--- These two are written so that only their own queries can use them. A lookup by key that was planned on an empty
--- table could otherwise choose one, and scan a whole consumer's rows for each message.
+-- The next two indexes are written so that only the queries they are meant for can use them. A lookup by key that was
+-- planned on an empty table could otherwise choose one, and scan all of a consumer's rows for each message.
 create index parked_next on inbox.parked (
     consumer_id,
     (case when attempts > 0 then 'retry ' else 'first ' end || coalesce(event_type, '')),
@@ -89,7 +100,7 @@ create index parked_next on inbox.parked (
 create index parked_age on inbox.parked (consumer_id, partition, enqueued_at)
 where not dead and enqueued_at > '-infinity';
 
--- A message that succeeds at once has no row here; its outcome says it all.
+-- The history of attempts. A message that succeeds at its first attempt has no row here, only an outcome.
 create table inbox.attempt (
     consumer_id integer not null,
     message_id text collate "C" not null,
@@ -98,7 +109,7 @@ create table inbox.attempt (
     finished_at timestamptz not null default clock_timestamp(),
     instance text,
     error text,
-    -- What the target of jetbox-push said to an attempt that succeeded.
+    -- What the application behind jetbox-push answered to an attempt that succeeded.
     answer text,
     primary key (message_id, consumer_id, number)
 );
@@ -116,7 +127,7 @@ create table inbox.failed_claim (
     primary key (consumer_id, message_id)
 );
 
--- The planner's statistics quote a column's values, and no erasure could reach them there.
+-- The planner's statistics hold sample values, which an erasure could not remove, so these columns have none.
 alter table inbox.parked alter body set statistics 0, alter traceparent set statistics 0, alter last_error set statistics 0;
 alter table inbox.attempt alter error set statistics 0, alter answer set statistics 0;
 alter table inbox.failed_claim alter body set statistics 0, alter traceparent set statistics 0, alter answer set statistics 0;

@@ -1,6 +1,8 @@
--- An id can be used again once the outbox has pruned it, while the inbox still knows it.
+-- Two events can have one message id: a producer may use an id again once the outbox has pruned it, while the inbox
+-- still knows it.
 --
--- Of two events with one id, the newer has the plain id, unless the older is still parked. The other has an alias.
+-- The newer event is then stored under the plain id, and the older under an alias made of the id and its fingerprint.
+-- If the older is still parked, it keeps the plain id and the newer gets the alias.
 
 create function inbox.alias(message_id text, fingerprint bigint) returns text
 language sql immutable set search_path = pg_catalog, pg_temp as $$
@@ -18,7 +20,8 @@ begin
 end
 $$;
 
--- Only a conflict on the plain id makes a claim look for an alias, so that id's outcome must stay while there is one.
+-- Whether any event is stored under an alias of this id. If so, the plain id's outcome must be kept, because a claim
+-- looks for an alias only after a conflict on the plain id.
 create function inbox.is_shared(consumer_id integer, message_id text) returns boolean
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off
     set plan_cache_mode = force_generic_plan as $$
@@ -30,7 +33,7 @@ begin
 end
 $$;
 
--- If another event's outcome has the id, moves it to its alias and returns true.
+-- If the outcome under this id belongs to another event, moves that outcome to its alias and returns true.
 create function inbox.make_way(consumer_id integer, message_id text, fingerprint bigint) returns boolean
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 declare

@@ -1,10 +1,13 @@
--- Taking the right to run a message. Like parking, this is the SDK's, and no public interface.
+-- Claiming: inserting a message's outcome in the transaction of its handler, which gives the right to run it. Only the
+-- SDK calls these functions, and they are not a public interface. They repeat each other's statements, because a shared
+-- function would slow every claim.
 --
--- inbox.parked is empty most of the time and then grows in seconds, so each function that reads it switches sequential
--- scans off: a plan made for the empty table would be kept.
+-- inbox.parked is empty most of the time, and can then grow in seconds. PostgreSQL would keep the plan that it made for
+-- the empty table, so each function that reads it switches sequential scans off.
 
--- Returns claimed, duplicate or held. With a null rank the parked messages are not consulted. An event whose id
--- another one has counts as held, for parking sorts that out.
+-- Claims one message. Returns `claimed`, `duplicate`, or `held` if the message must be parked: behind an earlier one of
+-- its aggregate, or because another event has its id, which inbox.park resolves. With a null rank, the parked messages
+-- are not consulted.
 create function inbox.claim(
     consumer_id integer, status text, attempts integer, message_id text, event_type text, aggregate_type text,
     aggregate_id text, correlation_id text, enqueued_at timestamptz, delivered_at timestamptz, stream_sequence bigint,
@@ -38,7 +41,8 @@ begin
         return 'claimed';
     end if;
 
-    -- A statement of its own, to see what the transaction that the insert may have waited for has parked.
+    -- The insert may have waited for a transaction that parked this message. A separate statement has a new snapshot,
+    -- and so sees that.
     verdict := coalesce(
         (select case when p.fingerprint <> fingerprint and status <> 'ignored' then 'held' else 'duplicate' end
          from inbox.parked p where p.message_id = message_id and p.consumer_id = consumer_id),
@@ -54,11 +58,13 @@ begin
 end
 $$;
 
--- Claims a fresh message, if it is no duplicate and nothing parked concerns it. After false, roll back.
+-- The fast path for a message from the stream. Claims it if it is not a duplicate, is not parked, and is not held by a
+-- parked message. After false, the caller must roll back.
 --
--- It follows a commit in the same text, whose answer it holds up, so it does not wait long for a lock. That text cannot
--- be prepared, so all else is done in here: the new transaction's settings, and the check that the database has not gone
--- back in time. As a procedure it would need no plan, but each call would get an entry of its own in pg_stat_statements.
+-- The SDK sends this call in one query with the previous message's commit, to save a round trip. The commit's answer
+-- waits for it, hence the short lock timeout. Such a query cannot be prepared, so the remaining work is done in here:
+-- the new transaction's settings, and the check of `beat`, which shows that the database has lost no commits. A
+-- procedure would need no plan, but each call would get its own entry in pg_stat_statements.
 create function inbox.claim_next(
     consumer_id integer, message_id text, event_type text, aggregate_type text, aggregate_id text,
     correlation_id text, enqueued_at timestamptz, delivered_at timestamptz, stream_sequence bigint, rank bigint,
@@ -80,7 +86,7 @@ begin
         'processed', event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
     on conflict do nothing;
     if found then
-        -- A statement of its own, as in inbox.claim.
+        -- A separate statement, to see what was parked while the insert waited.
         perform from inbox.instance i where i.id = instance and i.beat >= beat
             and not exists (select from inbox.parked p where p.message_id = message_id and p.consumer_id = consumer_id)
             and not exists (
@@ -92,7 +98,8 @@ begin
 end
 $$;
 
--- Claims a batch in two statements, if none of it is a duplicate or could be held. After false, roll back.
+-- Claims a batch in two statements, if no message in it is a duplicate or could be held. After false, the caller must
+-- roll back.
 create function inbox.claim_all(
     consumer_id integer, message_ids text[], event_types text[], aggregate_types text[], aggregate_ids text[],
     correlation_ids text[], enqueued_at timestamptz[], delivered_at timestamptz[], stream_sequences bigint[],
@@ -118,9 +125,9 @@ begin
 end
 $$;
 
--- Claims parked messages, and says of each whether it is claimed, a duplicate, held, or changed since it was read.
--- `versions` are their updated_at of then. `leads` marks each aggregate's first; the others follow it with no gap.
--- After held or changed, roll back.
+-- Claims parked messages, and returns for each `claimed`, `duplicate`, `held`, or `changed` if its updated_at is no
+-- longer the one in `versions`. `leads` marks the first message of each aggregate, and the others must follow it
+-- directly. After `held` or `changed`, the caller must roll back.
 create function inbox.claim_parked(
     consumer_id integer, status text, message_ids text[], versions timestamptz[], leads boolean[]
 ) returns text[]
@@ -142,7 +149,8 @@ begin
     )
     select array(table inserted) into claimed;
 
-    -- A statement of its own, to see what the transaction that the insert may have waited for has done.
+    -- The insert may have waited for a transaction that changed these messages. A separate statement has a new
+    -- snapshot, and so sees that.
     return array(
         select coalesce((
             select case
@@ -162,7 +170,8 @@ begin
 end
 $$;
 
--- A group of messages keeps a cursor on this open, `with hold`. A commit runs such a cursor to its end, and so fails.
+-- Keeps a handler from committing a transaction that it shares with other messages. The SDK opens a cursor `with hold`
+-- on this function. A commit runs such a cursor to its end, and so fails.
 create function inbox.refuse_commit() returns void
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
@@ -170,7 +179,7 @@ begin
 end
 $$;
 
--- Says of each event whether it has an outcome under its plain id.
+-- For each event, whether it has an outcome under its plain id, as opposed to an alias.
 create function inbox.known(consumer_id integer, message_ids text[], fingerprints bigint[]) returns boolean[]
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 begin

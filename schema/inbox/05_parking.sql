@@ -1,6 +1,6 @@
--- Keeping a message that cannot run yet, and bringing it back.
+-- Parking: storing a message that cannot run yet, so that it can be acknowledged, and running it later.
 
--- The earliest parked message that the rest of its aggregate waits for.
+-- The earliest parked message of an aggregate that holds back the later ones. Null if there is none.
 create function inbox.first_holder(
     consumer_id integer, aggregate_type text, aggregate_id text, out rank bigint, out arrival bigint
 )
@@ -12,7 +12,7 @@ begin
 end
 $$;
 
--- Makes due what is no longer held, and returns it.
+-- Makes due the aggregate's parked messages that nothing holds back any more, and returns their ids.
 create function inbox.wake(consumer_id integer, aggregate_type text, aggregate_id text) returns text[]
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 declare
@@ -31,9 +31,11 @@ begin
 end
 $$;
 
--- Returns false if the message has an outcome already, or is kept under an alias. Parking it twice changes nothing.
+-- Parks a message. Returns false if it has an outcome already, or is stored under an alias. Parking it twice changes
+-- nothing.
 --
--- With `wait`, it first takes and gives back the message's claim, and so waits for whoever is running it.
+-- With `wait`, it first claims the message and deletes the claim again, which waits for any transaction that is running
+-- the message.
 create function inbox.park(
     lease uuid, consumer_id integer, wait boolean, holds boolean, message_id text, event_type text, aggregate_type text,
     aggregate_id text, correlation_id text, enqueued_at timestamptz, delivered_at timestamptz, stream_sequence bigint,
@@ -119,7 +121,8 @@ begin
 end
 $$;
 
--- Returns the parked message if it may run now. The due time is only a hint: being held is derived here, each time.
+-- Returns the parked message if it may run now. The due time is only a hint, so whether the message is held is checked
+-- again here.
 create function inbox.take(lease uuid, consumer_id integer, message_id text) returns setof inbox.parked
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 #variable_conflict use_variable
@@ -141,7 +144,7 @@ begin
     then
         perform inbox.fence(lease);
         update inbox.parked p set due_at = null where p.message_id = message_id and p.consumer_id = consumer_id;
-        -- The holder may have gone before the lock was taken.
+        -- The message that held this one may have been resolved before the lock was taken.
         perform inbox.wake(consumer_id, taken.aggregate_type, taken.aggregate_id);
     else
         return next taken;
@@ -149,7 +152,8 @@ begin
 end
 $$;
 
--- Committed before the handler runs, so that an attempt that ends the process leaves a trace.
+-- Records that an attempt begins. This is committed before the handler runs, so that an attempt that kills the process
+-- leaves a trace.
 create function inbox.begin_attempt(lease uuid, message_id text, process uuid, alone boolean) returns void
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 declare
@@ -160,8 +164,9 @@ begin
 end
 $$;
 
--- Records why a parked message did not succeed. A null `ran_for` means that no attempt was made. `handler` is given
--- for a dead letter that may be revived, and `is_outage` if it should be.
+-- Records why a parked message did not succeed. A null `ran_for` means that no attempt was made. `handler` is given for
+-- a dead letter that is safe to revive, and `is_outage` says that the handler has an outage, so that it will be. See
+-- inbox.revive.
 create function inbox.fail(
     lease uuid, message_id text, error text, ran_for interval, instance text, strike boolean, crash boolean,
     dead boolean, holds boolean, retry_in interval, handler text, is_outage boolean
@@ -175,7 +180,7 @@ declare
         select p.holds from inbox.parked p where p.message_id = message_id and p.consumer_id = owned.consumer_id
         for no key update);
 begin
-    -- It was discarded while it ran. As a dead letter, it would hold its aggregate for ever.
+    -- The message was discarded while it ran. If it became a dead letter now, it would hold its aggregate for ever.
     if exists (select from inbox.outcome o where o.message_id = message_id and o.consumer_id = owned.consumer_id) then
         perform inbox.unpark(lease, message_id, null, null);
         return;
@@ -187,7 +192,7 @@ begin
         failed_handler = case when not p.is_revived then handler end,
         awaited_since = case when not p.is_revived and handler is not null
             then coalesce(p.awaited_since, case when is_outage then now() end) end,
-        -- An instance with no handler must not wipe the trace of another's unfinished attempt.
+        -- An instance that made no attempt must keep the trace of another instance's unfinished one.
         running_in = case when ran_for is null then p.running_in end, updated_at = clock_timestamp()
     where p.message_id = message_id and p.consumer_id = owned.consumer_id
     returning p.aggregate_type, p.aggregate_id, p.attempts into failed;
@@ -216,7 +221,7 @@ begin
     then
         return '{}';
     end if;
-    -- If a handler has rolled back by itself, this runs outside its transaction, and would lose the message.
+    -- If the handler has rolled back by itself, the claim is gone, and deleting the parked row would lose the message.
     perform from inbox.outcome o where o.message_id = message_id and o.consumer_id = owned.consumer_id;
     if not found then
         raise no_active_sql_transaction;
@@ -232,7 +237,7 @@ begin
 end
 $$;
 
--- Takes messages that have an outcome out of inbox.parked, and makes due what they held.
+-- Takes messages that have an outcome out of inbox.parked, and makes due the messages that they held back.
 create function inbox.unpark_all(
     consumer_id integer, leases uuid[], message_ids text[], ran_for interval, instance text
 ) returns void
@@ -242,13 +247,14 @@ declare
     gone record;
     follower record;
 begin
-    -- In one order, or two batches could each wait for a partition that the other has locked.
+    -- Lock in a fixed order. Otherwise two batches could each wait for a partition that the other has locked.
     perform inbox.fence(lease) from unnest(leases) lease order by lease;
     for gone in
         with deleted as (
             delete from inbox.parked p
             where p.message_id = any(message_ids) and p.consumer_id = $1
-                -- If a handler has rolled back by itself, this runs outside its transaction and loses the message.
+                -- If a handler has rolled back by itself, the claim is gone, and deleting the row would lose the
+                -- message.
                 and (select true from inbox.outcome o where o.message_id = p.message_id and o.consumer_id = $1)
             returning p.message_id, p.aggregate_type, p.aggregate_id, p.rank, p.arrival, p.holds, p.attempts
         ), attempts as (
@@ -260,7 +266,8 @@ begin
         select distinct on (d.aggregate_id, d.aggregate_type) d.aggregate_id, d.aggregate_type, d.rank, d.arrival
         from deleted d where d.holds order by d.aggregate_id, d.aggregate_type, d.rank, d.arrival
     loop
-        -- From where they were: a search from the aggregate's start would step over all that it has deleted so far.
+        -- Search from the deleted messages' place. A search from the aggregate's start would step over the index
+        -- entries of all the rows deleted so far.
         select p.message_id, p.holds, p.due_at is null and not p.dead as is_held into follower from inbox.parked p
         where (p.aggregate_id, p.aggregate_type, p.consumer_id) = (gone.aggregate_id, gone.aggregate_type, $1)
             and (p.rank, p.arrival) > (gone.rank, gone.arrival)

@@ -13,13 +13,15 @@ begin
 end
 $$;
 
--- One bounded pass for a handler, in the partitions of `leases`. Returns whether dead letters still wait for it.
+-- Does one bounded pass over a handler's dead letters, in the partitions of `leases`. Returns whether any still wait
+-- for the handler to work again.
 --
---   suspect_for   if it has an outage, or has just had one: what has died within this time is put down to that
---   worked_ago    when its latest success began; what had died by then comes back, once
---   outage_limit  how long a dead letter waits for that
+--   suspect_for   given during or just after an outage: dead letters younger than this are attributed to the outage
+--   worked_ago    how long ago the handler's latest success began: the outage's earlier dead letters get one more try
+--   outage_limit  how long a dead letter waits for such a success
 --
--- While nothing else shows whether the handler works, one dead letter at a time is made due. It stays dead unless it succeeds.
+-- If no new message shows whether the handler works, one dead letter at a time is made due as a probe. It stays dead
+-- unless it succeeds.
 create function inbox.revive(
     consumer_id integer, leases uuid[], handler text, suspect_for interval, worked_ago interval, outage_limit interval
 ) returns boolean

@@ -1,8 +1,9 @@
--- Forgetting outcomes.
+-- Pruning: deleting outcomes that are too old for a copy of their message to arrive.
 
 -- Deletes one batch of old outcomes, and returns how many. Their age is measured back from the earliest of three times,
--- so that no one clock can make them look old: this database's, the producer's in the latest outcome, and the broker's at
--- the slowest checkpoint. The last also stands still during downtime, when a copy may be waiting on the stream.
+-- so that no single wrong clock can make them look old: this database's time, the producer's time in the latest
+-- outcome, and the broker's time at the slowest checkpoint. The last also stands still while the consumer is down, when
+-- a copy may be waiting on the stream.
 create function inbox.prune(consumer_id integer, retention interval, batch integer) returns integer
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 declare
@@ -17,12 +18,13 @@ begin
     select array_agg(old.message_id), max(old.resolved_at) into expired, newest
     from (select o.message_id, o.resolved_at from inbox.outcome o
           where o.consumer_id = $1 and o.resolved_at < horizon and o.resolved_at > '-infinity'
-              -- This database's clock may have been behind when it wrote that.
+              -- This database's clock may have been behind when it wrote resolved_at.
               and greatest(o.enqueued_at, o.delivered_at) < horizon
               -- A stale parked row would run again without its outcome.
               and not exists (select from inbox.parked p where p.message_id = o.message_id and p.consumer_id = $1)
               and not exists (select from inbox.failed_claim f where f.message_id = o.message_id and f.consumer_id = $1)
-              -- As inbox.is_shared, whose call for each row would take most of the time. `offset` rules out a join.
+              -- This repeats inbox.is_shared, because a call for each row would take most of the time. `offset 0` keeps
+              -- the planner from turning it into a join.
               and not exists (select from inbox.outcome a
                               where a.message_id > o.message_id || ' #' and a.message_id < o.message_id || ' $'
                                   and a.consumer_id + 0 = $1 offset 0)

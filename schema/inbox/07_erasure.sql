@@ -1,11 +1,13 @@
--- Removing an aggregate's content.
+-- Erasure: removing the content of an aggregate's messages.
 
 -- Gives each message that has no outcome the outcome "erased", so that a copy which an instance has fetched can neither
 -- run nor be parked. Deletes the parked ones. Returns how many were unprocessed.
 --
--- Until a call brings a message's fingerprint, its outcome absorbs any event with that id.
+-- If a message's fingerprint is null, every event with its id counts as a copy, until a later call gives the
+-- fingerprint.
 --
--- It gives way to a handler before the server would look for a deadlock, so the caller tries again after a timeout.
+-- The lock timeout is shorter than the server's deadlock timeout, so that this call fails rather than a handler. The
+-- caller then tries again.
 create function inbox.erase_messages(
     consumer_id integer, message_ids text[], event_types text[], aggregate_types text[], aggregate_ids text[],
     enqueued_at timestamptz[], fingerprints bigint[], actor text, reason text
@@ -16,7 +18,8 @@ declare
     unprocessed integer;
     gone record;
 begin
-    -- The claims come before the partitions' locks, as they do for a handler. They wait for one that is running.
+    -- Claim before locking the partitions, in the same order as a handler, to avoid a deadlock. A claim waits for a
+    -- handler that is running the message.
     with added as (
         insert into inbox.outcome as o (consumer_id, status, message_id, event_type, aggregate_type, aggregate_id,
             correlation_id, enqueued_at, delivered_at, stream_sequence, attempts, fingerprint)
@@ -69,7 +72,8 @@ language plpgsql security definer set search_path = pg_catalog, pg_temp set enab
 declare
     emptied integer;
 begin
-    -- First: a sidecar that is about to record an answer either sees this, or has committed before the next statement.
+    -- Do this first. Then a jetbox-push that is about to record an answer either sees the mark, or has committed before
+    -- the next statement erases the answers.
     update inbox.outcome o set is_erased = true from unnest($2, $3) g (type, id)
     where (o.aggregate_id, o.aggregate_type) = (g.id collate "C", g.type collate "C") and o.consumer_id + 0 = $1
         and o.status = 'processed' and o.is_erased is null;
@@ -101,12 +105,12 @@ begin
         from texts t group by t.type, t.id
     )
     select count(*) into emptied from texts;
-    -- An older release erased these, and kept no fingerprint. They have no copy, so whatever comes with one of
-    -- their ids is another event.
+    -- An older release kept no fingerprint for what it erased. The stream has been searched and has no copy of those
+    -- messages, so any event that comes with one of their ids is a new one. The fingerprint 0 lets it run.
     update inbox.outcome o set fingerprint = 0 from unnest($2, $3) g (type, id)
     where is_stream_searched and (o.aggregate_id, o.aggregate_type) = (g.id collate "C", g.type collate "C")
         and o.consumer_id + 0 = $1 and o.status = 'erased' and o.fingerprint is null;
-    -- These have a failing handler's latest error, whichever message that was about.
+    -- Such a report quotes a failing handler's latest error, which may be about one of these messages.
     delete from inbox.trouble t where emptied > 0 and strpos(t.report::text, '"handler-failing"') > 0;
     return emptied;
 end

@@ -20,7 +20,8 @@ create table inbox.action (
 create index action_message on inbox.action (message_id);
 create index action_aggregate on inbox.action (aggregate_id) where aggregate_id is not null;
 
--- Runs a parked message as soon as its turn allows, with a full set of attempts. False if it is not parked.
+-- Lets a parked message run as soon as its aggregate's order allows, with a full set of attempts. Returns false if it
+-- is not parked.
 create function inbox.retry(consumer text, queue text, message_id text, actor text, reason text) returns boolean
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_variable
@@ -42,7 +43,8 @@ begin
 end
 $$;
 
--- Like inbox.retry, with another body in place of the one that was read. False if it is not parked with that one.
+-- Like inbox.retry, but first replaces the body. Returns false if the message is not parked, or its body is no longer
+-- `read_body`.
 create function inbox.correct(
     consumer text, queue text, message_id text, read_body bytea, body bytea, old_payload json, new_payload json,
     actor text, reason text
@@ -55,7 +57,7 @@ declare
     parked inbox.parked;
 begin
     select * into parked from inbox.parked p where p.message_id = message_id and p.consumer_id = known.id;
-    -- The claim is taken and given back, to wait for a handler that is running the old body.
+    -- Claim the message and delete the claim again, to wait for a handler that is running the old body.
     if not found or inbox.claim(known.id, 'processed', 0, message_id, null, null, null, null, parked.enqueued_at,
         parked.delivered_at, parked.stream_sequence, null, parked.fingerprint) <> 'claimed'
     then
@@ -77,7 +79,7 @@ begin
 end
 $$;
 
--- Gives a parked message up for good, and makes due what it held. False if it is not parked.
+-- Discards a parked message for good, and makes due the messages that it held back. Returns false if it is not parked.
 create function inbox.discard(consumer text, queue text, message_id text, actor text, reason text) returns boolean
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_variable
@@ -87,7 +89,8 @@ declare
     gone inbox.parked;
 begin
     select * into gone from inbox.parked p where p.message_id = message_id and p.consumer_id = known.id;
-    -- The claim comes before the partition's lock, as it does for a handler. It waits for one that is running.
+    -- Claim before locking the partition, in the same order as a handler, to avoid a deadlock. The claim waits for a
+    -- handler that is running the message.
     if not found or inbox.claim(known.id, 'discarded', gone.attempts, message_id, gone.event_type, gone.aggregate_type,
         gone.aggregate_id, gone.correlation_id, gone.enqueued_at, gone.delivered_at, gone.stream_sequence, null,
         gone.fingerprint) <> 'claimed'
@@ -111,8 +114,9 @@ begin
 end
 $$;
 
--- Has a consumer read its queue again from a time, or with null from its start. Only what has no outcome runs.
--- Returns how many ignored messages were forgotten, so that they can run.
+-- Makes a consumer read its queue again from a time, or from its start if that is null. Only messages without an
+-- outcome run. With `rerun_ignored`, it deletes the outcomes of ignored messages so that they run too, and returns how
+-- many.
 create function inbox.rewind(
     consumer text, queue text, since timestamptz, rerun_ignored boolean, actor text, reason text
 ) returns bigint
@@ -130,7 +134,8 @@ begin
     where rerun_ignored and o.consumer_id = known.id and o.status = 'ignored'
         and o.enqueued_at >= coalesce(since, '-infinity') and not inbox.is_shared(known.id, o.message_id);
     get diagnostics forgotten = row_count;
-    -- Taking the lease fences the owner, whose next checkpoint would undo this. It hands over once its handlers end.
+    -- Clearing the lease stops the owner from writing its next checkpoint, which would undo this. The owner hands the
+    -- partition over once its handlers end.
     update inbox.partition t
     set lease = null, generation = null, sequence = null, stored_at_nanos = null,
         number = 0, reached = greatest(t.reached, nullif(t.number, 0)),
@@ -171,7 +176,8 @@ begin
 end
 $$;
 
--- Says that the work of the messages that were claimed and then failed, up to a time, needs no other run. Returns how many.
+-- Accepts the rows of inbox.failed_claim up to a time, which says that their messages need not run again. Returns how
+-- many.
 create function inbox.accept_failed_claims(consumer text, queue text, actor text, reason text, through timestamptz)
 returns integer
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
@@ -187,8 +193,8 @@ begin
 end
 $$;
 
--- Forgets that these messages were processed, and parks them to run next in their aggregates, in the order given. Returns
--- how many. A null body stands for that of a message which was claimed and then failed; it is passed over if it no longer is.
+-- Deletes the outcomes of these processed messages, and parks them to run next in their aggregates, in the order given.
+-- Returns how many. A null body means the one in inbox.failed_claim, and the message is skipped if it has no row there.
 create function inbox.rerun(
     consumer text, queue text, actor text, reason text,
     message_ids text[], bodies bytea[], traceparents text[], aggregate_hashes bigint[]
@@ -200,7 +206,7 @@ declare
     partitions integer;
     parked integer;
 begin
-    -- This also keeps the partitions from being split.
+    -- The share lock also keeps the partitions from being split meanwhile.
     select * into known from inbox.consumer c where c.id = known.id for share;
     if known.unfinished is not null then
         raise object_in_use using message = format('the %s of consumer %s has not finished', known.unfinished, $1);
@@ -216,7 +222,8 @@ begin
         delete from inbox.outcome o
         where o.message_id = any(array(select a.id from asked a where a.body is not null)) and o.consumer_id + 0 = known.id
             and o.status = 'processed' and o.is_erased is null
-            -- Its handler has only just committed, and the row that it ran from is about to go.
+            -- Skip a message that is still parked: its handler has only just committed, and is about to delete that
+            -- row.
             and not exists (select from inbox.parked p where p.message_id = o.message_id and p.consumer_id = known.id)
         returning o.*
     ), settled as (

@@ -1,7 +1,8 @@
 -- What an operator can do to a whole consumer. A long job goes in steps, and the consumer takes no partition while it
 -- is unfinished, so a crash between two steps does no harm.
 
--- Its instances hand their partitions over once their running handlers end. False if it was so already.
+-- Pauses or resumes a consumer. On a pause, its instances give up their partitions once their running handlers end.
+-- Returns false if nothing has changed.
 create function inbox.set_paused(consumer text, queue text, paused boolean, actor text, reason text) returns boolean
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
@@ -18,8 +19,9 @@ begin
 end
 $$;
 
--- For a consumer that is paused or has an unfinished job: takes the right to claim from all that it has left behind, and
--- returns whether nothing can take effect any more. Call it until it does. Null if the consumer may read again.
+-- Makes sure that a consumer which is paused, or has an unfinished job, can process nothing more: removes its expired
+-- instances and its push tokens. Returns true once no handler can commit, so call it until then. Returns null if the
+-- consumer is free to read again.
 create function inbox.stop_work(consumer_id integer) returns boolean
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
@@ -28,12 +30,14 @@ begin
     elsif inbox.is_working($1) then
         return false;
     end if;
-    -- Every claim of an instance checks its row. One that was frozen can go on claiming until this has committed.
+    -- Every claim checks that its instance has a row. An expired instance may only be frozen, and can go on claiming
+    -- until this delete has committed.
     delete from inbox.instance i where i.consumer_id = $1 and i.expires_at <= now();
     if found then
         return false;
     end if;
-    -- The requests of a sidecar that has died may still wait in the application. A token that is locked is being claimed.
+    -- The requests of a jetbox-push that has died may still be waiting in the application, so their tokens are deleted.
+    -- A locked token is being claimed right now.
     delete from inbox.delivery where ctid = any(array(
         select d.ctid from inbox.delivery d where d.consumer_id = $1 for update skip locked));
     return not exists (select from inbox.delivery d where d.consumer_id = $1)
@@ -42,7 +46,7 @@ begin
 end
 $$;
 
--- How many of its messages have each status. Those that are retrying or held count as waiting.
+-- Counts a consumer's messages by status. Those that are retrying or held count as waiting.
 create function inbox.tally(consumer_id integer) returns json
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
@@ -54,8 +58,8 @@ begin
 end
 $$;
 
--- Deletes some of its outcomes and parked messages, and returns how many. Outcomes with a `kept` status stay, and so do
--- parked messages that were enqueued by `kept_through`.
+-- Deletes a batch of a consumer's outcomes and parked messages, and returns how many. Outcomes whose status is in
+-- `kept` stay, and so do parked messages that were enqueued by `kept_through`.
 create function inbox.forget_some(consumer_id integer, kept text[], kept_through timestamptz) returns integer
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
@@ -79,14 +83,14 @@ begin
 end
 $$;
 
--- inbox.continue_reset comes next.
+-- Begins a reset, after which the consumer processes every message again. Call inbox.continue_reset next.
 create function inbox.begin_reset(consumer text, queue text, actor text, reason text) returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
     known inbox.consumer := inbox.find_consumer(consumer, queue);
     before json := inbox.tally(known.id);
 begin
-    -- A running consumer would begin again at once, before anybody could empty its tables.
+    -- A running consumer would start over at once, before anybody could empty the tables that its handlers write.
     if known.paused_at is null and known.unfinished is null
         and exists (select from inbox.instance i where i.consumer_id = known.id and i.expires_at > now())
     then
@@ -102,9 +106,11 @@ begin
 end
 $$;
 
--- Returns how many messages it has forgotten: 0 once the reset is finished, and null while the consumer still works.
+-- Does one step of a reset. Returns how many messages it has forgotten: 0 once the reset is finished, and null while a
+-- handler may still commit.
 --
--- Messages that were enqueued by `gone_through` may never come again, so those that are parked stay.
+-- Messages that were enqueued by `gone_through` may no longer be in the stream or the outbox, so any of them that are
+-- parked stay.
 create function inbox.continue_reset(consumer_id integer, gone_through timestamptz) returns integer
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
@@ -128,7 +134,8 @@ begin
 end
 $$;
 
--- Frees the name in one step. Its messages are left for inbox.sweep_consumers.
+-- Deletes a consumer, and frees its name, in one step. Its messages are left for inbox.sweep_consumers, which deletes
+-- them in batches.
 create function inbox.delete_consumer(consumer text, queue text, actor text, reason text) returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
@@ -145,7 +152,7 @@ begin
     delete from inbox.delivery d where d.consumer_id = known.id;
     delete from inbox.partition p where p.consumer_id = known.id;
     update inbox.action a set consumer_id = null, consumer = known.name, queue = known.queue where a.consumer_id = known.id;
-    -- No erasure would find a corrected payload any more.
+    -- Remove the payloads that corrections have recorded, because no erasure could find them once the consumer is gone.
     update inbox.action a set old_value = null, new_value = null, aggregate_type = null, aggregate_id = null
     where a.consumer_id is null and a.aggregate_id is not null;
     insert into inbox.action (consumer, queue, action, actor, reason, old_value)
@@ -153,7 +160,7 @@ begin
 end
 $$;
 
--- Deletes some of what deleted consumers have left, and returns how many messages: 0 once nothing is left.
+-- Deletes a batch of the messages that deleted consumers have left, and returns how many: 0 once nothing is left.
 create function inbox.sweep_consumers() returns integer
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
@@ -171,15 +178,16 @@ begin
 end
 $$;
 
--- inbox.continue_import comes next. Returns the consumer's id. `import` describes the ids, so that an import which is run
--- again is told from another one. The consumer reads nothing until each has ended.
+-- Begins an import of ids that another system has already processed, and returns the consumer's id. Call
+-- inbox.continue_import next. `import` describes the set of ids, so that running an import again is told from starting
+-- another. The consumer reads nothing until every import has ended.
 create function inbox.begin_import(consumer text, queue text, import text, ids bigint, actor text, reason text)
 returns integer
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
     known integer;
 begin
-    -- Its first start fills in the rest.
+    -- The consumer's first start replaces these placeholder settings.
     insert into inbox.consumer as c (name, queue, namespace, ordering, retention, contract, retired, unfinished, imports)
     values ($1, $2, '', 'strict', '0', '{}', true, 'import', array[$3])
     on conflict on constraint consumer_name_queue_key do update
@@ -197,8 +205,8 @@ begin
 end
 $$;
 
--- Marks the ids as processed, and returns how many were new. No ids at all finish the import. Null if it has ended
--- meanwhile: the same import has finished in another command, or a reset or a deletion has undone it.
+-- Marks the ids as processed, and returns how many were new. An empty array finishes the import. Returns null if the
+-- import has ended meanwhile: another command has finished it, or a reset or a deletion has undone it.
 create function inbox.continue_import(consumer_id integer, import text, message_ids text[]) returns integer
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare

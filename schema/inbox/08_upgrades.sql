@@ -1,6 +1,7 @@
 -- Shutting out the consumers of older releases.
 
--- A consumer says which version it knows in the setting jetbox.schema_version. Those of version 1 say nothing.
+-- Raises an error if the caller is a consumer of a release before `works_from`. A consumer states the schema version
+-- that it knows in the setting jetbox.schema_version, apart from those of version 1.
 create function inbox.admit_program() returns trigger
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin

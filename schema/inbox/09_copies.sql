@@ -1,6 +1,8 @@
--- Making a copy of the schema work: one without its sequences' values, without rows, or on a logical subscriber.
+-- Making a copy of the schema usable: one that was made without its sequences' values or without its rows, or one on a
+-- subscriber of logical replication.
 
--- Every program calls this at its start. Where nothing is amiss, it only reads.
+-- Fixes what a copy of the database may lack: the version's row, and the sequences' values. Every program calls this at
+-- its start, and it only reads if nothing is wrong.
 create function inbox.mend() returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
@@ -18,7 +20,8 @@ begin
         ('inbox.action', (select max(id) from inbox.action))) used (name, highest),
         pg_get_serial_sequence(name, 'id') ids
     where highest > coalesce(pg_sequence_last_value(ids), 0);
-    -- Only the failed ones are indexed by arrival, so they decide whether all are worth reading.
+    -- Only failed messages are indexed by arrival. So check those first, and scan the whole table only if the sequence
+    -- is behind them or has never been used.
     if coalesce((select max(p.arrival) from inbox.parked p where p.last_error is not null), 1)
         > coalesce(pg_sequence_last_value(arrivals), 0)
     then
@@ -28,7 +31,8 @@ begin
 end
 $$;
 
--- A subscriber has made these rows itself, when it was migrated. The publisher's replace them, and do not conflict.
+-- A subscriber wrote its own version and migration history when it was migrated. This trigger replaces them with the
+-- publisher's rows, which would otherwise conflict and stop the replication.
 create function inbox.take_publishers_row() returns trigger
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin

@@ -1,6 +1,7 @@
--- Who may do what.
+-- Who may do what. Functions in the earlier files are private, unless they are granted below. Those in the later files
+-- run with the caller's rights, so anybody may call them.
 
--- Gives an existing role what one job needs and no more. Run it as the schema's owner.
+-- Grants an existing role the privileges that one job needs, and no more. Run it as the schema's owner.
 create function inbox.grant_access(role text, job text) returns void
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare

@@ -3,7 +3,7 @@
 -- These functions run with the caller's rights, so anybody may call them. `offset 0` and `+ 0` keep the planner on the
 -- index that fits, whatever the statistics say.
 
--- Its arrays have an element for each partition, apart from `gaps` and `owners`.
+-- Each consumer's settings and progress. `checkpoints`, `generations` and `numbers` have an element for each partition.
 create view inbox.consumer_report as
 select c.id, c.name, c.queue, c.namespace, c.identity, inbox.home(), c.owner, c.start_at, c.pruned_before, c.history_from,
     c.retired as is_retired, c.unfinished, c.imports, c.paused_at,
@@ -29,7 +29,7 @@ lateral (
     select count(*) as failed_claims, max(f.noted_at) as last_failed_claim
     from inbox.failed_claim f where f.consumer_id = c.id) f;
 
--- That of each running instance, or else the consumer's latest.
+-- The contract of each running instance or, if none runs, the one that the consumer last declared.
 create view inbox.contract_report as
 select distinct on (c.queue, c.name, said::text) said as contract
 from inbox.consumer c
@@ -37,11 +37,11 @@ left join inbox.instance i on i.consumer_id = c.id and i.expires_at > now()
 cross join coalesce(i.contract, c.contract) said
 where not c.retired;
 
--- The age is taken either way round, since the clock may have been set back.
+-- Each program's report of recurring errors. The age is an absolute value, since the clock may have been set back.
 create view inbox.trouble_report as
 select report::text, abs(extract(epoch from now() - reported_at))::float8 as age from inbox.trouble;
 
--- `owner_id` is the consumer's, or null once that is deleted.
+-- The record of changes. `owner_id` is the consumer's id, or null once the consumer is deleted.
 create view inbox.history as
 select a.id, a.consumer_id as owner_id, a.acted_at, a.actor, a.action, coalesce(c.queue, a.queue) as queue,
     coalesce(c.name, a.consumer) as consumer, a.message_id, a.reason, a.old_value, a.new_value,
@@ -84,7 +84,8 @@ left join lateral (
         and (p.aggregate_id, p.aggregate_type, p.consumer_id) = (s.aggregate_id, s.aggregate_type, s.consumer_id)
     order by p.rank, p.arrival limit 1) b on true;
 
--- What is parked, and how fast it resolves messages. `first_message_id` is that of the oldest which is not dead.
+-- Counts a consumer's parked messages, and measures how fast it resolves messages. `first_message_id` is the id of the
+-- oldest parked message that is not dead.
 create function inbox.summarize(consumer_id integer) returns table (
     retrying bigint, held bigint, dead bigint, dead_of_outage bigint, first_enqueued timestamptz, first_delivered timestamptz,
     first_message_id text, oldest_dead_seconds float8, top_error text, latest_error text, failed_claim_answer text,
@@ -108,8 +109,8 @@ begin
 end
 $$;
 
--- For a consumer that ignores whatever it does not name: the types that it names, and those that it has lately taken and
--- ignored. For any other, all three are empty.
+-- For a consumer that ignores the event types it has no handler for: the types that its contract names, and those that
+-- it has lately handled and ignored. For any other consumer, all three arrays are empty.
 create function inbox.event_types(consumer_id integer, out named text[], out taken text[], out ignored text[])
 language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
     with said as materialized (
@@ -127,8 +128,9 @@ language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = o
         array(select event_type from latest where status = 'ignored' and event_type is not null)
 $$;
 
--- The messages that have one of `ids` as their own, their aggregate's or their correlation id. `concern` is 4 for one that
--- has failed for good, 3 for one that waits, 1 for one that has ended without being processed, and otherwise 0.
+-- Finds the messages whose own id, aggregate id or correlation id is in `ids`, the most worrying first. `concern` is 4
+-- for a message that has failed for good, 3 for one that waits, 1 for one that has ended without being processed, and
+-- otherwise 0.
 create function inbox.find_messages(ids text[], most integer)
 returns table (queue text, message_id text, enqueued_at timestamptz, concern integer)
 language plpgsql stable set search_path = pg_catalog, pg_temp set plan_cache_mode = force_custom_plan as $$
@@ -149,8 +151,8 @@ begin
 end
 $$;
 
--- The processed messages with these ids or of these aggregates, in their order. With no ids, those that were claimed and
--- then failed.
+-- The processed messages whose own id or aggregate id is in `ids`, in the order of enqueueing. If `ids` is empty, the
+-- messages in inbox.failed_claim.
 create function inbox.find_processed(consumer_id integer, ids text[], most integer) returns table (
     message_id text, event_type text, aggregate_type text, aggregate_id text, answer text, stream_sequence bigint,
     fingerprint bigint, is_erased boolean
@@ -202,7 +204,7 @@ language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = o
         offset 0) texts
 $$;
 
--- Of its latest 100,000 outcomes. No row if it has none.
+-- The messages and the commits in the busiest second among a consumer's latest 100,000 outcomes. No row if it has none.
 create function inbox.busiest_second(consumer_id integer) returns table (messages bigint, commits bigint)
 language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
     select count(*), count(distinct transaction) from (

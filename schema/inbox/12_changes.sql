@@ -1,13 +1,14 @@
 -- An operator's small changes. These functions run with the caller's rights.
 
--- Retries or discards a message that the operator has been shown, when its latest action had this id. False if it is no
--- longer parked. It fails if somebody has corrected it since.
+-- Retries or discards a message that an operator has been shown. `last_action` is the id of its latest action at that
+-- time, and the call fails if somebody has corrected the message since. Returns false if it is no longer parked.
 create function inbox.resolve_shown(
     action text, consumer text, queue text, message_id text, last_action bigint, actor text, reason text
 ) returns boolean
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
-    -- This comes first, since it waits for a correction that is being made.
+    -- Act first and check afterwards, because the action waits for a correction that is in progress. The error rolls it
+    -- back.
     is_done boolean := case $1
         when 'retry' then inbox.retry($2, $3, $4, $6, $7)
         when 'discard' then inbox.discard($2, $3, $4, $6, $7) end;

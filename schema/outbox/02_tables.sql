@@ -1,4 +1,8 @@
 -- Queues, messages, and what the relay knows about them.
+--
+-- A message has three counters. Its position is its place in the queue, drawn when it is enqueued. Its number is its
+-- place in the order of first publication, and never changes. Its sequence is the place of its current copy in the NATS
+-- stream, and changes when a repair sends it again. A repair is the relay's sending again what the broker has lost.
 
 create table outbox.queue (
     id integer generated always as identity primary key,
@@ -11,30 +15,33 @@ create table outbox.queue (
     max_payload_bytes integer not null default 524288,
     outbox_retention interval not null default '3 days',
     stream_retention interval not null default '7 days',
-    -- 0 means no limit.
+    -- The limit on the stream's size. 0 means no limit.
     stream_max_bytes bigint not null default 0,
-    -- Past either of these, outbox.pressure asks producers to slow down. 0 means never.
+    -- If the backlog is larger or older than this, outbox.pressure asks producers to slow down. 0 means never.
     max_backlog bigint not null default 100000,
     max_age interval not null default '10 minutes',
     paused boolean not null default false,
     created_at timestamptz not null default now(),
-    -- The counts that it had before it grew, in rising order.
+    -- The partition counts that the queue had before it grew, in rising order.
     former_partitions integer[] not null default '{}',
     -- How long a message is kept, at most, for a consumer that is behind. 0 means no limit.
     max_retention interval not null default '0'
 );
 
--- Apart from outbox.queue, because this row changes with every batch and that one is read by every enqueue.
+-- The relay's progress in each queue. It is a separate table because its row changes with every batch, while every
+-- enqueue reads outbox.queue.
 create table outbox.relay_state (
     queue_id integer primary key references outbox.queue on delete cascade,
-    -- Every message up to here has a receipt, or its aggregate is in outbox.failure.
+    -- The floor: every message up to this position has a receipt, or its aggregate is in outbox.failure. The relay
+    -- looks for new messages only above it.
     floor_position bigint not null default 0,
     namespace text,
     generation integer,
     repairing boolean not null default false,
     repairs integer not null default 0,
     repaired_at timestamptz,
-    -- The highest sequence that the broker confirmed, and the Nats-Msg-Id that must be found there.
+    -- The anchor: the highest sequence that the broker has confirmed, and that message's Nats-Msg-Id. If the stream has
+    -- another message there, or ends before it, the broker has lost data.
     anchor_sequence bigint,
     anchor_id text,
     -- The latest enqueue time among pruned messages.
@@ -42,50 +49,57 @@ create table outbox.relay_state (
     leader text,
     heartbeat_at timestamptz,
     last_error text,
-    -- Nothing up to this position that was first published before this time is ever sent again.
+    -- A message up to this position that was first published before this time is never sent again: see outbox.seal.
     sealed_position bigint not null default 0,
     sealed_before timestamptz not null default '-infinity',
-    -- What the stream has dropped up to this sequence had expired, or has been restored.
+    -- Each message that the stream has dropped, up to this sequence, had expired or has been sent again.
     accounted_through bigint not null default 0,
     -- The highest sequence among the messages that were pruned before there was a log.
     forgotten_through bigint not null default 0,
-    -- The latest first publication among the messages that have left the log, or were pruned before there was one.
+    -- The latest time of first publication among the messages that have left the log, or were pruned before there was
+    -- one.
     forgotten_at timestamptz,
-    -- How many holes the stream had when they were last looked into.
+    -- How many holes (deleted messages in its middle) the stream had when the relay last examined them.
     holes bigint not null default 0,
-    -- This many messages were past saving, in losses that were each found within a day of the one before.
+    -- How many messages the stream lost that could not be sent again. The count starts over after a day without a loss.
     lost bigint not null default 0,
     lost_at timestamptz,
-    -- No send has had a higher number. A round moves this past all that it may use, before it sends.
+    -- No message has been sent with a higher number. The relay raises this before it sends, so that after a crash it
+    -- never gives one number to two messages.
     reserved_number bigint not null default 0,
-    -- The number of each partition's last recorded send. In these arrays, partition p has element p modulo the length.
+    -- The number of each partition's last recorded send. In this array and the next, partition p has the element at p
+    -- modulo the array's length, so the arrays stay valid when the queue grows.
     last_numbers bigint[] not null default '{0}',
-    -- The highest number of each partition that is gone from the outbox, the stream and the log.
+    -- For each partition, the highest number among the messages that are gone from the outbox, the stream and the log.
     forgotten_numbers bigint[] not null default '{0}',
-    -- The messages of the log's rows up to this one have been pruned.
+    -- Pruning has deleted the messages of all the log's rows up to this number.
     pruned_number bigint not null default -9223372036854775807,
     -- How many entries the log has ever had.
     logged bigint not null default 0,
     -- The database in which a relay last led this queue: see outbox.home.
     home text,
-    -- A relay of another database feeds the stream. No relay leads here until an operator adopts or moves the queue.
+    -- Set when a relay of another database feeds the stream, which makes this database a copy. No relay leads the queue
+    -- here until an operator adopts or moves it.
     is_copy boolean not null default false,
     -- An operator has adopted the queue, and no relay has taken the stream over yet.
     is_adopting boolean not null default false,
     -- When the stream's last message had been stored, by the broker's clock, at the last adoption.
     adopted_at timestamptz,
-    -- The numbers that the stream had then, and the log did not.
+    -- The numbers that the stream had at that adoption, and this database's log did not.
     adopted_numbers int8range not null default 'empty',
     -- The last relay of another database that asked to lead this queue.
     rival text,
     rival_seen_at timestamptz,
-    -- The retention that the relay last gave the stream, and what could have expired under earlier ones.
+    -- The retention that the relay last gave the stream, and the time before which messages may have expired under an
+    -- earlier one.
     applied_retention interval,
     expired_before timestamptz
 ) with (fillfactor = 50);
 
--- No foreign key to outbox.queue: it would make all producers share a lock on one row.
--- A delayed message has a negative position, where no read looks, until it is due. Only that and erasure update a row.
+-- The messages. There is no foreign key to outbox.queue, because it would make all producers share a lock on one row.
+--
+-- A delayed message has a negative position until it is due, so the relay does not read it. A row is updated only to
+-- give it a new position, or to erase its content.
 create table outbox.message (
     position bigint not null,
     enqueued_at timestamptz not null,
@@ -103,9 +117,10 @@ create table outbox.message (
     payload text,
     -- A JSON object of strings.
     headers text,
-    -- Its payload, headers and traceparent are gone. It has a receipt or is cancelled, and is never published.
+    -- Set when an erasure has removed the payload, headers and traceparent. An erased message has a receipt or is
+    -- cancelled, so it is never published afterwards.
     erased_at timestamptz,
-    -- Set by erasure: the hash of the event, as an inbox has it.
+    -- Set by an erasure: the event's hash, which an inbox uses to recognise a copy once the content is gone.
     fingerprint bigint,
     primary key (queue_id, position),
     unique (message_id, queue_id)
@@ -113,7 +128,7 @@ create table outbox.message (
 create index message_aggregate on outbox.message (aggregate_id);
 create index message_correlation on outbox.message (correlation_id) where correlation_id is not null;
 create index message_causation on outbox.message (causation_id) where causation_id is not null;
--- The planner's statistics quote a column's values, and no erasure could reach them there.
+-- The planner's statistics hold sample values, which an erasure could not remove, so these columns have none.
 alter table outbox.message alter payload set statistics 0, alter headers set statistics 0, alter traceparent set statistics 0;
 
 -- When each delayed message is due. A cancelled one stays for the queue's retention, so that it can be traced.
@@ -130,37 +145,41 @@ create index schedule_due on outbox.schedule (queue_id, deliver_at, (-position))
 create index schedule_aggregate on outbox.schedule (aggregate_id, deliver_at) where cancelled_at is null;
 create index schedule_cancelled on outbox.schedule (queue_id, cancelled_at) where cancelled_at is not null;
 
--- A message without a receipt is pending.
+-- The record that a message was published, or was discarded. A message without a receipt is pending.
 create table outbox.receipt (
     position bigint not null,
     -- Null for a message that an operator discarded.
     stream_sequence bigint,
-    -- Of the first publication. Retention counts from here, so no repair or replay moves it.
+    -- The time of the first publication. Retention counts from here, so no repair or replay changes it.
     recorded_at timestamptz not null default now(),
     queue_id integer not null,
     -- The prefix of the stored copy's Nats-Msg-Id, new with each repair and replay. 0 if the copy is gone for good.
     tag integer,
     primary key (queue_id, position)
 );
--- Partial also so that a lookup by position that was planned on an empty table cannot choose it.
+-- The condition also keeps a lookup by position from choosing this index, if it was planned while the table was empty.
 create index receipt_sequence on outbox.receipt (queue_id, stream_sequence) where tag > 0;
--- These have no entry in the log, so pruning finds them here.
+-- A message that was never published has no entry in the log, so pruning finds it through this index.
 create index receipt_unsent on outbox.receipt (queue_id, recorded_at) where stream_sequence is null;
 
--- Each message's first publication, in the order in which it was sent. A consumer that has missed one gets it from here.
+-- The log: an entry for each message's first publication, in the order of sending. The relay uses it to find the
+-- messages that a consumer has missed on the stream.
 --
--- A row has up to 1,000 entries, in arrays that run in step: an index entry for each message would slow the relay. No
--- repair or replay changes or adds one. A row outlives its messages until the stream has dropped their copies.
+-- A row has up to 1,000 entries, in parallel arrays, because an index entry for each message would slow the relay. No
+-- repair or replay changes or adds an entry. After its messages are pruned, a row stays until the stream has dropped
+-- their copies.
 create table outbox.log (
-    -- That of its last entry.
+    -- The number of the row's last entry.
     number bigint not null,
-    -- How many entries the queue has had, up to and with this row's.
+    -- How many entries the queue has had, including this row's. The difference of two totals counts a backlog without
+    -- reading it.
     total bigint not null,
     recorded_at timestamptz not null default now(),
     -- The highest of `sequences`, or 0. Null until the messages are pruned.
     last_sequence bigint,
     queue_id integer not null,
-    -- A message that was published before there were numbers has its stream sequence of that time, and no hash.
+    -- A message that was published before schema version 5 has its stream sequence of that time as its number, and no
+    -- hash.
     numbers bigint[] not null,
     positions bigint[] not null,
     -- The aggregate's CRC-32, which gives its partition under any count.
@@ -170,13 +189,14 @@ create table outbox.log (
     sequences bigint[],
     primary key (queue_id, number)
 );
--- Compressing them would cost the relay more than writing them does.
+-- The arrays are not compressed, because that would cost the relay more than writing them does.
 alter table outbox.log alter numbers set storage external, alter positions set storage external,
     alter hashes set storage external;
 create index log_age on outbox.log (queue_id, recorded_at, number) where recorded_at > '-infinity';
 create index log_pruned on outbox.log (queue_id, last_sequence) where last_sequence is not null;
 
--- Receipts that a repair has taken back, until their messages are published again.
+-- The receipts of messages that the broker has lost. A repair moves them here, which makes the messages pending again,
+-- and they stay until the messages are published again.
 create table outbox.taken_back (
     position bigint not null,
     stream_sequence bigint not null,
@@ -186,7 +206,8 @@ create table outbox.taken_back (
 );
 create index taken_back_age on outbox.taken_back (queue_id, recorded_at) where recorded_at > '-infinity';
 
--- Sequences in the middle of the stream that have no message, and have been dealt with.
+-- Holes that need no further action: sequences in the middle of the stream whose messages were erased, or were lost and
+-- dealt with.
 create table outbox.hole (
     sequence bigint not null,
     queue_id integer not null,
@@ -212,31 +233,34 @@ create table outbox.replay (
     queue_id integer not null references outbox.queue on delete cascade,
     position bigint not null,
     tag integer not null,
-    -- The stream has no copy, so if this one cannot be sent, the message counts as lost.
+    -- True if the stream has lost the message. If it then cannot be sent again, it counts as lost.
     restores boolean not null default false,
     primary key (queue_id, position)
 );
 
--- The consumers that have reported to the relay. A row holds pruning back until an operator removes it.
+-- The consumers that have reported their progress to the relay. Pruning keeps what any of them has yet to settle, until
+-- an operator removes its row or max_retention has passed.
 create table outbox.consumer (
     queue_id integer not null references outbox.queue on delete cascade,
     name text collate "C" not null,
     backlog bigint not null default 0,
-    -- Of its oldest waiting message, when the relay last looked.
+    -- The age of the consumer's oldest waiting message, when the relay last measured it.
     oldest_age interval,
     seen_at timestamptz not null default now(),
-    -- Its inbox's, since two databases can use one name. All zeros for a consumer of a release that does not report.
+    -- The consumer's identity in its inbox, since two databases can use one name. All zeros for a consumer of an older
+    -- release, which does not report.
     identity uuid not null default '00000000-0000-0000-0000-000000000000',
-    -- By partition, the number up to which it has settled everything.
+    -- For each partition, the number up to which the consumer has settled every message, by processing or parking it.
     numbers bigint[] not null default '{0}',
-    -- A copy of its database reports under the same identity, and `numbers` are the lower of the two.
+    -- True if a copy of the consumer's database reports under the same identity. Then `numbers` has the lower of the
+    -- two reports.
     is_shared boolean not null default false,
     -- How many of the waiting messages are past outbox_retention.
     kept bigint not null default 0,
     primary key (queue_id, name, identity)
 );
 
--- What keeps going wrong in each relay, for the reports. One that has had no trouble has no row.
+-- Each relay's recurring errors, for `jetbox status`. A relay that has had none has no row.
 create table outbox.trouble (
     id uuid primary key,
     reported_at timestamptz not null,
@@ -259,7 +283,7 @@ create table outbox.action (
 );
 create index action_message on outbox.action (message_id);
 
--- A queue that is gone, and may still have messages and a stream.
+-- A deleted queue whose messages and stream may not have been removed yet.
 create table outbox.deleted_queue (
     id integer primary key,
     name text collate "C" not null,

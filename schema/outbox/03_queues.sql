@@ -1,8 +1,10 @@
 -- Making, changing and moving queues.
 --
--- An argument brings the collation of the caller's column. So wherever one is compared, the collation is named.
+-- A text argument inherits the collation of the caller's column, which could keep a query off an index. So each
+-- comparison of one names the collation.
 
--- The value is shown as JSON, so that a stray space can be seen and a control character does nothing.
+-- Raises the error for an invalid argument. The value is shown as JSON, so that a stray space can be seen and a control
+-- character does nothing.
 create function outbox.refuse(name text, value text, rule text) returns boolean
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
@@ -16,7 +18,7 @@ begin
 end
 $$;
 
--- The sequence that numbers a queue's messages.
+-- The PostgreSQL sequence that gives a queue's messages their positions.
 create function outbox.positions(queue_id integer) returns regclass
 language sql stable set search_path = pg_catalog, pg_temp as $$
     select ('outbox.position_' || $1)::regclass
@@ -62,7 +64,7 @@ begin
             then outbox.refuse('max_retention', max_retention::text, 'up to 100 years, or 0 for no limit')
     end;
 
-    -- Replicas of one service start together, and all of them call this.
+    -- The replicas of a service start together and all call this, so they take turns.
     perform pg_advisory_xact_lock(x'4a425843'::integer, hashtext(name));
     perform outbox.mend();
     select * into existing from outbox.queue q where q.name = name;
@@ -113,7 +115,8 @@ language sql set search_path = pg_catalog, pg_temp as $$
     select coalesce((select q.id from outbox.queue q where q.name = $1 collate "C"), outbox.refuse_queue($1))
 $$;
 
--- A queue stays in the namespace of its first relay. After a move, what the outbox keeps is published again there.
+-- Moves a queue to another namespace. Without this, it stays in that of its first relay. The messages that the outbox
+-- still keeps are published again in the new one.
 create function outbox.move_queue(queue text, namespace text) returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
@@ -121,18 +124,19 @@ declare
 begin
     perform outbox.refuse('namespace', namespace, '1 to 32 of a-z 0-9 -')
     where namespace is null or length(namespace) > 32 or namespace collate "C" !~ '^[a-z0-9-]+$';
-    -- For an erasure, which must name the stream that is left behind.
+    -- Record the old namespace, so that a later erasure can tell the operator which stream was left behind.
     insert into outbox.action (queue_id, action, actor, reason, old_value, new_value)
     select moved, 'move', session_user, 'outbox.move_queue', json_build_object('namespace', s.namespace),
         json_build_object('namespace', move_queue.namespace)
     from outbox.relay_state s where s.queue_id = moved and s.namespace <> move_queue.namespace collate "C";
-    -- Nobody else feeds the new stream, so a copy of the database may.
+    -- No other database feeds the new stream, so this one may, even if it is a copy.
     update outbox.relay_state s set namespace = move_queue.namespace, is_copy = false, rival = null, rival_seen_at = null
     where s.queue_id = moved and s.namespace is distinct from move_queue.namespace collate "C";
 end
 $$;
 
--- The relay makes the switch, and each consumer follows it. False if the queue has that many already.
+-- Raises the queue's partition count. The relay then switches to the new count, and each consumer follows. Returns
+-- false if the queue already has that many.
 create function outbox.grow_queue(queue text, partitions integer, actor text, reason text) returns boolean
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
@@ -151,29 +155,32 @@ begin
 end
 $$;
 
--- Waits until the queue's relay has sent and recorded all that it has read, and holds it until this transaction ends.
+-- Waits until the queue's relay has sent and recorded all that it has read, and keeps it stopped until this transaction
+-- ends.
 create function outbox.hold_relay(queue_id integer) returns void
 language plpgsql set search_path = pg_catalog, pg_temp set lock_timeout = '15s' as $$
 begin
-    -- A relay looks for the first of these every second, and then lets go of the second.
+    -- The first lock is the request. A relay checks for it every second, and then releases the second, which it holds
+    -- while it publishes.
     perform pg_advisory_xact_lock(x'4a425841'::integer, $1);
     perform pg_advisory_xact_lock(x'4a425852'::integer, $1);
 end
 $$;
 
--- Takes the queue away in one step. Its messages are left for outbox.sweep_queue.
+-- Deletes the queue in one step. Its messages are left for outbox.sweep_queue, which deletes them in batches.
 --
--- Unless `checked_through` is null, it fails if anything is unpublished, or has been published past that sequence.
+-- `checked_through` is the last sequence that the caller has seen. The call fails if any message is unpublished, or was
+-- published after that. Null deletes the queue regardless.
 create function outbox.delete_queue(queue text, checked_through bigint, actor text, reason text) returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
     gone integer := outbox.queue_id($1);
     state outbox.relay_state;
 begin
-    -- See outbox.mend.
+    -- This lock keeps outbox.mend from creating the sequence again while it is being dropped.
     perform pg_advisory_xact_lock(x'4a425844'::integer, gone);
     perform outbox.hold_relay(gone);
-    -- These wait for the open transactions that have enqueued.
+    -- The next two statements wait for open transactions that have enqueued.
     execute format('drop sequence %s', outbox.positions(gone));
     lock outbox.schedule in share mode;
     select * into state from outbox.relay_state s where s.queue_id = gone;
@@ -195,7 +202,8 @@ begin
 end
 $$;
 
--- Deletes some of a deleted queue's messages, and returns how many. With none left, it forgets the queue.
+-- Deletes a batch of a deleted queue's messages or log rows, and returns how many. With none left, it removes the
+-- queue's last traces.
 create function outbox.sweep_queue(queue_id integer) returns integer
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 declare
@@ -225,7 +233,7 @@ begin
 end
 $$;
 
--- A queue's settings, as the record of changes has them.
+-- A queue's settings as JSON, in the form that outbox.action records.
 create function outbox.settings(queue_id integer) returns jsonb
 language plpgsql set search_path = pg_catalog, pg_temp set intervalstyle = postgres as $$
 begin

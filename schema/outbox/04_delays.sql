@@ -1,13 +1,14 @@
 -- Delayed messages.
 
--- Gives delayed messages, whose rows in outbox.schedule the caller has locked, their places in the queue.
+-- Releases delayed messages: gives each a position at the end of its queue. The caller has locked their rows in
+-- outbox.schedule.
 create function outbox.release(queue_id integer, delayed bigint[]) returns void
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 declare
     positions regclass := outbox.positions($1);
     one bigint;
 begin
-    -- As in enqueue, and for the same reasons.
+    -- Commit durably, get a transaction id before a position, and wake the relay. outbox.enqueue gives the reasons.
     if current_setting('synchronous_commit') = 'off' then
         perform set_config('synchronous_commit', 'on', true);
     end if;
@@ -22,7 +23,8 @@ begin
 end
 $$;
 
--- The relay's: releases a batch of what is due, forgets old cancellations, and returns the wait for the next message.
+-- Called by the relay. Releases a batch of the messages that are due, deletes cancelled ones that are past the
+-- retention, and returns the time until the next is due.
 create function outbox.release_due(queue_id integer) returns interval
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 declare
@@ -38,7 +40,8 @@ declare
     skipped text[];
 begin
     if due <> '{}' then
-        -- One that an open transaction has locked may yet go out, so the rest of its aggregate waits.
+        -- A due message that an open transaction has locked was skipped above, and may yet be published. To keep the
+        -- order, the later messages of its aggregate wait for it.
         select * into last from outbox.schedule d where d.position = due[cardinality(due)];
         skipped := array(
             select distinct d.aggregate_id from outbox.schedule d
@@ -57,7 +60,8 @@ begin
 end
 $$;
 
--- An aggregate's due messages go before its next one, however late the relay is.
+-- Releases an aggregate's due messages, so that they precede the one being enqueued even if the relay is late. Returns
+-- true if there were any.
 create function outbox.release_aggregate(queue_id integer, aggregate_type text, aggregate_id text) returns boolean
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 declare
@@ -65,7 +69,7 @@ declare
     due bigint[] := array(
         select d.position from outbox.schedule d
         where d.aggregate_id = $3 collate "C" and d.deliver_at <= due_by
-            -- The sum keeps the planner on the aggregate's index.
+            -- `+ 0` keeps the planner off the queue's index, and so on the aggregate's.
             and d.aggregate_type = $2 collate "C" and d.queue_id + 0 = $1 and d.cancelled_at is null
         order by d.deliver_at, d.position desc for update);
 begin
@@ -76,7 +80,8 @@ begin
 end
 $$;
 
--- True if the message was still scheduled. Once this transaction commits, it will never be published.
+-- Cancels a delayed message, and returns true if it was still scheduled. Once this transaction commits, the message
+-- will never be published.
 create function outbox.cancel(queue text, message_id text) returns boolean
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 declare
@@ -84,9 +89,9 @@ declare
     delayed bigint;
     tried bigint;
 begin
-    -- Again, if the update has waited for a transaction that moved the message.
+    -- Try again if the update has waited for a transaction that gave the message another position.
     loop
-        -- The sum keeps the planner on the index of ids.
+        -- `+ 0` keeps the planner off the primary key, and so on the index of message ids.
         select m.position into delayed from outbox.message m
         where m.message_id = $2 collate "C" and m.queue_id + 0 = owner;
         if not found or delayed > 0 or delayed = tried then
@@ -102,7 +107,8 @@ begin
 end
 $$;
 
--- An integer, a UUID or any other scalar as an id. Unlike a cast, this does not depend on the session's settings.
+-- Converts an integer, a UUID or any other scalar to an id. Unlike a cast, this does not depend on the session's
+-- settings.
 create function outbox.id_text(name text, id anyelement) returns text
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare

@@ -1,6 +1,7 @@
 -- Adding a message.
 
--- A SQL_ASCII database takes any bytes, and a message is JSON. Always false, if it returns.
+-- Raises an error for a value that cannot be converted to UTF-8. A SQL_ASCII database accepts any bytes, but a message
+-- is JSON. The result is always false, and exists only so that the call can be an expression.
 create function outbox.refuse_other_encodings(variadic names_and_values text[]) returns boolean
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
@@ -14,7 +15,7 @@ begin
 end
 $$;
 
--- The text itself or, if it is not UTF-8, with escapes for the bytes outside ASCII.
+-- Returns the text unchanged if it can be converted to UTF-8, and otherwise with escapes for the bytes outside ASCII.
 create function outbox.legible(value text) returns text
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 begin
@@ -30,7 +31,8 @@ begin
 end
 $$;
 
--- For an id that is taken: true if the message that has it is this one again, and false if it is free now.
+-- Decides what to do about a message id that is taken. Returns true if the stored message is the same one, and false if
+-- the id has become free. Raises an error if a different message has the id.
 create function outbox.is_repeat(
     queue_id integer, message_id text, event_type text, event_version integer, aggregate_type text, aggregate_id text,
     payload text
@@ -40,7 +42,7 @@ declare
     kept outbox.message;
     is_same boolean;
 begin
-    -- The sum keeps the planner on the index of ids.
+    -- `+ 0` keeps the planner off the primary key, and so on the index of message ids.
     select * into kept from outbox.message m where m.message_id = $2 collate "C" and m.queue_id + 0 = $1;
     if not found then
         return false;
@@ -56,7 +58,7 @@ begin
     elsif kept.position < 0
         and not exists (select from outbox.message m where m.message_id = kept.message_id and m.position + 0 = kept.position)
     then
-        -- While the delete waited, it was released, moved or forgotten.
+        -- While the delete above waited for a lock, the message was released, moved or deleted. The caller tries again.
         return false;
     end if;
 
@@ -79,7 +81,8 @@ begin
 end
 $$;
 
--- The headers as they are stored: a JSON object of strings, or null for none. `is_safe_header` in Rust has the same rules.
+-- Validates headers, and returns them as they are stored: a JSON object of strings, or null for none. `is_safe_header`
+-- in Rust must have the same rules.
 create function outbox.checked_headers(headers text) returns text
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
@@ -131,7 +134,7 @@ $$;
 
 create domain outbox.event_type_name as text;
 
--- Every other overload ends up here.
+-- Validates a message, adds it to a queue, and returns its id. Every other overload calls this one.
 create function outbox.enqueue(
     queue text,
     event_type outbox.event_type_name,
@@ -159,7 +162,7 @@ declare
     ignored boolean;
     problem text;
 begin
-    -- As in outbox.positions, whose call would cost more than its work.
+    -- This repeats outbox.positions, because calling it would cost more than the work it does.
     select q.id, ('outbox.position_' || q.id)::regclass, q.max_payload_bytes into queue_id, positions, max_payload_bytes
     from outbox.queue q where q.name = queue collate "C";
     if not found then
@@ -169,7 +172,8 @@ begin
         ignored := outbox.refuse_other_encodings('aggregate_type', aggregate_type, 'aggregate_id', aggregate_id,
             'correlation_id', correlation_id, 'causation_id', causation_id, 'payload', payload);
     end if;
-    -- PostgreSQL prepares each expression that a transaction reaches, so a refusal or a rare argument has its own.
+    -- PostgreSQL prepares each expression that a transaction reaches, which takes time. So refusals and rare arguments
+    -- are in branches that the usual call does not enter.
     if (length(event_type) <= 128 and event_type collate "C" ~ '^[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*$') is not true then
         perform outbox.refuse('event_type', event_type, '1 to 128 of A-Z a-z 0-9 _ - and single inner dots');
     elsif (length(aggregate_type) between 1 and 255) is not true then
@@ -198,7 +202,7 @@ begin
             format('at most %s bytes (max_payload_bytes of queue %s)', max_payload_bytes, queue));
     end if;
 
-    -- Nothing is written in this block, so its subtransaction never gets an id.
+    -- Nothing is written in this block, so its subtransaction gets no transaction id and stays cheap.
     begin
         ignored := payload::json is null;
     exception
@@ -214,7 +218,7 @@ begin
         headers := outbox.checked_headers(headers);
     end if;
 
-    -- Otherwise the relay could publish a row that a crash then erases.
+    -- With an asynchronous commit, the relay could publish a row that a crash of the database then loses.
     if current_setting('synchronous_commit') = 'off' then
         perform set_config('synchronous_commit', 'on', true);
     end if;
@@ -222,8 +226,11 @@ begin
     if deliver_at > enqueued_at then
         positions := 'outbox.schedule_position';
     else
-        -- The transaction id must come before the position: the relay closes a gap once all older ids have ended.
-        -- A sleeping relay holds this lock. Only then is NOTIFY, which queues commits behind one lock, worth its cost.
+        -- The transaction must have its id before it draws a position. The relay takes a missing position for a
+        -- rollback once all transactions with older ids have ended.
+        --
+        -- NOTIFY makes commits queue behind one lock, so it is sent only if the relay is asleep. A sleeping relay holds
+        -- this advisory lock.
         if pg_current_xact_id() is not null and not pg_try_advisory_xact_lock_shared(x'4a425857'::integer, queue_id)
         then
             perform pg_notify('outbox_wake', queue_id::text);

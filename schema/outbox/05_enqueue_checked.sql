@@ -1,10 +1,12 @@
--- Adding messages that the caller has checked and given ids. This is jetbox-core's, and no public interface.
+-- The fast path for messages that the caller has already validated and given ids. Only jetbox-core calls it, and it is
+-- not a public interface.
 --
--- PostgreSQL prepares a function's expressions again in each transaction, so these have as few as they can. Whatever is
--- not the usual case goes to outbox.enqueue. The relay checks each row again, so one that a caller has not checked fails
--- there, alone.
+-- PostgreSQL prepares a function's expressions again in each transaction, so these functions have as few as they can.
+-- They repeat parts of outbox.enqueue rather than call it, and pass it every unusual case. The relay validates each row
+-- again, so an invalid one fails there without harming others.
 
--- Whether a plain insert does all that outbox.enqueue would do for messages of these aggregates.
+-- Whether a plain insert is enough for messages of these aggregates: the database is UTF-8, and none has a due message
+-- that must go first. Like outbox.enqueue, it also makes the commit durable.
 create function outbox.may_append(aggregate_ids text[]) returns boolean
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off
     set plan_cache_mode = force_generic_plan as $$
@@ -38,7 +40,7 @@ begin
             and current_setting('synchronous_commit') <> 'off' and getdatabaseencoding() = 'UTF8'
         or outbox.may_append(array[aggregate_id]))
     then
-        -- From here on as in outbox.enqueue, and for the same reasons.
+        -- Get a transaction id before a position, and wake the relay. outbox.enqueue gives the reasons.
         if pg_current_xact_id() is not null and not pg_try_advisory_xact_lock_shared(x'4a425857'::integer, queue_id)
         then
             perform pg_notify('outbox_wake', queue_id::text);
@@ -57,7 +59,7 @@ begin
 end
 $$;
 
--- Many messages of one queue, in one insert. Their positions and the returned ids are in the order of the arrays.
+-- Adds many messages to one queue in one insert. Their positions and the returned ids are in the order of the arrays.
 create function outbox.append_all(
     queue text, event_types text[], aggregate_types text[], aggregate_ids text[], payloads text[],
     event_versions integer[], message_ids text[], occurred_at timestamptz[], correlation_ids text[],
@@ -96,7 +98,8 @@ begin
         if cardinality(drawn) = cardinality($2) then
             return $7;
         end if;
-        -- An id is taken. If its message gives it up, the new one must still come in its turn, so all begin again.
+        -- An id is taken. If a cancelled message has it, the new message must still be added, and in its place in the
+        -- order. So undo the insert, and enqueue the messages one by one.
         delete from outbox.message
         where ctid = any(array(select (select m.ctid from outbox.message m where m.queue_id = owner and m.position = one)
                                from unnest(drawn) one));

@@ -1,4 +1,5 @@
--- The other types that drivers and triggers pass to outbox.enqueue. A call that fits several of these picks one:
+-- Overloads of outbox.enqueue for the other types that drivers and triggers pass. Each only converts its arguments. If
+-- a call fits several, PostgreSQL picks one by these rules:
 --
 -- * Text, or an untyped value, prefers a text parameter to a polymorphic one.
 -- * It also prefers text to a domain over text. So overloads that differ only in a parameter which the call leaves out
@@ -16,7 +17,8 @@ begin
 end
 $$;
 
--- With only one of the next two, a quoted literal would be ambiguous; with both, it resolves to text.
+-- A json payload, and then a jsonb one. With only one of these two overloads, a quoted literal would be ambiguous. With
+-- both, it resolves to text.
 create function outbox.enqueue(
     queue text, event_type text, aggregate_type text, aggregate_id text, payload json,
     event_version integer default null, message_id text default null, occurred_at timestamptz default null,
@@ -123,7 +125,8 @@ begin
 end
 $$;
 
--- Headers, as text, json or jsonb, with each of the types above for the other parameters.
+-- Headers, as text, json or jsonb, with each of the types above for the other parameters. migrations/copy_functions.py
+-- does not copy a `do` block, so a change to this one must be written into the migration by hand.
 do $$
 declare
     overload record;

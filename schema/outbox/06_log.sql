@@ -1,4 +1,4 @@
--- The log of first publications, and how far each consumer is in it.
+-- Reading outbox.log, the record of first publications, and how far each consumer has come in it.
 
 -- The highest number that was recorded before a time, or 0.
 create function outbox.number_before(queue_id integer, moment timestamptz) returns bigint
@@ -10,7 +10,8 @@ begin
 end
 $$;
 
--- The relay's. A consumer needs nothing from before its start, so its numbers count as at least those of that time.
+-- Called by the relay to store a consumer's progress. A consumer needs no message from before its start time, `since`,
+-- so each of its numbers is raised to at least the number of that time.
 create function outbox.report_place(
     queue_id integer, name text, identity uuid, numbers bigint[], since timestamptz, is_shared boolean
 ) returns void
@@ -27,10 +28,11 @@ begin
 end
 $$;
 
--- What waits for a consumer with these numbers, among the messages that were first published before a time.
+-- The backlog of a consumer that has settled its partitions up to `numbers`, among the messages first published before
+-- a time.
 --
--- It reads the entries between the lowest number and the highest, but only some thousands. All later ones count.
--- `first_positions` are those of the first 2,000 or so that wait.
+-- Entries between the lowest of `numbers` and the highest are examined one by one, up to about 20,000. All later ones
+-- count as waiting. `first_positions` has the positions of the first 2,000 or so that wait.
 create function outbox.backlog(
     queue_id integer, numbers bigint[], published_before timestamptz,
     out messages bigint, out first_published_at timestamptz, out first_enqueued_at timestamptz, out first_positions bigint[]
@@ -71,8 +73,8 @@ begin
 end
 $$;
 
--- The relay's: stores each consumer's backlog, for outbox.pressure, and returns the rows. A running consumer's numbers
--- are a moment old, so the latest messages do not count.
+-- Called by the relay. Stores each consumer's backlog, for outbox.pressure, and returns the rows. A running consumer's
+-- report is always a moment old, so the messages of the last 3 seconds do not count.
 create function outbox.measure_consumers(queue_id integer) returns setof outbox.consumer
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare

@@ -1,12 +1,14 @@
 -- How much waits, and whether producers should slow down.
 
--- The positions past the last receipt, and the age of the first message among them: a few index lookups at any size.
+-- Estimates the relay's backlog by the number of positions after the last receipt, and gives the age of the first
+-- message among them. This takes a few index lookups, however large the backlog is.
 create function outbox.unsent(queue_id integer, out backlog bigint, out age interval)
 language plpgsql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 declare
     sent bigint;
 begin
-    -- An erasure leaves receipts for messages that the relay has not reached.
+    -- Receipts with the tag 0 do not count, because an erasure writes those for messages that the relay has not
+    -- reached.
     select greatest(s.floor_position, (
         select r.position from outbox.receipt r
         where r.queue_id = $1 and r.position > s.floor_position and r.tag is distinct from 0
@@ -16,7 +18,7 @@ begin
         clock_timestamp() - m.enqueued_at
     into backlog, age
     from outbox.message m where m.queue_id = $1 and m.position > sent order by m.position limit 1;
-    -- A delayed message is late from its due time.
+    -- A delayed message counts as waiting from the time when it is due.
     age := greatest(age, (select now() - min(d.deliver_at) from outbox.schedule d
                           where d.queue_id = $1 and d.deliver_at <= now() and d.cancelled_at is null));
     backlog := coalesce(backlog, case when age is not null then 1 end);

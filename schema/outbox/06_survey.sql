@@ -1,6 +1,7 @@
--- One look at all of a relay's queues, so that an idle one needs no statements of its own.
+-- One query that checks all of a relay's queues, so that an idle queue needs no queries of its own.
 
--- For each queue, a number that changes with anything that its relay reads, or null if the relay has work there now.
+-- For each queue, a hash that changes whenever anything that its relay reads changes. It is null if the relay has work
+-- there now: a request to stop, or messages to send, release or prune.
 create function outbox.survey(queue_ids integer[]) returns table (queue_id integer, sign bigint)
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
 begin

@@ -1,7 +1,8 @@
--- Removing an aggregate's content. Ids stay, so that a repeat is still absorbed and an audit still adds up.
+-- Erasure: removing the content of an aggregate's messages. Their ids stay, so that a repeated enqueue is still
+-- recognised and an audit can still account for each message.
 
--- The relay proves by its anchor that the stream has lost nothing, so that cannot be a message about to be deleted.
--- The caller holds the relay.
+-- Moves the anchor back to the previous message. The relay looks for its anchor on the stream to check that nothing is
+-- lost, so the anchor must not be a message that is about to be deleted. The caller has called outbox.hold_relay.
 create function outbox.lower_anchor(queue_id integer) returns void
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 begin
@@ -18,7 +19,7 @@ $$;
 create function outbox.begin_erasure(queue_id integer, aggregate_types text[], aggregate_ids text[]) returns bigint
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 begin
-    -- First, or one that fell due in between would get a position past the end.
+    -- Cancel first. Otherwise a message that fell due in between would get a position after the one returned.
     update outbox.schedule d set cancelled_at = clock_timestamp() from unnest($2, $3) a (type, id)
     where (d.aggregate_id, d.aggregate_type) = (a.id collate "C", a.type collate "C")
         and d.queue_id + 0 = $1 and d.cancelled_at is null;
@@ -27,7 +28,7 @@ end
 $$;
 
 -- Erases the messages at these positions, and returns how many were not erased before. Each keeps its event's
--- fingerprint, by which an inbox tells a copy that it has already fetched from a later event with the same id.
+-- fingerprint, so that an inbox can tell a copy that it has already fetched from a later event with the same id.
 create function outbox.erase(queue_id integer, positions bigint[], fingerprints bigint[], actor text, reason text)
 returns integer
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
@@ -46,7 +47,7 @@ begin
     ), waiting as (
         delete from outbox.taken_back t where t.queue_id = $1 and t.position = any(positions) returning t.*
     ), receipts as (
-        -- With no tag, a receipt's copy is never missed.
+        -- The tag 0 tells the relay not to treat the missing copy as a loss.
         insert into outbox.receipt (queue_id, position, stream_sequence, recorded_at, tag)
         select $1, e.position, w.stream_sequence, coalesce(w.recorded_at, now()), 0
         from emptied e left join waiting w on w.position = e.position where e.position > 0
@@ -67,7 +68,8 @@ begin
 end
 $$;
 
--- Comes before these copies are deleted from the stream, so that neither the relay nor a consumer takes that for a loss.
+-- Records that the messages at these sequences are about to be deleted from the stream, so that neither the relay nor a
+-- consumer takes the holes for a loss.
 create function outbox.expect_holes(queue_id integer, sequences bigint[], aggregates text[], actor text, reason text)
 returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$

@@ -1,4 +1,5 @@
--- Deleting messages, and then their entries in the log. These are the relay's.
+-- Pruning, which only the relay does. It deletes old messages first, and their entries in the log later, once the
+-- stream has dropped them too.
 
 -- Deletes the messages of the log's rows up to a number, and returns how many. Each entry keeps its message's id and
 -- the sequence of its copy, so that a consumer can still get it from the stream.
@@ -20,7 +21,8 @@ begin
         delete from outbox.receipt r where r.queue_id = $1 and r.position = any(array(select position from entries))
         returning r.position, r.stream_sequence, r.tag
     ), kept as (
-        -- Grouped and not joined, because the planner takes all three for a handful of rows.
+        -- A union and a group, not a join: the planner expects a handful of rows from each input, and would pick nested
+        -- loops.
         select max(u.number) as number, max(u.n) as n, max(u.message_id) as message_id,
             case when bool_or(u.is_void) then null else coalesce(max(u.sequence), 0) end as sequence
         from (select position, number, n, null as message_id, false as is_void, null::bigint as sequence from entries
@@ -75,8 +77,9 @@ begin
 end
 $$;
 
--- In these pruned rows, notes that the copies at `sequences` are gone, or with null all those after a sequence.
--- Returns how many of them were published after `young_since`. With null for that, they count as erased.
+-- Updates the pruned log rows with these numbers, to say that the stream no longer has the copies at `sequences`, or
+-- else all copies after the sequence `after`. Returns how many of those were published after `young_since`, and so are
+-- lost rather than expired. If `young_since` is null, the copies are marked as erased.
 create function outbox.note_gone(
     queue_id integer, numbers bigint[], sequences bigint[], after bigint, young_since timestamptz
 ) returns bigint
@@ -102,8 +105,9 @@ begin
 end
 $$;
 
--- Deletes a batch of the pruned rows whose copies the stream has dropped, and remembers each partition's highest number
--- among them. Returns how many rows, and how many of those copies were published after `young_since`.
+-- Deletes a batch of the pruned log rows whose copies the stream has dropped. It records each partition's highest
+-- number among them, so that a consumer which is further behind learns of its gap. Returns how many rows it deleted,
+-- and how many of their copies were published after `young_since`, and so are lost rather than expired.
 create function outbox.forget_pruned(queue_id integer, young_since timestamptz, out forgotten bigint, out young bigint)
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
 declare
@@ -133,7 +137,7 @@ begin
 end
 $$;
 
--- Adds to the count of messages that the stream has lost and cannot get again.
+-- Adds to the count of messages that the stream has lost and that cannot be sent again.
 create function outbox.count_lost(queue_id integer, messages bigint) returns bigint
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin

@@ -1,6 +1,8 @@
--- What may be sent again. An inbox forgets its outcomes, so a copy that came too late would take effect twice.
+-- Which messages may be sent again. An inbox prunes its record of what it has processed, so a copy that came after that
+-- would take effect twice.
 
--- This holds whether or not pruning keeps up.
+-- Whether a message is within the outbox's retention and not sealed. An old message that pruning has not yet deleted is
+-- refused too.
 create function outbox.may_resend(queue_id integer, "position" bigint, recorded_at timestamptz) returns boolean
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 begin
@@ -9,11 +11,13 @@ begin
 end
 $$;
 
--- Makes what is past its retention stay so, under a longer retention or a clock that is set back. The position keeps
--- a clock that was ahead from sealing what is published later.
+-- Seals the messages that are past the retention now, so that they are never sent again even if the retention is
+-- lengthened or the clock is set back. The seal also has a position, so that one made while the clock was ahead does
+-- not cover messages that are published later.
 create function outbox.seal(queue_id integer) returns void
 language sql security definer set search_path = pg_catalog, pg_temp as $$
-    -- Pruning goes in order, so a row from a time when the clock was ahead would hold up all the later ones.
+    -- Correct the times of log rows that were written while the clock was ahead. Pruning goes in order, so one such row
+    -- would hold up all later ones.
     update outbox.log l set recorded_at = now()
     where l.queue_id = $1 and l.recorded_at > now() and l.recorded_at > '-infinity'
         and (select f.recorded_at > now() + '1 hour' from outbox.log f

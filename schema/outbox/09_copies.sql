@@ -1,6 +1,7 @@
--- Making a copy of the schema work: one without its sequences' values, without rows, or on a logical subscriber.
+-- Making a copy of the schema usable: one that was made without its sequences' values or without its rows, or one on a
+-- subscriber of logical replication.
 
--- A copy of the schema alone may have the sequence already.
+-- Creates a queue's sequence of positions. A copy of the schema without its rows may have the sequence already.
 create function outbox.add_positions(queue_id integer) returns void
 language plpgsql set search_path = pg_catalog, pg_temp set client_min_messages = warning as $$
 begin
@@ -9,8 +10,9 @@ begin
 end
 $$;
 
--- A copy of the tables without their sequences leaves new messages under the floor, where no read looks.
--- Moves the sequence, and the messages that were numbered too low, past everything older. True if it had to.
+-- If the tables are copied without their sequences, new messages get positions below relay_state.floor_position, where
+-- the relay never reads. This moves the sequence, and those messages, past all older ones. Returns true if that was
+-- needed.
 create function outbox.realign_positions(queue_id integer) returns boolean
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 #variable_conflict use_variable
@@ -24,16 +26,18 @@ begin
     having min(d.position) < coalesce(pg_sequence_last_value('outbox.schedule_position'), 0);
     for is_locked in 0..1 loop
         select s.floor_position into strict base from outbox.relay_state s where s.queue_id = queue_id;
-        -- Only past the sequence, or this would step over every row of an open transaction.
+        -- Look only at positions above the sequence's value. Otherwise the scan would step over every row that an open
+        -- transaction has added.
         drawn := coalesce(pg_sequence_last_value(positions), 0);
         base := greatest(base,
             (select max(m.position) from outbox.message m where m.queue_id = queue_id and m.position > drawn));
-        -- Read last: a healthy sequence is then at or past every row seen above.
+        -- Read the sequence again after the rows: a healthy sequence is then at or past every position seen above.
         drawn := coalesce(pg_sequence_last_value(positions), 0);
         if is_locked = 0 and drawn >= base then
             return false;
         end if;
-        -- Changes nothing, but waits for this queue's producers and keeps them out until the commit.
+        -- This changes nothing, but it waits for the queue's producers and blocks them until the commit. The second
+        -- pass of the loop then reads values that cannot change.
         execute format('alter sequence %s cache 1', positions);
     end loop;
 
@@ -44,14 +48,15 @@ begin
     where m.queue_id = queue_id and m.position between 1 and drawn and m.enqueued_at > coalesce(last_sound, '-infinity')
         and not exists (select from outbox.receipt r where r.queue_id = queue_id and r.position = m.position)
         and not exists (select from outbox.failure f where f.queue_id = queue_id and f.position = m.position);
-    -- Unlike setval, this is undone with the rest if the transaction fails.
+    -- Unlike setval, this is rolled back if the transaction fails.
     execute format('alter sequence %s restart with %s', positions, base + drawn + 1);
     perform nextval(positions);
     return true;
 end
 $$;
 
--- Every program calls this at its start. Where nothing is amiss, it only reads. True if it has realigned a queue.
+-- Fixes what a copy of the database may lack: the version's row, and the sequences or their values. Every program calls
+-- this at its start, and it only reads if nothing is wrong. Returns true if it has moved a queue's positions.
 create function outbox.mend() returns boolean
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 declare
@@ -73,7 +78,8 @@ begin
         pg_get_serial_sequence(name, 'id') ids
     where highest > coalesce(pg_sequence_last_value(ids), 0);
     for queue_id in select s.queue_id from outbox.relay_state s order by 1 loop
-        -- A queue that is being deleted loses its sequence. The lock also keeps a deletion out until the commit.
+        -- Skip a queue that is being deleted, since its sequence is dropped on purpose. The lock also blocks a deletion
+        -- until the commit.
         continue when not pg_try_advisory_xact_lock_shared(x'4a425844'::integer, queue_id);
         continue when not exists (select from outbox.queue q where q.id = queue_id);
         if to_regclass('outbox.position_' || queue_id) is null then
@@ -86,7 +92,8 @@ begin
 end
 $$;
 
--- A subscriber has made these rows itself, when it was migrated. The publisher's replace them, and do not conflict.
+-- A subscriber wrote its own version and migration history when it was migrated. This trigger replaces them with the
+-- publisher's rows, which would otherwise conflict and stop the replication.
 create function outbox.take_publishers_row() returns trigger
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin

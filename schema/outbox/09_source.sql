@@ -1,13 +1,15 @@
 -- Telling the database that feeds a stream from a copy of it.
 
--- A replica has the same one. A dump that is restored elsewhere, or under another name, does not.
+-- Identifies this database. A physical replica gives the same value. A dump that is restored on another server, or
+-- under another name, does not.
 create function outbox.home() returns text
 language sql stable security definer set search_path = pg_catalog, pg_temp as $$
     select system_identifier || '/' || current_database() from pg_control_system()
 $$;
 
--- Whether the stream has messages that this outbox never had. The arguments describe the stream's last message, and how
--- long before that the first one past the anchor was stored.
+-- Whether the stream has messages that this outbox never had, as it does if this database is a copy or a restored
+-- backup. The arguments describe the stream's last message. `lacking` is how long before it the first message after the
+-- relay's anchor was stored.
 create function outbox.is_behind(
     queue_id integer, message_id text, enqueued_at timestamptz, stored_at timestamptz, lacking interval
 ) returns boolean
@@ -21,7 +23,8 @@ begin
 end
 $$;
 
--- Says that this database feeds the queue's stream from now on. Its relay shuts out that of any other.
+-- Declares that this database feeds the queue's stream from now on. Its relay then shuts out the relay of any other
+-- database.
 create function outbox.adopt_queue(queue text, actor text, reason text) returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare

@@ -15,7 +15,8 @@ select q.id, q.source_id, q.name, q.owner, q.partitions, q.replicas, q.paused, q
     extract(epoch from now() - s.repaired_at)::float8 as seconds_since_repair,
     case when s.rival_seen_at > now() - interval '20s' then s.rival end as rival,
     case when s.lost_at > now() - interval '1 day' then s.lost else 0 end as lost,
-    -- The name outlasts a relay that has died, and its lock does not.
+    -- The column keeps the name of a relay that has died, so the name is shown only while a relay holds the leader's
+    -- lock.
     case when q.id::oid in (
         select objid from pg_locks
         where locktype = 'advisory' and classid = x'4a42584c'::integer::oid and granted
@@ -29,11 +30,12 @@ from outbox.queue q join outbox.relay_state s on s.queue_id = q.id;
 create view outbox.deleted_queue_report as
 select id, name, source_id, namespace from outbox.deleted_queue;
 
--- The age is taken either way round, since the clock may have been set back.
+-- Each program's report of recurring errors. The age is an absolute value, since the clock may have been set back.
 create view outbox.trouble_report as
 select report::text, abs(extract(epoch from now() - reported_at))::float8 as age from outbox.trouble;
 
--- It has the columns of inbox.history. `owner_id` is the queue's, or null once that is deleted.
+-- The record of changes, with the columns of inbox.history so that one query reads either. `owner_id` is the queue's
+-- id, or null once the queue is deleted.
 create view outbox.history as
 select a.id, a.queue_id as owner_id, a.acted_at, a.actor, a.action, coalesce(q.name, a.queue) as queue, a.consumer,
     a.message_id, a.reason, a.old_value, a.new_value, false as is_part_of_correction
@@ -71,8 +73,8 @@ select s.queue_id, s.position, s.message_id, s.event_type, s.enqueued_at, s.stat
      where (f.queue_id, f.aggregate_id, f.aggregate_type) = (s.queue_id, s.aggregate_id, s.aggregate_type)) as blocker
 from outbox.message_status s;
 
--- What waits to be published. Past 100,000, pending messages are estimated from their positions, and held ones are no
--- longer counted.
+-- Counts the messages that wait to be published. Beyond 100,000, pending messages are estimated from their positions,
+-- and the count of held ones is a lower bound.
 create function outbox.unpublished(queue_id integer) returns table (
     pending bigint, pending_is_estimate boolean, oldest_pending_seconds float8, failed bigint, held bigint,
     held_is_at_least boolean, last_position bigint
@@ -88,7 +90,8 @@ begin
     with overdue as (
         select deliver_at from outbox.schedule
         where queue_id = $1 and deliver_at <= now() and cancelled_at is null order by 1 limit most
-    -- What a retry or a discard has let go is pending again, though it lies under the floor.
+    -- The messages of aggregates that have a failure. Once a retry or a discard has released it, they are pending
+    -- again, though they lie below the floor position.
     ), behind as (
         select f.released, m.* from outbox.failure f cross join lateral (
             select enqueued_at, position = f.position as is_failed from outbox.message m
@@ -121,8 +124,8 @@ language sql stable set search_path = pg_catalog, pg_temp as $$
     select count(*) from outbox.schedule d where d.queue_id = $1 and d.deliver_at < $2 and d.cancelled_at is null
 $$;
 
--- For each number, a time before which all that was first published has that number or a lower one. Rows that were
--- recorded together have one time, so the next row's counts too.
+-- For each number, a time such that every message first published before it has that number or a lower one. Log rows
+-- that were recorded together share one time, so the next row's time is a limit too.
 create function outbox.published_before(queue_id integer, numbers bigint[]) returns timestamptz[]
 language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
     select array(select (
@@ -131,7 +134,8 @@ language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = o
         from outbox.log l where l.queue_id = $1 and l.number <= one order by l.number desc limit 1) from unnest($2) one)
 $$;
 
--- The position of the message that is so many before the last, or else the one before the first. Null with no message.
+-- The position of the message that lies `skipped` messages before the last. If the queue has fewer, the position before
+-- its first. Null if it has none.
 create function outbox.position_from_end(queue_id integer, skipped integer) returns bigint
 language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
     select coalesce(
@@ -139,8 +143,8 @@ language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = o
         (select min(m.position) - 1 from outbox.message m where m.queue_id = $1 and m.position > 0))
 $$;
 
--- The last position that was enqueued before a time, or 0. By bisection, because an index on the time would cost every
--- enqueue.
+-- The last position that was enqueued before a time, or 0. It is found by binary search, because an index on the time
+-- would slow every enqueue.
 create function outbox.position_before(queue_id integer, moment timestamptz) returns bigint
 language plpgsql stable strict set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 declare
@@ -160,7 +164,8 @@ begin
 end
 $$;
 
--- The next positions of a range. With ids, only those of messages or aggregates that have one of them.
+-- One page of the positions in a range. If `ids` is not empty, only those of messages whose own id or aggregate id is
+-- among them.
 create function outbox.page(queue_id integer, after bigint, through bigint, ids text[], most integer) returns bigint[]
 language plpgsql stable set search_path = pg_catalog, pg_temp set plan_cache_mode = force_custom_plan as $$
 begin
@@ -172,7 +177,8 @@ begin
 end
 $$;
 
--- Row by row: as a plain join, each call would merge with the receipts from their very first.
+-- The status of the messages at these positions. They are looked up one by one, because a plain join would scan the
+-- receipts from the start in each call.
 create function outbox.messages_at(queue_id integer, positions bigint[]) returns table (
     "position" bigint, message_id text, event_type text, aggregate_type text, aggregate_id text, enqueued_at timestamptz,
     status text, stream_sequence bigint, published_at timestamptz, erased_at timestamptz, deliver_at timestamptz
@@ -186,8 +192,8 @@ language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = o
         from outbox.message_status m where m.queue_id = $1 and m.position = one offset 0) s
 $$;
 
--- Content, in the order of the positions, until some megabytes are reached. `fields` is the envelope without its
--- payload, or null if there is no such message.
+-- The content of the messages at these positions, in that order, until their payloads reach 4 MiB. `fields` is the
+-- envelope without its payload, or null if there is no such message.
 create function outbox.contents_at(queue_id integer, positions bigint[]) returns table (
     "position" bigint, fields text, payload text, traceparent text, is_erased boolean, is_cancelled boolean
 )
@@ -220,7 +226,8 @@ language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = o
         where (m.aggregate_id, m.aggregate_type) = (a.id collate "C", a.type collate "C") and m.queue_id + 0 = $1 offset 0) m
 $$;
 
--- Some of the copies that are on the stream after a sequence, and some that wait to be sent again, with a null sequence.
+-- Up to `most` messages whose copies are on the stream after a sequence, and up to `most` that wait to be sent again.
+-- The latter have a null sequence.
 create function outbox.copies_after(queue_id integer, sequence bigint, most integer)
 returns table (positions bigint[], sequences bigint[])
 language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
@@ -231,7 +238,8 @@ language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = o
         (select r.position, null from outbox.replay r where r.queue_id = $1 order by r.position desc limit $3)) c
 $$;
 
--- Those of the positions that are published and within the outbox's retention. Pruning may have left older ones.
+-- Filters positions down to the messages that may be sent again: published, and within the outbox's retention. Older
+-- ones may still exist, if pruning has not reached them.
 create function outbox.resendable(queue_id integer, positions bigint[]) returns bigint[]
 language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
     select array(select r.position from outbox.receipt r
@@ -240,8 +248,8 @@ language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = o
                  order by 1)
 $$;
 
--- The messages that have one of `ids` as their own, their aggregate's or their correlation id, and those that one of
--- `causes` has caused. The refused ones come first, and then the latest.
+-- Finds the messages whose own id, aggregate id or correlation id is in `ids`, or whose causation id is in `causes`.
+-- Those that the broker has refused come first, and then the latest.
 create function outbox.find_messages(ids text[], causes text[], most integer)
 returns table (source_id uuid, "position" bigint, message_id text)
 language plpgsql stable set search_path = pg_catalog, pg_temp set plan_cache_mode = force_custom_plan as $$
@@ -258,8 +266,8 @@ begin
 end
 $$;
 
--- Looks at the next messages before a position, since headers have no index. Returns those that have this one, the latest
--- first, and the position to go on before, which is null at the end.
+-- Scans up to 50,000 messages before a position for a header, since headers have no index. Returns the positions that
+-- match, the latest first. `next` is the `before` for the next call, or null at the end.
 create function outbox.find_header(
     queue_id integer, name text, value text, before bigint,
     out positions bigint[], out examined bigint, out next bigint
@@ -273,7 +281,7 @@ language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = o
           from outbox.message m where m.queue_id = $1 and m.position < $4 order by m.position desc limit 50000) m
 $$;
 
--- Of the queue's latest 100,000 messages. No row if it has none.
+-- The peak rate and the busiest aggregate among the queue's latest 100,000 messages. No row if it has none.
 create function outbox.traffic(queue_id integer)
 returns table (sampled bigint, peak_per_second bigint, hottest_aggregate text, hot_share float8)
 language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$

@@ -12,7 +12,7 @@ language sql set search_path = pg_catalog, pg_temp as $$
     update outbox.queue q set paused = $2 where q.name = $1 collate "C"
 $$;
 
--- Retries or discards a message that the broker has refused. False if it is not one.
+-- Retries or discards a message that the broker has refused. Returns false if there is no such message.
 create function outbox.resolve_failure(action text, queue text, message_id text, actor text, reason text) returns boolean
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
@@ -31,14 +31,16 @@ begin
 end
 $$;
 
--- Asks the relay to send these again. The tag is new for each replay, or the broker would drop the copies as duplicates.
+-- Asks the relay to send these messages again. Each replay needs a new tag, which is part of the Nats-Msg-Id, or the
+-- broker would drop the copies as duplicates.
 create function outbox.request_replay(queue_id integer, positions bigint[], tag integer) returns void
 language sql set search_path = pg_catalog, pg_temp as $$
     insert into outbox.replay (queue_id, position, tag) select $1, unnest(outbox.resendable($1, $2)), $3
     on conflict do nothing
 $$;
 
--- Lets the outbox prune what the consumer has not had. `inbox` says whether its inbox is `kept` or `deleted`.
+-- Removes a consumer's row, so that pruning no longer waits for it. `inbox` says whether the consumer's inbox is `kept`
+-- or `deleted`, which a later erasure needs to know.
 create function outbox.forget_consumer(queue_id integer, name text, identities uuid[], inbox text, actor text, reason text)
 returns void
 language sql set search_path = pg_catalog, pg_temp as $$
