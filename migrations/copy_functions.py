@@ -46,7 +46,28 @@ NEW_MIGRATION = """\
 alter table {schema}.schema_version alter version set default {version};
 
 {markers}
--- Changes to rows, and grants to the roles that use what is new, go here.
+-- Changes to rows go here.
+
+-- Each role that has the privilege `held` on `object` has the job that needs the new `privilege`, and so gets it.
+do $$
+declare
+    owner regrole := (select relowner from pg_class where oid = '{schema}.schema_version'::regclass);
+    needed record;
+begin
+    for needed in
+        select n.privilege, case a.grantee when 0 then 'public' else a.grantee::regrole::text end as role
+        from (values
+            -- For example: ('{schema}.older_function', 'EXECUTE', 'execute on function {schema}.new_function'),
+            (null, null, null)
+        ) n (object, held, privilege),
+        aclexplode(coalesce((select relacl from pg_class where oid = to_regclass(n.object)),
+            (select proacl from pg_proc where oid = to_regproc(n.object)))) a
+        where a.privilege_type = n.held and a.grantee <> owner
+    loop
+        execute format('grant %s to %s', needed.privilege, needed.role);
+    end loop;
+end
+$$;
 
 update {schema}.schema_version set version = {version};
 """
@@ -163,7 +184,7 @@ def update(schema: str, only_check: bool) -> list[str]:
         problems.append(
             f"These are gone from schema/{schema}, or have another signature. Add above the BEGIN line of {path}:\n"
             + "".join(f"    {statement}\n" for statement in missing)
-            + "A dropped function loses its grants, so grant its successor below the END line."
+            + "A dropped function loses its grants, so add a row for its successor to the grants below the END line."
         )
     return problems
 

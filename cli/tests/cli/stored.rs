@@ -1,5 +1,6 @@
 //! Data that a release has stored opens in every later one, and its work gets finished.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::Ordering;
@@ -43,6 +44,31 @@ async fn the_dumps_of_each_released_version_are_migrated_and_finished() {
     let finished =
         each.map(|(version, stream)| finish(["outbox", "inbox"].map(|schema| released_dump(version, schema)), stream));
     futures_util::stream::iter(finished).buffer_unordered(3).count().await;
+}
+
+#[tokio::test]
+async fn a_role_that_got_its_job_under_the_previous_version_has_all_that_the_job_needs_today() {
+    let postgres = jetbox_testkit::Postgres::start().await;
+    // The dumps grant to this role.
+    postgres.database("roles").await.run("create role on_call").await;
+    for (schema, jobs) in [
+        (&jetbox_core::OUTBOX, ["producer", "relay", "reader", "operator"]),
+        (&jetbox_consumer::INBOX, ["consumer", "application", "reader", "operator"]),
+    ] {
+        let name = schema.name();
+        let database = postgres.database(name).await;
+        postgres.restore(&released_dump(schema.version() - 1, name), name);
+        database.run(&jobs.map(|job| format!("create role {name}_{job};")).concat()).await;
+        let grant = jobs.map(|job| format!("select {name}.grant_access('{name}_{job}', '{job}');")).concat();
+        let grants =
+            || postgres.dump_schema(name).lines().filter(|line| line.starts_with("GRANT")).map(String::from).collect();
+        database.run(&grant).await;
+        schema.migrate(database.pool()).await.unwrap();
+        let migrated: BTreeSet<String> = grants();
+        database.run(&grant).await;
+        assert!(migrated.len() > jobs.len());
+        assert_eq!(Vec::from_iter(grants().difference(&migrated)), [""; 0], "the migration lacks these");
+    }
 }
 
 /// What has become of the stream that an earlier release wrote. Its messages have no numbers.
