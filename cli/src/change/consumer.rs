@@ -8,8 +8,8 @@ use chrono::{DateTime, Utc};
 use jetbox_runtime::postgres::Query;
 use sqlx::types::Json;
 
-use super::turn::Turn;
-use super::{PATIENCE, POLL, patiently, source};
+use super::lock::JobLock;
+use super::{PATIENCE, POLL, source};
 use crate::output::{brief, counted};
 use crate::query::consumers::{Consumer, Inbox};
 use crate::query::queues::Queue;
@@ -45,43 +45,30 @@ impl Inbox {
         self.unfinished.as_deref() == Some("delete")
     }
 
-    /// Whether it is paused, and through whom.
-    pub async fn pause_in_words(&self) -> anyhow::Result<String> {
-        let query = sqlx::query(
-            "select format('%s: %s', actor, reason) from inbox.history
-             where message_id is null and owner_id = $1 and action in ('pause', 'resume') order by id + 0 desc limit 1",
-        );
-        let by: Option<(String,)> = self.database.sql.optional(query.bind(self.id)).await?;
-        let state = if self.is_paused() { "paused" } else { "resumed" };
-        Ok(by.map_or("it has never been paused".to_owned(), |(by,)| format!("it was {state} by {}", brief(&by))))
+    /// Who last paused or resumed the consumer, and why, in words.
+    pub async fn last_pause_or_resume(&self) -> anyhow::Result<String> {
+        let sql = "select format('it was %sd by %s: %s', action, actor, reason) from inbox.history
+             where message_id is null and owner_id = $1 and action in ('pause', 'resume') order by id + 0 desc limit 1";
+        let latest: Vec<String> = self.database.column(sql!(sql, self.id)).await?;
+        Ok(brief(latest.first().map_or("it has never been paused", String::as_str)))
     }
 
     /// A call whose first arguments are the names, the actor and the reason.
     pub(super) fn call<'q>(&self, sql: &'static str, Author { actor, reason }: &Author) -> Query<'q> {
-        sqlx::query(sql).bind(&self.name).bind(&self.queue).bind(actor).bind(reason)
+        sql!(sql, &self.name, &self.queue, actor, reason)
     }
 
     /// How many of its messages have each status.
     pub async fn tally(&self) -> anyhow::Result<BTreeMap<String, i64>> {
-        let (Json(tally),) = self.database.sql.one(sqlx::query("select inbox.tally($1)").bind(self.id)).await?;
-        Ok(tally)
+        Ok(self.database.value::<Json<_>>(sql!("select inbox.tally($1)", self.id)).await?.0)
     }
 
     /// False if it was so already. A pause returns once nothing can take effect any more.
     pub async fn set_paused(&self, paused: bool, author: &Author, progress: impl Fn(u64)) -> anyhow::Result<bool> {
         let set = || self.call("select inbox.set_paused($1, $2, $5, $3, $4)", author).bind(paused);
-        let ((has_changed,), began) =
-            (patiently(&self.database, set).await.context("nothing was changed")?, Instant::now());
-        let stop = || sqlx::query("select inbox.stop_work($1)").bind(self.id);
-        if !paused {
-            return Ok(has_changed);
-        }
-        loop {
-            let (has_stopped,): (Option<bool>,) =
-                patiently(&self.database, stop).await.context("it is paused, but may still run")?;
-            if has_stopped.context("it was resumed or deleted meanwhile, by another command")? {
-                return Ok(has_changed);
-            }
+        let has_changed = self.database.with_retries(set).await.context("nothing was changed")?;
+        let began = Instant::now();
+        while paused && !self.stop_work().await? {
             ensure!(
                 began.elapsed() < PATIENCE,
                 "it is paused, but a handler still runs; run this again to wait longer"
@@ -89,6 +76,15 @@ impl Inbox {
             progress(1);
             tokio::time::sleep(POLL).await;
         }
+        Ok(has_changed)
+    }
+
+    /// Returns whether every handler of the paused consumer has ended.
+    async fn stop_work(&self) -> anyhow::Result<bool> {
+        let stopped = self.database.with_retries::<Option<bool>>(|| sql!("select inbox.stop_work($1)", self.id)).await;
+        stopped
+            .context("it is paused, but may still run")?
+            .context("it was resumed or deleted meanwhile, by another command")
     }
 
     /// What [`accept`](Self::accept) would accept, each with what that means.
@@ -107,19 +103,16 @@ impl Inbox {
 
     /// Returns how many partitions go on past a gap, and how many failed claims it has accepted: those that were counted
     /// in its row, and none that has come since.
-    pub async fn accept(&self, author: &Author) -> anyhow::Result<(i32, i32)> {
-        let accept = || {
-            let sql = "select case when $6 then inbox.accept_gap($1, $2, $3, $4) else 0 end,
-                inbox.accept_failed_claims($1, $2, $3, $4, $5)";
-            self.call(sql, author).bind(self.last_failed_claim).bind(!self.gaps.is_empty())
-        };
-        patiently(&self.database, accept).await.context("nothing was changed")
+    pub async fn accept(&self, author: &Author) -> anyhow::Result<[i32; 2]> {
+        let sql = "select array[case when $6 then inbox.accept_gap($1, $2, $3, $4) else 0 end,
+            inbox.accept_failed_claims($1, $2, $3, $4, $5)]";
+        let accept = || self.call(sql, author).bind(self.last_failed_claim).bind(!self.gaps.is_empty());
+        self.database.with_retries(accept).await.context("nothing was changed")
     }
 
     /// How many of its parked messages were enqueued by this time.
     pub async fn parked_by(&self, time: Option<DateTime<Utc>>) -> anyhow::Result<i64> {
-        let query = sqlx::query("select inbox.count_parked($1, $2)");
-        Ok(self.database.sql.one::<(i64,)>(query.bind(self.id).bind(time)).await?.0)
+        self.database.value(sql!("select inbox.count_parked($1, $2)", self.id, time)).await
     }
 
     /// Forgets what it has processed, and has it read its queue from the start. One that is paused stays so. Parked
@@ -130,39 +123,27 @@ impl Inbox {
         author: &Author,
         progress: impl Fn(u64),
     ) -> anyhow::Result<()> {
-        let _turn = Turn::take(std::slice::from_ref(&self.database)).await?;
+        let _lock = JobLock::take(std::slice::from_ref(&self.database)).await?;
         let begin = || self.call("select inbox.begin_reset($1, $2, $3, $4)", author);
-        patiently::<((),)>(&self.database, begin).await.context("nothing was changed")?;
-        let step = || sqlx::query("select inbox.continue_reset($1, $2)").bind(self.id).bind(gone_through);
-        let began = Instant::now();
-        let finish = async {
-            loop {
-                match patiently::<(Option<i32>,)>(&self.database, step).await?.0 {
-                    Some(0) => return Ok(()),
-                    Some(forgotten) => progress(forgotten.unsigned_abs().into()),
-                    None if began.elapsed() > PATIENCE => bail!("a handler still runs"),
-                    None => tokio::time::sleep(POLL).await,
-                }
-            }
-        };
-        finish.await.context("the reset is unfinished, and the consumer reads nothing until you run this again")
+        self.database.with_retries::<()>(begin).await.context("nothing was changed")?;
+        let step = || sql!("select inbox.continue_reset($1, $2)", self.id, gone_through);
+        let finished = self.database.in_batches(step, progress).await;
+        finished.context("the reset is unfinished, and the consumer reads nothing until you run this again")
     }
 
     /// [`sweep`] comes next.
     pub async fn delete(&self, author: &Author) -> anyhow::Result<()> {
-        let _turn = Turn::take(std::slice::from_ref(&self.database)).await?;
-        let delete = || self.call("select inbox.delete_consumer($1, $2, $3, $4)", author);
-        patiently::<((),)>(&self.database, delete).await.map(drop)
+        let _lock = JobLock::take(std::slice::from_ref(&self.database)).await?;
+        self.database.with_retries(|| self.call("select inbox.delete_consumer($1, $2, $3, $4)", author)).await
     }
 }
 
 /// Whether the consumer was deleted before, so that at most its [`sweep`] is left to do.
 pub async fn was_deleted(deployment: &Deployment, name: &str, queue: Option<&str>) -> anyhow::Result<bool> {
+    let sql = "select exists (select from inbox.history where owner_id is null and consumer = $1 and queue = coalesce($2, queue))";
+    let is_absent = candidates(deployment, name, queue).await?.is_empty();
     for database in &deployment.inboxes {
-        let query = sqlx::query(
-            "select exists (select from inbox.history where owner_id is null and consumer = $1 and queue = coalesce($2, queue))",
-        );
-        if database.sql.one::<(bool,)>(query.bind(name).bind(queue)).await?.0 {
+        if is_absent && database.value(sql!(sql, name, queue)).await? {
             return Ok(true);
         }
     }
@@ -172,22 +153,11 @@ pub async fn was_deleted(deployment: &Deployment, name: &str, queue: Option<&str
 /// Deletes all that deleted consumers have left.
 pub async fn sweep(deployment: &Deployment, progress: impl Fn(u64)) -> anyhow::Result<()> {
     for database in &deployment.inboxes {
-        let mut is_left = Inbox::all(std::slice::from_ref(database), None).await?.iter().any(Inbox::is_being_deleted);
-        while is_left {
-            let (swept,): (i32,) = patiently(database, || sqlx::query("select inbox.sweep_consumers()")).await?;
-            progress(swept.unsigned_abs().into());
-            is_left = swept > 0;
+        if Inbox::all(std::slice::from_ref(database), None).await?.iter().any(Inbox::is_being_deleted) {
+            database.in_batches(|| sql!("select inbox.sweep_consumers()"), &progress).await?;
         }
     }
     Ok(())
-}
-
-/// What becomes of a forgotten consumer's inbox. With it, the consumer can come back without repeating work.
-#[derive(PartialEq)]
-pub enum InboxFate {
-    Kept,
-    /// Jetbox deletes it next, or the operator says that its database is gone.
-    Deleted,
 }
 
 /// Takes a consumer out of reports and of back-pressure, and lets the outbox prune what it has not had. With no author
@@ -198,15 +168,14 @@ pub async fn forget(
     deployment: &Deployment,
     queue: &Queue,
     name: &str,
-    inbox: InboxFate,
+    is_inbox_gone: bool,
     author: Option<&Author>,
 ) -> anyhow::Result<()> {
     let known = consumers::of(deployment, queue).await?;
     let mut chosen = Vec::from_iter(known.iter().filter(|consumer| consumer.name == name));
     let names = Vec::from_iter(known.iter().map(|consumer| &consumer.name));
     // One that was forgotten before can still have its inbox declared gone.
-    let is_news =
-        inbox == InboxFate::Deleted && forgotten(deployment.outbox()?, queue).await?.iter().any(|one| one == name);
+    let is_news = is_inbox_gone && forgotten(deployment.outbox()?, queue).await?.iter().any(|one| one == name);
     ensure!(!chosen.is_empty() || is_news, "queue {} has no consumer {name:?}; it has {names:?}", queue.name);
     let view = StreamView::of(deployment, queue).await.map_err(anyhow::Error::msg)?;
     let progress = view.progress().await?;
@@ -225,14 +194,12 @@ pub async fn forget(
     for (durable, _) in chosen.iter().flat_map(|consumer| progress.durables_of(consumer)) {
         view.stream.delete_durable(&durable.to_string()).await?;
     }
-    let delete = sqlx::query("select outbox.forget_consumer($1, $2, $6, $5, $3, $4)");
-    let fate = if inbox == InboxFate::Kept { "kept" } else { "deleted" };
+    let fate = if is_inbox_gone { "deleted" } else { "kept" };
     let identities = Vec::from_iter(chosen.iter().filter_map(|consumer| Some(consumer.known.as_ref()?.identity)));
-    let delete = delete.bind(queue.id).bind(name).bind(actor).bind(reason).bind(fate);
-    deployment.outbox()?.sql.execute(delete.bind(identities)).await?;
+    let sql = "select outbox.forget_consumer($1, $2, $3, $4, $5, $6)";
+    deployment.outbox()?.sql.execute(sql!(sql, queue.id, name, identities, fate, actor, reason)).await?;
     if let Some(inbox) = chosen.first().and_then(|consumer| consumer.inbox.as_ref()) {
-        let retire = sqlx::query("select inbox.retire($1)");
-        inbox.database.sql.execute(retire.bind(inbox.id)).await?;
+        inbox.database.sql.execute(sql!("select inbox.retire($1)", inbox.id)).await?;
     }
     Ok(())
 }
@@ -245,5 +212,5 @@ pub async fn forgotten(outbox: &Database, queue: &Queue) -> anyhow::Result<Vec<S
              where owner_id = $1 and action like 'forget %' order by 1, id desc) latest
          where new_value ->> 'inbox' is distinct from 'deleted'",
     );
-    Ok(outbox.sql.all(query.bind(queue.id)).await?.into_iter().map(|(name,)| name).collect())
+    outbox.column(query.bind(queue.id)).await
 }

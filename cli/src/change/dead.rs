@@ -6,7 +6,7 @@ use anyhow::{Context, bail};
 use sqlx::AssertSqlSafe;
 
 use crate::output::{brief, counted};
-use crate::query::dead::{Entry, Filter, Listing, Retrying, Shown, Walk};
+use crate::query::dead::{Entry, Filter, Listing, Shown, Walk};
 use crate::query::{Author, Database, Deployment};
 
 /// For this many messages that were left alone, the error says why.
@@ -37,7 +37,7 @@ impl Chosen {
     /// The very messages that `filter` has listed, whatever fails, or fails again, from now on.
     pub fn new(listing: &Listing, filter: &Filter) -> Self {
         let (error, except_errors, pattern, since, until) = Default::default();
-        let filter = Filter { error, except_errors, pattern, since, until, retrying: Retrying::Also, ..filter.clone() };
+        let filter = Filter { error, except_errors, pattern, since, until, retrying: true, ..filter.clone() };
         let mut shown = listing.shown.clone();
         shown.sort_unstable_by_key(|shown| shown.key);
         Self { filter, shown, named: listing.entries().take(20).cloned().collect() }
@@ -101,17 +101,15 @@ impl Chosen {
 
 /// False if it has been resolved meanwhile, and `None` if it has been corrected.
 async fn resolve(database: &Database, entry: &Entry, action: Action, author: &Author) -> anyhow::Result<Option<bool>> {
-    let query = || {
-        let query = sqlx::query(match entry.consumer {
-            Some(_) => "select inbox.resolve_shown($1, $6, $2, $3, $7, $4, $5)",
-            None => "select outbox.resolve_failure($1, $2, $3, $4, $5)",
-        });
-        let query = query.bind(action.words().0.to_lowercase()).bind(&entry.queue).bind(&entry.message_id);
-        query.bind(&author.actor).bind(&author.reason).bind(&entry.consumer).bind(entry.last_action)
+    let sql = match entry.consumer {
+        Some(_) => "select inbox.resolve_shown($1, $6, $2, $3, $7, $4, $5)",
+        None => "select outbox.resolve_failure($1, $2, $3, $4, $5)",
     };
-    match super::patiently::<(bool,)>(database, query).await {
+    let (Entry { queue, message_id, consumer, last_action, .. }, verb) = (entry, action.words().0.to_lowercase());
+    let query = || sql!(sql, &verb, queue, message_id, &author.actor, &author.reason, consumer, last_action);
+    match database.with_retries(query).await {
         Err(error) if super::code_of(&error).as_deref() == Some("JB002") => Ok(None),
-        answer => Ok(Some(answer?.0)),
+        answer => answer.map(Some),
     }
 }
 
@@ -123,6 +121,5 @@ pub async fn who_changed(database: &Database, entry: &Entry, shown: i64) -> anyh
          order by action <> 'correct', id + 0 limit 1",
         entry.schema()
     );
-    let query = sqlx::query(AssertSqlSafe(sql)).bind(&entry.message_id).bind(&entry.queue).bind(&entry.consumer);
-    Ok(database.sql.optional(query.bind(shown)).await?.map(|(words,)| words))
+    Ok(database.column(sql!(AssertSqlSafe(sql), &entry.message_id, &entry.queue, &entry.consumer, shown)).await?.pop())
 }

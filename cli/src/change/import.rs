@@ -2,7 +2,6 @@
 
 use anyhow::{Context, ensure};
 
-use super::patiently;
 use crate::files::{self, Listed};
 use crate::output::{brief, counted};
 use crate::query::{Author, Database};
@@ -61,23 +60,18 @@ impl<'a> Import<'a> {
         let Self { count, first, last, checksum, .. } = self;
         let (import, mut ids) =
             (format!("{} from {first} to {last} ({checksum:08x})", counted(*count, "id")), self.ids()?);
-        let begin = || {
-            let query = sqlx::query("select inbox.begin_import($1, $2, $3, $4, $5, $6)");
-            query.bind(name).bind(queue).bind(&import).bind(count.cast_signed()).bind(actor).bind(reason)
-        };
-        let (consumer,): (i32,) = patiently(database, begin).await.context("nothing was changed")?;
+        let sql = "select inbox.begin_import($1, $2, $3, $4, $5, $6)";
+        let begin = || sql!(sql, name, queue, &import, count.cast_signed(), actor, reason);
+        let consumer: i32 = database.with_retries(begin).await.context("nothing was changed")?;
         let (mut read, mut added) = (0, 0);
         let finish = async {
             loop {
                 let some: Vec<_> = ids.by_ref().take(AT_ONCE).collect::<anyhow::Result<_>>()?;
                 read += some.len() as u64;
-                ensure!(
-                    !some.is_empty() || read == *count,
-                    "the file had {count} ids when it was checked, and now {read}"
-                );
-                let step =
-                    || sqlx::query("select inbox.continue_import($1, $2, $3)").bind(consumer).bind(&import).bind(&some);
-                match patiently::<(Option<i32>,)>(database, step).await?.0 {
+                let is_as_checked = !some.is_empty() || read == *count;
+                ensure!(is_as_checked, "the file had {count} ids when it was checked, and now {read}");
+                let step = || sql!("select inbox.continue_import($1, $2, $3)", consumer, &import, &some);
+                match database.with_retries::<Option<i32>>(step).await? {
                     Some(new) if !some.is_empty() => added += u64::from(new.unsigned_abs()),
                     _ => return Ok(()),
                 }
@@ -85,8 +79,7 @@ impl<'a> Import<'a> {
             }
         };
         finish.await.context("the import is unfinished, and the consumer reads nothing until you run this again")?;
-        let others =
-            sqlx::query("select array(select unnest(imports) from inbox.consumer_report where id = $1)").bind(consumer);
-        Ok((added, database.sql.one::<(Vec<String>,)>(others).await?.0))
+        let others = sql!("select unnest(imports) from inbox.consumer_report where id = $1", consumer);
+        Ok((added, database.column(others).await?))
     }
 }

@@ -5,15 +5,16 @@ pub mod consumer;
 pub mod dead;
 pub mod erase;
 pub mod import;
+mod lock;
 pub mod payload;
 pub mod queue;
+pub mod replay;
 pub mod rerun;
 pub mod source;
-mod turn;
 
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use jetbox_runtime::postgres::Query;
 use sqlx::FromRow;
 use sqlx::postgres::PgRow;
@@ -24,18 +25,34 @@ use crate::query::Database;
 const PATIENCE: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(100);
 
-/// Runs a statement that has one row, again if it has given way to another transaction.
-async fn patiently<'q, T: for<'r> FromRow<'r, PgRow>>(
-    database: &Database,
-    query: impl Fn() -> Query<'q>,
-) -> anyhow::Result<T> {
-    let began = Instant::now();
-    loop {
-        let answer = database.sql.one(query()).await.with_context(|| database.label.clone());
-        // A lock's timeout, or a deadlock.
-        let has_given_way = matches!(answer.as_ref().err().and_then(code_of).as_deref(), Some("55P03" | "40P01"));
-        if !has_given_way || began.elapsed() > PATIENCE {
-            return answer;
+impl Database {
+    /// Runs a statement that returns one value. It is retried for up to [`PATIENCE`] while it fails with a lock timeout or
+    /// a deadlock, because a change gives way to relays and consumers instead of blocking them.
+    async fn with_retries<'q, T>(&self, query: impl Fn() -> Query<'q>) -> anyhow::Result<T>
+    where
+        (T,): for<'r> FromRow<'r, PgRow>,
+    {
+        let began = Instant::now();
+        loop {
+            let answer = self.value(query()).await.with_context(|| self.label.clone());
+            let has_given_way = matches!(answer.as_ref().err().and_then(code_of).as_deref(), Some("55P03" | "40P01"));
+            if !has_given_way || began.elapsed() > PATIENCE {
+                return answer;
+            }
+        }
+    }
+
+    /// Repeats a statement that deletes one batch of rows and returns their count, until it returns 0. It returns null
+    /// if it must wait for a running handler.
+    async fn in_batches<'q>(&self, step: impl Fn() -> Query<'q>, progress: impl Fn(u64)) -> anyhow::Result<()> {
+        let began = Instant::now();
+        loop {
+            match self.with_retries::<Option<i32>>(&step).await? {
+                Some(0) => return Ok(()),
+                Some(count) => progress(count.unsigned_abs().into()),
+                None if began.elapsed() > PATIENCE => bail!("a handler still runs"),
+                None => tokio::time::sleep(POLL).await,
+            }
         }
     }
 }

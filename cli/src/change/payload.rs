@@ -8,7 +8,6 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::dead::who_changed;
-use super::patiently;
 use crate::query::dead::{Detail, Entry};
 use crate::query::{Author, Deployment, queues};
 
@@ -56,24 +55,18 @@ impl Correction {
         // The outbox checks this at enqueue, and consumers and their servers are sized for it.
         let queue = queues::named(deployment, &detail.entry.queue).await.ok();
         let limit = queue.map_or(DEFAULT_LIMIT, |(_, queue)| queue.max_payload_bytes.unsigned_abs() as usize);
-        let bytes = corrected.get().len();
-        ensure!(
-            bytes <= limit.max(original.get().len()),
-            "the payload has {bytes} bytes, and the queue's max_payload_bytes allows {limit}"
-        );
+        let (bytes, most) = (corrected.get().len(), limit.max(original.get().len()));
+        ensure!(bytes <= most, "the payload has {bytes} bytes, and the queue's max_payload_bytes allows {limit}");
         let body = with_payload(&detail.bytes, corrected.clone())?;
         Ok(Self { original, corrected, bodies: (detail.bytes, body), entry: detail.entry })
     }
 
     pub async fn apply(&self, deployment: &Deployment, Author { actor, reason }: &Author) -> anyhow::Result<()> {
         let Self { entry, bodies, original, corrected } = self;
-        let query = || {
-            let query = sqlx::query("select inbox.correct($1, $2, $3, $4, $5, $6::json, $7::json, $8, $9)");
-            let query = query.bind(&entry.consumer).bind(&entry.queue).bind(&entry.message_id);
-            query.bind(&bodies.0).bind(&bodies.1).bind(original.get()).bind(corrected.get()).bind(actor).bind(reason)
-        };
-        let (is_corrected,): (bool,) = patiently(entry.home(deployment), query).await.context("nothing was changed")?;
-        if !is_corrected {
+        let (Entry { consumer, queue, message_id, .. }, (old, new)) = (entry, bodies);
+        let sql = "select inbox.correct($1, $2, $3, $4, $5, $6::json, $7::json, $8, $9)";
+        let query = || sql!(sql, consumer, queue, message_id, old, new, original.get(), corrected.get(), actor, reason);
+        if !entry.home(deployment).with_retries::<bool>(query).await.context("nothing was changed")? {
             let who = who_changed(entry.home(deployment), entry, entry.last_action).await?;
             bail!("nothing was changed; {}", who.as_deref().unwrap_or("the message has been resolved meanwhile"));
         }

@@ -1,16 +1,13 @@
 //! Changing a queue's settings, growing it, and deleting it.
 
-use std::collections::BTreeSet;
-
 use anyhow::{Context, ensure};
 use jetbox_runtime::nats::{DurableInfo, DurableName};
-use jetbox_runtime::postgres::{OPERATOR_LIMIT, begin_sql};
 use serde_json::{Map, Value};
+use sqlx::PgConnection;
 use sqlx::types::Json;
-use sqlx::{AssertSqlSafe, PgConnection};
 use uuid::Uuid;
 
-use super::{patiently, source};
+use super::source;
 use crate::output::counted;
 use crate::query::observed::QueueStatus;
 use crate::query::queues::Queue;
@@ -20,7 +17,8 @@ use crate::query::{Author, Database, Deployment, status};
 type Settings = Map<String, Value>;
 
 pub enum Edit {
-    /// Also makes the queue, if there is none.
+    /// Creates the queue, or changes its settings if it exists.
+    Create(jetbox_core::Queue),
     Set(jetbox_core::Queue),
     Paused(bool),
 }
@@ -41,16 +39,17 @@ async fn settings(connection: &mut PgConnection, name: &str) -> sqlx::Result<Opt
 /// With no author it is rolled back.
 pub async fn edit(outbox: &Database, name: &str, edit: Edit, author: Option<&Author>) -> anyhow::Result<Edited> {
     let change = async {
-        let mut tx = outbox.pool.begin_with(AssertSqlSafe(begin_sql(OPERATOR_LIMIT))).await?;
+        let mut tx = outbox.begin().await?;
         // As in outbox.create_queue, so that the old values are those that it replaces.
-        let lock = sqlx::query("select pg_advisory_xact_lock(x'4a425843'::integer, hashtext($1 collate \"C\"))");
-        lock.bind(name).execute(&mut *tx).await?;
+        let lock = "select pg_advisory_xact_lock(x'4a425843'::integer, hashtext($1 collate \"C\"))";
+        sql!(lock, name).execute(&mut *tx).await?;
         let mut old = settings(&mut tx, name).await?;
         let action = match edit {
-            Edit::Set(queue) => queue.create(&mut *tx).await.map(|()| if old.is_some() { "set" } else { "create" })?,
+            Edit::Create(queue) | Edit::Set(queue) => {
+                queue.create(&mut *tx).await.map(|()| if old.is_some() { "set" } else { "create" })?
+            }
             Edit::Paused(paused) => {
-                let update = sqlx::query("select outbox.set_paused($1, $2)");
-                update.bind(name).bind(paused).execute(&mut *tx).await?;
+                sql!("select outbox.set_paused($1, $2)", name, paused).execute(&mut *tx).await?;
                 if paused { "pause" } else { "resume" }
             }
         };
@@ -60,9 +59,8 @@ pub async fn edit(outbox: &Database, name: &str, edit: Edit, author: Option<&Aut
             old.retain(|name, _| new.contains_key(name));
         }
         if let Some(Author { actor, reason }) = author.filter(|_| !new.is_empty()) {
-            let record = sqlx::query("select outbox.record_change($1, $2, $3, $4, $5::json, $6::json)");
-            let record = record.bind(name).bind(action).bind(actor).bind(reason);
-            record.bind(old.as_ref().map(Json)).bind(Json(&new)).execute(&mut *tx).await?;
+            let record = "select outbox.record_change($1, $2, $3, $4, $5::json, $6::json)";
+            sql!(record, name, action, actor, reason, old.as_ref().map(Json), Json(&new)).execute(&mut *tx).await?;
             tx.commit().await?;
         }
         anyhow::Ok(Edited { old, new })
@@ -78,23 +76,18 @@ async fn plain_readers(view: &StreamView) -> anyhow::Result<Vec<DurableInfo>> {
 
 /// Why it should not grow unless it is forced to.
 pub async fn objections_to_growth(deployment: &Deployment, queue: &Queue) -> anyhow::Result<Vec<String>> {
-    let mut objections = Vec::new();
     let view = match StreamView::of(deployment, queue).await {
         Ok(view) => view,
         Err(why) => return Ok(vec![format!("other readers of the stream were not checked: {why}")]),
     };
-    let progress = view.progress().await?;
-    let silent = queue.known.iter().filter(|known| known.identity.is_nil()).map(|known| &*known.name);
-    let too_old = BTreeSet::from_iter(silent.chain(progress.too_old_to_report()));
-    objections.extend(too_old.iter().map(|name| format!("consumer {name} may be too old to follow; upgrade it first")));
+    let too_old = queue.too_old_to_report(view.progress().await?.too_old_to_report());
+    let upgrade = |name| format!("consumer {name} may be too old to follow; upgrade it first");
+    let mut objections = Vec::from_iter(too_old.iter().map(upgrade));
     let names_a_partition = |filter: &str| filter.split('.').nth(2).is_some_and(|token| token.parse::<u16>().is_ok());
     for reader in plain_readers(&view).await? {
         let filters = reader.config["filter_subjects"].as_array().into_iter().flatten();
-        if let Some(filter) = filters
-            .chain([&reader.config["filter_subject"]])
-            .filter_map(Value::as_str)
-            .find(|one| names_a_partition(one))
-        {
+        let mut filters = filters.chain([&reader.config["filter_subject"]]).filter_map(Value::as_str);
+        if let Some(filter) = filters.find(|one| names_a_partition(one)) {
             objections.push(format!("the durable {} reads only {filter}, and would miss what moves away", reader.name));
         }
     }
@@ -104,11 +97,11 @@ pub async fn objections_to_growth(deployment: &Deployment, queue: &Queue) -> any
 /// False if it has that many already.
 pub async fn grow(deployment: &Deployment, queue: &Queue, partitions: u16, author: &Author) -> anyhow::Result<bool> {
     source::refuse_copy(deployment, queue).await?;
-    let grow = || {
-        let query = sqlx::query("select outbox.grow_queue($1, $2, $3, $4)").bind(&queue.name);
-        query.bind(i32::from(partitions)).bind(&author.actor).bind(&author.reason)
-    };
-    Ok(patiently::<(bool,)>(deployment.outbox()?, grow).await?.0)
+    let sql = "select outbox.grow_queue($1, $2, $3, $4)";
+    deployment
+        .outbox()?
+        .with_retries(|| sql!(sql, &queue.name, i32::from(partitions), &author.actor, &author.reason))
+        .await
 }
 
 /// The queue as it was looked at, and all that is unprocessed or could not be checked.
@@ -117,23 +110,18 @@ pub async fn unprocessed(deployment: &Deployment, name: &str) -> anyhow::Result<
     let found = status.queues.pop().with_context(|| status.error.clone().unwrap_or_default())?;
     let QueueStatus { queue, backlog, .. } = &found;
     let view = StreamView::of(deployment, queue).await.map_err(anyhow::Error::msg)?;
-    let scheduled = sqlx::query("select outbox.count_scheduled($1, 'infinity')");
-    let (scheduled,): (i64,) = deployment.outbox()?.sql.one(scheduled.bind(queue.id)).await?;
+    let scheduled = deployment.outbox()?.value(sql!("select outbox.count_scheduled($1, 'infinity')", queue.id)).await?;
 
     let mut counts = vec![(backlog.pending + backlog.failed + backlog.held, "unpublished".to_owned())];
     counts.push((scheduled, "scheduled".to_owned()));
     for consumer in &found.consumers {
+        let name = &consumer.name;
         let Some((inbox, lag)) = consumer.inbox.as_ref().zip(consumer.lag) else {
-            status.not_checked.push(format!(
-                "consumer {} was not checked: {}",
-                consumer.name,
-                deployment.why_no_inbox()
-            ));
+            status.not_checked.push(format!("consumer {name} was not checked: {}", deployment.why_no_inbox()));
             continue;
         };
-        counts.push((lag.cast_signed(), format!("unread by consumer {}", consumer.name)));
-        counts
-            .push((inbox.retrying + inbox.held + inbox.dead, format!("retrying, held or dead for {}", consumer.name)));
+        counts.push((lag.cast_signed(), format!("unread by consumer {name}")));
+        counts.push((inbox.retrying + inbox.held + inbox.dead, format!("retrying, held or dead for {name}")));
     }
     let readers = plain_readers(&view).await?;
     let waiting = |reader: &DurableInfo| (reader.num_pending + reader.num_ack_pending).cast_signed();
@@ -149,10 +137,10 @@ pub async fn unprocessed(deployment: &Deployment, name: &str) -> anyhow::Result<
 /// [`Remains::sweep`] comes next. Unless it `is_forced`, it fails if a message has come since `queue` was read.
 pub async fn delete(deployment: &Deployment, queue: &Queue, is_forced: bool, author: &Author) -> anyhow::Result<()> {
     source::refuse_copy(deployment, queue).await?;
-    let outbox = deployment.outbox()?;
-    let query = sqlx::query("select outbox.delete_queue($1, $2, $3, $4)").bind(&queue.name);
-    let query = query.bind((!is_forced).then_some(queue.anchor_sequence.unwrap_or(0)));
-    outbox.sql.execute(query.bind(&author.actor).bind(&author.reason)).await.context("nothing was changed")
+    let last_seen = (!is_forced).then_some(queue.anchor_sequence.unwrap_or(0));
+    let query =
+        sql!("select outbox.delete_queue($1, $2, $3, $4)", &queue.name, last_seen, &author.actor, &author.reason);
+    deployment.outbox()?.sql.execute(query).await.context("nothing was changed")
 }
 
 /// What is left of a deleted queue.
@@ -165,11 +153,12 @@ pub struct Remains {
 }
 
 impl Remains {
-    pub async fn all(outbox: &Database) -> anyhow::Result<Vec<Self>> {
-        Ok(outbox.sql.all(sqlx::query("select * from outbox.deleted_queue_report order by id")).await?)
+    pub async fn all(outbox: &Database, name: Option<&str>) -> anyhow::Result<Vec<Self>> {
+        let sql = "select * from outbox.deleted_queue_report where $1 is null or name = $1 order by id";
+        Ok(outbox.sql.all(sql!(sql, name)).await?)
     }
 
-    pub async fn sweep(self, deployment: &Deployment, progress: impl Fn(u64)) -> anyhow::Result<()> {
+    async fn sweep(self, deployment: &Deployment, progress: impl Fn(u64)) -> anyhow::Result<()> {
         let Self { id, name, source_id, namespace } = self;
         let queue = Queue { name, namespace, ..Queue::default() };
         let stream = stream::handle(deployment, &queue).map_err(anyhow::Error::msg)?;
@@ -178,18 +167,22 @@ impl Remains {
             stream.delete().await?;
             ensure!(stream.info().await?.is_none(), "stream {} is still there", stream.name);
         }
-        loop {
-            match patiently(deployment.outbox()?, || sqlx::query("select outbox.sweep_queue($1)").bind(id)).await? {
-                (0i32,) => return Ok(()),
-                (swept,) => progress(swept.unsigned_abs().into()),
-            }
+        deployment.outbox()?.in_batches(|| sql!("select outbox.sweep_queue($1)", id), progress).await
+    }
+}
+
+/// Deletes the stream and the rows that are left of each deleted queue with this name.
+pub async fn sweep(deployment: &Deployment, name: &str, progress: impl Fn(u64)) -> anyhow::Result<()> {
+    for deployment in deployment.each() {
+        for remains in Remains::all(deployment.outbox()?, Some(name)).await? {
+            let swept = remains.sweep(&deployment, &progress).await;
+            swept.context("the queue is deleted, but some of it is left until you run this again")?;
         }
     }
+    Ok(())
 }
 
 /// Whether a queue of that name was deleted here.
 pub async fn was_deleted(outbox: &Database, name: &str) -> anyhow::Result<bool> {
-    let query =
-        sqlx::query("select exists (select from outbox.history where owner_id is null and queue = $1)").bind(name);
-    Ok(outbox.sql.one::<(bool,)>(query).await?.0)
+    outbox.value(sql!("select exists (select from outbox.history where owner_id is null and queue = $1)", name)).await
 }

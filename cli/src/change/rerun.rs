@@ -1,17 +1,18 @@
 //! Running processed messages again, for one consumer.
 
+use std::collections::HashMap;
+
 use anyhow::{Context, bail, ensure};
 use jetbox_core::{Envelope, wire};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use super::patiently;
+use super::lock::JobLock;
 use super::payload::with_payload;
-use super::turn::Turn;
 use crate::query::consumers::Inbox;
 use crate::query::queues::{self, Queue};
 use crate::query::stream::StreamView;
-use crate::query::{Author, Deployment, content};
+use crate::query::{Author, Database, Deployment, content};
 
 /// Those that are named go in one transaction, so that a command which is killed has done all or nothing.
 const AT_ONCE: usize = 1000;
@@ -38,12 +39,10 @@ pub struct Processed {
 /// The messages with these ids, or of these aggregates, in their order. With no ids, those that were claimed and then failed.
 pub async fn select(target: &Inbox, ids: &[String]) -> anyhow::Result<Vec<Processed>> {
     let most = if ids.is_empty() { MOST_FAILED_CLAIMS } else { AT_ONCE as i32 + 1 };
-    let query = sqlx::query("select * from inbox.find_processed($1, $2, $3)").bind(target.id).bind(ids).bind(most);
+    let query = sql!("select * from inbox.find_processed($1, $2, $3)", target.id, ids, most);
     let found: Vec<Processed> = target.database.sql.all(query).await?;
-    ensure!(
-        ids.is_empty() || found.len() <= AT_ONCE,
-        "that is more than {AT_ONCE} messages; see `jetbox consumer reset`"
-    );
+    let is_within_limit = ids.is_empty() || found.len() <= AT_ONCE;
+    ensure!(is_within_limit, "that is more than {AT_ONCE} messages; see `jetbox consumer reset`");
     let is_found =
         |id: &&String| found.iter().any(|one| one.message_id == **id || one.aggregate_id.as_ref() == Some(id));
     if let Some(id) = ids.iter().find(|id| !is_found(id)) {
@@ -63,98 +62,81 @@ pub async fn run(
     messages: &[Processed],
     author: Option<&Author>,
 ) -> anyhow::Result<u64> {
-    let (_turn, mut parked) = (Turn::take(std::slice::from_ref(&target.database)).await?, 0);
+    let (_lock, mut parked) = (JobLock::take(std::slice::from_ref(&target.database)).await?, 0);
     for some in messages.chunks(AT_ONCE) {
-        let (mut bodies, mut traceparents, mut hashes) = (Vec::new(), Vec::new(), Vec::new());
-        // The inbox keeps the content of those that have an answer.
-        let source = match some.iter().any(|one| one.answer.is_none()) {
-            true => Some(Source::open(deployment, &target.queue).await?),
-            false => None,
-        };
-        for message in some {
-            let (body, traceparent) = match source.as_ref().filter(|_| message.answer.is_none()) {
-                Some(source) => {
-                    let (body, traceparent) = source.content(message).await?;
-                    (Some(as_corrected(target, message, body).await?), traceparent)
+        let ids = Vec::from_iter(some.iter().map(|one| &one.message_id));
+        let (mut bodies, mut traceparents) = (vec![None; some.len()], vec![None; some.len()]);
+        // The inbox itself keeps the content of a message that was claimed and then failed, which has an answer.
+        if some.iter().any(|one| one.answer.is_none()) {
+            let (deployment, queue) =
+                queues::named(deployment, &target.queue).await.context("its content is in the outbox")?;
+            let (view, mut bytes) = (StreamView::of(&deployment, &queue).await.ok(), 0);
+            let mut corrections = corrections(target, some).await?;
+            for (index, message) in some.iter().enumerate().filter(|(_, one)| one.answer.is_none()) {
+                let (mut body, traceparent) = message.original(deployment.outbox()?, &queue, view.as_ref()).await?;
+                if let Some(payload) = corrections.remove(&message.message_id) {
+                    body = with_payload(&body, RawValue::from_string(payload)?)?;
                 }
-                None => (None, None),
-            };
-            let aggregate = message.aggregate_type.as_ref().zip(message.aggregate_id.as_ref());
-            hashes.push(aggregate.map(|(kind, id)| i64::from(wire::aggregate_hash(kind, id))));
-            traceparents.push(traceparent);
-            bodies.push(body);
-            let bytes: usize = bodies.iter().flatten().map(Vec::len).sum();
-            ensure!(
-                bytes <= MOST_BYTES,
-                "nothing was changed; those have over {MOST_BYTES} bytes, so rerun fewer at a time"
-            );
+                bytes += body.len();
+                ensure!(
+                    bytes <= MOST_BYTES,
+                    "nothing was changed; those have over {MOST_BYTES} bytes, so rerun fewer at a time"
+                );
+                (bodies[index], traceparents[index]) = (Some(body), traceparent);
+            }
         }
         let Some(author) = author else { continue };
-        let ids = Vec::from_iter(some.iter().map(|one| &one.message_id));
-        let rerun = || {
-            let query = target.call("select inbox.rerun($1, $2, $3, $4, $5, $6, $7, $8)", author);
-            query.bind(&ids).bind(&bodies).bind(&traceparents).bind(&hashes)
-        };
-        parked += u64::from(patiently::<(i32,)>(&target.database, rerun).await?.0.unsigned_abs());
+        let hash =
+            |one: &Processed| Some(wire::aggregate_hash(one.aggregate_type.as_ref()?, one.aggregate_id.as_ref()?));
+        let hashes = Vec::from_iter(some.iter().map(|one| hash(one).map(i64::from)));
+        let sql = "select inbox.rerun($1, $2, $3, $4, $5, $6, $7, $8)";
+        let rerun = || target.call(sql, author).bind(&ids).bind(&bodies).bind(&traceparents).bind(&hashes);
+        parked += u64::from(target.database.with_retries::<i32>(rerun).await?.unsigned_abs());
     }
     Ok(parked)
 }
 
-/// The message as this consumer last ran it. A reset runs the original, so it ends the corrections before it.
-async fn as_corrected(target: &Inbox, message: &Processed, body: Vec<u8>) -> anyhow::Result<Vec<u8>> {
-    let query = sqlx::query(
-        "select new_value::text from (
-             select id, new_value from inbox.history where owner_id = $1 and message_id = $2 and has_payloads
-             order by id desc limit 1
-         ) c where not exists (select from inbox.history r where r.owner_id = $1 and r.action = 'reset' and r.id > c.id)",
-    );
-    Ok(match target.database.sql.optional(query.bind(target.id).bind(&message.message_id)).await? {
-        Some((payload,)) => with_payload(&body, RawValue::from_string(payload)?)?,
-        None => body,
-    })
+/// The corrected payload that the consumer last ran, for each of these messages that has one. A reset runs the original
+/// again, so a correction from before the latest reset does not count.
+async fn corrections(target: &Inbox, messages: &[Processed]) -> anyhow::Result<HashMap<String, String>> {
+    let ids = Vec::from_iter(messages.iter().filter(|one| one.answer.is_none()).map(|one| &one.message_id));
+    // The sum keeps the answer's size bounded. Once it is over the limit, the caller refuses the batch anyway.
+    let sql = "select message_id, payload from (
+             select *, sum(octet_length(payload)) over (order by n) - octet_length(payload) as bytes_before
+             from unnest($2) with ordinality wanted (message_id, n) cross join lateral (
+                 select h.id, new_value::text as payload from inbox.history h
+                 where owner_id = $1 and h.message_id = wanted.message_id and has_payloads order by h.id desc limit 1) c
+             where not exists (select from inbox.history r where r.owner_id = $1 and r.action = 'reset' and r.id > c.id)
+         ) latest where bytes_before <= $3";
+    Ok(HashMap::from_iter(target.database.sql.all(sql!(sql, target.id, ids, MOST_BYTES as i64)).await?))
 }
 
-/// Where a message's content may still be.
-struct Source {
-    deployment: Deployment,
-    queue: Queue,
-    view: Option<StreamView>,
-}
-
-impl Source {
-    async fn open(deployment: &Deployment, queue: &str) -> anyhow::Result<Self> {
-        let (deployment, queue) = queues::named(deployment, queue).await.context("its content is in the outbox")?;
-        Ok(Self { view: StreamView::of(&deployment, &queue).await.ok(), deployment, queue })
-    }
-
-    /// The envelope and the trace context.
-    async fn content(&self, message: &Processed) -> anyhow::Result<(Vec<u8>, Option<String>)> {
-        let (id, _) = message.message_id.split_once(" #").unwrap_or((&message.message_id, ""));
-        let query =
-            sqlx::query("select position from outbox.message_status where message_id = $2 and queue_id + 0 = $1");
-        let outbox = self.deployment.outbox()?;
-        let position: Option<(i64,)> = outbox.sql.optional(query.bind(self.queue.id).bind(id)).await?;
-        // An id may have been used again, and a sequence too.
-        let is_it = |body: &[u8]| {
-            Envelope::from_slice(body).is_ok_and(|envelope| {
-                envelope.message_id == id
-                    && message.fingerprint.is_none_or(|own| own == jetbox_consumer::fingerprint(&envelope))
-            })
-        };
-        for kept in content::at(outbox, &self.queue, position.map(|(position,)| position).as_slice()).await? {
+impl Processed {
+    /// The message's envelope and trace context, from the outbox or, if that has pruned it, from the stream.
+    async fn original(
+        &self,
+        outbox: &Database,
+        queue: &Queue,
+        view: Option<&StreamView>,
+    ) -> anyhow::Result<(Vec<u8>, Option<String>)> {
+        let (id, _) = self.message_id.split_once(" #").unwrap_or((&self.message_id, ""));
+        let sql = "select position from outbox.message_status where message_id = $2 and queue_id + 0 = $1";
+        let positions = outbox.column(sql!(sql, queue.id, id)).await?;
+        // Both an id and a sequence can be used again for another event, so the fingerprint must match too.
+        let is_same = |found: &Envelope| self.fingerprint.is_none_or(|own| own == jetbox_consumer::fingerprint(found));
+        let is_it =
+            |body: &[u8]| Envelope::from_slice(body).is_ok_and(|found| found.message_id == id && is_same(&found));
+        for kept in content::at(outbox, queue, &positions).await? {
             ensure!(!kept.is_erased, "nothing was changed; message {id} has been erased");
             if let Some(body) = kept.body().filter(|body| is_it(body)) {
                 return Ok((body, kept.traceparent));
             }
         }
-        let view = self
-            .view
-            .as_ref()
-            .with_context(|| format!("the outbox has pruned {id}, and the broker cannot be asked"))?;
-        let stored = view.stream.message(message.stream_sequence.unsigned_abs().max(1)).await?;
-        let stored = stored.filter(|stored| is_it(&stored.payload));
-        let stored =
-            stored.with_context(|| format!("nothing was changed; {id} is gone from the outbox and the stream"))?;
+        let view = view.with_context(|| format!("the outbox has pruned {id}, and the broker cannot be asked"))?;
+        let stored = view.stream.message(self.stream_sequence.unsigned_abs().max(1)).await?;
+        let Some(stored) = stored.filter(|stored| is_it(&stored.payload)) else {
+            bail!("nothing was changed; {id} is gone from the outbox and the stream");
+        };
         Ok((stored.payload.to_vec(), stored.headers.get(wire::TRACEPARENT_HEADER).map(ToString::to_string)))
     }
 }

@@ -4,8 +4,6 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use jetbox_runtime::log::{self, Question, Tail};
-use jetbox_runtime::postgres::{OPERATOR_LIMIT, begin_sql};
-use sqlx::AssertSqlSafe;
 
 use crate::query::queues::Queue;
 use crate::query::stream::StreamView;
@@ -36,9 +34,8 @@ pub async fn sign_of_copy(deployment: &Deployment, queue: &Queue) -> anyhow::Res
 /// Only the leader's own database shows it a lock that this command takes. `None` if no leader answers.
 async fn leader_sees_lock(outbox: &Database, view: &StreamView, queue: &Queue) -> anyhow::Result<Option<bool>> {
     let ask = async {
-        let (mut tx, key) =
-            (outbox.pool.begin_with(AssertSqlSafe(begin_sql(OPERATOR_LIMIT))).await?, fastrand::i64(..));
-        sqlx::query("select pg_advisory_xact_lock($1)").bind(key).execute(&mut *tx).await?;
+        let (mut tx, key) = (outbox.begin().await?, fastrand::i64(..));
+        sql!("select pg_advisory_xact_lock($1)", key).execute(&mut *tx).await?;
         let answer = log::ask(&view.stream, queue.source_id, Question::SeesLock(key), PATIENCE).await;
         tx.rollback().await?;
         anyhow::Ok(answer?)
@@ -60,6 +57,5 @@ pub async fn refuse_copy(deployment: &Deployment, queue: &Queue) -> anyhow::Resu
 }
 
 pub async fn adopt(outbox: &Database, queue: &Queue, Author { actor, reason }: &Author) -> anyhow::Result<()> {
-    let query = sqlx::query("select outbox.adopt_queue($1, $2, $3)").bind(&queue.name).bind(actor).bind(reason);
-    Ok(outbox.sql.execute(query).await?)
+    Ok(outbox.sql.execute(sql!("select outbox.adopt_queue($1, $2, $3)", &queue.name, actor, reason)).await?)
 }

@@ -1,16 +1,14 @@
 use std::time::Duration;
 
-use anyhow::Context as _;
-use indicatif::HumanCount;
+use anyhow::Context;
 
-use super::Context;
-use crate::output::{Text, counted};
+use super::{Terminal, Urls};
+use crate::output::{counted, rounded};
 use crate::query::capacity::{self, Inputs, Plan};
 use crate::query::{Verdict, queues};
 use crate::typed;
 
 #[derive(clap::Args)]
-#[group(skip)]
 pub struct Flags {
     /// The producer's transactions per second, at the peak
     #[arg(long, value_name = "RATE", value_parser = typed::positive, required_unless_present = "queue")]
@@ -53,11 +51,11 @@ pub struct Flags {
     consumer: Option<String>,
 }
 
-pub async fn run(context: &Context, mut flags: Flags) -> anyhow::Result<Verdict> {
+pub async fn run(urls: &Urls, out: &Terminal, mut flags: Flags) -> anyhow::Result<Verdict> {
     let mut load = flags.peak_tps.map(|transactions| transactions * flags.fanout);
     let (is_observed, mut messages_per_commit) = (flags.consumer_rate.is_none(), 1.0);
     if let Some(name) = &flags.queue {
-        let (deployment, queue) = queues::named(&context.open_databases().await?, name).await?;
+        let (deployment, queue) = queues::named(&urls.open_databases().await?, name).await?;
         let traffic = capacity::traffic(deployment.outbox()?, &queue).await?;
         load = load.or(traffic.as_ref().map(|traffic| traffic.peak_per_second as f64));
         flags.hot_share = flags.hot_share.or(traffic.map(|traffic| traffic.hot_share));
@@ -80,50 +78,40 @@ pub async fn run(context: &Context, mut flags: Flags) -> anyhow::Result<Verdict>
         group_commit: flags.group_commit,
         commit_seconds: flags.commit_time.as_secs_f64(),
     })?;
-    context.print(&plan, |text, plan| write(text, plan, is_observed));
+    out.report(&plan, |out, plan| write(out, plan, is_observed));
     Ok(Verdict::Problem.when(flags.queue.is_some() && !plan.limits[0].suffices))
 }
 
-fn write(text: &mut Text, plan: &Plan, is_observed: bool) {
-    let rate = |rate: f64| {
-        if rate < 100.0 { format!("{:.1} messages/s", rate) } else { format!("{} messages/s", HumanCount(rate as u64)) }
-    };
+fn write(out: &Terminal, plan: &Plan, is_observed: bool) {
+    let rate = |number: f64| format!("{} messages/s", rounded(number));
     let Plan { inputs, planned_rate, consumers, consumers_with_headroom, limits } = plan;
-    text.line(format!(
+    out.line(format!(
         "{} need {} at {} each, and {consumers_with_headroom} with {:.0}% headroom.",
         rate(inputs.messages_per_second),
         counted(*consumers, "consumer"),
         rate(*planned_rate),
         inputs.headroom * 100.0
     ));
+    let Inputs { consumer_rate, commit_seconds, messages_per_commit, .. } = inputs;
+    let (measured, millis) = (rate(*consumer_rate), commit_seconds * 1e3);
     if let Some(group) = inputs.group_commit {
-        text.line(format!(
-            "That is an estimate for groups of up to {group}, from {} and commits of {} ms. Shared rows lower it.",
-            rate(inputs.consumer_rate),
-            inputs.commit_seconds * 1e3
-        ));
+        let basis = format!("{measured} and commits of {millis} ms");
+        out.line(format!("That is an estimate for groups of up to {group}, from {basis}. Shared rows lower it."));
     }
     if is_observed {
-        text.line(format!(
-            "Its busiest second so far had {}, and {:.1} to a commit. If it has never been behind, it can do more.",
-            rate(inputs.consumer_rate),
-            inputs.messages_per_commit
-        ));
+        let peak = format!("{measured}, and {messages_per_commit:.1} to a commit");
+        out.line(format!("Its busiest second so far had {peak}. If it has never been behind, it can do more."));
     }
     if *consumers > 1 && inputs.group_commit.is_none() && inputs.messages_per_commit <= 1.0 {
-        text.line("A quick handler may need fewer with group commit: add --group-commit 32.");
+        out.line("A quick handler may need fewer with group commit: add --group-commit 32.");
     }
     let lowest = &limits[0];
     let enough = if lowest.suffices { "which is enough" } else { "which is too low" };
-    text.gap();
-    text.judged(
-        Verdict::Problem.when(!lowest.suffices),
-        format!("The real limit is the {}: {}, {enough}.", lowest.name, rate(lowest.messages_per_second)),
-    );
-    text.table(
-        &[],
-        limits.iter().map(|limit| vec![limit.name.to_owned(), rate(limit.messages_per_second), limit.advice.clone()]),
-    );
+    let verdict = format!("The real limit is the {}: {}, {enough}.", lowest.name, rate(lowest.messages_per_second));
+    out.gap();
+    out.judged(Verdict::Problem.when(!lowest.suffices), verdict);
+    let rows = limits.iter().map(|one| vec![one.name.to_owned(), rate(one.messages_per_second), one.advice.clone()]);
+    out.table(&[], rows);
     let unknown = [
         (inputs.max_connections.is_none(), "--max-connections"),
         (inputs.rate_limit.is_none(), "--rate-limit"),
@@ -131,6 +119,6 @@ fn write(text: &mut Text, plan: &Plan, is_observed: bool) {
     ];
     let unknown: Vec<_> = unknown.into_iter().filter_map(|(is_unknown, flag)| is_unknown.then_some(flag)).collect();
     if !unknown.is_empty() {
-        text.line(format!("Not considered, for want of {}.", unknown.join(", ")));
+        out.line(format!("Not considered, for want of {}.", unknown.join(", ")));
     }
 }

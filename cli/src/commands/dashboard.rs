@@ -3,13 +3,12 @@ use std::time::Duration;
 use anyhow::ensure;
 use jetbox_runtime::program;
 
-use super::{Context, reconcile};
+use super::{Urls, reconcile};
 use crate::dashboard::{self, Settings};
 use crate::query::Verdict;
 use crate::typed;
 
 #[derive(clap::Args)]
-#[group(skip)]
 pub struct Flags {
     /// Where to serve the pages, /metrics, /healthz and /readyz; anything but loopback needs --token
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:7878")]
@@ -30,9 +29,9 @@ pub struct Flags {
     reconcile: reconcile::Flags,
 }
 
-pub async fn run(context: &Context, flags: Flags) -> anyhow::Result<Verdict> {
+pub async fn run(urls: &Urls, flags: Flags) -> anyhow::Result<Verdict> {
     let Flags { http_addr: address, token, allow_changes, .. } = flags;
-    let sources = context.sources()?;
+    let sources = urls.sources()?;
     let bounded = |interval: Duration| interval.clamp(Duration::from_millis(100), Duration::from_secs(7 * 86_400));
     let comparison = flags.reconcile.expected.as_ref().map(|_| flags.reconcile.comparison(&sources)).transpose()?;
     let reconcile = comparison.map(|comparison| (comparison, bounded(flags.reconcile_every)));

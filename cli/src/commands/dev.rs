@@ -4,7 +4,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context as _, ensure};
+use anyhow::{Context, ensure};
 use jetbox_consumer::INBOX;
 use jetbox_core::{OUTBOX, Queue};
 use jetbox_relay::Relay;
@@ -14,7 +14,7 @@ use jetbox_servers::{is_free, on_path, postgres};
 use serde_json::json;
 use tokio::net::TcpListener;
 
-use super::Context;
+use super::{Terminal, Urls};
 use crate::dashboard::{self, Settings};
 use crate::dev::{Home, Servers};
 use crate::query::{Database, Sources, Verdict};
@@ -25,7 +25,6 @@ const DASHBOARD_PORT: u16 = 7878;
 const MARK: &str = "# Written by `jetbox dev`, which overwrites this file.\n";
 
 #[derive(clap::Args)]
-#[group(skip)]
 pub struct Flags {
     /// Keep the data, and both URLs, in this folder [default: a temporary one, which Ctrl-C deletes]
     #[arg(long, value_name = "FOLDER")]
@@ -41,8 +40,8 @@ pub struct Flags {
     dashboard_port: Option<u16>,
 }
 
-pub async fn run(context: &Context, flags: Flags) -> anyhow::Result<Verdict> {
-    ensure!(!context.has_typed_server, "`jetbox dev` starts servers of its own, and takes no URL of another");
+pub async fn run(urls: &Urls, out: &Terminal, flags: Flags) -> anyhow::Result<Verdict> {
+    ensure!(!urls.has_typed_server, "`jetbox dev` starts servers of its own, and takes no URL of another");
     Servers::check_installed()?;
     if let Some(file) = flags.env_file.as_ref().filter(|file| file.exists()) {
         let is_ours = std::fs::read(file).is_ok_and(|bytes| bytes.is_empty() || bytes.starts_with(MARK.as_bytes()));
@@ -56,9 +55,9 @@ pub async fn run(context: &Context, flags: Flags) -> anyhow::Result<Verdict> {
     let Some(mut servers) = stop.run_until_cancelled(Servers::start(&home)).await.transpose()? else {
         return Ok(Verdict::Fine);
     };
-    let urls = [servers.database_url.clone(), servers.nats_url.clone()];
+    let addresses = [servers.database_url.clone(), servers.nats_url.clone()];
     let served = tokio::select! {
-        served = serve(context, &flags, &urls, listener, &stop) => served,
+        served = serve(urls, out, &flags, &addresses, listener, &stop) => served,
         failure = servers.failure() => Err(failure),
     };
     servers.stop().await;
@@ -67,9 +66,10 @@ pub async fn run(context: &Context, flags: Flags) -> anyhow::Result<Verdict> {
 
 /// Sets the database up, and runs a relay and the dashboard until `stop`.
 async fn serve(
-    context: &Context,
+    urls: &Urls,
+    out: &Terminal,
     flags: &Flags,
-    urls @ [database_url, nats_url]: &[String; 2],
+    addresses @ [database_url, nats_url]: &[String; 2],
     listener: TcpListener,
     stop: &CancellationToken,
 ) -> anyhow::Result<()> {
@@ -79,21 +79,19 @@ async fn serve(
     for name in &flags.queue {
         database.in_time(Queue::new(name).create(&database.pool)).await?;
     }
-    let first =
-        sqlx::query_scalar("select coalesce((select name from outbox.queue_report order by id limit 1), 'orders')");
-    let first: String = database.in_time(first.fetch_one(&database.pool)).await?;
+    let first = sql!("select coalesce((select name from outbox.queue_report order by id limit 1), 'orders')");
+    let first: String = database.value(first).await?;
     database.in_time(Queue::new(&first).create(&database.pool)).await?;
-    let broker = Broker::new(nats_url)?.namespace(context.broker.namespace()?);
+    let broker = Broker::new(nats_url)?.namespace(urls.broker.namespace()?);
     let relay = Relay::new(database.pool.clone(), broker.clone());
     let dashboard_url = format!("http://{}", listener.local_addr()?);
     let announce = async {
-        tokio::time::timeout(Duration::from_secs(30), has_streams(&database))
-            .await
-            .context("the relay did not start")??;
+        let started = tokio::time::timeout(Duration::from_secs(30), has_streams(&database)).await;
+        started.context("the relay did not start")??;
         if let Some(file) = &flags.env_file {
-            save(file, urls).with_context(|| format!("cannot write {}", file.display()))?;
+            save(file, addresses).with_context(|| format!("cannot write {}", file.display()))?;
         }
-        announce(context, flags, urls, &dashboard_url, &first);
+        announce(out, flags, addresses, &dashboard_url, &first);
         std::future::pending().await
     };
     let sources = Sources { producers: vec![database.clone()], inboxes: Vec::new(), broker: Some(broker) };
@@ -107,8 +105,7 @@ async fn serve(
 }
 
 async fn has_streams(database: &Database) -> anyhow::Result<()> {
-    let sql = "select bool_and(generation is not null) from outbox.queue_report";
-    while !sqlx::query_scalar::<_, bool>(sql).fetch_one(&database.pool).await? {
+    while !database.value::<bool>(sql!("select bool_and(generation is not null) from outbox.queue_report")).await? {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
     Ok(())
@@ -125,21 +122,19 @@ fn save(file: &Path, urls: &[String; 2]) -> std::io::Result<()> {
 }
 
 /// Every line is a variable or a comment, so that the whole output can be saved as a file of variables.
-fn announce(context: &Context, flags: &Flags, urls: &[String; 2], dashboard_url: &str, queue: &str) {
-    let report = json!({ "databaseUrl": urls[0], "natsUrl": urls[1], "dashboardUrl": dashboard_url });
+fn announce(out: &Terminal, flags: &Flags, urls: &[String; 2], dashboard_url: &str, queue: &str) {
+    out.json(&json!({ "databaseUrl": urls[0], "natsUrl": urls[1], "dashboardUrl": dashboard_url }), true);
     let beside_server = postgres::programs().ok().filter(|_| on_path("psql").is_none());
     let psql = beside_server.unwrap_or_default().join("psql");
     let arguments = format!("'{queue}', 'OrderPaid', 'Order', 'ord-1001', json_build_object('amount', 129000)");
-    context.print(&report, |text, _| {
-        text.line("# Jetbox is ready. Paste these two lines into another terminal, or into a .env file:");
-        variables(urls).iter().for_each(|line| text.line(line));
-        text.line("# Then enqueue a first message, and see how far it has come:");
-        text.line(format!("#   {} \"$DATABASE_URL\" -c \"select outbox.enqueue({arguments})\"", psql.display()));
-        text.line("#   jetbox trace ord-1001");
-        text.line(format!("# The dashboard is at {dashboard_url}"));
-        text.line(match &flags.data {
-            Some(folder) => format!("# Ctrl-C stops everything. The data stays in {}", folder.display()),
-            None => "# Ctrl-C stops everything, and deletes the data. `jetbox dev --data FOLDER` keeps it.".to_owned(),
-        });
+    out.line("# Jetbox is ready. Paste these two lines into another terminal, or into a .env file:");
+    variables(urls).iter().for_each(|line| out.line(line));
+    out.line("# Then enqueue a first message, and see how far it has come:");
+    out.line(format!("#   {} \"$DATABASE_URL\" -c \"select outbox.enqueue({arguments})\"", psql.display()));
+    out.line("#   jetbox trace ord-1001");
+    out.line(format!("# The dashboard is at {dashboard_url}"));
+    out.line(match &flags.data {
+        Some(folder) => format!("# Ctrl-C stops everything. The data stays in {}", folder.display()),
+        None => "# Ctrl-C stops everything, and deletes the data. `jetbox dev --data FOLDER` keeps it.".to_owned(),
     });
 }

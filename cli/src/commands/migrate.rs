@@ -1,14 +1,12 @@
-use anyhow::{Context as _, ensure};
+use anyhow::{Context, ensure};
 use jetbox_consumer::INBOX;
 use jetbox_core::OUTBOX;
 use serde_json::json;
 
-use super::Context;
-use crate::output;
+use super::{Terminal, Urls};
 use crate::query::Verdict;
 
 #[derive(clap::Args)]
-#[group(skip)]
 pub struct Flags {
     /// The consumer's schema: in each --inbox-url if any is given, and otherwise in --database-url. A flag
     /// beats a variable
@@ -22,26 +20,26 @@ pub struct Flags {
     after: i64,
 }
 
-pub async fn run(context: &Context, flags: Flags) -> anyhow::Result<Verdict> {
+pub async fn run(urls: &Urls, out: &Terminal, flags: Flags) -> anyhow::Result<Verdict> {
     let schema = if flags.inbox { &INBOX } else { &OUTBOX };
     if flags.print {
-        output::print_bytes(schema.sql(flags.after).as_bytes());
+        out.raw(schema.sql(flags.after));
         return Ok(Verdict::Fine);
     }
-    let sources = context.sources()?;
-    let has_inboxes = !sources.inboxes.is_empty() && !context.has_typed_only_database;
+    let sources = urls.sources()?;
+    let has_inboxes = !sources.inboxes.is_empty() && !urls.has_typed_only_database;
     let databases = if flags.inbox && has_inboxes { sources.inboxes } else { sources.producers };
     ensure!(!databases.is_empty(), "give the database with --database-url or DATABASE_URL");
     let (name, version) = (schema.name(), schema.version());
     for database in databases {
         database.connect().await?;
         let found = schema.migrate(&database.pool).await.with_context(|| database.label.clone())?;
-        let report = json!({ "database": database.label, "schema": name, "from": found, "to": version.max(found) });
-        let line = match found < version {
-            true => format!("migrated the {name} schema from version {found} to {version}"),
-            false => format!("the {name} schema is up to date, at version {found}"),
-        };
-        context.print(&report, |text, _| text.line(format!("{}: {line}", database.label)));
+        let label = &database.label;
+        out.json(&json!({ "database": label, "schema": name, "from": found, "to": version.max(found) }), true);
+        out.line(match found < version {
+            true => format!("{label}: migrated the {name} schema from version {found} to {version}"),
+            false => format!("{label}: the {name} schema is up to date, at version {found}"),
+        });
     }
     Ok(Verdict::Fine)
 }

@@ -17,25 +17,26 @@ mod reconcile;
 mod replay;
 mod status;
 mod tail;
+mod terminal;
 mod trace;
 
 use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches, Parser};
 use jetbox_runtime::program::BrokerFlags;
-use serde::Serialize;
 
-use crate::output::{self, Progress, Text};
-use crate::query::finding::Finding;
+use self::terminal::{Terminal, escaped};
 use crate::query::{Database, Deployment, Sources, Verdict, describe};
 
-/// Looks into a Jetbox deployment, and mends it. It works while relays and consumers are down.
+/// Looks into a Jetbox deployment, and repairs it. It works while relays and consumers are down.
 #[derive(Parser)]
 #[command(name = "jetbox", version, after_help = "Exit code 0: fine. 1: found a problem. 2: could not check.")]
-pub struct Cli {
+struct Cli {
     #[command(subcommand)]
     command: Command,
     #[command(flatten, next_help_heading = "Connections")]
-    context: Context,
+    urls: Urls,
+    #[command(flatten)]
+    out: Terminal,
 }
 
 #[derive(clap::Subcommand)]
@@ -72,7 +73,7 @@ enum Command {
     /// Show a queue's new messages, and what becomes of them, until Ctrl-C
     Tail(tail::Flags),
     /// Who changed what, and why
-    History(history::Flags),
+    History(crate::query::history::Filter),
     /// Serve a web dashboard, and metrics that go on while relays and consumers are down
     Dashboard(dashboard::Flags),
     /// Create or upgrade the outbox schema, or with --inbox the inbox schema
@@ -86,7 +87,7 @@ enum Command {
 
 /// The flags that every command has. URLs are read later, because clap would repeat a bad one, password and all.
 #[derive(clap::Args)]
-pub struct Context {
+struct Urls {
     /// A producer's database, as postgres://user:password@host:5432/database; may be repeated
     #[arg(long, global = true, env = "DATABASE_URL", value_name = "URL", hide_env_values = true)]
     database_url: Vec<String>,
@@ -98,9 +99,6 @@ pub struct Context {
     inbox_url: Vec<String>,
     #[command(flatten)]
     broker: BrokerFlags,
-    /// Print JSON
-    #[arg(long, global = true, help_heading = None)]
-    json: bool,
     /// Whether `--database-url` was typed, and the consumers' databases come only from their variable.
     #[arg(skip)]
     has_typed_only_database: bool,
@@ -109,57 +107,53 @@ pub struct Context {
     has_typed_server: bool,
 }
 
-impl Cli {
-    /// From the command line and the environment. It ends the process if they are wrong.
-    pub fn read() -> Self {
-        let matches = Self::command().get_matches();
-        let mut cli = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-        let is_typed = |flag| matches.value_source(flag) == Some(ValueSource::CommandLine);
-        cli.context.has_typed_only_database = is_typed("database_url") && !is_typed("inbox_url");
-        cli.context.has_typed_server = ["database_url", "inbox_url", "nats_url"].into_iter().any(is_typed);
-        cli
-    }
-
-    /// The error is in words.
-    pub async fn run(self) -> Result<Verdict, String> {
-        match (self.command.run(&self.context).await, self.context.sources()) {
-            (Err(error), Ok(sources)) => Err(sources.explain(&error).await),
-            (result, _) => result.map_err(|error| describe(&error)),
-        }
-    }
+/// Runs the command that the program's arguments name. An error is printed, and counts as "could not check".
+pub async fn run() -> Verdict {
+    let matches = Cli::command().get_matches();
+    let Cli { command, mut urls, out } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let is_typed = |flag| matches.value_source(flag) == Some(ValueSource::CommandLine);
+    urls.has_typed_only_database = is_typed("database_url") && !is_typed("inbox_url");
+    urls.has_typed_server = ["database_url", "inbox_url", "nats_url"].into_iter().any(is_typed);
+    let why = match (command.run(&urls, &out).await, urls.sources()) {
+        (Ok(verdict), _) => return verdict,
+        (Err(error), Ok(sources)) => sources.explain(&error).await,
+        (Err(error), Err(_)) => describe(&error),
+    };
+    eprintln!("error: {}", escaped(&why));
+    Verdict::NotChecked
 }
 
 impl Command {
-    async fn run(self, context: &Context) -> anyhow::Result<Verdict> {
+    async fn run(self, urls: &Urls, out: &Terminal) -> anyhow::Result<Verdict> {
         match self {
-            Command::Dev(flags) => dev::run(context, flags).await,
-            Command::Trace(flags) => trace::run(context, flags).await,
-            Command::Status(flags) => status::run(context, flags).await,
-            Command::Dlq(command) => dlq::run(context, command).await,
-            Command::Audit(flags) => audit::run(context, flags).await,
-            Command::Replay(flags) => replay::run(context, flags).await,
-            Command::Reconcile(flags) => reconcile::run(context, flags).await,
-            Command::Doctor(flags) => doctor::run(context, flags).await,
-            Command::Capacity(flags) => capacity::run(context, flags).await,
-            Command::Contract(command) => contract::run(context, command).await,
-            Command::Queue(flags) => queue::run(context, flags).await,
-            Command::Consumer(command) => consumer::run(context, command).await,
-            Command::Erase(flags) => erase::run(context, flags).await,
-            Command::Tail(flags) => tail::run(context, flags).await,
-            Command::History(flags) => history::run(context, flags).await,
-            Command::Dashboard(flags) => dashboard::run(context, flags).await,
-            Command::Migrate(flags) => migrate::run(context, flags).await,
+            Command::Dev(flags) => dev::run(urls, out, flags).await,
+            Command::Trace(flags) => trace::run(urls, out, flags).await,
+            Command::Status(flags) => status::run(urls, out, flags).await,
+            Command::Dlq(command) => dlq::run(urls, out, command).await,
+            Command::Audit(flags) => audit::run(urls, out, flags).await,
+            Command::Replay(flags) => replay::run(urls, out, flags).await,
+            Command::Reconcile(flags) => reconcile::run(urls, out, flags).await,
+            Command::Doctor(flags) => doctor::run(urls, out, flags).await,
+            Command::Capacity(flags) => capacity::run(urls, out, flags).await,
+            Command::Contract(command) => contract::run(urls, out, command).await,
+            Command::Queue(flags) => queue::run(urls, out, flags).await,
+            Command::Consumer(command) => consumer::run(urls, out, command).await,
+            Command::Erase(flags) => erase::run(urls, out, flags).await,
+            Command::Tail(flags) => tail::run(urls, out, flags).await,
+            Command::History(flags) => history::run(urls, out, flags).await,
+            Command::Dashboard(flags) => dashboard::run(urls, flags).await,
+            Command::Migrate(flags) => migrate::run(urls, out, flags).await,
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "jetbox", &mut script);
-                output::print_bytes(&script);
+                out.raw(script);
                 Ok(Verdict::Fine)
             }
         }
     }
 }
 
-impl Context {
+impl Urls {
     fn sources(&self) -> anyhow::Result<Sources> {
         let inboxes = self.inbox_url.iter().flat_map(|urls| urls.split_whitespace()).map(|url| Database::at(url, None));
         let mut producers: Vec<Database> = Vec::new();
@@ -184,52 +178,4 @@ impl Context {
     async fn open_databases(&self) -> anyhow::Result<Deployment> {
         Ok(Sources { broker: None, ..self.sources()? }.open().await)
     }
-
-    fn progress(&self, what: &'static str) -> Progress {
-        Progress::new(what, !self.json)
-    }
-
-    /// What a change is about to do. With `--json`, its report has that.
-    fn announce(&self, write: impl FnOnce(&mut Text)) {
-        if !self.json {
-            let mut text = Text::default();
-            write(&mut text);
-            text.print();
-        }
-    }
-
-    fn print<T: Serialize>(&self, report: &T, write: impl FnOnce(&mut Text, &T)) {
-        if self.json {
-            output::print_json(report, true);
-        } else {
-            let mut text = Text::default();
-            write(&mut text, report);
-            text.print();
-        }
-    }
-}
-
-fn write_finding(text: &mut Text, subject: &str, finding: &Finding) {
-    if finding.caused_by.is_some() {
-        return text.line(format!("{subject}effect: {}; {}", finding.text, finding.remedy));
-    }
-    let (label, colour) = match finding.verdict {
-        Verdict::Problem => ("problem", Verdict::Problem),
-        Verdict::NotChecked => ("not checked", Verdict::NotChecked),
-        Verdict::Fine => ("advice", Verdict::NotChecked),
-    };
-    text.judged(colour, format!("{subject}{label}: {}", finding.text));
-    text.line(format!("    {}", finding.remedy));
-    text.line(format!("    See {}", finding.runbook));
-}
-
-fn write_not_checked(text: &mut Text, reasons: &[String]) {
-    for reason in reasons {
-        text.judged(Verdict::NotChecked, format!("not checked: {reason}"));
-    }
-}
-
-fn write_next(text: &mut Text, command: &str) {
-    text.gap();
-    text.line(format!("Next: {command}"));
 }

@@ -1,10 +1,10 @@
 use std::time::Duration;
 
-use anyhow::{Context as _, bail};
+use anyhow::{Context, bail};
 
-use super::Context;
-use crate::output::{self, Text, counted};
-use crate::query::reconcile::{Comparison, Reconciliation, cells};
+use super::{Terminal, Urls};
+use crate::output::{brief, counted, operand};
+use crate::query::reconcile::{Comparison, Mismatch, Reconciliation, cells};
 use crate::query::{Sources, Verdict};
 use crate::{files, typed};
 
@@ -36,16 +36,10 @@ impl Flags {
         let (Some(expected), Some(actual)) = (&self.expected, &self.actual) else {
             bail!("give --expected and --actual")
         };
-        let producer = sources
-            .producers
-            .first()
-            .cloned()
-            .context("give the producer's database with --database-url or DATABASE_URL")?;
-        let consumer = sources
-            .inboxes
-            .first()
-            .cloned()
-            .context("give the consumer's database with --inbox-url, even if it is the producer's too")?;
+        let (producer, consumer) = (sources.producers.first().cloned(), sources.inboxes.first().cloned());
+        let producer = producer.context("give the producer's database with --database-url or DATABASE_URL")?;
+        let consumer =
+            consumer.context("give the consumer's database with --inbox-url, even if it is the producer's too")?;
         Ok(Comparison {
             expected: (producer, files::text(expected)?),
             actual: (consumer, files::text(actual)?),
@@ -56,31 +50,24 @@ impl Flags {
     }
 }
 
-pub async fn run(context: &Context, flags: Flags) -> anyhow::Result<Verdict> {
-    let comparison = flags.comparison(&context.sources()?)?;
-    let bar = context.progress("keys compared");
-    let mut result = comparison.run(|count| bar.inc(count)).await?;
+pub async fn run(urls: &Urls, out: &Terminal, flags: Flags) -> anyhow::Result<Verdict> {
+    let comparison = flags.comparison(&urls.sources()?)?;
+    let mut result = comparison.run(out.progress("keys compared")).await?;
     result.mismatches.truncate(flags.limit.into());
-    drop(bar);
-    context.print(&result, write);
+    out.report(&result, write);
     Ok(result.verdict)
 }
 
-fn write(text: &mut Text, result: &Reconciliation) {
+fn write(out: &Terminal, result: &Reconciliation) {
     let Reconciliation { matching, missing, extra, different, .. } = result;
     let summary =
         format!("{} agree; {missing} missing, {extra} extra, {different} different.", counted(*matching, "key"));
-    text.judged(result.verdict, summary);
-    let side = |side: &Option<Vec<_>>| side.as_ref().map_or("-".to_owned(), |values| output::brief(&cells(values)));
-    let rows = result
-        .mismatches
-        .iter()
-        .map(|one| vec![one.kind.to_owned(), cells(&one.key), side(&one.expected), side(&one.actual)]);
-    text.table(&["", "KEY", "EXPECTED", "ACTUAL"], rows);
-    if result.unlisted() > 0 {
-        text.line(format!("  and {} more; --limit lists up to 10,000", result.unlisted()));
-    }
+    out.judged(result.verdict, summary);
+    let side = |side: &Option<Vec<_>>| side.as_ref().map_or("-".to_owned(), |values| brief(&cells(values)));
+    let row = |one: &Mismatch| vec![one.kind.to_owned(), cells(&one.key), side(&one.expected), side(&one.actual)];
+    out.table(&["", "KEY", "EXPECTED", "ACTUAL"], result.mismatches.iter().map(row));
+    out.and_more(result.total(), result.mismatches.len(), "; --limit lists up to 10,000");
     if let Some(Some(key)) = result.mismatches.first().and_then(|first| first.key.first()) {
-        super::write_next(text, &format!("jetbox trace {}", output::operand(key)));
+        out.next(format!("jetbox trace {}", operand(key)));
     }
 }

@@ -1,18 +1,15 @@
 use anyhow::ensure;
-use jetbox_consumer::Rewind;
 use serde_json::json;
 
-use super::Context;
-use super::audit::Period;
 use super::change::ChangeFlags;
-use crate::change::source;
-use crate::output::{Text, counted};
+use super::{Terminal, Urls};
+use crate::change::replay::{request, rewind};
+use crate::output::counted;
 use crate::query::replay::{self, Plan};
-use crate::query::{Verdict, queues};
+use crate::query::{Period, Verdict, queues};
 use crate::typed;
 
 #[derive(clap::Args)]
-#[group(skip)]
 pub struct Flags {
     /// Message ids or aggregate ids
     #[arg(value_name = "ID", value_parser = typed::word)]
@@ -35,72 +32,60 @@ pub struct Flags {
     change: ChangeFlags,
 }
 
-pub async fn run(context: &Context, flags: Flags) -> anyhow::Result<Verdict> {
-    let consumer = flags.rewind.as_deref();
-    let is_chosen = !flags.ids.is_empty() || flags.period.since.is_some() || consumer.is_some();
+pub async fn run(urls: &Urls, out: &Terminal, flags: Flags) -> anyhow::Result<Verdict> {
+    let (Flags { ids, change, .. }, consumer, mut period) = (&flags, flags.rewind.as_deref(), flags.period);
+    let is_chosen = !ids.is_empty() || period.since.is_some() || consumer.is_some();
     ensure!(is_chosen, "say what to replay: ids, --since, or --rewind CONSUMER");
-    let (mut selection, deployment) = (flags.period.selection(flags.ids.clone())?, context.open().await?);
+    period.check()?;
 
-    let bar = context.progress("messages checked");
-    let mut plans = Vec::new();
+    let (mut queues, mut plans) = (Vec::new(), Vec::new());
+    let (deployment, progress) = (urls.open().await?, out.progress("messages checked"));
     for (deployment, queue) in queues::find_all(&deployment, flags.queue.as_deref()).await? {
-        let plan = replay::plan(&deployment, &queue, &selection, consumer, |count| bar.inc(count)).await?;
-        if if consumer.is_some() { plan.consumers.len() + plan.not_checked.len() > 0 } else { plan.messages > 0 } {
-            plans.push(((deployment, queue), plan));
+        let plan = replay::plan(&deployment, &queue, (ids, &period), consumer, &progress).await?;
+        let has_consumer = plan.consumers.len() + plan.not_checked.len() > 0;
+        if consumer.map_or(plan.messages > 0, |_| has_consumer) {
+            queues.push((deployment, queue));
+            plans.push(plan);
         }
     }
-    drop(bar);
-    let nothing = consumer.map_or("no published message that the outbox keeps matches".into(), |name| {
-        format!("there is no consumer {name:?}")
-    });
+    drop(progress);
+    let total = plans.iter().map(|plan| plan.messages).sum::<u64>();
+    let send = format!("send {} again", counted(total, "message"));
+    let (what, nothing, way_out) = match consumer {
+        Some(name) => (format!("rewind {name}"), format!("there is no consumer {name:?}"), ""),
+        None => (send, "no published message that the outbox keeps matches".into(), ", or add --unchecked"),
+    };
     ensure!(!plans.is_empty(), "{nothing}");
-    context.announce(|text| plans.iter().for_each(|(_, plan)| write_plan(text, plan, &flags)));
+    plans.iter().for_each(|plan| write_plan(out, plan, &flags));
 
-    let unchecked: Vec<_> = plans.iter().flat_map(|(_, plan)| &plan.not_checked).collect();
-    let total = plans.iter().map(|(_, plan)| plan.messages).sum::<u64>();
-    let what = consumer.map_or(format!("send {} again", counted(total, "message")), |name| format!("rewind {name}"));
-    if !flags.change.dry_run {
-        let way_out = if consumer.is_some() { "" } else { ", or add --unchecked" };
-        ensure!(
-            unchecked.is_empty() || flags.unchecked,
-            "nothing was changed; give the databases of {unchecked:?} with --inbox-url{way_out}"
-        );
-        let author = flags.change.confirm(&format!("Really {what}?"), total > 1 || flags.ids.is_empty())?;
-        selection.until = selection.until.or(plans.iter().filter_map(|(_, plan)| plan.until).max());
-        for ((deployment, queue), _) in &plans {
-            if let Some(name) = consumer {
-                let to = selection.since.map_or(Rewind::to_start(), Rewind::to);
-                replay::rewind(
-                    deployment,
-                    queue,
-                    name,
-                    if flags.rerun_ignored { to.rerun_ignored() } else { to },
-                    &author,
-                )
-                .await?;
-            } else {
-                source::refuse_copy(deployment, queue).await?;
-                replay::request(deployment, queue, &selection, &author).await?;
+    let unchecked: Vec<_> = plans.iter().flat_map(|plan| plan.not_checked.clone()).collect();
+    let may_go_on = unchecked.is_empty() || flags.unchecked || change.dry_run;
+    ensure!(may_go_on, "nothing was changed; give the databases of {unchecked:?} with --inbox-url{way_out}");
+    if let Some(author) = change.confirm((total > 1 || ids.is_empty()).then(|| format!("Really {what}?")))? {
+        period.until = period.until.or(plans.iter().filter_map(|plan| plan.until).max());
+        for (deployment, queue) in &queues {
+            match consumer {
+                Some(name) => rewind(deployment, queue, name, (period.since, flags.rerun_ignored), &author).await?,
+                None => request(deployment, queue, ids, &period, &author).await?,
             }
         }
     }
-    let report =
-        json!({ "dryRun": flags.change.dry_run, "queues": Vec::from_iter(plans.iter().map(|(_, plan)| plan)) });
-    context.print(&report, |text, _| match flags.change.dry_run {
-        true => text.line(format!("Dry run: would {what}.")),
-        false if consumer.is_some() => text.line("Rewound. It reads the stream again now, or when it next starts."),
-        false if plans.iter().all(|(_, plan)| plan.has_relay) => text.line(format!("Asked the relay to {what}.")),
-        false => text.line(format!("Asked to {what}, which happens once a relay runs.")),
-    });
-    Ok(Verdict::NotChecked.when(!unchecked.is_empty()))
+    change.report(out, json!({ "queues": plans }));
+    let done = match consumer {
+        Some(_) => "Rewound. It reads the stream again now, or when it next starts.".to_owned(),
+        None if plans.iter().all(|plan| plan.has_relay) => format!("Asked the relay to {what}."),
+        None => format!("Asked to {what}, which happens once a relay runs."),
+    };
+    out.line(change.outcome(what, done));
+    Ok(Verdict::Fine.or_not_checked(&unchecked))
 }
 
-fn write_plan(text: &mut Text, plan: &Plan, flags: &Flags) {
+fn write_plan(out: &Terminal, plan: &Plan, flags: &Flags) {
     let of_which = if flags.rewind.is_some() { ", counting only what the outbox keeps" } else { "" };
-    text.heading(format!("Queue {}: {}{of_which}", plan.queue, counted(plan.messages, "message")));
+    out.heading(format!("Queue {}: {}{of_which}", plan.queue, counted(plan.messages, "message")));
     let checked = plan.consumers.iter().map(|(name, effect)| {
         let again = if flags.rerun_ignored { effect.ignored } else { 0 };
         vec![name.clone(), format!("will absorb {} and run {}", effect.absorbed - again, effect.will_run + again)]
     });
-    text.table(&[], checked.chain(plan.not_checked.iter().map(|name| vec![name.clone(), "not checked".to_owned()])));
+    out.table(&[], checked.chain(plan.not_checked.iter().map(|name| vec![name.clone(), "not checked".to_owned()])));
 }

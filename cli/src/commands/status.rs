@@ -1,17 +1,15 @@
-use std::io::IsTerminal;
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use indicatif::HumanBytes;
 
-use super::{Context, write_finding, write_not_checked};
-use crate::output::{self, Text, brief, counted, moment, optional_span, span};
+use super::{Terminal, Urls};
+use crate::output::{brief, counted, moment, optional_span, span};
 use crate::query::observed::{ConsumerStatus, QueueStatus, Status};
 use crate::query::{Verdict, describe, diagnosis, status};
 use crate::typed;
 
 #[derive(clap::Args)]
-#[group(skip)]
 pub struct Flags {
     /// Only this queue
     #[arg(long, value_name = "NAME", value_parser = typed::name)]
@@ -21,17 +19,17 @@ pub struct Flags {
     watch: Option<Duration>,
 }
 
-pub async fn run(context: &Context, flags: Flags) -> anyhow::Result<Verdict> {
+pub async fn run(urls: &Urls, out: &Terminal, flags: Flags) -> anyhow::Result<Verdict> {
     let Some(interval) = flags.watch else {
-        let status = status::report(&context.open().await?, flags.queue.as_deref()).await?;
-        context.print(&status, write);
+        let status = status::report(&urls.open().await?, flags.queue.as_deref()).await?;
+        out.report(&status, write);
         return Ok(status.verdict);
     };
 
-    let mut watch = status::Watch::open(context.sources()?).await;
+    let mut watch = status::Watch::open(urls.sources()?).await;
     let mut latest = watch.next(flags.queue.as_deref()).await?;
     let (interval, mut taken) = (interval.max(Duration::from_millis(100)), Instant::now());
-    while show(context, &latest) {
+    while show(out, &latest) {
         let mut next = pin!(async {
             tokio::time::sleep(interval).await;
             watch.next(flags.queue.as_deref()).await
@@ -44,7 +42,7 @@ pub async fn run(context: &Context, flags: Flags) -> anyhow::Result<Verdict> {
                 latest.findings.retain(|finding| finding.code != stale.code);
                 latest.verdict = latest.verdict.max(stale.verdict);
                 latest.findings.push(stale);
-                show(context, &latest);
+                show(out, &latest);
             }
         };
         let unread = |why: String| Status {
@@ -60,30 +58,26 @@ pub async fn run(context: &Context, flags: Flags) -> anyhow::Result<Verdict> {
 }
 
 /// One refresh of `--watch`. False if nobody reads any more.
-fn show(context: &Context, status: &Status) -> bool {
-    if context.json {
-        return output::print_json(status, false);
-    }
-    let mut text = Text::default();
-    write(&mut text, status);
-    text.heading(format!("As of {}", moment(status.sampled_at)));
-    (!std::io::stdout().is_terminal() || output::print_bytes(b"\x1b[H\x1b[2J")) && text.print()
+fn show(out: &Terminal, status: &Status) -> bool {
+    out.json(status, false);
+    out.clear();
+    write(out, status);
+    out.heading(format!("As of {}", moment(status.sampled_at)));
+    !out.is_closed.get()
 }
 
-fn write(text: &mut Text, status: &Status) {
-    status.findings.iter().for_each(|finding| write_finding(text, "", finding));
+fn write(out: &Terminal, status: &Status) {
+    status.findings.iter().for_each(|finding| out.finding("", finding));
     if status.queues.is_empty() && status.error.is_none() {
-        text.line("There are no queues. Make one with: jetbox queue create NAME");
+        out.line("There are no queues. Make one with: jetbox queue create NAME");
     }
-    for queue in &status.queues {
-        write_queue(text, queue);
-    }
-    write_not_checked(text, &status.not_checked);
+    status.queues.iter().for_each(|queue| write_queue(out, queue));
+    out.not_checked(&status.not_checked);
 }
 
-fn write_queue(text: &mut Text, status: &QueueStatus) {
+fn write_queue(out: &Terminal, status: &QueueStatus) {
     let QueueStatus { queue, backlog, .. } = status;
-    text.heading(format!("Queue {}, owner {}", queue.title, queue.owner.as_deref().unwrap_or("unknown")));
+    out.heading(format!("Queue {}, owner {}", queue.title, queue.owner.as_deref().unwrap_or("unknown")));
     let oldest =
         backlog.oldest_pending_seconds.map_or(String::new(), |oldest| format!(", the oldest {}", span(oldest)));
     let stream = status.stream.as_ref().map_or("unknown".to_owned(), |stream| {
@@ -92,25 +86,15 @@ fn write_queue(text: &mut Text, status: &QueueStatus) {
         let (history, repairs) = (optional_span(stream.history_seconds), counted(queue.repairs, "repair"));
         format!("{messages}, {bytes}, {fill}; history {history} of {}; {repairs}", span(queue.stream_retention_seconds))
     });
-    let stages = [
-        ("relay", queue.leader.clone().unwrap_or("none".into())),
-        (
-            "outbox",
-            format!(
-                "{} pending{oldest}; {} failed; {} held",
-                backlog.pending_in_words(),
-                backlog.failed,
-                backlog.held_in_words()
-            ),
-        ),
-        ("stream", stream),
-    ];
-    text.table(&[], stages.map(|(stage, state)| vec![stage.to_owned(), state]));
-    text.gap();
+    let (pending, held) = (backlog.pending_in_words(), backlog.held_in_words());
+    let outbox = format!("{pending} pending{oldest}; {} failed; {held} held", backlog.failed);
+    let stages = [("relay", queue.leader.clone().unwrap_or("none".into())), ("outbox", outbox), ("stream", stream)];
+    out.table(&[], stages.map(|(stage, state)| vec![stage.to_owned(), state]));
+    out.gap();
     let header = ["CONSUMER", "OWNER", "INSTANCES", "LAG", "OLDEST", "RETRYING", "HELD", "DEAD", "TOP ERROR"];
-    text.table(&header, status.consumers.iter().map(consumer_row));
-    text.gap();
-    status.all_findings().for_each(|finding| write_finding(text, "  ", finding));
+    out.table(&header, status.consumers.iter().map(consumer_row));
+    out.gap();
+    status.all_findings().for_each(|finding| out.finding("  ", finding));
 }
 
 fn consumer_row(consumer: &ConsumerStatus) -> Vec<String> {

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
-use super::Context;
-use crate::output::{self, Text, moment};
+use super::{Terminal, Urls, escaped};
+use crate::output::moment;
 use crate::query::fate::Fate;
 use crate::query::tail::{Line, Tail};
 use crate::query::{Verdict, describe, queues};
@@ -11,7 +11,6 @@ const TICK: Duration = Duration::from_millis(300);
 const AFTER_AN_ERROR: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
-#[group(skip)]
 pub struct Flags {
     /// The queue
     #[arg(value_parser = typed::name)]
@@ -30,46 +29,37 @@ pub struct Flags {
     payloads: bool,
 }
 
-pub async fn run(context: &Context, flags: Flags) -> anyhow::Result<Verdict> {
-    let queue = queues::named(&context.open_databases().await?, &flags.queue).await?;
+pub async fn run(urls: &Urls, out: &Terminal, flags: Flags) -> anyhow::Result<Verdict> {
+    let queue = queues::named(&urls.open_databases().await?, &flags.queue).await?;
     let mut tail = Tail::new(&queue, flags.consumer.as_deref(), flags.payloads, flags.last).await?;
-    context.announce(|text| {
-        text.line(format!(
-            "Queue {}: the latest {} messages, and then a line for each step until Ctrl-C.",
-            flags.queue, flags.last
-        ))
-    });
+    let Flags { queue, last, event_type, .. } = &flags;
+    out.line(format!("Queue {queue}: the latest {last} messages, and then a line for each step until Ctrl-C."));
     let is_wanted =
-        |line: &&Line| flags.event_type.as_ref().is_none_or(|one| one.eq_ignore_ascii_case(&line.event_type));
-    loop {
-        match tail.look().await {
-            Ok((lines, passed_over)) => {
-                if passed_over > 0 {
-                    eprintln!("passed over about {passed_over} messages, to keep up");
+        |line: &&Line| event_type.as_ref().is_none_or(|one| one.eq_ignore_ascii_case(&line.message.event_type));
+    while !out.is_closed.get() {
+        match tail.poll().await {
+            Ok((lines, skipped)) => {
+                if skipped > 0 {
+                    eprintln!("passed over about {skipped} messages, to keep up");
                 }
-                if !lines.iter().filter(is_wanted).all(|line| show(context, line)) {
-                    return Ok(Verdict::Fine);
-                }
+                lines.iter().filter(is_wanted).for_each(|line| write(out, line));
                 tokio::time::sleep(TICK).await;
             }
             Err(error) => {
-                eprintln!("error: {}; trying again", output::plain(&describe(&error)));
+                eprintln!("error: {}; trying again", escaped(&describe(&error)));
                 tokio::time::sleep(AFTER_AN_ERROR).await;
             }
         }
     }
+    Ok(Verdict::Fine)
 }
 
-/// False if nobody reads any more.
-fn show(context: &Context, line: &Line) -> bool {
-    if context.json {
-        return output::print_json(line, false);
-    }
-    let Line { message_id, event_type, aggregate_type, aggregate_id, standing, .. } = line;
-    let fates = standing.consumers.iter().filter(|(_, fate)| **fate != Fate::NotPublished);
-    let fates: String = fates.map(|(name, fate)| format!(", {name}: {}", fate.words())).collect();
-    let (mut text, time, status) = (Text::default(), moment(line.enqueued_at), &standing.outbox_status);
-    text.line(format!("{time}  {event_type} {aggregate_type}:{aggregate_id} {message_id}  {status}{fates}"));
-    line.payload.iter().for_each(|payload| text.line(format!("    {payload}")));
-    text.print()
+fn write(out: &Terminal, line @ Line { message, consumers, payload }: &Line) {
+    out.json(line, false);
+    let fates = consumers.iter().filter(|(_, fate)| **fate != Fate::NotPublished);
+    let fates: String = fates.map(|(name, fate)| format!(", {name}: {fate}")).collect();
+    let about =
+        format!("{} {}:{} {}", message.event_type, message.aggregate_type, message.aggregate_id, message.message_id);
+    out.line(format!("{}  {about}  {}{fates}", moment(message.enqueued_at), message.status));
+    payload.iter().for_each(|payload| out.line(format!("    {payload}")));
 }

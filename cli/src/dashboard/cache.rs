@@ -4,34 +4,24 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use axum::http::StatusCode;
-use axum::response::{Html, IntoResponse, Response};
-use maud::Markup;
 use tokio::sync::{OnceCell, Semaphore};
+
+use super::pages::Page;
 
 const MOST_PAGES: usize = 100;
 const MADE_AT_ONCE: usize = 8;
-
-#[derive(Clone)]
-pub(super) struct Page(pub StatusCode, pub Markup);
-
-impl IntoResponse for Page {
-    fn into_response(self) -> Response {
-        (self.0, Html(self.1.into_string())).into_response()
-    }
-}
 
 type Slot = Arc<OnceCell<(Instant, Page)>>;
 
 pub(super) struct Cache {
     pages: Mutex<HashMap<String, Slot>>,
-    turns: Semaphore,
+    permits: Semaphore,
     life: Duration,
 }
 
 impl Cache {
     pub fn new(life: Duration) -> Self {
-        Self { pages: Mutex::default(), turns: Semaphore::new(MADE_AT_ONCE), life }
+        Self { pages: Mutex::default(), permits: Semaphore::new(MADE_AT_ONCE), life }
     }
 
     /// A page that is slow to make holds up only those who ask for the same address.
@@ -47,7 +37,7 @@ impl Cache {
             }
         };
         let make = async {
-            let _turn = self.turns.acquire().await;
+            let _permit = self.permits.acquire().await;
             let page = make.await;
             (Instant::now(), page)
         };

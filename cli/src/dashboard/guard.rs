@@ -28,7 +28,7 @@ impl Guard {
     }
 
     /// Returns the user name that came with the token, if any.
-    pub fn admit(&self, headers: &HeaderMap) -> Result<Option<String>, Refusal> {
+    pub fn admit(&self, headers: &HeaderMap) -> Result<User, Refusal> {
         let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
         let Some(token) = &self.token else {
             // Another site can point its own name at 127.0.0.1, and its pages could then read ours.
@@ -36,32 +36,27 @@ impl Guard {
             let host = host.as_ref().map_or("", |authority| authority.host().trim_matches(['[', ']']));
             let is_local =
                 host.eq_ignore_ascii_case("localhost") || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
-            return if is_local {
-                Ok(None)
-            } else {
-                Err((StatusCode::FORBIDDEN, "Without --token, the dashboard answers only as localhost."))
-            };
+            let refusal = (StatusCode::FORBIDDEN, "Without --token, the dashboard answers only as localhost.");
+            return is_local.then_some(User(None)).ok_or(refusal);
         };
         let (scheme, credentials) = header(header::AUTHORIZATION).split_once(' ').unwrap_or_default();
         let basic = || String::from_utf8(base64::engine::general_purpose::STANDARD.decode(credentials).ok()?).ok();
         let login = if scheme.eq_ignore_ascii_case("bearer") { Some(format!(":{credentials}")) } else { basic() };
         match login.as_ref().and_then(|login| login.split_once(':')) {
             Some((user, password)) if same(password.trim(), token) => {
-                Ok(Some(user.to_owned()).filter(|user| !user.is_empty()))
+                Ok(User(Some(user.to_owned()).filter(|user| !user.is_empty())))
             }
             _ => Err((StatusCode::UNAUTHORIZED, "Give your name as the user, and the token as the password.")),
         }
     }
 
     pub fn admit_change(&self, headers: &HeaderMap, form_key: &str) -> Result<(), Refusal> {
-        let key = self
-            .form_key
-            .as_ref()
-            .ok_or((StatusCode::FORBIDDEN, "The dashboard is read-only. Start it with --allow-changes."))?;
-        let why = match headers.get("sec-fetch-site").is_none_or(|site| site == "same-origin") {
-            true if same(form_key, key) => return Ok(()),
-            true => "The dashboard has been restarted since that page was made, or the form is not one of its own.",
-            false => "That form is from another site.",
+        let is_foreign = headers.get("sec-fetch-site").is_some_and(|site| site != "same-origin");
+        let why = match &self.form_key {
+            None => "The dashboard is read-only. Start it with --allow-changes.",
+            Some(_) if is_foreign => "That form is from another site.",
+            Some(key) if same(form_key, key) => return Ok(()),
+            Some(_) => "The dashboard has been restarted since that page was made, or the form is not one of its own.",
         };
         Err((StatusCode::FORBIDDEN, why))
     }

@@ -9,13 +9,12 @@ use axum::http::{HeaderValue, StatusCode, Uri, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use maud::Markup;
 use serde::Deserialize;
 
-use super::cache::Page;
-use super::forms::{self, WhichChange};
-use super::guard::User;
+use super::forms;
+use super::pages::Page;
 use super::pages::history::Period;
+use super::sampler::Sample;
 use super::selection::{self, Selection, WhichConsumer};
 use super::{Dashboard, exporter, pages};
 use crate::query::dead::{self, Part};
@@ -24,7 +23,6 @@ use crate::query::{Deployment, Unknown, history};
 
 /// A change that ends within this time shows its result at once.
 const CHANGE_PATIENCE: Duration = Duration::from_millis(1500);
-const CHANGES_ON_A_PAGE: u16 = 100;
 /// Longer than any query's deadline, so only a sampler that is stuck misses it.
 const SAMPLE_PATIENCE: Duration = Duration::from_secs(300);
 const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; \
@@ -60,7 +58,7 @@ pub(super) fn router(dashboard: Arc<Dashboard>) -> Router {
 async fn guard(State(dashboard): Shared, mut request: Request, next: Next) -> Response {
     let mut response = match dashboard.guard.admit(request.headers()) {
         Ok(user) => {
-            request.extensions_mut().insert(User(user));
+            request.extensions_mut().insert(user);
             in_plain_words(next.run(request).await).await
         }
         Err((status, why)) => (status, [(header::WWW_AUTHENTICATE, "Basic realm=\"Jetbox\"")], why).into_response(),
@@ -97,11 +95,8 @@ async fn in_plain_words(response: Response) -> Response {
 }
 
 async fn health(State(dashboard): Shared) -> (StatusCode, &'static str) {
-    let is_stuck = dashboard
-        .sample
-        .borrow()
-        .as_ref()
-        .is_some_and(|sample| sample.taken.elapsed() > SAMPLE_PATIENCE + dashboard.refresh);
+    let age = dashboard.sample.borrow().as_ref().map(|sample| sample.taken.elapsed());
+    let is_stuck = age > Some(SAMPLE_PATIENCE + dashboard.refresh);
     if is_stuck { (StatusCode::SERVICE_UNAVAILABLE, "the sampler is stuck\n") } else { (StatusCode::OK, "ok\n") }
 }
 
@@ -110,39 +105,46 @@ async fn metrics(State(dashboard): Shared) -> impl IntoResponse {
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], text)
 }
 
+/// The query string of the pages that need only one or two values.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Focus {
+struct Wanted {
+    #[serde(deserialize_with = "selection::word")]
+    id: Option<String>,
+    header: Option<String>,
     #[serde(deserialize_with = "selection::word")]
     queue: Option<String>,
     #[serde(deserialize_with = "selection::page")]
     page: Option<u32>,
 }
 
-async fn show_results(State(dashboard): Shared, Query(focus): Query<Focus>) -> Page {
+async fn show_results(State(dashboard): Shared, Query(wanted): Query<Wanted>) -> Page {
     match dashboard.reconciled.borrow().as_deref() {
-        Some(reconciled) => Page(StatusCode::OK, pages::results::page(reconciled, focus.page.unwrap_or(1).max(1))),
+        Some(reconciled) => pages::results::page(reconciled, wanted.page.unwrap_or(1).max(1)),
         None => pages::refusal(StatusCode::NOT_FOUND, "Start the dashboard with --expected and --actual."),
     }
 }
 
-async fn overview(State(dashboard): Shared, Query(focus): Query<Focus>) -> Page {
+async fn overview(State(dashboard): Shared, Query(wanted): Query<Wanted>) -> Result<Page, Page> {
     let (news, reconciled) = (pages::change::news(&dashboard.changes.news()), dashboard.reconciled.borrow().clone());
-    match dashboard.sample.borrow().as_deref() {
-        Some(sample) => pages::overview::page(sample, reconciled.as_deref(), focus.queue.as_deref(), news),
-        None => pages::loading(),
-    }
+    pages::overview::page(&*dashboard.latest()?, reconciled.as_deref(), wanted.queue.as_deref(), news)
 }
 
 impl Dashboard {
+    /// The latest sample, or a page that says that there is none yet.
+    fn latest(&self) -> Result<Arc<Sample>, Page> {
+        self.sample.borrow().clone().ok_or_else(pages::loading)
+    }
+
+    /// Serves a page that has queries of its own, from the cache or else from `make`.
     async fn cached<F>(&self, address: Uri, make: impl FnOnce(Arc<Deployment>) -> F) -> Page
     where
-        F: Future<Output = anyhow::Result<Markup>>,
+        F: Future<Output = anyhow::Result<Page>>,
     {
         let Some(deployment) = self.deployment() else { return pages::loading() };
         let page = async {
             match make(deployment).await {
-                Ok(page) => Page(StatusCode::OK, page),
+                Ok(page) => page,
                 Err(error) if error.is::<Unknown>() => pages::refusal(StatusCode::NOT_FOUND, &error.to_string()),
                 Err(error) => pages::failure(&self.sources.explain(&error).await),
             }
@@ -151,29 +153,14 @@ impl Dashboard {
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Wanted {
-    #[serde(deserialize_with = "selection::word")]
-    id: Option<String>,
-    header: Option<String>,
-}
-
-async fn show_trace(State(dashboard): Shared, address: Uri, Query(wanted): Query<Wanted>) -> Page {
-    let by_id = || {
-        wanted
-            .id
-            .map(Search::Id)
-            .ok_or("Type a message id, an aggregate id or a correlation id into the search box.".into())
-    };
-    let search = match wanted.header.as_deref().map_or_else(by_id, Search::header) {
-        Ok(search) => search,
-        Err(why) => return pages::refusal(StatusCode::BAD_REQUEST, &why),
-    };
+async fn show_trace(State(dashboard): Shared, address: Uri, Query(wanted): Query<Wanted>) -> Result<Page, Page> {
+    let no_id = "Type a message id, an aggregate id or a correlation id into the search box.".to_owned();
+    let search = wanted.header.as_deref().map_or(wanted.id.map(Search::Id).ok_or(no_id), Search::header);
+    let search = search.map_err(|why| pages::refusal(StatusCode::BAD_REQUEST, &why))?;
     let page = async |deployment: Arc<Deployment>| {
         Ok(pages::trace::page(&trace::report(&deployment, &search, |_| {}).await?, &search))
     };
-    dashboard.cached(address, page).await
+    Ok(dashboard.cached(address, page).await)
 }
 
 async fn list_dead(State(dashboard): Shared, address: Uri, Query(mut selection): Query<Selection>) -> Page {
@@ -195,27 +182,26 @@ async fn show_dead(State(dashboard): Shared, address: Uri, Query(selection): Que
         let listing = dead::list(&deployment, &selection.filter(), Part::first(5), |_| {}).await?;
         Ok(match listing.entries().next() {
             None => pages::dead::gone(&selection, &listing.not_checked),
-            Some(entry) if listing.total == 1 => pages::dead::message(&entry.clone().detail(&deployment).await?, key),
+            Some(entry) if listing.total == 1 => pages::dead::message(&entry.detail(&deployment).await?, key),
             Some(_) => pages::dead::list(&listing, &selection, maud::html! {}, key),
         })
     };
     dashboard.cached(address, page).await
 }
 
-async fn show_consumer(State(dashboard): Shared, Query(which): Query<WhichConsumer>) -> Page {
-    let Some(sample) = dashboard.sample.borrow().clone() else { return pages::loading() };
-    pages::consumer::page(&sample, &which, dashboard.guard.form_key.as_deref())
+async fn show_consumer(State(dashboard): Shared, Query(which): Query<WhichConsumer>) -> Result<Page, Page> {
+    pages::consumer::page(&*dashboard.latest()?, &which, dashboard.guard.form_key.as_deref())
 }
 
 async fn show_history(State(dashboard): Shared, address: Uri, Query(period): Query<Period>) -> Page {
     let page = async |deployment: Arc<Deployment>| {
-        Ok(pages::history::page(&history::report(&deployment, &period.filter(), CHANGES_ON_A_PAGE).await?, &period))
+        Ok(pages::history::page(&history::report(&deployment, &period.filter(), true).await?, &period))
     };
     dashboard.cached(address, page).await
 }
 
-async fn show_change(State(dashboard): Shared, Query(which): Query<WhichChange>) -> Page {
-    let Some(change) = dashboard.changes.get(&which.id) else { return pages::change::unknown() };
+async fn show_change(State(dashboard): Shared, Query(which): Query<Wanted>) -> Page {
+    let Some(change) = dashboard.changes.get(&which.id.unwrap_or_default()) else { return pages::change::unknown() };
     change.wait(CHANGE_PATIENCE).await;
     pages::change::page(&change)
 }

@@ -68,7 +68,7 @@ impl Sample {
 
 impl Reconciled {
     pub fn findings(&self) -> Vec<Finding> {
-        let mismatches = self.result.as_ref().map(|(found, _)| found.missing + found.extra + found.different);
+        let mismatches = self.result.as_ref().map(|(found, _)| found.total());
         diagnosis::of_results(mismatches, self.error.as_deref())
     }
 }

@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::query::dead::{Entry, Filter, GROUPS_ON_A_PAGE, Group, Listing, Part, Retrying};
+use crate::query::dead::{Entry, Filter, GROUPS_ON_A_PAGE, Group, Listing, Part};
 
 /// How many messages a group shows on a page of its own.
 pub const MESSAGES_ON_A_PAGE: u64 = 200;
@@ -75,9 +75,7 @@ impl Selection {
     }
 
     pub fn is_filtered(&self) -> bool {
-        let Self { queue, consumer, database, id, pattern, event_type, error, .. } = self;
-        let is_named = [queue, consumer, database, id, pattern, event_type, error].iter().any(|one| one.is_some());
-        is_named || self.until.is_some() || self.publishes
+        Filter { retrying: false, ..self.filter() } != Filter::default()
     }
 
     /// How many pages its listing has.
@@ -103,33 +101,22 @@ impl Selection {
         }
     }
 
-    pub fn address(&self, path: &str) -> String {
-        format!("{path}?{}", serde_urlencoded::to_string(self).unwrap_or_default())
-    }
-
     pub fn page(&self) -> u32 {
         self.page.unwrap_or(1).max(1)
     }
 
     pub fn part(&self) -> Part {
+        let skip = u64::from(self.page() - 1) * MESSAGES_ON_A_PAGE;
         match self.pattern {
-            Some(_) => Part {
-                skip: u64::from(self.page() - 1) * MESSAGES_ON_A_PAGE,
-                ..Part::first(MESSAGES_ON_A_PAGE as usize)
-            },
+            Some(_) => Part { skip, ..Part::first(MESSAGES_ON_A_PAGE as usize) },
             None => Part { page: self.page() as usize, ..Part::first(5) },
         }
     }
 
     pub fn filter(&self) -> Filter {
-        let Self { queue, consumer, database, id, pattern, event_type, error, until, publishes, .. } = self.clone();
-        let retrying = match (self.retrying, &pattern) {
-            (false, _) => Retrying::No,
-            (true, None) => Retrying::Also,
-            (true, Some(_)) => Retrying::Only,
-        };
-        let rest = Filter { message_id: id, only_publishes: publishes, ..Filter::default() };
-        Filter { queue, consumer, database, pattern, event_type, error, until, retrying, ..rest }
+        let Self { queue, consumer, database, id, pattern, event_type, error, until, retrying, .. } = self.clone();
+        let renamed = Filter { message_id: id, only_publishes: self.publishes, ..Filter::default() };
+        Filter { queue, consumer, database, pattern, event_type, error, until, retrying, ..renamed }
     }
 }
 
@@ -143,8 +130,7 @@ pub struct WhichConsumer {
     pub database: Option<String>,
 }
 
-impl WhichConsumer {
-    pub fn address(&self, path: &str) -> String {
-        format!("{path}?{}", serde_urlencoded::to_string(self).unwrap_or_default())
-    }
+/// The path, with the fields of `query` as its query string.
+pub fn address(path: &str, query: impl Serialize) -> String {
+    format!("{path}?{}", serde_urlencoded::to_string(query).unwrap_or_default())
 }

@@ -4,16 +4,17 @@ use std::collections::BTreeMap;
 
 use anyhow::Context;
 use chrono::{DateTime, Utc};
-use futures_util::future::try_join_all;
+use futures_util::stream::{StreamExt, TryStreamExt, iter};
 use serde::Serialize;
 
 use super::fate::{self, Fate};
 use super::finding::Finding;
 use super::observed::QueueStatus;
 use super::queues::{self, Queue};
-use super::scan::{Kept, Scan};
+use super::scan::{self, Kept};
 use super::stream::StreamView;
-use super::{Deployment, Selection, Verdict, age, consumers, diagnosis, status};
+use super::{Deployment, Period, Verdict, age, consumers, diagnosis, status};
+use crate::output::moment;
 
 const LISTED: usize = 100;
 
@@ -72,7 +73,7 @@ pub struct LostMessage {
 pub async fn report(
     deployment: &Deployment,
     only: Option<&str>,
-    period: &Selection,
+    period: &Period,
     progress: impl Fn(u64),
 ) -> anyhow::Result<Audit> {
     let mut audit = Audit { verdict: Verdict::Fine, queues: Vec::new(), not_checked: deployment.unusable.clone() };
@@ -86,7 +87,7 @@ pub async fn report(
         audit.queues.push(of_queue(&deployment, &queue, status, period, &progress, &mut audit.not_checked).await?);
     }
     let has_problem = audit.queues.iter().any(|queue| queue.has_lost() || queue.has_stuck());
-    audit.verdict = Verdict::Problem.when(has_problem).max(Verdict::NotChecked.when(!audit.not_checked.is_empty()));
+    audit.verdict = Verdict::Problem.when(has_problem).or_not_checked(&audit.not_checked);
     Ok(audit)
 }
 
@@ -94,7 +95,7 @@ async fn of_queue(
     deployment: &Deployment,
     queue: &Queue,
     status: &QueueStatus,
-    period: &Selection,
+    period: &Period,
     progress: impl Fn(u64),
     not_checked: &mut Vec<String>,
 ) -> anyhow::Result<QueueAudit> {
@@ -103,36 +104,36 @@ async fn of_queue(
         not_checked.push(format!("consumer {} of queue {}: {}", consumer.title, queue.name, deployment.why_no_inbox()));
     }
     let mut view = StreamView::of(deployment, queue).await;
-    if let Ok(view) = &mut view {
-        view.prepare_for_many(queue).await?;
-    }
-    if let Err(why) = &view {
-        not_checked.push(format!("the stream of queue {}: {why}", queue.name));
+    match &mut view {
+        Ok(view) => view.prepare_for_many(queue).await?,
+        Err(why) => not_checked.push(format!("the stream of queue {}: {why}", queue.name)),
     }
     let pruned_through = queue.pruned_through.filter(|pruned| period.since.is_none_or(|since| since <= *pruned));
     if let (Some(pruned), Some(_)) = (pruned_through, period.since) {
         not_checked.push(format!(
             "queue {} up to {}: the outbox has pruned those messages",
             queue.name,
-            crate::output::moment(pruned)
+            moment(pruned)
         ));
     }
 
+    let inboxes = || consumers.iter().flat_map(|consumer| &consumer.inbox);
     let mut audit = QueueAudit {
         queue: queue.name.clone(),
         database: queue.database.clone(),
         title: queue.title.clone(),
         pruned_through,
-        claimed_but_failed: consumers.iter().flat_map(|one| &one.inbox).map(|inbox| inbox.failed_claims).sum(),
+        consumers: consumers.iter().map(|consumer| (consumer.title.clone(), BTreeMap::new())).collect(),
+        at_gap: inboxes().filter(|inbox| !inbox.gaps.is_empty()).map(|inbox| inbox.name.clone()).collect(),
+        claimed_but_failed: inboxes().map(|inbox| inbox.failed_claims).sum(),
         ..QueueAudit::default()
     };
-    audit.consumers.extend(consumers.iter().map(|consumer| (consumer.title.clone(), BTreeMap::new())));
-    let at_gap =
-        consumers.iter().filter(|consumer| consumer.inbox.as_ref().is_some_and(|inbox| !inbox.gaps.is_empty()));
-    audit.at_gap = at_gap.map(|consumer| consumer.name.clone()).collect();
-    let mut scan = Scan::new(deployment.outbox()?, queue, period).await?;
-    while let Some(page) = scan.next().await? {
-        let on_stream = on_stream(view.as_ref().ok(), &page).await?;
+    let count_page = async |page: Vec<Kept>| {
+        let is_on_stream = async |kept: &Kept| match view.as_ref().ok().zip(kept.stream_sequence) {
+            Some((view, sequence)) => view.holds(sequence, &kept.message_id).await.map(Some),
+            None => Ok(None),
+        };
+        let on_stream: Vec<_> = iter(&page).map(&is_on_stream).buffered(16).try_collect().await?;
         // Before the inboxes are asked, so that a slow answer makes no message look late.
         let asked_at = Utc::now();
         let fates = fate::of_page(queue, &consumers, &page).await?;
@@ -156,18 +157,16 @@ async fn of_queue(
             audit.stuck += u64::from(is_stuck);
             let is_gone = on_stream == Some(false) && kept.erased_at.is_none();
             let was_dropped_early = is_gone && age(kept.enqueued_at) < queue.stream_retention_seconds;
-            audit.count(
-                kept,
-                is_gone,
-                (!lacking.is_empty() || (consumers.is_empty() && was_dropped_early)).then_some(lacking),
-            );
+            let is_lost = !lacking.is_empty() || (consumers.is_empty() && was_dropped_early);
+            audit.count(kept, is_gone, is_lost.then_some(lacking));
         }
-    }
+        Ok(())
+    };
+    scan::each_page(deployment.outbox()?, queue, (&[], period), count_page).await?;
     // Delayed messages get their place in the queue only when a relay releases them.
     let allowed = if diagnosis::of_message(status, None, 0.0).is_some() { 0.0 } else { status.late_after() };
-    let overdue = sqlx::query("select outbox.count_scheduled($1, least(now() - make_interval(secs => $2), $3))");
-    let (overdue,): (i64,) =
-        deployment.outbox()?.sql.one(overdue.bind(queue.id).bind(allowed).bind(period.until)).await?;
+    let overdue = "select outbox.count_scheduled($1, least(now() - make_interval(secs => $2), $3))";
+    let overdue: i64 = deployment.outbox()?.value(sql!(overdue, queue.id, allowed, period.until)).await?;
     if let overdue @ 1.. = overdue.unsigned_abs() {
         (audit.committed, audit.stuck) = (audit.committed + overdue, audit.stuck + overdue);
         audit.outbox.insert("scheduled".to_owned(), overdue);
@@ -180,18 +179,6 @@ async fn of_queue(
         audit.findings = status.all_findings().filter(|finding| finding.verdict == Verdict::Problem).cloned().collect();
     }
     Ok(audit)
-}
-
-async fn on_stream(view: Option<&StreamView>, page: &[Kept]) -> anyhow::Result<Vec<Option<bool>>> {
-    let mut answers = Vec::with_capacity(page.len());
-    for some in page.chunks(16) {
-        let ask = async |kept: &Kept| match view.zip(kept.stream_sequence) {
-            Some((view, sequence)) => view.holds(sequence, &kept.message_id).await.map(Some),
-            None => Ok(None),
-        };
-        answers.extend(try_join_all(some.iter().map(ask)).await?);
-    }
-    Ok(answers)
 }
 
 impl QueueAudit {

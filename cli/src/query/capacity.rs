@@ -101,18 +101,13 @@ pub fn plan(inputs: Inputs) -> anyhow::Result<Plan> {
     limit("partitions", rate * f64::from(partitions) / f64::from(busiest), advice);
     if let Some(allowed) = inputs.max_connections {
         let each = concurrency + CONNECTIONS_PER_INSTANCE;
-        let advice = format!(
-            "{wanted} instances of {each} connections need {}, and {allowed} are allowed",
-            u64::from(wanted) * u64::from(each)
-        );
+        let needed = u64::from(wanted) * u64::from(each);
+        let advice = format!("{wanted} instances of {each} connections need {needed}, and {allowed} are allowed");
         limit("database pool", rate * f64::from(allowed / each), advice);
     }
     if let Some(calls) = inputs.rate_limit {
-        limit(
-            "outside rate limit",
-            calls,
-            format!("give each of {wanted} instances {:.1} calls a second", calls / f64::from(wanted)),
-        );
+        let advice = format!("give each of {wanted} instances {:.1} calls a second", calls / f64::from(wanted));
+        limit("outside rate limit", calls, advice);
     }
     if let Some(share) = inputs.hot_share.filter(|share| *share > 0.0) {
         let lane = rate / f64::from(concurrency);

@@ -105,9 +105,8 @@ impl Inbox {
     pub async fn all(databases: &[Database], queue: Option<&str>) -> anyhow::Result<Vec<Self>> {
         let mut all = Vec::new();
         for database in databases {
-            let query =
-                sqlx::query("select * from inbox.consumer_report where $1 is null or queue = $1 order by name, queue");
-            let rows = database.sql.all(query.bind(queue)).await.with_context(|| database.label.clone())?;
+            let sql = "select * from inbox.consumer_report where $1 is null or queue = $1 order by name, queue";
+            let rows = database.sql.all(sql!(sql, queue)).await.with_context(|| database.label.clone())?;
             let inbox = |row| Self { database: database.clone(), row, generation: None, settled_before: Vec::new() };
             all.extend(rows.into_iter().map(inbox));
         }
@@ -163,8 +162,8 @@ impl Inbox {
 pub async fn of(deployment: &Deployment, queue: &Queue) -> anyhow::Result<Vec<Consumer>> {
     let mut consumers = assemble(queue, &Inbox::all(&deployment.inboxes, Some(&queue.name)).await?);
     for inbox in consumers.iter_mut().filter_map(|consumer| consumer.inbox.as_mut()) {
-        let query = sqlx::query("select outbox.published_before($1, $2)").bind(queue.id).bind(&inbox.numbers);
-        (inbox.settled_before,) = deployment.outbox()?.sql.one(query).await?;
+        let query = sql!("select outbox.published_before($1, $2)", queue.id, &inbox.numbers);
+        inbox.settled_before = deployment.outbox()?.value(query).await?;
     }
     Ok(consumers)
 }

@@ -27,6 +27,21 @@ pub async fn at(outbox: &Database, queue: &Queue, positions: &[i64]) -> anyhow::
     Ok(outbox.sql.all(query.bind(&positions[..positions.len().min(AT_ONCE)])).await?)
 }
 
+/// Calls `visit` with the content at each of the positions, in order, and holds only a few in memory at a time.
+pub async fn for_each(
+    outbox: &Database,
+    queue: &Queue,
+    mut positions: &[i64],
+    mut visit: impl FnMut(Content),
+) -> anyhow::Result<()> {
+    while !positions.is_empty() {
+        let some = at(outbox, queue, positions).await?;
+        positions = &positions[some.len()..];
+        some.into_iter().for_each(&mut visit);
+    }
+    Ok(())
+}
+
 impl Content {
     /// The envelope's fields, apart from its payload.
     pub fn fields(&self) -> Option<Map<String, Value>> {

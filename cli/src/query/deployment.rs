@@ -10,12 +10,12 @@ use jetbox_consumer::INBOX;
 use jetbox_core::{OUTBOX, Schema, SchemaError};
 use jetbox_runtime::nats::JetStream;
 use jetbox_runtime::postgres::{
-    Connections, Need, OPERATOR_LIMIT, Setup, begin_sql, dial, row_security_sql, timed_out,
+    Connections, Need, OPERATOR_LIMIT, Query, Setup, begin_sql, dial, row_security_sql, timed_out,
 };
 use jetbox_runtime::trouble::Cause;
 use jetbox_runtime::{Broker, DatabaseUrl};
-use sqlx::postgres::PgPoolOptions;
-use sqlx::{AssertSqlSafe, Connection, PgPool};
+use sqlx::postgres::{PgPoolOptions, PgRow};
+use sqlx::{AssertSqlSafe, Connection, FromRow, PgPool};
 
 use super::observed::Unread;
 use super::{cause_of, describe};
@@ -74,6 +74,28 @@ impl Database {
         dial(&self.pool, Need::Read).await.with_context(|| format!("cannot use PostgreSQL at {}", self.label))
     }
 
+    /// Runs a statement that returns one value.
+    pub async fn value<T>(&self, query: Query<'_>) -> anyhow::Result<T>
+    where
+        (T,): for<'r> FromRow<'r, PgRow>,
+    {
+        Ok(self.sql.one::<(T,)>(query).await?.0)
+    }
+
+    /// Runs a statement that returns one column.
+    pub async fn column<T>(&self, query: Query<'_>) -> anyhow::Result<Vec<T>>
+    where
+        (T,): for<'r> FromRow<'r, PgRow>,
+    {
+        Ok(self.sql.all::<(T,)>(query).await?.into_iter().map(|(value,)| value).collect())
+    }
+
+    /// Begins a transaction that the server ends if it stalls. Put the whole of it inside [`in_time`](Self::in_time).
+    pub async fn begin(&self) -> sqlx::Result<sqlx::PgTransaction<'static>> {
+        self.pool.begin_with(AssertSqlSafe(begin_sql(OPERATOR_LIMIT))).await
+    }
+
+    /// Gives a deadline to a call that uses `pool`, and names this database in its error.
     pub async fn in_time<T, E: Into<anyhow::Error>>(
         &self,
         call: impl Future<Output = Result<T, E>>,
@@ -92,7 +114,7 @@ impl Database {
                  and l.database = (select oid from pg_database where datname = current_database())
              order by l.mode limit 1",
         );
-        Ok(self.sql.optional(query.bind(schemas)).await?.map(|(lock,)| lock))
+        Ok(self.column(query.bind(schemas)).await?.pop())
     }
 
     async fn check<const N: usize>(&self, schemas: [&Schema; N]) -> [Result<(), Failure>; N] {
@@ -139,30 +161,21 @@ impl Sources {
         };
         let (producers, inboxes, jetstream) = tokio::join!(join_all(producers), join_all(inboxes), broker);
 
-        let mut deployment = Deployment {
-            producers: producers
-                .iter()
-                .map(|(database, [outbox, _])| outbox.clone().map(|()| (*database).clone()))
-                .collect(),
-            inboxes: Vec::new(),
-            unusable: Vec::new(),
-            inbox_causes: Vec::new(),
-            jetstream,
-        };
-        // Both schemas can share a database, and then it need not be named twice.
+        // A producer's database may have an inbox too, and then it need not be named twice.
         let shared =
-            producers.iter().filter(|(_, [_, inbox])| inbox.is_ok()).map(|(database, _)| (*database, [Ok(())]));
+            producers.iter().filter_map(|(database, [_, inbox])| inbox.is_ok().then_some((*database, [Ok(())])));
+        let (mut usable, mut failures) = (Vec::<Database>::new(), Vec::new());
         for (database, [result]) in inboxes.into_iter().chain(shared) {
             match result {
-                Ok(()) if deployment.inboxes.iter().any(|known| known.label == database.label) => {}
-                Ok(()) => deployment.inboxes.push(database.clone()),
-                Err((cause, why)) => {
-                    deployment.inbox_causes.push(cause);
-                    deployment.unusable.push(why);
-                }
+                Ok(()) if usable.iter().any(|known| known.label == database.label) => {}
+                Ok(()) => usable.push(database.clone()),
+                Err(failure) => failures.push(failure),
             }
         }
-        deployment
+        let (inbox_causes, unusable) = failures.into_iter().unzip();
+        let producers =
+            producers.into_iter().map(|(database, [outbox, _])| outbox.map(|()| database.clone())).collect();
+        Deployment { producers, inboxes: usable, unusable, inbox_causes, jetstream }
     }
 }
 

@@ -1,6 +1,5 @@
 //! What is wrong with a deployment now, and what will go wrong later.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jetbox_runtime::log::{self, Question};
@@ -34,51 +33,43 @@ pub struct Entry {
     pub finding: Finding,
 }
 
-pub async fn examine(deployment: &Deployment, old_transaction: Duration) -> anyhow::Result<Diagnosis> {
-    let unusable = |stage: Stage, cause: Option<Cause>, why: &str| match why
-        .rsplit_once("; ")
-        .filter(|_| cause.is_none() && why.contains("jetbox migrate"))
-    {
+/// The finding for a database that cannot be used. If its schema does not fit, the error ends with the remedy.
+fn unusable(stage: Stage, cause: Option<Cause>, why: &str) -> Finding {
+    match why.rsplit_once("; ").filter(|_| cause.is_none() && why.contains("jetbox migrate")) {
         Some((text, remedy)) => stage.problem(Code::Schema, text, remedy),
         None => diagnosis::of_unread_database(stage, cause.unwrap_or(Cause::DatabaseError), why),
-    };
+    }
+}
+
+pub async fn examine(deployment: &Deployment, old_transaction: Duration) -> anyhow::Result<Diagnosis> {
     let inboxes = deployment.inbox_causes.iter().zip(&deployment.unusable);
     let mut general: Vec<_> = inboxes.map(|(cause, why)| unusable(Stage::Consumer, *cause, why)).collect();
     let mut findings = Vec::new();
+    // A check that fails becomes a finding, so that it does not hide what the other checks have found.
+    let failed = |error: anyhow::Error| unusable(Stage::Producer, cause_of(&error), &describe(&error));
     for deployment in &deployment.each() {
-        match deployment.outbox() {
-            Err(error) => general.push(unusable(Stage::Producer, deployment.outbox_cause(), &describe(&error))),
-            Ok(outbox) => {
-                let status = status::report(deployment, None).await?;
-                // What cannot be looked into must not hide what has been found.
-                let mut or_unchecked = |found: anyhow::Result<Vec<Finding>>| {
-                    found
-                        .map_err(|error| general.push(unusable(Stage::Producer, cause_of(&error), &describe(&error))))
-                        .unwrap_or_default()
-                };
-                let mut of_all = or_unchecked(of_database(outbox, old_transaction).await);
-                for queue in &status.queues {
-                    let found = queue.all_findings().cloned().chain(or_unchecked(of_queue(deployment, queue).await));
-                    findings.extend(found.map(|finding| Entry { queue: Some(queue.queue.name.clone()), finding }));
-                }
-                if let Some(domain) = deployment.jetstream.as_ref().ok().and_then(JetStream::unnamed_domain) {
-                    let text =
-                        format!("the streams are kept in domain {domain}, only because this NATS server is in it");
-                    let remedy =
-                        "on a leaf node that is the edge; give every program --nats-domain with the one that you mean";
-                    of_all.push(Stage::Stream.finding(Verdict::Fine, Code::UnnamedDomain, text, remedy));
-                }
-                if status.queues.is_empty() && status.error.is_none() {
-                    of_all.push(Stage::Producer.finding(
-                        Verdict::Fine,
-                        Code::NoQueue,
-                        "there is no queue",
-                        "jetbox queue create NAME",
-                    ));
-                }
-                general.extend(of_all.into_iter().chain(status.findings));
-            }
+        if let Err(error) = deployment.outbox() {
+            general.push(unusable(Stage::Producer, deployment.outbox_cause(), &describe(&error)));
+            continue;
         }
+        let status = status::report(deployment, None).await?;
+        general.extend(
+            of_database(deployment.outbox()?, old_transaction).await.unwrap_or_else(|error| vec![failed(error)]),
+        );
+        for queue in &status.queues {
+            let advice = of_queue(deployment, queue).await.map_err(|error| general.push(failed(error)));
+            let found = queue.all_findings().cloned().chain(advice.unwrap_or_default());
+            findings.extend(found.map(|finding| Entry { queue: Some(queue.queue.name.clone()), finding }));
+        }
+        if let Some(domain) = deployment.jetstream.as_ref().ok().and_then(JetStream::unnamed_domain) {
+            let text = format!("the streams are kept in domain {domain}, only because this NATS server is in it");
+            let remedy = "on a leaf node that is the edge; give every program --nats-domain with the one that you mean";
+            general.push(Stage::Stream.advice(Code::UnnamedDomain, text, remedy));
+        }
+        if status.queues.is_empty() && status.error.is_none() {
+            general.push(Stage::Producer.advice(Code::NoQueue, "there is no queue", "jetbox queue create NAME"));
+        }
+        general.extend(status.findings);
     }
     findings.extend(general.into_iter().map(|finding| Entry { queue: None, finding }));
     findings.sort_by_key(|entry| std::cmp::Reverse(entry.finding.verdict));
@@ -88,8 +79,7 @@ pub async fn examine(deployment: &Deployment, old_transaction: Duration) -> anyh
 async fn of_database(outbox: &Database, old_transaction: Duration) -> anyhow::Result<Vec<Finding>> {
     let mut findings = Vec::new();
     match jetbox_relay::check_connection(&outbox.pool).await {
-        Err(jetbox_relay::Error::Pooler) => findings.push(Stage::Relay.finding(
-            Verdict::Problem,
+        Err(jetbox_relay::Error::Pooler) => findings.push(Stage::Relay.problem(
             Code::Pooler,
             "this URL leads through a pooler in transaction mode, where a relay refuses to run",
             "give the relay a direct connection, or a pool in session mode",
@@ -111,12 +101,7 @@ async fn of_database(outbox: &Database, old_transaction: Duration) -> anyhow::Re
     let old: Vec<(String, f64, String)> = outbox.sql.all(query.bind(old_transaction.as_secs_f64())).await?;
     findings.extend(old.into_iter().map(|(who, age, end)| {
         let text = format!("{who} has been in a transaction for {}, which holds back vacuum and pruning", span(age));
-        Stage::Producer.finding(
-            Verdict::Problem,
-            Code::OldTransaction,
-            text,
-            format!("let it finish, or end it: {end}"),
-        )
+        Stage::Producer.problem(Code::OldTransaction, text, format!("let it finish, or end it: {end}"))
     }));
     Ok(findings)
 }
@@ -124,32 +109,26 @@ async fn of_database(outbox: &Database, old_transaction: Duration) -> anyhow::Re
 async fn of_queue(deployment: &Deployment, status: &QueueStatus) -> anyhow::Result<Vec<Finding>> {
     let queue = &status.queue;
     let mut findings = Vec::new();
-    let mut advise = |stage: Stage, code, text: String, remedy: String| {
-        findings.push(stage.finding(Verdict::Fine, code, text, remedy))
-    };
+    let mut advise = |stage: Stage, code, text: &str, remedy: &str| findings.push(stage.advice(code, text, remedy));
     let set = |flag: &str| format!("jetbox queue set {} {flag}", queue.name);
     let (outbox, stream) = (queue.outbox_retention_seconds, queue.stream_retention_seconds);
+    let (in_outbox, on_stream, partitions) = (span(outbox), span(stream), queue.partitions);
     if queue.owner.is_none() {
-        advise(Stage::Producer, Code::NoOwner, "the queue has no owner".into(), set("--owner TEAM"));
+        advise(Stage::Producer, Code::NoOwner, "the queue has no owner", &set("--owner TEAM"));
     }
     if queue.replicas == 1 {
-        let text = "the stream has one replica, so delivery stops while that server is down".into();
-        advise(Stage::Stream, Code::OneReplica, text, format!("on a cluster: {}", set("--replicas 3")));
+        let text = "the stream has one replica, so delivery stops while that server is down";
+        advise(Stage::Stream, Code::OneReplica, text, &format!("on a cluster: {}", set("--replicas 3")));
     }
     if stream < outbox {
-        let text = format!(
-            "the stream keeps {}, less than the outbox's {}, so a consumer that is down needs a relay to catch up",
-            span(stream),
-            span(outbox)
-        );
-        advise(Stage::Stream, Code::Retention, text, set(&format!("--stream-retention {}s", outbox as u64)));
+        let effect = "a consumer that is down needs a relay to catch up";
+        let text = format!("the stream keeps {on_stream}, less than the outbox's {in_outbox}, so {effect}");
+        advise(Stage::Stream, Code::Retention, &text, &set(&format!("--stream-retention {}s", outbox as u64)));
     }
     if outbox < 3600.0 {
-        let text = format!(
-            "the outbox keeps only {}, which is all that a repair, a replay or a restored inbox can get back",
-            span(outbox)
-        );
-        advise(Stage::Producer, Code::Retention, text, set("--outbox-retention 3d"));
+        let effect = "all that a repair, a replay or a restored inbox can get back";
+        let text = format!("the outbox keeps only {in_outbox}, which is {effect}");
+        advise(Stage::Producer, Code::Retention, &text, &set("--outbox-retention 3d"));
     }
     if let Some(traffic) = capacity::traffic(deployment.outbox()?, queue).await?
         && traffic.sampled >= SMALLEST_SAMPLE
@@ -157,7 +136,7 @@ async fn of_queue(deployment: &Deployment, status: &QueueStatus) -> anyhow::Resu
     {
         let (aggregate, share) = (traffic.hottest_aggregate, traffic.hot_share * 100.0);
         let text = format!("aggregate {aggregate} has {share:.0}% of the latest messages, and they run one at a time");
-        advise(Stage::Producer, Code::HotAggregate, text, "use a finer aggregate id, or a batch handler".into());
+        advise(Stage::Producer, Code::HotAggregate, &text, "use a finer aggregate id, or a batch handler");
     }
     if let Ok(stream) = stream::handle(deployment, queue)
         && let Ok(Some(info)) = stream.info().await
@@ -166,72 +145,49 @@ async fn of_queue(deployment: &Deployment, status: &QueueStatus) -> anyhow::Resu
         && used + each > limit
     {
         let text = format!("the stream may have {limit} durables; its consumers need {used}, and another needs {each}");
-        advise(Stage::Stream, Code::DurableLimit, text, format!("raise {setting}"));
+        advise(Stage::Stream, Code::DurableLimit, &text, &format!("raise {setting}"));
     }
 
     // The status has said which database does not answer.
     let consumers = consumers::of(deployment, queue).await.unwrap_or_default();
-    for (name, inbox) in consumers.iter().filter_map(|consumer| Some((&consumer.name, consumer.inbox.as_ref()?))) {
+    for inbox in consumers.iter().flat_map(|consumer| &consumer.inbox) {
+        let (name, instances) = (&inbox.name, inbox.instances);
         if inbox.owner.is_none() {
-            advise(
-                Stage::Consumer,
-                Code::NoOwner,
-                format!("consumer {name} has no owner"),
-                "call Consumer::owner, or give jetbox-push --owner".into(),
-            );
+            let remedy = "call Consumer::owner, or give jetbox-push --owner";
+            advise(Stage::Consumer, Code::NoOwner, &format!("consumer {name} has no owner"), remedy);
         }
-        if inbox.instances > queue.partitions.into() {
-            let text = format!(
-                "consumer {name} has {} instances for {} partitions, so some are idle",
-                inbox.instances, queue.partitions
-            );
-            advise(
-                Stage::Consumer,
-                Code::IdleInstances,
-                text,
-                "run fewer instances, each with more concurrency".into(),
-            );
+        if instances > partitions.into() {
+            let text =
+                format!("consumer {name} has {instances} instances for {partitions} partitions, so some are idle");
+            advise(Stage::Consumer, Code::IdleInstances, &text, "run fewer instances, each with more concurrency");
         }
         if inbox.retention < outbox + stream {
-            let text = format!(
-                "consumer {name} asks to keep outcomes for {}, but must keep them for {}",
-                span(inbox.retention),
-                span(outbox + stream)
-            );
-            advise(
-                Stage::Consumer,
-                Code::Retention,
-                text,
-                "allow disk for the longer time, or shorten the queue's retentions".into(),
-            );
+            let (asked, needed) = (span(inbox.retention), span(outbox + stream));
+            let text = format!("consumer {name} asks to keep outcomes for {asked}, but must keep them for {needed}");
+            let remedy = "allow disk for the longer time, or shorten the queue's retentions";
+            advise(Stage::Consumer, Code::Retention, &text, remedy);
         }
     }
     findings.extend(of_reporting(deployment, queue).await);
     if status.consumers.is_empty() && deployment.unusable.is_empty() {
         let remedy = "start one before its messages expire, or give its database with --inbox-url";
-        findings.push(Stage::Consumer.finding(
-            Verdict::Problem,
-            Code::NoConsumer,
-            "no consumer reads this queue",
-            remedy,
-        ));
+        findings.push(Stage::Consumer.problem(Code::NoConsumer, "no consumer reads this queue", remedy));
     }
     Ok(findings)
 }
 
 /// What keeps consumers from reporting their place, or this command from asking the relay.
 async fn of_reporting(deployment: &Deployment, queue: &Queue) -> Vec<Finding> {
-    let (mut findings, view) = (Vec::new(), StreamView::of(deployment, queue).await);
-    let silent = queue.known.iter().filter(|known| known.identity.is_nil());
-    let mut too_old: BTreeSet<_> = silent.map(|known| known.name.clone()).collect();
-    if let Ok(view) = view {
-        too_old.extend(view.progress().await.iter().flat_map(|all| all.too_old_to_report()).map(str::to_owned));
+    let (mut findings, mut progress) = (Vec::new(), None);
+    if let Ok(view) = StreamView::of(deployment, queue).await {
+        progress = view.progress().await.ok();
         let asked = log::ask::<()>(&view.stream, queue.source_id, Question::Ping, Duration::from_secs(1)).await;
         if let Some(error) = asked.err().filter(|error| Cause::of_broker(error) == Cause::BrokerPermissions) {
             let remedy = "let the NATS users of relays, consumers and this command publish on that subject";
             findings.push(Stage::Stream.problem(Code::BrokerPermissions, error.to_string(), remedy));
         }
     }
+    let too_old = queue.too_old_to_report(progress.iter().flat_map(|progress| progress.too_old_to_report()));
     findings.extend(too_old.into_iter().map(|name| {
         let text = format!("consumer {name} is too old to report its place, so it cannot notice a missing message");
         let remedy =

@@ -3,13 +3,15 @@
 use chrono::{DateTime, Utc};
 use futures_util::future::try_join_all;
 use jetbox_core::wire;
-use serde::Serialize;
+use serde::de::value::{Error, StrDeserializer};
+use serde::{Deserialize, Serialize};
 
 use super::consumers::Consumer;
+use super::finding::word;
 use super::queues::Queue;
 use super::scan::{Kept, statuses_in};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Fate {
     Processed,
@@ -34,34 +36,21 @@ pub enum Fate {
 }
 
 impl Fate {
+    /// The fate that a status in `inbox.message_status` stands for. The two have the same names.
     pub fn from_status(status: &str) -> Self {
-        match status {
-            "processed" => Self::Processed,
-            "ignored" => Self::Ignored,
-            "discarded" => Self::Discarded,
-            "erased" => Self::Erased,
-            "retrying" => Self::Retrying,
-            "held" => Self::Held,
-            "dead" => Self::Dead,
-            _ => Self::NotChecked,
-        }
+        Self::deserialize(StrDeserializer::<Error>::new(status)).unwrap_or(Self::NotChecked)
     }
+}
 
-    pub fn words(self) -> &'static str {
+impl std::fmt::Display for Fate {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::Processed => "processed",
-            Self::Ignored => "ignored",
-            Self::Discarded => "discarded",
-            Self::Erased => "erased",
-            Self::Retrying => "retrying",
-            Self::Held => "held",
-            Self::Dead => "dead",
-            Self::BeforeStart => "before its start",
-            Self::NotPublished => "not published",
-            Self::InFlight => "in flight",
-            Self::Pruned => "outcome pruned",
-            Self::Lost => "lost",
-            Self::NotChecked => "not checked",
+            Self::BeforeStart => f.write_str("before its start"),
+            Self::NotPublished => f.write_str("not published"),
+            Self::InFlight => f.write_str("in flight"),
+            Self::Pruned => f.write_str("outcome pruned"),
+            Self::NotChecked => f.write_str("not checked"),
+            one_word => f.write_str(&word(one_word)),
         }
     }
 }
@@ -90,17 +79,14 @@ pub async fn of_page(queue: &Queue, consumers: &[Consumer], page: &[Kept]) -> an
 pub fn judge(queue: &Queue, consumer: &Consumer, kept: &Kept, status: Option<&str>) -> Fate {
     let Some(inbox) = &consumer.inbox else { return Fate::NotChecked };
     let is_before = |time: Option<DateTime<Utc>>| time.is_some_and(|time| kept.enqueued_at < time);
+    let has_passed = |sequence| inbox.has_passed(kept.partition(queue), sequence, kept.published_at);
     match (status, kept.stream_sequence) {
         (Some(status), _) => Fate::from_status(status),
         _ if is_before(inbox.start_at) => Fate::BeforeStart,
         (None, Some(_)) if is_before(inbox.pruned_before) => Fate::Pruned,
         _ if kept.erased_at.is_some() => Fate::Erased,
         (None, None) => Fate::NotPublished,
-        (None, Some(sequence))
-            if inbox.has_passed(kept.partition(queue), sequence.unsigned_abs(), kept.published_at) =>
-        {
-            Fate::Lost
-        }
+        (None, Some(sequence)) if has_passed(sequence.unsigned_abs()) => Fate::Lost,
         (None, Some(_)) => Fate::InFlight,
     }
 }

@@ -113,6 +113,11 @@ impl Stage {
         Finding { verdict, stage: self, code, text, remedy, caused_by: None, runbook, count: None }
     }
 
+    /// A finding about something that is not broken yet.
+    pub fn advice(self, code: Code, text: impl Into<String>, remedy: impl Into<String>) -> Finding {
+        self.finding(Verdict::Fine, code, text, remedy)
+    }
+
     pub fn problem(self, code: Code, text: impl Into<String>, remedy: impl Into<String>) -> Finding {
         self.finding(Verdict::Problem, code, text, remedy)
     }

@@ -9,6 +9,7 @@ use sqlx::AssertSqlSafe;
 use sqlx::types::Json;
 
 use super::{Database, Deployment, Verdict, describe, queues};
+use crate::typed;
 
 const PAGE: usize = 2000;
 /// Of each database, for one report.
@@ -17,16 +18,27 @@ const MOST_READ: usize = 200_000;
 const LONGEST_PAUSE: TimeDelta = TimeDelta::minutes(1);
 const MOST_IDS: usize = 5;
 
-#[derive(Default)]
+// Which changes to show. These are also the flags of `jetbox history`, whose help a doc comment here would replace.
+#[derive(clap::Args)]
 pub struct Filter {
+    /// Only this queue, and its consumers
+    #[arg(long, value_name = "NAME", value_parser = typed::name)]
     pub queue: Option<String>,
+    /// Only this consumer
+    #[arg(long, value_name = "NAME", value_parser = typed::name)]
     pub consumer: Option<String>,
-    /// A message's id, or part of a person, an action, a reason or a value.
+    /// Only changes to the message with this id, or with this in their person, action, reason or values
+    #[arg(long, value_name = "TEXT", value_parser = typed::word)]
     pub search: Option<String>,
+    /// Only changes since then: 2h, a date, or RFC 3339
+    #[arg(long, value_name = "TIME", value_parser = typed::time)]
     pub since: Option<DateTime<Utc>>,
+    /// Only changes before then
+    #[arg(long, value_name = "TIME", value_parser = typed::time)]
     pub until: Option<DateTime<Utc>>,
-    /// Whether an action on many messages is one change, and not one for each.
-    pub is_grouped: bool,
+    /// How many to show, the latest first
+    #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u16).range(1..=10_000))]
+    pub limit: u16,
 }
 
 #[derive(Serialize)]
@@ -74,7 +86,9 @@ pub struct Others {
     earliest: Option<DateTime<Utc>>,
 }
 
-pub async fn report(deployment: &Deployment, filter: &Filter, limit: u16) -> anyhow::Result<History> {
+/// If `is_grouped`, an action on many messages is one change. Otherwise each message has its own.
+pub async fn report(deployment: &Deployment, filter: &Filter, is_grouped: bool) -> anyhow::Result<History> {
+    let limit = filter.limit;
     let mut not_checked = deployment.unusable.clone();
     match queues::find(deployment, None).await {
         Ok(found) => not_checked.extend(found.unread),
@@ -87,7 +101,7 @@ pub async fn report(deployment: &Deployment, filter: &Filter, limit: u16) -> any
 
     let (mut changes, mut unread_from) = (Vec::new(), None);
     for (database, schema) in deployment.schemas() {
-        let (latest, next) = latest(database, schema, filter, limit.into()).await?;
+        let (latest, next) = latest(database, schema, filter, is_grouped).await?;
         changes.extend(latest);
         unread_from = unread_from.max(next);
     }
@@ -96,7 +110,7 @@ pub async fn report(deployment: &Deployment, filter: &Filter, limit: u16) -> any
     changes.truncate(limit.into());
     let older_than =
         next.zip(changes.first()).map(|(next, first)| next + TimeDelta::microseconds((first.at > next).into()));
-    let verdict = Verdict::NotChecked.when(!not_checked.is_empty());
+    let verdict = Verdict::Fine.or_not_checked(&not_checked);
     Ok(History { verdict, changes, truncated: next.is_some(), not_checked, older_than })
 }
 
@@ -105,7 +119,7 @@ async fn latest(
     database: &Database,
     schema: &str,
     filter: &Filter,
-    limit: usize,
+    is_grouped: bool,
 ) -> anyhow::Result<(Vec<Change>, Option<DateTime<Utc>>)> {
     let sql = format!(
         "select id, acted_at as at, actor, action, $1 as database, queue, consumer, message_id, reason,
@@ -121,17 +135,18 @@ async fn latest(
              and not ($7 and is_part_of_correction) and id < $8
          order by id desc limit $9"
     );
+    let (Filter { queue, consumer, search, since, until, .. }, limit) = (filter, usize::from(filter.limit));
     let (mut changes, mut before, mut read) = (Vec::<Change>::new(), i64::MAX, 0);
     loop {
         let size = if read == 0 { PAGE.min(limit + 1) } else { PAGE };
-        let query = sqlx::query(AssertSqlSafe(sql.clone())).persistent(false).bind(&database.label).bind(&filter.queue);
-        let query = query.bind(&filter.consumer).bind(filter.since).bind(filter.until).bind(&filter.search);
-        let page: Vec<Change> = database.sql.all(query.bind(filter.is_grouped).bind(before).bind(size as i64)).await?;
+        let (sql, label) = (AssertSqlSafe(sql.clone()), &database.label);
+        let query = sql!(sql, label, queue, consumer, since, until, search, is_grouped, before, size as i64);
+        let page: Vec<Change> = database.sql.all(query.persistent(false)).await?;
         let is_last = page.len() < size;
         for change in page {
             (before, read) = (change.id, read + 1);
             let is_taken =
-                filter.is_grouped && read < MOST_READ && changes.iter_mut().rev().take(10).any(|one| one.take(&change));
+                is_grouped && read < MOST_READ && changes.iter_mut().rev().take(10).any(|one| one.take(&change));
             match is_taken {
                 true => {}
                 false if changes.len() == limit || read >= MOST_READ => return Ok((changes, Some(change.at))),

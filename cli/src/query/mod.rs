@@ -20,7 +20,7 @@ pub mod progress;
 pub mod queues;
 pub mod reconcile;
 pub mod replay;
-mod scan;
+pub mod scan;
 pub mod status;
 pub mod stream;
 pub mod summary;
@@ -30,7 +30,7 @@ pub mod trace;
 use chrono::{DateTime, Utc};
 pub use deployment::{Database, Deployment, Sources};
 use jetbox_runtime::trouble::Cause;
-pub use scan::Selection;
+pub use scan::Period;
 use serde::Serialize;
 
 /// What a report comes to. Of several, the greatest stands: a problem found matters more than a part not checked.
@@ -54,6 +54,11 @@ impl Verdict {
 
     pub fn of(verdicts: impl IntoIterator<Item = Self>) -> Self {
         verdicts.into_iter().max().unwrap_or_default()
+    }
+
+    /// This verdict, but no better than "not checked" if there is any reason why something was not checked.
+    pub fn or_not_checked(self, reasons: &[String]) -> Self {
+        self.max(Self::NotChecked.when(!reasons.is_empty()))
     }
 
     pub fn when(self, condition: bool) -> Self {

@@ -1,5 +1,7 @@
 //! Queues: their settings, and what the relay has recorded beside them.
 
+use std::collections::BTreeSet;
+
 use anyhow::ensure;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -84,6 +86,14 @@ pub struct Known {
     pub numbers: Vec<i64>,
 }
 
+impl Queue {
+    /// The names of the consumers whose release is too old to report its place. `reading` has those seen on the broker.
+    pub fn too_old_to_report<'a>(&self, reading: impl Iterator<Item = &'a str>) -> BTreeSet<String> {
+        let silent = self.known.iter().filter(|known| known.identity.is_nil()).map(|known| known.name.clone());
+        silent.chain(reading.map(str::to_owned)).collect()
+    }
+}
+
 impl Known {
     pub fn is(&self, name: &str, identity: Uuid) -> bool {
         self.name == name && (self.identity == identity || self.identity.is_nil())
@@ -115,10 +125,8 @@ pub async fn find(deployment: &Deployment, only: Option<&str>) -> anyhow::Result
         let known: Vec<_> = queues.iter().map(|(_, queue)| queue.name.clone()).collect();
         queues.retain(|(_, queue)| queue.name == name);
         let has = if each.len() > 1 { "these databases have" } else { "this database has" };
-        ensure!(
-            !queues.is_empty() || !errors.is_empty(),
-            Unknown(format!("there is no queue {name:?}; {has} {known:?}"))
-        );
+        let is_unknown = queues.is_empty() && errors.is_empty();
+        ensure!(!is_unknown, Unknown(format!("there is no queue {name:?}; {has} {known:?}")));
     }
     Ok(Found { queues, unread: errors.iter().map(describe).collect() })
 }

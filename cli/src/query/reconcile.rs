@@ -1,7 +1,7 @@
 //! Compares the business result on both sides. Both queries are read in key order through cursors, and merged.
 
 use std::cmp::Ordering;
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -47,9 +47,9 @@ pub struct Mismatch {
 }
 
 impl Reconciliation {
-    /// How many mismatches there are beside those listed.
-    pub fn unlisted(&self) -> u64 {
-        self.missing + self.extra + self.different - self.mismatches.len() as u64
+    /// How many mismatches there are, listed or not.
+    pub fn total(&self) -> u64 {
+        self.missing + self.extra + self.different
     }
 }
 
@@ -62,6 +62,7 @@ struct Side {
     connection: PgConnection,
     name: &'static str,
     columns: usize,
+    is_exhausted: bool,
     rows: VecDeque<Cells>,
     timeout: Duration,
 }
@@ -96,12 +97,8 @@ impl Side {
             connection.execute(AssertSqlSafe(begin)).await?;
             let statement = connection.prepare(AssertSqlSafe(sql.clone()).into_sql_str()).await?;
             let columns = statement.columns();
-            ensure!(
-                columns.len() >= how.key_columns,
-                "it has {} columns, fewer than the key's {}",
-                columns.len(),
-                how.key_columns
-            );
+            let (count, keys) = (columns.len(), how.key_columns);
+            ensure!(count >= keys, "it has {count} columns, fewer than the key's {keys}");
             // So that 12.00 on one side equals 12 on the other.
             let as_text = |column: &sqlx::postgres::PgColumn| match column.type_info().name() {
                 "NUMERIC" => format!("trim_scale(c{})::text", column.ordinal()),
@@ -122,18 +119,16 @@ impl Side {
             Ok(cells.len())
         };
         let columns = database.in_time(declare).await.with_context(|| format!("the {name} query"))?;
-        Ok(Self { connection, name, columns, rows: VecDeque::new(), timeout: how.timeout })
+        Ok(Self { connection, name, columns, is_exhausted: false, rows: VecDeque::new(), timeout: how.timeout })
     }
 
     async fn fill(&mut self) -> anyhow::Result<()> {
-        if self.rows.is_empty() && self.columns > 0 {
+        if self.rows.is_empty() && !self.is_exhausted {
             let fetch = sqlx::query_scalar("fetch 5000 from side").fetch_all(&mut self.connection);
             let rows =
                 tokio::time::timeout(self.timeout + Duration::from_secs(5), fetch).await.context("no answer in time");
             self.rows = rows.and_then(|rows| Ok(rows?)).with_context(|| format!("the {} query", self.name))?.into();
-            if self.rows.is_empty() {
-                self.columns = 0;
-            }
+            self.is_exhausted = self.rows.is_empty();
         }
         Ok(())
     }
@@ -143,11 +138,10 @@ impl Comparison {
     /// A mismatch counts only if it is still there a little later, for its message may have been in flight.
     pub async fn run(&self, progress: impl Fn(u64)) -> anyhow::Result<Reconciliation> {
         let mut result = self.compare(&progress, |_| true).await?;
-        let total = result.missing + result.extra + result.different;
+        let total = result.total();
         if total > 0 && total <= RECHECKED as u64 && !self.recheck_after.is_zero() {
             tokio::time::sleep(self.recheck_after).await;
-            let suspects: std::collections::HashSet<_> =
-                result.mismatches.into_iter().map(|mismatch| mismatch.key).collect();
+            let suspects: HashSet<_> = result.mismatches.into_iter().map(|mismatch| mismatch.key).collect();
             result = self.compare(&progress, |key| suspects.contains(key)).await?;
         }
         result.verdict = Verdict::Problem.when(!result.mismatches.is_empty());

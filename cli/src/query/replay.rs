@@ -2,18 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{bail, ensure};
+use anyhow::bail;
 use chrono::{DateTime, TimeDelta, Utc};
-use jetbox_consumer::{Inbox, Rewind};
 use serde::Serialize;
 
 use super::fate::{self, Fate};
 use super::queues::Queue;
-use super::scan::{Kept, Scan};
-use super::{Author, Database, Deployment, Selection, consumers};
+use super::scan::{self, Kept};
+use super::{Deployment, Period, consumers};
 use crate::output::moment;
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Plan {
     pub queue: String,
@@ -44,30 +43,26 @@ pub struct Effect {
 pub async fn plan(
     deployment: &Deployment,
     queue: &Queue,
-    selection: &Selection,
+    (ids, period): (&[String], &Period),
     only_consumer: Option<&str>,
     progress: impl Fn(u64),
 ) -> anyhow::Result<Plan> {
     let mut consumers = consumers::of(deployment, queue).await?;
     consumers.retain(|consumer| only_consumer.is_none_or(|name| consumer.name == name));
-    let not_checked =
-        consumers.extract_if(.., |consumer| consumer.inbox.is_none()).map(|consumer| consumer.name).collect();
-    let effects = consumers.iter().map(|consumer| (consumer.name.clone(), Effect::default())).collect();
-    let mut plan = Plan {
-        queue: queue.name.clone(),
-        messages: 0,
-        until: None,
-        has_relay: queue.leader.is_some(),
-        consumers: effects,
-        not_checked,
-    };
+    let mut plan = Plan { queue: queue.name.clone(), has_relay: queue.leader.is_some(), ..Plan::default() };
+    plan.not_checked.extend(consumers.extract_if(.., |one| one.inbox.is_none()).map(|one| one.name));
+    plan.consumers.extend(consumers.iter().map(|consumer| (consumer.name.clone(), Effect::default())));
 
-    let mut scan = Scan::new(deployment.outbox()?, queue, selection).await?;
-    while let Some(mut page) = scan.next().await? {
+    let outbox = deployment.outbox()?;
+    let count_page = async |mut page: Vec<Kept>| {
         progress(page.len() as u64);
         page.retain(|kept| kept.stream_sequence.is_some() && kept.erased_at.is_none());
         if only_consumer.is_none() {
-            keep_resendable(deployment.outbox()?, queue, &mut page).await?;
+            // The relay resends only what is within the outbox's retention, though pruning may have left older rows.
+            let positions = Vec::from_iter(page.iter().map(|kept| kept.position));
+            let resendable: Vec<i64> =
+                outbox.value(sql!("select outbox.resendable($1, $2)", queue.id, positions)).await?;
+            page.retain(|kept| resendable.binary_search(&kept.position).is_ok());
         }
         plan.messages += page.len() as u64;
         plan.until = plan.until.max(page.iter().map(|kept| kept.enqueued_at + TimeDelta::microseconds(1)).max());
@@ -82,70 +77,17 @@ pub async fn plan(
                 }
             }
         }
-    }
+        Ok(())
+    };
+    scan::each_page(outbox, queue, (ids, period), count_page).await?;
 
-    for (consumer, inbox) in consumers.iter().filter_map(|consumer| Some((&consumer.name, consumer.inbox.as_ref()?))) {
-        let reaches_too_far =
-            only_consumer.is_some() && selection.since.is_some() && selection.since < inbox.pruned_before;
-        if let Some(pruned) =
-            inbox.pruned_before.filter(|_| reaches_too_far || plan.consumers[consumer].unsafe_to_repeat > 0)
-        {
-            bail!(
-                "consumer {consumer} has pruned its outcomes up to {}, so it could apply older messages twice; \
-                 choose a later --since",
-                moment(pruned)
-            );
+    for inbox in consumers.iter().flat_map(|consumer| &consumer.inbox) {
+        let (name, Some(pruned)) = (&inbox.name, inbox.pruned_before) else { continue };
+        let rewinds_too_far = only_consumer.is_some() && period.since.is_some_and(|since| since < pruned);
+        if rewinds_too_far || plan.consumers[name].unsafe_to_repeat > 0 {
+            let risk = "so it could apply older messages twice; choose a later --since";
+            bail!("consumer {name} has pruned its outcomes up to {}, {risk}", moment(pruned));
         }
     }
     Ok(plan)
-}
-
-/// Leaves the request for the relay, which sends the messages in order and moves their receipts.
-pub async fn request(
-    deployment: &Deployment,
-    queue: &Queue,
-    selection: &Selection,
-    author: &Author,
-) -> anyhow::Result<()> {
-    let outbox = deployment.outbox()?;
-    let record = sqlx::query(
-        "select outbox.record_change($1, 'replay', $2, $3, null,
-             json_strip_nulls(json_build_object('ids', nullif($4, '{}'), 'since', $5, 'until', $6)))",
-    );
-    let record = record.bind(&queue.name).bind(&author.actor).bind(&author.reason).bind(&selection.ids);
-    outbox.sql.execute(record.bind(selection.since).bind(selection.until)).await?;
-    let tag = fastrand::i32(1..);
-    let mut scan = Scan::new(outbox, queue, selection).await?;
-    while let Some(page) = scan.next().await? {
-        let positions = Vec::from_iter(page.iter().filter(|kept| kept.erased_at.is_none()).map(|kept| kept.position));
-        let query = sqlx::query("select outbox.request_replay($1, $2, $3)");
-        outbox.sql.execute(query.bind(queue.id).bind(positions).bind(tag)).await?;
-    }
-    Ok(())
-}
-
-/// The published messages that are within the outbox's retention, though pruning may have left older ones.
-async fn keep_resendable(outbox: &Database, queue: &Queue, page: &mut Vec<Kept>) -> anyhow::Result<()> {
-    let query = sqlx::query("select outbox.resendable($1, $2)").bind(queue.id);
-    let (found,): (Vec<i64>,) =
-        outbox.sql.one(query.bind(Vec::from_iter(page.iter().map(|kept| kept.position)))).await?;
-    page.retain(|kept| found.binary_search(&kept.position).is_ok());
-    Ok(())
-}
-
-pub async fn rewind(
-    deployment: &Deployment,
-    queue: &Queue,
-    name: &str,
-    to: Rewind,
-    author: &Author,
-) -> anyhow::Result<()> {
-    let consumers = consumers::of(deployment, queue).await?;
-    let mut inboxes =
-        consumers.iter().filter(|consumer| consumer.name == name).filter_map(|consumer| consumer.inbox.as_ref());
-    let inbox = inboxes.next();
-    ensure!(inboxes.next().is_none(), "two of the databases have a consumer {name}; give only one");
-    let Some(inbox) = inbox else { bail!("give the database of consumer {name} with --inbox-url") };
-    let library = Inbox::new(inbox.database.pool.clone());
-    inbox.database.in_time(library.rewind(name, &queue.name, to, &author.actor, &author.reason)).await.map(drop)
 }

@@ -2,81 +2,89 @@
 
 use std::collections::HashMap;
 
+use anyhow::ensure;
 use chrono::{DateTime, TimeDelta, Utc};
 
 use super::Database;
 use super::consumers::Inbox;
 use super::queues::Queue;
+use crate::output::moment;
+use crate::typed;
 
 pub const PAGE: usize = 5000;
 /// Positions follow enqueue times unless the clock is set back, so the search for a time allows for this much of that.
 const CLOCK_MARGIN: TimeDelta = TimeDelta::minutes(5);
 
-/// The default is everything that the outbox keeps.
-#[derive(Default)]
-pub struct Selection {
-    /// Message ids or aggregate ids.
-    pub ids: Vec<String>,
+// A range of enqueue times, by default all that the outbox keeps. These are also flags of `audit` and `replay`, whose
+// help a doc comment here would replace.
+#[derive(Clone, Copy, clap::Args)]
+pub struct Period {
+    /// Enqueued since then: 2h, a date, or RFC 3339 [default: all that the outbox keeps]
+    #[arg(long, value_name = "TIME", value_parser = typed::time)]
     pub since: Option<DateTime<Utc>>,
+    /// Enqueued before then
+    #[arg(long, value_name = "TIME", value_parser = typed::time)]
     pub until: Option<DateTime<Utc>>,
 }
 
-#[derive(sqlx::FromRow)]
+impl Period {
+    pub fn check(&self) -> anyhow::Result<()> {
+        let (Some(since), end) = (self.since, self.until.unwrap_or_else(Utc::now)) else { return Ok(()) };
+        ensure!(since < end, "the period is empty: --since is {}, which is not before {}", moment(since), moment(end));
+        Ok(())
+    }
+}
+
+/// A message that the outbox keeps, without its content. `jetbox tail --json` prints the fields that are serialized.
+#[derive(serde::Serialize, sqlx::FromRow)]
+#[serde(rename_all = "camelCase")]
 pub struct Kept {
+    #[serde(skip)]
     pub position: i64,
     pub message_id: String,
     pub event_type: String,
     pub aggregate_type: String,
     pub aggregate_id: String,
     pub enqueued_at: DateTime<Utc>,
+    #[serde(rename = "outboxStatus")]
     pub status: String,
+    #[serde(skip)]
     pub stream_sequence: Option<i64>,
+    #[serde(skip)]
     pub published_at: Option<DateTime<Utc>>,
+    #[serde(skip)]
     pub erased_at: Option<DateTime<Utc>>,
+    #[serde(skip)]
     pub deliver_at: Option<DateTime<Utc>>,
 }
 
-pub struct Scan<'a> {
-    outbox: &'a Database,
-    queue: &'a Queue,
-    selection: &'a Selection,
-    after: i64,
-    /// Fixed at the start, so that the walk ends even while producers go on.
-    last: i64,
-}
-
-impl<'a> Scan<'a> {
-    pub async fn new(outbox: &'a Database, queue: &'a Queue, selection: &'a Selection) -> anyhow::Result<Self> {
-        let ends = sqlx::query(
-            "select coalesce(outbox.position_before($1, $2), 0),
-                 coalesce(outbox.position_before($1, $3), outbox.position_from_end($1, 0), 0)",
-        );
-        let (since, until) =
-            (selection.since.map(|time| time - CLOCK_MARGIN), selection.until.map(|time| time + CLOCK_MARGIN));
-        let (after, last) = outbox.sql.one(ends.bind(queue.id).bind(since).bind(until)).await?;
-        Ok(Self { outbox, queue, selection, after, last })
+/// Calls `visit` with each page of the period's messages, in order. If there are `ids`, it takes only the messages and
+/// aggregates with those ids. A page may be empty.
+pub async fn each_page(
+    outbox: &Database,
+    queue: &Queue,
+    (ids, &Period { since, until }): (&[String], &Period),
+    mut visit: impl AsyncFnMut(Vec<Kept>) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    // The last position is fixed at the start, so that the scan ends even while producers go on.
+    let ends = "select coalesce(outbox.position_before($1, $2), 0),
+        coalesce(outbox.position_before($1, $3), outbox.position_from_end($1, 0), 0)";
+    let ends = sql!(ends, queue.id, since.map(|time| time - CLOCK_MARGIN), until.map(|time| time + CLOCK_MARGIN));
+    let (mut after, last) = outbox.sql.one(ends).await?;
+    while after < last {
+        let positions = page(outbox, queue, (after, last), ids).await?;
+        after = positions.get(PAGE - 1).copied().unwrap_or(last);
+        let mut page = at(outbox, queue, &positions).await?;
+        page.retain(|kept| since <= Some(kept.enqueued_at) && until.is_none_or(|until| kept.enqueued_at < until));
+        visit(page).await?;
     }
-
-    /// `None` at the end. A page may be empty.
-    pub async fn next(&mut self) -> anyhow::Result<Option<Vec<Kept>>> {
-        if self.after >= self.last {
-            return Ok(None);
-        }
-        let positions = page(self.outbox, self.queue, (self.after, self.last), &self.selection.ids).await?;
-        self.after = positions.get(PAGE - 1).copied().unwrap_or(self.last);
-        let mut page = at(self.outbox, self.queue, &positions).await?;
-        let Selection { since, until, .. } = self.selection;
-        page.retain(|kept| {
-            since.is_none_or(|since| kept.enqueued_at >= since) && until.is_none_or(|until| kept.enqueued_at < until)
-        });
-        Ok(Some(page))
-    }
+    Ok(())
 }
 
 /// The next positions after the first of `range`, up to its second. With ids, only those of such messages or aggregates.
 pub async fn page(outbox: &Database, queue: &Queue, range: (i64, i64), ids: &[String]) -> sqlx::Result<Vec<i64>> {
-    let query = sqlx::query("select outbox.page($1, $2, $3, $4, $5)").bind(queue.id).bind(range.0).bind(range.1);
-    Ok(outbox.sql.one::<(Vec<i64>,)>(query.bind(ids).bind(PAGE as i32)).await?.0)
+    let query = sql!("select outbox.page($1, $2, $3, $4, $5)", queue.id, range.0, range.1, ids, PAGE as i32);
+    Ok(outbox.sql.one::<(Vec<i64>,)>(query).await?.0)
 }
 
 /// Those of the positions that have a message.
@@ -89,14 +97,6 @@ pub async fn statuses_in(inbox: &Inbox, ids: Vec<&str>) -> anyhow::Result<HashMa
     if ids.is_empty() {
         return Ok(HashMap::new());
     }
-    let query = sqlx::query(
-        "select message_id, status from inbox.message_status where consumer_id = $1 and message_id = any($2)",
-    );
-    Ok(inbox
-        .database
-        .sql
-        .all::<(String, String)>(query.persistent(false).bind(inbox.id).bind(ids))
-        .await?
-        .into_iter()
-        .collect())
+    let sql = "select message_id, status from inbox.message_status where consumer_id = $1 and message_id = any($2)";
+    Ok(HashMap::from_iter(inbox.database.sql.all(sql!(sql, inbox.id, ids).persistent(false)).await?))
 }

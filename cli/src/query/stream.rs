@@ -31,15 +31,10 @@ pub fn handle(deployment: &Deployment, queue: &Queue) -> Result<Stream, Unread> 
 impl StreamView {
     /// The error says why the broker could not be asked.
     pub async fn of(deployment: &Deployment, queue: &Queue) -> Result<Self, Unread> {
-        Self::ask(handle(deployment, queue)?, queue)
-            .await
-            .map_err(|error| Unread::Failed(Cause::of_broker(&error), error.to_string()))
-    }
-
-    async fn ask(stream: Stream, queue: &Queue) -> Result<Self, BrokerError> {
+        let failed = |error: BrokerError| Unread::Failed(Cause::of_broker(&error), error.to_string());
         let is_ours = |info: &StreamInfo| info.config.label().is_some_and(|label| label.source == queue.source_id);
-        let info = stream.info().await?.filter(is_ours);
-        Ok(Self { stream, info, holes: None })
+        let stream = handle(deployment, queue)?;
+        Ok(Self { info: stream.info().await.map_err(failed)?.filter(is_ours), stream, holes: None })
     }
 
     pub fn label(&self) -> Option<StreamLabel> {

@@ -25,12 +25,9 @@ pub fn kinds<'a>(general: &'a [Finding], queues: &[&'a QueueStatus]) -> Vec<Kind
     for status in queues {
         let queue = Some(&*status.queue.title);
         all.extend(status.findings.iter().map(|finding| (queue, "", finding)));
-        all.extend(
-            status
-                .consumers
-                .iter()
-                .flat_map(|one| one.findings.iter().map(move |finding| (queue, &*one.title, finding))),
-        );
+        for consumer in &status.consumers {
+            all.extend(consumer.findings.iter().map(|finding| (queue, &*consumer.title, finding)));
+        }
     }
     let mut kinds: Vec<Kind> = Vec::new();
     for (queue, consumer, finding) in all.into_iter().filter(|(.., finding)| finding.verdict != Verdict::Fine) {
@@ -77,8 +74,8 @@ impl<'a> Kind<'a> {
             [queue] => format!("{} ({queue})", brief(&finding.text)),
             [queue, ..] => format!("{} ({queue}, and {} more)", brief(&finding.text), queues.len() - 1),
         };
-        let rest = self.findings.len().checked_sub(MOST_QUOTED).filter(|rest| *rest > 0);
+        let remaining = self.findings.len().checked_sub(MOST_QUOTED).filter(|count| *count > 0);
         let quotes = self.findings.iter().take(MOST_QUOTED).map(quote);
-        Vec::from_iter(quotes.chain(rest.map(|rest| format!("and {rest} more like these")))).join("; ")
+        Vec::from_iter(quotes.chain(remaining.map(|count| format!("and {count} more like these")))).join("; ")
     }
 }

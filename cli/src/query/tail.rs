@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use chrono::{DateTime, Utc};
 use serde::Serialize;
 
 use super::content::{self, Content};
@@ -26,26 +25,17 @@ pub struct Tail<'a> {
     has_payloads: bool,
     after: i64,
     /// By position: when it was first seen, and what was last shown of it.
-    followed: BTreeMap<i64, (Instant, Option<Standing>)>,
+    followed: BTreeMap<i64, (Instant, Option<Status>)>,
 }
 
-#[derive(Clone, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Standing {
-    pub outbox_status: String,
-    pub consumers: BTreeMap<String, Fate>,
-}
+/// A message's status in the outbox, and its fate for each consumer.
+type Status = (String, BTreeMap<String, Fate>);
 
 #[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
 pub struct Line {
-    pub message_id: String,
-    pub event_type: String,
-    pub aggregate_type: String,
-    pub aggregate_id: String,
-    pub enqueued_at: DateTime<Utc>,
     #[serde(flatten)]
-    pub standing: Standing,
+    pub message: Kept,
+    pub consumers: BTreeMap<String, Fate>,
     /// Its first 4,000 characters, on the message's first line, if they were asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub payload: Option<String>,
@@ -63,19 +53,18 @@ impl<'a> Tail<'a> {
         if let Some(name) = consumer.filter(|name| known.iter().all(|known| known != name)) {
             anyhow::bail!("queue {} has no consumer {name:?}; it has {known:?}", queue.name);
         }
-        let query = sqlx::query("select coalesce(outbox.position_from_end($1, $2), $3)");
-        let query = query.bind(queue.id).bind(i32::from(last)).bind(queue.floor_position);
-        let (after,) = deployment.outbox()?.sql.one(query).await?;
+        let sql = "select coalesce(outbox.position_from_end($1, $2), $3)";
+        let after = deployment.outbox()?.value(sql!(sql, queue.id, i32::from(last), queue.floor_position)).await?;
         Ok(Self { deployment, queue, consumer, has_payloads, after, followed: BTreeMap::new() })
     }
 
     /// What has changed since the last look, and about how many messages were passed over to keep up.
-    pub async fn look(&mut self) -> anyhow::Result<(Vec<Line>, i64)> {
+    pub async fn poll(&mut self) -> anyhow::Result<(Vec<Line>, i64)> {
         let (outbox, queue) = (self.deployment.outbox()?, self.queue);
-        let last = sqlx::query("select greatest(outbox.position_from_end($1, 0), $2)");
-        let (last,): (i64,) = outbox.sql.one(last.bind(queue.id).bind(self.after)).await?;
-        let passed_over = (last - self.after - MOST_NEW).max(0);
-        self.followed.extend((self.after + passed_over + 1..=last).map(|position| (position, (Instant::now(), None))));
+        let last = sql!("select greatest(outbox.position_from_end($1, 0), $2)", queue.id, self.after);
+        let last: i64 = outbox.value(last).await?;
+        let skipped = (last - self.after - MOST_NEW).max(0);
+        self.followed.extend((self.after + skipped + 1..=last).map(|position| (position, (Instant::now(), None))));
         self.after = last;
         self.followed.retain(|_, (since, shown)| shown.is_some() || since.elapsed() < GAP_PATIENCE);
         while self.followed.len() > MOST_FOLLOWED {
@@ -90,43 +79,27 @@ impl<'a> Tail<'a> {
         let page = scan::at(outbox, queue, &Vec::from_iter(self.followed.keys().copied())).await?;
         let fates = fate::of_page(queue, &consumers, &page).await?;
         let is_wanted = |position: &i64| self.has_payloads && self.followed[position].1.is_none();
-        let (wanted, mut payloads) =
-            (Vec::from_iter(page.iter().map(|kept| kept.position).filter(is_wanted)), BTreeMap::new());
-        while payloads.len() < wanted.len() {
-            let start = |one: Content| (one.position, one.payload.map(|text| text.chars().take(4000).collect()));
-            payloads.extend(content::at(outbox, queue, &wanted[payloads.len()..]).await?.into_iter().map(start));
-        }
+        let wanted = Vec::from_iter(page.iter().map(|kept| kept.position).filter(is_wanted));
+        let mut payloads = BTreeMap::new();
+        let keep =
+            |one: Content| payloads.extend(one.payload.map(|text| (one.position, text.chars().take(4000).collect())));
+        content::for_each(outbox, queue, &wanted, keep).await?;
 
         let mut lines = Vec::new();
-        for (kept, fates) in page.into_iter().zip(fates) {
-            let fates = consumers.iter().map(|consumer| consumer.title.clone()).zip(fates);
-            let standing = Standing { consumers: fates.collect(), outbox_status: kept.status };
-            let Some((since, shown)) = self.followed.remove(&kept.position) else { continue };
-            if standing.may_change() {
-                self.followed.insert(kept.position, (since, Some(standing.clone())));
+        for (message, fates) in page.into_iter().zip(fates) {
+            let Some((since, shown)) = self.followed.remove(&message.position) else { continue };
+            let is_open =
+                |fate: &Fate| matches!(fate, Fate::Retrying | Fate::Held | Fate::Dead | Fate::InFlight | Fate::Lost);
+            let may_change = matches!(&*message.status, "pending" | "held" | "failed") || fates.iter().any(is_open);
+            let status: Status =
+                (message.status.clone(), consumers.iter().map(|one| one.title.clone()).zip(fates).collect());
+            if may_change {
+                self.followed.insert(message.position, (since, Some(status.clone())));
             }
-            if shown.as_ref() != Some(&standing) {
-                let Kept { message_id, event_type, aggregate_type, aggregate_id, enqueued_at, position, .. } = kept;
-                let payload = payloads.remove(&position).flatten();
-                lines.push(Line {
-                    message_id,
-                    event_type,
-                    aggregate_type,
-                    aggregate_id,
-                    enqueued_at,
-                    standing,
-                    payload,
-                });
+            if shown.as_ref() != Some(&status) {
+                lines.push(Line { payload: payloads.remove(&message.position), consumers: status.1, message });
             }
         }
-        Ok((lines, passed_over))
-    }
-}
-
-impl Standing {
-    fn may_change(&self) -> bool {
-        let is_open =
-            |fate: &Fate| matches!(fate, Fate::Retrying | Fate::Held | Fate::Dead | Fate::InFlight | Fate::Lost);
-        matches!(&*self.outbox_status, "pending" | "held" | "failed") || self.consumers.values().any(is_open)
+        Ok((lines, skipped))
     }
 }

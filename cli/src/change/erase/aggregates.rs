@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::ensure;
 use chrono::{DateTime, Utc};
 use jetbox_runtime::postgres::Query;
+use sqlx::{AssertSqlSafe, SqlSafeStr};
 
 use crate::files::{self, Listed};
 use crate::output::brief;
@@ -26,6 +27,9 @@ pub struct Aggregates(BTreeSet<String>);
 /// What stays of an erased message.
 #[derive(Clone, sqlx::FromRow)]
 pub(super) struct Message {
+    /// Its position, if it was read from the outbox, and otherwise 0.
+    #[sqlx(default)]
+    pub position: i64,
     pub message_id: String,
     pub event_type: String,
     pub aggregate_type: String,
@@ -79,19 +83,28 @@ impl Aggregates {
     /// Takes the spaces from around each name, which may have been pasted with them, unless a database knows it as it is.
     pub async fn trim_unknown(&mut self, deployment: &Deployment) -> anyhow::Result<()> {
         let mut padded = Self(self.0.extract_if(.., |name| name.trim() != name).collect());
-        let of_outbox = "select a.type || ':' || a.id from unnest($2, $3) a (type, id)
-             where (select true from outbox.message_status m where (m.aggregate_id, m.aggregate_type) = (a.id, a.type) limit 1)";
-        let of_inbox = "select a.type || ':' || a.id from unnest($2, $3) a (type, id)
-             where (select true from inbox.message_status m where (m.aggregate_id, m.aggregate_type) = (a.id, a.type) limit 1)";
-        let outboxes = deployment.outboxes().map(|outbox| (outbox, of_outbox));
-        for (database, sql) in outboxes.chain(deployment.inboxes.iter().map(|inbox| (inbox, of_inbox))) {
-            if !padded.0.is_empty() {
-                let known: Vec<(String,)> = database.sql.all(padded.query(sql, 0)).await?;
-                self.0.extend(known.iter().filter_map(|(name,)| padded.0.take(name)));
-            }
+        for (database, schema) in if padded.0.is_empty() { Vec::new() } else { deployment.schemas() } {
+            let known = padded.known_in(database, schema, None).await?;
+            self.0.extend(known.iter().filter_map(|name| padded.0.take(name)));
         }
         self.0.extend(padded.0.iter().map(|name| name.trim().to_owned()));
         Ok(())
+    }
+
+    /// The names that have a message in this schema. In an inbox, `consumer` narrows that to one consumer's messages.
+    pub(super) async fn known_in(
+        &self,
+        database: &Database,
+        schema: &str,
+        consumer: Option<i32>,
+    ) -> anyhow::Result<Vec<String>> {
+        let of_consumer = consumer.map_or("", |_| "and m.consumer_id + 0 = $1");
+        let sql = format!(
+            "select a.type || ':' || a.id from unnest($2, $3) a (type, id)
+             where (select true from {schema}.message_status m
+                    where (m.aggregate_id, m.aggregate_type) = (a.id, a.type) {of_consumer} limit 1)"
+        );
+        database.column(self.query(AssertSqlSafe(sql), consumer.unwrap_or(0))).await
     }
 
     pub fn names(&self) -> impl ExactSizeIterator<Item = &String> {
@@ -107,9 +120,9 @@ impl Aggregates {
     }
 
     /// A statement whose `$1` is a queue's or a consumer's id, and whose `$2` and `$3` are the types and the ids.
-    pub(super) fn query<'q>(&self, sql: &'static str, owner: i32) -> Query<'q> {
+    pub(super) fn query<'q>(&self, sql: impl SqlSafeStr, owner: i32) -> Query<'q> {
         let (types, ids): (Vec<_>, Vec<_>) = self.types_and_ids().unzip();
-        sqlx::query(sql).persistent(false).bind(owner).bind(types).bind(ids)
+        sql!(sql, owner, types, ids).persistent(false)
     }
 }
 
@@ -127,6 +140,6 @@ pub(super) async fn other_spellings(outbox: &Database, names: &[String]) -> anyh
              limit 1) m
          limit 20",
     );
-    let found: Vec<(String,)> = outbox.sql.all(query.bind(types).bind(ids)).await?;
-    Ok(found.into_iter().map(|(name,)| name).filter(|name| !names.contains(name)).collect())
+    let found: Vec<String> = outbox.column(query.bind(types).bind(ids)).await?;
+    Ok(found.into_iter().filter(|name| !names.contains(name)).collect())
 }

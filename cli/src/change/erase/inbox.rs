@@ -1,10 +1,7 @@
 //! An erasure's part in one consumer's inbox.
 
-use jetbox_runtime::postgres::Query;
-
 use super::outbox::Outbox;
 use super::{Erasure, Job, Message, Place};
-use crate::change::patiently;
 use crate::query::{Author, Deployment, consumers, describe};
 
 const PAGE: i64 = 5000;
@@ -28,33 +25,34 @@ impl Inbox {
     pub async fn give_outcomes(&mut self, job: &Job<'_>, messages: &[Message]) {
         let Some(before) = self.unprocessed.as_ref().ok().copied().filter(|_| !messages.is_empty()) else { return };
         let column = |of: fn(&Message) -> &String| Vec::from_iter(messages.iter().map(of));
-        let query = || -> Query<'_> {
-            let query = sqlx::query(match job.author {
-                Some(_) => "select inbox.erase_messages($1, $2, $3, $4, $5, $6, $7, $8, $9)",
-                None => "select inbox.count_unprocessed($1, $2, $6)",
-            });
-            let query = query.bind(self.row.id).bind(column(|one| &one.message_id)).bind(column(|one| &one.event_type));
-            let query = query.bind(column(|one| &one.aggregate_type)).bind(column(|one| &one.aggregate_id));
-            let query = query.bind(Vec::from_iter(messages.iter().map(|one| one.enqueued_at)));
-            let query = query.bind(Vec::from_iter(messages.iter().map(|one| one.fingerprint)));
-            query.bind(job.author.map(|author| &author.actor)).bind(job.author.map(|author| &author.reason))
+        let sql = match job.author {
+            Some(_) => "select inbox.erase_messages($1, $2, $3, $4, $5, $6, $7, $8, $9)",
+            None => "select inbox.count_unprocessed($1, $2, $6)",
         };
-        let answer = patiently::<(i32,)>(&self.row.database, query).await;
-        self.unprocessed = answer.map(|(count,)| before + u64::from(count.unsigned_abs()));
+        let (ids, event_types) = (column(|one| &one.message_id), column(|one| &one.event_type));
+        let (kinds, aggregates) = (column(|one| &one.aggregate_type), column(|one| &one.aggregate_id));
+        let (times, prints): (Vec<_>, Vec<_>) = messages.iter().map(|one| (one.enqueued_at, one.fingerprint)).unzip();
+        let (actor, reason) = job.author.map(|author| (&author.actor, &author.reason)).unzip();
+        let query = || sql!(sql, self.row.id, &ids, &event_types, &kinds, &aggregates, &times, &prints, actor, reason);
+        let answer = self.row.database.with_retries::<i32>(query).await;
+        self.unprocessed = answer.map(|count| before + u64::from(count.unsigned_abs()));
     }
 
     /// Erases the rest, and reports. Returns whether the consumer knows any of the aggregates.
     pub async fn finish(mut self, job: &Job<'_>, outbox: Option<&Outbox<'_>>, erasure: &mut Erasure) -> bool {
-        let rest = async {
+        let remaining = async {
             self.erase_parked(job, outbox).await?;
-            anyhow::Ok((self.erase_texts(job).await?, self.known_aggregates(job).await?))
+            anyhow::Ok((
+                self.erase_texts(job).await?,
+                job.aggregates.known_in(&self.row.database, "inbox", Some(self.row.id)).await?,
+            ))
         };
-        let (rest, name, queue) = (rest.await, self.row.name.clone(), self.row.queue.clone());
-        match self.unprocessed.and_then(|messages| Ok((messages, rest?))) {
+        let (remaining, name, queue) = (remaining.await, self.row.name.clone(), self.row.queue.clone());
+        match self.unprocessed.and_then(|messages| Ok((messages, remaining?))) {
             Ok((messages, (texts, known))) => {
                 let (location, consumer, knows_any) = (self.row.database.label, Some(name), !known.is_empty());
                 erasure.places.push(Place { place: "inbox", location, queue, consumer, messages, texts });
-                erasure.found.extend(known.into_iter().map(|(name,)| name));
+                erasure.found.extend(known);
                 knows_any
             }
             Err(error) => {
@@ -91,13 +89,6 @@ impl Inbox {
             }
             None => job.aggregates.query("select inbox.count_texts($1, $2, $3)", self.row.id),
         };
-        Ok(patiently::<(i32,)>(&self.row.database, query).await?.0.unsigned_abs().into())
-    }
-
-    async fn known_aggregates(&self, job: &Job<'_>) -> anyhow::Result<Vec<(String,)>> {
-        let sql = "select a.type || ':' || a.id from unnest($2, $3) a (type, id)
-             where (select true from inbox.message_status m
-                    where (m.aggregate_id, m.aggregate_type) = (a.id, a.type) and m.consumer_id + 0 = $1 limit 1)";
-        Ok(self.row.database.sql.all(job.aggregates.query(sql, self.row.id)).await?)
+        Ok(self.row.database.with_retries::<i32>(query).await?.unsigned_abs().into())
     }
 }

@@ -17,9 +17,8 @@ pub use self::aggregates::Aggregates;
 use self::aggregates::Message;
 use self::inbox::Inbox;
 use self::outbox::Outbox;
-use self::stream::Search;
+use super::lock::JobLock;
 use super::queue::{self, Remains};
-use super::turn::Turn;
 use super::{consumer, source};
 use crate::query::queues::{self, Queue};
 use crate::query::stream::StreamView;
@@ -80,7 +79,7 @@ pub async fn run(
     for (deployment, queue) in found.queues.iter().filter(|_| author.is_some()) {
         source::refuse_copy(deployment, queue).await?;
     }
-    let _turn = Turn::take(if author.is_some() { &deployment.inboxes } else { &[] }).await?;
+    let _lock = JobLock::take(if author.is_some() { &deployment.inboxes } else { &[] }).await?;
     let mut erasure =
         Erasure { not_reached: [found.unread, deployment.unusable.clone()].concat(), ..Erasure::default() };
     let mut inboxes = Inbox::all(deployment).await?;
@@ -98,10 +97,9 @@ pub async fn run(
         erasure.of_other_queue(&job, deployment, inbox).await?;
     }
     for outbox in deployment.outboxes() {
-        let remains = Remains::all(outbox).await?.into_iter().filter(|one| only.is_none_or(|name| one.name == name));
-        erasure
-            .not_reached
-            .extend(remains.map(|one| format!("what is left of a queue; run: jetbox queue delete {}", one.name)));
+        for Remains { name, .. } in Remains::all(outbox, only).await? {
+            erasure.not_reached.push(format!("what is left of a queue; run: jetbox queue delete {name}"));
+        }
     }
 
     for database in deployment.outboxes().chain(&deployment.inboxes) {
@@ -113,10 +111,8 @@ pub async fn run(
     for outbox in deployment.outboxes() {
         erasure.other_spellings.extend(aggregates::other_spellings(outbox, &erasure.not_found).await?);
     }
-    erasure.verdict = match (erasure.not_reached.is_empty(), erasure.other_spellings.is_empty()) {
-        (false, _) => Verdict::NotChecked,
-        (true, is_spelt_right) => Verdict::Problem.when(!is_spelt_right),
-    };
+    let is_misspelt = Verdict::Problem.when(!erasure.other_spellings.is_empty());
+    erasure.verdict = if erasure.not_reached.is_empty() { is_misspelt } else { Verdict::NotChecked };
     Ok(erasure)
 }
 
@@ -128,29 +124,23 @@ async fn statistics_in(database: &Database) -> anyhow::Result<Option<String>> {
              and attname in ('payload', 'headers', 'body', 'last_error', 'error', 'answer')
              and coalesce(most_common_vals::text, histogram_bounds::text) is not null",
     );
-    let (columns,): (Option<String>,) = database.sql.one(query).await?;
-    Ok(columns.map(|columns| {
-        format!(
-            "pg_stats in {} has samples of {columns}; a superuser can delete them from pg_statistic",
-            database.label
-        )
-    }))
+    let (columns, remedy) =
+        (database.value::<Option<String>>(query).await?, "a superuser can delete them from pg_statistic");
+    Ok(columns.map(|columns| format!("pg_stats in {} has samples of {columns}; {remedy}", database.label)))
 }
 
 async fn of_queue(job: &Job<'_>, deployment: &Deployment, queue: &Queue, mut inboxes: Vec<Inbox>) -> Erasure {
-    let mut part = Erasure::default();
+    let (mut part, database) = (Erasure::default(), deployment.outbox().expect("the queue was read from it"));
     let unknown =
         queue.known.iter().filter(|known| !inboxes.iter().any(|inbox| known.is(&inbox.row.name, inbox.row.identity)));
     let why = deployment.why_no_inbox();
     part.not_reached.extend(unknown.map(|known| format!("consumer {} of queue {}: {why}", known.name, queue.title)));
-    let outbox = match part.in_outbox(job, deployment, queue, &mut inboxes).await {
-        Ok(outbox) => outbox,
-        Err(error) => {
-            part.not_reached.push(format!("queue {}: {}", queue.title, describe(&error)));
-            return part;
-        }
-    };
-    if let Err(error) = part.on_stream(job, deployment, &outbox, &mut inboxes).await {
+    let outbox = Outbox { job, database, queue };
+    if let Err(error) = part.in_outbox(&outbox, &mut inboxes).await {
+        part.not_reached.push(format!("queue {}: {}", queue.title, describe(&error)));
+        return part;
+    }
+    if let Err(error) = part.on_stream(deployment, &outbox, &mut inboxes).await {
         part.not_reached.push(format!("the stream of queue {}: {}", queue.title, describe(&error)));
     }
     for inbox in inboxes {
@@ -160,18 +150,16 @@ async fn of_queue(job: &Job<'_>, deployment: &Deployment, queue: &Queue, mut inb
 }
 
 impl Erasure {
-    fn note(&mut self, messages: &[Message]) {
+    /// Records that these messages were found, and gives each an outcome in every inbox, so that none can run later.
+    async fn in_inboxes(&mut self, job: &Job<'_>, inboxes: &mut [Inbox], messages: &[Message]) {
         self.found.extend(messages.iter().map(Message::aggregate));
+        for inbox in inboxes {
+            inbox.give_outcomes(job, messages).await;
+        }
     }
 
-    async fn in_outbox<'a>(
-        &mut self,
-        job: &'a Job<'a>,
-        deployment: &'a Deployment,
-        queue: &'a Queue,
-        inboxes: &mut [Inbox],
-    ) -> anyhow::Result<Outbox<'a>> {
-        let outbox = Outbox { job, database: deployment.outbox()?, queue };
+    async fn in_outbox(&mut self, outbox: &Outbox<'_>, inboxes: &mut [Inbox]) -> anyhow::Result<()> {
+        let Outbox { job, queue, .. } = *outbox;
         let mut forgotten = consumer::forgotten(outbox.database, queue).await?;
         forgotten
             .retain(|name| !queue.seen_consumers.contains(name) && inboxes.iter().all(|one| one.row.name != *name));
@@ -183,24 +171,20 @@ impl Erasure {
                 queue.name
             )
         }));
-        let (messages, mut after) = (outbox.erase().await?, Some(i64::MIN));
-        while let Some(position) = after {
-            let page;
-            (page, after) = outbox.erased_after(position).await?;
-            self.note(&page);
-            for inbox in &mut *inboxes {
-                inbox.give_outcomes(job, &page).await;
-            }
+        let messages = outbox.erase().await?;
+        let mut page = outbox.erased_after(i64::MIN).await?;
+        while let Some(last) = page.last() {
+            self.in_inboxes(job, inboxes, &page).await;
             (job.progress)(page.len() as u64);
+            page = outbox.erased_after(last.position).await?;
         }
         let (location, queue) = (queue.database.clone(), queue.name.clone());
         self.places.push(Place { place: "outbox", location, queue, messages, ..Place::default() });
-        Ok(outbox)
+        Ok(())
     }
 
     async fn on_stream(
         &mut self,
-        job: &Job<'_>,
         deployment: &Deployment,
         outbox: &Outbox<'_>,
         inboxes: &mut [Inbox],
@@ -208,8 +192,8 @@ impl Erasure {
         let view = StreamView::of(deployment, outbox.queue).await.map_err(anyhow::Error::msg)?;
         let is_foreign = view.info.is_none() && view.stream.info().await?.is_some();
         anyhow::ensure!(!is_foreign, "stream {} is not this queue's own, so it was left alone", view.stream.name);
-        let (mut search, mut erased, overwrites) = (Search::new(job, &view), 0, stream::can_overwrite(&view));
-        while let Some(found) = search.next().await? {
+        let (job, name, mut erased) = (outbox.job, &view.stream.name, 0);
+        let erase_batch = async |found: Vec<stream::StreamCopy>| {
             let (mut copies, mut messages) = (Vec::new(), Vec::new());
             let kept = outbox.keeps(found.iter().map(|copy| &copy.message)).await?;
             for (copy, is_erased) in found.into_iter().zip(kept).filter(|(_, is_erased)| *is_erased != Some(false)) {
@@ -217,28 +201,25 @@ impl Erasure {
                 messages.extend((job.author.is_some() || is_erased.is_none()).then(|| copy.message.clone()));
                 copies.push(copy);
             }
-            self.note(&messages);
-            for inbox in &mut *inboxes {
-                inbox.give_outcomes(job, &messages).await;
-            }
+            self.in_inboxes(job, inboxes, &messages).await;
             outbox.expect_holes(&copies).await?;
-            erased += stream::delete(job, &view.stream, &copies, overwrites).await?;
-        }
+            erased += stream::delete(job, &view, &copies).await?;
+            Ok(())
+        };
+        stream::search(job, &view, erase_batch).await?;
         inboxes.iter_mut().for_each(|inbox| inbox.is_stream_searched = true);
-        if let Some(info) = view.info.as_ref().filter(|info| !overwrites && info.state.messages > 0)
+        if let Some(info) = view.info.as_ref().filter(|info| !stream::can_overwrite(&view) && info.state.messages > 0)
             && (erased > 0 || outbox.has_deleted_copies_since(info.state.first_ts).await?)
         {
             self.not_reached.push(format!(
-                "the files of stream {}: its copies are deleted but not overwritten, since NATS before 2.11.7 would \
-                 corrupt a compressed stream by that; their bytes go when the messages around them expire",
-                view.stream.name
+                "the files of stream {name}: its copies are deleted but not overwritten, since NATS before 2.11.7 would \
+                 corrupt a compressed stream by that; their bytes go when the messages around them expire"
             ));
         }
         if view.info.is_some() {
-            let lagging = stream::lagging_replicas(&view.stream).await?.into_iter();
-            let name = &view.stream.name;
-            self.not_reached
-                .extend(lagging.map(|node| format!("the replica of stream {name} on {node}, which is down or behind")));
+            for node in stream::lagging_replicas(&view.stream).await? {
+                self.not_reached.push(format!("the replica of stream {name} on {node}, which is down or behind"));
+            }
         }
         for former in outbox.former_namespaces().await? {
             self.not_reached.extend(stream::left_behind(&view, outbox.queue, former).await?.map(|name| {

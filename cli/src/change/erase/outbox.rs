@@ -4,23 +4,15 @@ use chrono::{DateTime, Utc};
 
 use super::stream::StreamCopy;
 use super::{Job, Message};
-use crate::change::patiently;
 use crate::query::queues::Queue;
 use crate::query::{Author, Database, content};
 
-const PAGE: usize = 10_000;
+const PAGE: i64 = 10_000;
 
 pub(super) struct Outbox<'a> {
     pub job: &'a Job<'a>,
     pub database: &'a Database,
     pub queue: &'a Queue,
-}
-
-#[derive(sqlx::FromRow)]
-struct Row {
-    position: i64,
-    #[sqlx(flatten)]
-    message: Message,
 }
 
 impl Outbox<'_> {
@@ -29,38 +21,28 @@ impl Outbox<'_> {
         let query = |sql| self.job.aggregates.query(sql, self.queue.id);
         let Some(Author { actor, reason }) = self.job.author else {
             let count = query("select count(*) from outbox.messages_of($1, $2, $3) where not is_erased");
-            return Ok(self.database.sql.one::<(i64,)>(count).await?.0.unsigned_abs());
+            return Ok(self.database.value::<i64>(count).await?.unsigned_abs());
         };
-        let (through,): (i64,) = patiently(self.database, || query("select outbox.begin_erasure($1, $2, $3)")).await?;
+        let through: i64 = self.database.with_retries(|| query("select outbox.begin_erasure($1, $2, $3)")).await?;
         let mut total = 0;
         loop {
             let unerased = query(
                 "select array(select position from outbox.messages_of($1, $2, $3)
                               where position <= $4 and not is_erased and not is_scheduled limit $5)",
             );
-            let (positions,): (Vec<i64>,) = self.database.sql.one(unerased.bind(through).bind(PAGE as i64)).await?;
+            let positions: Vec<i64> = self.database.value(unerased.bind(through).bind(PAGE)).await?;
             if positions.is_empty() {
                 return Ok(total);
             }
-            let fingerprints = self.fingerprints(&positions).await?;
-            let step = || {
-                let query = sqlx::query("select outbox.erase($1, $2, $3, $4, $5)").bind(self.queue.id);
-                query.bind(&positions).bind(&fingerprints).bind(actor).bind(reason)
-            };
-            let (erased,): (i32,) = patiently(self.database, step).await?;
-            total += u64::from(erased.unsigned_abs());
-            (self.job.progress)(erased.unsigned_abs().into());
+            let mut fingerprints = Vec::new();
+            content::for_each(self.database, self.queue, &positions, |one| fingerprints.push(one.fingerprint()))
+                .await?;
+            let sql = "select outbox.erase($1, $2, $3, $4, $5)";
+            let step = || sql!(sql, self.queue.id, &positions, &fingerprints, actor, reason);
+            let erased = u64::from(self.database.with_retries::<i32>(step).await?.unsigned_abs());
+            total += erased;
+            (self.job.progress)(erased);
         }
-    }
-
-    /// In step with the positions. A row that is gone, or is no event, has none.
-    async fn fingerprints(&self, positions: &[i64]) -> anyhow::Result<Vec<Option<i64>>> {
-        let mut fingerprints = Vec::with_capacity(positions.len());
-        while fingerprints.len() < positions.len() {
-            let some = content::at(self.database, self.queue, &positions[fingerprints.len()..]).await?;
-            fingerprints.extend(some.iter().map(content::Content::fingerprint));
-        }
-        Ok(fingerprints)
     }
 
     /// Whether an erasure has deleted copies of one of the aggregates from the stream since this time.
@@ -68,16 +50,14 @@ impl Outbox<'_> {
         let sql = "select exists (select from outbox.history, unnest($2, $3) a (type, id)
              where owner_id = $1 and action = 'erase' and acted_at > $4 and old_value -> 'streamCopies' is not null
                  and old_value ->> 'aggregate' = a.type || ':' || a.id)";
-        Ok(self.database.sql.one::<(bool,)>(self.job.aggregates.query(sql, self.queue.id).bind(time)).await?.0)
+        self.database.value(self.job.aggregates.query(sql, self.queue.id).bind(time)).await
     }
 
     /// A page of the erased messages, those of earlier runs too, and the position to go on after.
-    pub async fn erased_after(&self, position: i64) -> anyhow::Result<(Vec<Message>, Option<i64>)> {
+    pub async fn erased_after(&self, position: i64) -> anyhow::Result<Vec<Message>> {
         let sql = "select * from outbox.messages_of($1, $2, $3) where position > $4 and (is_erased or $5) order by position limit $6";
         let query = self.job.aggregates.query(sql, self.queue.id).bind(position).bind(self.job.author.is_none());
-        let rows: Vec<Row> = self.database.sql.all(query.bind(PAGE as i64)).await?;
-        let next = rows.last().filter(|_| rows.len() == PAGE).map(|last| last.position);
-        Ok((rows.into_iter().map(|row| row.message).collect(), next))
+        Ok(self.database.sql.all(query.bind(PAGE)).await?)
     }
 
     /// For each message that the outbox keeps, whether it is erased. One that is not has come since, and is left alone.
@@ -92,8 +72,7 @@ impl Outbox<'_> {
                          and m.aggregate_type || ':' || m.aggregate_id = asked.aggregate)
              from unnest($2, $3) with ordinality asked (id, aggregate, n) order by n",
         );
-        let query = query.bind(self.queue.id).bind(ids).bind(aggregates).bind(self.job.author.is_none());
-        Ok(self.database.sql.all(query).await?.into_iter().map(|(is_erased,)| is_erased).collect())
+        self.database.column(query.bind(self.queue.id).bind(ids).bind(aggregates).bind(self.job.author.is_none())).await
     }
 
     /// The namespaces that the queue has been moved out of, each with when it last was.
@@ -109,10 +88,7 @@ impl Outbox<'_> {
         let Some(Author { actor, reason }) = self.job.author.filter(|_| !copies.is_empty()) else { return Ok(()) };
         let (sequences, aggregates): (Vec<_>, Vec<_>) =
             copies.iter().map(|copy| (copy.sequence.cast_signed(), copy.message.aggregate())).unzip();
-        let query = || {
-            let query = sqlx::query("select outbox.expect_holes($1, $2, $3, $4, $5)").bind(self.queue.id);
-            query.bind(&sequences).bind(&aggregates).bind(actor).bind(reason)
-        };
-        patiently::<((),)>(self.database, query).await.map(drop)
+        let sql = "select outbox.expect_holes($1, $2, $3, $4, $5)";
+        self.database.with_retries(|| sql!(sql, self.queue.id, &sequences, &aggregates, actor, reason)).await
     }
 }

@@ -14,8 +14,9 @@ use crate::change::POLL;
 use crate::query::queues::Queue;
 use crate::query::stream::StreamView;
 
-/// This many stretches of this many sequences are searched at once.
-const STRETCHES: (u64, u64) = (16, 1000);
+/// The search reads this many ranges of sequences at once, because each message costs a round trip to the broker.
+const RANGES_AT_ONCE: u64 = 16;
+const RANGE_LENGTH: u64 = 1000;
 const REPLICA_PATIENCE: Duration = Duration::from_secs(5);
 /// The broker's clock and the database's may differ.
 const CLOCK_MARGIN: Duration = Duration::from_secs(60);
@@ -26,68 +27,45 @@ pub(super) struct StreamCopy {
     pub message: Message,
 }
 
-pub(super) struct Search<'a> {
-    job: &'a Job<'a>,
-    stream: &'a Stream,
-    /// The partitions that the aggregates have been in, under any count. The first one is being searched.
-    partitions: BTreeSet<u16>,
-    after: u64,
-    last: u64,
+/// Calls `found` with each batch of the aggregates' copies. Only the partitions that the aggregates have been in, under
+/// any of the queue's partition counts, are read.
+pub(super) async fn search(
+    job: &Job<'_>,
+    view: &StreamView,
+    mut found: impl AsyncFnMut(Vec<StreamCopy>) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let (stream, last) = (&view.stream, view.info.as_ref().map_or(0, |info| info.state.last_seq));
+    let counts: Vec<_> = view.label().iter().flat_map(|label| label.counts()).collect();
+    let partitions_of = |(kind, id)| counts.iter().map(move |count| wire::partition(kind, id, *count));
+    for partition in BTreeSet::from_iter(job.aggregates.types_and_ids().flat_map(partitions_of)) {
+        let (subjects, mut from) = (stream.jetstream.namespace.partition_subjects(&stream.queue, partition), 1);
+        let search_range = async |mut from: u64| {
+            let (mut copies, through) = (Vec::new(), last.min(from + RANGE_LENGTH - 1));
+            while let Some(stored) = stream.next_message(from, &subjects).await?.filter(|one| one.sequence <= through) {
+                from = stored.sequence + 1;
+                copies.extend(copy_of(job, &stored));
+                (job.progress)(1);
+            }
+            anyhow::Ok(copies)
+        };
+        while let Some(first) = stream.next_message(from, &subjects).await?.filter(|first| first.sequence <= last) {
+            from = first.sequence + RANGES_AT_ONCE * RANGE_LENGTH;
+            let starts = (first.sequence..from.min(last + 1)).step_by(RANGE_LENGTH as usize);
+            found(try_join_all(starts.map(&search_range)).await?.into_iter().flatten().collect()).await?;
+        }
+    }
+    Ok(())
 }
 
-impl<'a> Search<'a> {
-    pub fn new(job: &'a Job<'a>, view: &'a StreamView) -> Self {
-        let counts: Vec<_> = view.label().iter().flat_map(|label| label.counts()).collect();
-        let of = |(kind, id)| counts.iter().map(move |count| wire::partition(kind, id, *count));
-        let last = view.info.as_ref().map_or(0, |info| info.state.last_seq);
-        Self {
-            job,
-            stream: &view.stream,
-            partitions: job.aggregates.types_and_ids().flat_map(of).collect(),
-            after: 0,
-            last,
-        }
-    }
-
-    /// `None` at the end. A batch may be empty.
-    pub async fn next(&mut self) -> anyhow::Result<Option<Vec<StreamCopy>>> {
-        let Some(partition) = self.partitions.first() else { return Ok(None) };
-        let subjects = self.stream.jetstream.namespace.partition_subjects(&self.stream.queue, *partition);
-        let first = self.stream.next_message(self.after + 1, &subjects).await?.map(|first| first.sequence);
-        let Some(first) = first.filter(|first| *first <= self.last) else {
-            self.partitions.pop_first();
-            self.after = 0;
-            return Ok(Some(Vec::new()));
-        };
-        let (count, length) = STRETCHES;
-        let starts = (0..count).map(|index| first + index * length).filter(|start| *start <= self.last);
-        let found =
-            try_join_all(starts.map(|start| self.within(&subjects, start, (start + length - 1).min(self.last))))
-                .await?;
-        self.after = first + count * length - 1;
-        Ok(Some(found.into_iter().flatten().collect()))
-    }
-
-    async fn within(&self, subjects: &str, mut from: u64, through: u64) -> anyhow::Result<Vec<StreamCopy>> {
-        let mut copies = Vec::new();
-        while let Some(stored) = self.stream.next_message(from, subjects).await?.filter(|one| one.sequence <= through) {
-            from = stored.sequence + 1;
-            copies.extend(self.copy_of(&stored));
-            (self.job.progress)(1);
-        }
-        Ok(copies)
-    }
-
-    /// `None` unless it is of one of the aggregates.
-    fn copy_of(&self, stored: &StreamMessage) -> Option<StreamCopy> {
-        let envelope = Envelope::from_slice(&stored.payload).ok();
-        let envelope = envelope.filter(|one| self.job.aggregates.has(&one.aggregate_type, &one.aggregate_id))?;
-        let fingerprint = Some(jetbox_consumer::fingerprint(&envelope));
-        let Envelope { message_id, event_type, aggregate_type, aggregate_id, enqueued_at, .. } = envelope;
-        let enqueued_at = enqueued_at.map_or(stored.time, Into::into);
-        let message = Message { message_id, event_type, aggregate_type, aggregate_id, enqueued_at, fingerprint };
-        Some(StreamCopy { sequence: stored.sequence, stored_at: stored.time, message })
-    }
+/// `None` unless the message belongs to one of the aggregates.
+fn copy_of(job: &Job<'_>, stored: &StreamMessage) -> Option<StreamCopy> {
+    let envelope = Envelope::from_slice(&stored.payload).ok();
+    let envelope = envelope.filter(|one| job.aggregates.has(&one.aggregate_type, &one.aggregate_id))?;
+    let fingerprint = Some(jetbox_consumer::fingerprint(&envelope));
+    let Envelope { message_id, event_type, aggregate_type, aggregate_id, enqueued_at, .. } = envelope;
+    let (position, enqueued_at) = (0, enqueued_at.map_or(stored.time, Into::into));
+    let message = Message { position, message_id, event_type, aggregate_type, aggregate_id, enqueued_at, fingerprint };
+    Some(StreamCopy { sequence: stored.sequence, stored_at: stored.time, message })
 }
 
 /// An older server overwrites a message where it would be in a file that is not compressed, and so corrupts the others.
@@ -123,18 +101,13 @@ pub(super) async fn left_behind(
 }
 
 /// Returns how many it has deleted.
-pub(super) async fn delete(
-    job: &Job<'_>,
-    stream: &Stream,
-    copies: &[StreamCopy],
-    overwrites: bool,
-) -> anyhow::Result<u64> {
+pub(super) async fn delete(job: &Job<'_>, view: &StreamView, copies: &[StreamCopy]) -> anyhow::Result<u64> {
     let mut deleted = 0;
     for copy in copies.iter().filter(|_| job.author.is_some()) {
         // After a loss, the broker gives the same sequence to another message.
-        let Some(there) = stream.message(copy.sequence).await? else { continue };
+        let Some(there) = view.stream.message(copy.sequence).await? else { continue };
         ensure!(there.time == copy.stored_at, "it has lost messages meanwhile; run this again");
-        stream.delete_message(copy.sequence, overwrites).await?;
+        view.stream.delete_message(copy.sequence, can_overwrite(view)).await?;
         deleted += 1;
         (job.progress)(1);
     }

@@ -1,22 +1,19 @@
-mod adopt;
-mod delete;
-mod grow;
+mod lifecycle;
 
 use std::time::Duration;
 
 use jetbox_core::Queue;
 use serde_json::{Value, json};
 
-use super::Context;
 use super::change::ChangeFlags;
-use crate::change::consumer::{self, InboxFate};
+use super::{Terminal, Urls};
+use crate::change::consumer::{self};
 use crate::change::queue::{self, Edit, Edited};
-use crate::output::{Text, span};
-use crate::query::{Verdict, queues};
+use crate::output::span;
+use crate::query::{Deployment, Verdict, queues};
 use crate::typed;
 
 #[derive(clap::Args)]
-#[group(skip)]
 pub struct Flags {
     #[command(subcommand)]
     command: Option<Command>,
@@ -51,9 +48,24 @@ enum Command {
     /// Publish again
     Resume(Target),
     /// Add partitions, while messages flow and in their order
-    Grow(grow::Flags),
+    Grow {
+        #[command(flatten)]
+        target: Target,
+        /// The new count: a multiple of the present one, up to 256
+        #[arg(long, value_name = "COUNT")]
+        partitions: u16,
+        /// Go ahead though another reader has a durable for single partitions, or something could not be checked
+        #[arg(long)]
+        force: bool,
+    },
     /// Delete a queue, with its messages and its stream
-    Delete(delete::Flags),
+    Delete {
+        #[command(flatten)]
+        target: Target,
+        /// Go ahead though messages are unprocessed, or a consumer could not be checked
+        #[arg(long)]
+        force: bool,
+    },
     /// Say that this database is the one that feeds the stream, as after a restore
     Adopt(Target),
     /// Take a stopped consumer out of reports, and keep no more messages for it; its inbox stays
@@ -125,111 +137,93 @@ impl Settings {
     }
 }
 
-pub async fn run(context: &Context, flags: Flags) -> anyhow::Result<Verdict> {
-    let is_new = matches!(flags.command, Some(Command::Create { .. }));
-    let (Target { name, change }, edit) = match flags.command.unwrap_or(Command::List) {
-        Command::List => return list(context).await,
-        Command::Adopt(target) => return adopt::run(context, target).await,
-        Command::Grow(flags) => return grow::run(context, flags).await,
-        Command::Delete(flags) => return delete::run(context, flags).await,
-        Command::Forget { target, consumer, inbox_is_gone } => {
-            return forget(
-                context,
-                target,
-                &consumer,
-                if inbox_is_gone { InboxFate::Deleted } else { InboxFate::Kept },
-            )
-            .await;
-        }
+pub async fn run(urls: &Urls, out: &Terminal, flags: Flags) -> anyhow::Result<Verdict> {
+    match flags.command.unwrap_or(Command::List) {
+        Command::List => list(&urls.open_databases().await?, out).await,
+        Command::Adopt(target) => target.adopt(&urls.open().await?, out).await,
+        Command::Grow { target, partitions, force } => target.grow(&urls.open().await?, out, partitions, force).await,
+        Command::Delete { target, force } => target.delete(&urls.open().await?, out, force).await,
+        Command::Forget { target, consumer, inbox_is_gone } => target.forget(urls, out, &consumer, inbox_is_gone).await,
         Command::Create { name, partitions, settings, change } => {
             let queue = settings.apply_to(given(Queue::new(&name), partitions, Queue::partitions));
-            (Target { name, change }, Edit::Set(queue))
+            Target { name, change }.edit(urls, out, Edit::Create(queue)).await
         }
         Command::Set { target, settings } => {
-            let queue = settings.apply_to(Queue::new(&target.name));
-            (target, Edit::Set(queue))
+            target.edit(urls, out, Edit::Set(settings.apply_to(Queue::new(&target.name)))).await
         }
-        Command::Pause(target) => (target, Edit::Paused(true)),
-        Command::Resume(target) => (target, Edit::Paused(false)),
-    };
-    let mut deployment = context.open_databases().await?;
-    if !is_new {
-        deployment = queues::named(&deployment, &name).await?.0;
+        Command::Pause(target) => target.edit(urls, out, Edit::Paused(true)).await,
+        Command::Resume(target) => target.edit(urls, out, Edit::Paused(false)).await,
     }
-    let (outbox, author) = (deployment.outbox()?, Some(change.author()).filter(|_| !change.dry_run));
-    let edited = queue::edit(outbox, &name, edit, author.as_ref()).await?;
-    let queues = Vec::from_iter(queues::all(outbox).await?.into_iter().filter(|queue| queue.name == name));
-    context.print(&json!({ "queues": queues, "dryRun": change.dry_run, "change": edited }), |text, _| {
-        write_edit(text, &edited);
-        if change.dry_run { text.line("Dry run: nothing was changed.") } else { write_queues(text, &queues) }
-    });
-    Ok(Verdict::Fine)
 }
 
-async fn list(context: &Context) -> anyhow::Result<Verdict> {
-    let found = queues::find(&context.open_databases().await?, None).await?;
+async fn list(deployment: &Deployment, out: &Terminal) -> anyhow::Result<Verdict> {
+    let found = queues::find(deployment, None).await?;
     let queues: Vec<_> = found.queues.into_iter().map(|(_, queue)| queue).collect();
-    context.print(&json!({ "queues": queues, "notChecked": found.unread }), |text, _| {
-        write_queues(text, &queues);
-        super::write_not_checked(text, &found.unread);
-    });
-    Ok(Verdict::NotChecked.when(!found.unread.is_empty()))
+    out.json(&json!({ "queues": queues, "notChecked": found.unread }), true);
+    write_queues(out, &queues);
+    out.not_checked(&found.unread);
+    Ok(Verdict::Fine.or_not_checked(&found.unread))
 }
 
-async fn forget(
-    context: &Context,
-    Target { name, change }: Target,
-    consumer: &str,
-    inbox: InboxFate,
-) -> anyhow::Result<Verdict> {
-    let (deployment, queue) = queues::named(&context.open().await?, &name).await?;
-    let author = Some(change.author()).filter(|_| !change.dry_run);
-    consumer::forget(&deployment, &queue, consumer, inbox, author.as_ref()).await?;
-    let queues = [queues::named(&deployment, &name).await?.1];
-    context.print(&json!({ "queues": queues, "dryRun": change.dry_run }), |text, _| match change.dry_run {
-        true => text.line(format!("Dry run: would take consumer {consumer} out of the reports of queue {name}.")),
-        false => write_queues(text, &queues),
-    });
-    Ok(Verdict::Fine)
+impl Target {
+    async fn edit(&self, urls: &Urls, out: &Terminal, edit: Edit) -> anyhow::Result<Verdict> {
+        let (Self { name, change }, mut deployment) = (self, urls.open_databases().await?);
+        if !matches!(edit, Edit::Create(_)) {
+            deployment = queues::named(&deployment, name).await?.0;
+        }
+        let edited = queue::edit(deployment.outbox()?, name, edit, change.author().as_ref()).await?;
+        let mut queues = queues::all(deployment.outbox()?).await?;
+        queues.retain(|queue| queue.name == *name);
+        change.report(out, json!({ "queues": queues, "change": edited }));
+        write_edit(out, &edited);
+        if change.dry_run {
+            out.line("Dry run: nothing was changed.")
+        } else {
+            write_queues(out, &queues)
+        }
+        Ok(Verdict::Fine)
+    }
+
+    async fn forget(self, urls: &Urls, out: &Terminal, consumer: &str, is_gone: bool) -> anyhow::Result<Verdict> {
+        let Self { name, change } = self;
+        let (deployment, queue) = queues::named(&urls.open().await?, &name).await?;
+        consumer::forget(&deployment, &queue, consumer, is_gone, change.author().as_ref()).await?;
+        let queues = [queues::named(&deployment, &name).await?.1];
+        change.report(out, json!({ "queues": queues }));
+        match change.dry_run {
+            true => out.line(format!("Dry run: would take consumer {consumer} out of the reports of queue {name}.")),
+            false => write_queues(out, &queues),
+        }
+        Ok(Verdict::Fine)
+    }
 }
 
-fn write_edit(text: &mut Text, Edited { old, new }: &Edited) {
+fn write_edit(out: &Terminal, Edited { old, new }: &Edited) {
     let Some(old) = old else { return };
     let shown = |value: &Value| value.as_str().map_or(value.to_string(), str::to_owned);
-    new.iter().for_each(|(name, value)| text.line(format!("{name}: from {} to {}", shown(&old[name]), shown(value))));
-    text.gap();
+    new.iter().for_each(|(name, value)| out.line(format!("{name}: from {} to {}", shown(&old[name]), shown(value))));
+    out.gap();
 }
 
-fn write_queues(text: &mut Text, queues: &[queues::Queue]) {
-    if queues.is_empty() {
-        text.line("There are no queues. Make one with: jetbox queue create NAME");
-    }
+fn write_queues(out: &Terminal, queues: &[queues::Queue]) {
+    let Some(first) = queues.first() else {
+        return out.line("There are no queues. Make one with: jetbox queue create NAME");
+    };
     let limit = |limit: i64| if limit == 0 { "-".to_owned() } else { limit.to_string() };
-    let rows = queues.iter().map(|queue| {
-        vec![
-            queue.title.clone(),
-            if queue.paused { "paused" } else { "open" }.to_owned(),
-            queue.owner.clone().unwrap_or("-".into()),
-            queue.partitions.to_string(),
-            queue.replicas.to_string(),
-            span(queue.outbox_retention_seconds),
-            span(queue.stream_retention_seconds),
-            limit(queue.stream_max_bytes),
-            format!("{} or {}", limit(queue.max_backlog), span(queue.max_age_seconds)),
-            queue.seen_consumers.join(" "),
+    let columns = |queue: &queues::Queue| {
+        [
+            ("QUEUE", queue.title.clone()),
+            ("STATE", if queue.paused { "paused" } else { "open" }.to_owned()),
+            ("OWNER", queue.owner.clone().unwrap_or("-".into())),
+            ("PARTITIONS", queue.partitions.to_string()),
+            ("REPLICAS", queue.replicas.to_string()),
+            ("OUTBOX", span(queue.outbox_retention_seconds)),
+            ("STREAM", span(queue.stream_retention_seconds)),
+            ("MAX BYTES", limit(queue.stream_max_bytes)),
+            ("SLOW DOWN AT", format!("{} or {}", limit(queue.max_backlog), span(queue.max_age_seconds))),
+            ("CONSUMERS", queue.seen_consumers.join(" ")),
         ]
-    });
-    let header = [
-        "QUEUE",
-        "STATE",
-        "OWNER",
-        "PARTITIONS",
-        "REPLICAS",
-        "OUTBOX",
-        "STREAM",
-        "MAX BYTES",
-        "SLOW DOWN AT",
-        "CONSUMERS",
-    ];
-    text.table(&header, rows);
+    };
+    let rows = queues.iter().map(|queue| columns(queue).map(|(_, cell)| cell).into());
+    out.table(&columns(first).map(|(header, _)| header), rows);
 }

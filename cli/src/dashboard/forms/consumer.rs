@@ -20,7 +20,7 @@ pub(super) async fn propose(request: Request, which: &WhichConsumer, fields: &Fi
             let (paused, verb) = if action == "pause" { (true, "Pause") } else { (false, "Resume") };
             let is_as_shown =
                 fields.paused_at.as_ref().is_none_or(|shown| *shown == pages::consumer::stamp(target.paused_at));
-            ensure!(is_as_shown && target.is_paused() != paused, "Meanwhile {}.", target.pause_in_words().await?);
+            ensure!(is_as_shown && target.is_paused() != paused, "Meanwhile {}.", target.last_pause_or_resume().await?);
             let title = format!("{verb} {what}");
             let work = async move |_, _| {
                 let has_changed = target.set_paused(paused, &author, |_| {}).await?;
@@ -34,10 +34,8 @@ pub(super) async fn propose(request: Request, which: &WhichConsumer, fields: &Fi
             let preview = pages::consumer::acceptance(&target);
             let work = async move |_, _| {
                 let now = Inbox::find(&deployment, &target.name, Some(&target.queue)).await?;
-                ensure!(
-                    now.gaps == target.gaps,
-                    "nothing was changed; its gaps are not those that were shown, so look again"
-                );
+                let is_as_shown = now.gaps == target.gaps;
+                ensure!(is_as_shown, "nothing was changed; its gaps are not those that were shown, so look again");
                 target.accept(&author).await.map(|_| format!("Accepted, for {what}"))
             };
             Ok((Change::new("Accept".to_owned(), origin, work), Some(preview)))
@@ -52,10 +50,8 @@ pub(super) async fn propose(request: Request, which: &WhichConsumer, fields: &Fi
                 (format!("Rerun {}", counted(messages.len(), "message")), pages::consumer::rerun(&target, &messages));
             let work = async move |_, _| {
                 let changed = rerun::run(&deployment, &target, &messages, Some(&author)).await?;
-                ensure!(
-                    changed == messages.len() as u64,
-                    "only {changed} will run again; the others have changed meanwhile"
-                );
+                let is_complete = changed == messages.len() as u64;
+                ensure!(is_complete, "only {changed} will run again; the others have changed meanwhile");
                 Ok(format!("Asked {what} to run {} again", counted(changed, "message")))
             };
             Ok((Change::new(title, origin, work), Some(preview)))

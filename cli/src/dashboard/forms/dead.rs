@@ -38,17 +38,15 @@ pub(super) async fn propose(request: Request, selection: &Selection, fields: &Fi
 
     if action == Action::Retry && !fields.payload.is_empty() {
         ensure!(listing.total == 1, "A payload is for one message.");
-        let detail = first.clone().detail(&deployment).await?;
+        let detail = first.detail(&deployment).await?;
         // A browser sends each line break as CRLF.
         let lines = |text: &str| text.trim().replace("\r\n", "\n").replace('\r', "\n");
         if payload::current(&detail).is_none_or(|current| lines(current.get()) != lines(&fields.payload)) {
             let correction = Correction::new(&deployment, detail, &fields.payload).await?;
             let preview = pages::dead::correction(&listing, &correction);
             let work = async move |_, _| {
-                correction
-                    .apply(&deployment, &author)
-                    .await
-                    .map(|()| "Retried 1 message with the corrected payload".into())
+                correction.apply(&deployment, &author).await?;
+                Ok("Retried 1 message with the corrected payload".into())
             };
             return Ok((Change::new("Retry with this payload".to_owned(), origin, work).about(id), Some(preview)));
         }
@@ -63,8 +61,8 @@ pub(super) async fn propose(request: Request, selection: &Selection, fields: &Fi
         progress.total.store(chosen.count(), Relaxed);
         let changed =
             chosen.act(&deployment, action, &author, |count| _ = progress.done.fetch_add(count, Relaxed)).await?;
-        let rest = Some(shown - chosen.count()).filter(|rest| *rest > 0).map(|rest| format!(", and left out {rest}"));
-        Ok(format!("{past} {}{}", counted(changed, "message"), rest.unwrap_or_default()))
+        let note = (shown > chosen.count()).then(|| format!(", and left out {}", shown - chosen.count()));
+        Ok(format!("{past} {}{}", counted(changed, "message"), note.unwrap_or_default()))
     };
     let title = format!("{verb} {}", counted(listing.total, "message"));
     Ok((Change::new(title, origin, work).about(id), is_shown.then(|| pages::dead::preview(&listing, action))))

@@ -12,11 +12,11 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Redirect, Response};
 use serde::Deserialize;
 
-use super::cache::Page;
 use super::changes::Change;
 use super::guard::User;
+use super::pages::Page;
 use super::pages::change::Preview;
-use super::selection::{Selection, WhichConsumer};
+use super::selection::{Selection, WhichConsumer, address};
 use super::{Dashboard, pages};
 use crate::query::dead::hash;
 use crate::query::{Author, Deployment};
@@ -44,7 +44,7 @@ pub(super) struct Fields {
 #[derive(Deserialize)]
 pub(super) struct WhichChange {
     #[serde(default)]
-    pub id: String,
+    id: String,
 }
 
 /// A form that has been let in.
@@ -109,11 +109,11 @@ pub(super) async fn dead(
     Form(fields): Form<Fields>,
 ) -> Answer {
     let afresh = Selection { shown: None, ..selection.clone() };
-    let origin = afresh.address(if selection.id.is_some() { "/dead/message" } else { "/dead" });
+    let origin = address(if selection.id.is_some() { "/dead/message" } else { "/dead" }, &afresh);
     let again = (!fields.payload.is_empty())
         .then(|| pages::dead::form(&afresh, "", Some(&fields.key), Some(&fields.payload), &fields.reason));
-    submit((dashboard, user, headers), &fields, (origin, again), |request| dead::propose(request, &selection, &fields))
-        .await
+    let propose = |request| dead::propose(request, &selection, &fields);
+    submit((dashboard, user, headers), &fields, (origin, again), propose).await
 }
 
 pub(super) async fn consumer(
@@ -124,7 +124,7 @@ pub(super) async fn consumer(
     Form(fields): Form<Fields>,
 ) -> Answer {
     let propose = |request| consumer::propose(request, &which, &fields);
-    submit((dashboard, user, headers), &fields, (which.address("/consumer"), None), propose).await
+    submit((dashboard, user, headers), &fields, (address("/consumer", &which), None), propose).await
 }
 
 pub(super) async fn confirm(

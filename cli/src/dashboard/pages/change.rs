@@ -5,18 +5,13 @@ use std::sync::Arc;
 use axum::http::StatusCode;
 use maud::{Markup, html};
 
-use super::{Frame, framed, notice, trace_link};
-use crate::dashboard::cache::Page;
+use super::{Page, trace_link};
 use crate::dashboard::changes::{Change, State};
 
-fn plain(status: StatusCode, heading: &str, detail: Markup) -> Page {
-    Page(status, framed(Frame { title: heading, ..Frame::default() }, notice(heading, detail)))
-}
-
 /// What a viewer must see before the button that confirms, and what comes after it.
-pub(in crate::dashboard) struct Preview(pub Markup, pub Markup);
+pub struct Preview(pub Markup, pub Markup);
 
-pub(in crate::dashboard) fn confirm(change: &Change, reason: &str, Preview(before, after): Preview, key: &str) -> Page {
+pub fn confirm(change: &Change, reason: &str, Preview(before, after): Preview, key: &str) -> Page {
     let content = html! {
         section.card {
             h1 { (change.title) "?" }
@@ -30,10 +25,10 @@ pub(in crate::dashboard) fn confirm(change: &Change, reason: &str, Preview(befor
         }
         (after)
     };
-    Page(StatusCode::OK, framed(Frame { title: &change.title, section: "/dead", ..Frame::default() }, content))
+    Page { section: "/dead", ..Page::new(&change.title, content) }
 }
 
-pub(in crate::dashboard) fn page(change: &Change) -> Page {
+pub fn page(change: &Change) -> Page {
     let onward = html! {
         @if let Some(id) = &change.message_id { p { "Follow " (trace_link(id)) } }
         @if change.origin.starts_with("/consumer") { p { a href=(change.origin) { "Back to the consumer" } } }
@@ -47,37 +42,40 @@ pub(in crate::dashboard) fn page(change: &Change) -> Page {
                 @if total > 1 { progress max=(total) value=(done) {} p { (done) " of " (total) " so far." } }
                 p { "It goes on if you leave this page." }
             };
-            let frame = Frame { title: &change.title, live: true, ..Frame::default() };
-            Page(StatusCode::OK, framed(frame, notice(&change.title, detail)))
+            Page::notice(StatusCode::OK, &change.title, detail).live()
         }
-        State::Ended(Ok(result), _) => plain(StatusCode::OK, &result, onward),
+        State::Ended(Ok(result), _) => Page::notice(StatusCode::OK, &result, onward),
         State::Ended(Err(error), _) => {
             let detail =
                 html! { pre.problem { (error) } p { a href=(change.origin) { "Go back to try again" } } (onward) };
-            plain(StatusCode::INTERNAL_SERVER_ERROR, &format!("{} failed", change.title), detail)
+            Page::notice(StatusCode::INTERNAL_SERVER_ERROR, &format!("{} failed", change.title), detail)
         }
     }
 }
 
 /// `kept` has what the viewer had typed.
-pub(in crate::dashboard) fn refusal(status: StatusCode, why: &str, origin: &str, kept: Markup) -> Page {
-    plain(status, "Nothing was changed", html! { p { (why) } (kept) p { a href=(origin) { "Go back to try again" } } })
+pub fn refusal(status: StatusCode, why: &str, origin: &str, kept: Markup) -> Page {
+    Page::notice(
+        status,
+        "Nothing was changed",
+        html! { p { (why) } (kept) p { a href=(origin) { "Go back to try again" } } },
+    )
 }
 
-pub(in crate::dashboard) fn typed(payload: &str) -> Markup {
+pub fn typed(payload: &str) -> Markup {
     html! { @if !payload.is_empty() { p { "The payload in the form was:" } pre { (payload) } } }
 }
 
-pub(in crate::dashboard) fn unknown() -> Page {
+pub fn unknown() -> Page {
     let detail = html! {
         p { "The dashboard has been restarted since, which stops a change that is running. Or the change is old." }
         p { a href="/history" { "The history" } " has what was changed, and " a href="/dead" { "the dead letters" } " what is left." }
     };
-    plain(StatusCode::NOT_FOUND, "That change is no longer known", detail)
+    Page::notice(StatusCode::NOT_FOUND, "That change is no longer known", detail)
 }
 
 /// For the top of another page.
-pub(in crate::dashboard) fn news(changes: &[Arc<Change>]) -> Markup {
+pub fn news(changes: &[Arc<Change>]) -> Markup {
     html! {
         @for change in changes {
             @let (class, text) = match change.state() {

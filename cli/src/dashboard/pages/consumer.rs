@@ -6,11 +6,10 @@ use maud::{Markup, html};
 
 use super::change::Preview;
 use super::flow::{self, finding};
-use super::{Frame, change_form, framed, trace_link};
+use super::{Page, and_more, change_form, table, trace_link};
 use crate::change::rerun::Processed;
-use crate::dashboard::cache::Page;
 use crate::dashboard::sampler::Sample;
-use crate::dashboard::selection::WhichConsumer;
+use crate::dashboard::selection::{WhichConsumer, address};
 use crate::output::{brief, counted, moment, span};
 use crate::query::consumers::Inbox;
 use crate::query::observed::{ConsumerStatus, InboxStatus, QueueStatus};
@@ -19,27 +18,21 @@ use crate::query::{Verdict, age};
 const MOST_NAMED: usize = 20;
 
 /// Tells one pause from another, in a form.
-pub(in crate::dashboard) fn stamp(paused_at: Option<DateTime<Utc>>) -> String {
+pub fn stamp(paused_at: Option<DateTime<Utc>>) -> String {
     paused_at.map_or(0, |time| time.timestamp_micros()).to_string()
 }
 
-pub(in crate::dashboard) fn page(sample: &Sample, which: &WhichConsumer, key: Option<&str>) -> Page {
-    let status = match super::overview::readable(sample) {
-        Ok(status) => status,
-        Err(page) => return page,
-    };
+pub fn page(sample: &Sample, which: &WhichConsumer, key: Option<&str>) -> Result<Page, Page> {
+    let status = super::overview::readable(sample)?;
     let is_it = |(queue, one): &(&QueueStatus, &ConsumerStatus)| {
         let is_there =
             one.database.label.is_empty() || which.database.as_ref().is_none_or(|label| *label == one.database.label);
         queue.queue.name.eq_ignore_ascii_case(&which.queue) && one.name.eq_ignore_ascii_case(&which.name) && is_there
     };
     let all = status.queues.iter().flat_map(|queue| queue.consumers.iter().map(move |one| (queue, one)));
-    let Some((queue, consumer)) = all.filter(is_it).min_by_key(|(_, one)| one.inbox.is_none()) else {
-        return super::refusal(
-            StatusCode::NOT_FOUND,
-            &format!("Queue {:?} has no consumer {:?}.", which.queue, which.name),
-        );
-    };
+    let unknown = format!("Queue {:?} has no consumer {:?}.", which.queue, which.name);
+    let found = all.filter(is_it).min_by_key(|(_, one)| one.inbox.is_none());
+    let (queue, consumer) = found.ok_or_else(|| super::refusal(StatusCode::NOT_FOUND, &unknown))?;
     let (stale, name) = (sample.staleness(), &queue.queue.name);
     let content = html! {
         section.card {
@@ -58,14 +51,12 @@ pub(in crate::dashboard) fn page(sample: &Sample, which: &WhichConsumer, key: Op
                 @if let Some(left) = consumer.inbox.as_ref().and_then(|inbox| inbox.expires_in_seconds) {
                     " The oldest that it has not had expires in " (span(left)) "."
                 }
-                " " a href={ "/history?" (serde_urlencoded::to_string([("queue", name), ("consumer", &consumer.name)]).unwrap_or_default()) } {
-                    "Its history"
-                }
+                " " a href=(address("/history", [("queue", name), ("consumer", &consumer.name)])) { "Its history" }
             }
         }
-        @if let Some(inbox) = &consumer.inbox { (forms(&flow::which(name, consumer).address("/consumer/change"), inbox, key)) }
+        @if let Some(inbox) = &consumer.inbox { (forms(&address("/consumer/change", flow::which(name, consumer)), inbox, key)) }
     };
-    Page(StatusCode::OK, framed(Frame { title: &consumer.title, live: true, ..Frame::default() }, content))
+    Ok(Page::new(&consumer.title, content).live())
 }
 
 fn forms(address: &str, inbox: &InboxStatus, key: Option<&str>) -> Markup {
@@ -103,24 +94,21 @@ fn forms(address: &str, inbox: &InboxStatus, key: Option<&str>) -> Markup {
     }
 }
 
-pub(in crate::dashboard) fn acceptance(target: &Inbox) -> Preview {
+pub fn acceptance(target: &Inbox) -> Preview {
     Preview(html! { @for (what, result) in target.to_accept() { p.note.problem { (what) " " (result) } } }, html! {})
 }
 
-pub(in crate::dashboard) fn rerun(target: &Inbox, messages: &[Processed]) -> Preview {
-    let table = html! {
+pub fn rerun(target: &Inbox, messages: &[Processed]) -> Preview {
+    let list = html! {
         section.card {
-            table {
-                thead { tr { @for name in ["Message", "Event", "Aggregate", "Answer"] { th { (name) } } } }
-                tbody { @for one in messages.iter().take(MOST_NAMED) { tr {
-                    td { (trace_link(&one.message_id)) }
-                    td data-name="Event" { (one.event_type.as_deref().unwrap_or("–")) }
-                    td data-name="Aggregate" { (one.aggregate_id.as_deref().unwrap_or("–")) }
-                    td data-name="Answer" { (one.answer.as_deref().map_or("–".into(), brief)) }
-                } } }
-            }
-            @if messages.len() > MOST_NAMED { p { "and " (messages.len() - MOST_NAMED) " more" } }
+            (table(&["Message", "Event", "Aggregate", "Answer"], html! { @for one in messages.iter().take(MOST_NAMED) { tr {
+                td { (trace_link(&one.message_id)) }
+                td data-name="Event" { (one.event_type.as_deref().unwrap_or("–")) }
+                td data-name="Aggregate" { (one.aggregate_id.as_deref().unwrap_or("–")) }
+                td data-name="Answer" { (one.answer.as_deref().map_or("–".into(), brief)) }
+            } } }))
+            (and_more(messages.len() as u64, MOST_NAMED))
         }
     };
-    Preview(html! { p.note.problem { "Whatever " (target) " did for them, it does once more." } }, table)
+    Preview(html! { p.note.problem { "Whatever " (target) " did for them, it does once more." } }, list)
 }

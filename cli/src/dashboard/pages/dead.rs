@@ -3,30 +3,24 @@
 use maud::{Markup, html};
 
 use super::change::Preview;
-use super::{Frame, banner, change_form, framed, not_checked, notice, pager, trace_link};
+use super::{Page, and_more, banner, change_form, not_checked, notice, pager, table, trace_link};
 use crate::change::dead::Action;
 use crate::change::payload::{self, Correction};
-use crate::dashboard::selection::Selection;
+use crate::dashboard::selection::{Selection, address};
 use crate::output::{brief, counted, moment, operand, span};
 use crate::query::dead::{Detail, Entry, Group, Listing, describe_kind};
 use crate::query::{Verdict, age};
 
 const BODY_SHOWN: usize = 20_000;
 /// In a confirmation, in place of an error's hash: all those that are not listed.
-pub(in crate::dashboard) const OTHER_ERRORS: u64 = 0;
+pub const OTHER_ERRORS: u64 = 0;
 
-fn page(title: &str, content: Markup) -> Markup {
-    framed(Frame { title, section: "/dead", ..Frame::default() }, content)
+fn page(title: &str, content: Markup) -> Page {
+    Page { section: "/dead", ..Page::new(title, content) }
 }
 
 /// The payload is in the same form as the buttons, so that no button can pass over an edit.
-pub(in crate::dashboard) fn form(
-    selection: &Selection,
-    what: &str,
-    key: Option<&str>,
-    payload: Option<&str>,
-    reason: &str,
-) -> Markup {
+pub fn form(selection: &Selection, what: &str, key: Option<&str>, payload: Option<&str>, reason: &str) -> Markup {
     let editor = html! {
         @if let Some(payload) = payload {
             label.wide for="payload" { "Correct the payload, if need be. Retry then shows both versions first." }
@@ -37,7 +31,7 @@ pub(in crate::dashboard) fn form(
         button name="action" value="retry" { "Retry" (what) }
         button.danger name="action" value="discard" { "Discard" (what) }
     };
-    change_form(&selection.address("/dead/change"), key, reason, editor, buttons)
+    change_form(&address("/dead/change", selection), key, reason, editor, buttons)
 }
 
 fn filters(selection: &Selection) -> Markup {
@@ -57,11 +51,11 @@ fn filters(selection: &Selection) -> Markup {
     }
 }
 
-pub(in crate::dashboard) fn list(listing: &Listing, selection: &Selection, news: Markup, key: Option<&str>) -> Markup {
+pub fn list(listing: &Listing, selection: &Selection, news: Markup, key: Option<&str>) -> Page {
     let other = Selection { retrying: !selection.retrying, pattern: None, page: None, ..selection.clone() };
     let pages = selection.pages(listing);
     let pager =
-        pager(selection.page(), pages, |page| Selection { page: Some(page), ..selection.clone() }.address("/dead"));
+        pager(selection.page(), pages, |page| address("/dead", Selection { page: Some(page), ..selection.clone() }));
     let content = html! {
         @if listing.total == 0 && !listing.not_checked.is_empty() {
             (banner(Verdict::NotChecked, "Not everything could be checked for dead letters"))
@@ -87,7 +81,7 @@ pub(in crate::dashboard) fn list(listing: &Listing, selection: &Selection, news:
         @if listing.retrying_left_out > 0 {
             p.note.unsure {
                 "Failing, but not dead: " (counted(listing.retrying_left_out, "message")) ". "
-                a href=(other.address("/dead")) { "Show them too" }
+                a href=(address("/dead", &other)) { "Show them too" }
             }
         }
         @if listing.causes > 1 && key.is_some() {
@@ -98,13 +92,13 @@ pub(in crate::dashboard) fn list(listing: &Listing, selection: &Selection, news:
         @for one in &listing.groups {
             @let (own, more) = (selection.group(one), one.count - one.messages.len() as u64);
             (group(one, html! {
-                @if more > 0 && selection.pattern.is_none() { p { a href=(own.address("/dead")) { "and " (more) " more" } } }
+                @if more > 0 && selection.pattern.is_none() { p { a href=(address("/dead", &own)) { "and " (more) " more" } } }
                 (form(&own, &if one.count > 1 { format!(" all {}", one.count) } else { String::new() }, key, None, ""))
             }))
         }
         (pager)
         p {
-            a href=(other.address("/dead")) {
+            a href=(address("/dead", &other)) {
                 (if selection.retrying { "Hide" } else { "Also show" }) " messages that are still being retried"
             }
         }
@@ -125,17 +119,14 @@ fn group(group: &Group, footer: Markup) -> Markup {
             }
             pre.problem { (example) }
             @if group.count > 1 && group.pattern != example { p.muted { "All are like " code { (group.pattern) } } }
-            table {
-                thead { tr { th { "Message" } th { "Event" } th { "Aggregate" } th { "Failed" } th { "Holds" } } }
-                tbody { @for entry in &group.messages { (row(entry)) } }
-            }
+            (table(&["Message", "Event", "Aggregate", "Failed", "Holds"], html! { @for entry in &group.messages { (row(entry)) } }))
             (footer)
         }
     }
 }
 
 fn row(entry: &Entry) -> Markup {
-    let address = Selection::entry(entry).address("/dead/message");
+    let address = address("/dead/message", Selection::entry(entry));
     html! {
         tr {
             td { a.id href=(address) { (entry.message_id) } }
@@ -147,7 +138,7 @@ fn row(entry: &Entry) -> Markup {
     }
 }
 
-pub(in crate::dashboard) fn message(detail: &Detail, key: Option<&str>) -> Markup {
+pub fn message(detail: &Detail, key: Option<&str>) -> Page {
     let Detail { entry, attempts, followers, body, .. } = detail;
     let (selection, payload) =
         (Selection { shown: Some(entry.last_action), ..Selection::entry(entry) }, payload::current(detail));
@@ -176,7 +167,7 @@ pub(in crate::dashboard) fn message(detail: &Detail, key: Option<&str>) -> Marku
             section.card {
                 h2 { "It holds " (counted(entry.held, "message")) }
                 ul { @for id in followers { li { (trace_link(id)) } } }
-                @if detail.unlisted() > 0 { p { "and " (detail.unlisted()) " more" } }
+                (and_more(entry.held.unsigned_abs(), followers.len()))
             }
         }
         section.card {
@@ -189,22 +180,19 @@ pub(in crate::dashboard) fn message(detail: &Detail, key: Option<&str>) -> Marku
         @if !attempts.is_empty() {
             section.card {
                 h2 { "Attempts" }
-                table {
-                    thead { tr { th { "Attempt" } th { "Started" } th { "Instance" } th { "Error" } } }
-                    tbody { @for attempt in attempts { tr {
-                        td data-name="Attempt" { (attempt.number) }
-                        td.whole data-name="Started" { (moment(attempt.started_at)) }
-                        td.whole data-name="Instance" { (attempt.instance.as_deref().unwrap_or("–")) }
-                        td data-name="Error" { (attempt.error.as_deref().unwrap_or("–")) }
-                    } } }
-                }
+                (table(&["Attempt", "Started", "Instance", "Error"], html! { @for attempt in attempts { tr {
+                    td data-name="Attempt" { (attempt.number) }
+                    td.whole data-name="Started" { (moment(attempt.started_at)) }
+                    td.whole data-name="Instance" { (attempt.instance.as_deref().unwrap_or("–")) }
+                    td data-name="Error" { (attempt.error.as_deref().unwrap_or("–")) }
+                } } }))
             }
         }
     };
     page(&entry.message_id, content)
 }
 
-pub(in crate::dashboard) fn gone(selection: &Selection, unchecked: &[String]) -> Markup {
+pub fn gone(selection: &Selection, unchecked: &[String]) -> Page {
     if !unchecked.is_empty() {
         return page("Not checked", notice("That message could not be looked up", not_checked(unchecked)));
     }
@@ -218,7 +206,7 @@ pub(in crate::dashboard) fn gone(selection: &Selection, unchecked: &[String]) ->
 }
 
 /// The messages that a change is about to touch.
-pub(in crate::dashboard) fn preview(listing: &Listing, action: Action) -> Preview {
+pub fn preview(listing: &Listing, action: Action) -> Preview {
     let held = counted(listing.held, "held message");
     let error = |hash: u64, count: u64, text: &str| {
         html! {
@@ -246,16 +234,13 @@ pub(in crate::dashboard) fn preview(listing: &Listing, action: Action) -> Previe
         }
     };
     let after = html! {
-        @for one in &listing.groups {
-            @let more = one.count - one.messages.len() as u64;
-            (group(one, html! { @if more > 0 { p { "and " (more) " more" } } }))
-        }
+        @for one in &listing.groups { (group(one, and_more(one.count, one.messages.len()))) }
         @if listing.causes > listing.groups.len() { p { "and " (listing.causes - listing.groups.len()) " more groups" } }
     };
     Preview(before, after)
 }
 
-pub(in crate::dashboard) fn correction(listing: &Listing, correction: &Correction) -> Preview {
+pub fn correction(listing: &Listing, correction: &Correction) -> Preview {
     let Preview(before, after) = preview(listing, Action::Retry);
     let versions = html! {
         h2 { "Its payload is" }

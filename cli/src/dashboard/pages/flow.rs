@@ -6,8 +6,8 @@ use maud::{Markup, Render, html};
 
 use super::class;
 use crate::dashboard::sampler::{QueueTrend, Series};
-use crate::dashboard::selection::{Selection, WhichConsumer};
-use crate::output::{counted, optional_span};
+use crate::dashboard::selection::{Selection, WhichConsumer, address};
+use crate::output::{counted, optional_span, rounded};
 use crate::query::Verdict;
 use crate::query::finding::{Code, Finding, Stage, word};
 use crate::query::observed::{ConsumerStatus, QueueStatus, Unread};
@@ -82,7 +82,7 @@ pub(super) fn consumer(queue: &str, status: &ConsumerStatus, trend: &QueueTrend,
     let own = status.findings.iter().filter(|finding| finding.stage == Stage::Consumer);
     let mark = Mark::of(own, least.max(Verdict::NotChecked.when(status.lag.is_none())));
     let (lag, oldest) = (fact("Lag", status.lag_in_words()), fact("Oldest", status.oldest_in_words()));
-    let own = which(queue, status).address("/consumer");
+    let own = address("/consumer", which(queue, status));
     let title = html! { a href=(own) { (status.title) } };
     let Some((inbox, trend)) = status.inbox.as_ref().zip(trend.consumers.get(&status.title)) else {
         let why = match status.inbox_unread {
@@ -101,7 +101,7 @@ pub(super) fn consumer(queue: &str, status: &ConsumerStatus, trend: &QueueTrend,
     };
     let linked = |name: &str, count: i64| {
         html! {
-            div { dt { (name) } dd { @if count > 0 { a href=(parked.address("/dead")) { (count) } } @else { "0" } } }
+            div { dt { (name) } dd { @if count > 0 { a href=(address("/dead", &parked)) { (count) } } @else { "0" } } }
         }
     };
     let facts = html! {
@@ -138,8 +138,7 @@ fn fact(name: &str, value: impl ToString) -> Markup {
 }
 
 fn rate(series: &Series, unit: &str) -> Markup {
-    let number = |rate: f64| if rate < 100.0 { format!("{rate:.1}") } else { HumanCount(rate as u64).to_string() };
-    figure(series, series.latest().map(number), unit)
+    figure(series, series.latest().map(rounded), unit)
 }
 
 fn figure(series: &Series, number: Option<String>, unit: &str) -> Markup {
@@ -164,7 +163,7 @@ pub(super) fn finding(queue: &str, finding: &Finding) -> Markup {
         } @else {
             p.note.(if finding.verdict == Verdict::Problem { "problem" } else { "unsure" }) id=(anchor(finding)) {
                 (finding.text) " "
-                @if leads_to_list { a href=(list.address("/dead")) { "Show them" } }
+                @if leads_to_list { a href=(address("/dead", &list)) { "Show them" } }
                 @else if finding.code == Code::ResultsWrong { a href="/results" { "Show them" } }
                 @else { span.muted { "→ " (finding.remedy) } }
                 " " a href=(finding.runbook.replace("docs/runbook.md", "/runbook")) { "Runbook" }

@@ -4,14 +4,14 @@ use chrono::{DateTime, Utc};
 use maud::{Markup, html};
 use serde::{Deserialize, Serialize};
 
-use super::{Frame, framed, not_checked, notice, trace_link};
-use crate::dashboard::selection::{name, time, word};
+use super::{Page, not_checked, notice, table, trace_link};
+use crate::dashboard::selection::{address, name, time, word};
 use crate::output::{json_line, moment};
 use crate::query::history::{Change, Filter, History};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(in crate::dashboard) struct Period {
+pub struct Period {
     #[serde(deserialize_with = "name")]
     queue: Option<String>,
     #[serde(deserialize_with = "name")]
@@ -25,11 +25,11 @@ pub(in crate::dashboard) struct Period {
 impl Period {
     pub fn filter(&self) -> Filter {
         let Self { queue, consumer, search, until } = self.clone();
-        Filter { queue, consumer, search, until, since: None, is_grouped: true }
+        Filter { queue, consumer, search, until, since: None, limit: 100 }
     }
 }
 
-pub(in crate::dashboard) fn page(history: &History, period: &Period) -> Markup {
+pub fn page(history: &History, period: &Period) -> Page {
     let older = history.older_than.map(|time| Period { until: Some(time), ..period.clone() });
     let content = html! {
         form.filters action="/history" {
@@ -46,17 +46,14 @@ pub(in crate::dashboard) fn page(history: &History, period: &Period) -> Markup {
         } @else {
             section.card {
                 h1 { "Who changed what" }
-                table {
-                    thead { tr { @for name in ["When", "Who", "What", "Why"] { th { (name) } } } }
-                    tbody { @for change in &history.changes { (row(change)) } }
-                }
+                (table(&["When", "Who", "What", "Why"], html! { @for change in &history.changes { (row(change)) } }))
             }
         }
         @if let Some(older) = older {
-            nav.pager { a rel="next" href={ "/history?" (serde_urlencoded::to_string(older).unwrap_or_default()) } { "Older" } }
+            nav.pager { a rel="next" href=(address("/history", older)) { "Older" } }
         }
     };
-    framed(Frame { title: "History", section: "/history", ..Frame::default() }, content)
+    Page { section: "/history", ..Page::new("History", content) }
 }
 
 fn row(change: &Change) -> Markup {

@@ -11,31 +11,58 @@ pub mod runbook;
 pub mod trace;
 
 use axum::http::StatusCode;
-use chrono::Utc;
+use axum::response::{IntoResponse, Response};
+use chrono::{DateTime, Utc};
 use maud::{DOCTYPE, Markup, html};
 
-use super::cache::Page;
+use super::selection::address;
 use crate::output::moment;
 use crate::query::Verdict;
 
-#[derive(Default)]
-struct Frame<'a> {
-    title: &'a str,
-    /// The link in the header that leads here.
-    section: &'a str,
-    search: &'a str,
-    /// Whether the script keeps the page fresh.
-    live: bool,
+/// The content of a page, and what the layout around it needs to know.
+#[derive(Clone)]
+pub struct Page {
+    status: StatusCode,
+    title: String,
+    /// The address of the link in the header that is marked as the current one.
+    section: &'static str,
+    /// What the search box has in it.
+    search: String,
+    /// When the content was made. `None` for a live page, which the script fetches again every few seconds.
+    made_at: Option<DateTime<Utc>>,
+    content: Markup,
 }
 
-fn framed(frame: Frame, content: Markup) -> Markup {
+impl Page {
+    fn new(title: &str, content: Markup) -> Self {
+        let (status, made_at) = (StatusCode::OK, Some(Utc::now()));
+        Self { status, title: title.to_owned(), section: "", search: String::new(), made_at, content }
+    }
+
+    /// A page that has only a heading and some detail.
+    fn notice(status: StatusCode, heading: &str, detail: Markup) -> Self {
+        Self { status, ..Self::new(heading, notice(heading, detail)) }
+    }
+
+    fn live(self) -> Self {
+        Self { made_at: None, ..self }
+    }
+}
+
+impl IntoResponse for Page {
+    fn into_response(self) -> Response {
+        (self.status, axum::response::Html(layout(&self).into_string())).into_response()
+    }
+}
+
+fn layout(page: &Page) -> Markup {
     html! {
         (DOCTYPE)
         html lang="en" {
             head {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
-                title { (frame.title) " · Jetbox" }
+                title { (page.title) " · Jetbox" }
                 link rel="icon" href="data:,";
                 link rel="stylesheet" href="/style.css";
                 script src="/live.js" {}
@@ -46,11 +73,11 @@ fn framed(frame: Frame, content: Markup) -> Markup {
                     span.brand { "Jetbox" }
                     nav aria-label="Pages" {
                         @for (address, name) in [("/", "Overview"), ("/dead", "Dead letters"), ("/history", "History")] {
-                            a href=(address) aria-current=[(frame.section == address).then_some("page")] { (name) }
+                            a href=(address) aria-current=[(page.section == address).then_some("page")] { (name) }
                         }
                     }
                     form role="search" action="/trace" {
-                        input #search type="search" name="id" value=(frame.search) required
+                        input #search type="search" name="id" value=(page.search) required
                             aria-label="Message, aggregate or correlation id"
                             placeholder="Where is my message? Any id (press /)" autocomplete="off" spellcheck="false";
                         button { "Trace" }
@@ -58,8 +85,8 @@ fn framed(frame: Frame, content: Markup) -> Markup {
                     button #theme.quiet type="button" aria-label="Switch between light and dark" { "◐" }
                 }
                 p #connection role="status" {}
-                main #content tabindex="-1" data-live[frame.live] { (content) }
-                @if !frame.live { footer.muted { "As of " (moment(Utc::now())) } }
+                main #content tabindex="-1" data-live[page.made_at.is_none()] { (page.content) }
+                @if let Some(time) = page.made_at { footer.muted { "As of " (moment(time)) } }
             }
         }
     }
@@ -86,8 +113,16 @@ fn notice(heading: &str, detail: Markup) -> Markup {
 }
 
 fn trace_link(id: &str) -> Markup {
-    let query = serde_urlencoded::to_string([("id", id)]).unwrap_or_default();
-    html! { a.id href={ "/trace?" (query) } { (id) } }
+    html! { a.id href=(address("/trace", [("id", id)])) { (id) } }
+}
+
+fn table(header: &[&str], rows: Markup) -> Markup {
+    html! { table { thead { tr { @for name in header { th { (name) } } } } tbody { (rows) } } }
+}
+
+/// Ends a list that shows only some of `total` things, by saying how many it leaves out.
+fn and_more(total: u64, shown: usize) -> Markup {
+    html! { @if total > shown as u64 { p { "and " (total - shown as u64) " more" } } }
 }
 
 /// A form that asks for a reason, or a note if the dashboard is read-only. Enter in the reason presses the first button.
@@ -121,26 +156,17 @@ fn pager(page: u32, pages: u32, address: impl Fn(u32) -> String) -> Markup {
 }
 
 pub(super) fn loading() -> Page {
-    let content = notice(
-        "Connecting…",
-        html! { p aria-busy="true" { "Asking the databases and the broker for the first time." } },
-    );
-    Page(StatusCode::OK, framed(Frame { title: "Connecting", live: true, ..Frame::default() }, content))
+    let detail = html! { p aria-busy="true" { "Asking the databases and the broker for the first time." } };
+    Page::new("Connecting", notice("Connecting…", detail)).live()
 }
 
 pub(super) fn failure(error: &str) -> Page {
-    let content =
-        notice("Jetbox could not be read", html! { pre.problem { (error) } p { "This page tries again by itself." } });
-    Page(StatusCode::SERVICE_UNAVAILABLE, framed(Frame { title: "Error", live: true, ..Frame::default() }, content))
+    let detail = html! { pre.problem { (error) } p { "This page tries again by itself." } };
+    let page = Page::notice(StatusCode::SERVICE_UNAVAILABLE, "Jetbox could not be read", detail);
+    Page { title: "Error".to_owned(), ..page.live() }
 }
 
 pub(super) fn refusal(status: StatusCode, why: &str) -> Page {
-    let title = status.canonical_reason().unwrap_or_default();
-    Page(
-        status,
-        framed(
-            Frame { title, ..Frame::default() },
-            notice(title, html! { p { (why) } p { a href="/" { "Overview" } } }),
-        ),
-    )
+    let detail = html! { p { (why) } p { a href="/" { "Overview" } } };
+    Page::notice(status, status.canonical_reason().unwrap_or_default(), detail)
 }

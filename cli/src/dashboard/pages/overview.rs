@@ -6,9 +6,9 @@ use axum::http::StatusCode;
 use maud::{Markup, html};
 
 use super::flow::{Mark, anchor, badge, finding, queue};
-use super::{Frame, banner, class, framed, not_checked, notice, results};
-use crate::dashboard::cache::Page;
+use super::{Page, banner, class, not_checked, notice, results, table};
 use crate::dashboard::sampler::{Reconciled, Sample};
+use crate::dashboard::selection::address;
 use crate::output::{counted, span};
 use crate::query::observed::{QueueStatus, Status};
 use crate::query::summary::{Kind, kinds};
@@ -36,35 +36,23 @@ pub(super) fn sampled(status: &Status) -> Markup {
 }
 
 fn queue_link(title: &str) -> Markup {
-    html! { a href={ "/?" (serde_urlencoded::to_string([("queue", title)]).unwrap_or_default()) } { (title) } }
+    html! { a href=(address("/", [("queue", title)])) { (title) } }
 }
 
 /// With `only`, it is the page of the queue with that title.
-pub(in crate::dashboard) fn page(
-    sample: &Sample,
-    reconciled: Option<&Reconciled>,
-    only: Option<&str>,
-    news: Markup,
-) -> Page {
-    let status = match readable(sample) {
-        Ok(status) => status,
-        Err(page) => return page,
-    };
+pub fn page(sample: &Sample, reconciled: Option<&Reconciled>, only: Option<&str>, news: Markup) -> Result<Page, Page> {
+    let status = readable(sample)?;
     let stale = sample.staleness();
     let of_results = reconciled.into_iter().flat_map(Reconciled::findings);
     let general: Vec<_> = stale.iter().chain(&status.findings).cloned().chain(of_results).collect();
-    let mut queues: Vec<_> = status
-        .queues
-        .iter()
-        .filter(|one| only.is_none_or(|title| one.queue.title.eq_ignore_ascii_case(title)))
-        .collect();
+    let mut queues = Vec::from_iter(&status.queues);
+    queues.retain(|one| only.is_none_or(|title| one.queue.title.eq_ignore_ascii_case(title)));
     if only.is_some() && queues.is_empty() {
-        return super::refusal(StatusCode::NOT_FOUND, "There is no such queue.");
+        return Err(super::refusal(StatusCode::NOT_FOUND, "There is no such queue."));
     }
     queues.sort_by_key(|queue| Reverse(verdict_of(queue)));
     let causes = kinds(&general, &queues);
-    let verdict = Verdict::of(causes.iter().map(|cause| cause.first().verdict))
-        .max(Verdict::NotChecked.when(!status.not_checked.is_empty()));
+    let verdict = Verdict::of(causes.iter().map(|cause| cause.first().verdict)).or_not_checked(&status.not_checked);
     let problems = causes.iter().map(Kind::problems).sum::<usize>();
     let headline = match verdict {
         _ if stale.is_some() => "Out of date: a server has stopped answering".to_owned(),
@@ -90,7 +78,7 @@ pub(in crate::dashboard) fn page(
         (not_checked(&status.not_checked))
         @if queues.len() > MOST_CARDS {
             @for cause in causes.iter().filter(|cause| !cause.queues().is_empty()) { (shared(cause)) }
-            (table(&queues, least))
+            section.card { (table(&["Queue", "State", "Pending", "Consumers, with their lag"], rows(&queues, least))) }
         } @else {
             @for status in queues { (queue(status, &sample.trends[&status.queue.title], least)) }
         }
@@ -98,7 +86,7 @@ pub(in crate::dashboard) fn page(
             (results::card(reconciled, html! { p { a href="/results" { "Show each key, with both values" } } }))
         }
     };
-    Page(StatusCode::OK, framed(Frame { title: &headline, section: "/", live: true, ..Frame::default() }, content))
+    Ok(Page { section: "/", ..Page::new(&headline, content).live() })
 }
 
 fn verdict_of(queue: &QueueStatus) -> Verdict {
@@ -124,17 +112,14 @@ fn shared(kind: &Kind) -> Markup {
     }
 }
 
-fn table(queues: &[&QueueStatus], least: Verdict) -> Markup {
+fn rows(queues: &[&QueueStatus], least: Verdict) -> Markup {
     html! {
-        section.card { table {
-            thead { tr { @for name in ["Queue", "State", "Pending", "Consumers, with their lag"] { th { (name) } } } }
-            tbody { @for status in queues { tr {
-                @let verdict = verdict_of(status).max(least);
-                td { (queue_link(&status.queue.title)) }
-                td.(class(verdict)) { (badge(Mark { verdict, waits: false })) }
-                td data-name="Pending" { (status.backlog.pending_in_words()) }
-                td data-name="Lag" { @for one in &status.consumers { (one.title) " (" (one.lag_in_words()) ") " } }
-            } } }
+        @for status in queues { tr {
+            @let verdict = verdict_of(status).max(least);
+            td { (queue_link(&status.queue.title)) }
+            td.(class(verdict)) { (badge(Mark { verdict, waits: false })) }
+            td data-name="Pending" { (status.backlog.pending_in_words()) }
+            td data-name="Lag" { @for one in &status.consumers { (one.title) " (" (one.lag_in_words()) ") " } }
         } }
     }
 }

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::{Frame, class, framed, pager, trace_link};
+use super::{Page, class, pager, table, trace_link};
 use crate::dashboard::sampler::Reconciled;
 use crate::output::span;
 use crate::query::age;
@@ -28,22 +28,19 @@ pub(super) fn card(reconciled: &Reconciled, more: Markup) -> Markup {
     }
 }
 
-pub(in crate::dashboard) fn page(reconciled: &Reconciled, page: u32) -> Markup {
+pub fn page(reconciled: &Reconciled, page: u32) -> Page {
     let list = html! {
         @if let Some((found, _)) = &reconciled.result {
             @let pages = found.mismatches.len().div_ceil(ON_A_PAGE).max(1) as u32;
             @let page = page.min(pages);
-            table {
-                thead { tr { @for name in ["Key", "Kind", "Expected", "Actual"] { th { (name) } } } }
-                tbody { @for one in found.mismatches.chunks(ON_A_PAGE).nth(page as usize - 1).unwrap_or_default() { (row(one)) } }
-            }
+            (table(&["Key", "Kind", "Expected", "Actual"], html! { @for one in found.mismatches.chunks(ON_A_PAGE).nth(page as usize - 1).unwrap_or_default() { (row(one)) } }))
             (pager(page, pages, |page| format!("/results?page={page}")))
-            @if found.unlisted() > 0 {
-                p.muted { "There are " (found.unlisted()) " more, after these in the order of keys. Narrow the queries to see them." }
+            @if let more @ 1.. = found.total() - found.mismatches.len() as u64 {
+                p.muted { "There are " (more) " more, after these in the order of keys. Narrow the queries to see them." }
             }
         }
     };
-    framed(Frame { title: "Business result", live: true, ..Frame::default() }, card(reconciled, list))
+    Page::new("Business result", card(reconciled, list)).live()
 }
 
 fn row(mismatch: &Mismatch) -> Markup {

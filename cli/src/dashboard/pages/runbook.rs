@@ -2,12 +2,10 @@
 
 use std::sync::LazyLock;
 
-use axum::http::StatusCode;
 use maud::{PreEscaped, html};
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 
-use super::{Frame, framed};
-use crate::dashboard::cache::Page;
+use super::Page;
 
 static HTML: LazyLock<String> = LazyLock::new(|| {
     let mut events = Parser::new_ext(include_str!("../assets/runbook"), Options::ENABLE_TABLES).peekable();
@@ -32,7 +30,6 @@ static HTML: LazyLock<String> = LazyLock::new(|| {
     html
 });
 
-pub(in crate::dashboard) fn page() -> Page {
-    let content = html! { article.card { (PreEscaped(&*HTML)) } };
-    Page(StatusCode::OK, framed(Frame { title: "Runbook", ..Frame::default() }, content))
+pub fn page() -> Page {
+    Page::new("Runbook", html! { article.card { (PreEscaped(&*HTML)) } })
 }

@@ -3,14 +3,13 @@
 use maud::{Markup, html};
 
 use super::flow::finding;
-use super::{Frame, banner, class, framed, not_checked, trace_link};
-use crate::dashboard::selection::Selection;
+use super::{Page, banner, class, not_checked, trace_link};
+use crate::dashboard::selection::{Selection, address};
 use crate::output::moment;
 use crate::query::fate::Fate;
-use crate::query::finding::word;
 use crate::query::trace::{Journey, Search, State, Step, Trace};
 
-pub(in crate::dashboard) fn page(trace: &Trace, search: &Search) -> Markup {
+pub fn page(trace: &Trace, search: &Search) -> Page {
     let content = html! {
         (banner(trace.verdict, &trace.summary))
         @for found in &trace.findings { (finding("", found)) }
@@ -29,14 +28,14 @@ pub(in crate::dashboard) fn page(trace: &Trace, search: &Search) -> Markup {
         @if let Some(command) = &trace.next_command { p.muted { "From a terminal: " code { (command) } } }
     };
     // A search by a header reads every message, and so is not repeated.
-    let live = matches!(search, Search::Id(_));
-    framed(Frame { title: &trace.id, search: if live { &trace.id } else { "" }, live, ..Frame::default() }, content)
+    let page = Page::new(&trace.id, content);
+    if let Search::Id(id) = search { Page { search: id.clone(), ..page.live() } } else { page }
 }
 
 fn journey(journey: &Journey) -> Markup {
     let open = |consumer: Option<&String>, database: Option<&String>| {
         let selection = Selection::of(&journey.queue, consumer, database, &journey.message_id);
-        html! { a.button href=(selection.address("/dead/message")) { "Inspect, retry or discard" } }
+        html! { a.button href=(address("/dead/message", &selection)) { "Inspect, retry or discard" } }
     };
     html! {
         section.card {
@@ -73,6 +72,14 @@ fn journey(journey: &Journey) -> Markup {
     }
 }
 
+/// The class that chooses a step's marker. Published, delivered and processed each have their own.
+fn marker(step: &Step) -> &str {
+    match &*step.what {
+        "stored" | "delivered" | "processed" => &step.label,
+        _ => step.at.map_or("open", |_| "other"),
+    }
+}
+
 fn timeline(journey: &Journey, steps: &[Step]) -> Markup {
     let since_enqueue = |at: chrono::DateTime<chrono::Utc>| match (at - journey.enqueued_at).num_milliseconds() {
         0 if at == journey.enqueued_at => moment(at),
@@ -82,7 +89,7 @@ fn timeline(journey: &Journey, steps: &[Step]) -> Markup {
     html! {
         ol.timeline {
             @for step in steps {
-                li.(class(step.verdict)).(word(step.mark)) {
+                li.(class(step.verdict)).(marker(step)) {
                     strong { (step.label) } " "
                     @if let Some(at) = step.at {
                         time.muted datetime=(at.to_rfc3339()) title=(moment(at)) { (since_enqueue(at)) }

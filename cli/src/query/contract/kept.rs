@@ -1,26 +1,18 @@
 //! Validates the payloads in the outbox against what consumers read.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use jetbox_core::Contract;
 use jsonschema::Validator;
 use jsonschema::paths::LocationSegment;
 use serde_json::{Value, json};
 
-use super::{Mismatch, NO_SCHEMA, Readers, Reading, Report, TAKEN, UNHANDLED, reading};
-use crate::query::content::{self, Content};
-use crate::query::{Deployment, Verdict, queues, scan};
+use super::fit::{Misfit, breaks, unknown};
+use super::{Mismatch, Readers, Report, schema_for};
+use crate::query::content;
+use crate::query::{Deployment, queues, scan};
 
 const MOST_FINDINGS: usize = 200;
-
-#[derive(serde::Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Row {
-    message_id: String,
-    event_type: String,
-    event_version: i32,
-    payload: Option<String>,
-}
 
 /// One consumer's contract, with each schema compiled once.
 struct Judge<'a> {
@@ -42,35 +34,34 @@ pub async fn validate(
         let mut judges: Vec<_> =
             readers.of(&queue.name).map(|reader| Judge { reader, validators: HashMap::new() }).collect();
         // Fixed at the start, so that the walk ends even while producers go on.
-        let end = sqlx::query("select coalesce(outbox.position_from_end($1, 0), 0)");
-        let ((last,), mut after): ((i64,), _) = (outbox.sql.one(end.bind(queue.id)).await?, i64::MIN);
+        let last = outbox.value(sql!("select coalesce(outbox.position_from_end($1, 0), 0)", queue.id)).await?;
+        // Delayed messages have negative positions.
+        let mut after = i64::MIN;
         while !judges.is_empty() {
             let positions = scan::page(outbox, queue, (after, last), &[]).await?;
             let contents = content::at(outbox, queue, &positions).await?;
             let Some(final_row) = contents.last() else { break };
             after = final_row.position;
-            let row = |one: Content| {
-                let row: Row = serde_json::from_value(one.fields()?.into()).ok()?;
-                Some(Row { payload: one.payload, ..row })
-            };
-            let page =
-                Vec::from_iter(contents.into_iter().filter(|one| !one.is_erased && !one.is_cancelled).filter_map(row));
-            for row in &page {
-                let mut found: Vec<_> = judges.iter_mut().filter_map(|judge| judge.examine(row)).collect();
-                // Two releases of one consumer find the same.
-                found.dedup();
+            for content in contents.iter().filter(|one| !one.is_erased && !one.is_cancelled) {
+                let Some(fields) = content.fields().map(Value::Object) else { continue };
+                let text = |name: &str| fields[name].as_str().unwrap_or_default();
+                let key = (text("eventType"), fields["eventVersion"].as_i64().unwrap_or_default() as i32);
+                // A set, because two releases of one consumer find the same mismatch.
+                let mut found = BTreeSet::new();
+                for judge in &mut judges {
+                    let misfits = judge.validate(key, content.payload.as_deref()).err().into_iter().flatten();
+                    found.extend(misfits.map(|misfit| Mismatch::new(judge.reader, key, misfit)));
+                }
                 for mismatch in found {
-                    if findings.len() < MOST_FINDINGS || findings.contains_key(&mismatch) {
-                        findings.entry(mismatch).or_insert((0, row.message_id.clone())).0 += 1;
-                    } else if mismatch.verdict == Verdict::Problem
-                        && findings.keys().all(|known| known.verdict != mismatch.verdict)
-                    {
-                        findings.insert(mismatch, (1, row.message_id.clone()));
+                    // Past the limit there is still room for the first problem, because it decides the verdict.
+                    let is_worst = findings.keys().all(|known: &Mismatch| known.verdict < mismatch.verdict);
+                    if findings.len() < MOST_FINDINGS || findings.contains_key(&mismatch) || is_worst {
+                        findings.entry(mismatch).or_insert((0, text("messageId").to_owned())).0 += 1;
                     }
                 }
+                compared += judges.len() as u64;
+                progress(1);
             }
-            compared += (page.len() * judges.len()) as u64;
-            progress(page.len() as u64);
         }
     }
 
@@ -96,30 +87,18 @@ fn compile(schema: &Value) -> Result<Validator, String> {
 }
 
 impl Judge<'_> {
-    fn examine(&mut self, row: &Row) -> Option<Mismatch> {
-        let (reader, key) = (self.reader, (row.event_type.as_str(), row.event_version));
-        let whole = |breaks, text| Some(Mismatch::new(reader, key, "", breaks, text));
-        let schema = match reading(reader, key.0, key.1) {
-            Reading::Ignored => return None,
-            Reading::Unhandled => return whole(true, format!("the consumer {UNHANDLED}")),
-            Reading::Taken => return whole(false, format!("the consumer {TAKEN}")),
-            Reading::Read(None) => return whole(false, format!("the consumer {NO_SCHEMA}")),
-            Reading::Read(Some(schema)) => schema,
+    fn validate(&mut self, key: (&str, i32), payload: Option<&str>) -> Result<(), Vec<Misfit>> {
+        let schema = schema_for(self.reader, key)?;
+        let validator = self.validators.entry((key.0.to_owned(), key.1)).or_insert_with(|| compile(schema)).as_ref();
+        let validator =
+            validator.map_err(|error| unknown("", format!("the consumer's schema cannot be used: {error}")))?;
+        let payload = match serde_json::from_str(payload.unwrap_or("null")) {
+            // A consumer can also read a missing payload as an empty object.
+            Ok(Value::Null) if !validator.is_valid(&Value::Null) => json!({}),
+            Ok(payload) => payload,
+            Err(_) => return Err(unknown("", "the payload is nested too deeply, or has a number out of range")),
         };
-        let validator = match self.validators.entry((key.0.to_owned(), key.1)).or_insert_with(|| compile(schema)) {
-            Ok(validator) => validator,
-            Err(error) => return whole(false, format!("the consumer's schema cannot be used: {error}")),
-        };
-        let payload = match row.payload.as_deref().map(serde_json::from_str) {
-            Some(Ok(Value::Null)) | None if validator.is_valid(&Value::Null) => return None,
-            // A consumer reads a missing payload as an empty object too.
-            Some(Ok(Value::Null)) | None => json!({}),
-            Some(Ok(payload)) => payload,
-            Some(Err(_)) => {
-                return whole(false, "the payload is nested too deeply, or has a number out of range".into());
-            }
-        };
-        let error = validator.validate(&payload).err()?;
+        let Err(error) = validator.validate(&payload) else { return Ok(()) };
         let mut field = String::new();
         for segment in error.instance_path() {
             match segment {
@@ -128,6 +107,6 @@ impl Judge<'_> {
             }
         }
         // Without the value, which would make each message a finding of its own, and may be private.
-        Some(Mismatch::new(reader, key, field.strip_prefix('.').unwrap_or(&field), true, error.masked().to_string()))
+        Err(breaks(field.strip_prefix('.').unwrap_or(&field), error.masked().to_string()))
     }
 }

@@ -12,6 +12,7 @@ use serde::Serialize;
 use serde_json::Value;
 use sqlx::types::Json;
 
+use self::fit::{Misfit, breaks, unknown};
 use super::{Deployment, Verdict, queues};
 
 #[derive(Serialize)]
@@ -49,15 +50,9 @@ pub struct Readers {
     unknown: Vec<(Option<String>, String)>,
 }
 
-enum Reading<'a> {
-    Ignored,
-    Unhandled,
-    Taken,
-    Read(Option<&'a Value>),
-}
-
-const UNHANDLED: &str = "has no handler for it and does not ignore it, so it would wait and hold its aggregate";
-const TAKEN: &str = "takes it as it comes, and Jetbox does not know which fields it needs";
+const UNHANDLED: &str =
+    "the consumer has no handler for it and does not ignore it, so it would wait and hold its aggregate";
+const TAKEN: &str = "the consumer takes it as it comes, and Jetbox does not know which fields it needs";
 const NO_SCHEMA: &str = "has no schema for it; give the event a SCHEMA";
 
 /// Each file holds one contract, a list of them, or several one after another.
@@ -96,8 +91,8 @@ impl Readers {
         let mut readers = Self::default();
         readers.unknown.extend(deployment.unusable.iter().map(|why| (None, why.clone())));
         for database in &deployment.inboxes {
-            let query = sqlx::query("select contract from inbox.contract_report");
-            readers.contracts.extend(database.sql.all(query).await?.into_iter().map(|(Json(contract),)| contract));
+            let recorded = database.column(sql!("select contract from inbox.contract_report")).await?;
+            readers.contracts.extend(recorded.into_iter().map(|Json(contract)| contract));
         }
         if !deployment.has_producer() {
             return Ok(readers);
@@ -127,46 +122,40 @@ impl Readers {
         let mut reasons: Vec<_> =
             self.unknown.iter().filter(|(queue, _)| concerns(queue)).map(|(_, why)| why.clone()).collect();
         if reasons.is_empty() {
-            let unread = queues.iter().filter(|queue| self.of(queue).next().is_none());
-            reasons.extend(
-                unread.map(|queue| format!("no consumer of queue {queue} is known; use --inbox-url or --against")),
-            );
+            for queue in queues.iter().filter(|queue| self.of(queue).next().is_none()) {
+                reasons.push(format!("no consumer of queue {queue} is known; use --inbox-url or --against"));
+            }
         }
         reasons.dedup();
         reasons
     }
 }
 
-/// As the consumer routes a message.
-fn reading<'a>(reader: &'a Contract, event_type: &str, version: i32) -> Reading<'a> {
+/// The schema with which the consumer reads an event, chosen as the consumer routes a message. If there is no schema to
+/// compare with, the error says what follows from that, and is empty for an event that the consumer ignores.
+fn schema_for<'a>(reader: &'a Contract, (event_type, version): (&str, i32)) -> Result<&'a Value, Vec<Misfit>> {
     let mut of_type = reader.events.iter().filter(|event| event.event_type == event_type).peekable();
     let is_other_type = of_type.peek().is_none();
     match of_type.find(|event| event.event_version == version) {
-        Some(event) => Reading::Read(event.schema.as_ref()),
-        None if reader.ignores.iter().any(|ignored| ignored == event_type) => Reading::Ignored,
-        None if is_other_type && reader.takes_other_types => Reading::Taken,
-        None if reader.takes.iter().any(|taken| taken.eq_ignore_ascii_case(event_type)) => Reading::Taken,
-        None if is_other_type && reader.ignores_other_types => Reading::Ignored,
-        None => Reading::Unhandled,
+        Some(event) => event.schema.as_ref().ok_or_else(|| unknown("", format!("the consumer {NO_SCHEMA}"))),
+        None if reader.ignores.iter().any(|ignored| ignored == event_type) => Err(Vec::new()),
+        None if is_other_type && reader.takes_other_types => Err(unknown("", TAKEN)),
+        None if reader.takes.iter().any(|taken| taken.eq_ignore_ascii_case(event_type)) => Err(unknown("", TAKEN)),
+        None if is_other_type && reader.ignores_other_types => Err(Vec::new()),
+        None => Err(breaks("", UNHANDLED)),
     }
 }
 
 impl Mismatch {
-    fn new(
-        reader: &Contract,
-        (event_type, event_version): (&str, i32),
-        field: &str,
-        breaks: bool,
-        text: String,
-    ) -> Self {
+    fn new(reader: &Contract, (event_type, event_version): (&str, i32), misfit: Misfit) -> Self {
         Self {
             queue: reader.queue.clone(),
             consumer: reader.consumer.clone().unwrap_or_default(),
             event_type: event_type.to_owned(),
             event_version,
-            field: (!field.is_empty()).then(|| field.to_owned()),
-            verdict: if breaks { Verdict::Problem } else { Verdict::NotChecked },
-            text,
+            field: Some(misfit.field).filter(|field| !field.is_empty()),
+            verdict: if misfit.breaks { Verdict::Problem } else { Verdict::NotChecked },
+            text: misfit.why,
             messages: None,
             message_id: None,
         }
@@ -177,13 +166,8 @@ impl Report {
     fn new(compared: u64, mut findings: Vec<Mismatch>, not_checked: Vec<String>) -> Self {
         findings.sort();
         findings.dedup();
-        let verdict = Verdict::of(findings.iter().map(|finding| finding.verdict));
-        Self {
-            verdict: verdict.max(Verdict::NotChecked.when(!not_checked.is_empty())),
-            compared,
-            findings,
-            not_checked,
-        }
+        let verdict = Verdict::of(findings.iter().map(|finding| finding.verdict)).or_not_checked(&not_checked);
+        Self { verdict, compared, findings, not_checked }
     }
 }
 
@@ -205,16 +189,10 @@ pub fn check(producers: &[Contract], readers: &Readers) -> anyhow::Result<Report
 
 fn compare(event: &EventContract, reader: &Contract) -> Vec<Mismatch> {
     let key = (event.event_type.as_str(), event.event_version);
-    let whole = |breaks, text| vec![Mismatch::new(reader, key, "", breaks, text)];
-    match (reading(reader, key.0, key.1), &event.schema) {
-        (Reading::Ignored, _) => Vec::new(),
-        (Reading::Unhandled, _) => whole(true, format!("the consumer {UNHANDLED}")),
-        (Reading::Taken, _) => whole(false, format!("the consumer {TAKEN}")),
-        (Reading::Read(None), _) => whole(false, format!("the consumer {NO_SCHEMA}")),
-        (Reading::Read(_), None) => whole(false, format!("the producer {NO_SCHEMA}")),
-        (Reading::Read(Some(read)), Some(written)) => {
-            let misfits = fit::misfits(written, read).into_iter();
-            misfits.map(|misfit| Mismatch::new(reader, key, &misfit.field, misfit.breaks, misfit.why)).collect()
-        }
-    }
+    let misfits = match (schema_for(reader, key), &event.schema) {
+        (Err(misfits), _) => misfits,
+        (Ok(_), None) => unknown("", format!("the producer {NO_SCHEMA}")),
+        (Ok(read), Some(written)) => fit::misfits(written, read),
+    };
+    misfits.into_iter().map(|misfit| Mismatch::new(reader, key, misfit)).collect()
 }

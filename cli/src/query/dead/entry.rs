@@ -69,30 +69,19 @@ impl Entry {
         (hash(&self.error), hash(pattern(self)))
     }
 
-    pub async fn detail(self, deployment: &Deployment) -> anyhow::Result<Detail> {
-        let sql = &self.home(deployment).sql;
-        let query = format!(
-            "select followers, body from {}.failed_message where message_id = $1 and cursor = $2",
-            self.schema()
-        );
-        let found = sql.optional(sqlx::query(AssertSqlSafe(query)).bind(&self.message_id).bind(self.cursor)).await?;
+    pub async fn detail(&self, deployment: &Deployment) -> anyhow::Result<Detail> {
+        let (sql, schema) = (&self.home(deployment).sql, self.schema());
+        let query =
+            format!("select followers, body from {schema}.failed_message where message_id = $1 and cursor = $2");
+        let found = sql.optional(sql!(AssertSqlSafe(query), &self.message_id, self.cursor)).await?;
         let (followers, bytes): (_, Vec<u8>) = found.context("the message has just been resolved")?;
         let mut attempts = Vec::new();
         if let Some(consumer) = &self.consumer {
-            let query = sqlx::query(
-                "select * from inbox.attempt_report where (consumer, queue, message_id) = ($1, $2, $3)
-                 order by number desc limit 100",
-            );
-            attempts = sql.all(query.bind(consumer).bind(&self.queue).bind(&self.message_id)).await?;
+            let latest = "select * from inbox.attempt_report where (consumer, queue, message_id) = ($1, $2, $3)
+                order by number desc limit 100";
+            attempts = sql.all(sql!(latest, consumer, &self.queue, &self.message_id)).await?;
             attempts.reverse();
         }
-        Ok(Detail { attempts, followers, body: String::from_utf8_lossy(&bytes).into_owned(), bytes, entry: self })
-    }
-}
-
-impl Detail {
-    /// How many of the messages that it holds are not among the `followers`.
-    pub fn unlisted(&self) -> i64 {
-        (self.entry.held - self.followers.len() as i64).max(0)
+        Ok(Detail { attempts, followers, body: String::from_utf8_lossy(&bytes).into(), bytes, entry: self.clone() })
     }
 }

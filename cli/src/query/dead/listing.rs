@@ -31,7 +31,7 @@ impl Part {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Group {
     pub kind: String,
@@ -86,6 +86,9 @@ pub struct Listing {
     pub not_checked: Vec<String>,
     #[serde(skip)]
     pub shown: Vec<Shown>,
+    /// Whether a queue or a consumer has groups in more than one database, so that each group must name its own.
+    #[serde(skip)]
+    pub spans_databases: bool,
 }
 
 pub async fn list(
@@ -102,12 +105,8 @@ pub async fn list(
         progress(entries.len() as u64);
         for entry in entries {
             let (error_hashes @ (whole, _), last_action) = (entry.error_hashes(), entry.last_action);
-            listing.shown.push(Shown {
-                key: entry.key(),
-                error_hashes,
-                last_action,
-                is_retrying: entry.kind == "retrying",
-            });
+            let is_retrying = entry.kind == "retrying";
+            listing.shown.push(Shown { key: entry.key(), error_hashes, last_action, is_retrying });
             (listing.total, listing.held) = (listing.total + 1, listing.held + entry.held);
             if errors.len() < MOST_ERRORS || errors.contains_key(&whole) {
                 let error = || entry.error[..entry.error.floor_char_boundary(LONGEST_ERROR)].to_owned();
@@ -115,40 +114,10 @@ pub async fn list(
             } else {
                 listing.with_other_errors += 1;
             }
-            let key = (
-                entry.kind.clone(),
-                entry.queue.clone(),
-                entry.consumer.clone(),
-                entry.database.clone(),
-                pattern(&entry),
-            );
-            let begins_here = causes.insert(hash(&key)) && causes.len().div_ceil(GROUPS_ON_A_PAGE) == part.page;
-            if !begins_here && !groups.contains_key(&key) {
-                continue;
-            }
-            let group = groups.entry(key).or_insert_with_key(|key| {
-                let ((kind, queue, consumer, database, pattern), time) = (key.clone(), entry.failed_at);
-                Group {
-                    kind,
-                    queue,
-                    consumer,
-                    database,
-                    pattern,
-                    example: entry.error.clone(),
-                    count: 0,
-                    held: 0,
-                    first_failed_at: time,
-                    last_failed_at: time,
-                    messages: Vec::new(),
-                }
-            });
-            (group.count, group.held) = (group.count + 1, group.held + entry.held);
-            group.first_failed_at = group.first_failed_at.min(entry.failed_at);
-            if entry.failed_at > group.last_failed_at {
-                (group.last_failed_at, group.example) = (entry.failed_at, entry.error.clone());
-            }
-            if group.count > part.skip && group.messages.len() < part.per_group {
-                group.messages.push(entry);
+            let cause = hash((&entry.kind, &entry.queue, &entry.consumer, &entry.database, error_hashes.1));
+            let starts_on_page = causes.insert(cause) && causes.len().div_ceil(GROUPS_ON_A_PAGE) == part.page;
+            if starts_on_page || groups.contains_key(&cause) {
+                groups.entry(cause).or_default().add(entry, part);
             }
         }
     }
@@ -156,8 +125,10 @@ pub async fn list(
         (causes.len(), groups.into_values().collect(), errors.into_values().collect());
     listing.groups.sort_by(|a, b| (b.count, a.first_failed_at).cmp(&(a.count, b.first_failed_at)));
     listing.errors.sort_by(|a, b| (a.count, &a.error).cmp(&(b.count, &b.error)));
-    listing.verdict =
-        Verdict::Problem.when(listing.total > 0).max(Verdict::NotChecked.when(!listing.not_checked.is_empty()));
+    listing.verdict = Verdict::Problem.when(listing.total > 0).or_not_checked(&listing.not_checked);
+    let owners: HashSet<_> = listing.groups.iter().map(|one| (&one.queue, &one.consumer)).collect();
+    let places: HashSet<_> = listing.groups.iter().map(|one| (&one.queue, &one.consumer, &one.database)).collect();
+    listing.spans_databases = places.len() > owners.len();
     Ok(listing)
 }
 
@@ -171,41 +142,43 @@ async fn not_checked(deployment: &Deployment, filter: &Filter) -> anyhow::Result
         Err(error) => (Vec::new(), vec![describe(&error)]),
     };
     reasons.extend(unread.iter().filter(|_| filter.consumer.is_none()).map(|why| format!("failed publishes: {why}")));
-    let mut names = Vec::new();
+    let (mut names, why) = (Vec::new(), deployment.why_no_inbox());
     let inboxes = Inbox::all(if filter.only_publishes { &[] } else { &deployment.inboxes }, None).await?;
     for (_, queue) in found.iter().filter(|_| !filter.only_publishes) {
         for consumer in consumers::assemble(queue, &inboxes) {
             if consumer.inbox.is_none() && filter.consumer.as_ref().is_none_or(|name| *name == consumer.name) {
-                reasons.push(format!(
-                    "consumer {} of queue {}: {}",
-                    consumer.name,
-                    queue.name,
-                    deployment.why_no_inbox()
-                ));
+                reasons.push(format!("consumer {} of queue {}: {why}", consumer.name, queue.name));
             }
             names.push(consumer.name);
         }
     }
-    reasons.extend(
-        filter
-            .consumer
-            .iter()
-            .filter(|name| unread.is_empty() && !names.contains(name))
-            .map(|name| format!("consumer {name}: only {names:?} are known")),
-    );
+    if let Some(name) = filter.consumer.as_ref().filter(|name| unread.is_empty() && !names.contains(name)) {
+        reasons.push(format!("consumer {name}: only {names:?} are known"));
+    }
     Ok(reasons)
+}
+
+impl Group {
+    fn add(&mut self, entry: Entry, part: Part) {
+        if self.count == 0 {
+            let Entry { kind, queue, consumer, database, failed_at: first_failed_at, .. } = entry.clone();
+            *self =
+                Self { kind, queue, consumer, database, pattern: pattern(&entry), first_failed_at, ..Self::default() };
+        }
+        (self.count, self.held) = (self.count + 1, self.held + entry.held);
+        self.first_failed_at = self.first_failed_at.min(entry.failed_at);
+        if entry.failed_at > self.last_failed_at {
+            (self.last_failed_at, self.example) = (entry.failed_at, entry.error.clone());
+        }
+        if self.count > part.skip && self.messages.len() < part.per_group {
+            self.messages.push(entry);
+        }
+    }
 }
 
 impl Listing {
     /// The first few of each group.
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
         self.groups.iter().flat_map(|group| &group.messages)
-    }
-
-    /// Whether the groups are in several consumers' or producers' databases, so that each must name its own.
-    pub fn spans_databases(&self) -> bool {
-        let is_twin =
-            |a: &Group, b: &Group| (&a.queue, &a.consumer) == (&b.queue, &b.consumer) && a.database != b.database;
-        self.groups.iter().any(|a| self.groups.iter().any(|b| is_twin(a, b)))
     }
 }

@@ -13,44 +13,58 @@ pub use self::entry::{Detail, Entry};
 pub use self::listing::{GROUPS_ON_A_PAGE, Group, Listing, Part, Shown, list};
 pub use self::walk::Walk;
 use crate::output::counted;
+use crate::typed;
 
-#[derive(Clone, Default)]
+// Which failed messages to list or change. These are also the flags of `jetbox dlq`, whose help a doc comment here
+// would replace.
+#[derive(clap::Args, Clone, Default, PartialEq)]
 pub struct Filter {
-    pub queue: Option<String>,
-    pub consumer: Option<String>,
-    /// As `host:port/name`.
-    pub database: Option<String>,
-    /// Message ids or aggregate ids.
+    /// Message ids or aggregate ids
+    #[arg(value_name = "ID", value_parser = typed::word)]
     pub ids: Vec<String>,
-    /// Only this very message, and not an aggregate with the same id.
-    pub message_id: Option<String>,
-    pub event_type: Option<String>,
-    /// Errors must contain this, and none of those, in any letter case.
-    pub error: Option<String>,
-    pub except_errors: Vec<String>,
-    /// Only errors with this [`Group::pattern`].
-    pub pattern: Option<String>,
-    pub since: Option<DateTime<Utc>>,
-    pub until: Option<DateTime<Utc>>,
+    /// Only this queue
+    #[arg(long, value_name = "NAME", value_parser = typed::name)]
+    pub queue: Option<String>,
+    /// Only this consumer's dead letters
+    #[arg(long, value_name = "NAME", value_parser = typed::name)]
+    pub consumer: Option<String>,
+    /// Only those in this database, as a listing names it
+    #[arg(long = "in-database", value_name = "HOST:PORT/NAME", value_parser = typed::word)]
+    pub database: Option<String>,
+    /// Only the relay's failed publishes
+    #[arg(long = "publishes", conflicts_with = "consumer")]
     pub only_publishes: bool,
-    pub retrying: Retrying,
-}
-
-/// Whether to take the messages that have failed, and are not dead yet.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum Retrying {
-    #[default]
-    No,
-    Also,
-    Only,
+    /// Also messages that are still being retried, or wait for a handler
+    #[arg(long)]
+    pub retrying: bool,
+    /// Only this event type
+    #[arg(long = "type", value_name = "TYPE", value_parser = typed::word)]
+    pub event_type: Option<String>,
+    /// Only errors that contain this
+    #[arg(long, value_name = "TEXT", value_parser = typed::word)]
+    pub error: Option<String>,
+    /// Leave out errors that contain this; may be repeated
+    #[arg(long = "except-error", value_name = "TEXT", value_parser = typed::word)]
+    pub except_errors: Vec<String>,
+    /// Only those that failed since then: 2h, a date, or RFC 3339
+    #[arg(long, value_name = "TIME", value_parser = typed::time)]
+    pub since: Option<DateTime<Utc>>,
+    /// Only those that failed before then
+    #[arg(long, value_name = "TIME", value_parser = typed::time)]
+    pub until: Option<DateTime<Utc>>,
+    /// Only the message with this id. Unlike `ids`, it does not match an aggregate with the same id.
+    #[arg(skip)]
+    pub message_id: Option<String>,
+    /// Only the group with this [`Group::pattern`]. A group is either all dead or all retrying, so with a pattern,
+    /// `retrying` selects the retrying messages alone.
+    #[arg(skip)]
+    pub pattern: Option<String>,
 }
 
 pub fn describe_kind(kind: &str, consumer: Option<&str>, count: u64) -> String {
+    let noun = if kind == "retrying" { "retrying message" } else { "dead letter" };
     match consumer {
-        Some(consumer) if kind == "retrying" => {
-            format!("{} of consumer {consumer}", counted(count, "retrying message"))
-        }
-        Some(consumer) => format!("{} of consumer {consumer}", counted(count, "dead letter")),
+        Some(consumer) => format!("{} of consumer {consumer}", counted(count, noun)),
         None => format!("{count} failed publish{}", if count == 1 { "" } else { "es" }),
     }
 }

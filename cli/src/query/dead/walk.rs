@@ -5,7 +5,7 @@ use jetbox_runtime::postgres::Query;
 use sqlx::AssertSqlSafe;
 
 use super::pattern::{expression, pattern};
-use super::{Entry, Filter, Retrying};
+use super::{Entry, Filter};
 use crate::query::{Database, Deployment};
 
 const PAGE: usize = 500;
@@ -27,8 +27,8 @@ impl<'a> Walk<'a> {
         Self { filter, left, after: 0 }
     }
 
-    /// `rest` follows the filter's conditions, and its parameters begin with `$11`.
-    fn query(&self, columns: &str, schema: &str, retrying: Retrying, rest: &str) -> Query<'a> {
+    /// `ending` follows the filter's conditions, and its parameters begin with `$11`.
+    fn query(&self, columns: &str, schema: &str, retrying: Option<bool>, ending: &str) -> Query<'a> {
         let sql = format!(
             "select {columns} from {schema}.failed_message
              where ($1 is null or queue = $1) and ($2 is null or consumer = $2)
@@ -37,28 +37,21 @@ impl<'a> Walk<'a> {
                  and ($4 is null or message_id = $4) and ($5 is null or lower(event_type) = lower($5))
                  and ($6 is null or error ~* $6) and error !~* all($7)
                  and ($8 is null or failed_at >= $8) and ($9 is null or failed_at < $9)
-                 and ($10 is null or (kind = 'retrying') = $10) {rest}"
+                 and ($10 is null or (kind = 'retrying') = $10) {ending}"
         );
-        let filter = self.filter;
-        let query = sqlx::query(AssertSqlSafe(sql)).persistent(false).bind(&filter.queue).bind(&filter.consumer);
-        let query = query
-            .bind(&filter.ids)
-            .bind(&filter.message_id)
-            .bind(&filter.event_type)
-            .bind(filter.error.as_ref().map(expression));
-        let query = query
-            .bind(Vec::from_iter(filter.except_errors.iter().map(expression)))
-            .bind(filter.since)
-            .bind(filter.until);
-        query.bind((retrying != Retrying::Also).then_some(retrying == Retrying::Only))
+        let Filter { queue, consumer, ids, message_id, event_type, error, except_errors, since, until, .. } =
+            self.filter;
+        let (error, except) = (error.as_ref().map(expression), Vec::from_iter(except_errors.iter().map(expression)));
+        let sql = AssertSqlSafe(sql);
+        sql!(sql, queue, consumer, ids, message_id, event_type, error, except, since, until, retrying).persistent(false)
     }
 
     /// How many more there would be with those that are being retried. Call it first.
     pub(super) async fn count_retrying(&self) -> anyhow::Result<u64> {
-        let (mut total, is_asked) = (0, self.filter.retrying == Retrying::No && self.filter.pattern.is_none());
+        let (mut total, is_asked) = (0, !self.filter.retrying && self.filter.pattern.is_none());
         for (database, schema) in self.left.iter().filter(|(_, schema)| is_asked && *schema == "inbox") {
-            let count = database.sql.one::<(i64,)>(self.query("count(*)", schema, Retrying::Only, "")).await;
-            total += count.with_context(|| database.label.clone())?.0.unsigned_abs();
+            let count = database.value::<i64>(self.query("count(*)", schema, Some(true), "")).await;
+            total += count.with_context(|| database.label.clone())?.unsigned_abs();
         }
         Ok(total)
     }
@@ -68,7 +61,9 @@ impl<'a> Walk<'a> {
         let columns =
             "cursor, kind, queue, consumer, $11 as database, message_id, event_type, aggregate_type, aggregate_id,
             error, failed_at, held, last_action";
-        let query = self.query(columns, schema, self.filter.retrying, "and cursor > $12 order by cursor limit $13");
+        // With `retrying` and no pattern, both the dead and the retrying messages match.
+        let retrying = Some(self.filter.retrying).filter(|retrying| !retrying || self.filter.pattern.is_some());
+        let query = self.query(columns, schema, retrying, "and cursor > $12 order by cursor limit $13");
         let query = query.bind(&database.label).bind(self.after).bind(PAGE as i64);
         let mut entries: Vec<Entry> = database.sql.all(query).await.with_context(|| database.label.clone())?;
         self.after = entries.get(PAGE - 1).map_or(0, |last| last.cursor);

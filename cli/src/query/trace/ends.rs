@@ -39,9 +39,9 @@ pub(super) async fn of(
         let ids = if let Search::Id(id) = search { std::slice::from_ref(id) } else { &[] };
         let query = query.bind(ids).bind(Vec::from_iter(found.matches.keys().map(|(_, id)| id)));
         let label = &database.label;
-        match database.sql.one(query.bind(Vec::from_iter(queues.iter().map(|queue| queue.source_id)))).await {
-            Ok((false,)) => {}
-            Ok((true,)) => ends.goes_on.push(format!("the chain goes on in the outbox of {label}; {REMEDY}")),
+        match database.value(query.bind(Vec::from_iter(queues.iter().map(|queue| queue.source_id)))).await {
+            Ok(false) => {}
+            Ok(true) => ends.goes_on.push(format!("the chain goes on in the outbox of {label}; {REMEDY}")),
             Err(_) => ends.may_go_on.push(format!("{label} has an outbox too, which could not be read")),
         }
     }
@@ -50,8 +50,8 @@ pub(super) async fn of(
     causes.retain(|cause| found.matches.keys().all(|(_, id)| id != cause));
     for outbox in Vec::from_iter(deployment.outboxes()) {
         let query = sqlx::query("select message_id from outbox.message_status where message_id = any($1)");
-        let known: Vec<(String,)> = outbox.sql.all(query.bind(&causes)).await?;
-        causes.retain(|cause| known.iter().all(|(id,)| id != cause));
+        let known: Vec<String> = outbox.column(query.bind(&causes)).await?;
+        causes.retain(|cause| known.iter().all(|id| id != cause));
     }
     let unseen = |cause| format!("its cause, {cause}, is in none of the outboxes that were given, or is pruned");
     ends.may_go_on.extend(causes.first().map(unseen));
@@ -64,5 +64,5 @@ async fn has_outbox(database: &Database) -> anyhow::Result<bool> {
         "select exists (select from pg_class c join pg_namespace n on n.oid = c.relnamespace
                         where (n.nspname, c.relname) = ('outbox', 'relay_state'))",
     );
-    Ok(database.sql.one::<(bool,)>(query).await?.0)
+    database.value(query).await
 }

@@ -24,7 +24,7 @@ type Key = (String, String);
 pub(super) struct Found {
     /// The positions in each queue, by its source id.
     kept: BTreeMap<Uuid, BTreeSet<i64>>,
-    /// Each with its enqueue time and its concern, as `inbox.find_messages` has it.
+    /// Each with its enqueue time and its urgency, as `inbox.find_messages` has it.
     pub matches: BTreeMap<Key, (DateTime<Utc>, i32)>,
     /// More match than can be judged.
     pub is_cut_off: bool,
@@ -40,15 +40,13 @@ pub(super) async fn messages(
     let mut found = Found::default();
     let mut causes = match search {
         Search::Header(name, value) => found.add_by_header(queues, name, value, progress).await?,
-        Search::Id(id) => match found.add_by_ids(deployment, std::slice::from_ref(id)).await? {
-            exact if !exact.is_empty() => exact,
-            // In the other letter cases, and as `Type:id`.
-            _ => {
-                let plain = id.split_once(':').map_or(&**id, |(_, id)| id).to_owned();
-                found.add_by_ids(deployment, &[id.to_lowercase(), id.to_uppercase(), plain]).await?
-            }
-        },
+        Search::Id(id) => found.add_by_ids(deployment, std::slice::from_ref(id)).await?,
     };
+    // If the id matches nothing as it was typed, try it in the other letter cases, and as `Type:id`.
+    if let (Search::Id(id), []) = (search, &causes[..]) {
+        let plain = id.split_once(':').map_or(&**id, |(_, id)| id).to_owned();
+        causes = found.add_by_ids(deployment, &[id.to_lowercase(), id.to_uppercase(), plain]).await?;
+    }
     for _ in 0..LONGEST_CHAIN {
         if !causes.is_empty() {
             causes = found.add_kept(deployment, &[], &causes).await?;
@@ -56,12 +54,12 @@ pub(super) async fn messages(
     }
     found.is_cut_off |= !causes.is_empty();
     for (deployment, queue) in queues {
-        found.weigh(deployment, queue).await?;
+        found.rate_urgency(deployment, queue).await?;
     }
     Ok(found)
 }
 
-fn concern(kept: &Kept, fates: Vec<Fate>) -> i32 {
+fn urgency(kept: &Kept, fates: Vec<Fate>) -> i32 {
     let of_fate = |fate| match fate {
         Fate::Dead | Fate::Lost => 4,
         Fate::Retrying | Fate::Held | Fate::InFlight => 3,
@@ -78,27 +76,26 @@ fn concern(kept: &Kept, fates: Vec<Fate>) -> i32 {
 }
 
 impl Found {
-    fn has_room(&mut self) -> bool {
-        let has_room = self.kept.values().map(BTreeSet::len).sum::<usize>() < MOST_JUDGED;
-        self.is_cut_off |= !has_room;
-        has_room
+    fn is_under_limit(&mut self) -> bool {
+        let is_under_limit = self.kept.values().map(BTreeSet::len).sum::<usize>() < MOST_JUDGED;
+        self.is_cut_off |= !is_under_limit;
+        is_under_limit
     }
 
-    fn note(&mut self, key: Key, enqueued_at: DateTime<Utc>, concern: i32) {
-        let (_, known) = self.matches.entry(key).or_insert((enqueued_at, concern));
-        *known = concern.max(*known);
+    fn note(&mut self, key: Key, enqueued_at: DateTime<Utc>, urgency: i32) {
+        let (_, known) = self.matches.entry(key).or_insert((enqueued_at, urgency));
+        *known = urgency.max(*known);
     }
 
     /// Each of these returns the ids of the messages that it has added.
     async fn add_by_ids(&mut self, deployment: &Deployment, ids: &[String]) -> anyhow::Result<Vec<String>> {
         let mut added = self.add_kept(deployment, ids, &[]).await?;
         for inbox in &deployment.inboxes {
-            // Those of most concern come first, so what is cut off here cannot change the verdict.
+            // Those of most urgency come first, so what is cut off here cannot change the verdict.
             let query = sqlx::query("select * from inbox.find_messages($1, $2)").bind(ids).bind(MOST_JUDGED as i32);
-            let rows: Vec<(String, String, _, _)> = inbox.sql.all(query).await?;
-            for (queue, id, enqueued_at, concern) in rows {
+            for (queue, id, enqueued_at, urgency) in inbox.sql.all::<(String, String, _, _)>(query).await? {
                 added.push(id.clone());
-                self.note((queue, id), enqueued_at, concern);
+                self.note((queue, id), enqueued_at, urgency);
             }
         }
         Ok(added)
@@ -115,7 +112,7 @@ impl Found {
             let query = sqlx::query("select * from outbox.find_messages($1, $2, $3)").bind(ids).bind(causes);
             for (source, position, id) in outbox.sql.all(query.bind(MOST_JUDGED as i32 + 1)).await? {
                 let is_known = self.kept.get(&source).is_some_and(|known| known.contains(&position));
-                if !is_known && self.has_room() {
+                if !is_known && self.is_under_limit() {
                     self.kept.entry(source).or_default().insert(position);
                     added.push(id);
                 }
@@ -139,7 +136,7 @@ impl Found {
                 let (mut positions, examined): (Vec<i64>, i64);
                 (positions, examined, next) = outbox.sql.one(query.bind(name).bind(value).bind(before)).await?;
                 positions.retain(|position| {
-                    self.has_room() && self.kept.entry(queue.source_id).or_default().insert(*position)
+                    self.is_under_limit() && self.kept.entry(queue.source_id).or_default().insert(*position)
                 });
                 added.extend(scan::at(outbox, queue, &positions).await?.into_iter().map(|kept| kept.message_id));
                 progress(examined.unsigned_abs());
@@ -148,13 +145,13 @@ impl Found {
         Ok(added)
     }
 
-    async fn weigh(&mut self, deployment: &Deployment, queue: &Queue) -> anyhow::Result<()> {
+    async fn rate_urgency(&mut self, deployment: &Deployment, queue: &Queue) -> anyhow::Result<()> {
         let Some(positions) = self.kept.remove(&queue.source_id).filter(|all| !all.is_empty()) else { return Ok(()) };
         let consumers = consumers::of(deployment, queue).await?;
         for some in Vec::from_iter(positions).chunks(scan::PAGE) {
             let page = scan::at(deployment.outbox()?, queue, some).await?;
             for (kept, fates) in page.iter().zip(fate::of_page(queue, &consumers, &page).await?) {
-                self.note((queue.name.clone(), kept.message_id.clone()), kept.enqueued_at, concern(kept, fates));
+                self.note((queue.name.clone(), kept.message_id.clone()), kept.enqueued_at, urgency(kept, fates));
             }
         }
         Ok(())
@@ -165,8 +162,8 @@ impl Found {
         let mut all = Vec::from_iter(&self.matches);
         all.sort_by_key(|(_, (enqueued_at, _))| Reverse(*enqueued_at));
         let latest = Vec::from_iter(all.iter().take(SHOWN).copied());
-        all.sort_by_key(|(_, (enqueued_at, concern))| (Reverse(*concern), *enqueued_at));
-        let worst = all.into_iter().take(SHOWN).filter(|(_, (_, concern))| *concern > 0);
+        all.sort_by_key(|(_, (enqueued_at, urgency))| (Reverse(*urgency), *enqueued_at));
+        let worst = all.into_iter().take(SHOWN).filter(|(_, (_, urgency))| *urgency > 0);
         worst.chain(latest).map(|(key, _)| key).collect()
     }
 }

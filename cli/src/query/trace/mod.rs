@@ -37,13 +37,9 @@ impl Search {
 
     /// False if `Type:id` has found only aggregates of other types.
     fn fits(&self, messages: &[Journey]) -> bool {
-        let Some((id, (kind, _))) = (if let Self::Id(id) = self { Some(id).zip(id.split_once(':')) } else { None })
-        else {
-            return true;
-        };
-        let is = |own: &Option<String>, wanted: &str| {
-            own.as_ref().is_some_and(|own| own.to_lowercase() == wanted.to_lowercase())
-        };
+        let Self::Id(id) = self else { return true };
+        let Some((kind, _)) = id.split_once(':') else { return true };
+        let is = |own: &Option<String>, wanted: &str| own.iter().any(|own| own.to_lowercase() == wanted.to_lowercase());
         messages.iter().any(|one| {
             is(&one.aggregate_type, kind)
                 || one.message_id.eq_ignore_ascii_case(id)
@@ -102,7 +98,7 @@ pub enum State {
     MayHaveBeenPruned,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Journey {
     pub queue: String,
@@ -126,7 +122,7 @@ pub struct Journey {
     pub steps: Vec<Step>,
     pub consumers: Vec<Leg>,
     #[serde(skip)]
-    standing: Option<Standing>,
+    status: Option<MessageStatus>,
 }
 
 /// One consumer's part of a journey.
@@ -142,7 +138,7 @@ pub struct Leg {
     /// The latest few, oldest first.
     pub corrections: Vec<Correction>,
     #[serde(skip)]
-    standing: Standing,
+    status: MessageStatus,
 }
 
 /// A payload that an operator has replaced, for one consumer.
@@ -166,25 +162,11 @@ pub struct Step {
     pub label: String,
     pub detail: String,
     pub verdict: Verdict,
-    #[serde(skip)]
-    pub mark: Mark,
-}
-
-/// The three facts about a message, and the steps that are none of them.
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Mark {
-    Published,
-    Delivered,
-    Processed,
-    /// What has not happened.
-    Open,
-    Other,
 }
 
 /// How one message stands at one stage, as a sentence, and what to run about it.
 #[derive(Clone)]
-struct Standing {
+struct MessageStatus {
     state: State,
     /// A message that only waits behind another is not the place to start.
     is_cause: bool,
@@ -201,6 +183,10 @@ impl Trace {
 }
 
 impl State {
+    fn because(self, sentence: impl Into<String>) -> MessageStatus {
+        MessageStatus { state: self, is_cause: true, sentence: sentence.into(), command: None, finding: None }
+    }
+
     fn verdict(self) -> Verdict {
         match self {
             Self::Done | Self::Scheduled | Self::InFlight => Verdict::Fine,
@@ -210,23 +196,26 @@ impl State {
     }
 }
 
-impl Standing {
-    fn new(state: State, sentence: String, command: Option<String>) -> Self {
-        Self { state, is_cause: true, sentence, command, finding: None }
+impl MessageStatus {
+    /// Adds the command to suggest.
+    fn next(self, command: String) -> Self {
+        Self { command: Some(command), ..self }
     }
 
-    fn stuck(sentence: String, command: Option<String>) -> Self {
-        Self::new(State::Stuck, sentence, command)
-    }
-
-    fn behind(sentence: String, command: Option<String>) -> Self {
-        Self { is_cause: false, ..Self::stuck(sentence, command) }
+    /// Marks it as only waiting behind another message.
+    fn behind_another(self) -> Self {
+        Self { is_cause: false, ..self }
     }
 }
 
 impl Journey {
-    fn standings(&self) -> impl DoubleEndedIterator<Item = &Standing> + Clone {
-        self.standing.iter().chain(self.consumers.iter().map(|leg| &leg.standing))
+    /// Its event type and its id.
+    pub fn subject(&self) -> String {
+        format!("{} {}", self.event_type.as_deref().unwrap_or("Message"), self.message_id)
+    }
+
+    fn statuses(&self) -> impl DoubleEndedIterator<Item = &MessageStatus> + Clone {
+        self.status.iter().chain(self.consumers.iter().map(|leg| &leg.status))
     }
 }
 
@@ -252,19 +241,20 @@ pub async fn report(deployment: &Deployment, search: &Search, progress: impl Fn(
     let left_out = [ends.goes_on, unread, Vec::from_iter(found.is_cut_off.then_some(cut_off))].concat();
     let matched = if messages.is_empty() { 0 } else { found.matches.len() };
     let truncated = shown.len() < matched || found.is_cut_off;
-    let (state, summary, next_command) = match &messages[..] {
+    let overall = match &messages[..] {
         [] => verdict::of_nothing(search, &queues, &searched),
         _ => verdict::of_some(search, &messages, matched.max(messages.len()), truncated),
     };
-    let (state, summary) = verdict::qualify(state, summary, &searched, left_out.first());
+    let next_command = overall.command.clone();
+    let MessageStatus { state, sentence: summary, .. } = verdict::qualify(overall, &searched, left_out.first());
     let mut findings: Vec<Finding> = Vec::new();
-    for finding in messages.iter().flat_map(Journey::standings).flat_map(|standing| &standing.finding) {
+    for finding in messages.iter().flat_map(Journey::statuses).flat_map(|status| &status.finding) {
         findings.extend(findings.iter().all(|known| known.text != finding.text).then(|| finding.clone()));
     }
     let not_checked = [&deployment.unusable[..], &left_out].concat();
     Ok(Trace {
         id: search.text(),
-        verdict: state.verdict().max(Verdict::NotChecked.when(!not_checked.is_empty())),
+        verdict: state.verdict().or_not_checked(&not_checked),
         matched,
         truncated,
         findings,

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::Schema;
+use super::{Misfit, Schema, breaks, unknown};
 
 /// The least and the most that a schema allows.
 type Range = fn(&Schema) -> (f64, f64);
@@ -12,7 +12,7 @@ pub(super) fn is_annotation(key: &str) -> bool {
 }
 
 /// For each limit that may be passed, whether that is certain, and what it is.
-pub(super) fn compare(name: &str, written: &Schema, read: &Schema) -> Vec<(bool, String)> {
+pub(super) fn compare(name: &str, written: &Schema, read: &Schema, field: &str) -> Vec<Misfit> {
     let (what, range): (_, Range) = match name {
         "integer" | "number" => ("be", values),
         "string" => ("have a length", lengths),
@@ -22,21 +22,22 @@ pub(super) fn compare(name: &str, written: &Schema, read: &Schema) -> Vec<(bool,
     let ((least, most), (lowest, highest)) = (range(written), range(read));
     let mut passed = Vec::new();
     if least < lowest {
-        passed.push((true, format!("may {what} under {lowest}, the least that the consumer reads")));
+        passed.extend(breaks(field, format!("may {what} under {lowest}, the least that the consumer reads")));
     }
     if most > highest {
-        passed.push((true, format!("may {what} over {highest}, the most that the consumer reads")));
+        passed.extend(breaks(field, format!("may {what} over {highest}, the most that the consumer reads")));
     }
     for rule in ["format", "pattern"].into_iter().filter(|_| name == "string") {
-        match (written.get(rule), read.get(rule)) {
-            (Some(given), Some(wanted)) if given != wanted => {
-                passed.push((rule == "format", format!("is written with the {rule} {given}, and read with {wanted}")));
-            }
-            (None, Some(wanted)) => {
-                passed.push((false, format!("must fit the {rule} {wanted}, which is not promised")))
-            }
-            _ => {}
-        }
+        let Some(wanted) = read.get(rule).filter(|wanted| written.get(rule) != Some(wanted)) else { continue };
+        let why = match written.get(rule) {
+            Some(given) => format!("is written with the {rule} {given}, and read with {wanted}"),
+            None => format!("must fit the {rule} {wanted}, which is not promised"),
+        };
+        passed.extend(if rule == "format" && written.contains_key(rule) {
+            breaks(field, why)
+        } else {
+            unknown(field, why)
+        });
     }
     passed
 }
@@ -64,10 +65,8 @@ fn values(schema: &Schema) -> (f64, f64) {
         (_, Some(bits)) => (-size(bits) / 2.0, size(bits) / 2.0 - 1.0),
         _ => (f64::MIN, f64::MAX),
     };
-    let (mut above, mut below) = (
-        number(schema, "exclusiveMinimum", -f64::INFINITY).next_up(),
-        number(schema, "exclusiveMaximum", f64::INFINITY).next_down(),
-    );
+    let mut above = number(schema, "exclusiveMinimum", -f64::INFINITY).next_up();
+    let mut below = number(schema, "exclusiveMaximum", f64::INFINITY).next_down();
     if super::type_of(schema) == Some("integer") {
         (above, below) = (above.ceil(), below.floor());
     }

@@ -59,11 +59,11 @@ struct Comparison<'a> {
     steps: usize,
 }
 
-fn breaks(field: &str, why: impl Into<String>) -> Vec<Misfit> {
+pub(super) fn breaks(field: &str, why: impl Into<String>) -> Vec<Misfit> {
     vec![Misfit { field: field.to_owned(), why: why.into(), breaks: true }]
 }
 
-fn unknown(field: &str, why: impl Into<String>) -> Vec<Misfit> {
+pub(super) fn unknown(field: &str, why: impl Into<String>) -> Vec<Misfit> {
     vec![Misfit { field: field.to_owned(), why: why.into(), breaks: false }]
 }
 
@@ -191,12 +191,9 @@ impl Comparison<'_> {
             _ if name == "array" => self.compare_items(written, read, field),
             _ => Vec::new(),
         };
-        let limits = limits::compare(name, written, read);
-        misfits.extend(limits.into_iter().map(|(breaks, why)| Misfit { field: field.to_owned(), why, breaks }));
-        for rule in UNSUPPORTED {
-            if read.contains_key(rule) {
-                misfits.extend(unknown(field, format!("the consumer's schema uses {rule}")));
-            }
+        misfits.extend(limits::compare(name, written, read, field));
+        for rule in UNSUPPORTED.iter().filter(|rule| read.contains_key(**rule)) {
+            misfits.extend(unknown(field, format!("the consumer's schema uses {rule}")));
         }
         // The producer may keep, by a rule that is not understood here, the very promise that seems to be missing.
         if let Some(rule) = UNSUPPORTED.iter().find(|rule| written.contains_key(**rule)).filter(|_| !misfits.is_empty())

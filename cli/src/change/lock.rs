@@ -12,15 +12,15 @@ use super::{PATIENCE, POLL};
 use crate::query::Database;
 
 /// Each connection has a transaction open that holds the lock. That works through a pooler, and ends with this process.
-pub struct Turn(#[expect(dead_code, reason = "dropping them ends the turn")] Vec<PgConnection>);
+pub struct JobLock(#[expect(dead_code, reason = "dropping them releases the lock")] Vec<PgConnection>);
 
-impl Turn {
+impl JobLock {
     /// Waits until no other job has any of these inboxes.
     pub async fn take(inboxes: &[Database]) -> anyhow::Result<Self> {
         let (mut connections, mut homes, began) = (Vec::new(), BTreeSet::new(), Instant::now());
         for inbox in inboxes {
             // One database can be named in two ways.
-            if homes.insert(inbox.sql.one::<(i32,)>(sqlx::query("select inbox.home()")).await?) {
+            if homes.insert(inbox.value::<i32>(sql!("select inbox.home()")).await?) {
                 connections.push((inbox, inbox.connect().await?));
             }
         }
