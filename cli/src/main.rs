@@ -1,6 +1,16 @@
 //! The `jetbox` command. [`query`] finds things out, and [`change`] changes them. [`commands`] offers both in a
 //! terminal, and [`dashboard`] in a browser. [`dev`] runs private servers to try it all on.
 
+// Each module uses only those listed below it.
+//
+//     commands    the subcommands: their flags, and what they print
+//     dashboard   the web pages, and the exporter of metrics
+//     dev         private servers for `jetbox dev`
+//     change      what an operator can change, shared by the subcommands and the dashboard
+//     query       what an operator can find out, shared likewise
+//     files       reads an argument of the form `@FILE`
+//     output      text and tables for a terminal
+
 /// Builds a query and binds its parameters in order, as `sqlx::query!` does. That macro cannot be used here, because it
 /// needs a database at compile time.
 macro_rules! sql {

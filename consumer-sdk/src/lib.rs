@@ -43,6 +43,7 @@
 
 // Each module uses only those listed below it. docs/architecture.md follows a message through them.
 //
+//     rehearsal    runs a consumer's handlers without a broker, for the test kit
 //     membership   joins the consumer's other instances, takes a share of the partitions, and starts the tasks below
 //     upkeep       pruning, reviving an outage's dead letters, and the backlog's gauges
 //     source       reads messages from the stream, and parked ones from the database

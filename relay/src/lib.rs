@@ -20,6 +20,7 @@
 //     upkeep        the heartbeat, pruning, delayed messages, and watching for changes, in one queue or in all
 //     pipeline      reader, and what operators ask for ──pages──► publisher ──confirmations──► recorder
 //     repair        makes the stream, and has what the broker has lost sent again
+//     interruption  why a round ends
 //     store         the SQL
 //     wire          a message as the broker gets it
 //     lead          whether this database feeds the stream, and what is known of the sends so far
