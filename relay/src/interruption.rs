@@ -1,7 +1,7 @@
 use jetbox_runtime::BrokerError;
 use jetbox_runtime::trouble::{Cause, Work};
 
-/// What ends a leader's round. It is shown as the queue's last error, and the round is tried again.
+/// An error that ends a leader's round. It is shown as the queue's last error, and a new round begins after a back-off.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Interruption {
     #[error(transparent)]
@@ -20,6 +20,7 @@ impl Interruption {
         BrokerError::Unavailable(why.into()).into()
     }
 
+    /// Tells the trouble list that `work` has failed with this error.
     pub fn charge_to(&self, work: &Work) {
         match self {
             Self::Database(error) => work.database_failed(error),

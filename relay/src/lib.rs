@@ -15,32 +15,30 @@
 
 // Each module uses only those listed below it.
 //
-//     leadership    wins queues in an election, and runs rounds for each: `repair`, and then `pipeline` beside `upkeep`
-//     answers       serves consumers that report their place or catch up, and other relays that ask who leads
-//     upkeep        the heartbeat, pruning, delayed messages, and watching for changes, in one queue or in all
-//     pipeline      reader, and what operators ask for ──pages──► publisher ──confirmations──► recorder
-//     repair        makes the stream, and has what the broker has lost sent again
-//     interruption  why a round ends
-//     store         the SQL
-//     wire          a message as the broker gets it
-//     lead          whether this database feeds the stream, and what is known of the sends so far
-//     rest          whether a queue is idle, so that the loops above pause
-//     api           the public types
+//     leadership     wins queues in an election, and runs rounds for each: `repair`, then `pipeline` beside `upkeep`
+//     api            the public types
+//     answers        serves consumers that report their place or catch up, and other relays that ask who leads
+//     upkeep         the heartbeat, pruning, delayed messages, and watching for changes
+//     pipeline       reader and operators' requests ──pages──► publisher ──confirmations──► recorder
+//     repair         creates the stream, and has what the broker has lost sent again
+//     queue          the state that the tasks of one queue's leader share
+//     store          the SQL
+//     wire           a message as the broker gets it, and the check that the broker still has it
+//     interruption   the errors that end a round
 //
-// Any `interruption` ends the round. The next one rebuilds everything from the database, so there is one way to
-// recover. If rounds keep failing, the relay gets new connections, and then gives up the lead.
+// Any error ends the round, and the next round rebuilds its state from the database. So there is only one way to
+// recover. If rounds keep failing, the relay first makes new connections, and then hands the queue over.
 mod answers;
 mod api;
 mod interruption;
-mod lead;
 mod leadership;
 mod pipeline;
+mod queue;
 mod repair;
-mod rest;
 mod store;
 mod upkeep;
 mod wire;
 
-pub use api::{Error, FailedPublish, FailedPublishes, Relay, Wake, check_connection};
+pub use api::{Error, FailedPublish, FailedPublishes, Relay, Wake};
 pub use jetbox_core::wire::Namespace;
 pub use jetbox_runtime::{Broker, BrokerError, DatabaseUrl, Health, InvalidDatabaseUrl};

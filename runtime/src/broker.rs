@@ -14,17 +14,23 @@ use percent_encoding::percent_decode_str;
 /// ```
 #[derive(Clone)]
 pub struct Broker {
-    servers: Vec<ServerAddr>,
+    pub(crate) servers: Vec<ServerAddr>,
     login: Option<(String, Option<String>)>,
-    password_file: Option<PathBuf>,
-    credentials_file: Option<PathBuf>,
-    nkey_file: Option<PathBuf>,
-    ca_file: Option<PathBuf>,
-    client_certificate: Option<(PathBuf, PathBuf)>,
-    pub(crate) is_tls_first: bool,
-    inbox_prefix: Option<String>,
-    pub(crate) domain: Option<String>,
-    pub(crate) namespace: Namespace,
+    pub(crate) settings: Settings,
+}
+
+/// Everything about a broker that is not in its URL. [`Broker`]'s methods of the same names explain the fields.
+#[derive(Clone, Default)]
+pub(crate) struct Settings {
+    pub password_file: Option<PathBuf>,
+    pub credentials_file: Option<PathBuf>,
+    pub nkey_file: Option<PathBuf>,
+    pub ca_file: Option<PathBuf>,
+    pub client_certificate: Option<(PathBuf, PathBuf)>,
+    pub is_tls_first: bool,
+    pub inbox_prefix: Option<String>,
+    pub domain: Option<String>,
+    pub namespace: Namespace,
 }
 
 /// Why the broker could not be used.
@@ -43,13 +49,13 @@ pub enum BrokerError {
     Refused {
         /// JetStream's `err_code`.
         code: u64,
-        /// Its own words.
+        /// JetStream's description of the error.
         description: String,
     },
 }
 
 impl Broker {
-    /// One URL, or several with commas between. `user:password@` or `token@` in any of them logs in to all of them.
+    /// Takes one URL, or several separated by commas. A `user:password@` or `token@` in any of them is used for all.
     pub fn new(urls: &str) -> Result<Self, BrokerError> {
         let mut servers = Vec::new();
         let mut login = None;
@@ -76,122 +82,109 @@ impl Broker {
         if servers.is_empty() {
             return Err(BrokerError::Settings("the NATS URL is empty; give one like nats://localhost:4222".into()));
         }
-        let namespace = Namespace::default();
-        Ok(Self {
-            servers,
-            login,
-            password_file: None,
-            credentials_file: None,
-            nkey_file: None,
-            ca_file: None,
-            client_certificate: None,
-            is_tls_first: false,
-            inbox_prefix: None,
-            domain: None,
-            namespace,
-        })
+        Ok(Self { servers, login, settings: Settings::default() })
     }
 
     /// Uses this namespace instead of `outbox`.
     pub fn namespace(mut self, namespace: Namespace) -> Self {
-        self.namespace = namespace;
+        self.settings.namespace = namespace;
         self
     }
 
-    /// Takes the password of the URL's user from this file, or a token if the URL has no user. It is read again for
-    /// each connection, as all of these files are.
+    /// Reads the password of the URL's user from this file, or a token if the URL has no user.
+    ///
+    /// This file, like all the others, is read again for each connection, so its content may change.
     pub fn password_file(mut self, path: impl Into<PathBuf>) -> Self {
-        self.password_file = Some(path.into());
+        self.settings.password_file = Some(path.into());
         self
     }
 
     /// Logs in with a `.creds` file, which holds a user's JWT and seed.
     pub fn credentials_file(mut self, path: impl Into<PathBuf>) -> Self {
-        self.credentials_file = Some(path.into());
+        self.settings.credentials_file = Some(path.into());
         self
     }
 
     /// Logs in with an NKey, from a file that holds a user's seed.
     pub fn nkey_file(mut self, path: impl Into<PathBuf>) -> Self {
-        self.nkey_file = Some(path.into());
+        self.settings.nkey_file = Some(path.into());
         self
     }
 
     /// Uses the JetStream of this domain, such as the hub's from a leaf node, and not that of the server in the URL.
     pub fn domain(mut self, domain: impl Into<String>) -> Self {
-        self.domain = Some(domain.into());
+        self.settings.domain = Some(domain.into());
         self
     }
 
-    /// Takes replies under this subject instead of `_INBOX`, for a user who may subscribe only there.
+    /// Receives replies under this subject instead of `_INBOX`, for a user who may subscribe only there.
     pub fn inbox_prefix(mut self, prefix: impl Into<String>) -> Self {
-        self.inbox_prefix = Some(prefix.into());
+        self.settings.inbox_prefix = Some(prefix.into());
         self
     }
 
     /// Begins with the TLS handshake, for a server with `handshake_first`.
     pub fn tls_first(mut self) -> Self {
-        self.is_tls_first = true;
+        self.settings.is_tls_first = true;
         self
     }
 
     /// Requires TLS, and trusts the certificates in this PEM file.
     pub fn ca_file(mut self, path: impl Into<PathBuf>) -> Self {
-        self.ca_file = Some(path.into());
+        self.settings.ca_file = Some(path.into());
         self
     }
 
     /// Requires TLS, and shows this certificate to the server.
     pub fn client_certificate(mut self, certificate: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
-        self.client_certificate = Some((certificate.into(), key.into()));
+        self.settings.client_certificate = Some((certificate.into(), key.into()));
         self
     }
 
     /// The namespace in use.
     #[doc(hidden)]
     pub fn current_namespace(&self) -> &Namespace {
-        &self.namespace
+        &self.settings.namespace
     }
 
-    pub(crate) fn servers(&self) -> &[ServerAddr] {
-        &self.servers
-    }
-
-    /// The login and TLS. The client reads each of the files again whenever it connects.
+    /// Checks the settings, and turns them into the client's options for the login and TLS.
     pub(crate) fn options(&self) -> Result<ConnectOptions, BrokerError> {
         self.auth(b"").map_err(BrokerError::Settings)?;
         let is_token = |text: &str| {
             !text.is_empty() && !text.contains(|c: char| c.is_whitespace() || c.is_control() || ".*>".contains(c))
         };
-        if let Some(domain) = self.domain.as_ref().filter(|domain| !is_token(domain)) {
+        if let Some(domain) = self.settings.domain.as_ref().filter(|domain| !is_token(domain)) {
             let why = format!("a JetStream domain is one word with none of . * >, but this is {domain:?}");
             return Err(BrokerError::Settings(why));
         }
-        if let Some(prefix) = self.inbox_prefix.as_ref().filter(|prefix| !prefix.split('.').all(is_token)) {
+        if let Some(prefix) = self.settings.inbox_prefix.as_ref().filter(|prefix| !prefix.split('.').all(is_token)) {
             let why =
                 format!("an inbox prefix is a subject with no wildcard, such as _INBOX_a, but this is {prefix:?}");
             return Err(BrokerError::Settings(why));
         }
-        for path in self.ca_file.iter().chain(self.client_certificate.iter().flat_map(|(a, b)| [a, b])) {
+        for path in
+            self.settings.ca_file.iter().chain(self.settings.client_certificate.iter().flat_map(|(a, b)| [a, b]))
+        {
             std::fs::File::open(path).map_err(|error| BrokerError::Settings(unusable(path, &error)))?;
         }
         let broker = self.clone();
         let mut options = ConnectOptions::with_auth_callback(move |nonce| {
             std::future::ready(broker.auth(&nonce).map_err(AuthError::new))
         });
-        if let Some(path) = self.ca_file.clone() {
+        if let Some(path) = self.settings.ca_file.clone() {
             options = options.add_root_certificates(path);
         }
-        if let Some((certificate, key)) = self.client_certificate.clone() {
+        if let Some((certificate, key)) = self.settings.client_certificate.clone() {
             options = options.add_client_certificate(certificate, key);
         }
-        options = self.inbox_prefix.iter().fold(options, ConnectOptions::custom_inbox_prefix);
-        Ok(if self.is_tls_first { options.tls_first() } else { options })
+        options = self.settings.inbox_prefix.iter().fold(options, ConnectOptions::custom_inbox_prefix);
+        Ok(if self.settings.is_tls_first { options.tls_first() } else { options })
     }
 
+    /// Reads the login from its files, and signs the server's nonce if the login has a key.
     fn auth(&self, nonce: &[u8]) -> Result<Auth, String> {
         let read = |path: &PathBuf| std::fs::read_to_string(path).map_err(|error| unusable(path, &error));
-        let secret = self.password_file.as_ref().map(read).transpose()?.map(|text| text.trim().to_owned());
+        let secret = self.settings.password_file.as_ref().map(read).transpose()?.map(|text| text.trim().to_owned());
         let mut auth = Auth::new();
         match (self.login.clone(), secret) {
             (Some((user, _)), Some(password)) | (Some((user, Some(password))), None) => {
@@ -200,9 +193,10 @@ impl Broker {
             (Some((token, None)), None) | (None, Some(token)) => auth.token = Some(token),
             (None, None) => {}
         }
-        if let Some(path) = &self.credentials_file {
+        if let Some(path) = &self.settings.credentials_file {
             let text = read(path)?;
-            // Two blocks, the JWT and the seed, each of one line between two that begin with dashes.
+            // The file has two blocks, the JWT and the seed. Each is one line, between two lines that begin with
+            // dashes.
             let lines: Vec<_> = text.lines().map(str::trim).collect();
             let mut blocks = lines.array_windows().filter_map(|[before, line, after]| {
                 (before.starts_with("---") && after.starts_with("---") && !line.is_empty()).then_some(*line)
@@ -212,7 +206,7 @@ impl Broker {
             let signature = nkeys::KeyPair::from_seed(seed).and_then(|key| key.sign(nonce));
             (auth.jwt, auth.signature) = (Some(jwt.into()), Some(signature.map_err(|error| unusable(path, &error))?));
         }
-        if let Some(path) = &self.nkey_file {
+        if let Some(path) = &self.settings.nkey_file {
             let text = read(path)?;
             let seed = text.split_whitespace().find(|word| word.starts_with("SU"));
             let seed = seed.ok_or_else(|| unusable(path, &"it has no user's seed, which begins with SU"))?;
@@ -239,7 +233,7 @@ impl fmt::Display for Broker {
 
 impl fmt::Debug for Broker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Broker({self}, namespace {})", self.namespace)
+        write!(f, "Broker({self}, namespace {})", self.settings.namespace)
     }
 }
 

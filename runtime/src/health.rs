@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::trouble::Troubles;
 
-/// How long a loop may go without a turn before liveness fails, not counting the time allowed to a handler.
+/// Liveness fails if a loop makes no progress for this long, not counting the time that a handler is allowed.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Whether a relay or a consumer is working, for a liveness and a readiness probe. Clones share their state.
@@ -17,7 +17,7 @@ struct State {
     ready: AtomicBool,
     ended: AtomicBool,
     troubles: Troubles,
-    /// If it stands for several, theirs.
+    /// The healths that this one combines, if it was made by [`Health::all`].
     parts: Vec<Health>,
 }
 
@@ -28,16 +28,16 @@ struct Loop {
     last_turn: Mutex<Instant>,
 }
 
-/// One loop's proof of life. Dropping it says that the loop has ended on purpose.
+/// A loop's proof that it is not stuck. Drop it when the loop ends, so that liveness no longer watches it.
 #[derive(Debug)]
 pub struct Pulse(Arc<Loop>);
 
-/// Marks the work as ended when it is dropped, by a panic too.
+/// Dropping this marks the relay or consumer as stopped, which a panic does too.
 #[derive(Debug)]
 pub struct Running(Health);
 
 impl Health {
-    /// For a program that runs no relay or consumer, and is well as long as it answers.
+    /// For a program that runs no relay or consumer, and so is healthy as long as it answers.
     pub fn serving() -> Self {
         Self(Arc::new(State { ready: AtomicBool::new(true), ..State::default() }))
     }
@@ -48,10 +48,10 @@ impl Health {
         Self(Arc::new(State { ready: AtomicBool::new(true), parts, ..State::default() }))
     }
 
-    /// Fails, with the reason, where a restart could help: the work has ended, one of its loops is stuck, or a login
-    /// that once worked has been refused for 30 s.
+    /// Fails, with the reason, if a restart could help: the work has ended, one of its loops is stuck, or a login that
+    /// once worked has been refused for 30 s.
     ///
-    /// An outage of a server does not fail it: the loops keep turning while they wait.
+    /// An outage of a server does not fail it, because the loops keep retrying.
     pub fn live(&self) -> Result<(), String> {
         self.0.parts.iter().try_for_each(Self::live)?;
         self.turning()?;
@@ -73,13 +73,15 @@ impl Health {
 
     /// Fails until the database has first answered, and if the work has ended or one of its loops is stuck.
     ///
-    /// Standing by, or any trouble with a server, is ready: a sidecar must not take its pod out of service for that.
+    /// Standing by does not fail it, and neither does trouble with a server. A sidecar must not take its pod out of
+    /// service for those.
     pub fn ready(&self) -> Result<(), String> {
         self.0.parts.iter().try_for_each(Self::ready)?;
         self.turning()?;
         if self.0.ready.load(Ordering::Relaxed) { Ok(()) } else { Err("waiting for the database".to_owned()) }
     }
 
+    /// Watches a loop, which must beat the returned pulse at least once in `patience`.
     #[doc(hidden)]
     pub fn watch(&self, name: impl Into<String>, patience: Duration) -> Pulse {
         let watched = Arc::new(Loop { name: name.into(), patience, last_turn: Mutex::new(Instant::now()) });
@@ -101,7 +103,7 @@ impl Health {
 }
 
 impl Pulse {
-    /// Says that the loop has turned.
+    /// Says that the loop has made progress.
     pub fn beat(&self) {
         *self.0.last_turn.lock().unwrap() = Instant::now();
     }

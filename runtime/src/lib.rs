@@ -12,9 +12,9 @@
 //
 //     program        a binary's flags, logs, signals and routes
 //     recovery       waits for servers, reconnects, and records trouble where reports read it
+//     postgres       connections with deadlines, and all of this crate's SQL
 //     log            the rules of numbering, catch-up and pruning
 //     nats           JetStream calls, and the stream's label
-//     postgres       connections with deadlines
 //     health         liveness and readiness
 //     trouble        what is failing, and why
 //     database_url   libpq's settings

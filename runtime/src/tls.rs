@@ -1,4 +1,5 @@
-//! TLS as psql and curl have it: only the named certificates are trusted, and a server's own may be among them.
+//! TLS that behaves as in psql and curl: only the named certificates are trusted, and a server's own certificate may be
+//! one of them.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
-/// Whom a client trusts, and what it shows.
+/// Which servers a client trusts, and which certificate it presents.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Tls {
     /// A PEM file, or `None` for the system's certificates.
@@ -29,7 +30,7 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
 }
 
 impl Tls {
-    /// It reads the files each time.
+    /// Reads the files again at each call, so that certificates can be renewed without a restart.
     pub fn config(&self) -> Result<ClientConfig, String> {
         let trusted = match &self.roots {
             Some(path) => certificates(path)?,
@@ -77,7 +78,8 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, Error> {
         let parsed = ParsedCertificate::try_from(shown)?;
         match verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, intermediates, now, self.algorithms.all) {
-            // `openssl req -x509` marks a server's own certificate as a CA's. Its dates have been checked by then.
+            // `openssl req -x509` marks a server's own certificate as a CA's, which rustls refuses. Accept it if it is
+            // trusted itself. rustls has checked its dates before it raises this error.
             Err(error) if error.to_string().contains("CaUsedAsEndEntity") && self.trusted.contains(shown) => {}
             signed => signed?,
         }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use jetbox_runtime::log::{self, Question, Tail};
+use jetbox_runtime::postgres::is_behind;
 
 use crate::query::queues::Queue;
 use crate::query::stream::StreamView;
@@ -23,7 +24,7 @@ pub async fn sign_of_copy(deployment: &Deployment, queue: &Queue) -> anyhow::Res
         Some(true) => None,
         Some(false) => Some("the relay of another database leads it".to_owned()),
         None => match Tail::find(&view.stream, &info.state, queue.anchor_sequence).await? {
-            Some(tail) if log::is_behind(&outbox.sql, queue.id, &tail).await? => {
+            Some(tail) if is_behind(&outbox.sql, queue.id, &tail).await? => {
                 Some(format!("stream {} has messages that this outbox never had", view.stream.name))
             }
             _ => None,

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jetbox_runtime::log::{self, Question};
 use jetbox_runtime::nats::JetStream;
+use jetbox_runtime::postgres::{Need, has_pooler};
 use jetbox_runtime::trouble::Cause;
 use serde::Serialize;
 
@@ -78,13 +79,12 @@ pub async fn examine(deployment: &Deployment, old_transaction: Duration) -> anyh
 
 async fn of_database(outbox: &Database, old_transaction: Duration) -> anyhow::Result<Vec<Finding>> {
     let mut findings = Vec::new();
-    match jetbox_relay::check_connection(&outbox.pool).await {
-        Err(jetbox_relay::Error::Pooler) => findings.push(Stage::Relay.problem(
+    if has_pooler(&outbox.pool, Need::Read).await? {
+        findings.push(Stage::Relay.problem(
             Code::Pooler,
             "this URL leads through a pooler in transaction mode, where a relay refuses to run",
             "give the relay a direct connection, or a pool in session mode",
-        )),
-        other => other?,
+        ));
     }
     let query = sqlx::query(
         "select * from (

@@ -1,4 +1,6 @@
-//! What a leader answers on NATS. It does so beside its rounds, so also while the queue is paused.
+//! Answers the requests that consumers, commands and other relays send to a queue's leader over NATS.
+//!
+//! This runs independently of the rounds, so a consumer can catch up even while the queue is paused.
 
 mod pages;
 mod places;

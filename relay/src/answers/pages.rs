@@ -1,4 +1,4 @@
-//! A page of the messages that a partition has missed.
+//! Builds a page of the messages that a partition has missed, from the log and the outbox.
 
 use jetbox_runtime::log::{Content, Entry, Item, Page, Wanted};
 
@@ -7,30 +7,32 @@ use crate::store::{Logged, Store};
 const MOST_MESSAGES: usize = 1000;
 const MOST_BYTES: usize = 1 << 20;
 
-/// `settled` is at least the number that is wanted. A page ends with the message that fills `max_payload`.
-pub(super) async fn read(store: &Store, wanted: &Wanted, settled: i64, max_payload: usize) -> sqlx::Result<Page> {
-    let (partitions, most_messages) = (wanted.partitions.max(1), wanted.most_messages.min(MOST_MESSAGES));
-    let wanted = Wanted { partitions, most_messages, ..wanted.clone() };
-    let most_bytes = wanted.most_bytes.min(MOST_BYTES).min(max_payload / 2);
+/// Every send up to `settled` must be recorded or abandoned, and `settled` must be at least `wanted.through`.
+pub(super) async fn read(store: &Store, mut wanted: Wanted, settled: i64, max_payload: usize) -> sqlx::Result<Page> {
+    wanted.partitions = wanted.partitions.max(1);
+    wanted.most_messages = wanted.most_messages.min(MOST_MESSAGES);
+    // The message that reaches the limit is still included, so half is left for it.
+    wanted.most_bytes = wanted.most_bytes.min(MOST_BYTES).min(max_payload / 2);
     let _turn = store.turn_to_serve().await;
-    // A message that is not there has been pruned since the log was read, or was deleted by hand.
-    match read_once(store, &wanted, settled, most_bytes).await? {
-        (_, true) => read_once(store, &wanted, settled, most_bytes).await.map(|(page, _)| page),
+    // A message can be pruned between the reads of the log and of the outbox. A second read then finds it in the log as
+    // pruned. If it is still missing, somebody deleted it by hand.
+    match read_once(store, &wanted, settled).await? {
+        (_, true) => read_once(store, &wanted, settled).await.map(|(page, _)| page),
         (page, false) => Ok(page),
     }
 }
 
-/// Also returns whether the outbox lacks a message that the log has as kept.
-async fn read_once(store: &Store, wanted: &Wanted, settled: i64, most_bytes: usize) -> sqlx::Result<(Page, bool)> {
+/// Also returns whether the outbox lacks a message that the log lists as kept.
+async fn read_once(store: &Store, wanted: &Wanted, settled: i64) -> sqlx::Result<(Page, bool)> {
     let (start, rows, is_whole) = store.log_rows(wanted).await?;
-    // Second, so that a row which has left the log meanwhile is not taken for one that never was.
+    // Read after the rows, so that the horizon covers any row that was deleted before they were read.
     let horizon = store.horizon().await?;
     let plan = wanted.plan(start, &rows, is_whole.then_some(settled), &horizon);
     let positions = plan.entries.iter().filter_map(|(_, entry)| match entry {
         Entry::Kept { position } => Some(*position),
         Entry::Pruned { .. } => None,
     });
-    let mut messages = store.read_logged(&Vec::from_iter(positions), most_bytes).await?.into_iter();
+    let mut messages = store.read_logged(&Vec::from_iter(positions), wanted.most_bytes).await?.into_iter();
 
     let (through, missing_through) = (plan.through, plan.missing_through);
     let (pruned_number, forgotten_at) = (horizon.pruned_number, horizon.forgotten_at);
@@ -40,20 +42,21 @@ async fn read_once(store: &Store, wanted: &Wanted, settled: i64, most_bytes: usi
         let (sequence, content) = match entry {
             Entry::Pruned { message_id, sequence } => (sequence, Some(Content::Pruned { message_id })),
             Entry::Kept { position } => match messages.next() {
+                // The page has reached its size, so it ends before this entry.
                 None => return Ok((Page { through: last, ..page }, lacks_one)),
-                Some((_, Logged::Void)) => (0, None),
                 Some((sequence, Logged::Unreadable { message_id })) => {
                     lacks_one = true;
                     (sequence, Some(Content::Pruned { message_id }))
                 }
-                // Old messages have no hash in the log, so each partition is offered all of them.
-                Some((_, Logged::Message(message))) if message.partition(wanted.partitions) != wanted.partition => {
-                    (0, None)
-                }
-                Some((sequence, Logged::Message(message))) => {
+                // The log has no hash for a message from before schema version 5, so the plan may include those of
+                // other partitions.
+                Some((sequence, Logged::Message(message)))
+                    if message.partition(wanted.partitions) == wanted.partition =>
+                {
                     let (traceparent, body) = (message.traceparent.map(Into::into), message.body);
                     (sequence, Some(Content::Kept { position, traceparent, length: body.len(), body }))
                 }
+                Some(_) => (0, None),
             },
         };
         page.items.extend(content.map(|content| Item { number, sequence, content }));

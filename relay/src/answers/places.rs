@@ -1,4 +1,8 @@
-//! The latest reports of each consumer, and which of them must be stored.
+//! Remembers each consumer's latest reports of its place, and decides what to store.
+//!
+//! A copy of a consumer's database reports under the same identity. The two differ in their *witness*, the id of their
+//! oldest running instance. While both report, the lower numbers are stored, so that the outbox keeps what either
+//! needs.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -6,7 +10,7 @@ use std::time::{Duration, Instant};
 use jetbox_runtime::log::{Place, number_of};
 use uuid::Uuid;
 
-/// Longer than an idle consumer waits between two reports.
+/// How long a report counts. This is longer than an idle consumer waits between two reports.
 const REMEMBERED_FOR: Duration = Duration::from_secs(60);
 /// While one instance takes over from another, their reports can name different witnesses for this long.
 const OVERLAP: Duration = Duration::from_secs(3);
@@ -20,6 +24,7 @@ struct Consumer {
     stored: Option<Report>,
 }
 
+/// The latest report with one witness, and when that witness was first and last heard.
 struct Heard {
     place: Place,
     first_at: Instant,
@@ -34,7 +39,7 @@ pub(super) struct Report {
 }
 
 impl Places {
-    /// Returns what to store, unless that is stored already.
+    /// Takes a report, and returns what to store. `None` if the same is stored already.
     pub fn hear(&mut self, place: Place, now: Instant) -> Option<Report> {
         self.0.retain(|_, consumer| {
             consumer.heard.retain(|heard| now - heard.last_at < REMEMBERED_FOR);
@@ -43,7 +48,7 @@ impl Places {
         let Consumer { heard, stored } = self.0.entry(place.identity).or_default();
         let earlier = heard.extract_if(.., |heard| heard.place.witness == place.witness).next();
         let first_at = earlier.map_or(now, |earlier| earlier.first_at);
-        // One that fell silent as this one began was this one's predecessor, and not a copy.
+        // A witness that fell silent when this one began belongs to an earlier instance, and not to a copy.
         let is_copy = |other: &&Heard| other.last_at > first_at + OVERLAP && now > other.first_at + OVERLAP;
         let mut report = Report { place: place.clone(), is_shared: false };
         for Heard { place: other, .. } in heard.iter().filter(is_copy) {
@@ -57,7 +62,7 @@ impl Places {
         (stored.replace(report.clone()).as_ref() != Some(&report)).then_some(report)
     }
 
-    /// After a report could not be stored.
+    /// Call this if a report could not be stored, so that the next one is stored even if it is the same.
     pub fn forget_stored(&mut self, identity: Uuid) {
         self.0.entry(identity).or_default().stored = None;
     }

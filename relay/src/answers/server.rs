@@ -1,119 +1,91 @@
-//! Takes the requests on the queue's subject, and replies to each once.
+//! Receives the requests on the queue's subject, and replies to each at most once.
 
-use std::convert::Infallible;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use async_nats::{Message, Subscriber};
-use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt};
-use jetbox_runtime::log::{self, Content, Leader, Place, Question, Request};
-use jetbox_runtime::nats::Stream;
+use jetbox_runtime::log::{Leader, Place, Question, Request, encode_answer};
 use jetbox_runtime::recovery::process_name;
 use jetbox_runtime::trouble::describe;
-use serde::Serialize;
-use tokio::sync::Notify;
+use tokio::sync::mpsc;
+use uuid::Uuid;
 
 use super::pages;
 use super::places::Places;
-use crate::lead::Lead;
-use crate::rest::Rest;
-use crate::store::Store;
+use crate::queue::Queue;
 
-/// More wait in the client's buffer. A request holds no page while it waits for its turn at the database.
+/// Further requests wait in the client's buffer. This many are cheap, because only one at a time reads a page.
 const AT_ONCE: usize = 1024;
-/// For the receipts of what a consumer has just seen on the stream.
+/// A consumer can see a message on the stream before its receipt is written. Its request waits this long for that.
 const RECEIPT_PATIENCE: Duration = Duration::from_secs(2);
 const SEND_DEADLINE: Duration = Duration::from_secs(3);
 
 pub(crate) struct Server<'a> {
-    store: &'a Store,
-    stream: &'a Stream,
-    lead: &'a Lead,
-    rest: &'a Rest,
+    queue: &'a Queue,
+    /// A random id that the leader puts in its own `WhoLeads` requests, so that it does not answer them itself.
+    term: Uuid,
     places: Mutex<Places>,
-    subscription: (Mutex<Option<Subscriber>>, Notify),
 }
 
 impl<'a> Server<'a> {
-    pub fn new(store: &'a Store, stream: &'a Stream, lead: &'a Lead, rest: &'a Rest) -> Self {
-        Self { store, stream, lead, rest, places: Mutex::default(), subscription: Default::default() }
+    pub fn new(queue: &'a Queue, term: Uuid) -> Self {
+        Self { queue, term, places: Mutex::default() }
     }
 
-    /// It answers until the lead is given up.
-    pub fn serve(&self, requests: Subscriber) {
-        *self.subscription.0.lock().unwrap() = Some(requests);
-        self.subscription.1.notify_one();
-    }
-
-    pub async fn run(&self) -> Infallible {
-        loop {
-            let requests = self.subscription.0.lock().unwrap().take();
-            let serve = async {
-                let Some(requests) = requests else { return };
-                tokio::select! {
-                    () = requests.for_each_concurrent(AT_ONCE, |request| self.answer(request).map(drop)) => {}
-                    () = self.lead.given_up() => {}
-                }
-            };
-            let replaced = self.subscription.1.notified();
+    /// Each time that a lead begins, `subscriptions` brings its requests. They are answered until that lead ends.
+    pub async fn run(self, mut subscriptions: mpsc::Receiver<Subscriber>) {
+        while let Some(requests) = subscriptions.recv().await {
             tokio::select! {
-                () = async { serve.await; std::future::pending().await } => {}
-                () = replaced => {}
+                () = requests.for_each_concurrent(AT_ONCE, |request| self.answer(request).map(drop)) => {}
+                () = self.queue.lead.given_up() => {}
             }
         }
     }
 
-    /// `None` if it stays silent.
+    /// Returns `None` if no reply was sent.
     async fn answer(&self, message: Message) -> Option<()> {
-        let (Request { source, offset, question }, reply) =
-            (serde_json::from_slice(&message.payload).ok()?, message.reply?);
-        let standing = self.lead.get().filter(|standing| standing.source == source)?;
-        let limit = self.stream.jetstream.client.max_payload();
+        let Queue { store, stream, lead, .. } = self.queue;
+        let Request { source, offset, question } = serde_json::from_slice(&message.payload).ok()?;
+        let (reply, status) = (message.reply?, lead.status().filter(|status| status.source == source)?);
+        let part = (offset, stream.jetstream.client.max_payload());
+        let refusal = |why: &str| encode_answer(Err::<(), _>(why), [], part);
         let mut evicted_by = None;
         let answer = match question {
-            Question::Ping => encode(Ok(&()), offset, limit),
-            Question::Poll(place) => encode(self.note(place).await.as_ref().map(|()| &standing.heads), offset, limit),
-            Question::Page(wanted) => match self.lead.settled(wanted.through, RECEIPT_PATIENCE).await {
-                None => log::encode_answer(Err::<&(), _>("it has not recorded that message yet"), [], offset, limit),
-                Some(settled) => match pages::read(self.store, &wanted, settled, limit).await {
-                    Ok(page) => {
-                        let bodies = page.items.iter().filter_map(|item| match &item.content {
-                            Content::Kept { body, .. } => Some(body),
-                            Content::Pruned { .. } => None,
-                        });
-                        log::encode_answer(Ok(&page), bodies, offset, limit)
-                    }
-                    Err(error) => encode::<()>(Err(&error), offset, limit),
-                },
+            Question::Ping => encode_answer(Ok(()), [], part),
+            Question::Poll(place) => match self.note(place).await {
+                Ok(()) => encode_answer(Ok(&status.heads), [], part),
+                Err(error) => refusal(&describe(&error)),
             },
-            Question::WhoLeads { term, .. } if term == self.lead.term => return None,
-            // These two answer only after a write, so the relay of a dead or read-only primary is silent.
+            Question::Page(wanted) => match lead.settled(wanted.through, RECEIPT_PATIENCE).await {
+                Some(settled) => match pages::read(store, wanted, settled, part.1).await {
+                    Ok(page) => encode_answer(Ok(&page), page.bodies(), part),
+                    Err(error) => refusal(&describe(&error)),
+                },
+                None => refusal("it has not recorded that message yet"),
+            },
+            Question::WhoLeads { term, .. } if term == self.term => return None,
+            // The next two reply only after a committed write, so the relay of a dead or read-only primary is silent.
             Question::WhoLeads { relay, evicts, .. } => {
-                self.store.note_rival(&relay, evicts).await.ok()?;
+                store.note_rival(&relay, evicts).await.ok()?;
                 evicted_by = evicts.then_some(relay);
-                encode(Ok(&Leader { relay: process_name(), has_led_for: standing.since.elapsed() }), offset, limit)
+                encode_answer(Ok(Leader { relay: process_name(), has_led_for: status.since.elapsed() }), [], part)
             }
-            Question::SeesLock(key) => encode(Ok(&self.store.sees_lock(key).await.ok()?), offset, limit),
+            Question::SeesLock(key) => encode_answer(Ok(store.sees_lock(key).await.ok()?), [], part),
         };
-        let sent = tokio::time::timeout(SEND_DEADLINE, self.stream.jetstream.client.publish(reply, answer)).await;
+        let sent = tokio::time::timeout(SEND_DEADLINE, stream.jetstream.client.publish(reply, answer)).await;
         if let Some(relay) = evicted_by {
-            tracing::error!(queue = self.stream.queue, relay, "another database has adopted the queue");
-            self.lead.give_up();
+            tracing::error!(queue = stream.queue, relay, "another database has adopted the queue");
+            lead.give_up();
         }
         sent.ok()?.ok()
     }
 
-    /// A place that has not changed costs no statement, and ends no rest.
+    /// Stores a consumer's place if it has changed. An unchanged one costs no statement, so an idle queue stays idle.
     async fn note(&self, place: Place) -> sqlx::Result<()> {
         let Some(report) = self.places.lock().unwrap().hear(place, Instant::now()) else { return Ok(()) };
-        self.rest.stir();
-        let stored = self.store.report_place(&report.place, report.is_shared).await;
+        self.queue.activity.note();
+        let stored = self.queue.store.report_place(&report.place, report.is_shared).await;
         stored.inspect_err(|_| self.places.lock().unwrap().forget_stored(report.place.identity))
     }
-}
-
-fn encode<T: Serialize>(answer: Result<&T, &sqlx::Error>, offset: usize, limit: usize) -> Bytes {
-    let error = answer.err().map(|error| describe(error)).unwrap_or_default();
-    log::encode_answer(answer.map_err(|_| &*error), [], offset, limit)
 }

@@ -3,10 +3,12 @@ use jetbox_runtime::postgres::on_pool;
 use sqlx::PgPool;
 
 use super::error::Error;
+use crate::store::failures;
 
-/// The messages that the broker can never take, such as one over its size limit. Each holds the rest of its aggregate.
+/// Lists, retries and discards the messages that the broker can never take, such as one over its size limit. Each such
+/// message holds back the later messages of its aggregate.
 ///
-/// It needs only the database. A running relay notices a retry or a discard within a second or so.
+/// This needs only the database. A running relay notices a retry or a discard within a second or so.
 #[derive(Debug, Clone)]
 pub struct FailedPublishes {
     pool: PgPool,
@@ -39,37 +41,32 @@ pub struct FailedPublish {
 }
 
 impl FailedPublishes {
-    /// For the outbox in this database.
+    /// Works on the outbox in this pool's database.
     pub fn new(pool: PgPool) -> Self {
         Self { pool }
     }
 
-    /// Up to `limit` of them, oldest first, after the one with that [cursor](FailedPublish::cursor). Start at 0.
+    /// Returns up to `limit` failed messages, oldest first, after the one with that [cursor](FailedPublish::cursor).
+    /// Pass 0 for the first page.
     pub async fn list(&self, after: i64, limit: u16) -> Result<Vec<FailedPublish>, Error> {
-        let query = sqlx::query(
-            "select cursor, queue, message_id, event_type, aggregate_type, aggregate_id, error, failed_at, held
-             from outbox.failed_message where cursor > $1 order by cursor limit $2",
-        );
-        Ok(on_pool(&self.pool, query.bind(after).bind(i32::from(limit))).await?)
+        Ok(on_pool(&self.pool, failures::list(after, limit)).await?)
     }
 
-    /// Has the relay send the message again, and then those that it held. False if it is not a failed message.
+    /// Asks the relay to send the message again, followed by the messages that it held back. Returns false if it is not
+    /// a failed message.
     ///
     /// `actor` and `reason` are kept in `outbox.action`.
     pub async fn retry(&self, queue: &str, message_id: &str, actor: &str, reason: &str) -> Result<bool, Error> {
-        self.resolve("retry", queue, message_id, actor, reason).await
+        Ok(on_pool::<(bool,)>(&self.pool, failures::resolve("retry", queue, message_id, actor, reason)).await?
+            == [(true,)])
     }
 
-    /// Gives the message up for good, and lets those that it held go out. False if it is not a failed message.
+    /// Gives the message up for good, and releases the messages that it held back. Returns false if it is not a failed
+    /// message.
     ///
     /// `actor` and `reason` are kept in `outbox.action`.
     pub async fn discard(&self, queue: &str, message_id: &str, actor: &str, reason: &str) -> Result<bool, Error> {
-        self.resolve("discard", queue, message_id, actor, reason).await
-    }
-
-    async fn resolve(&self, action: &str, queue: &str, id: &str, actor: &str, reason: &str) -> Result<bool, Error> {
-        let query = sqlx::query("select outbox.resolve_failure($1, $2, $3, $4, $5)");
-        let query = query.bind(action).bind(queue).bind(id).bind(actor).bind(reason);
-        Ok(on_pool::<(bool,)>(&self.pool, query).await? == [(true,)])
+        Ok(on_pool::<(bool,)>(&self.pool, failures::resolve("discard", queue, message_id, actor, reason)).await?
+            == [(true,)])
     }
 }

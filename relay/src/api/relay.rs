@@ -30,9 +30,10 @@ pub struct Relay {
 }
 
 impl Relay {
-    /// A relay for every queue in the database, new ones included.
+    /// A relay for every queue in the database, including queues that are created later.
     ///
-    /// It takes no connection from `pool`, but opens its own with the same settings: one to stand by, six at most.
+    /// It takes no connection from `pool`, but opens its own with the same settings: one while it stands by, and six at
+    /// most.
     pub fn new(pool: PgPool, broker: Broker) -> Self {
         Self {
             pool,
@@ -46,13 +47,13 @@ impl Relay {
         }
     }
 
-    /// Publishes only the queues named by calls to this.
+    /// Restricts the relay to this queue. Call it once for each queue to publish.
     pub fn queue(mut self, name: impl Into<String>) -> Self {
         self.queues.push(name.into());
         self
     }
 
-    /// By default [`Wake::Listen`].
+    /// Sets how an idle relay learns of new messages. By default [`Wake::Listen`].
     pub fn wake(mut self, wake: Wake) -> Self {
         self.wake = wake;
         self
@@ -70,14 +71,14 @@ impl Relay {
         self
     }
 
-    /// Waits at the start while either server refuses its login, where it would otherwise fail. Use it if a failed
-    /// [liveness probe](Health::live) restarts the process, which would then end again at once.
+    /// Makes the relay wait at the start while either server refuses its login, instead of failing. Use this if a
+    /// failed [liveness probe](Health::live) restarts the process, which would otherwise exit again at once.
     pub fn wait_for_login(mut self) -> Self {
         self.waits_for_login = true;
         self
     }
 
-    /// For liveness and readiness probes.
+    /// The relay's health, for liveness and readiness probes.
     pub fn health(&self) -> Health {
         self.health.clone()
     }

@@ -1,11 +1,10 @@
-//! One database session's life: it holds an advisory lock for each queue that this relay leads.
+//! The election. A relay leads each queue whose advisory lock it gets on its one database session.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::FutureExt;
-use jetbox_runtime::nats::{JetStream, Stream};
+use jetbox_runtime::nats::JetStream;
 use jetbox_runtime::recovery::Recovery;
 use jetbox_runtime::timing::Backoff;
 use jetbox_runtime::trouble::{Server, Work};
@@ -13,9 +12,10 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::leader::{Leader, Parting};
+use super::leader;
 use crate::api::{Relay, Wake};
 use crate::pipeline::{Pace, Waker};
+use crate::queue::Queue;
 use crate::store::{Candidate, Database, Store};
 use crate::upkeep::Survey;
 
@@ -23,13 +23,8 @@ const TICK: Duration = Duration::from_millis(250);
 /// After stepping down, a relay leaves the queue to the standbys for this long.
 const SIT_OUT: Duration = Duration::from_secs(2);
 
-/// What a task that has a queue's id ends with.
-enum Ended {
-    Leading(Parting),
-    SittingOut,
-}
-
-/// Leads what it can until the session fails, work keeps failing on it, or `stop`. The locks go with the session.
+/// Leads every queue that it can win, until the session fails, work keeps failing on it, or `stop`. When the session
+/// ends, the server releases its locks.
 pub(crate) async fn run(
     relay: &Relay,
     jetstream: &JetStream,
@@ -41,11 +36,12 @@ pub(crate) async fn run(
     let (database, connected_at) = (Arc::new(database?), Instant::now());
     recovery.write_through(database.session());
     let (waker, _listener) = (relay.wake == Wake::Listen).then(|| Waker::spawn(&relay.pool)).unzip();
-    let pace = Pace { waker, poll_interval: relay.poll_interval, safety_poll: relay.safety_poll, busy: Arc::default() };
+    let pace =
+        Arc::new(Pace { waker, poll_interval: relay.poll_interval, safety_poll: relay.safety_poll, busy: 0.into() });
     let resign = stop.child_token();
     let mut tasks = JoinSet::new();
-    // The queues that it leads or sits out, by their tasks.
-    let mut taken = HashMap::new();
+    // The ids of the queues that have a task, because this relay leads them or has just stepped down from them.
+    let mut taken = Vec::new();
     let mut warned = HashSet::new();
     let survey = Arc::new(Survey::default());
     let _surveyor = AbortOnDropHandle::new(tokio::spawn({
@@ -55,35 +51,29 @@ pub(crate) async fn run(
 
     while !recovery.troubles.wants_reconnect(Server::Database, connected_at) {
         recovery.pulse.beat();
-        // This is also the heartbeat that keeps the server from closing the session as idle.
-        let except: Vec<i32> = taken.values().copied().collect();
+        // Running this statement at each tick also keeps the server from closing the session as idle.
         let (namespace, is_connected) = (jetstream.namespace.as_str(), jetstream.connection().is_some());
-        let candidates = database.stand(&relay.queues, &except, namespace, is_connected).await?;
+        let candidates = database.stand(&relay.queues, &taken, namespace, is_connected).await?;
         session.succeeded();
         for problem in problems(relay, jetstream, &candidates) {
             if warned.insert(problem.clone()) {
                 tracing::error!("{problem}");
             }
         }
-        for queue in candidates.into_iter().filter(|queue| queue.won) {
-            let (store, stream) = (Store::new(database.clone(), queue.id), jetstream.stream(&queue.name));
-            let leader = Leader::new(store, stream, pace.clone(), survey.add(queue.id), &relay.health);
-            taken.insert(tasks.spawn(leader.run(resign.clone()).map(Ended::Leading)).id(), queue.id);
+        for Candidate { id, name, .. } in candidates.into_iter().filter(|queue| queue.won) {
+            let queue = Arc::new(Queue::new(Store::new(database.clone(), id), jetstream.stream(&name), &relay.health));
+            survey.add(&queue);
+            taken.push(id);
+            tasks.spawn(lead_and_resign(queue, pace.clone(), resign.clone()));
         }
 
         tokio::select! {
             () = tokio::time::sleep(TICK) => {}
             () = stop.cancelled() => break,
             () = database.session().lost() => return Err(std::io::Error::other("the connection was lost").into()),
-            Some(ended) = tasks.join_next_with_id() => {
-                let (task, ended) = ended.map_err(std::io::Error::other)?;
-                if let (Some(queue), Ended::Leading(parting)) = (taken.remove(&task), ended) {
-                    database.resign(queue).await?;
-                    if let Parting::SteppedDown(stream, work) = parting {
-                        let wait = resign.clone().run_until_cancelled_owned(sit_out(*stream, work));
-                        taken.insert(tasks.spawn(wait.map(|_| Ended::SittingOut)).id(), queue);
-                    }
-                }
+            Some(ended) = tasks.join_next() => {
+                let ended = ended.map_err(std::io::Error::other)??;
+                taken.retain(|id| *id != ended);
             }
         }
     }
@@ -97,16 +87,29 @@ pub(crate) async fn run(
     Ok(())
 }
 
-/// Returns once JetStream answers for the stream. A server that is cut off from its cluster still answers pings.
-async fn sit_out(stream: Stream, work: Work) {
-    tokio::time::sleep(SIT_OUT).await;
-    let mut backoff = Backoff::default();
-    while let Err(error) = stream.info().await {
-        work.broker_failed(&error);
-        backoff.wait().await;
+/// Leads a queue, and then releases its lock. Returns the queue's id once this relay may stand for it again.
+async fn lead_and_resign(queue: Arc<Queue>, pace: Arc<Pace>, resign: CancellationToken) -> sqlx::Result<i32> {
+    let steps_down = leader::lead(&queue, &pace, &resign).await;
+    queue.store.resign().await?;
+    let (id, stream, work) = (queue.store.queue_id(), queue.stream.clone(), queue.work.clone());
+    // This ends the pulse, which nothing beats any more, and takes the queue out of the survey.
+    drop(queue);
+    // A NATS server that is cut off from its cluster still answers pings, so wait until it answers for the stream.
+    let sit_out = async {
+        tokio::time::sleep(SIT_OUT).await;
+        let mut backoff = Backoff::default();
+        while let Err(error) = stream.info().await {
+            work.broker_failed(&error);
+            backoff.wait().await;
+        }
+    };
+    if steps_down {
+        resign.run_until_cancelled(sit_out).await;
     }
+    Ok(id)
 }
 
+/// Explains each queue that the relay was asked for or has found, but cannot lead.
 fn problems(relay: &Relay, jetstream: &JetStream, candidates: &[Candidate]) -> Vec<String> {
     let ours = jetstream.namespace.as_str();
     let missing = relay.queues.iter().filter(|name| candidates.iter().all(|queue| queue.name != **name));

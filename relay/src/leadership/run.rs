@@ -1,17 +1,17 @@
-//! A relay's life: its start-up, and then one election after another.
+//! Runs a relay: waits for its servers, and then stands for election on one database session after another.
 
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use jetbox_core::OUTBOX;
 use jetbox_core::wire::check_name;
-use jetbox_runtime::postgres::Need;
+use jetbox_runtime::postgres::{Need, has_pooler};
 use jetbox_runtime::recovery::{Program, Recovery, Running, process_name};
 use jetbox_runtime::timing::{Backoff, until_deadline};
 use tokio_util::sync::CancellationToken;
 
 use super::election;
-use crate::api::{Error, Relay, is_pooled};
+use crate::api::{Error, Relay};
 
 const STOP_DEADLINE: Duration = Duration::from_secs(10);
 
@@ -27,7 +27,7 @@ impl Relay {
         })
     }
 
-    /// Boxed, or the whole relay would be compiled again in each crate that awaits it.
+    /// The future is boxed, or the whole relay would be compiled again in each crate that awaits it.
     fn boxed_work(self, stop: CancellationToken) -> BoxFuture<'static, Result<(), Error>> {
         Box::pin(async move { self.work(&stop).await })
     }
@@ -52,7 +52,8 @@ impl Relay {
     ) -> Result<(), Error> {
         let start = async {
             recovery.wait_for_schema(|| running.set_ready()).await?;
-            if recovery.wait_for_database(|| is_pooled(&self.pool, Need::Write)).await? {
+            // This comes before any session state is set, because a pooler would pass that on to other clients.
+            if recovery.wait_for_database(|| has_pooler(&self.pool, Need::Write)).await? {
                 return Err(Error::Pooler);
             }
             Ok(recovery.wait_for_broker().await?)

@@ -1,23 +1,27 @@
-//! The messages that the publisher holds, numbered as they came. One of each aggregate is in flight at a time,
-//! because the broker can refuse one message and store the next.
+//! The messages that the publisher holds, each with an index that counts them in the order of their arrival.
+//!
+//! Only one message of each aggregate is in flight at a time, because the broker can refuse one message and store the
+//! next, which would reorder them.
 
 use std::collections::{HashMap, VecDeque};
 
 pub(crate) struct Lanes<T> {
-    /// From the oldest message that is not stored yet, whose number is `first`.
+    /// All messages from the oldest one that is not stored yet, whose index is `first`.
     slots: VecDeque<Slot<T>>,
     first: usize,
-    /// The last message of each aggregate that has one here.
-    latest: HashMap<u64, usize>,
+    /// By aggregate, the index of its last message that is not stored yet.
+    latest: HashMap<u32, usize>,
+    /// The messages that may be sent, because all earlier ones of their aggregates are stored.
     ready: VecDeque<usize>,
     in_flight: usize,
 }
 
 struct Slot<T> {
-    aggregate: u64,
+    aggregate: u32,
     /// `None` once it is stored.
     message: Option<T>,
     is_in_flight: bool,
+    /// The index of the aggregate's next message.
     next: Option<usize>,
 }
 
@@ -26,51 +30,52 @@ impl<T> Lanes<T> {
         Self { slots: VecDeque::new(), first: 0, latest: HashMap::new(), ready: VecDeque::new(), in_flight: 0 }
     }
 
-    /// The number that the next message will get.
+    /// The index that the next message will get.
     pub fn end(&self) -> usize {
         self.first + self.slots.len()
     }
 
-    /// Every message with a lower number is stored.
+    /// Every message with a lower index is stored.
     pub fn stored_below(&self) -> usize {
         self.first
     }
 
-    /// Whether nothing is in flight or may be sent. What is left then stands behind a refusal.
-    pub fn is_still(&self) -> bool {
+    /// Whether nothing is in flight, and nothing may be sent. Any message that remains waits behind a refused one.
+    pub fn is_drained(&self) -> bool {
         self.in_flight == 0 && self.ready.is_empty()
     }
 
-    pub fn push(&mut self, aggregate: u64, message: T) {
-        let number = self.end();
-        match self.latest.insert(aggregate, number) {
-            Some(previous) => self.slots[previous - self.first].next = Some(number),
-            None => self.ready.push_back(number),
+    pub fn push(&mut self, aggregate: u32, message: T) {
+        let index = self.end();
+        match self.latest.insert(aggregate, index) {
+            Some(previous) => self.slots[previous - self.first].next = Some(index),
+            None => self.ready.push_back(index),
         }
         self.slots.push_back(Slot { aggregate, message: Some(message), is_in_flight: false, next: None });
     }
 
-    /// A message that may go now. It counts as in flight until [`land`](Self::land).
-    pub fn take_off(&mut self) -> Option<(usize, &T)> {
-        let number = self.ready.pop_front()?;
-        let slot = &mut self.slots[number - self.first];
+    /// A message that may be sent now, with its index. It counts as in flight until it is [`answered`](Self::answered).
+    pub fn next_to_send(&mut self) -> Option<(usize, &T)> {
+        let index = self.ready.pop_front()?;
+        let slot = &mut self.slots[index - self.first];
         slot.is_in_flight = true;
         self.in_flight += 1;
-        Some((number, slot.message.as_ref()?))
+        Some((index, slot.message.as_ref()?))
     }
 
-    /// `None` unless it was in flight. The rest of its aggregate waits until it is [`stored`](Self::stored).
-    pub fn land(&mut self, number: usize) -> Option<&T> {
-        let slot = self.slots.get_mut(number.checked_sub(self.first)?).filter(|slot| slot.is_in_flight)?;
+    /// Ends a message's flight, and returns `None` if it was not in flight. The later messages of its aggregate still
+    /// wait until it is [`stored`](Self::stored).
+    pub fn answered(&mut self, index: usize) -> Option<&T> {
+        let slot = self.slots.get_mut(index.checked_sub(self.first)?).filter(|slot| slot.is_in_flight)?;
         slot.is_in_flight = false;
         self.in_flight -= 1;
         slot.message.as_ref()
     }
 
-    /// For a message that has just landed.
-    pub fn stored(&mut self, number: usize) -> T {
-        let slot = &mut self.slots[number - self.first];
-        let message = slot.message.take().expect("a message lands once");
+    /// Removes a message that has just been answered, and lets the next one of its aggregate go.
+    pub fn stored(&mut self, index: usize) -> T {
+        let slot = &mut self.slots[index - self.first];
+        let message = slot.message.take().expect("a message is stored once");
         match slot.next {
             Some(next) => self.ready.push_back(next),
             None => drop(self.latest.remove(&slot.aggregate)),
@@ -95,25 +100,25 @@ mod tests {
         ) {
             let mut lanes = Lanes::new();
             let (mut aggregates, mut flying, mut stored, mut refused) = (vec![], vec![], vec![], vec![]);
-            // At the end, all that still flies is stored.
+            // At the end, all that is still in flight is stored.
             for (step, choice) in steps.into_iter().chain([(10, 0); 200]) {
                 if step < 10 {
-                    lanes.push(choice as u64, aggregates.len());
+                    lanes.push(choice as u32, aggregates.len());
                     aggregates.push(choice);
                 } else if !flying.is_empty() {
                     let number = flying.remove(choice % flying.len());
-                    prop_assert_eq!(lanes.land(number), Some(&number));
+                    prop_assert_eq!(lanes.answered(number), Some(&number));
                     if step == 19 { refused.push(number) } else { stored.push(lanes.stored(number)) }
-                    prop_assert_eq!(lanes.land(number), None);
+                    prop_assert_eq!(lanes.answered(number), None);
                 }
-                while let Some((number, _)) = lanes.take_off() {
+                while let Some((number, _)) = lanes.next_to_send() {
                     let mut earlier = (0..number).filter(|other| aggregates[*other] == aggregates[number]);
                     prop_assert!(earlier.all(|other| stored.contains(&other)));
                     flying.push(number);
                 }
                 prop_assert_eq!(Some(lanes.stored_below()), (0..).find(|number| !stored.contains(number)));
             }
-            prop_assert!(lanes.is_still());
+            prop_assert!(lanes.is_drained());
             for (number, aggregate) in aggregates.iter().enumerate() {
                 let is_held = refused.iter().any(|other| *other <= number && aggregates[*other] == *aggregate);
                 prop_assert_ne!(stored.contains(&number), is_held);

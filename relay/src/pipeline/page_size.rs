@@ -1,14 +1,17 @@
-//! How much one read may bring. Summing sizes in SQL would cost every row a sort, so each row gets an equal part of
-//! the bytes instead, and a payload over its part ends the page and makes the next one shorter.
+//! Decides how many rows and bytes one read may bring.
+//!
+//! Summing the sizes in SQL would make every read slower. So each row gets an equal share of the page's bytes instead.
+//! A payload that is over its share ends the page, and the next page has fewer rows with larger shares.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 const MOST_ROWS: usize = 1000;
 const MOST_BYTES: usize = 1 << 20;
-/// Short, so that queues that start together learn of each other before any has taken much.
+/// The first page is short, so that queues which start together learn of each other before any has taken much memory.
 const FIRST_ROWS: usize = 16;
 
-/// One reader's. While it has a backlog it counts itself in `busy`, and the busy ones divide the limits among them.
+/// The page size of one reader. `busy` counts the relay's readers that have a backlog, and they divide the limits among
+/// them.
 pub(crate) struct PageSize<'a> {
     rows: usize,
     bytes: usize,
@@ -25,16 +28,18 @@ impl<'a> PageSize<'a> {
         self.rows
     }
 
-    /// A single row has no limit, so every message is read in the end.
+    /// A page of one row has no limit, so even the largest message is read in the end.
     pub fn largest_payload(&self) -> usize {
         if self.rows == 1 { usize::MAX } else { self.bytes / self.rows }
     }
 
-    /// `largest` counts the payload that ended the page, if one did.
+    /// Sets the size of the next page from the last read. `largest` is its largest payload, including one that ended
+    /// the page. `complete` says that it read all there was.
     pub fn observe(&mut self, largest: usize, complete: bool) {
         self.set_busy(!complete);
         let sharers = self.busy.load(Ordering::Relaxed).max(1);
-        // A quiet queue has short pages, or all queues could come back from an outage with full ones.
+        // A queue with no backlog keeps its pages short. Otherwise all queues could come out of an outage with full
+        // pages at once.
         let wanted = if complete { self.rows.min(FIRST_ROWS * 8) } else { self.rows * 2 };
         self.bytes = MOST_BYTES / sharers;
         self.rows = wanted.min(MOST_ROWS / sharers).min(self.bytes / largest.max(1)).max(1);

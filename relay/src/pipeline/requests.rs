@@ -1,23 +1,25 @@
-//! Publishes what operators have asked for, which the reader will not find because it lies under the floor.
+//! Publishes replays, and the messages behind a failure that an operator has resolved. The reader does not find these,
+//! because they lie under the floor.
 //!
-//! It goes beside new messages, one short page at a time. The reader passes over an aggregate for as long as its
-//! failure is on record, so nothing overtakes what was held.
+//! They are sent between new messages, one short page at a time. The reader skips an aggregate for as long as its
+//! failure is on record, so no new message overtakes the held ones.
 
 use tokio::sync::{mpsc, oneshot};
 
 use super::reader::Page;
 use crate::interruption::Interruption;
-use crate::repair::report_lost;
+use crate::queue::Queue;
 use crate::store::Store;
 use crate::wire::{Outbound, Target};
 
-/// Receipts of new messages wait for such a page, whose messages may go one to a round trip.
+/// Pages are short because the receipts of new messages wait for them, and the messages of one aggregate take a round
+/// trip each.
 const PAGE_ROWS: usize = 250;
-/// The next round goes on from there, and takes up newer requests too.
+/// After this many the round ends. The next one continues, and takes up newer requests too.
 const MOST_IN_A_ROUND: usize = 100_000;
 
 pub(crate) enum Requests {
-    /// Failures that have been retried or discarded, and the first of the messages that they held.
+    /// The ids of failures that have been retried or discarded, and the first positions that they held back.
     Held {
         failures: Vec<i64>,
         positions: Vec<i64>,
@@ -26,29 +28,35 @@ pub(crate) enum Requests {
 }
 
 impl Requests {
-    pub async fn find(store: &Store, queue: &str, floor: i64) -> sqlx::Result<Self> {
+    pub async fn find(queue: &Queue, floor: i64) -> sqlx::Result<Self> {
+        let store = &queue.store;
         let failures = store.resolved_failures().await?;
         if failures.is_empty() {
-            report_lost(queue, store.drop_stale_replays().await?);
+            queue.report_lost(store.drop_stale_replays().await?);
             return Ok(Self::Replays);
         }
         Ok(Self::Held { positions: store.held_positions(&failures, floor, MOST_IN_A_ROUND).await?, failures })
     }
 
-    /// Returns whether the broker has stored all of them.
-    pub async fn send(&self, store: &Store, target: &Target, pages: mpsc::Sender<Page>) -> Result<bool, Interruption> {
+    /// Returns true if the requests are finished, so that [`conclude`](Self::conclude) may be called.
+    pub async fn send(
+        &self,
+        store: &Store,
+        target: &Target<'_>,
+        pages: mpsc::Sender<Page>,
+    ) -> Result<bool, Interruption> {
         let is_stored = async |messages: Vec<Outbound>| {
             let (stored, answer) = oneshot::channel();
             pages.send(Page { messages, floor: None, stored: Some(stored) }).await.is_ok() && answer.await.is_ok()
         };
         match self {
             Self::Held { positions, .. } => {
-                let mut left = &positions[..];
-                while !left.is_empty() {
-                    let asked = &left[..left.len().min(PAGE_ROWS)];
+                let mut remaining = &positions[..];
+                while !remaining.is_empty() {
+                    let asked = &remaining[..remaining.len().min(PAGE_ROWS)];
                     let page = store.read_at(asked, target).await?;
                     let through = page.last().map_or(asked[asked.len() - 1], |last| last.position);
-                    left = &left[left.partition_point(|position| *position <= through)..];
+                    remaining = &remaining[remaining.partition_point(|position| *position <= through)..];
                     if !is_stored(page).await {
                         return Ok(false);
                     }
@@ -70,11 +78,11 @@ impl Requests {
         }
     }
 
-    /// After [`send`](Self::send) has finished and the pipeline has stopped. The reader takes the aggregates back, from
-    /// the first message that it has passed over meanwhile.
+    /// Gives the aggregates back to the reader: deletes their failures, and lowers the floor to the first message that
+    /// the reader has skipped meanwhile. The pipeline must have stopped.
     pub async fn conclude(&self, store: &Store) -> sqlx::Result<()> {
         let Self::Held { failures, .. } = self else { return Ok(()) };
         let passed_over = store.held_positions(failures, i64::MAX, 1).await?;
-        store.forget_failures(failures, passed_over.first().map(|position| position - 1)).await
+        store.lower_floor(passed_over.first().map(|position| position - 1), failures).await
     }
 }

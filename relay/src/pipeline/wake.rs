@@ -1,7 +1,8 @@
-//! The gated wake-up. A sleeping reader holds its queue's wake lock, and only then do producers notify.
+//! Wakes a sleeping reader when a producer commits.
 //!
-//! Producers hold that lock in shared mode until they commit. So if the reader gets it, every earlier producer has
-//! committed, and every later one will notify.
+//! `NOTIFY` is costly, so producers use it only while the reader sleeps, which it shows by holding its queue's wake
+//! lock. A producer tries that lock in shared mode, and keeps it until it commits. So if the reader gets the lock,
+//! every earlier producer has committed, and every later one will notify.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -18,16 +19,17 @@ const HEARTBEAT: Duration = Duration::from_secs(2);
 /// A reader that gets no answer keeps polling, so a broken LISTEN connection delays nothing.
 const ANSWER_DEADLINE: Duration = Duration::from_millis(100);
 
-/// The channel is unbounded only in type: each reader waits for its answer, and each sleep ends once.
+/// A handle to the task that listens for all queues. The channel cannot grow without bound, because each reader waits
+/// for its answer, and each sleep sends one `Unlock`.
 #[derive(Clone)]
 pub(crate) struct Waker(mpsc::UnboundedSender<Request>);
 
 enum Request {
     Sleep { queue: i32, waker: Waker, answer: oneshot::Sender<Sleep> },
-    Rise { sleep: u64 },
+    Unlock { sleep: u64 },
 }
 
-/// Holds the wake lock until it is dropped.
+/// A reader's sleep. The wake lock is held until this is dropped.
 pub(crate) struct Sleep {
     id: u64,
     waker: Waker,
@@ -43,8 +45,8 @@ impl Sleep {
 
 impl Drop for Sleep {
     fn drop(&mut self) {
-        // If the listener has gone, so has the lock.
-        let _ = self.waker.0.send(Request::Rise { sleep: self.id });
+        // If the listener has ended, its session has released the lock already.
+        let _ = self.waker.0.send(Request::Unlock { sleep: self.id });
     }
 }
 
@@ -68,7 +70,8 @@ impl Waker {
         (Self(requests), AbortOnDropHandle::new(listener))
     }
 
-    /// `None` while a producer is in flight.
+    /// Takes the queue's wake lock. `None` while a producer's transaction is open, or if the listener is slow to
+    /// answer.
     pub async fn try_sleep(&self, queue: i32) -> Option<Sleep> {
         let (answer, answered) = oneshot::channel();
         self.0.send(Request::Sleep { queue, waker: self.clone(), answer }).ok()?;
@@ -92,10 +95,10 @@ async fn listen(
             Some(Request::Sleep { queue, waker, answer }) if !answer.is_closed() && session.try_lock(queue).await? => {
                 let (id, alarm) = (fastrand::u64(..), connection.child_token());
                 sleeping.insert(id, (queue, alarm.clone()));
-                // If the reader has stopped waiting, this drops the sleep, which asks to unlock.
+                // If the reader has stopped waiting, the sleep is dropped here, which releases the lock again.
                 let _ = answer.send(Sleep { id, waker, alarm });
             }
-            Some(Request::Rise { sleep }) => {
+            Some(Request::Unlock { sleep }) => {
                 if let Some((queue, _)) = sleeping.remove(&sleep) {
                     session.unlock(queue).await?;
                 }

@@ -1,36 +1,32 @@
-//! The label of a new generation, which begins with each repair and with each rise in the partition count.
+//! Starts a new generation of a stream. One begins with each repair, and with each rise in the partition count.
 
 use jetbox_runtime::nats::{Stream, StreamInfo, StreamLabel};
 use jetbox_runtime::trouble::Cause;
 
 use super::settings;
 use crate::interruption::Interruption;
-use crate::store::{QueueRow, Store};
+use crate::queue::Queue;
+use crate::store::QueueRow;
 
-/// Switches to the queue's partition count. Nothing is in flight, and the stream has all that has a receipt.
+/// Switches the stream to the queue's higher partition count. Nothing may be in flight, and the stream must be sound.
 ///
-/// The generation changes every `Nats-Msg-Id`. Otherwise a deposed leader's late publish on an old subject would have
-/// the broker drop the right copy as its duplicate.
+/// The new generation changes every `Nats-Msg-Id`. Otherwise a deposed leader's late publish on an old subject would
+/// make the broker drop the right copy as its duplicate.
 pub(super) async fn grow(
-    store: &Store,
-    stream: &Stream,
+    Queue { store, stream, .. }: &Queue,
     row: &QueueRow,
     info: &StreamInfo,
 ) -> Result<(), Interruption> {
     let label = next_label(stream, row, Some(info), info.state.last_seq).await?;
-    // After a crash between these two, the generations differ, and a repair makes the switch.
+    // After a crash between these two steps the generations differ, so the next round repairs, which also switches.
     store.set_generation(label.generation).await?;
-    settings::apply(stream, &row.settings, &label, Some(info)).await?;
-    tracing::info!(
-        queue = stream.queue,
-        partitions = label.partitions,
-        after = info.state.last_seq,
-        "the queue has grown"
-    );
+    settings::apply(stream, row, &label, Some(info)).await?;
+    let (partitions, after) = (label.partitions, info.state.last_seq);
+    tracing::info!(queue = stream.queue, partitions, after, "the queue has grown");
     Ok(())
 }
 
-/// For a stream that has kept the outbox's history up to the sequence `kept_through`.
+/// The label of the next generation, for a stream that agrees with the outbox up to the sequence `kept_through`.
 pub(super) async fn next_label(
     stream: &Stream,
     row: &QueueRow,
@@ -46,7 +42,7 @@ pub(super) async fn next_label(
     let Some((before, state)) = current.and_then(|info| Some((info.config.label()?, &info.state))) else {
         return Ok(label.grown(&former, None, 1));
     };
-    // The database may have been restored to a time before the queue grew.
+    // The count never goes down, even if the database has been restored to a time before the queue grew.
     label.partitions = label.partitions.max(before.partitions);
     if !label.partitions.is_multiple_of(before.partitions) {
         let (name, count) = (&stream.name, before.partitions);
@@ -55,7 +51,8 @@ pub(super) async fn next_label(
     }
     label = label.grown(&former, Some(&before), state.last_seq + 1);
 
-    // A tail that was lost from before a switch may have been written over from after it.
+    // The stream may have lost messages from before a switch, and stored newer ones at their sequences. Those are on
+    // the subjects of the new partitions, so the switch must move down to the first of them.
     if kept_through < state.last_seq {
         let fewest = label.counts().next().unwrap_or(0);
         for partition in fewest..label.partitions {

@@ -1,18 +1,30 @@
-//! Keeps a queue's stream as the queue asks for it, and holding all that the broker has confirmed.
+//! Makes sure that a queue's stream has the queue's settings, and every message that the broker has confirmed.
 //!
-//! What is lost from the tail, or with everything else, is taken back and published again in order. What is lost from
-//! the head or the middle is restored, as a replay would be, because later messages have overtaken it already.
+//! JetStream confirms a message before it syncs it to disk, so a crash can lose confirmed messages. There are two cures:
 //!
-//! This is for plain readers of the stream, and for later rebuilds. A consumer gets what it lacks from the log.
+//! - If the end of the stream is lost, or all of it, `take_back` deletes the receipts of the lost messages. They are
+//!   then pending again, and the pipeline publishes them in their original order.
+//! - If the start or the middle is lost, later messages have already overtaken the lost ones. `restore` asks for copies
+//!   of them, which are sent like replays.
+//!
+//! Jetbox's consumers need neither, because they fetch what they miss from the log. Repair is for programs that read
+//! the stream directly, and for consumers that are added later.
 
 mod generation;
 mod prepare;
-mod report;
 mod restore;
 mod settings;
 mod take_back;
 
+use metrics::counter;
 pub(crate) use prepare::{anchor_holds, prepare};
-pub(crate) use report::report_lost;
 pub(crate) use restore::restore;
 pub(crate) use settings::{accept, is_current};
+
+use crate::queue::Queue;
+
+/// Logs and counts a repair that sends this many messages again.
+fn report(queue: &Queue, messages: i64) {
+    counter!("jetbox_relay_repairs_total", &queue.labels).increment(1);
+    tracing::warn!(queue = queue.name(), messages, "repaired the stream; publishing again what it lost");
+}

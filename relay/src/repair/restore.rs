@@ -1,49 +1,46 @@
-//! Accounts for what the stream has dropped from its head and its middle, and asks for copies of what had not expired.
+//! Finds the messages that the stream has dropped from its start or its middle, and asks for copies of those that had
+//! not expired.
 
 use jetbox_runtime::nats::{Stream, StreamState};
 
-use super::report::Tally;
 use crate::interruption::Interruption;
-use crate::store::{QueueRow, Store};
+use crate::queue::Queue;
+use crate::store::{Losses, QueueRow};
 
-/// The heartbeat waits for these. The next look goes on from there.
-const BATCHES_IN_A_LOOK: usize = 10;
+/// Bounds one call, because the heartbeat waits for it. The next call goes on from there.
+const MOST_BATCHES: usize = 10;
 const HOLES_AT_ONCE: usize = 5000;
 
-/// `row` was read before `state`. It asks the servers only about what is new.
-pub(crate) async fn restore(
-    store: &Store,
-    stream: &Stream,
-    row: &QueueRow,
-    state: &StreamState,
-) -> Result<(), Interruption> {
-    // New each time, or the broker would drop the copies as duplicates.
-    let (mut tally, tag) = (Tally::default(), fastrand::i32(1..));
+/// `row` must have been read before `state`. If the stream has dropped nothing new, this asks neither server.
+pub(crate) async fn restore(queue: &Queue, row: &QueueRow, state: &StreamState) -> Result<(), Interruption> {
+    let Queue { store, stream, .. } = queue;
+    // The copies get a new tag each time, or the broker would drop them as duplicates.
+    let (mut losses, tag) = (Losses::default(), fastrand::i32(1..));
     let gone_through = state.first_seq.saturating_sub(1).cast_signed();
     if gone_through > row.accounted_through {
-        for _ in 0..BATCHES_IN_A_LOOK {
-            if tally.add(store.restore_head(gone_through, tag).await?).is_none() {
+        for _ in 0..MOST_BATCHES {
+            if losses.add(store.restore_head(gone_through, tag).await?).is_none() {
                 break;
             }
         }
     }
     if state.holes().cast_signed() != row.holes && state.holes() <= Stream::MOST_HOLES_LISTED {
         let (state, holes) = stream.holes().await?;
-        // A later hole may be that of a message whose receipt is still to come.
+        // A hole past the anchor waits for a later call, because its message may not have a receipt yet.
         let recorded_through = row.anchor().map_or(0, |anchor| anchor.sequence);
         let holes = holes.into_iter().filter(|hole| *hole <= state.last_seq).map(u64::cast_signed);
         let (mut due, later): (Vec<_>, Vec<_>) = holes.partition(|hole| *hole <= recorded_through);
-        // The stream's first sequence can go back over what has been accounted for as its head.
+        // The stream's first sequence can move back, so a message that was handled as dropped can reappear as a hole.
         due.retain(|hole| *hole > row.accounted_through);
         for some in due.chunks(HOLES_AT_ONCE) {
-            tally.add(store.restore_holes(some, tag).await?);
+            losses.add(store.restore_holes(some, tag).await?);
         }
         store.note_holes(state.holes().saturating_sub(later.len() as u64).cast_signed()).await?;
     }
-    let is_repair = tally.to_resend > 0;
-    if is_repair {
+    if losses.to_resend > 0 {
         store.count_restore().await?;
+        super::report(queue, losses.to_resend);
     }
-    tally.report(&stream.queue, is_repair);
+    queue.report_lost(losses.past_saving);
     Ok(())
 }

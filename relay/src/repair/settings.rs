@@ -1,54 +1,51 @@
-//! Makes sure that a queue's stream exists, is its own, would lose nothing, and follows the queue's settings.
+//! Checks that a stream belongs to the queue and would not drop messages, and gives it the queue's settings.
 
 use jetbox_runtime::BrokerError;
 use jetbox_runtime::nats::{Stream, StreamConfig, StreamInfo, StreamLabel};
 use jetbox_runtime::trouble::Cause;
 
 use crate::interruption::Interruption;
-use crate::store::QueueSettings;
+use crate::store::QueueRow;
 use crate::wire::Target;
 
+/// JetStream's error code for subjects that another stream has.
 const SUBJECTS_OVERLAP: u64 = 10065;
 const NANOS: i64 = 1_000_000_000;
 
-/// Whether the stream is still as it was at the start of the round.
-pub(crate) fn is_current(stream: &Stream, settings: &QueueSettings, target: &Target, info: &StreamInfo) -> bool {
-    accept(stream, settings, info).is_ok() && wanted(stream, settings, &target.label, Some(info)) == info.config
+/// Whether the stream's settings and label are still those that the round began with.
+pub(crate) fn is_current(row: &QueueRow, target: &Target, info: &StreamInfo) -> bool {
+    accept(target.stream, row, info).is_ok() && wanted(target.stream, row, &target.label, Some(info)) == info.config
 }
 
-pub(crate) fn accept(
-    stream: &Stream,
-    settings: &QueueSettings,
-    info: &StreamInfo,
-) -> Result<StreamLabel, Interruption> {
-    let name = &stream.name;
-    let refuse = |why: String| Err(Interruption::Refused(Cause::StreamRefused, format!("stream {name} {why}")));
+/// Returns the stream's label. Fails if the stream is not this queue's, or has a setting that would lose messages.
+pub(crate) fn accept(stream: &Stream, row: &QueueRow, info: &StreamInfo) -> Result<StreamLabel, Interruption> {
     let way_out = "give this deployment a namespace of its own with --namespace, \
                    or delete the stream if nobody needs it";
     let lossy = info.config.lossy_settings().join(", ");
-    match info.config.label() {
-        Some(label) if label.source != settings.source_id => refuse(format!("belongs to another database; {way_out}")),
-        None if lossy.is_empty() => refuse(format!("was not made by Jetbox; {way_out}")),
-        None => refuse(format!("was not made by Jetbox, and would lose messages ({lossy}); {way_out}")),
-        Some(_) if !lossy.is_empty() => refuse(format!(
-            "would lose messages: {lossy}; edit it, or delete it and the relay rebuilds it from the outbox"
-        )),
-        Some(label) => Ok(label),
-    }
+    let why = match info.config.label() {
+        Some(label) if label.source != row.settings.source_id => format!("belongs to another database; {way_out}"),
+        Some(label) if lossy.is_empty() => return Ok(label),
+        Some(_) => {
+            format!("would lose messages: {lossy}; edit it, or delete it and the relay rebuilds it from the outbox")
+        }
+        None if lossy.is_empty() => format!("was not made by Jetbox; {way_out}"),
+        None => format!("was not made by Jetbox, and would lose messages ({lossy}); {way_out}"),
+    };
+    Err(Interruption::Refused(Cause::StreamRefused, format!("stream {} {why}", stream.name)))
 }
 
 /// Creates the stream, or updates it if it differs from what the queue asks for.
 pub(super) async fn apply(
     stream: &Stream,
-    settings: &QueueSettings,
+    row: &QueueRow,
     label: &StreamLabel,
     current: Option<&StreamInfo>,
 ) -> Result<(), Interruption> {
-    let config = wanted(stream, settings, label, current);
+    let config = wanted(stream, row, label, current);
     let result = match current {
         Some(current) if current.config == config => return Ok(()),
         Some(_) => match stream.update(&config).await {
-            // The server's limit on the window may have been lowered since.
+            // The server's limit on the duplicate window may have been lowered since the stream was made.
             Err(BrokerError::Refused { description, .. }) if description.contains("duplicates window") => {
                 stream.update(&StreamConfig { duplicate_window: 0, ..config }).await
             }
@@ -56,66 +53,52 @@ pub(super) async fn apply(
         },
         None => stream.create(&config).await,
     };
-    let asked = format!("{} replicas and stream_max_bytes {}", settings.replicas, settings.stream_max_bytes);
+    let asked = format!("{} replicas and stream_max_bytes {}", row.settings.replicas, row.settings.stream_max_bytes);
     let name = &stream.name;
-    match result {
-        // An older server ignores what it does not understand, without a word.
-        Ok(info) if wanted(stream, settings, label, Some(&info)) != info.config => Err(Interruption::Refused(
-            Cause::StreamRefused,
-            format!("the broker did not give stream {name} its settings, with {asked}"),
-        )),
-        Ok(_) => {
+    let why = match result {
+        Ok(info) if wanted(stream, row, label, Some(&info)) == info.config => {
             tracing::info!(queue = stream.queue, stream = name, created = current.is_none(), "configured the stream");
-            Ok(())
+            return Ok(());
         }
-        Err(BrokerError::Refused { code: SUBJECTS_OVERLAP, description, .. }) => Err(Interruption::Refused(
-            Cause::StreamRefused,
-            format!(
-                "another stream has the subjects {} of stream {name} ({description}); narrow that stream's subjects, \
-                 or give this deployment a namespace of its own with --namespace",
-                stream.jetstream.namespace.queue_subjects(&stream.queue)
-            ),
-        )),
-        Err(error) if Cause::of_broker(&error) == Cause::BrokerError => Err(Interruption::Refused(
-            Cause::StreamRefused,
-            format!(
-                "the broker refused stream {name} with {asked}: {error}; \
-                 change the queue with outbox.create_queue, or the broker"
-            ),
-        )),
-        Err(error) => Err(error.into()),
-    }
+        // An older server silently ignores a setting that it does not understand.
+        Ok(_) => format!("the broker did not give stream {name} its settings, with {asked}"),
+        Err(BrokerError::Refused { code: SUBJECTS_OVERLAP, description, .. }) => format!(
+            "another stream has the subjects {} of stream {name} ({description}); narrow that stream's subjects, \
+             or give this deployment a namespace of its own with --namespace",
+            stream.jetstream.namespace.queue_subjects(&stream.queue)
+        ),
+        Err(error) if Cause::of_broker(&error) == Cause::BrokerError => format!(
+            "the broker refused stream {name} with {asked}: {error}; \
+             change the queue with outbox.create_queue, or the broker"
+        ),
+        Err(error) => return Err(error.into()),
+    };
+    Err(Interruption::Refused(Cause::StreamRefused, why))
 }
 
-fn wanted(
-    stream: &Stream,
-    settings: &QueueSettings,
-    label: &StreamLabel,
-    current: Option<&StreamInfo>,
-) -> StreamConfig {
-    let retentions =
-        (settings.outbox_retention_seconds.unsigned_abs(), settings.stream_retention_seconds.unsigned_abs());
-    let label = match current.and_then(|info| Some((info.config.label()?, info))) {
-        Some((before, StreamInfo { config, state, .. })) => {
-            label.clone().retaining(retentions, (&before, config.retention_seconds()), state.first_seq..=state.last_seq)
-        }
-        None => label.clone(),
-    };
-    let max_age = settings.stream_retention_seconds * NANOS;
+/// The configuration that the stream should have. Settings that Jetbox does not manage stay as they are in `current`.
+fn wanted(stream: &Stream, row: &QueueRow, label: &StreamLabel, current: Option<&StreamInfo>) -> StreamConfig {
+    let (queue, mut label) = (&row.settings, label.clone());
+    if let Some(StreamInfo { config, state, .. }) = current
+        && let Some(before) = config.label()
+    {
+        let retentions = (queue.outbox_retention_seconds.unsigned_abs(), queue.stream_retention_seconds.unsigned_abs());
+        label = label.retaining(retentions, (&before, config.retention_seconds()), state.first_seq..=state.last_seq);
+    }
     let mut config = current.map(|info| info.config.clone()).unwrap_or_default();
     config.name = stream.name.clone();
     config.description = serde_json::to_string(&label).expect("a label is always JSON");
     config.subjects = vec![stream.jetstream.namespace.queue_subjects(&stream.queue)];
     (config.retention, config.storage, config.discard) = ("limits".into(), "file".into(), "new".into());
-    config.num_replicas = settings.replicas;
-    config.max_age = max_age;
-    // The window is the server's to choose, which it does for a zero. It refuses one that is longer than the age limit.
-    if config.duplicate_window > max_age {
+    config.num_replicas = queue.replicas;
+    config.max_age = queue.stream_retention_seconds * NANOS;
+    // The server refuses a duplicate window that is longer than the age limit. Zero tells it to use its default.
+    if config.duplicate_window > config.max_age {
         config.duplicate_window = 0;
     }
-    config.max_bytes = match settings.stream_max_bytes {
+    config.max_bytes = match queue.stream_max_bytes {
         0 => -1,
-        // Under a limit lower than its size, the broker would drop the oldest messages, read or not.
+        // With a limit below the stream's size, the broker would drop the oldest messages, whether read or not.
         limit => limit.max(current.map_or(0, |info| info.state.bytes.cast_signed())),
     };
     config

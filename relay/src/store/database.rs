@@ -6,61 +6,60 @@ use std::time::Duration;
 
 use jetbox_core::OUTBOX;
 use jetbox_runtime::postgres::{Connections, Need, Query, Setup, row_security_sql};
-use sqlx::PgPool;
+use sqlx::{PgPool, SqlSafeStr};
 use tokio::sync::{Mutex, MutexGuard};
 
-/// As `statement_timeout` below.
+/// Must equal `statement_timeout` below.
 const STATEMENT_LIMIT: Duration = Duration::from_secs(5);
-/// Less than `idle_session_timeout` below.
+/// Must be less than `idle_session_timeout` below, after which the server releases the locks.
 const LEAD_IS_CERTAIN: Duration = Duration::from_secs(9);
 const READERS: usize = 4;
-/// The statement holds two locks for each, and the server has room for only some thousands.
+/// The survey holds two locks for each queue, and the server has room for only some thousands.
 const SURVEYED_AT_ONCE: usize = 250;
 
-/// Every statement here has an index to use. A plan made while a table was empty would otherwise outlive its growth.
+/// Every statement of the relay's has an index to use, and these settings force the planner to use it. Otherwise a plan
+/// that was made while a table was empty would still scan that table after it had grown.
 static READER_SETUP: LazyLock<String> = LazyLock::new(|| {
     row_security_sql("'outbox'", false)
         + "set application_name = 'jetbox-relay'; set statement_timeout = '5s'; set tcp_user_timeout = '10s';
            set default_transaction_isolation = 'read committed'; set jit = off; set enable_seqscan = off;
            set enable_hashjoin = off; set enable_mergejoin = off; set max_parallel_workers_per_gather = 0;
            set plan_cache_mode = force_generic_plan;
-           -- Or the server would refuse a whole page for one row that is not UTF-8.
+           -- Without this, the server would refuse a whole page for one row that is not UTF-8.
            select set_config('client_encoding', 'SQL_ASCII', false) where getdatabaseencoding() = 'SQL_ASCII';"
 });
 
-/// The server ends a session that holds locks once its relay is frozen or cut off, which lets a standby take over.
+/// The setup of a session that holds locks. The server ends it if its relay is frozen or cut off, which lets a standby
+/// take over.
 pub(super) static SESSION_SETUP: LazyLock<String> =
     LazyLock::new(|| READER_SETUP.clone() + "set idle_session_timeout = '10s'; set lock_timeout = '1s'");
 
-/// A condition for the rows of `$table` at the positions that `$wanted` has as its column `position`. Only for rows
-/// that nobody else updates, since it goes by their addresses.
+/// A condition that selects the queue's rows of `table` at the positions in `wanted`, a `from` item with a column
+/// `position`. It goes by the rows' addresses, so use it only for rows that nobody else updates.
 ///
-/// If a table was empty when it was last vacuumed, a join or an `= any` on its key's second column is planned as a
-/// scan of the whole queue, and a repair fills such a table in a moment. A subquery for each row is always a lookup.
-macro_rules! rows_at {
-    ($table:literal, $wanted:literal) => {
-        concat!(
-            " ctid = any(array(select (select ctid from ",
-            $table,
-            " where queue_id = $1 and position = wanted.position) from (select position from ",
-            $wanted,
-            ") wanted)) "
-        )
-    };
+/// If a table was empty when it was last vacuumed, a join or an `= any` on its key's second column is planned as a scan
+/// of the whole queue, and a repair fills such a table in a moment. A subquery for each row is always a lookup.
+pub(super) fn rows_at(table: &str, wanted: &str) -> String {
+    format!(
+        "ctid = any(array(select (select ctid from {table} where queue_id = $1 and position = wanted.position)
+                          from (select position from {wanted}) wanted))"
+    )
 }
-pub(super) use rows_at;
 
 pub(crate) struct Database {
     /// Holds the leader locks. Every write goes through it, so a relay that has lost the lead can change nothing.
-    /// Its statements are short and their results small: a backend that is blocked on sending never counts as idle.
+    ///
+    /// Its results must stay small. A backend that is blocked on sending never counts as idle, so the server would not
+    /// end the session of a frozen relay.
     session: Arc<Connections>,
     readers: Connections,
-    /// Measuring a backlog can be slow, and must leave readers for the messages.
+    /// Measuring a backlog can be slow, so it may use only one reader at a time. The others stay free for messages.
     measuring: Mutex<()>,
-    /// So can consumers that catch up.
+    /// Likewise, the consumers that catch up share one reader.
     serving: Mutex<()>,
 }
 
+/// A queue in the election. `won` says that this session has just got its lock.
 #[derive(sqlx::FromRow)]
 pub(crate) struct Candidate {
     pub id: i32,
@@ -72,10 +71,10 @@ pub(crate) struct Candidate {
 impl Database {
     pub async fn connect(like: &PgPool) -> sqlx::Result<Self> {
         let session = Connections::session(like, Setup::Session(&SESSION_SETUP), STATEMENT_LIMIT).await?;
-        // The database refuses the writes of a relay that says nothing, or too old a version.
+        // The database refuses the writes of a relay that declares no schema version, or too old a one.
         let declare = sqlx::query("select set_config('jetbox.schema_version', $1::text, false)");
         session.execute(declare.bind(OUTBOX.version())).await?;
-        // A copy of the database may lack its sequences' values. If this fails, the rounds meet and report why.
+        // A copy of the database may lack its sequences' values. If fixing them fails, the rounds will report why.
         match session.one(sqlx::query("select outbox.mend()")).await {
             Ok((false,)) => {}
             Ok((true,)) => tracing::warn!("a queue's sequence was behind its messages, and has been moved up"),
@@ -107,9 +106,10 @@ impl Database {
         self.session.all(query.bind(names).bind(except).bind(namespace).bind(may_lead)).await
     }
 
-    /// For each of these queues that has no work waiting, a number that changes with anything that its leader reads.
+    /// Returns a *sign* for each of these queues that has no work waiting: a number that changes whenever anything
+    /// changes that its leader reads.
     ///
-    /// Not on the session, which all queues share: it steps over every row of an open transaction.
+    /// This runs on a reader, because it steps over every row of an open transaction and must not block the session.
     pub async fn survey(&self, queues: &[i32]) -> sqlx::Result<HashMap<i32, i64>> {
         let (_turn, mut signs) = (self.measuring.lock().await, HashMap::new());
         for some in queues.chunks(SURVEYED_AT_ONCE) {
@@ -119,6 +119,7 @@ impl Database {
         Ok(signs)
     }
 
+    /// Writes the heartbeat of these queues. It skips a locked row, so that one queue cannot block the others.
     pub async fn beat_for(&self, queues: &[i32]) -> sqlx::Result<()> {
         let query = sqlx::query(
             "update outbox.relay_state set heartbeat_at = now() where queue_id = any(array(
@@ -126,14 +127,9 @@ impl Database {
         );
         self.session.execute(query.bind(queues)).await
     }
-
-    pub async fn resign(&self, queue: i32) -> sqlx::Result<()> {
-        self.session.execute(sqlx::query("select pg_advisory_unlock(x'4a42584c'::integer, $1)").bind(queue)).await
-    }
 }
 
-/// One queue's view of the database.
-#[derive(Clone)]
+/// The statements of one queue.
 pub(crate) struct Store {
     database: Arc<Database>,
     queue_id: i32,
@@ -148,13 +144,18 @@ impl Store {
         self.queue_id
     }
 
-    /// True if the session has been silent for so long that the server may have ended it, and so the lead.
+    /// Releases the queue's lock, so that another relay can lead it.
+    pub async fn resign(&self) -> sqlx::Result<()> {
+        self.session().execute(self.query("select pg_advisory_unlock(x'4a42584c'::integer, $1)")).await
+    }
+
+    /// Whether the session has been silent for so long that the server may have ended it, and released its locks.
     pub fn may_have_lapsed(&self) -> bool {
         self.database.session.silent_for() > LEAD_IS_CERTAIN
     }
 
-    /// A statement whose `$1` is the queue.
-    pub(super) fn query<'q>(&self, sql: &'static str) -> Query<'q> {
+    /// A statement whose `$1` is the queue's id.
+    pub(super) fn query<'q>(&self, sql: impl SqlSafeStr) -> Query<'q> {
         sqlx::query(sql).bind(self.queue_id)
     }
 

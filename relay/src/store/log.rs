@@ -1,12 +1,14 @@
-//! The log of first publications, and the consumers' places in it.
+//! Reads the log of first publications, and stores the consumers' places in it.
 
 use jetbox_runtime::log::{Horizon, LogRow, Place, Wanted};
 use sqlx::{FromRow, Row};
 
 use super::database::Store;
 
-/// One request reads at most this many of the log's rows, and stops at the one that reaches this many entries.
-const MOST_READ: (i64, i64) = (500, 16_000);
+/// One request reads fewer than this many rows of the log.
+const MOST_ROWS: i64 = 500;
+/// A request reads no further row once it has this many entries.
+const MOST_ENTRIES: i64 = 16_000;
 
 impl Store {
     /// Commits that a round may use the numbers up to this one.
@@ -15,7 +17,7 @@ impl Store {
         self.session().execute(query.bind(through)).await
     }
 
-    /// The number after which the page starts, the next rows, and whether the log has no others.
+    /// Returns the number after which the page starts, the log's next rows, and whether the log ends with them.
     pub async fn log_rows(&self, wanted: &Wanted) -> sqlx::Result<(i64, Vec<LogRow>, bool)> {
         let mut start = wanted.after;
         if let Some((until, since)) = wanted.skip {
@@ -23,7 +25,7 @@ impl Store {
                 self.readers().one(self.query("select outbox.number_before($1, $2)").bind(since)).await?;
             start = start.max(before.min(until));
         }
-        // A row that is left out shows only that there is one.
+        // The first row past the limits is returned without its arrays, to show that the log goes on.
         let query = self.query(
             "select is_read, case when is_read then numbers end as numbers, case when is_read then positions end as positions,
                  case when is_read then hashes end as hashes, case when is_read then message_ids end as message_ids,
@@ -36,8 +38,8 @@ impl Store {
                    window earlier as (order by number rows unbounded preceding)) l
              where not is_far",
         );
-        let entries = (wanted.most_messages as i64 * i64::from(wanted.partitions)).min(MOST_READ.1);
-        let found = self.readers().rows(query.bind(start).bind(wanted.through).bind(MOST_READ.0).bind(entries)).await?;
+        let entries = (wanted.most_messages as i64 * i64::from(wanted.partitions)).min(MOST_ENTRIES);
+        let found = self.readers().rows(query.bind(start).bind(wanted.through).bind(MOST_ROWS).bind(entries)).await?;
         let read = found.iter().take_while(|row| row.get("is_read"));
         let rows = read.map(LogRow::from_row).collect::<sqlx::Result<Vec<_>>>()?;
         let is_whole = rows.len() == found.len();
@@ -59,8 +61,8 @@ impl Store {
         self.session().execute(query.bind(place.identity).bind(&place.numbers).bind(place.since).bind(is_shared)).await
     }
 
-    /// Stores what waits for each consumer. Returns the most that waits for one, and the most that is kept past the
-    /// outbox's retention for one.
+    /// Stores each consumer's backlog. Returns the largest backlog, and the most messages that the outbox keeps past
+    /// its retention for one consumer.
     pub async fn measure_consumers(&self) -> sqlx::Result<(i64, i64)> {
         let sql = "select coalesce(max(backlog), 0), coalesce(max(kept), 0) from outbox.measure_consumers($1)";
         self.session().one(self.query(sql)).await

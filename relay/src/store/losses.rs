@@ -1,64 +1,42 @@
-//! What the stream has lost: taking receipts back, asking for copies, and counting what is past saving.
+//! The statements of a repair: taking receipts back, asking for copies, and counting what cannot be sent again.
 //!
-//! A message is *young* if it cannot have expired from the stream yet, which `outbox.young_since` decides.
+//! A message is *young* if it cannot have expired from the stream yet, which `outbox.young_since` decides. So a young
+//! message that is gone from the stream has been lost. A receipt with the tag 0 has no copy on the stream.
 
 use std::ops::Range;
 
 use jetbox_core::wire::Namespace;
+use jetbox_runtime::postgres::Query;
+use sqlx::AssertSqlSafe;
 
 use super::database::{Store, rows_at};
 use crate::wire::{Anchor, nats_message_id};
 
 const BATCH: i32 = 5000;
 
-/// Ends a statement whose `found` has the columns of [`Found`], and adds what is past saving to the queue's count.
-macro_rules! count_lost {
-    () => {
-        " select to_resend, outbox.count_lost($1, past_saving) as past_saving, next from found"
-    };
-}
-
-/// Drops the requests for copies that fit a condition, and records that with the reason `$2`. One whose message is erased,
-/// or pending again, needs no record.
-macro_rules! drop_replays {
-    ($condition:literal) => {
-        concat!(
-            "with dropped as (delete from outbox.replay where queue_id = $1 and ",
-            $condition,
-            " returning position, restores
-             ), unsent as materialized (
-                 select * from dropped d
-                 where (select true from outbox.taken_back where queue_id = $1 and position = d.position) is null
-                     and (select erased_at from outbox.message where queue_id = $1 and position = d.position) is null
-             ), gone as (
-                 update outbox.receipt set tag = 0 where",
-            rows_at!("outbox.receipt", "unsent where restores"),
-            "), recorded as (
-                 insert into outbox.action (queue_id, action, actor, reason, old_value)
-                 select $1, 'drop replay', 'jetbox-relay', $2, json_build_object('messages', count(*))
-                 from unsent having count(*) > 0
-             ), found as (
-                 select 0::bigint as to_resend, count(*) filter (where restores) as past_saving, null::bigint as next
-                 from unsent
-             )",
-            count_lost!()
-        )
-    };
-}
-
-/// What one step has found to be gone from the stream before its time.
+/// The lost messages that one or more steps of a repair have found.
 #[derive(Default, sqlx::FromRow)]
-pub(crate) struct Found {
+pub(crate) struct Losses {
     pub to_resend: i64,
+    /// These cannot be sent again, because they are pruned or past the outbox's retention.
     pub past_saving: i64,
-    /// A sequence to go on from, if there may be more.
+    /// Where the next step should start. `None` if this step was the last.
     pub next: Option<i64>,
+}
+
+impl Losses {
+    /// Adds the counts of one more step, and returns its `next`.
+    pub fn add(&mut self, step: Self) -> Option<i64> {
+        self.to_resend += step.to_resend;
+        self.past_saving += step.past_saving;
+        step.next
+    }
 }
 
 /// What a stream that needs a repair still has.
 #[derive(Default)]
 pub(crate) struct Survivors {
-    /// The last message with a receipt.
+    /// The last message that is still at the sequence in its receipt.
     pub last: Option<Anchor>,
     pub first_sequence: i64,
     pub last_sequence: i64,
@@ -69,13 +47,23 @@ impl Survivors {
         self.last.as_ref().map_or(0, |last| last.sequence)
     }
 
-    /// With no receipt to go by, pruned messages may have survived too. A consumer checks each one that it fetches.
+    /// The highest sequence at which a pruned message may have survived. With no surviving receipt, that is the
+    /// stream's end. Guessing high is safe, because a consumer checks the id of each message that it fetches.
     fn may_have_through(&self) -> i64 {
         self.last.as_ref().map_or(self.last_sequence, |last| last.sequence)
     }
 }
 
 impl Store {
+    /// Completes a `with` list, whose item `found` has the columns of [`Losses`]. The statement also adds `past_saving`
+    /// to the queue's count of lost messages.
+    fn counting_losses<'q>(&self, with: &str) -> Query<'q> {
+        let sql =
+            format!("{with} select to_resend, outbox.count_lost($1, past_saving) as past_saving, next from found");
+        self.query(AssertSqlSafe(sql))
+    }
+
+    /// Whether the message whose receipt has this sequence is young.
     pub async fn is_young(&self, sequence: i64) -> sqlx::Result<bool> {
         let query = self.query(
             "select exists (select from outbox.receipt where queue_id = $1 and tag > 0 and stream_sequence = $2
@@ -84,7 +72,7 @@ impl Store {
         self.session().one(query.bind(sequence)).await.map(|(is_young,)| is_young)
     }
 
-    /// `None` also if that receipt has lost its message.
+    /// The receipt with the lowest sequence in this range. `None` if there is none, or if its message has been deleted.
     pub async fn first_receipt_in(&self, sequences: Range<i64>) -> sqlx::Result<Option<Anchor>> {
         let query = self.query(
             "select r.stream_sequence, r.tag, m.message_id
@@ -103,7 +91,7 @@ impl Store {
         self.session().execute(self.query("update outbox.relay_state set repairing = true where queue_id = $1")).await
     }
 
-    /// This also ties the queue to the namespace, for a first stream is made this way.
+    /// This also ties the queue to the namespace, because a queue's first stream is created by a repair.
     pub async fn begin_repair(&self, generation: i32, namespace: &Namespace) -> sqlx::Result<()> {
         let query = self.query(
             "update outbox.relay_state set repairing = true, generation = $2, namespace = coalesce(namespace, $3)
@@ -112,10 +100,11 @@ impl Store {
         self.session().execute(query.bind(generation).bind(namespace.as_str())).await
     }
 
-    /// Takes back the next receipts past the survivors, from sequence `from` down, and lowers the floor under them.
-    /// One whose message has expired, or is past the outbox's retention, is marked as having no copy instead.
-    pub async fn take_back(&self, survivors: &Survivors, from: i64) -> sqlx::Result<Found> {
-        let query = self.query(concat!(
+    /// Deletes a batch of the receipts past the survivors, from the sequence `from` down, and lowers the floor under
+    /// their messages. If a message has expired or is past the outbox's retention, its receipt stays and gets the tag
+    /// 0.
+    pub async fn take_back(&self, survivors: &Survivors, from: i64) -> sqlx::Result<Losses> {
+        let query = self.counting_losses(&format!(
             "with batch as materialized (
                  select position, stream_sequence, recorded_at, is_young,
                      (is_young or stream_sequence >= $4) and outbox.may_resend($1, position, recorded_at) as is_resent
@@ -123,15 +112,13 @@ impl Store {
                        where queue_id = $1 and tag > 0 and stream_sequence > $2 and stream_sequence <= $3
                        order by stream_sequence desc limit $5) r
              ), deleted as (
-                 delete from outbox.receipt where",
-            rows_at!("outbox.receipt", "batch where is_resent"),
-            "), remembered as (
+                 delete from outbox.receipt where {}
+             ), remembered as (
                  insert into outbox.taken_back (queue_id, position, stream_sequence, recorded_at)
                  select $1, position, stream_sequence, recorded_at from batch where is_resent on conflict do nothing
              ), gone as (
-                 update outbox.receipt set tag = 0 where",
-            rows_at!("outbox.receipt", "batch where not is_resent"),
-            "), found as (
+                 update outbox.receipt set tag = 0 where {}
+             ), found as (
                  update outbox.relay_state set floor_position = least(floor_position, lowest - 1), heartbeat_at = now()
                  from (select count(*) filter (where is_resent) as to_resend,
                            count(*) filter (where is_young and not is_resent and stream_sequence > (
@@ -141,26 +128,27 @@ impl Store {
                        from batch) counts
                  where queue_id = $1 returning counts.*
              )",
-            count_lost!()
+            rows_at("outbox.receipt", "batch where is_resent"),
+            rows_at("outbox.receipt", "batch where not is_resent"),
         ));
         let query = query.bind(survivors.kept_through()).bind(from).bind(survivors.first_sequence);
         self.session().one(query.bind(BATCH)).await
     }
 
-    /// Notes in some more of the log's rows that the copies of pruned messages are gone.
-    pub async fn give_up_pruned(&self, survivors: &Survivors) -> sqlx::Result<Found> {
-        let query = self.query(concat!(
+    /// Notes in a batch of the log's rows that the stream has lost the copies of their pruned messages.
+    pub async fn give_up_pruned(&self, survivors: &Survivors) -> sqlx::Result<Losses> {
+        let query = self.counting_losses(
             "with found as materialized (
                  select 0::bigint as to_resend, numbers[1] as next,
                      outbox.note_gone($1, numbers, null, $2, (select outbox.young_since($1))) as past_saving
                  from (select array(select number from outbox.log where queue_id = $1 and last_sequence > $2 limit 100)
                            as numbers offset 0) batch
              )",
-            count_lost!()
-        ));
+        );
         self.session().one(query.bind(survivors.may_have_through())).await
     }
 
+    /// Makes the last survivor the anchor, and forgets what was known of the stream past it.
     pub async fn finish_repair(&self, survivors: &Survivors) -> sqlx::Result<()> {
         let query = self.query(
             "with gone as (delete from outbox.hole where queue_id = $1 and sequence > coalesce($2, 0) returning 1)
@@ -169,7 +157,7 @@ impl Store {
                  repairs = repairs + (anchor_sequence is not null)::integer,
                  repaired_at = case when anchor_sequence is null then repaired_at else now() end,
                  accounted_through = case when $2 is null then greatest($4 - 1, 0) else least(accounted_through, $2) end,
-                 -- What was pruned before there was a log had only the stream.
+                 -- Messages that were pruned before there was a log existed only on the stream, so they are gone now.
                  forgotten_numbers = array(select greatest(one, case when forgotten_through > $5 then forgotten_through end)
                                            from unnest(forgotten_numbers) one),
                  holes = case when $2 is null then 0 else holes - (select count(*) from gone) end
@@ -180,9 +168,10 @@ impl Store {
         self.session().execute(query.bind(survivors.may_have_through())).await
     }
 
-    /// Gives their receipts back to the next messages that have passed their retention while they waited to be resent.
-    pub async fn give_up_overdue(&self) -> sqlx::Result<Found> {
-        let query = self.query(concat!(
+    /// Gives up on a batch of the messages that passed the outbox's retention while they waited to be sent again. They
+    /// get their receipts back, with the tag 0. Returns how many there were.
+    pub async fn give_up_overdue(&self) -> sqlx::Result<i64> {
+        let query = self.counting_losses(
             "with overdue as (
                  delete from outbox.taken_back where ctid = any(array(
                      select ctid from (
@@ -198,14 +187,14 @@ impl Store {
              ), released as (
                  update outbox.failure set released = true where queue_id = $1 and position = any(array(table receipts))
              ), found as (select 0::bigint as to_resend, count(*) as past_saving, null::bigint as next from receipts)",
-            count_lost!()
-        ));
-        self.session().one(query.bind(BATCH)).await
+        );
+        self.session().one::<Losses>(query.bind(BATCH)).await.map(|losses| losses.past_saving)
     }
 
-    /// Accounts for the next messages that the stream has dropped from its head, up to a sequence.
-    pub async fn restore_head(&self, gone_through: i64, tag: i32) -> sqlx::Result<Found> {
-        let query = self.query(concat!(
+    /// Checks a batch of the messages that the stream has dropped from its start, up to the sequence `gone_through`,
+    /// and asks for copies of the young ones.
+    pub async fn restore_head(&self, gone_through: i64, tag: i32) -> sqlx::Result<Losses> {
+        let query = self.counting_losses(
             "with state as materialized (select * from outbox.relay_state where queue_id = $1),
              batch as materialized (
                  select position, stream_sequence, recorded_at from outbox.receipt
@@ -229,14 +218,14 @@ impl Store {
                  returning (select count(*) from missing where may_resend) as to_resend,
                      (select count(*) from missing where not may_resend) as past_saving, nullif(through, $2) as next
              )",
-            count_lost!()
-        ));
+        );
         self.session().one(query.bind(gone_through).bind(tag).bind(BATCH)).await
     }
 
-    /// Accounts for those of these holes that are new. One with no receipt was a spare copy, unless it has been pruned.
-    pub async fn restore_holes(&self, holes: &[i64], tag: i32) -> sqlx::Result<Found> {
-        let query = self.query(concat!(
+    /// Asks for copies of the messages at these sequences, except for holes that are known already. If no receipt has a
+    /// hole's sequence, the hole was a spare copy or a pruned message, and the log tells which.
+    pub async fn restore_holes(&self, holes: &[i64], tag: i32) -> sqlx::Result<Losses> {
+        let query = self.counting_losses(&format!(
             "with new as (
                  insert into outbox.hole (queue_id, sequence) select $1, unnest($2::bigint[])
                  on conflict do nothing returning sequence
@@ -250,9 +239,8 @@ impl Store {
                  select $1, position, $3, true from missing where may_resend
                  on conflict (queue_id, position) do update set restores = true
              ), gone as (
-                 update outbox.receipt set tag = 0 where",
-            rows_at!("outbox.receipt", "missing where not may_resend"),
-            "), counts as materialized (
+                 update outbox.receipt set tag = 0 where {}
+             ), counts as materialized (
                  select count(*) filter (where may_resend) as to_resend, count(*) filter (where not may_resend) as too_old,
                      array_agg(sequence) filter (where position is null) as others,
                      min(sequence) filter (where position is null) as lowest
@@ -264,43 +252,68 @@ impl Store {
                      others, null, (select outbox.young_since($1))) as past_saving
                  from counts
              )",
-            count_lost!()
+            rows_at("outbox.receipt", "missing where not may_resend"),
         ));
         self.session().one(query.bind(holes).bind(tag)).await
     }
 
-    /// That many of the stream's holes have been looked into.
+    /// Records that this many of the stream's holes have been dealt with.
     pub async fn note_holes(&self, holes: i64) -> sqlx::Result<()> {
         let query = self.query("update outbox.relay_state set holes = $2 where queue_id = $1");
         self.session().execute(query.bind(holes)).await
     }
 
-    /// Drops a request for a copy that the broker has refused. Returns 1 if the message is lost by that.
+    /// Drops a replay request whose message the broker has refused. Returns 1 if that loses the message, and otherwise
+    /// 0.
     pub async fn drop_replay(&self, position: i64, why: &str) -> sqlx::Result<i64> {
-        let query = self.query(drop_replays!("position = $3"));
-        self.session().one::<Found>(query.bind(why).bind(position)).await.map(|found| found.past_saving)
+        self.drop_replays("position = $3", why, position).await
     }
 
-    /// Drops the first requests for messages that are past their retention by now, erased, or pending again. Returns
-    /// how many are lost by that.
+    /// Among the first replay requests, drops those whose messages are now past their retention, erased, or pending
+    /// again. Returns how many messages that loses.
     pub async fn drop_stale_replays(&self) -> sqlx::Result<i64> {
-        let query = self.query(drop_replays!(
-            "ctid = any(array(
-                 select ctid from (select ctid, position from outbox.replay where queue_id = $1 order by 2 limit 1000) p
+        let condition = "ctid = any(array(
+                 select ctid from (select ctid, position from outbox.replay where queue_id = $1 order by 2 limit $3) p
                  where ((select outbox.may_resend($1, position, recorded_at) from outbox.receipt
                          where queue_id = $1 and position = p.position)
                      and (select erased_at is null from outbox.message
-                          where queue_id = $1 and position = p.position)) is not true))"
-        ));
-        self.session().one::<Found>(query.bind("past outbox_retention")).await.map(|found| found.past_saving)
+                          where queue_id = $1 and position = p.position)) is not true))";
+        self.drop_replays(condition, "past outbox_retention", 1000).await
     }
 
-    /// The stream ends at this sequence, so it will use the later ones again.
+    /// Drops the replay requests that fit `condition`, whose `$3` is `parameter`, and records that in `outbox.action`.
+    /// A request whose message is erased, or is pending again, needs no record.
+    ///
+    /// Returns how many of them were to restore a lost message, which is now lost for good.
+    async fn drop_replays(&self, condition: &str, reason: &str, parameter: i64) -> sqlx::Result<i64> {
+        let query = self.counting_losses(&format!(
+            "with dropped as (delete from outbox.replay where queue_id = $1 and {condition} returning position, restores),
+             unsent as materialized (
+                 select * from dropped d
+                 where (select true from outbox.taken_back where queue_id = $1 and position = d.position) is null
+                     and (select erased_at from outbox.message where queue_id = $1 and position = d.position) is null
+             ), gone as (
+                 update outbox.receipt set tag = 0 where {}
+             ), recorded as (
+                 insert into outbox.action (queue_id, action, actor, reason, old_value)
+                 select $1, 'drop replay', 'jetbox-relay', $2, json_build_object('messages', count(*))
+                 from unsent having count(*) > 0
+             ), found as (
+                 select 0::bigint as to_resend, count(*) filter (where restores) as past_saving, null::bigint as next
+                 from unsent
+             )",
+            rows_at("outbox.receipt", "unsent where restores"),
+        ));
+        self.session().one::<Losses>(query.bind(reason).bind(parameter)).await.map(|losses| losses.past_saving)
+    }
+
+    /// Forgets the known holes past the stream's last sequence, because the stream will use those sequences again.
     pub async fn forget_holes_after(&self, sequence: i64) -> sqlx::Result<()> {
         let query = self.query("delete from outbox.hole where queue_id = $1 and sequence > $2");
         self.session().execute(query.bind(sequence)).await
     }
 
+    /// Counts a restore among the queue's repairs.
     pub async fn count_restore(&self) -> sqlx::Result<()> {
         let sql = "update outbox.relay_state set repairs = repairs + 1, repaired_at = now() where queue_id = $1";
         self.session().execute(self.query(sql)).await

@@ -1,7 +1,7 @@
-//! The relay's SQL.
+//! All of the relay's SQL.
 
-mod confirmed;
 mod database;
+pub(crate) mod failures;
 mod log;
 mod losses;
 mod pages;
@@ -11,9 +11,9 @@ mod source;
 mod state;
 mod wake;
 
-pub(crate) use confirmed::{Confirmed, Refused};
 pub(crate) use database::{Candidate, Database, Store};
-pub(crate) use losses::{Found, Survivors};
+pub(crate) use losses::{Losses, Survivors};
 pub(crate) use pages::{Logged, Snapshot, Wanted};
-pub(crate) use state::{QueueRow, QueueSettings};
+pub(crate) use receipts::{Confirmed, Receipt, Refused};
+pub(crate) use state::QueueRow;
 pub(crate) use wake::WakeSession;

@@ -1,70 +1,36 @@
-//! Reading messages, a bounded page at a time.
+//! Reads messages from the outbox, a bounded page at a time.
 
 use chrono::{DateTime, Utc};
 use jetbox_runtime::postgres::Query;
 use sqlx::postgres::PgRow;
-use sqlx::{Column, FromRow, Row};
+use sqlx::{AssertSqlSafe, Column, FromRow, Row};
 
 use super::database::Store;
 use crate::wire::{Encoder, Outbound, Stored, Target};
 
-/// A page ends with the payload that reaches this, so one message always fits.
+/// A page of held messages or replays ends with the payload that reaches this size, so one message always fits.
 const RESEND_BYTES: i32 = 1 << 20;
 
-/// What [`stored`] reads, up to the tag, the payload and the headers.
-macro_rules! columns {
-    () => {
-        "position, message_id, event_type, event_version, aggregate_type, aggregate_id, occurred_at, enqueued_at,
-         correlation_id, causation_id, traceparent"
-    };
-}
+/// The columns that [`stored`] reads, except its last three: the tag, the payload and the headers.
+const COLUMNS: &str = "position, message_id, event_type, event_version, aggregate_type, aggregate_id, occurred_at,
+    enqueued_at, correlation_id, causation_id, traceparent";
+/// The size of a row's payload and headers. The other columns are always small.
+const SIZE: &str = "coalesce(octet_length(payload), 0) + coalesce(octet_length(headers), 0)";
 
-/// The bytes of a row that have no small limit.
-macro_rules! size {
-    () => {
-        "coalesce(octet_length(payload), 0) + coalesce(octet_length(headers), 0)"
-    };
-}
-
-/// What follows [`columns`] in a read of new messages. A row of more than `$3` bytes gives only its size.
-macro_rules! contents {
-    () => {
-        concat!(
-            ", null::integer, case when ",
-            size!(),
-            " <= $3 then payload end as payload, case when ",
-            size!(),
-            " <= $3 then headers end as headers, ",
-            size!()
-        )
-    };
-}
-
-/// Bounds `$rows`, which are messages with a `tag` column, by `$2` rows and `$3` bytes.
-macro_rules! page {
-    ($rows:literal) => {
-        concat!(
-            "select ",
-            columns!(),
-            ", tag, payload, headers
-             from (
-                 select *, sum(",
-            size!(),
-            ") over (order by position rows between unbounded preceding and 1 preceding) as bytes_before
-                 from (",
-            $rows,
-            " order by m.position limit $2) m
-             ) m
-             where coalesce(bytes_before, 0) < $3"
-        )
-    };
+/// The columns of a read of new messages. A row of more than `$3` bytes gives only its size, in the last column.
+fn columns_and_size() -> String {
+    format!(
+        "{COLUMNS}, null::integer, case when {SIZE} <= $3 then payload end as payload,
+         case when {SIZE} <= $3 then headers end as headers, {SIZE}"
+    )
 }
 
 /// What one read must cover, and how much it may bring.
 pub(crate) struct Wanted {
-    pub floor: i64,
-    /// The first and last position of each range. `None` for everything past the floor.
-    pub ranges: Option<(Vec<i64>, Vec<i64>)>,
+    /// The first and the last position of each range.
+    pub ranges: (Vec<i64>, Vec<i64>),
+    /// If false, the only range is everything past the floor.
+    pub has_gaps: bool,
     /// Whether the statement should take a transaction id.
     pub marker: bool,
     pub rows: usize,
@@ -75,9 +41,9 @@ pub(crate) struct Wanted {
 /// Which transactions had not ended when a statement began.
 #[derive(Debug, Default, sqlx::FromRow)]
 pub(crate) struct Snapshot {
-    /// In rising order.
+    /// Their ids, in rising order.
     pub running: Vec<i64>,
-    /// `running` says nothing of this id and higher ones.
+    /// The snapshot's `xmax`. `running` lists no id from here on, though such transactions may be running too.
     pub horizon: i64,
     /// The statement's own transaction id, if [`Wanted::marker`].
     pub marker: Option<i64>,
@@ -89,7 +55,8 @@ impl Snapshot {
     }
 }
 
-/// What a read must pass over. Neither changes during a round, and usually both let the statement skip its lookups.
+/// Tells a read whether it may meet messages to skip: ones that have a receipt, or are held behind a failure. Neither
+/// field needs updating during a round, and usually both let the read do without its lookups.
 #[derive(sqlx::FromRow)]
 pub(crate) struct Skippable {
     highest_receipt: i64,
@@ -97,9 +64,10 @@ pub(crate) struct Skippable {
 }
 
 pub(crate) struct Read {
-    /// Those of `messages`, and those that are settled or held.
+    /// The positions of `messages`, and of the messages that were skipped, in rising order.
     pub positions: Vec<i64>,
     pub messages: Vec<Outbound>,
+    /// False if the page filled up, so that there may be more to read.
     pub complete: bool,
     pub largest_payload: usize,
     pub snapshot: Snapshot,
@@ -110,13 +78,13 @@ pub(crate) enum Logged {
     Message(Outbound),
     /// It has been erased or discarded.
     Void,
-    /// Its row is gone, and then the id is empty, or has been spoilt.
+    /// Its row is invalid, or is gone. In the second case the id is empty.
     Unreadable {
         message_id: String,
     },
 }
 
-/// From PostgreSQL's microseconds since 2000. sqlx would panic on a time such as infinity.
+/// Converts PostgreSQL's microseconds since 2000. sqlx's own conversion would panic on a time such as infinity.
 fn time(micros: i64) -> DateTime<Utc> {
     DateTime::from_timestamp_micros(micros.saturating_add(946_684_800_000_000)).unwrap_or(DateTime::<Utc>::MAX_UTC)
 }
@@ -141,11 +109,11 @@ fn stored(row: &PgRow) -> sqlx::Result<Stored<'_>> {
 }
 
 /// A SQL_ASCII database can hold text that is not UTF-8, and a row may not have come through `outbox.enqueue`. Such a
-/// row fails alone, and not its page.
-fn outbound<'a>(row: &'a PgRow, encoder: &mut Encoder<'a>, left: usize) -> sqlx::Result<Outbound> {
+/// row becomes an unreadable message, so that it fails alone and its page does not.
+fn outbound<'a>(row: &'a PgRow, encoder: &mut Encoder<'a>) -> sqlx::Result<Outbound> {
     let problem = match stored(row) {
         Ok(stored) => match stored.first_invalid() {
-            None => return Ok(encoder.encode(&stored, left)),
+            None => return Ok(encoder.encode(&stored)),
             Some(column) => format!("outbox.enqueue would refuse its {column}"),
         },
         Err(sqlx::Error::ColumnDecode { index, source }) => {
@@ -155,19 +123,11 @@ fn outbound<'a>(row: &'a PgRow, encoder: &mut Encoder<'a>, left: usize) -> sqlx:
         Err(error) => return Err(error),
     };
     let why = format!("{problem}; correct it in outbox.message, or discard it");
-    let aggregate = (row.try_get_unchecked(4)?, row.try_get_unchecked(5)?);
-    Ok(Outbound::unreadable(row.try_get_unchecked(0)?, aggregate, row.try_get_unchecked(11)?, why))
-}
-
-fn bind_size<'q>(query: Query<'q>, wanted: &Wanted) -> Query<'q> {
-    query.bind(wanted.rows as i32).bind(i32::try_from(wanted.largest_payload).unwrap_or(i32::MAX))
+    let (position, aggregate) = (row.try_get_unchecked(0)?, [row.try_get_unchecked(4)?, row.try_get_unchecked(5)?]);
+    Ok(Outbound::unreadable(position, aggregate, row.try_get_unchecked::<Option<i32>, _>(11)?.is_some(), why))
 }
 
 impl Store {
-    fn page<'q>(&self, sql: &'static str, rows: usize) -> Query<'q> {
-        self.query(sql).bind(rows as i32).bind(RESEND_BYTES)
-    }
-
     pub async fn skippable(&self) -> sqlx::Result<Skippable> {
         let query = self.query(
             "select coalesce((select max(position) from outbox.receipt where queue_id = $1), 0) as highest_receipt,
@@ -176,21 +136,18 @@ impl Store {
         self.session().one(query).await
     }
 
-    /// The usual read, with no gap to cover and nothing to pass over, which costs the database far less.
-    async fn rows_past_floor(&self, wanted: &Wanted) -> sqlx::Result<Vec<PgRow>> {
-        let query = self.query(concat!(
-            "select ",
-            columns!(),
-            contents!(),
-            " from outbox.message where queue_id = $1 and position > $4 order by position limit $2"
-        ));
-        self.readers().rows(bind_size(query, wanted).bind(wanted.floor)).await
+    /// A read whose `$2` and `$3` are the limits on its rows and on each payload.
+    fn limited<'q>(&self, sql: String, wanted: &Wanted) -> Query<'q> {
+        let largest_payload = i32::try_from(wanted.largest_payload).unwrap_or(i32::MAX);
+        self.query(AssertSqlSafe(sql)).bind(wanted.rows as i32).bind(largest_payload)
     }
 
-    /// One statement, so that the rows and the proof that nothing else is there come from one snapshot.
+    /// Reads the ranges, with the snapshot in the first row. It is one statement, so that the rows and the proof that
+    /// nothing else is there come from the same snapshot.
     async fn rows_with_proof(&self, wanted: &Wanted, skip: &Skippable) -> sqlx::Result<Vec<PgRow>> {
+        let columns = columns_and_size();
         // Lateral joins are always nested loops, so rows come in the order of the gaps with no sort.
-        let query = self.query(concat!(
+        let sql = format!(
             "with page as materialized (
                  select m.*, ((m.position <= $7 and (select true from outbox.receipt r
                           where r.queue_id = $1 and r.position = m.position))
@@ -205,64 +162,58 @@ impl Store {
                  ) m
                  limit $2
              )
-             select ",
-            columns!(),
-            contents!(),
-            ", case when row_number() over (rows current row) = 1
+             select {columns},
+                 case when row_number() over (rows current row) = 1
                      then array(select position from page where is_skipped) end as skipped,
                  case when row_number() over (rows current row) = 1
                      then array(select pg_snapshot_xip(pg_current_snapshot())::text::bigint) end as running,
                  (select pg_snapshot_xmax(pg_current_snapshot())::text::bigint) as horizon,
                  (select pg_current_xact_id()::text::bigint where $6) as marker
              from (select) at_least_one_row left join page on not is_skipped"
-        ));
-        let (firsts, lasts) = wanted.ranges.clone().unwrap_or_else(|| (vec![wanted.floor + 1], vec![i64::MAX]));
-        let query = bind_size(query, wanted).bind(firsts).bind(lasts).bind(wanted.marker);
+        );
+        let query = self.limited(sql, wanted).bind(&wanted.ranges.0).bind(&wanted.ranges.1).bind(wanted.marker);
         self.readers().rows(query.bind(skip.highest_receipt).bind(skip.has_failures)).await
     }
 
-    pub async fn read(&self, wanted: &Wanted, skip: &Skippable, target: &Target) -> sqlx::Result<Read> {
-        let is_usual = wanted.ranges.is_none() && !skip.has_failures && skip.highest_receipt <= wanted.floor;
-        let (rows, snapshot, mut skipped) = if is_usual {
-            (self.rows_past_floor(wanted).await?, Snapshot::default(), Vec::new())
+    pub async fn read(&self, wanted: &Wanted, skip: &Skippable, target: &Target<'_>) -> sqlx::Result<Read> {
+        let (first, columns) = (wanted.ranges.0[0], columns_and_size());
+        // Usually there is no gap to cover and nothing to skip, and a plain read costs the database far less.
+        let (rows, snapshot, mut skipped) = if !wanted.has_gaps && !skip.has_failures && skip.highest_receipt < first {
+            let sql = format!(
+                "select {columns} from outbox.message where queue_id = $1 and position >= $4 order by position limit $2"
+            );
+            (self.readers().rows(self.limited(sql, wanted).bind(first)).await?, Snapshot::default(), Vec::new())
         } else {
             let rows = self.rows_with_proof(wanted, skip).await?;
             let first = rows.first().ok_or(sqlx::Error::RowNotFound)?;
             let (snapshot, skipped) = (Snapshot::from_row(first)?, first.try_get::<Vec<i64>, _>("skipped")?);
             (rows, snapshot, skipped)
         };
-        let mut read = Read {
-            positions: Vec::with_capacity(rows.len()),
-            messages: Vec::with_capacity(rows.len()),
-            complete: true,
-            largest_payload: 0,
-            snapshot,
-        };
-        let mut encoder = Encoder::new(Some(target));
-        for (index, row) in rows.iter().enumerate() {
-            let Some(position) = row.try_get_unchecked(0)? else { break };
-            let bytes: i32 = row.try_get_unchecked(14)?;
-            read.largest_payload = read.largest_payload.max(bytes.unsigned_abs() as usize);
-            if read.largest_payload > wanted.largest_payload {
+        let (mut messages, mut largest_payload) = (Vec::with_capacity(rows.len()), 0);
+        let mut encoder = Encoder::new(Some(target), rows.len());
+        for row in &rows {
+            // A read with proof that finds no message returns one row of nulls.
+            let Some(position) = row.try_get_unchecked::<Option<i64>, _>(0)? else { break };
+            largest_payload = largest_payload.max(row.try_get_unchecked::<i32, _>(14)?.unsigned_abs() as usize);
+            if largest_payload > wanted.largest_payload {
                 skipped.retain(|skipped| *skipped < position);
-                read.complete = false;
                 break;
             }
-            read.messages.push(outbound(row, &mut encoder, rows.len() - index - 1)?);
-            read.positions.push(position);
+            messages.push(outbound(row, &mut encoder)?);
         }
-        if !read.positions.is_sorted() || !skipped.is_sorted() {
+        let mut positions = Vec::from_iter(messages.iter().map(|message| message.position));
+        if !positions.is_sorted() || !skipped.is_sorted() {
             return Err(sqlx::Error::Protocol("rows came out of order".into()));
         }
-        read.positions.extend(skipped);
-        read.positions.sort();
-        read.complete &= read.positions.len() < wanted.rows;
-        Ok(read)
+        positions.extend(skipped);
+        positions.sort();
+        let complete = largest_payload <= wanted.largest_payload && positions.len() < wanted.rows;
+        Ok(Read { positions, messages, complete, largest_payload, snapshot })
     }
 
-    /// The first pending positions, up to `floor`, of the aggregates whose failures have these ids.
+    /// The first pending positions, up to `floor`, of the aggregates that these failures hold back.
     pub async fn held_positions(&self, failures: &[i64], floor: i64, most: usize) -> sqlx::Result<Vec<i64>> {
-        // The sum keeps the planner on the aggregate's index, not on a walk through all positions in their order.
+        // `+ 0` makes the planner use the index on the aggregate, and not walk through all positions in their order.
         let query = self.query(
             "select array(
                  select m.position from outbox.failure f
@@ -278,49 +229,43 @@ impl Store {
         self.readers().one(query.bind(failures).bind(floor).bind(most as i64)).await.map(|(positions,)| positions)
     }
 
-    /// The first of these messages, as many as fit a page.
-    pub async fn read_at(&self, positions: &[i64], target: &Target) -> sqlx::Result<Vec<Outbound>> {
-        let sql = page!(
-            "select m.*, null::integer as tag from unnest($4::bigint[]) asked
-             cross join lateral (select * from outbox.message where queue_id = $1 and position = asked offset 0) m"
-        );
+    /// Reads the first messages at these positions, as many as fit a page.
+    pub async fn read_at(&self, positions: &[i64], target: &Target<'_>) -> sqlx::Result<Vec<Outbound>> {
+        let sql = "select m.*, null::integer as tag from unnest($4::bigint[]) asked
+                   cross join lateral (select * from outbox.message where queue_id = $1 and position = asked offset 0) m";
         self.outbound(self.page(sql, positions.len()).bind(positions), target).await
     }
 
-    pub async fn read_replays(&self, after: i64, rows: usize, target: &Target) -> sqlx::Result<Vec<Outbound>> {
-        let sql = page!(
-            "select m.*, r.tag
+    /// Reads the next messages after a position for which a replay is requested, and which may still be sent.
+    pub async fn read_replays(&self, after: i64, rows: usize, target: &Target<'_>) -> sqlx::Result<Vec<Outbound>> {
+        let sql = "select m.*, r.tag
              from (select * from outbox.replay where queue_id = $1 and position > $4 order by position limit $2) r
              cross join lateral (select * from outbox.message where queue_id = $1 and position = r.position offset 0) m
              where m.erased_at is null and (select outbox.may_resend($1, position, recorded_at) from outbox.receipt
-                                            where queue_id = $1 and position = r.position)"
-        );
+                                            where queue_id = $1 and position = r.position)";
         self.outbound(self.page(sql, rows).bind(after), target).await
     }
 
-    /// The first of these messages, in this order, until they reach `most_bytes`. Each has its receipt's sequence, or 0.
+    /// Reads the messages at these positions, in this order, until they reach `most_bytes`. Each comes with the
+    /// sequence in its receipt, or 0. A message counts 300 bytes more for its envelope.
     pub async fn read_logged(&self, positions: &[i64], most_bytes: usize) -> sqlx::Result<Vec<(u64, Logged)>> {
-        let query = self.query(concat!(
-            "select ",
-            columns!(),
-            ", null::integer, payload, headers, is_void, sequence
+        let query = self.query(AssertSqlSafe(format!(
+            "select {COLUMNS}, null::integer, payload, headers, is_void, sequence
              from (select m.*, n, erased_at is not null or r.is_discarded is true as is_void, coalesce(r.sequence, 0) as sequence,
-                       sum(300 + ",
-            size!(),
-            ") over (order by n rows between unbounded preceding and 1 preceding) as bytes_before
+                       sum(300 + {SIZE}) over (order by n rows between unbounded preceding and 1 preceding) as bytes_before
                    from unnest($2::bigint[]) with ordinality asked (one, n)
                    left join lateral (select * from outbox.message where queue_id = $1 and position = one offset 0) m on true
                    left join lateral (
                        select stream_sequence as sequence, stream_sequence is null as is_discarded from outbox.receipt
                        where queue_id = $1 and position = one offset 0) r on true) m
              where coalesce(bytes_before, 0) < $3 order by n"
-        ));
+        )));
         let rows = self.readers().rows(query.bind(positions).bind(most_bytes.max(1) as i64)).await?;
-        let mut encoder = Encoder::new(None);
-        let read = rows.iter().enumerate().map(|(index, row)| {
+        let mut encoder = Encoder::new(None, rows.len());
+        let read = rows.iter().map(|row| {
             let logged = match stored(row).ok().filter(|stored| stored.first_invalid().is_none()) {
                 _ if row.try_get("is_void")? => Logged::Void,
-                Some(stored) => Logged::Message(encoder.encode(&stored, rows.len() - index - 1)),
+                Some(stored) => Logged::Message(encoder.encode(&stored)),
                 None => Logged::Unreadable { message_id: row.try_get_unchecked(1).unwrap_or_default() },
             };
             Ok((row.try_get::<i64, _>("sequence")?.unsigned_abs(), logged))
@@ -328,11 +273,21 @@ impl Store {
         read.collect()
     }
 
-    async fn outbound(&self, query: Query<'_>, target: &Target) -> sqlx::Result<Vec<Outbound>> {
+    /// Bounds the query `messages`, whose rows have a `tag` too, to `rows` rows and to [`RESEND_BYTES`].
+    fn page<'q>(&self, messages: &str, rows: usize) -> Query<'q> {
+        let sql = format!(
+            "select {COLUMNS}, tag, payload, headers
+             from (select *, sum({SIZE}) over (order by position rows between unbounded preceding and 1 preceding) as before
+                   from ({messages} order by m.position limit $2) m) m
+             where coalesce(before, 0) < $3"
+        );
+        self.query(AssertSqlSafe(sql)).bind(rows as i32).bind(RESEND_BYTES)
+    }
+
+    async fn outbound(&self, query: Query<'_>, target: &Target<'_>) -> sqlx::Result<Vec<Outbound>> {
         let rows = self.readers().rows(query).await?;
-        let mut encoder = Encoder::new(Some(target));
-        let messages = rows.iter().map(|row| outbound(row, &mut encoder, rows.len()));
-        let mut messages = messages.collect::<sqlx::Result<Vec<_>>>()?;
+        let mut encoder = Encoder::new(Some(target), rows.len());
+        let mut messages = rows.iter().map(|row| outbound(row, &mut encoder)).collect::<sqlx::Result<Vec<_>>>()?;
         messages.sort_by_key(|message| message.position);
         Ok(messages)
     }

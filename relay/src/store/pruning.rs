@@ -1,4 +1,4 @@
-//! Deleting what is past its retention, and looking for what no read would find.
+//! Deletes what is past its retention, and searches under the floor for messages that the reader would never find.
 
 use jetbox_runtime::log::{Age, Retention};
 use sqlx::FromRow;
@@ -10,9 +10,9 @@ const BATCH: i32 = 1000;
 #[derive(sqlx::FromRow)]
 pub(crate) struct Pruned {
     pub messages: i64,
-    /// Rows of the log.
+    /// How many rows of the log were deleted.
     pub forgotten: i64,
-    /// Those of their messages that the stream had dropped before its time.
+    /// How many messages of those rows the stream had dropped before they could expire.
     pub lost: i64,
 }
 
@@ -20,12 +20,14 @@ pub(crate) struct Pruned {
 pub(crate) struct Searched {
     /// A message with no receipt and no failure to explain it.
     pub stray: Option<i64>,
-    /// The position to go on after, if none of these has a receipt, so that pruning will not bring others to the front.
+    /// The position after which the next search should start. It is set only for a full batch with no receipts, because
+    /// pruning will never move such a batch out of the way.
     pub next: Option<i64>,
 }
 
 impl Store {
-    /// A batch of the log's oldest rows whose messages are kept, if the first is past the retention.
+    /// The queue's retention, and the oldest rows of the log whose messages are still in the outbox. `None` if not even
+    /// the first is past the retention.
     pub async fn oldest_kept(&self) -> sqlx::Result<Option<(Retention, Vec<Age>)>> {
         let query = self.query(
             "with oldest as materialized (
@@ -50,8 +52,8 @@ impl Store {
         Ok(Some((Retention::from_row(first)?, rows.iter().map(Age::from_row).collect::<sqlx::Result<_>>()?)))
     }
 
-    /// Deletes the messages of the log's rows up to a number, some that were never sent, and some rows that are of no
-    /// more use.
+    /// Deletes the messages of the log's rows up to the number `through`. Also deletes some old messages that were
+    /// never sent, and some rows of the log whose copies have left the stream.
     pub async fn prune(&self, through: Option<i64>) -> sqlx::Result<Pruned> {
         let query = self.query(
             "select case when $2::bigint is null then 0 else outbox.prune($1, $2) end + outbox.prune_unsent($1) as messages,
@@ -61,12 +63,13 @@ impl Store {
         self.session().one(query.bind(through)).await
     }
 
-    /// What is past its retention now stays so, though it cannot be pruned yet.
+    /// Records which messages are past the retention now. They stay so even if they cannot be pruned yet and the
+    /// retention is raised later, because inboxes may already have pruned their outcomes.
     pub async fn seal(&self) -> sqlx::Result<()> {
         self.session().execute(self.query("select outbox.seal($1)")).await
     }
 
-    /// Looks at the next messages after a position and under the floor.
+    /// Checks that the next messages after a position, and under the floor, each have a receipt or a failure.
     pub async fn search_under_floor(&self, after: i64) -> sqlx::Result<Searched> {
         let query = self.query(
             "with batch as materialized (

@@ -19,7 +19,7 @@ async fn in_time<T>(statement: impl Future<Output = sqlx::Result<T>>) -> sqlx::R
 
 impl WakeSession {
     pub async fn connect(like: &PgPool) -> sqlx::Result<Self> {
-        // The pool points at the host that the leader's session has found.
+        // The pool already points at the host that the leader's session has found.
         let mut listener = PgListener::connect_with(&single(like, (*like.connect_options()).clone())).await?;
         // A silent reconnect would lose the locks, and producers would stop notifying a reader that sleeps on.
         listener.eager_reconnect(false);
@@ -38,6 +38,7 @@ impl WakeSession {
         in_time(query.bind(queue).execute(&mut self.0)).await.map(drop)
     }
 
+    /// Keeps the server from ending the session as idle, and shows that the connection still works.
     pub async fn heartbeat(&mut self) -> sqlx::Result<()> {
         in_time(self.0.execute("listen outbox_wake")).await.map(drop)
     }

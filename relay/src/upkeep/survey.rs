@@ -1,4 +1,6 @@
-//! Looks at all of a relay's queues in one statement, stirs those that need their leader, and beats for the others.
+//! Watches all of a relay's queues with one statement, so that the leaders of idle queues need run none.
+//!
+//! The survey makes a queue active when it has work or has changed, and writes the heartbeats of the idle queues.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -7,43 +9,42 @@ use std::time::Duration;
 
 use jetbox_runtime::nats::JetStream;
 
-use crate::rest::Rest;
+use crate::queue::Queue;
 use crate::store::Database;
 
 const TICK: Duration = Duration::from_millis(500);
 
-/// The queues that this relay leads. Each leaves with its leader.
+/// The queues that this relay leads. A queue drops out when its leader ends.
 #[derive(Default)]
-pub(crate) struct Survey(Mutex<HashMap<i32, Weak<Rest>>>);
+pub(crate) struct Survey(Mutex<Vec<Weak<Queue>>>);
 
 impl Survey {
-    pub fn add(&self, queue: i32) -> Arc<Rest> {
-        let rest = Arc::new(Rest::new());
-        self.0.lock().unwrap().insert(queue, Arc::downgrade(&rest));
-        rest
-    }
-
-    fn queues(&self) -> Vec<(i32, Arc<Rest>)> {
+    pub fn add(&self, queue: &Arc<Queue>) {
         let mut queues = self.0.lock().unwrap();
-        queues.retain(|_, rest| rest.strong_count() > 0);
-        queues.iter().filter_map(|(queue, rest)| Some((*queue, rest.upgrade()?))).collect()
+        queues.retain(|queue| queue.strong_count() > 0);
+        queues.push(Arc::downgrade(queue));
     }
 
-    /// While it fails, no queue rests, so each leader meets and reports the cause for itself.
+    /// While the survey fails, every queue stays active, so each leader meets the error and reports it.
     pub async fn run(&self, database: &Database, jetstream: &JetStream) -> Infallible {
         let (mut signs_before, mut connection_before, mut beats) = (HashMap::new(), None, false);
         loop {
             tokio::time::sleep(TICK).await;
+            // A heartbeat is due at every second tick.
             beats = !beats;
-            let (queues, connection) = (self.queues(), jetstream.connection());
+            let queues = Vec::from_iter(self.0.lock().unwrap().iter().filter_map(Weak::upgrade));
+            let connection = jetstream.connection();
             let signs = look(database, &queues, beats).await.unwrap_or_else(|error| {
                 tracing::debug!(%error, "could not survey the queues");
                 HashMap::new()
             });
-            for (queue, rest) in queues {
-                let sign = signs.get(&queue);
-                if sign.is_none() || sign != signs_before.get(&queue) || connection != connection_before {
-                    rest.stir();
+            for queue in queues {
+                let id = queue.store.queue_id();
+                if !signs.contains_key(&id)
+                    || signs.get(&id) != signs_before.get(&id)
+                    || connection != connection_before
+                {
+                    queue.activity.note();
                 }
             }
             (signs_before, connection_before) = (signs, connection);
@@ -51,10 +52,11 @@ impl Survey {
     }
 }
 
-async fn look(database: &Database, queues: &[(i32, Arc<Rest>)], beats: bool) -> sqlx::Result<HashMap<i32, i64>> {
-    let resting = Vec::from_iter(queues.iter().filter(|(_, rest)| rest.is_resting()).map(|(queue, _)| *queue));
-    if beats && !resting.is_empty() {
-        database.beat_for(&resting).await?;
+async fn look(database: &Database, queues: &[Arc<Queue>], beats: bool) -> sqlx::Result<HashMap<i32, i64>> {
+    let id = |queue: &Arc<Queue>| queue.store.queue_id();
+    let idle = Vec::from_iter(queues.iter().filter(|queue| queue.activity.is_idle()).map(id));
+    if beats && !idle.is_empty() {
+        database.beat_for(&idle).await?;
     }
-    database.survey(&Vec::from_iter(queues.iter().map(|(queue, _)| *queue))).await
+    database.survey(&Vec::from_iter(queues.iter().map(id))).await
 }

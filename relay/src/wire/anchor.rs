@@ -1,4 +1,5 @@
-//! JetStream confirms a message before it syncs it, so it can forget what it confirmed. Anchors notice that.
+//! Notices when the broker has lost messages that it confirmed, which can happen because JetStream confirms a message
+//! before it syncs it to disk.
 
 use std::time::Duration;
 
@@ -6,7 +7,8 @@ use async_nats::header::NATS_MESSAGE_ID;
 use jetbox_runtime::BrokerError;
 use jetbox_runtime::nats::{Stream, StreamInfo};
 
-/// A confirmed message. While it is still there, the stream has the same history up to it.
+/// A message that the broker has confirmed. A crash loses only the end of a stream, so while this message is still at
+/// its sequence, the earlier ones have survived too.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Anchor {
     pub sequence: i64,
@@ -21,36 +23,38 @@ impl Anchor {
         Ok(message.map(|message| message.headers.get(NATS_MESSAGE_ID).is_some_and(|id| id.as_str() == self.id)))
     }
 
-    /// It asks twice before it says "lost": a cluster's new leader answers before it has applied its whole log.
-    pub async fn find(&self, stream: &Stream) -> Result<Place, BrokerError> {
+    /// Looks for the message on the stream. It looks twice before it reports a loss, because a cluster's new leader
+    /// answers before it has applied its whole log.
+    pub async fn find(&self, stream: &Stream) -> Result<Presence, BrokerError> {
         match self.look(stream).await? {
-            Place::Lost => tokio::time::sleep(Duration::from_millis(250)).await,
+            Presence::Lost => tokio::time::sleep(Duration::from_millis(250)).await,
             place => return Ok(place),
         }
         self.look(stream).await
     }
 
-    async fn look(&self, stream: &Stream) -> Result<Place, BrokerError> {
+    async fn look(&self, stream: &Stream) -> Result<Presence, BrokerError> {
         let is_under_first = |info: StreamInfo| self.sequence.unsigned_abs() < info.state.first_seq;
         Ok(match self.is_present(stream).await? {
-            Some(true) => Place::There,
-            None if stream.info().await?.is_some_and(is_under_first) => Place::Dropped,
-            _ => Place::Lost,
+            Some(true) => Presence::There,
+            None if stream.info().await?.is_some_and(is_under_first) => Presence::Dropped,
+            _ => Presence::Lost,
         })
     }
 }
 
-/// Where a confirmed message is now.
+/// What has become of a confirmed message.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Place {
+pub(crate) enum Presence {
     There,
-    /// Under the stream's first sequence. Only its age tells whether it has expired.
+    /// It is under the stream's first sequence. Only its age tells whether it expired or was lost.
     Dropped,
     Lost,
 }
 
-/// Follows confirmations as they arrive, and picks out those that the latest anchor does not vouch for.
-#[derive(Debug)]
+/// Follows the confirmations as they arrive. If their sequences are consecutive, checking the highest covers them all.
+/// Any other confirmation is noted in `to_verify`, and gets a check of its own.
+#[derive(Debug, Default)]
 pub(crate) struct Chain {
     pub highest: Option<Anchor>,
     pub to_verify: Vec<Anchor>,

@@ -1,23 +1,24 @@
-//! A message in its wire form.
+//! Turns a row of the outbox into the body, subject and headers that the broker gets.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Write;
-use std::hash::{DefaultHasher, Hash, Hasher};
 
 use async_nats::header::NATS_MESSAGE_ID;
 use async_nats::{HeaderMap, HeaderName, HeaderValue, Subject};
 use bytes::{Bytes, BytesMut};
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, SecondsFormat, Utc};
 use jetbox_core::{Fields, wire};
 use jetbox_runtime::log::Stamp;
-use serde::Serialize;
 use serde::de::IgnoredAny;
+use serde::{Serialize, Serializer};
 
 use super::target::Target;
 
+/// The bodies of a page share buffers of this size, which saves an allocation for each message.
 const SHARED_BUFFER: usize = 32 << 10;
 
-/// A row of `outbox.message`, borrowed from the database's answer.
+/// A row of `outbox.message`, borrowed from the database's answer. It serializes as the envelope, without the payload
+/// and the headers.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Stored<'a> {
@@ -26,7 +27,9 @@ pub(crate) struct Stored<'a> {
     pub event_version: i32,
     pub aggregate_type: &'a str,
     pub aggregate_id: &'a str,
+    #[serde(serialize_with = "rfc3339")]
     pub occurred_at: DateTime<Utc>,
+    #[serde(serialize_with = "rfc3339")]
     pub enqueued_at: DateTime<Utc>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub correlation_id: Option<&'a str>,
@@ -40,45 +43,50 @@ pub(crate) struct Stored<'a> {
     pub headers: Option<&'a str>,
     #[serde(skip)]
     pub position: i64,
-    /// Set for a replay.
+    /// The tag of the replay request, if this is a replay.
     #[serde(skip)]
     pub tag: Option<i32>,
 }
 
+/// A message that is ready to be sent.
+#[derive(Default)]
 pub(crate) struct Outbound {
     pub position: i64,
-    /// A hash: two aggregates that share one merely wait for each other.
-    pub aggregate: u64,
-    /// The hash that gives the aggregate's partition.
+    /// The aggregate's hash, which gives its partition and its lane. Two aggregates with the same hash merely wait for
+    /// each other.
     pub hash: u32,
+    /// The prefix of `id`.
     pub tag: i32,
     pub is_replay: bool,
+    /// The `Nats-Msg-Id`.
     pub id: String,
-    pub subject: Subject,
+    /// `None` if the message is unreadable, or goes to a consumer directly.
+    pub subject: Option<Subject>,
     pub body: Bytes,
-    /// Why it can never be sent, if its row cannot be read.
+    /// Why the message can never be sent, if its row is invalid.
     pub unreadable: Option<Box<str>>,
     pub traceparent: Option<Box<str>>,
     /// The message's own headers, as the JSON within `body`.
     own_headers: Bytes,
 }
 
-/// The tag is new for each repair and replay, or the broker would swallow those copies as duplicates.
+/// The tag changes with each repair and replay, or the broker would drop those copies as duplicates.
 pub(crate) fn nats_message_id(tag: i32, message_id: &str) -> String {
     let mut id = String::with_capacity(9 + message_id.len());
     let _ = write!(id, "{tag:08x}:");
     id + message_id
 }
 
-/// From 1 up. It differs with the position too, for an id may be used again within the broker's duplicate window.
+/// A tag is at least 1, since a receipt's tag 0 means that there is no copy. It depends on the position too, because a
+/// message id may be used again within the broker's duplicate window.
 fn tag_of(generation: i32, position: i64) -> i32 {
     (position.wrapping_add(generation.into()).rem_euclid(i32::MAX.into()) + 1) as i32
 }
 
-fn hash(aggregate: (&[u8], &[u8])) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    aggregate.hash(&mut hasher);
-    hasher.finish()
+/// Writes the same text as chrono's `Serialize`, but several times faster: that one hands each character to the JSON
+/// writer separately.
+fn rfc3339<S: Serializer>(time: &DateTime<Utc>, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&time.to_rfc3339_opts(SecondsFormat::AutoSi, true))
 }
 
 fn safe_headers(json: &[u8]) -> Option<BTreeMap<&str, String>> {
@@ -108,20 +116,16 @@ impl Stored<'_> {
 }
 
 impl Outbound {
-    /// It takes its turn in its aggregate, and fails there.
-    pub fn unreadable(position: i64, aggregate: (&[u8], &[u8]), replay_tag: Option<i32>, why: String) -> Self {
+    /// Stands in for an invalid row. It waits in its aggregate's lane like any message, so the earlier ones are sent
+    /// before it fails.
+    pub fn unreadable(position: i64, aggregate: [&[u8]; 2], is_replay: bool, why: String) -> Self {
+        let [kind, id] = aggregate.map(String::from_utf8_lossy);
         Self {
             position,
-            aggregate: hash(aggregate),
-            hash: 0,
-            tag: 0,
-            is_replay: replay_tag.is_some(),
-            id: String::new(),
-            subject: Subject::from_static(""),
-            body: Bytes::new(),
+            hash: wire::aggregate_hash(&kind, &id),
+            is_replay,
             unreadable: Some(why.into()),
-            traceparent: None,
-            own_headers: Bytes::new(),
+            ..Self::default()
         }
     }
 
@@ -129,7 +133,7 @@ impl Outbound {
         (self.hash % u32::from(partitions)) as u16
     }
 
-    /// Made at the last moment, because a page's worth of them would be most of the relay's allocations.
+    /// These are built only at the send, because holding them for whole pages would be most of the relay's allocations.
     pub fn headers(&self, stamp: Stamp) -> HeaderMap {
         let mut headers = HeaderMap::new();
         headers.insert(NATS_MESSAGE_ID, HeaderValue::from_lossy(&self.id));
@@ -146,29 +150,31 @@ impl Outbound {
         headers
     }
 
-    /// Of its body and its own headers, which the broker stores twice.
+    /// The bytes that the broker stores for it. Its own headers count twice, since they are also in the body.
     pub fn size(&self) -> usize {
         self.body.len() + self.own_headers.len()
     }
 }
 
-/// Makes the messages of one page, which share their buffers and subjects.
+/// Encodes the messages of one page, which share buffers and subjects.
 pub(crate) struct Encoder<'a> {
     /// `None` for messages that go to a consumer directly, and need no subject.
-    target: Option<&'a Target>,
+    target: Option<&'a Target<'a>>,
+    /// How many messages the page has at most.
+    rows: usize,
     scratch: Vec<u8>,
     bodies: BytesMut,
     subjects: HashMap<(u16, &'a str), Subject>,
 }
 
 impl<'a> Encoder<'a> {
-    pub fn new(target: Option<&'a Target>) -> Self {
-        Self { target, scratch: Vec::new(), bodies: BytesMut::new(), subjects: HashMap::new() }
+    pub fn new(target: Option<&'a Target<'a>>, rows: usize) -> Self {
+        Self { target, rows, scratch: Vec::new(), bodies: BytesMut::new(), subjects: HashMap::new() }
     }
 
-    /// `left` is about how many more there will be. No column may be [invalid](Stored::first_invalid).
-    pub fn encode(&mut self, stored: &Stored<'a>, left: usize) -> Outbound {
-        let Self { target, scratch, bodies, subjects } = self;
+    /// No column of `stored` may be [invalid](Stored::first_invalid).
+    pub fn encode(&mut self, stored: &Stored<'a>) -> Outbound {
+        let Self { target, rows, scratch, bodies, subjects } = self;
         scratch.clear();
         serde_json::to_writer(&mut *scratch, stored).expect("strings, numbers and times are always JSON");
         let mut own_headers = 0..0;
@@ -179,29 +185,28 @@ impl<'a> Encoder<'a> {
             scratch.extend_from_slice(headers);
             scratch.push(b'}');
         }
-        // Spliced in, because it must arrive byte for byte.
+        // The payload is spliced in and not serialized again, because it must arrive byte for byte.
         let parts: [&[u8]; 4] = match stored.payload {
             Some(payload) => [&scratch[..scratch.len() - 1], b",\"payload\":", payload.as_bytes(), b"}"],
             None => [scratch, b"", b"", b""],
         };
         let length = parts.iter().map(|part| part.len()).sum();
         if bodies.capacity() < length {
-            *bodies = BytesMut::with_capacity((length * (left + 1)).min(SHARED_BUFFER).max(length));
+            *bodies = BytesMut::with_capacity((length * *rows).min(SHARED_BUFFER).max(length));
         }
         parts.iter().for_each(|part| bodies.extend_from_slice(part));
 
         // A replay's tag changes with the generation too: the broker may remember the id of a copy that it has lost.
         let tag = tag_of(target.map_or(0, |target| target.label.generation) ^ stored.tag.unwrap_or(0), stored.position);
         let crc = wire::aggregate_hash(stored.aggregate_type, stored.aggregate_id);
-        let subject = target.map_or(Subject::from_static(""), |target| {
-            let partition = (crc % u32::from(target.label.partitions)) as u16;
-            let subject = || target.namespace.subject(&target.queue, partition, stored.event_type).into();
+        let subject = target.map(|Target { stream, label, .. }| {
+            let partition = (crc % u32::from(label.partitions)) as u16;
+            let subject = || stream.jetstream.namespace.subject(&stream.queue, partition, stored.event_type).into();
             subjects.entry((partition, stored.event_type)).or_insert_with(subject).clone()
         });
         let body = bodies.split().freeze();
         Outbound {
             position: stored.position,
-            aggregate: hash((stored.aggregate_type.as_bytes(), stored.aggregate_id.as_bytes())),
             id: nats_message_id(tag, stored.message_id),
             hash: crc,
             subject,
@@ -211,6 +216,20 @@ impl<'a> Encoder<'a> {
             traceparent: stored.traceparent.filter(|text| !jetbox_core::trace_context::is_void(text)).map(Into::into),
             is_replay: stored.tag.is_some(),
             tag,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_is_written_as_chrono_serializes_it() {
+        for micros in [0, 1_782_781_200_000_000, 1_782_781_200_120_000, 1_782_781_200_000_001, -30_000_000_000_000_001]
+        {
+            let time = DateTime::from_timestamp_micros(micros).unwrap();
+            assert_eq!(rfc3339(&time, serde_json::value::Serializer).unwrap(), serde_json::json!(time));
         }
     }
 }

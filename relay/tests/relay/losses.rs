@@ -170,14 +170,16 @@ async fn a_large_repair_looks_its_rows_up_even_with_plans_made_on_empty_tables()
         world.db.run(&format!("vacuum analyze outbox.{table}")).await;
     }
     let mut relay = world.relay(&[]);
+    // The server counts this test's reads too. So each poll reads one row at most, however long the repair takes.
+    let repairs_done = "select repairs, repairing, exists (select from outbox.replay) from outbox.relay_state";
     let lose_all_then_the_head = async |first, last: u32, repairs: u32| {
         world.publish(first, last).await;
         world.wreck_stream("PURGE").await;
-        world.db.wait_for(REPAIRS, &format!("{}|f|0", repairs + 1)).await;
+        world.db.wait_for(repairs_done, &format!("{}|f|f", repairs + 1)).await;
         world.wait_for(&format!("published {last}")).await;
         let end = info(&world.stream().await).await.state.last_seq;
         world.damage_stream("PURGE", &format!(r#"{{"seq": {end}}}"#)).await;
-        world.db.wait_for(REPAIRS, &format!("{}|f|0", repairs + 2)).await;
+        world.db.wait_for(repairs_done, &format!("{}|f|f", repairs + 2)).await;
         world.wait_for_stored(last.into()).await;
     };
     lose_all_then_the_head(1, 3, 0).await;

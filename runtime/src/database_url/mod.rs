@@ -13,15 +13,18 @@ use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 
 use self::settings::Settings;
 
-/// A pool has room for one host and one password, and a pool is all that a relay or consumer is given. So the URL
-/// behind each pool is kept here, until that pool is closed.
+/// The URL behind each open pool that [`DatabaseUrl::lazy_pool`] has made.
+///
+/// A relay or a consumer is given only a pool, and a pool holds only one host and one password. So the other hosts and
+/// the password file are looked up here.
 static POOLS: Mutex<Vec<Origin>> = Mutex::new(Vec::new());
 
 struct Origin {
     pool: PgPool,
     url: DatabaseUrl,
     host: usize,
-    /// What the pool was last given here. If it has other options, the application looks after them itself.
+    /// The options that this module last gave the pool, by which the pool is recognised. If the application sets other
+    /// options, this module leaves the pool alone.
     options: Arc<PgConnectOptions>,
 }
 
@@ -37,7 +40,7 @@ struct Origin {
 /// ```
 #[derive(Clone)]
 pub struct DatabaseUrl {
-    /// For each host, the URL with only that host, and what that meant when it was first read.
+    /// For each host, the URL with only that host, and its options as they were first parsed.
     hosts: Vec<(String, PgConnectOptions)>,
     settings: Settings,
     password_file: Option<PathBuf>,
@@ -50,10 +53,10 @@ pub struct DatabaseUrl {
 pub struct InvalidDatabaseUrl(String);
 
 impl DatabaseUrl {
-    /// Several hosts have commas between them, each with its own port.
+    /// Parses a URL. Several hosts are separated by commas, and each has its own port.
     ///
-    /// Its parameters, and variables such as `PGSSLROOTCERT`, mean what they mean to libpq. One that would not be honoured
-    /// is refused.
+    /// Its parameters, and variables such as `PGSSLROOTCERT`, mean what they mean to libpq. One that Jetbox cannot
+    /// honour is refused.
     pub fn new(url: &str) -> Result<Self, InvalidDatabaseUrl> {
         let invalid = |why: &dyn fmt::Display| {
             InvalidDatabaseUrl(format!(
@@ -66,7 +69,8 @@ impl DatabaseUrl {
             .ok_or_else(|| invalid(&"it does not start with postgres://"))?;
         let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
         let (login, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
-        // Pieces of the password would be taken for the hosts or the database, and be logged.
+        // A password with an unescaped `/` ends up here. Parts of it would be taken for the hosts or the database, and
+        // be logged.
         if tail.split('?').next().is_some_and(|path| path.contains('@')) {
             return Err(invalid(&"it has an @ after its hosts"));
         }
@@ -102,8 +106,8 @@ impl DatabaseUrl {
         self
     }
 
-    /// A pool that connects on first use, to the first host until another is found. It fails if the password file
-    /// cannot be read.
+    /// Makes a pool that connects on first use. It uses the first host until another is found to be writable. Fails if
+    /// the password file cannot be read.
     pub fn lazy_pool(self, settings: PgPoolOptions) -> sqlx::Result<PgPool> {
         let pool = settings.connect_lazy_with(self.options(0)?);
         let mut pools = POOLS.lock().unwrap();
@@ -113,7 +117,8 @@ impl DatabaseUrl {
     }
 
     fn options(&self, host: usize) -> sqlx::Result<PgConnectOptions> {
-        // Parsing is what reads `.pgpass`. PgBouncer refuses the other parameter, which no supported server needs.
+        // The URL is parsed again because that is when sqlx reads `.pgpass`. PgBouncer refuses `extra_float_digits`,
+        // and no supported server needs it.
         let mut options = self.hosts[host].0.parse::<PgConnectOptions>()?.extra_float_digits(None);
         if let Some(path) = &self.password_file {
             let unreadable = |error| sqlx::Error::Configuration(format!("cannot use {path:?}: {error}").into());
@@ -145,7 +150,7 @@ fn with_origin<T>(pool: &PgPool, action: impl FnOnce(&mut Origin) -> T) -> Optio
     pools.iter_mut().find(|origin| Arc::ptr_eq(&origin.options, &options)).map(action)
 }
 
-/// How to connect to each of the pool's hosts, by number. The one that worked last comes first.
+/// The index and the options of each of the pool's hosts. The one that worked last comes first.
 pub(crate) fn hosts_of(pool: &PgPool) -> sqlx::Result<Vec<(usize, PgConnectOptions)>> {
     let Some((url, first)) = with_origin(pool, |origin| (origin.url.clone(), origin.host)) else {
         return Ok(vec![(0, (*pool.connect_options()).clone())]);
@@ -153,12 +158,12 @@ pub(crate) fn hosts_of(pool: &PgPool) -> sqlx::Result<Vec<(usize, PgConnectOptio
     (first..url.hosts.len()).chain(0..first).map(|host| Ok((host, url.options(host)?))).collect()
 }
 
-/// What the pool's URL allows for connecting to one host.
+/// The `connect_timeout` of the pool's URL, which applies to each host.
 pub(crate) fn connect_timeout(pool: &PgPool) -> Option<Duration> {
     with_origin(pool, |origin| origin.url.settings.connect_timeout)?
 }
 
-/// Points the pool at one of [`hosts_of`], which has just worked.
+/// Points the pool at a host from [`hosts_of`] that has just worked.
 pub(crate) fn follow(pool: &PgPool, host: usize, options: PgConnectOptions) {
     with_origin(pool, |origin| {
         if origin.host != host {

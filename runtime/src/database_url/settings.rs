@@ -1,4 +1,6 @@
-//! A URL's parameters and their variables. Each means what it means to libpq, or is refused.
+//! A URL's parameters, and the environment variables that stand in for them.
+//!
+//! Each means what it means to libpq, or is refused. sqlx would silently ignore some that are there for security.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -10,7 +12,7 @@ use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use super::tunnel::Route;
 use crate::tls::Tls;
 
-/// sqlx reads these as libpq does, apart from its own `statement-cache-capacity`.
+/// These are passed on to sqlx, which reads them as libpq does. `statement-cache-capacity` is sqlx's own.
 const FOR_SQLX: [&str; 9] = [
     "host",
     "hostaddr",
@@ -22,7 +24,7 @@ const FOR_SQLX: [&str; 9] = [
     "options",
     "statement-cache-capacity",
 ];
-/// Other spellings that sqlx has.
+/// sqlx's other spellings of libpq's parameters.
 const ALIASES: [(&str, &str); 5] = [
     ("ssl-mode", "sslmode"),
     ("ssl-root-cert", "sslrootcert"),
@@ -31,7 +33,7 @@ const ALIASES: [(&str, &str); 5] = [
     ("ssl-key", "sslkey"),
 ];
 const ANY: &[&str] = &["*"];
-/// Each other parameter that libpq has, its variable, and the values that ask for nothing that Jetbox does not do.
+/// libpq's other parameters, each with its variable and the values that Jetbox can honour.
 const OTHERS: [(&str, &str, &[&str]); 31] = [
     ("sslmode", "PGSSLMODE", ANY),
     ("sslrootcert", "PGSSLROOTCERT", ANY),
@@ -75,12 +77,13 @@ pub(super) struct Settings {
     mode: PgSslMode,
     address: Option<String>,
     identity: Option<(PathBuf, PathBuf)>,
-    /// Set if `sslrootcert` decides whom to trust.
+    /// Set if the server must be verified against `sslrootcert`, which takes the tunnel.
     verified: Option<Tls>,
 }
 
 impl Settings {
-    /// No error repeats a value, which may be a piece of a password.
+    /// Reads the URL's query, and `variable` for what the query leaves out. No error repeats a value, which may be part
+    /// of a password.
     pub fn read(query: &str, variable: impl Fn(&str) -> Option<String>) -> Result<Self, String> {
         let (mut given, mut for_sqlx) = (BTreeMap::new(), Vec::new());
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
@@ -122,7 +125,7 @@ impl Settings {
         let is_system = roots.as_ref().is_some_and(|roots| roots.as_os_str() == "system");
         let mode = match given.get("sslmode").map(|mode| mode.parse()) {
             None if is_system => PgSslMode::VerifyFull,
-            // libpq would use TLS where the server asks for it, and sqlx never.
+            // With `allow`, libpq uses TLS if the server requires it, but sqlx never does. `prefer` comes closest.
             None | Some(Ok(PgSslMode::Allow)) => PgSslMode::Prefer,
             Some(Ok(mode)) => mode,
             Some(Err(_)) => {

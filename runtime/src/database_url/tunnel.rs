@@ -1,7 +1,8 @@
 //! TLS to PostgreSQL that trusts only `sslrootcert`.
 //!
-//! sqlx trusts the system's certificates beside that file, and cannot be given a socket or a verifier. So with that setting
-//! it connects to a socket of this process, and a thread carries each connection on to the server.
+//! sqlx always trusts the system's certificates as well as that file, and it cannot be given a socket or a verifier. So
+//! with `sslrootcert` it connects to a Unix socket of this process, and a thread forwards each connection to the server
+//! over TLS.
 
 use std::convert::Infallible;
 use std::io;
@@ -24,12 +25,12 @@ const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
 const DEADLINE: Duration = Duration::from_secs(5);
 const BUFFER: usize = 32 << 10;
 
-/// One for each server and its settings, for as long as the process lives.
+/// The tunnels, with their sockets' folders. There is one for each route, and it stays open until the process ends.
 static OPEN: Mutex<Vec<(Route, PathBuf)>> = Mutex::new(Vec::new());
 
 #[derive(Clone, PartialEq)]
 pub(super) struct Route {
-    /// The name that the certificate must have, and where to connect.
+    /// The name that the server's certificate must have.
     pub host: String,
     pub address: String,
     pub port: u16,
@@ -37,7 +38,7 @@ pub(super) struct Route {
 }
 
 impl Route {
-    /// What sqlx takes for the folder of a server's socket.
+    /// Starts the tunnel if it is not running, and returns the folder to give sqlx as the server's socket folder.
     pub fn open(&self) -> io::Result<PathBuf> {
         let mut open = OPEN.lock().unwrap();
         if let Some((_, folder)) = open.iter().find(|(route, _)| route == self) {
@@ -57,7 +58,8 @@ impl Route {
     }
 
     async fn serve(self, listener: UnixListener) -> Infallible {
-        // Any process can connect to an abstract name, and would be shown to the server with this one's certificate.
+        // Any process can connect to an abstract name. Others are turned away, or they could log in with this process's
+        // client certificate.
         let is_own = |client: &UnixStream| {
             client.peer_cred().is_ok_and(|peer| peer.pid() == Some(std::process::id().cast_signed()))
         };
@@ -75,11 +77,13 @@ impl Route {
             Ok(server) => return pass_on(client, server).await,
             Err(error) => error,
         };
-        // As the server would say it: the login is refused, or the connection has failed.
+        // Report the error as a server would, so that sqlx shows it: either the login is refused, or the connection has
+        // failed.
         let code = if error.kind() == io::ErrorKind::InvalidData { "28000" } else { "08001" };
         let fields = format!("SFATAL\0VFATAL\0C{code}\0M{}\0\0", error.to_string().replace('\0', ""));
         client.write_all(&[b"E", &(fields.len() as u32 + 4).to_be_bytes()[..], fields.as_bytes()].concat()).await?;
-        // Closing before the client has written would show it a broken pipe in place of that.
+        // Wait for the client to close. If this side closed first, the client would report a broken pipe instead of the
+        // error.
         timeout(DEADLINE, tokio::io::copy(&mut client, &mut tokio::io::sink())).await?.map(drop)
     }
 
@@ -98,7 +102,7 @@ impl Route {
     }
 }
 
-/// Until either side ends. A server that has vanished would never answer the client's close.
+/// Copies in both directions until either side ends. Waiting for both would hang if the server has vanished.
 async fn pass_on(client: UnixStream, server: TlsStream<TcpStream>) -> io::Result<()> {
     let ((from_client, mut to_client), (from_server, mut to_server)) = (client.into_split(), tokio::io::split(server));
     let mut from_client = tokio::io::BufReader::with_capacity(BUFFER, from_client);

@@ -7,17 +7,18 @@ use super::numbering::{FIRST_NUMBER, Heads, Stamp};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Step {
     Run,
-    /// It has been seen. Or the relay never recorded it, and it comes again under a new number.
+    /// Skip the message. Either it has been seen, or the relay never recorded it and will send it again under a new
+    /// number.
     PassOver,
-    /// Fetch the messages up to this number from the relay, and then ask again.
+    /// Fetch the messages up to this number from the relay, and then check this message again.
     CatchUp(i64),
 }
 
 #[derive(Debug)]
 pub struct Chain {
-    /// Each of the partition's recorded messages up to this number has been given to its lane.
+    /// All of the partition's recorded messages up to this number have been given to their lanes.
     seen: i64,
-    /// By number, each with what had been seen before it.
+    /// The numbers of the messages that are not settled yet, each with what `seen` was before it.
     unsettled: BTreeMap<i64, i64>,
 }
 
@@ -37,22 +38,26 @@ impl Chain {
 
     pub fn check(&self, stamp: Stamp) -> Step {
         match (stamp.number <= self.seen, stamp.previous <= self.seen) {
-            // A replay is never early, since its first publication has a lower number still.
+            // A replay with a seen number still runs. It cannot overtake anything, because its first publication has an
+            // even lower number.
             (true, _) if !stamp.is_replay => Step::PassOver,
             (_, true) => Step::Run,
             (_, false) => Step::CatchUp(stamp.number),
         }
     }
 
-    /// For a message from before there were numbers. It does not name the one before it, so the relay is asked about
-    /// every sequence that the stream may lack.
+    /// Checks a message from before schema version 5, whose sequence stands in for its number. Such a message does not
+    /// name its predecessor, so the relay is asked about every earlier sequence that the stream may lack.
     pub fn check_unnumbered(&self, sequence: u64, may_lack_through: u64) -> Step {
         let doubted = may_lack_through.min(sequence.saturating_sub(1)).cast_signed();
         if doubted > self.seen && self.seen < FIRST_NUMBER { Step::CatchUp(doubted) } else { Step::Run }
     }
 
-    /// For a partition that has no more to read on the stream. If it lacks nothing, it takes the queue's number, so
-    /// that it holds no pruning back. Otherwise this returns the number to catch up to.
+    /// Compares the relay's heads with a partition that has read all there is on the stream. Returns the number to
+    /// catch up to if a message is missing.
+    ///
+    /// Otherwise the partition moves on to the queue's number, so that a partition with no traffic does not hold up
+    /// pruning.
     pub fn poll(&mut self, heads: &Heads, partition: u16) -> Option<i64> {
         let last = heads.last[usize::from(partition)];
         if last > self.seen {
@@ -62,7 +67,8 @@ impl Chain {
         None
     }
 
-    /// The message goes to its lane now. Returns whether it must be [settled](Self::settle).
+    /// Notes that a message goes to its lane. Returns whether it is new, in which case it must be
+    /// [settled](Self::settle).
     pub fn take(&mut self, number: i64) -> bool {
         let is_new = number > self.seen;
         if is_new {
@@ -71,7 +77,7 @@ impl Chain {
         is_new
     }
 
-    /// The relay has said that the partition has nothing more up to this number.
+    /// Moves on to a number up to which, the relay has said, the partition has no more messages.
     pub fn skip_to(&mut self, number: i64) {
         self.seen = self.seen.max(number);
     }

@@ -1,7 +1,8 @@
-//! The outbox is the log, and the stream its cache. Shared between Jetbox's own crates; any release may change it.
+//! The rules by which the outbox serves as a log, and the stream as its cache.
 //!
-//! The relay numbers each send, and names the partition's previous one. So a consumer notices a missing message, and
-//! fetches it from the relay. It also reports how far it is, and the outbox keeps what it still needs.
+//! The relay numbers each send, and names the number of the partition's previous send. So a consumer notices a missing
+//! message, and fetches it from the relay. The consumer also reports how far it has come, so that the outbox keeps
+//! what it still needs.
 //!
 //! The rules are plain types with no I/O, which `model` tests together:
 //!
@@ -28,4 +29,4 @@ pub use numbering::{FIRST_NUMBER, Heads, Numbering, Stamp, number_of};
 pub use page::{Entry, Horizon, LogRow, Plan, Wanted};
 pub use protocol::{Content, Item, Leader, Page, Place, Question, Request, ask, ask_for_page, encode_answer, subject};
 pub use retention::{Age, Retention};
-pub use source::{Tail, is_behind};
+pub use source::Tail;

@@ -2,19 +2,21 @@
 
 use std::ops::Range;
 
-use async_nats::{HeaderMap, HeaderName, HeaderValue};
+use async_nats::{HeaderMap, HeaderName};
 use serde::{Deserialize, Serialize};
 
 const HEADER: HeaderName = HeaderName::from_static("Outbox-Number");
 
-/// Lower numbers are stream sequences, which stand in for messages from before there were numbers.
+/// The lowest number of a send. Lower values are stream sequences, which stand in for the numbers of messages from
+/// before schema version 5.
 pub const FIRST_NUMBER: i64 = 1 << 56;
-/// How many numbers a round reserves. They start at the clock's nanoseconds, so this is 17 ms ahead of it.
+/// How many numbers a round reserves. Numbers start at the clock's nanoseconds, so a block reaches only 17 ms ahead of
+/// the clock.
 const BLOCK: i64 = 1 << 24;
-/// More than a publisher has in memory.
+/// A round takes no new pages once fewer numbers are left. This is more than a publisher can have in memory.
 const RESERVE: i64 = 1 << 20;
 
-/// What a message says of its place among the sends of its partition.
+/// The `Outbox-Number` header: a send's place among the sends of its partition.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Stamp {
     /// Rises with each send in the queue, and is never used again.
@@ -29,13 +31,11 @@ pub struct Stamp {
 
 impl Stamp {
     pub fn write(self, headers: &mut HeaderMap) {
-        let mut text = String::with_capacity(52);
-        for part in [self.number, self.previous, self.partitions.into()] {
-            text.push_str(itoa::Buffer::new().format(part));
-            text.push(' ');
-        }
-        text.push_str(if self.is_replay { "replay" } else { "" });
-        headers.insert(HEADER, HeaderValue::from_lossy(text.trim_end()));
+        // This runs for every message, and `format!` would be several times slower.
+        let [mut number, mut previous, mut partitions] = [itoa::Buffer::new(); 3];
+        let (number, previous) = (number.format(self.number), previous.format(self.previous));
+        let replay = if self.is_replay { " replay" } else { "" };
+        headers.insert(HEADER, [number, " ", previous, " ", partitions.format(self.partitions), replay].concat());
     }
 
     pub fn read(headers: &HeaderMap) -> Option<Self> {
@@ -49,25 +49,28 @@ impl Stamp {
     }
 }
 
-/// What the relay knows for certain of the sends so far.
+/// How far the relay's recorded sends have come. A consumer compares this with its own numbers, to notice a missing
+/// message that no later message follows.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Heads {
-    /// Each send up to this number is recorded, or never will be. One that is not comes again under a new number.
+    /// Every send up to this number is recorded, or is abandoned. The message of an abandoned send comes again under a
+    /// new number.
     pub settled: i64,
     /// The number of each partition's last recorded send.
     pub last: Vec<i64>,
-    /// A reader that has passed this stream sequence has met all that the stream has of those sends.
+    /// The stream has none of those sends past this sequence, so a reader that is there need not wait for more.
     pub sequence: u64,
 }
 
 impl Heads {
-    /// When no round is sending.
+    /// The heads while no round is sending, when every reserved number is either recorded or abandoned.
     pub fn between_rounds(reserved: i64, last: &[i64], partitions: u16, sequence: u64) -> Self {
         let last = (0..partitions).map(|partition| number_of(last, partition, partitions)).collect();
         Self { settled: reserved, last, sequence }
     }
 
-    /// Takes the broker's answers in the order of their numbers. `sequence` is `None` for a refusal.
+    /// Notes the broker's answer to a send. Answers must come in the order of their numbers. `sequence` is `None` for a
+    /// refusal.
     pub fn answered(&mut self, number: i64, partition: u16, sequence: Option<u64>) {
         self.settled = number;
         if let Some(sequence) = sequence {
@@ -77,14 +80,14 @@ impl Heads {
     }
 }
 
-/// A partition's number, from a list that may be for another partition count. A new partition has its parent's, and an
-/// old one the highest of its children's.
+/// A partition's number, from a list that may be for another partition count. If the list is shorter, the partition
+/// gets its parent's number. If it is longer, the partition gets the highest of its children's.
 pub fn number_of(numbers: &[i64], partition: u16, partitions: u16) -> i64 {
     let step = numbers.len().min(partitions.into()).max(1);
     numbers.iter().skip(usize::from(partition) % step).step_by(step).copied().max().unwrap_or(0)
 }
 
-/// One round's numbers.
+/// Hands out the numbers of one round.
 #[derive(Debug)]
 pub struct Numbering {
     unused: Range<i64>,
@@ -93,8 +96,11 @@ pub struct Numbering {
 }
 
 impl Numbering {
-    /// Commit [`reserved`](Self::reserved) before the first send. A database that is restored forgets what it had
-    /// reserved, so the numbers also start past the clock, and past the block of the last number that the stream has.
+    /// Starts a block above all numbers that were reserved before. The caller must commit [`reserved`](Self::reserved)
+    /// before the first send.
+    ///
+    /// A restored database has forgotten its latest blocks. So the block also starts past the clock, and a whole block
+    /// past the last number on the stream.
     pub fn begin(before: &Heads, clock_nanos: i64, on_stream: i64) -> Self {
         let start = (before.settled + 1).max(clock_nanos).max(on_stream.saturating_add(BLOCK)).max(FIRST_NUMBER);
         Self { unused: start..start + BLOCK, last: before.last.clone() }
@@ -109,12 +115,12 @@ impl Numbering {
         self.unused.start
     }
 
-    /// The round should take no more messages then.
+    /// Whether the round should take no more messages, so that a new round reserves a new block.
     pub fn is_running_out(&self) -> bool {
         self.unused.end - self.unused.start < RESERVE
     }
 
-    /// For the partition's next send. It is used up only by [`sent`](Self::sent).
+    /// The stamp for the partition's next send. Its number is used up only by [`sent`](Self::sent).
     pub fn stamp(&self, partition: u16, is_replay: bool) -> Stamp {
         let (previous, partitions) = (self.last[usize::from(partition)], self.last.len() as u16);
         Stamp { number: self.unused.start, previous, partitions, is_replay }

@@ -1,19 +1,20 @@
-//! Which of the log's entries answer a request to catch up.
+//! Decides which of the log's entries answer a request to catch up.
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use super::numbering::{FIRST_NUMBER, number_of};
 
-/// What one partition lacks.
+/// A partition's request for its messages with numbers above `after`, and up to `through`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Wanted {
     pub partition: u16,
-    /// How many the consumer has.
+    /// The consumer's partition count.
     pub partitions: u16,
     pub after: i64,
     pub through: i64,
-    /// Up to this number, it has no use for what was published before this time.
+    /// Messages up to this number are not wanted if they were published before this time, which is the consumer's
+    /// start.
     pub skip: Option<(i64, DateTime<Utc>)>,
     /// The stream has dropped everything up to this sequence.
     pub dropped_through: u64,
@@ -21,7 +22,7 @@ pub struct Wanted {
     pub most_bytes: usize,
 }
 
-/// A row of `outbox.log`.
+/// A row of `outbox.log`. Its lists have one element for each entry. The last two are set once its messages are pruned.
 #[derive(Debug, Clone, Default, sqlx::FromRow)]
 pub struct LogRow {
     pub numbers: Vec<i64>,
@@ -31,18 +32,19 @@ pub struct LogRow {
     pub sequences: Option<Vec<Option<i64>>>,
 }
 
-/// What the log no longer says, or never did.
+/// The limits of the log: which messages it no longer lists, or never listed.
 #[derive(Debug, Clone, Default, sqlx::FromRow)]
 pub struct Horizon {
-    /// By partition, the highest number that has left the log.
+    /// For each partition, the highest number whose entry has been deleted from the log.
     pub forgotten_numbers: Vec<i64>,
     /// The highest sequence among the messages that were pruned before there was a log.
     pub forgotten_through: i64,
-    /// When the last of either kind was published.
+    /// When the latest of the messages in the two fields above was published.
     pub forgotten_at: Option<DateTime<Utc>>,
     /// The messages up to this number have been pruned.
     pub pruned_number: i64,
-    /// This database was restored, and the stream had numbers after the first of these, up to the second.
+    /// If this database was restored and then adopted the stream, the stream had numbers above `adopted_after` and up
+    /// to `adopted_through`, which this log never listed.
     pub adopted_after: i64,
     pub adopted_through: i64,
 }
@@ -52,7 +54,8 @@ pub enum Entry {
     Kept {
         position: i64,
     },
-    /// `sequence` is 0 if the stream is known to have lost its copy.
+    /// The outbox no longer has the message, but the stream may. `sequence` is 0 if the stream is known to have lost
+    /// it.
     Pruned {
         message_id: String,
         sequence: u64,
@@ -61,12 +64,12 @@ pub enum Entry {
 
 #[derive(Debug, Default)]
 pub struct Plan {
-    /// In the order of their numbers. That keeps each aggregate's order, since the relay sends a message only after
-    /// the one before it is stored. Erased messages are left out.
+    /// In the order of their numbers. That keeps each aggregate's order, since the relay sends a message only after the
+    /// one before it is stored. Erased messages are left out.
     pub entries: Vec<(i64, Entry)>,
     /// The partition has no other message up to this number.
     pub through: i64,
-    /// Messages up to this number are gone without a trace, or 0.
+    /// Wanted messages up to this number may be gone without a trace. 0 if none is.
     pub missing_through: i64,
 }
 
@@ -83,11 +86,15 @@ impl Horizon {
 }
 
 impl Wanted {
-    /// `rows` are the log's next ones that have a number past `start`, which is `after` or past what it skips.
-    /// `settled` is at least `through`, and was known before the rows were read. It is `None` if there are more rows.
+    /// Picks the partition's entries from `rows`, which are the log's first rows with a number past `start`. `start` is
+    /// `after`, or higher if `skip` applies.
+    ///
+    /// `settled` is `None` if the log has more rows. Otherwise it is the leader's settled number from before the rows
+    /// were read, and at least `through`.
     pub fn plan(&self, start: i64, rows: &[LogRow], settled: Option<i64>, horizon: &Horizon) -> Plan {
         let mut plan = Plan { through: start, missing_through: horizon.missing_through(self), ..Plan::default() };
-        // The stream's next message is whole, but only the database from before the restore knew what preceded it.
+        // The message at `through` is on the stream, but only the database from before the restore knew what came
+        // before it.
         let is_adopted = self.through > horizon.adopted_after && self.through <= horizon.adopted_through;
         for row in rows {
             for (index, &number) in row.numbers.iter().enumerate().filter(|(_, number)| **number > start) {
@@ -109,10 +116,11 @@ impl Wanted {
         }
     }
 
-    /// The log has nothing more up to `empty_through`.
+    /// Ends a plan, given that the log has no more entries up to `empty_through`.
     ///
-    /// Between two rows may lie the last sends of a round that failed. None was recorded, and the first may be lost, so
-    /// the partition must pass over all of them: if it stopped among them, the next would seem to follow on.
+    /// Between two rows may lie the last sends of a round that failed. None of them was recorded, and the stream may
+    /// have lost the first. So the partition must skip all of them: if it stopped among them, it would run the next
+    /// one, whose predecessor it would seem to have.
     fn end(&self, mut plan: Plan, empty_through: i64, is_between_rows: bool, is_adopted: bool) -> Plan {
         if is_adopted {
             (plan.through, plan.missing_through) = (self.through - 1, self.through - 1);

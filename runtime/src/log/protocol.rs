@@ -1,7 +1,7 @@
 //! Requests to a queue's leading relay, on the subject `$JETBOX.LOG.<namespace>.<queue>`.
 //!
-//! Each gets one reply, which is all that `allow_responses` permits. An answer is a line of JSON, and then the bodies
-//! of a page. One that is over `max_payload` comes in parts, each after its own request.
+//! Each request gets one reply, because NATS's `allow_responses` permits no more. An answer is a line of JSON, followed
+//! by the bodies if it is a page. An answer that is over `max_payload` comes in parts, with one request for each.
 
 use std::time::Duration;
 
@@ -13,17 +13,17 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::page::Wanted;
-use crate::BrokerError;
+use crate::broker::BrokerError;
 use crate::nats::Stream;
 
-/// The whole answer's length and checksum.
+/// Each part begins with this many bytes: the length and the checksum of the whole answer.
 const PREFIX: usize = 8;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Request {
     /// The id of the queue, as the stream's label has it. A relay of another queue with that name does not answer.
     pub source: Uuid,
-    /// How much of the answer has come already.
+    /// How many bytes of the answer have come already.
     pub offset: usize,
     pub question: Question,
 }
@@ -37,21 +37,25 @@ pub enum Question {
     Poll(Place),
     /// The answer is a [`Page`].
     Page(Wanted),
-    /// From a relay that wants to lead. The answer is a [`Leader`], unless that is the one who asks, or yields.
+    /// From a relay that wants to lead. The answer is a [`Leader`], unless the leader is the one who asks, which it
+    /// knows by `term`. With `evicts`, the leader gives up after it has answered.
     WhoLeads { term: Uuid, relay: String, evicts: bool },
-    /// From a command that holds this advisory lock. The answer says whether the leader's database shows it.
+    /// From a command that holds this advisory lock. The answer says whether the leader's database shows the lock, and
+    /// so whether both use the same database.
     SeesLock(i64),
 }
 
+/// How far a consumer has come.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Place {
     pub consumer: String,
     pub identity: Uuid,
-    /// The consumer's oldest running instance. A copy of its database has the same identity, but another one of these.
+    /// The id of the consumer's oldest running instance. A copy of its database has the same identity, but another
+    /// witness.
     pub witness: Uuid,
-    /// Of its stored checkpoints, by partition.
+    /// The number in each partition's stored checkpoint.
     pub numbers: Vec<i64>,
-    /// It has no use for what was published before this.
+    /// The consumer does not want messages that were published before this time.
     pub since: Option<DateTime<Utc>>,
 }
 
@@ -75,7 +79,7 @@ pub struct Page {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Item {
     pub number: i64,
-    /// Where the stream has or had its copy, or 0.
+    /// The sequence at which the stream has or had its copy, or 0.
     pub sequence: u64,
     pub content: Content,
 }
@@ -90,20 +94,29 @@ pub enum Content {
         #[serde(skip)]
         body: Bytes,
     },
-    /// Only the stream can have it.
+    /// The outbox no longer has the message, so the consumer must look for it on the stream.
     Pruned { message_id: String },
+}
+
+impl Page {
+    /// The bodies of its kept messages, which follow the JSON in an answer.
+    pub fn bodies(&self) -> impl Iterator<Item = &Bytes> {
+        self.items.iter().filter_map(|item| match &item.content {
+            Content::Kept { body, .. } => Some(body),
+            Content::Pruned { .. } => None,
+        })
+    }
 }
 
 pub fn subject(stream: &Stream) -> String {
     format!("$JETBOX.LOG.{}.{}", stream.jetstream.namespace, stream.queue)
 }
 
-/// The part of an answer that starts at `offset` and fits `limit`.
+/// Encodes the part of an answer that starts at the byte `offset`, in at most `limit` bytes.
 pub fn encode_answer<'a>(
-    answer: Result<&impl Serialize, &str>,
+    answer: Result<impl Serialize, &str>,
     bodies: impl IntoIterator<Item = &'a Bytes>,
-    offset: usize,
-    limit: usize,
+    (offset, limit): (usize, usize),
 ) -> Bytes {
     let mut whole = vec![0; PREFIX];
     serde_json::to_writer(&mut whole, &answer).expect("an answer is always JSON");
@@ -118,7 +131,8 @@ pub fn encode_answer<'a>(
     whole.into()
 }
 
-/// `None` if no relay answers in time. An error comes from the connection, a permission, or the relay's own words.
+/// Returns `None` if no relay answers in time. Fails if the connection is lost, a permission is missing, or the relay
+/// answers with an error.
 pub async fn ask<T: DeserializeOwned>(
     stream: &Stream,
     source: Uuid,
@@ -128,7 +142,7 @@ pub async fn ask<T: DeserializeOwned>(
     Ok(exchange(stream, source, question, patience).await?.map(|(answer, _)| answer))
 }
 
-/// Like [`ask`].
+/// Like [`ask`], and also fills in the bodies.
 pub async fn ask_for_page(
     stream: &Stream,
     source: Uuid,
@@ -140,7 +154,7 @@ pub async fn ask_for_page(
     };
     for item in &mut page.items {
         if let Content::Kept { length, body, .. } = &mut item.content {
-            // A copy, or one slow message would keep its whole page in memory.
+            // The body is copied, or one slow message would keep its whole page in memory.
             *body = Bytes::copy_from_slice(bodies.get(..*length).ok_or_else(unreadable)?);
             bodies.advance(*length);
         }

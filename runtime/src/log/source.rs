@@ -1,14 +1,14 @@
-//! The first sign that a database is a copy: the stream has messages that its outbox never had.
+//! Finds the last message that a relay has put on a stream. If the outbox never had that message, its database is a
+//! copy.
 
 use chrono::{DateTime, Utc};
 use jetbox_core::{Envelope, wire};
 
 use super::numbering::Stamp;
-use crate::BrokerError;
+use crate::broker::BrokerError;
 use crate::nats::{Stream, StreamState};
-use crate::postgres::Connections;
 
-/// How many deleted messages, and messages of other publishers, are stepped over at the stream's end.
+/// The search steps back over at most this many deleted messages, or messages of other publishers.
 const MOST_STEPS: usize = 200;
 
 /// The last message that a relay has put on a stream.
@@ -16,9 +16,9 @@ const MOST_STEPS: usize = 200;
 pub struct Tail {
     pub number: i64,
     pub stored_at: DateTime<Utc>,
-    envelope: Envelope,
+    pub(crate) envelope: Envelope,
     /// When the first message past the outbox's anchor was stored.
-    unrecorded_since: DateTime<Utc>,
+    pub(crate) unrecorded_since: DateTime<Utc>,
 }
 
 impl Tail {
@@ -40,11 +40,4 @@ impl Tail {
         }
         Ok(None)
     }
-}
-
-/// Whether the database lacks more of the stream than a failover explains, and no operator has adopted that.
-pub async fn is_behind(outbox: &Connections, queue_id: i32, tail: &Tail) -> sqlx::Result<bool> {
-    let query = sqlx::query("select outbox.is_behind($1, $2, $3, $4, $4 - $5)").bind(queue_id);
-    let query = query.bind(&tail.envelope.message_id).bind(tail.envelope.enqueued_at).bind(tail.stored_at);
-    outbox.one(query.bind(tail.unrecorded_since)).await.map(|(is_behind,)| is_behind)
 }

@@ -1,4 +1,4 @@
-//! A NATS client that tries the servers in turn, and remembers what they last said against it.
+//! Connects to NATS, moves on to the next server after a failure, and remembers the latest errors.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -8,14 +8,18 @@ use async_nats::{Client, ConnectErrorKind, Event, ReconnectToServer, Server, Ser
 use crate::broker::{Broker, BrokerError};
 use crate::trouble::with_remedy;
 
-/// A server refuses a wrong login at once. If it takes this long, it has waited in vain for its auth callout.
+/// A server refuses a wrong login at once. A refusal that takes this long means that its auth callout has not answered,
+/// which may pass.
 const SLOW_REFUSAL: Duration = Duration::from_millis(900);
-/// A server that reloads its settings refuses whoever is logging in just then, so one refusal proves nothing.
+/// A server that reloads its settings refuses whoever is logging in just then. So a refused login is tried again after
+/// each of these pauses.
 const BETWEEN_LOGINS: [Duration; 3] =
     [Duration::from_millis(50), Duration::from_millis(150), Duration::from_millis(400)];
-/// For this long, an error from the server explains a request that gets no answer.
+/// NATS reports a missing permission separately, and leaves the request unanswered. For this long, such an error is
+/// taken as the reason.
 const COMPLAINT_LIFE: Duration = Duration::from_secs(5);
 
+/// What has gone wrong lately on one client's connections.
 #[derive(Debug, Default)]
 pub(super) struct History(Mutex<State>);
 
@@ -55,8 +59,8 @@ async fn connect_once(broker: &Broker, name: &str) -> Result<(Client, Arc<Histor
             for_events.note(event);
             std::future::ready(())
         });
-    let client = options.connect(broker.servers()).await.map_err(|error| match error.kind() {
-        _ if broker.is_tls_first && error.to_string().contains("corrupt message") => BrokerError::Settings(format!(
+    let client = options.connect(&broker.servers[..]).await.map_err(|error| match error.kind() {
+        _ if broker.settings.is_tls_first && error.to_string().contains("corrupt message") => BrokerError::Settings(format!(
             "NATS at {broker} did not begin with TLS ({error}); leave out --nats-tls-first, or give it handshake_first"
         )),
         // A server that waits for a handshake may hang up first.
@@ -73,25 +77,25 @@ async fn connect_once(broker: &Broker, name: &str) -> Result<(Client, Arc<Histor
     Ok((client, history))
 }
 
+/// Tells a mistake in the settings from a failure that may pass. The attempt to connect started at `began`.
 fn failure(server: &str, error: &str, began: Instant) -> BrokerError {
     let says = |words| error.to_lowercase().contains(words);
     if says("certificate") {
-        BrokerError::Settings(with_remedy(format!(
-            "NATS at {server} failed the TLS check ({error}); check the CA file"
-        )))
+        let why = format!("NATS at {server} failed the TLS check ({error}); check the CA file");
+        BrokerError::Settings(with_remedy(why))
     } else if !says("authorization violation") && !says("cannot use") {
         BrokerError::Unavailable(format!("{server}: {error}"))
     } else if began.elapsed() > SLOW_REFUSAL {
-        BrokerError::Unavailable(format!(
-            "{server} refused the login after a wait ({error}); is its auth callout down?"
-        ))
+        let why = format!("{server} refused the login after a wait ({error}); is its auth callout down?");
+        BrokerError::Unavailable(why)
     } else {
         BrokerError::Settings(format!("NATS at {server} refused the connection ({error}); check the login"))
     }
 }
 
 impl History {
-    /// The server after the last one, which may answer pings and still be of no use.
+    /// Picks the server for a reconnect. It is always the next in the list, because the last one may answer pings and
+    /// still be of no use.
     async fn choose(self: Arc<Self>, servers: Vec<Server>) -> Option<ReconnectToServer> {
         // The first connection is left to the client, which tries all of them.
         let first = servers.iter().position(|server| server.did_connect)?;
@@ -134,7 +138,7 @@ impl History {
         outage.unwrap_or_else(|| BrokerError::Unavailable("the connection was lost".into()))
     }
 
-    /// What the server has just said, such as that a subject is not permitted.
+    /// The server's latest error, such as that a subject is not permitted, if it is recent.
     pub fn complaint(&self) -> Option<String> {
         let complaint = self.0.lock().unwrap().complaint.clone();
         complaint.filter(|(_, at)| at.elapsed() < COMPLAINT_LIFE).map(|(words, _)| words)

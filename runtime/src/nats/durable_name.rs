@@ -13,7 +13,8 @@ pub struct DurableName {
     suffix: u32,
 }
 
-/// Tells consumers of one name apart: by their identity, and by their database, in case that has been copied.
+/// Tells apart consumers that have the same name. It holds part of the identity, and a hash of the database, because a
+/// copy of an inbox has the same identity.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct InboxTag {
     identity: u32,
@@ -47,8 +48,8 @@ impl DurableName {
         })
     }
 
-    /// Whether it is of the consumer with this name and identity, in any database. The nil identity is that of the
-    /// consumers of older releases.
+    /// Whether the durable belongs to the consumer with this name and identity, in any database. A durable of a release
+    /// that had no identities matches the nil identity.
     pub fn is_of(&self, consumer: &str, identity: Uuid) -> bool {
         self.consumer == consumer && self.inbox.map_or(0, |inbox| inbox.identity) == identity.as_fields().0
     }

@@ -1,6 +1,8 @@
-//! The few JetStream calls that Jetbox makes, each with a deadline.
+//! The JetStream calls that Jetbox makes, each with a deadline.
 //!
-//! A stream's configuration passes through as JSON, so that an update keeps settings that this client does not know.
+//! These do not go through async-nats's `jetstream` module, for three reasons. Its stream configuration drops settings
+//! that it does not know, so an update would reset them. Its requests wait in a buffer while the connection is down.
+//! And its errors do not give out the server's description.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -9,7 +11,7 @@ use std::time::{Duration, Instant};
 use async_nats::connection::State;
 use async_nats::jetstream::message::StreamMessage;
 use async_nats::jetstream::stream::RawMessage;
-use async_nats::{Client, RequestErrorKind};
+use async_nats::{Client, RequestErrorKind, Subscriber};
 use chrono::{DateTime, Utc};
 use jetbox_core::Envelope;
 use jetbox_core::wire::Namespace;
@@ -19,7 +21,7 @@ use serde_json::{Map, Value, json};
 
 use super::client::{self, History};
 use super::label::StreamLabel;
-use crate::{Broker, BrokerError};
+use crate::broker::{Broker, BrokerError};
 
 const DEADLINE: Duration = Duration::from_secs(3);
 /// Changes need a quorum, and take seconds while a node of the cluster is down.
@@ -28,7 +30,7 @@ const CHANGE_DEADLINE: Duration = Duration::from_secs(10);
 const NO_JETSTREAM: &str = "JetStream is not answering; it is starting, is not enabled, or has turned itself off \
     because its disk is full";
 
-/// The refusals of a limited account, and what would fit.
+/// The codes with which JetStream refuses what is over an account's limits, each with its remedy.
 const ACCOUNT_LIMITS: [(u64, &str); 5] = [
     (10002, "lower the queue's --stream-max-bytes or --replicas, or raise the account's max_file"),
     (10026, "each consumer needs a durable for each partition; raise max_consumers, or use fewer partitions"),
@@ -77,6 +79,7 @@ pub struct StreamConfig {
     pub max_age: i64,
     pub duplicate_window: i64,
     pub max_bytes: i64,
+    /// All other settings, so that an update keeps them.
     #[serde(flatten)]
     pub other: Map<String, Value>,
 }
@@ -91,6 +94,9 @@ pub struct StreamState {
     pub last_ts: DateTime<Utc>,
     #[serde(default)]
     pub consumer_count: u64,
+    /// The sequences of its holes. The broker lists them only for [`Stream::holes`].
+    #[serde(default)]
+    deleted: Vec<u64>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -102,7 +108,7 @@ pub struct DurableInfo {
     pub ack_floor: Sequences,
     pub num_ack_pending: u64,
     pub num_pending: u64,
-    /// Open pulls.
+    /// How many pull requests are open.
     pub num_waiting: u64,
 }
 
@@ -119,6 +125,7 @@ impl StreamState {
 }
 
 impl StreamConfig {
+    /// The stream's age limit. `u64::MAX` if it has none.
     pub fn retention_seconds(&self) -> u64 {
         u64::try_from(self.max_age).ok().filter(|nanos| *nanos > 0).map_or(u64::MAX, |nanos| nanos / 1_000_000_000)
     }
@@ -128,7 +135,8 @@ impl StreamConfig {
         serde_json::from_str(&self.description).ok().filter(|label: &StreamLabel| label.partitions > 0)
     }
 
-    /// The settings under which the stream would drop or divert messages that nobody has read.
+    /// Lists the rules that this configuration breaks, and without which the stream could drop or divert unread
+    /// messages.
     pub fn lossy_settings(&self) -> Vec<&'static str> {
         let number = |key| self.other.get(key).and_then(Value::as_i64).unwrap_or(0);
         let is = |key, value: Value| self.other.get(key) == Some(&value);
@@ -150,28 +158,29 @@ impl StreamConfig {
 impl JetStream {
     pub async fn connect(broker: &Broker, client_name: &str) -> Result<Self, BrokerError> {
         let (client, history) = Box::pin(client::connect(broker, client_name)).await?;
-        Ok(Self { client, history, namespace: broker.namespace.clone(), broker: broker.clone().into() })
+        Ok(Self { client, history, namespace: broker.settings.namespace.clone(), broker: broker.clone().into() })
     }
 
-    /// The error for a connection that is down, or is no longer the one that `connection` counted.
+    /// The error to report when the connection is down, or has been replaced since it was last checked.
     pub fn lost(&self) -> BrokerError {
         self.history.outage()
     }
 
-    /// The error for something that got no answer, with what the server has said instead.
+    /// The error to report when something got no answer. It includes the server's latest error, which may be the
+    /// reason.
     pub fn unanswered(&self, what: &str) -> BrokerError {
         let said = self.history.complaint().map_or(String::new(), |words| format!("; the server said: {words}"));
         BrokerError::Unavailable(format!("{what}{said}"))
     }
 
-    /// The error, if the server has just refused this client the use of a subject.
+    /// The error to report if the server has just refused this client the use of `subject`.
     pub fn refusal_of(&self, subject: &str) -> Option<BrokerError> {
         let words = self.history.complaint().filter(|words| words.contains(&format!("{subject}\"")))?;
         Some(BrokerError::Unavailable(format!("the NATS user may not use {subject}; the server said: {words}")))
     }
 
-    /// A server does not tell its clients that it has reloaded `max_payload`. This asks on a second connection, and
-    /// reconnects if the limit has risen.
+    /// Reconnects if the server's `max_payload` has risen, and returns whether it has. A server does not tell its
+    /// clients of a reload, so this asks on a second connection.
     pub async fn reconnect_if_limit_has_risen(&self) -> bool {
         let fresh = Self::connect(&self.broker, "jetbox").await;
         let has_risen = fresh.is_ok_and(|fresh| fresh.client.max_payload() > self.client.max_payload());
@@ -188,34 +197,45 @@ impl JetStream {
         }
     }
 
-    /// Counts connections, and is `None` between them. A change means that the server may have restarted.
+    /// Identifies the current connection, and is `None` while there is none. A change means that the server may have
+    /// restarted.
     pub fn connection(&self) -> Option<u64> {
         let connected = self.client.connection_state() == State::Connected;
         connected.then(|| self.client.statistics().connects.load(Ordering::Relaxed))
+    }
+
+    pub async fn subscribe(&self, subject: String) -> Result<Subscriber, BrokerError> {
+        let subscribed = tokio::time::timeout(DEADLINE, self.client.subscribe(subject)).await;
+        subscribed.ok().and_then(Result::ok).ok_or_else(|| BrokerError::Unavailable("cannot subscribe".into()))
     }
 
     pub fn stream(&self, queue: &str) -> Stream {
         Stream { jetstream: self.clone(), queue: queue.to_owned(), name: self.namespace.stream(queue) }
     }
 
-    /// The subject of a call.
+    /// The subject of a call to JetStream's API.
     pub fn api(&self, call: &str) -> String {
-        self.broker.domain.as_ref().map_or_else(|| format!("$JS.API.{call}"), |name| format!("$JS.{name}.API.{call}"))
+        self.broker
+            .settings
+            .domain
+            .as_ref()
+            .map_or_else(|| format!("$JS.API.{call}"), |name| format!("$JS.{name}.API.{call}"))
     }
 
-    /// The server's own domain, if it has one and none was named.
+    /// The server's own JetStream domain, if it has one and the settings name none.
     pub fn unnamed_domain(&self) -> Option<String> {
-        self.client.server_info().domain.filter(|_| self.broker.domain.is_none())
+        self.client.server_info().domain.filter(|_| self.broker.settings.domain.is_none())
     }
 
-    /// How many durables a stream may have, if that is known to be limited, and the setting that says so.
+    /// The most durables that a stream may have, and the name of the setting that limits them. `None` if no limit is
+    /// known.
     pub async fn durable_limit(&self, stream: &StreamConfig) -> Option<(u64, &'static str)> {
         let account: Value = self.call("INFO", Value::Null, DEADLINE).await.unwrap_or_default();
         let tier = account["tiers"].get(format!("R{}", stream.num_replicas)).unwrap_or(&account);
         let limit = |value: Option<&Value>| value?.as_u64().filter(|limit| *limit > 0);
         let own = limit(stream.other.get("max_consumers")).map(|limit| (limit, "the stream's max_consumers"));
         let of_account = limit(tier["limits"].get("max_consumers")).map(|limit| (limit, "the account's max_consumers"));
-        // The server does not tell it.
+        // From 2.15 on there is a default limit, which the server does not report.
         let default = (1000, "the stream's max_consumers, which this server takes as 1000 unless it is set");
         own.into_iter().chain(of_account).min().or(self.client.is_server_compatible(2, 15, 0).then_some(default))
     }
@@ -226,11 +246,10 @@ impl JetStream {
         struct Reply {
             error: Option<Refusal>,
         }
-        #[derive(Deserialize)]
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
         struct Refusal {
-            #[serde(default)]
             err_code: u64,
-            #[serde(default)]
             description: String,
         }
         let unreadable = |error| BrokerError::Unavailable(format!("unreadable answer: {error}"));
@@ -245,7 +264,8 @@ impl JetStream {
     }
 
     async fn call<T: DeserializeOwned>(&self, api: &str, body: Value, deadline: Duration) -> Result<T, BrokerError> {
-        // Otherwise the request would wait in the client's buffer, and be sent long after it was given up.
+        // Fail at once while disconnected. The request would wait in the client's buffer, and be sent long after its
+        // caller gave up.
         self.connection().ok_or_else(|| self.lost())?;
         let body = if body.is_null() { String::new() } else { body.to_string() };
         let request = async_nats::Request::new().payload(body.into()).timeout(Some(deadline));
@@ -253,7 +273,7 @@ impl JetStream {
         match reply {
             Ok(Ok(reply)) => Self::read_reply(&reply.payload),
             Ok(Err(error)) if error.kind() == RequestErrorKind::NoResponders => {
-                Err(BrokerError::Unavailable(match &self.broker.domain {
+                Err(BrokerError::Unavailable(match &self.broker.settings.domain {
                     Some(domain) => format!("{NO_JETSTREAM}, or this server cannot reach a domain {domain} ({api})"),
                     None => format!("{NO_JETSTREAM} ({api})"),
                 }))
@@ -271,13 +291,19 @@ fn absent_if<T>(not_found: u64, result: Result<T, BrokerError>) -> Result<Option
 }
 
 impl Stream {
-    /// The broker lists all holes in one answer, so with more than this they are not asked for.
+    /// Do not call [`holes`](Self::holes) for a stream with more holes than this, because the broker lists them all in
+    /// one answer.
     pub const MOST_HOLES_LISTED: u64 = 1_000_000;
 
     async fn ask<T: DeserializeOwned>(&self, api: &str, body: Value) -> Result<T, BrokerError> {
         self.jetstream.call(&format!("{api}.{}", self.name), body, DEADLINE).await
     }
 
+    async fn change<T: DeserializeOwned>(&self, api: &str, body: Value) -> Result<T, BrokerError> {
+        self.jetstream.call(&format!("{api}.{}", self.name), body, CHANGE_DEADLINE).await
+    }
+
+    /// `None` if the stream does not exist.
     pub async fn info(&self) -> Result<Option<StreamInfo>, BrokerError> {
         #[derive(Deserialize)]
         struct Reply {
@@ -285,10 +311,8 @@ impl Stream {
             info: StreamInfo,
             cluster: Option<Value>,
         }
-        let Some(Reply { info, cluster }) = absent_if(STREAM_NOT_FOUND, self.ask("STREAM.INFO", Value::Null).await)?
-        else {
-            return Ok(None);
-        };
+        let reply = absent_if(STREAM_NOT_FOUND, self.ask("STREAM.INFO", Value::Null).await)?;
+        let Some(Reply { info, cluster }) = reply else { return Ok(None) };
         // Without a leader any replica answers, and one that is behind would look like a stream that lost its tail.
         if cluster.is_some_and(|cluster| cluster["leader"].is_null() && cluster["replicas"].is_array()) {
             return Err(BrokerError::Unavailable(format!("stream {} has no leader", self.name)));
@@ -304,23 +328,13 @@ impl Stream {
         Ok(lagging.map(|replica| replica["name"].as_str().unwrap_or("?").to_owned()).collect())
     }
 
-    /// The sequences from its first one on that it lists as deleted, in rising order, and its state at that moment.
+    /// The stream's state, and the sequences that it lists as deleted, from its first sequence on and in rising order.
     ///
-    /// A server that has lost part of a file may list more or fewer than the state counts, and some past its end.
+    /// A server that has lost part of a file may list more or fewer than the state counts, and some past the stream's
+    /// end.
     pub async fn holes(&self) -> Result<(StreamState, Vec<u64>), BrokerError> {
-        #[derive(Deserialize)]
-        struct Reply {
-            state: Details,
-        }
-        #[derive(Deserialize)]
-        struct Details {
-            #[serde(flatten)]
-            state: StreamState,
-            #[serde(default)]
-            deleted: Vec<u64>,
-        }
-        let reply: Reply = self.ask("STREAM.INFO", json!({ "deleted_details": true })).await?;
-        let Details { state, mut deleted } = reply.state;
+        let StreamInfo { mut state, .. } = self.ask("STREAM.INFO", json!({ "deleted_details": true })).await?;
+        let mut deleted = std::mem::take(&mut state.deleted);
         deleted.retain(|sequence| *sequence >= state.first_seq.max(1));
         deleted.sort_unstable();
         deleted.dedup();
@@ -328,11 +342,11 @@ impl Stream {
     }
 
     pub async fn create(&self, config: &StreamConfig) -> Result<StreamInfo, BrokerError> {
-        self.jetstream.call(&format!("STREAM.CREATE.{}", self.name), json!(config), CHANGE_DEADLINE).await
+        self.change("STREAM.CREATE", json!(config)).await
     }
 
     pub async fn update(&self, config: &StreamConfig) -> Result<StreamInfo, BrokerError> {
-        self.jetstream.call(&format!("STREAM.UPDATE.{}", self.name), json!(config), CHANGE_DEADLINE).await
+        self.change("STREAM.UPDATE", json!(config)).await
     }
 
     pub async fn message(&self, sequence: u64) -> Result<Option<StreamMessage>, BrokerError> {
@@ -344,7 +358,8 @@ impl Stream {
         self.find(json!({ "seq": sequence, "next_by_subj": filter })).await
     }
 
-    /// When the first message after `sequence` that fits `filter` was enqueued or, failing that, stored.
+    /// When the first message after `sequence` that fits `filter` was enqueued. For a message with no such time, when
+    /// it was stored.
     pub async fn next_enqueued(&self, sequence: u64, filter: &str) -> Result<Option<DateTime<Utc>>, BrokerError> {
         Ok(self.next_message(sequence + 1, filter).await?.map(|message| {
             let enqueued_at = Envelope::from_slice(&message.payload).ok().and_then(|envelope| envelope.enqueued_at);
@@ -357,7 +372,8 @@ impl Stream {
         struct Reply {
             message: RawMessage,
         }
-        // An older server crashes if it is asked while it makes the stream. Until then it reports the stream as empty.
+        // A server before 2.9.15 crashes if it is asked for a message while it creates the stream. It reports the
+        // stream as empty meanwhile, so an empty stream is not asked.
         if !self.jetstream.client.is_server_compatible(2, 9, 15) {
             let missing = || BrokerError::Refused { code: STREAM_NOT_FOUND, description: "stream not found".into() };
             if self.info().await?.ok_or_else(missing)?.state.last_seq == 0 {
@@ -369,19 +385,14 @@ impl Stream {
         message.map_err(|error| BrokerError::Unavailable(format!("unreadable message: {error}")))
     }
 
-    /// Unless it `overwrites`, the message's bytes stay in the server's files.
+    /// Without `overwrites`, the message's bytes stay in the server's files.
     pub async fn delete_message(&self, sequence: u64, overwrites: bool) -> Result<(), BrokerError> {
-        let api = format!("STREAM.MSG.DELETE.{}", self.name);
-        self.jetstream
-            .call::<IgnoredAny>(&api, json!({ "seq": sequence, "no_erase": !overwrites }), CHANGE_DEADLINE)
-            .await
-            .map(drop)
+        let request = json!({ "seq": sequence, "no_erase": !overwrites });
+        self.change::<IgnoredAny>("STREAM.MSG.DELETE", request).await.map(drop)
     }
 
     pub async fn delete(&self) -> Result<(), BrokerError> {
-        let api = format!("STREAM.DELETE.{}", self.name);
-        absent_if(STREAM_NOT_FOUND, self.jetstream.call::<IgnoredAny>(&api, Value::Null, CHANGE_DEADLINE).await)
-            .map(drop)
+        absent_if(STREAM_NOT_FOUND, self.change::<IgnoredAny>("STREAM.DELETE", Value::Null).await).map(drop)
     }
 
     pub async fn durables(&self) -> Result<Vec<DurableInfo>, BrokerError> {
@@ -414,7 +425,7 @@ impl Stream {
     pub async fn create_durable(&self, name: &str, config: Value) -> Result<DurableInfo, BrokerError> {
         let request = json!({ "stream_name": self.name, "config": config });
         let (api, began) = (format!("CONSUMER.DURABLE.CREATE.{}.{name}", self.name), Instant::now());
-        // A cluster that is electing its leader drops the request without a word. The same one again does no harm.
+        // A cluster that is electing its leader silently drops the request. Repeating it is safe, so do that after a timeout.
         loop {
             let asked_at = Instant::now();
             let made = self.jetstream.call(&api, request.clone(), DEADLINE).await;

@@ -1,4 +1,4 @@
-//! What consumers need to know of a stream's past, which the relay keeps in the stream's description.
+//! The stream's label: what consumers need to know of a stream's history, which the relay keeps in its description.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use jetbox_core::wire;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-/// A description has room for 4,096 bytes.
+/// Few enough that the label fits a description, which is limited to 4,096 bytes.
 const GENERATIONS_KEPT: usize = 32;
 
 /// What the relay writes, as JSON, into a stream's description. Stream metadata would do, but NATS 2.9 drops it.
@@ -16,13 +16,14 @@ const GENERATIONS_KEPT: usize = 32;
 pub struct StreamLabel {
     /// The random id of the queue that feeds the stream.
     pub source: Uuid,
-    /// Random, and new with each stream and each repair.
+    /// Names one history of the stream. It is random, and changes with each new stream, repair and rise in the
+    /// partition count.
     pub generation: i32,
     /// How many partitions the subjects are split into.
     pub partitions: u16,
     /// How long the outbox can still send a copy of a message.
     pub outbox_retention_seconds: u64,
-    /// Earlier generations, the latest first, each with the last sequence that it shares with this one.
+    /// Earlier generations, the latest first, each with the sequence up to which the stream is unchanged since then.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     shared: Vec<(i32, u64)>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -36,21 +37,22 @@ pub struct StreamLabel {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct FormerRetention {
+    /// The stream's last sequence when the retentions changed.
     through: u64,
-    /// Unused, but a label without it cannot be read by a consumer whose inbox is yet to be migrated.
+    /// Unused. A consumer of schema version 4, which may run beside this relay, cannot read a label without it.
     shorter_seconds: u64,
+    /// The outbox's retention plus the stream's.
     sum_seconds: u64,
 }
 
-/// A stream's retention is in seconds here, and its `sequences` are its first and its last.
 impl StreamLabel {
     pub fn new(source: Uuid, generation: i32, partitions: u16, outbox_retention_seconds: u64) -> Self {
         let (shared, former_retention, grown_from) = (Vec::new(), None, Vec::new());
         Self { source, generation, partitions, outbox_retention_seconds, shared, former_retention, grown_from }
     }
 
-    /// For a repair of the stream that had the label `before`, and has kept the history of the generation that the
-    /// outbox `knew` up to a sequence.
+    /// Adds the history to the label of a repair. The stream had the label `before`, and the outbox `knew` a
+    /// generation, which may be another. The stream is unchanged since both up to the sequence `kept_through`.
     pub fn repaired(self, before: &Self, knew: Option<i32>, kept_through: u64) -> Self {
         let latest = knew.filter(|knew| *knew != before.generation).into_iter().chain([before.generation]);
         let all = latest.map(|generation| (generation, kept_through)).chain(before.shared.iter().copied());
@@ -58,14 +60,14 @@ impl StreamLabel {
         Self { shared: shared.collect(), ..self }
     }
 
-    /// For a queue that has had the `former` counts, on a stream that has had the label `before`. From `sequence` on,
-    /// all is stored under this label's count.
+    /// Adds the earlier partition counts: those in the stream's label `before`, and the queue's `former` ones. Messages
+    /// from `sequence` on are stored under this label's own count.
     pub fn grown(self, former: &[u16], before: Option<&Self>, sequence: u64) -> Self {
         let last = sequence.saturating_sub(1);
         let known =
             before.into_iter().flat_map(|before| before.grown_from.iter().copied().chain([(before.partitions, last)]));
         let mut grown_from: Vec<_> = known.map(|(count, through)| (count, through.min(last))).collect();
-        // Nothing was stored under these, but a consumer that was stopped may still have one.
+        // This stream has no messages under the remaining counts, but a consumer that was stopped may still use one.
         grown_from.extend(former.iter().map(|count| (*count, 0)));
         grown_from.retain(|(count, _)| *count < self.partitions);
         grown_from.sort_by_key(|(count, _)| *count);
@@ -78,7 +80,8 @@ impl StreamLabel {
         self.grown_from.iter().map(|(count, _)| *count).chain([self.partitions])
     }
 
-    /// The partition in whose subjects the messages of `partition` are after a sequence, and up to which that holds.
+    /// Where the messages of `partition` are stored just after the sequence `after`. Returns the partition whose
+    /// subjects have them, which is an ancestor before a switch, and the last sequence for which that holds.
     pub fn stored_in(&self, partition: u16, after: u64) -> (u16, u64) {
         let era = self.grown_from.iter().find(|(_, through)| *through > after);
         match era.and_then(|(count, through)| Some((partition.checked_rem(*count)?, *through))) {
@@ -87,15 +90,20 @@ impl StreamLabel {
         }
     }
 
-    /// The partition that reads a message of this aggregate from the subjects of partition `stored_in`.
+    /// The partition that must handle a message of this aggregate which was found on the subjects of partition
+    /// `stored_in`.
     pub fn reader_of(&self, aggregate: Option<(&str, &str)>, stored_in: u16) -> u16 {
         let own = aggregate.filter(|_| !self.grown_from.is_empty());
         let own = own.map(|(kind, id)| wire::partition(kind, id, self.partitions));
-        // Another publisher may have chosen the subject in some other way.
+        // Another publisher may not follow the partition rule. Its message stays with the partition that it was stored
+        // in.
         own.filter(|own| self.counts().any(|count| own.checked_rem(count) == Some(stored_in))).unwrap_or(stored_in)
     }
 
-    /// With new retentions, for a stream that has the label and the retention `before`.
+    /// Sets new retentions for the outbox and the stream, in seconds. `before` and `stream_before` are the stream's
+    /// present label and retention, and `sequences` are its first and last.
+    ///
+    /// The label remembers the former retentions, because they still apply to the messages that the stream has now.
     pub fn retaining(
         self,
         (outbox, stream): (u64, u64),
@@ -113,13 +121,14 @@ impl StreamLabel {
         Self { outbox_retention_seconds: outbox, former_retention, ..self }
     }
 
-    /// The last sequence that a generation is known to share with this one.
+    /// The sequence up to which the stream is unchanged since that generation. `None` if the generation is unknown.
     pub fn shared_through(&self, generation: i32) -> Option<u64> {
         let earlier = self.shared.iter().filter(|(earlier, _)| *earlier == generation).map(|(_, through)| *through);
         if generation == self.generation { Some(u64::MAX) } else { earlier.min() }
     }
 
-    /// For how long after a message's first publication a copy of it can be on the stream.
+    /// For how long after a message's first publication a copy of it can still be on the stream. `stream` is the
+    /// stream's retention in seconds.
     pub fn copies_can_come_for(&self, stream: u64, first_sequence: u64) -> Duration {
         let former = self.former_retention.filter(|former| former.through >= first_sequence);
         let sum = self.outbox_retention_seconds.saturating_add(stream);

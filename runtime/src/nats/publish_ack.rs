@@ -16,7 +16,7 @@ pub struct PublishAck<'a> {
 }
 
 impl<'a> PublishAck<'a> {
-    /// The codes of a message, and of headers, that the stream can never take.
+    /// JetStream's error codes for a message, and for headers, that are too large for the stream.
     pub const TOO_LARGE: [u64; 2] = [10054, 10097];
 
     /// `Ok` only if the message is stored.

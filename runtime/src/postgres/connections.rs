@@ -1,4 +1,4 @@
-//! PostgreSQL with deadlines. sqlx has none, and a server that vanishes would otherwise be waited on for ever.
+//! Runs statements with deadlines. sqlx has none, so it would wait for ever on a server that has vanished.
 
 use std::io;
 use std::sync::Mutex;
@@ -20,12 +20,12 @@ pub type Query<'q> = sqlx::query::Query<'q, Postgres, PgArguments>;
 
 /// How long an operator's request may take on the server.
 pub const OPERATOR_LIMIT: Duration = Duration::from_secs(55);
-/// The client waits this much longer than the server may take, so that a slow statement fails alone and its
-/// connection lives.
+/// The client waits this much longer than the server may take. So a slow statement is cancelled by the server, and its
+/// connection stays usable.
 pub const ANSWER_MARGIN: Duration = Duration::from_secs(1);
 
-/// How statements get read committed and a deadline on the server. Without that deadline, a statement that the client
-/// has given up on would go on waiting there, and keep its connection.
+/// How statements get the isolation level read committed, and a deadline on the server. Without that deadline, a
+/// statement that the client has given up on would go on waiting there, and use up a connection.
 #[derive(Debug, Clone, Copy)]
 pub enum Setup {
     /// This SQL sets both, once for each connection. A pooler in transaction mode is refused.
@@ -48,8 +48,10 @@ impl Setup {
     }
 }
 
-/// A statement that turns `row_security` off, so that a policy which would hide rows of Jetbox's tables in `schemas`
-/// raises an error that names the table. It stays on if each table that has policies has one that admits every row.
+/// A statement that keeps row-level security from silently hiding rows of Jetbox's tables in `schemas`.
+///
+/// It turns `row_security` off, so that a query on a table with a policy raises an error that names the table. It
+/// leaves the setting on if every such table has a policy that admits all rows.
 pub fn row_security_sql(schemas: &str, is_local: bool) -> String {
     format!(
         "select set_config('row_security', coalesce(bool_and(coalesce((
@@ -68,7 +70,8 @@ pub fn row_security_sql(schemas: &str, is_local: bool) -> String {
     )
 }
 
-/// Begins a transaction for Jetbox's own work. The server ends it if a statement or a silence lasts `limit`.
+/// The SQL that begins a transaction for Jetbox's own work. The server ends the transaction if one statement, or one
+/// pause between statements, lasts `limit`.
 pub fn begin_sql(limit: Duration) -> String {
     let limit = limit.as_millis();
     format!(
@@ -78,7 +81,7 @@ pub fn begin_sql(limit: Duration) -> String {
 }
 
 /// Runs one statement in a transaction that `begin` starts.
-pub fn in_transaction<'a>(
+fn in_transaction<'a>(
     connection: &'a mut PgConnection,
     begin: String,
     query: Query<'a>,
@@ -91,19 +94,20 @@ pub fn in_transaction<'a>(
     })
 }
 
-/// Runs one statement of an operator's on the caller's own pool.
+/// Runs one statement for an operator, on a connection of the caller's own pool.
 pub async fn on_pool<T: for<'r> FromRow<'r, PgRow>>(pool: &PgPool, query: Query<'_>) -> sqlx::Result<Vec<T>> {
     let mut connection = pool.acquire().await?;
     let begin = begin_sql(OPERATOR_LIMIT) + &row_security_sql("'outbox', 'inbox'", true);
     in_transaction(&mut connection, begin, query).await?.iter().map(T::from_row).collect()
 }
 
-/// A few connections that run single statements. One that misses the deadline is closed, never used again.
+/// A few connections that run single statements. A connection that misses the deadline is closed.
 ///
-/// Unlike sqlx's pool it does not ping on release: that ping has no deadline, and doubles the round trips.
+/// This is not sqlx's pool, because that pings each connection on release. The ping has no deadline, and doubles the
+/// round trips.
 #[derive(Debug)]
 pub struct Connections {
-    /// What new connections are made like. `None` for a session, which is never replaced.
+    /// The pool whose settings new connections copy. `None` for a session, which is never replaced.
     source: Option<(PgPool, Need)>,
     setup: Setup,
     /// How long a statement may take on the server.
@@ -124,7 +128,8 @@ struct Borrowed<'a> {
 
 impl Drop for Borrowed<'_> {
     fn drop(&mut self) {
-        // A cancelled transaction rolls back only at the next use. A session's comes soon, unlike a pool's.
+        // A cancelled transaction stays open until its connection is used again. A session is used again soon, but a
+        // pool's connection may not be, so that one is closed.
         let left_open = !self.is_finished && matches!(self.owner.setup, Setup::EachStatement(_));
         if !left_open || self.owner.source.is_none() {
             self.owner.idle.lock().unwrap().extend(self.connection.take());
@@ -133,19 +138,21 @@ impl Drop for Borrowed<'_> {
 }
 
 impl Connections {
-    /// Up to `size` connections of their own, made as `like` makes them.
+    /// Up to `size` connections, which are opened on demand with the settings of `like`.
     pub fn pool(like: &PgPool, need: Need, setup: Setup, size: usize, limit: Duration) -> Self {
         let (source, idle, turns) = (Some((like.clone(), need)), Mutex::default(), Semaphore::new(size));
         Self { source, setup, limit, idle, turns, lost: CancellationToken::new(), answered: Instant::now().into() }
     }
 
-    /// One connection for good, to a host that can be written. Once it fails, every statement fails.
+    /// One connection to a writable host. It is never replaced, because its locks would be lost. Once it fails, every
+    /// statement fails.
     pub async fn session(like: &PgPool, setup: Setup, limit: Duration) -> sqlx::Result<Self> {
         let idle = Mutex::new(vec![setup.connect(like, Need::Write).await?]);
         Ok(Self { source: None, idle, ..Self::pool(like, Need::Write, setup, 1, limit) })
     }
 
-    /// For the statements that follow. It does nothing to a session that is open.
+    /// Changes the setup of the statements that follow. [`Setup::Session`]'s SQL is not run on a connection that is
+    /// already open.
     pub fn with_setup(self, setup: Setup) -> Self {
         Self { setup, ..self }
     }
@@ -155,7 +162,8 @@ impl Connections {
         self.lost.cancelled().await;
     }
 
-    /// For how long the server may have heard nothing. The time counts while the process is frozen.
+    /// The longest that the server may have gone without a statement from these connections. It includes time for which
+    /// this process was frozen.
     pub fn silent_for(&self) -> Duration {
         self.answered.lock().unwrap().elapsed()
     }
@@ -220,31 +228,26 @@ pub fn is_connection_lost(error: &sqlx::Error) -> bool {
     }
 }
 
-/// Whether waiting may help. Only what is known to be a mistake, such as a wrong password or certificate, is not that.
+/// Whether waiting may cure the error. That is assumed, unless it is a known mistake such as a wrong password or
+/// certificate.
 pub fn is_transient(error: &sqlx::Error) -> bool {
     match error {
         sqlx::Error::Io(error) => !matches!(error.kind(), io::ErrorKind::InvalidData | io::ErrorKind::NotFound),
         sqlx::Error::Database(refusal) => {
-            // A bad value or constraint, a login, a database or schema that is not there, or a privilege.
-            let is_mistake =
-                |code: &str| ["22", "23", "28", "3D", "3F", "42"].iter().any(|class| code.starts_with(class));
-            let is_poolers =
-                ["no such", "unsupported startup"].iter().any(|words| refusal.message().starts_with(words));
-            match Cause::of_database(error) {
-                Cause::RowSecurity => true,
-                cause => {
-                    cause != Cause::DatabaseLogin
-                        && !is_poolers
-                        && !refusal.code().is_some_and(|code| is_mistake(&code))
-                }
-            }
+            // The classes of a bad value, a constraint, a login, a missing database or schema, and a privilege.
+            let (code, classes) = (refusal.code().unwrap_or_default(), ["22", "23", "28", "3D", "3F", "42"]);
+            let is_mistake = classes.iter().any(|class| code.starts_with(class))
+                // PgBouncer's mistakes have no code of their own.
+                || ["no such", "unsupported startup"].iter().any(|words| refusal.message().starts_with(words));
+            let cause = Cause::of_database(error);
+            cause == Cause::RowSecurity || (cause != Cause::DatabaseLogin && !is_mistake)
         }
         _ => matches!(error, sqlx::Error::PoolTimedOut),
     }
 }
 
-/// Checks the schema on a new connection to a host that can be written. Returns what is wrong with one that is only
-/// waiting for its migration.
+/// Checks the schema, on a new connection to a writable host. Returns the mismatch as `Some` if a migration will cure
+/// it, and as an error otherwise.
 pub async fn check_schema(like: &PgPool, schema: &Schema) -> Result<Option<String>, SchemaError> {
     let mut connection = dial(like, Need::Write).await?;
     let checked = async {

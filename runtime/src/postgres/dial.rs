@@ -1,4 +1,4 @@
-//! Opening a connection: to the right host, with today's password, and within a deadline.
+//! Opens a connection: to the right host, with the current password, and within a deadline.
 
 use std::io;
 use std::time::Duration;
@@ -12,10 +12,10 @@ use tokio::time::timeout;
 use crate::database_url;
 use crate::trouble::Cause;
 
-/// For each host.
+/// How long connecting to one host may take.
 pub(super) const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 
-/// A standby grants advisory locks and answers reads, so a program could lead on one and never publish.
+/// A standby grants advisory locks and answers reads, so without this check a relay could lead there and never publish.
 const REFUSE_READ_ONLY: &str = "do $$ begin
     if current_setting('transaction_read_only')::boolean then
         raise read_only_sql_transaction using message = format('database %s is read-only, because %s',
@@ -27,9 +27,9 @@ end $$";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Need {
-    /// Only a host that can be written will do.
+    /// Only a writable host will do.
     Write,
-    /// Any host will do, if none can be written.
+    /// A writable host is preferred, but any will do.
     Read,
 }
 
@@ -37,15 +37,17 @@ pub fn timed_out() -> sqlx::Error {
     io::Error::new(io::ErrorKind::TimedOut, "PostgreSQL did not answer in time").into()
 }
 
-/// A pool of one, with the hooks of `like` and these options.
+/// A pool of one connection, with the hooks of `like` and these options.
 pub fn single(like: &PgPool, options: PgConnectOptions) -> PgPool {
     let settings = like.options().clone().min_connections(0).max_connections(1).test_before_acquire(false);
     settings.acquire_timeout(CONNECT_DEADLINE).connect_lazy_with(options)
 }
 
-/// A connection of its own, so that the application's pool is never drained.
+/// Opens a connection with the settings of `like`. It does not belong to that pool, so Jetbox never uses up the
+/// application's connections.
 ///
-/// Boxed: the future is large, and every caller's would grow by it, until a debug build overflowed its stack.
+/// The future is boxed because it is large. Every caller's future would grow by it, until a debug build overflowed its
+/// stack.
 pub fn dial(like: &PgPool, need: Need) -> BoxFuture<'_, sqlx::Result<PgConnection>> {
     Box::pin(async move {
         let mut first = database_url::hosts_of(like)?;
@@ -61,7 +63,8 @@ pub fn dial(like: &PgPool, need: Need) -> BoxFuture<'_, sqlx::Result<PgConnectio
             (timeout(deadline, connect).await.unwrap_or_else(|_| Err(timed_out())), host, options)
         };
         let (mut read_only, mut errors, others) = (None, Vec::new(), first.split_off(1));
-        // The others all at once, so that it takes two deadlines at most, however many are silent.
+        // Try the host that worked last, and then all others at once. So this takes two deadlines at most, however many
+        // hosts are silent.
         for hosts in [first, others] {
             let mut attempts = FuturesUnordered::new();
             hosts.into_iter().for_each(|host| attempts.push(attempt(host)));
@@ -81,7 +84,8 @@ pub fn dial(like: &PgPool, need: Need) -> BoxFuture<'_, sqlx::Result<PgConnectio
             }
         }
         let Some((connection, host, options)) = read_only else {
-            // Beside a host that is only a standby, another's refusal is the news.
+            // Report the most telling error. That a host is unreachable, or is a standby, says less than another host's
+            // refusal.
             let rank = |error: &sqlx::Error| {
                 let cause = Cause::of_database(error);
                 (cause == Cause::DatabaseUnreachable, cause == Cause::DatabaseReadOnly)
@@ -94,7 +98,8 @@ pub fn dial(like: &PgPool, need: Need) -> BoxFuture<'_, sqlx::Result<PgConnectio
 }
 
 async fn open(like: &PgPool, options: &PgConnectOptions) -> sqlx::Result<PgConnection> {
-    // The pool retries a refused connection until its deadline and then hides the cause. A direct attempt shows it.
+    // The pool retries a refused connection until its deadline, and then reports only a timeout. So a direct attempt
+    // runs beside it, to find the cause.
     let refusal = async {
         tokio::time::sleep(Duration::from_millis(500)).await;
         drop(Box::pin(PgConnection::connect_with(options)).await?);

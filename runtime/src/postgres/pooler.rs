@@ -1,4 +1,5 @@
-//! Tells whether a connection keeps a session of its own. If not, its settings and locks would pass to other clients.
+//! Detects a pooler in transaction mode. Behind one, a connection has no session of its own, so its settings and locks
+//! would pass to other clients.
 
 use std::time::{Duration, Instant};
 
@@ -7,25 +8,32 @@ use tokio::time::timeout;
 
 use super::dial::{CONNECT_DEADLINE, Need, dial, timed_out};
 
-/// A busy pooler passes one round by chance about once in a hundred times.
+/// A busy pooler goes unnoticed in one round about once in a hundred times.
 const ROUNDS: u32 = 12;
-/// On a slow network, fewer rounds have to do.
+/// On a slow network the probe ends after this long, once it has made three rounds.
 const ENOUGH: Duration = Duration::from_millis(500);
 
 pub const POOLED: &str = "the database URL leads through a pooler in transaction mode, where the relay's locks and \
     LISTEN do not work; give the relay a direct connection, or a pool in session mode";
 
-/// `connection` was made like those of `like`. Nothing is set on it.
-pub async fn is_pooled(connection: &mut PgConnection, like: &PgPool, need: Need) -> sqlx::Result<bool> {
+/// Whether connections like those of `like` lead through a pooler in transaction mode.
+pub async fn has_pooler(like: &PgPool, need: Need) -> sqlx::Result<bool> {
+    is_pooled(&mut dial(like, need).await?, like, need).await
+}
+
+/// Like [`has_pooler`], for a `connection` that was made like those of `like`. This sets no session state.
+pub(super) async fn is_pooled(connection: &mut PgConnection, like: &PgPool, need: Need) -> sqlx::Result<bool> {
     let mut second = match dial(like, need).await {
-        // A pooler would have taken the client, and has another code for its own limit.
+        // Only PostgreSQL itself refuses with this code. A pooler has another one for its own limit, so go on with one
+        // connection.
         Err(error) if is_at_limit(&error) => None,
         dialled => Some(dialled?),
     };
     let probe = async {
         let (own, began) = (backend(connection).await?, Instant::now());
         for _ in (0..ROUNDS).take_while(|round| *round < 3 || began.elapsed() < ENOUGH) {
-            // A pooler that reuses its latest session shows in the other connection; one that rotates, in this one.
+            // A pooler that reuses its latest session gives the second connection the same backend. One that rotates
+            // its sessions gives the first connection another backend.
             let other = if let Some(second) = &mut second { Some(backend(second).await?) } else { None };
             if other == Some(own) || backend(connection).await? != own {
                 return Ok(true);

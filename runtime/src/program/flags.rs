@@ -1,4 +1,3 @@
-use std::fmt;
 use std::path::PathBuf;
 
 use futures_util::future::BoxFuture;
@@ -7,9 +6,10 @@ use sqlx::PgPool;
 use sqlx::postgres::PgPoolOptions;
 
 use super::StartError;
+use crate::broker::{Broker, Settings};
+use crate::database_url::DatabaseUrl;
 use crate::postgres::{Need, dial};
 use crate::trouble::describe;
-use crate::{Broker, DatabaseUrl};
 
 // URLs are taken as plain text and read afterwards, because clap repeats a value that it rejects, password and all.
 
@@ -65,16 +65,16 @@ pub struct BrokerFlags {
 
 impl DatabaseFlags {
     fn url(&self) -> Result<DatabaseUrl, StartError> {
-        let url = DatabaseUrl::new(&self.database_url).map_err(|error| StartError(error.to_string()))?;
+        let url = DatabaseUrl::new(&self.database_url).map_err(StartError::new)?;
         Ok(self.database_password_file.iter().fold(url, DatabaseUrl::password_file))
     }
 
     /// A pool that connects on first use.
     pub fn lazy_pool(&self) -> Result<PgPool, StartError> {
-        self.url()?.lazy_pool(PgPoolOptions::new()).map_err(|error| StartError(error.to_string()))
+        self.url()?.lazy_pool(PgPoolOptions::new()).map_err(StartError::new)
     }
 
-    /// A pool whose database has answered.
+    /// Like [`lazy_pool`](Self::lazy_pool), but fails unless the database answers now.
     pub async fn connect(&self) -> Result<PgPool, StartError> {
         self.boxed_connect().await
     }
@@ -97,34 +97,29 @@ impl BrokerFlags {
         self.nats_url.is_some()
     }
 
-    /// The one that was given, or the default.
+    /// The namespace that was given, or the default.
     #[doc(hidden)]
     pub fn namespace(&self) -> Result<Namespace, StartError> {
         let given = self.namespace.as_ref().map(|name| name.trim().parse::<Namespace>()).transpose();
-        Ok(given.map_err(|error| StartError(error.to_string()))?.unwrap_or_default())
+        Ok(given.map_err(StartError::new)?.unwrap_or_default())
     }
 
     /// The broker that the flags describe.
     pub fn broker(&self) -> Result<Broker, StartError> {
-        let invalid = |error: &dyn fmt::Display| StartError(error.to_string());
-        let url = self.nats_url.as_deref().ok_or_else(|| invalid(&"give the broker with --nats-url or NATS_URL"))?;
-        let mut broker = Broker::new(url).map_err(|error| invalid(&error))?.namespace(self.namespace()?);
-        broker = self.nats_password_file.iter().fold(broker, Broker::password_file);
-        if let Some(path) = &self.nats_creds {
-            broker = broker.credentials_file(path);
-        }
-        broker = self.nats_nkey.iter().fold(broker, Broker::nkey_file);
-        broker = self.nats_domain.iter().fold(broker, |broker, domain| broker.domain(domain.trim()));
-        broker = self.nats_inbox_prefix.iter().fold(broker, |broker, prefix| broker.inbox_prefix(prefix.trim()));
-        if self.nats_tls_first {
-            broker = broker.tls_first();
-        }
-        if let Some(path) = &self.nats_ca {
-            broker = broker.ca_file(path);
-        }
-        if let (Some(certificate), Some(key)) = (&self.nats_cert, &self.nats_key) {
-            broker = broker.client_certificate(certificate, key);
-        }
+        let url =
+            self.nats_url.as_deref().ok_or_else(|| StartError::new("give the broker with --nats-url or NATS_URL"))?;
+        let mut broker = Broker::new(url).map_err(StartError::new)?;
+        broker.settings = Settings {
+            password_file: self.nats_password_file.clone(),
+            credentials_file: self.nats_creds.clone(),
+            nkey_file: self.nats_nkey.clone(),
+            ca_file: self.nats_ca.clone(),
+            client_certificate: self.nats_cert.clone().zip(self.nats_key.clone()),
+            is_tls_first: self.nats_tls_first,
+            inbox_prefix: self.nats_inbox_prefix.as_ref().map(|prefix| prefix.trim().to_owned()),
+            domain: self.nats_domain.as_ref().map(|domain| domain.trim().to_owned()),
+            namespace: self.namespace()?,
+        };
         Ok(broker)
     }
 }

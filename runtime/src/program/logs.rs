@@ -20,10 +20,10 @@ enum Format {
     Json,
 }
 
-/// The clients' own logs repeat what Jetbox reports with more context.
+/// The logs of the two client libraries are turned down, because Jetbox reports the same errors with more context.
 const DEFAULT_LEVELS: &str = "info,async_nats=off,sqlx=error";
 
-/// Keep it until the program ends, when it sends the last spans.
+/// Keep this until the program ends. Dropping it sends the last spans.
 #[derive(Debug)]
 #[must_use]
 pub struct Logs {
@@ -42,7 +42,8 @@ impl LogFlags {
             Format::Text => lines.with_ansi(stderr().is_terminal()).boxed(),
             Format::Json => lines.json().flatten_event(true).boxed(),
         };
-        // For the whole subscriber: with a filter on the layer, each `enabled!` check in sqlx swallows the next event.
+        // The filter is on the whole subscriber. With a filter on the layer, each `enabled!` check in sqlx would
+        // swallow the next event.
         let subscriber = tracing_subscriber::registry().with(levels).with(lines);
         #[cfg(feature = "otlp")]
         let exporter = super::otlp::Exporter::from_environment()

@@ -22,6 +22,12 @@ pub use tokio_util::sync::CancellationToken;
 #[error("{0}")]
 pub struct StartError(String);
 
+impl StartError {
+    fn new(why: impl Display) -> Self {
+        Self(why.to_string())
+    }
+}
+
 /// A token that is cancelled by SIGTERM or Ctrl-C.
 pub fn shutdown_on_signal() -> std::io::Result<CancellationToken> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);

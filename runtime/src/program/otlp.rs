@@ -10,10 +10,8 @@ pub(super) struct Exporter(SdkTracerProvider);
 impl Exporter {
     /// `None` unless an endpoint is set.
     pub fn from_environment() -> Result<Option<Self>, opentelemetry_otlp::ExporterBuildError> {
-        if ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"]
-            .iter()
-            .all(|name| std::env::var_os(name).is_none())
-        {
+        let variables = ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"];
+        if variables.iter().all(|name| std::env::var_os(name).is_none()) {
             return Ok(None);
         }
         let exporter = opentelemetry_otlp::SpanExporter::builder().with_http().build()?;

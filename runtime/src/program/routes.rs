@@ -31,16 +31,15 @@ pub fn routes(health: Health) -> Result<Router, StartError> {
         result.map_or_else(|why| (StatusCode::SERVICE_UNAVAILABLE, why + "\n"), |()| (StatusCode::OK, "ok\n".into()))
     }
     let readiness = health.clone();
+    let render = async move || ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], metrics.render());
     Ok(Router::new()
         .route("/healthz", get(async move || verdict(health.live())))
         .route("/readyz", get(async move || verdict(readiness.ready())))
-        .route(
-            "/metrics",
-            get(async move || ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], metrics.render())),
-        ))
+        .route("/metrics", get(render)))
 }
 
-/// [`listen`], and then [`serve_on`].
+/// Listens on `address`, which is `host:port` or `:port`, and serves `router` in the background. The task ends once
+/// `shutdown` is cancelled and open requests have finished, or 10 s later.
 pub async fn serve(address: &str, router: Router, shutdown: CancellationToken) -> Result<JoinHandle<()>, StartError> {
     start(address, router, shutdown).await
 }
@@ -59,14 +58,12 @@ fn start(
 pub async fn listen(address: &str) -> Result<TcpListener, StartError> {
     let address = address.trim();
     let full = if address.starts_with(':') { format!("0.0.0.0{address}") } else { address.to_owned() };
-    let listen = async {
-        let listener = TcpListener::bind(full).await?;
-        tracing::info!(address = %listener.local_addr()?, "serving HTTP");
-        std::io::Result::Ok(listener)
-    };
-    listen.await.map_err(|error| {
-        StartError(format!("cannot listen on {address:?}: {error}; give --http-addr a free host:port"))
-    })
+    let refusal =
+        |error| StartError(format!("cannot listen on {address:?}: {error}; give --http-addr a free host:port"));
+    let listener = TcpListener::bind(full).await.map_err(refusal)?;
+    let bound = listener.local_addr().map_err(refusal)?;
+    tracing::info!(address = %bound, "serving HTTP");
+    Ok(listener)
 }
 
 /// Serves in the background. The task ends once `shutdown` is cancelled and open requests have finished, or 10 s later.

@@ -1,11 +1,11 @@
-//! Times, spans and shares, as people type them.
+//! Parsers for the values of flags, which accept times, durations and shares as people type them.
 
 use std::time::Duration;
 
 use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Utc};
 
 pub fn span(text: &str) -> Result<Duration, String> {
-    // Lower case first: to humantime, "5M" is five months.
+    // The text is put in lower case first, because humantime reads "5M" as five months.
     humantime::parse_duration(&text.trim().to_lowercase())
         .map_err(|error| format!("{error}; write it like 90s, 2h or 3d"))
 }
@@ -22,7 +22,7 @@ pub fn time(text: &str) -> Result<DateTime<Utc>, String> {
         formats.iter().find_map(|format| DateTime::parse_from_str(&spaced, format).ok()).map(|time| time.to_utc())
     };
     let in_utc = || ["%F %T%.f", "%F %R"].iter().find_map(|format| NaiveDateTime::parse_from_str(&spaced, format).ok());
-    // Only with the year first: 01/02/2026 is January to some and February to others.
+    // A date must begin with its year, because 01/02/2026 is January to some and February to others.
     let year_first = spaced.split('-').next().is_some_and(|year| year.len() == 4);
     let found = match text.as_str() {
         "NOW" => Some(now),
@@ -38,7 +38,7 @@ pub fn time(text: &str) -> Result<DateTime<Utc>, String> {
     })
 }
 
-/// From 0 to 1, or a percentage.
+/// A number from 0 to 1, or a percentage.
 pub fn share(text: &str) -> Result<f64, String> {
     let text = text.trim();
     let (number, scale) = text.strip_suffix('%').map_or((text, 1.0), |number| (number.trim(), 100.0));
@@ -60,7 +60,7 @@ pub fn word(text: &str) -> Result<String, String> {
     }
 }
 
-/// The name of a queue or a consumer that exists, in any letter case.
+/// The name of an existing queue or consumer. Names are in lower case, so any case is accepted.
 pub fn name(text: &str) -> Result<String, String> {
     word(&text.to_lowercase())
 }

@@ -1,27 +1,27 @@
-//! Puts a program's trouble where reports can read it: in its database, and on the broker while the database fails.
+//! Puts a program's trouble where `jetbox status` can read it. That is its database, or the broker while the database
+//! fails.
 
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_nats::Subscriber;
 use futures_util::StreamExt;
-use jetbox_core::Schema;
 use serde::{Deserialize, Serialize};
-use sqlx::{AssertSqlSafe, PgPool};
 use tokio::time::{Instant, sleep, timeout_at};
 use uuid::Uuid;
 
+use super::servers::Recovery;
 use crate::nats::JetStream;
-use crate::postgres::{Connections, Setup};
-use crate::trouble::{Server, Trouble, Troubles};
+use crate::postgres::{Connections, Setup, write_trouble};
+use crate::trouble::{Server, Trouble};
 
 const TICK: Duration = Duration::from_millis(250);
 const REFRESH: Duration = Duration::from_secs(2);
-/// A report that has not been refreshed for this long is that of a program which has stopped, or cannot write.
+/// If a report has not been refreshed for this long, its program has stopped or cannot write.
 pub const REPORT_LIFE: Duration = Duration::from_secs(8);
 const STATEMENT_LIMIT: Duration = Duration::from_secs(2);
-/// How long a report waits for programs to answer over the broker.
+/// How long [`ask_for_trouble`] collects answers.
 const ANSWER_TIME: Duration = Duration::from_millis(300);
 const MOST_ANSWERS: usize = 1000;
 
@@ -32,27 +32,18 @@ pub struct TroubleReport {
     pub id: Uuid,
     /// The host and the process id.
     pub process: String,
-    /// Its name and its queue. `None` for a relay.
+    /// The consumer's name and queue. `None` for a relay.
     pub consumer: Option<(String, String)>,
-    /// The name of its database.
+    /// The name of the program's database.
     pub database: String,
     pub troubles: Vec<Trouble>,
-}
-
-pub(super) struct Record {
-    troubles: Troubles,
-    pool: PgPool,
-    schema: &'static str,
-    blank: TroubleReport,
-    /// The program's own session, so that writing takes no further connection while there is one.
-    session: Mutex<Weak<Connections>>,
 }
 
 fn subject(jetstream: &JetStream) -> String {
     format!("$JETBOX.TROUBLE.{}", jetstream.namespace)
 }
 
-/// The reports of the programs in the namespace that have trouble with their databases.
+/// Asks over NATS for the reports of the namespace's programs that have trouble with their databases.
 pub async fn ask_for_trouble(jetstream: &JetStream) -> Vec<TroubleReport> {
     let (client, deadline) = (&jetstream.client, Instant::now() + ANSWER_TIME);
     let mut reports = Vec::new();
@@ -70,20 +61,8 @@ pub async fn ask_for_trouble(jetstream: &JetStream) -> Vec<TroubleReport> {
     reports
 }
 
-impl Record {
-    pub fn new(
-        troubles: &Troubles,
-        pool: &PgPool,
-        schema: &Schema,
-        process: String,
-        consumer: Option<(String, String)>,
-    ) -> Self {
-        let options = pool.connect_options();
-        let database = options.get_database().unwrap_or(options.get_username()).to_owned();
-        let blank = TroubleReport { id: Uuid::new_v4(), process, consumer, database, troubles: Vec::new() };
-        Self { troubles: troubles.clone(), pool: pool.clone(), schema: schema.name(), blank, session: Mutex::default() }
-    }
-
+impl Recovery {
+    /// Reports are written on this session while it lives, and otherwise on a connection that is opened for each.
     pub fn write_through(&self, session: &Arc<Connections>) {
         *self.session.lock().unwrap() = Arc::downgrade(session);
     }
@@ -92,8 +71,9 @@ impl Record {
         TroubleReport { troubles: self.troubles.list(), ..self.blank.clone() }
     }
 
-    /// Writes whenever there is news, and again and again while trouble lasts. A healthy program writes nothing.
-    pub async fn keep_writing(&self) -> Infallible {
+    /// Writes the report whenever the list changes, and refreshes it while trouble lasts. A healthy program writes
+    /// nothing.
+    pub(super) async fn keep_writing(&self) -> Infallible {
         let (mut is_owed, mut tried_at) = (false, Instant::now());
         loop {
             sleep(TICK).await;
@@ -113,22 +93,13 @@ impl Record {
             Some(session) => session,
             None => Connections::session(&self.pool, Setup::EachStatement(""), STATEMENT_LIMIT).await?.into(),
         };
-        let sql = format!(
-            "with forgotten as (
-                 delete from {0}.trouble where id = any(array(
-                     select id from {0}.trouble where id <> $1 and reported_at < now() - interval '1h'
-                     limit 100 for update skip locked))
-             )
-             insert into {0}.trouble values ($1, now(), $2::json)
-             on conflict (id) do update set reported_at = now(), report = excluded.report",
-            self.schema
-        );
-        let report = serde_json::to_string(report).expect("a report is always JSON");
-        session.execute(sqlx::query(AssertSqlSafe(sql)).bind(self.blank.id).bind(report)).await
+        let json = serde_json::to_string(report).expect("a report is always JSON");
+        write_trouble(&session, self.schema.name(), report.id, &json).await
     }
 
-    /// Answers [`ask_for_trouble`], but only while the database fails: the user may have no permission for it.
-    pub async fn keep_answering(&self, jetstream: &JetStream) -> Infallible {
+    /// Answers [`ask_for_trouble`]. It subscribes only while the database fails, because the NATS user may lack the
+    /// permission, and would then get needless errors.
+    pub(super) async fn keep_answering(&self, jetstream: &JetStream) -> Infallible {
         let mut questions: Option<Subscriber> = None;
         loop {
             let (report, deadline) = (self.report(), Instant::now() + TICK);

@@ -1,9 +1,9 @@
-//! What a relay and a consumer both do about their servers: wait for them at the start, replace a connection to the
-//! broker on which work keeps failing, and keep their trouble on record.
+//! What a relay and a consumer both do about their servers: wait for them at the start, and replace a connection to the
+//! broker on which work keeps failing.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
@@ -11,8 +11,9 @@ use jetbox_core::{Schema, SchemaError};
 use metrics::gauge;
 use sqlx::PgPool;
 use tokio::sync::{OnceCell, SetOnce};
+use uuid::Uuid;
 
-use super::record::Record;
+use super::record::TroubleReport;
 use crate::broker::{Broker, BrokerError};
 use crate::health::{Health, PATIENCE, Pulse};
 use crate::nats::JetStream;
@@ -22,11 +23,13 @@ use crate::trouble::{Cause, START, Server, Troubles};
 
 const TICK: Duration = Duration::from_millis(250);
 const BETWEEN_MEASUREMENTS: Duration = Duration::from_secs(1);
-/// For a connection to the broker, behind the others that try to make it.
+/// How long one attempt to connect to the broker may take. It includes waiting for other consumers of this process,
+/// which share the connection.
 const CONNECT_PATIENCE: Duration = Duration::from_secs(40);
 
 pub enum Program<'a> {
-    /// One that is restarted when its liveness fails must wait for its login, or it would exit again and again.
+    /// With `waits_for_login`, a refused login at the start is retried. That suits a relay which is restarted when its
+    /// liveness fails, and would otherwise exit again and again.
     Relay {
         waits_for_login: bool,
     },
@@ -38,13 +41,15 @@ pub enum Program<'a> {
 
 pub struct Recovery {
     pub troubles: Troubles,
-    /// For the program's main loop. Waiting for a server beats it too.
+    /// The pulse of the program's main loop. Waiting for a server beats it too.
     pub pulse: Pulse,
-    pool: PgPool,
-    schema: &'static Schema,
-    record: Record,
+    pub(super) pool: PgPool,
+    pub(super) schema: &'static Schema,
+    /// The program's report, without its list of troubles.
+    pub(super) blank: TroubleReport,
+    /// The program's own session, so that writing a report takes no further connection while there is one.
+    pub(super) session: Mutex<Weak<Connections>>,
     waits_for_login: bool,
-    consumer: Option<(String, String)>,
     jetstream: SetOnce<Result<JetStream, BrokerError>>,
 }
 
@@ -58,23 +63,24 @@ impl Recovery {
         crate::metrics_help::describe_metrics();
         let (consumer, main_loop) = match program {
             Program::Relay { .. } => (None, "the relay's election".to_owned()),
-            Program::Consumer { name, queue } => {
-                (Some((name.to_owned(), queue.to_owned())), format!("consumer {name}"))
-            }
+            Program::Consumer { name, queue } => (Some((name.into(), queue.into())), format!("consumer {name}")),
         };
+        let options = pool.connect_options();
+        let (id, database) = (Uuid::new_v4(), options.get_database().unwrap_or(options.get_username()).to_owned());
         Self {
             troubles: health.troubles().clone(),
             pulse: health.watch(main_loop, PATIENCE),
             pool: pool.clone(),
-            record: Record::new(health.troubles(), pool, schema, process_name(), consumer.clone()),
+            blank: TroubleReport { id, process: process_name(), consumer, database, troubles: Vec::new() },
+            session: Mutex::default(),
             waits_for_login: matches!(program, Program::Relay { waits_for_login: true }),
             jetstream: SetOnce::new(),
-            consumer,
             schema,
         }
     }
 
-    /// Runs beside all else that the program does, from its start. Those that share `connection` share one to NATS.
+    /// Connects to NATS, and then keeps the connection and the trouble report up to date. Poll this for the program's
+    /// whole life. Programs that pass the same `connection` share one connection to NATS.
     pub fn run<'a>(&'a self, broker: &'a Broker, connection: &'a OnceCell<JetStream>) -> BoxFuture<'a, Infallible> {
         let on_broker = async {
             let connected = self.connect(broker, connection).await;
@@ -82,21 +88,16 @@ impl Recovery {
             let Ok(jetstream) = connected else { return std::future::pending().await };
             tokio::select! {
                 never = self.keep_connected(&jetstream) => never,
-                never = self.record.keep_answering(&jetstream) => never,
+                never = self.keep_answering(&jetstream) => never,
             }
         };
         Box::pin(async {
             tokio::select! {
                 never = on_broker => never,
-                never = self.record.keep_writing() => never,
+                never = self.keep_writing() => never,
                 never = self.keep_measuring() => never,
             }
         })
-    }
-
-    /// The record is written on this session while it lives, and otherwise on a connection of its own.
-    pub fn write_through(&self, session: &Arc<Connections>) {
-        self.record.write_through(session);
     }
 
     /// Repeats a step of the start until it succeeds, or fails in a way that waiting cannot fix.
@@ -125,9 +126,10 @@ impl Recovery {
         }
     }
 
-    /// It waits for the migration of an older schema, too.
+    /// Waits until the database answers and has the right schema, which includes waiting for an older schema to be
+    /// migrated.
     ///
-    /// `answered` is called whenever the server, or its pooler, has said anything at all.
+    /// `answered` is called whenever the server, or its pooler, has sent any answer, even an error.
     pub async fn wait_for_schema(&self, answered: impl Fn()) -> Result<(), SchemaError> {
         let check = || async {
             let checked = match check_schema(&self.pool, self.schema).await {
@@ -149,24 +151,23 @@ impl Recovery {
         Ok(())
     }
 
-    /// Fails if the broker's settings are wrong. Once connected, the client reconnects by itself.
+    /// Waits for the connection that [`run`](Self::run) makes. Fails if the broker's settings are wrong. Once
+    /// connected, the client reconnects by itself.
     pub async fn wait_for_broker(&self) -> Result<JetStream, BrokerError> {
         self.jetstream.wait().await.clone()
     }
 
     async fn connect(&self, broker: &Broker, connection: &OnceCell<JetStream>) -> Result<JetStream, BrokerError> {
-        // A file that cannot be read is a mistake even for one that waits for its login.
+        // A file that cannot be read is an error even for a relay that waits for its login.
         broker.options()?;
-        let name = self.consumer.as_ref().map_or("jetbox-relay".into(), |(name, _)| format!("jetbox-consumer {name}"));
+        let consumer = self.blank.consumer.as_ref();
+        let name = consumer.map_or("jetbox-relay".into(), |(name, _)| format!("jetbox-consumer {name}"));
         let (work, mut backoff) = (self.troubles.work(None, START[1]), Backoff::default());
         loop {
             self.pulse.beat();
-            let connect = tokio::time::timeout(
-                CONNECT_PATIENCE,
-                connection.get_or_try_init(|| JetStream::connect(broker, &name)),
-            );
+            let connect = connection.get_or_try_init(|| JetStream::connect(broker, &name));
             let too_slow = |_| Err(BrokerError::Unavailable(format!("{broker}: no answer in time")));
-            match connect.await.unwrap_or_else(too_slow).cloned() {
+            match tokio::time::timeout(CONNECT_PATIENCE, connect).await.unwrap_or_else(too_slow).cloned() {
                 Err(error) if matches!(error, BrokerError::Unavailable(_)) || self.waits_for_login => {
                     tracing::warn!(%error, "waiting for NATS");
                     work.broker_failed(&error);
@@ -202,12 +203,13 @@ impl Recovery {
         }
     }
 
+    /// Sets the trouble metrics, and notices when the process was frozen.
     async fn keep_measuring(&self) -> Infallible {
         let mut lasted = BTreeMap::<Cause, f64>::new();
         loop {
             let slept_at = Instant::now();
             tokio::time::sleep(BETWEEN_MEASUREMENTS).await;
-            // Deadlines have passed meanwhile, and the servers would be blamed.
+            // A freeze makes deadlines pass. It is recorded as trouble of its own, or the servers would get the blame.
             if slept_at.elapsed() > BETWEEN_MEASUREMENTS * 3 {
                 let why = "the process was frozen, or got no processor time";
                 self.troubles.work(None, "running").recovered_from(Cause::Frozen, why, slept_at);
@@ -218,15 +220,13 @@ impl Recovery {
                 *seconds = seconds.max(trouble.seconds);
             }
             for (cause, seconds) in &lasted {
-                let cause = cause.name();
-                let gauge = match self.consumer.clone() {
-                    Some((name, queue)) => {
-                        let labels = [("queue", queue), ("consumer", name), ("cause", cause)];
-                        gauge!("jetbox_consumer_trouble_seconds", &labels)
-                    }
-                    None => gauge!("jetbox_relay_trouble_seconds", "cause" => cause),
-                };
-                gauge.set(*seconds);
+                let cause = ("cause", cause.name());
+                if let Some((name, queue)) = self.blank.consumer.clone() {
+                    let labels = [("queue", queue), ("consumer", name), cause];
+                    gauge!("jetbox_consumer_trouble_seconds", &labels).set(*seconds);
+                } else {
+                    gauge!("jetbox_relay_trouble_seconds", &[cause]).set(*seconds);
+                }
             }
         }
     }

@@ -1,14 +1,16 @@
-//! What kind of thing an error is. Recovery works without knowing; reports use this to name a stage and a remedy.
+//! Classifies errors. Reports use the cause to name a stage and a remedy, and recovery to choose the server to
+//! reconnect to.
 
 use serde::{Deserialize, Serialize};
 
 use crate::broker::BrokerError;
 
-/// Stored in the databases by name, so a name is never changed.
+/// Causes are stored in the databases by name, so a name is never changed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Cause {
-    // The more a cause says, the earlier it comes.
+    // The order matters: the database's causes come first, and then the broker's. Within each, a specific cause comes
+    // before a general one.
     RowSecurity,
     DatabaseLogin,
     DatabaseDiskFull,
@@ -26,14 +28,15 @@ pub enum Cause {
     BrokerUnreachable,
     /// The relay's database is not the one that feeds the stream.
     Copy,
-    /// A consumer may not ask the relay. New connections would not help, and it reads on until it misses a message.
+    /// A consumer may not send requests to the relay. New connections would not help, and it reads on until it misses a
+    /// message.
     LogPermissions,
     /// A partition lacks a message, and no relay answers.
     WaitsForRelay,
     HandlerFailing,
     /// The process itself did not run.
     Frozen,
-    /// One that a later release has recorded.
+    /// A cause that a later release has recorded, and that this one does not know.
     #[serde(other)]
     Unknown,
 }
@@ -67,7 +70,7 @@ impl Cause {
     }
 
     pub fn of_broker(error: &BrokerError) -> Self {
-        /// The account's limit, the server's, and a stream's reservation.
+        /// The account's limit, the server's limit, and too little space for a stream's reservation.
         const OUT_OF_SPACE: [u64; 3] = [10002, 10023, 10047];
         /// JetStream has no leader, or has been turned off.
         const NOT_SERVING: [u64; 3] = [10008, 10039, 10076];

@@ -1,6 +1,6 @@
-//! Errors in words, with a remedy where a library's own words would leave the reader at a loss.
+//! Turns errors into text, and adds a remedy where a library's own message would not help the reader.
 
-/// Each with the words that an error has, all of them, and what to do about it.
+/// A remedy applies to an error whose text contains all of the phrases beside it.
 const REMEDIES: [(&[&str], &str); 5] = [
     (
         &["prepared statement \"sqlx_", "exist"],
@@ -34,7 +34,7 @@ pub fn with_remedy(text: String) -> String {
     }
 }
 
-/// An error with its causes, each said once.
+/// An error followed by its chain of causes, without repeating a text that an outer error already includes.
 pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
     let mut text = String::new();
     for cause in std::iter::successors(Some(error), |cause| cause.source()).take(16) {

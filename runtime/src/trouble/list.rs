@@ -1,10 +1,10 @@
-//! What keeps failing in one relay or consumer, and what should be done about it by now.
+//! The list of what is failing in one relay or consumer, and for how long.
 //!
-//! Each piece of work says when it fails and when it works again. Nothing here depends on what the error is: work that
-//! goes on failing gets new connections, and then its lead or its partitions are given up.
+//! Each piece of work says when it fails, and when it works again. The time between is an *episode*. Recovery goes by
+//! an episode's length and not by its error, so it also covers errors that nobody foresaw: work that keeps failing gets
+//! new connections, and then the program gives up its lead or its partitions.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::{Duration, Instant};
 
@@ -18,42 +18,50 @@ const RECONNECT_AFTER: Duration = Duration::from_secs(3);
 /// New connections interrupt healthy work too, so they become rarer while the trouble lasts.
 const RECONNECT_AT_LEAST_EVERY: Duration = Duration::from_secs(12);
 pub const STEP_DOWN_AFTER: Duration = Duration::from_secs(8);
-/// Work that has not failed for this long is no longer being tried. Every retry comes sooner.
+/// An episode ends if its work has not failed for this long. Every retry comes sooner, so the work is no longer being
+/// tried.
 const ABANDONED_AFTER: Duration = Duration::from_secs(15);
 /// Work that fails is tried again within this time, unless something else is in its way.
 const RETRIED_WITHIN: Duration = Duration::from_secs(3);
-/// Work may fail only when its deadline has passed. Its trouble then began with its last success, up to this long ago.
+/// Work may fail only when its deadline passes, long after the trouble began. So an episode counts from the last
+/// success, if that was within this time.
 const LONGEST_DEADLINE: Duration = Duration::from_secs(7);
-/// Trouble that is over still explains the backlog that it has left.
+/// An episode is kept for this long after its end, because it explains the backlog that it has left.
 const REMEMBERED_FOR: Duration = Duration::from_secs(300);
-/// A restart reads the environment again, which may have a new password.
+/// Liveness fails after a login has been refused for this long. A restart reads the environment again, which may have a
+/// new password.
 const RESTART_AFTER_REFUSAL: Duration = Duration::from_secs(30);
-/// A restart has just been tried. Restarts that come sooner would make Kubernetes wait between them.
+/// The same for a login that has been refused since the start. A restart has then just been tried, and frequent
+/// restarts would make Kubernetes back off.
 const RESTART_AFTER_REFUSED_START: Duration = Duration::from_secs(900);
-/// How many spells of trouble are remembered after the same work has begun to fail again, and the shortest.
-const EARLIER_SPELLS: (usize, Duration) = (50, Duration::from_secs(1));
+/// How many ended episodes are kept after their work has begun to fail again.
+const MOST_EARLIER: usize = 50;
+/// A shorter episode is not kept then.
+const SHORTEST_EARLIER: Duration = Duration::from_secs(1);
 const MOST_REPORTED: usize = 300;
 const LONGEST_ERROR: usize = 1000;
 
 /// The tasks that wait for a server before any work begins.
 pub const START: [&str; 2] = ["waiting for PostgreSQL", "waiting for NATS"];
 
-/// One program's. Clones share their state.
+/// The trouble list of one program. Clones share their state.
 #[derive(Debug, Clone, Default)]
-pub struct Troubles(Arc<Shared>);
+pub struct Troubles(Arc<Mutex<State>>);
 
 #[derive(Debug, Default)]
-struct Shared {
-    entries: Mutex<BTreeMap<Key, Entry>>,
-    /// Entries that had ended when their work failed again, latest first.
-    earlier: Mutex<VecDeque<(Key, Entry)>>,
-    /// Something has begun, ended or got another cause since the last report was taken.
-    has_news: AtomicBool,
+struct State {
+    /// The latest episode of each piece of work.
+    entries: BTreeMap<Key, Entry>,
+    /// Episodes that had ended when their work failed again, the latest first.
+    earlier: VecDeque<(Key, Entry)>,
+    /// Whether an episode has begun, ended or changed its cause since [`Troubles::take_news`].
+    has_news: bool,
 }
 
-/// A queue, if the work is for only one, and a task.
+/// Identifies a piece of work by its queue, if it has one, and its task.
 type Key = (Option<String>, String);
 
+/// One episode.
 #[derive(Debug)]
 struct Entry {
     cause: Cause,
@@ -61,12 +69,14 @@ struct Entry {
     since: Instant,
     failed_at: Instant,
     ended_at: Option<Instant>,
-    /// An attempt is still under way, which new connections or stepping down would throw away.
+    /// An attempt is still under way. Recovery leaves it alone, because new connections or stepping down would throw it
+    /// away.
     is_waiting: bool,
-    /// Gone once the work that failed has been dropped, with its partition or its lead.
+    /// Shows whether the [`Work`] still exists. It is dropped with its partition or its lead.
     work: Weak<Mutex<Option<Instant>>>,
-    /// What failed is gone, so reports show it as over. If it comes back and fails again, the same spell goes on.
-    is_left: bool,
+    /// The work that failed is gone, so reports show the episode as over. If the work comes back and fails again, the
+    /// same episode goes on.
+    is_orphaned: bool,
 }
 
 /// One piece of work that can fail.
@@ -77,7 +87,7 @@ pub struct Work {
     succeeded_at: Arc<Mutex<Option<Instant>>>,
 }
 
-/// As reports get it.
+/// An episode, as reports get it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Trouble {
@@ -91,17 +101,35 @@ pub struct Trouble {
 }
 
 impl Entry {
-    /// Returns whether that is news.
-    fn leave(&mut self, now: Instant) -> bool {
-        let is_news = self.ended_at.is_none() && !self.is_left && now - self.failed_at > RETRIED_WITHIN;
-        self.is_left |= is_news;
+    /// Marks the episode as orphaned, unless its work failed so recently that it may be about to come back. Returns
+    /// whether that changed it.
+    fn orphan(&mut self, now: Instant) -> bool {
+        let is_news = self.ended_at.is_none() && !self.is_orphaned && now - self.failed_at > RETRIED_WITHIN;
+        self.is_orphaned |= is_news;
         is_news
+    }
+
+    /// When it ended, as reports show it.
+    fn shown_end(&self) -> Option<Instant> {
+        self.ended_at.or(self.is_orphaned.then_some(self.failed_at))
     }
 
     /// For how long it has been failing, counted from `from` at the earliest.
     fn lasted(&self, from: Instant) -> Duration {
         let is_failing = self.ended_at.is_none() && !self.is_waiting;
         if is_failing { self.failed_at.saturating_duration_since(self.since.max(from)) } else { Duration::ZERO }
+    }
+}
+
+impl State {
+    /// Keeps the episode that `entry` replaces. A short one must not wipe out the long one before it, which is what
+    /// explains the backlog.
+    fn insert(&mut self, key: &Key, entry: Entry) {
+        let is_kept = |old: &Entry| old.ended_at.is_some_and(|end| end - old.since >= SHORTEST_EARLIER);
+        if let Some(old) = self.entries.insert(key.clone(), entry).filter(is_kept) {
+            self.earlier.push_front((key.clone(), old));
+            self.earlier.truncate(MOST_EARLIER);
+        }
     }
 }
 
@@ -119,77 +147,66 @@ impl Work {
         self.failed(Cause::of_broker(error), &error.to_string());
     }
 
-    /// For an attempt that is slow, but has a deadline of its own. It is reported, and nothing is done about it yet.
+    /// Reports an attempt that is slow, but has a deadline of its own. Recovery does nothing about it until it fails.
     pub fn waits_for_broker(&self, error: &BrokerError) {
         self.failed_at(Cause::of_broker(error), &error.to_string(), Instant::now(), true);
     }
 
     fn failed_at(&self, cause: Cause, error: &str, now: Instant, is_waiting: bool) {
-        let mut entries = self.troubles.entries(now);
-        let earlier = entries.get(&self.key).filter(|entry| entry.ended_at.is_none());
-        if earlier.is_none_or(|entry| entry.cause != cause || entry.is_left) {
-            self.troubles.0.has_news.store(true, Ordering::Relaxed);
-        }
+        let state = &mut *self.troubles.state(now);
+        let earlier = state.entries.get(&self.key).filter(|entry| entry.ended_at.is_none());
+        state.has_news |= earlier.is_none_or(|entry| entry.cause != cause || entry.is_orphaned);
         let worked_at = self.succeeded_at.lock().unwrap().filter(|time| now - *time < LONGEST_DEADLINE);
         let since = earlier.map_or(worked_at.unwrap_or(now), |entry| entry.since);
         let error = error[..error.floor_char_boundary(LONGEST_ERROR)].to_owned();
-        let (work, is_left) = (Arc::downgrade(&self.succeeded_at), false);
-        let entry = Entry { cause, error, since, failed_at: now, ended_at: None, is_waiting, work, is_left };
-        self.replace(&mut entries, entry);
+        let (work, is_orphaned) = (Arc::downgrade(&self.succeeded_at), false);
+        let entry = Entry { cause, error, since, failed_at: now, ended_at: None, is_waiting, work, is_orphaned };
+        state.insert(&self.key, entry);
     }
 
-    /// A short spell must not wipe out the long one before it, which is what explains the backlog.
-    fn replace(&self, entries: &mut BTreeMap<Key, Entry>, entry: Entry) {
-        let replaced = entries.insert(self.key.clone(), entry);
-        if let Some(spell) = replaced.filter(|old| old.ended_at.is_some_and(|end| end - old.since >= EARLIER_SPELLS.1))
-        {
-            let mut earlier = self.troubles.0.earlier.lock().unwrap();
-            earlier.push_front((self.key.clone(), spell));
-            earlier.truncate(EARLIER_SPELLS.0);
-        }
-    }
-
-    /// Call it only on proof that what failed works, or a fault that comes and goes would never count as lasting.
+    /// Ends the episode. Call this only on proof that what failed now works, or a fault that comes and goes would never
+    /// count as lasting.
     pub fn succeeded(&self) {
         *self.succeeded_at.lock().unwrap() = Some(Instant::now());
-        let mut entries = self.troubles.0.entries.lock().unwrap();
-        if let Some(entry) = entries.get_mut(&self.key).filter(|entry| entry.ended_at.is_none()) {
-            // A success that comes late, behind other trouble, must not make this trouble look like that one's cause.
+        let state = &mut *self.troubles.0.lock().unwrap();
+        if let Some(entry) = state.entries.get_mut(&self.key).filter(|entry| entry.ended_at.is_none()) {
+            // Other trouble may have delayed this success. Counting that delay would make this episode look like the
+            // cause of the other.
             entry.ended_at = Some(Instant::now().min(entry.failed_at + RETRIED_WITHIN));
-            self.troubles.0.has_news.store(true, Ordering::Relaxed);
+            state.has_news = true;
         }
     }
 
-    /// It is not being tried for now, so its next failure did not begin with its last success.
-    pub fn rests(&self) {
+    /// Says that the work is not being tried for now, so its next episode must not count from its last success.
+    pub fn goes_idle(&self) {
         *self.succeeded_at.lock().unwrap() = None;
     }
 
-    /// Nothing that has failed is left to be tried again, which counts as if this had been dropped.
+    /// Says that whatever failed is gone and will not be tried again. That counts as if this had been dropped.
     pub fn has_nothing_to_retry(&self) {
-        if self.troubles.0.entries.lock().unwrap().get_mut(&self.key).is_some_and(|entry| entry.leave(Instant::now())) {
-            self.troubles.0.has_news.store(true, Ordering::Relaxed);
-        }
+        let state = &mut *self.troubles.0.lock().unwrap();
+        state.has_news |= state.entries.get_mut(&self.key).is_some_and(|entry| entry.orphan(Instant::now()));
     }
 
-    /// Records trouble that is over by the time that it is noticed.
+    /// Records an episode that was already over when it was noticed.
     pub fn recovered_from(&self, cause: Cause, error: &str, since: Instant) {
         let (error, now) = (error.to_owned(), Instant::now());
-        let (is_waiting, work, is_left) = (false, Weak::new(), false);
-        let entry = Entry { cause, error, since, failed_at: now, ended_at: Some(now), is_waiting, work, is_left };
-        self.replace(&mut self.troubles.entries(now), entry);
-        self.troubles.0.has_news.store(true, Ordering::Relaxed);
+        let (is_waiting, work, is_orphaned) = (false, Weak::new(), false);
+        let entry = Entry { cause, error, since, failed_at: now, ended_at: Some(now), is_waiting, work, is_orphaned };
+        let mut state = self.troubles.state(now);
+        state.insert(&self.key, entry);
+        state.has_news = true;
     }
 
     /// Its latest error, while it fails.
     pub fn error(&self) -> Option<String> {
-        let entries = self.troubles.entries(Instant::now());
-        entries.get(&self.key).filter(|entry| entry.ended_at.is_none()).map(|entry| entry.error.clone())
+        let state = self.troubles.state(Instant::now());
+        state.entries.get(&self.key).filter(|entry| entry.ended_at.is_none()).map(|entry| entry.error.clone())
     }
 
     /// For how long it has been failing, counted from `from` at the earliest.
     pub fn lasted(&self, from: Instant) -> Duration {
-        self.troubles.entries(Instant::now()).get(&self.key).map_or(Duration::ZERO, |entry| entry.lasted(from))
+        self.troubles.state(Instant::now()).entries.get(&self.key).map_or(Duration::ZERO, |entry| entry.lasted(from))
     }
 }
 
@@ -199,42 +216,44 @@ impl Troubles {
         Work { troubles: self.clone(), key: (queue.map(str::to_owned), task.into()), succeeded_at: Arc::default() }
     }
 
-    fn entries(&self, now: Instant) -> MutexGuard<'_, BTreeMap<Key, Entry>> {
-        let mut entries = self.0.entries.lock().unwrap();
-        entries.retain(|_, entry| {
-            if entry.work.strong_count() == 0 && entry.leave(now) {
-                self.0.has_news.store(true, Ordering::Relaxed);
-            }
+    /// Locks the list, after ending the episodes whose work is no longer tried, and forgetting old ones.
+    fn state(&self, now: Instant) -> MutexGuard<'_, State> {
+        let mut state = self.0.lock().unwrap();
+        let State { entries, earlier, has_news } = &mut *state;
+        for entry in entries.values_mut() {
+            *has_news |= entry.work.strong_count() == 0 && entry.orphan(now);
             if entry.ended_at.is_none() && now - entry.failed_at > ABANDONED_AFTER {
-                entry.ended_at = Some(entry.failed_at);
-                self.0.has_news.store(true, Ordering::Relaxed);
+                (entry.ended_at, *has_news) = (Some(entry.failed_at), true);
             }
-            entry.ended_at.is_none_or(|ended| now - ended < REMEMBERED_FOR)
-        });
-        entries
+        }
+        let is_recent = |entry: &Entry| entry.ended_at.is_none_or(|ended| now - ended < REMEMBERED_FOR);
+        entries.retain(|_, entry| is_recent(entry));
+        earlier.retain(|(_, entry)| is_recent(entry));
+        state
     }
 
     /// Whether work has failed for long enough on the connections to `server` that were made at `connected_at`.
     pub fn wants_reconnect(&self, server: Server, connected_at: Instant) -> bool {
-        self.entries(Instant::now()).values().filter(|entry| entry.cause.server() == Some(server)).any(|entry| {
+        self.state(Instant::now()).entries.values().filter(|entry| entry.cause.server() == Some(server)).any(|entry| {
             let patience = ((entry.failed_at - entry.since) / 2).clamp(RECONNECT_AFTER, RECONNECT_AT_LEAST_EVERY);
-            // One stream's refusal must not go on interrupting the other queues.
+            // If one stream is refused, a single reconnect is tried. More would only go on interrupting the other
+            // queues.
             let is_settled =
                 matches!(entry.cause, Cause::StreamFull | Cause::StreamRefused) && connected_at > entry.since;
             entry.lasted(connected_at) >= patience && !is_settled
         })
     }
 
-    /// For how long some work has been failing on either server.
+    /// The length of the longest episode that is still going on with either server.
     pub fn longest(&self) -> Duration {
-        let entries = self.entries(Instant::now());
-        let on_servers = entries.values().filter(|entry| entry.cause.server().is_some());
+        let state = self.state(Instant::now());
+        let on_servers = state.entries.values().filter(|entry| entry.cause.server().is_some());
         on_servers.map(|entry| entry.lasted(entry.since)).max().unwrap_or_default()
     }
 
-    /// Why a restart could help, if it could.
+    /// The reason why a restart could help, if there is one.
     pub fn wants_restart(&self) -> Option<String> {
-        self.entries(Instant::now()).iter().find_map(|((_, task), entry)| {
+        self.state(Instant::now()).entries.iter().find_map(|((_, task), entry)| {
             let patience = if START.contains(&&**task) { RESTART_AFTER_REFUSED_START } else { RESTART_AFTER_REFUSAL };
             let lasted = entry.lasted(entry.since);
             (matches!(entry.cause, Cause::DatabaseLogin | Cause::BrokerLogin) && lasted >= patience)
@@ -242,30 +261,25 @@ impl Troubles {
         })
     }
 
-    /// Whether the list has changed in more than its times since this was last asked.
+    /// Whether the list has changed, other than in its times, since the last call.
     pub fn take_news(&self) -> bool {
-        self.0.has_news.swap(false, Ordering::Relaxed)
+        std::mem::take(&mut self.0.lock().unwrap().has_news)
     }
 
-    /// Those that last come first.
+    /// The episodes, with those that are still going on first.
     pub fn list(&self) -> Vec<Trouble> {
         let now = Instant::now();
-        let entries = self.entries(now);
+        let state = self.state(now);
         let describe = |((queue, task), entry): (&Key, &Entry)| Trouble {
             queue: queue.clone(),
             task: task.clone(),
             cause: entry.cause,
             error: entry.error.clone(),
             seconds: (entry.ended_at.unwrap_or(entry.failed_at) - entry.since).as_secs_f64(),
-            ended_seconds_ago: entry
-                .ended_at
-                .or(entry.is_left.then_some(entry.failed_at))
-                .map(|ended| (now - ended).as_secs_f64()),
+            ended_seconds_ago: entry.shown_end().map(|ended| (now - ended).as_secs_f64()),
         };
-        let mut earlier = self.0.earlier.lock().unwrap();
-        earlier.retain(|(_, spell)| spell.ended_at.is_some_and(|ended| now - ended < REMEMBERED_FOR));
-        let spells = earlier.iter().map(|(key, spell)| (key, spell));
-        let mut list: Vec<_> = entries.iter().chain(spells).map(describe).collect();
+        let earlier = state.earlier.iter().map(|(key, entry)| (key, entry));
+        let mut list: Vec<_> = state.entries.iter().chain(earlier).map(describe).collect();
         list.sort_by_key(|trouble| (trouble.ended_seconds_ago.is_some(), trouble.cause));
         list.truncate(MOST_REPORTED);
         list
@@ -309,16 +323,16 @@ mod tests {
     }
 
     #[test]
-    fn a_failure_counts_from_the_last_success_unless_the_work_has_rested_since() {
-        for has_rested in [false, true] {
+    fn a_failure_counts_from_the_last_success_unless_the_work_has_been_idle_since() {
+        for was_idle in [false, true] {
             let (troubles, start) = (Troubles::default(), Instant::now());
             let work = troubles.work(None, "publishing");
             work.succeeded();
-            if has_rested {
-                work.rests();
+            if was_idle {
+                work.goes_idle();
             }
             fail_for(&work, Cause::BrokerError, Instant::now(), 5..=5);
-            assert_eq!(troubles.wants_reconnect(Server::Broker, start), !has_rested);
+            assert_eq!(troubles.wants_reconnect(Server::Broker, start), !was_idle);
         }
     }
 
@@ -335,14 +349,14 @@ mod tests {
     }
 
     #[test]
-    fn a_short_spell_does_not_wipe_out_the_long_one_before_it() {
+    fn a_short_episode_does_not_wipe_out_the_long_one_before_it() {
         let (troubles, start) = (Troubles::default(), Instant::now() - Duration::from_secs(6));
         let work = troubles.work(None, "reading");
         fail_for(&work, Cause::DatabaseError, start, 0..=5);
         work.succeeded();
         work.failed(Cause::BrokerError, "no");
-        let spells = Vec::from_iter(troubles.list().iter().map(|spell| (spell.cause, spell.seconds > 5.0)));
-        assert_eq!(spells, [(Cause::BrokerError, false), (Cause::DatabaseError, true)]);
+        let episodes = Vec::from_iter(troubles.list().iter().map(|episode| (episode.cause, episode.seconds > 5.0)));
+        assert_eq!(episodes, [(Cause::BrokerError, false), (Cause::DatabaseError, true)]);
     }
 
     #[test]

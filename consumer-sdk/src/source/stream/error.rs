@@ -64,6 +64,6 @@ impl ReadWork {
 
 /// While one server holds the reader up, the other is not to blame: neither for this time, nor for an earlier error.
 fn set_aside(work: &Work) {
-    work.rests();
+    work.goes_idle();
     work.has_nothing_to_retry();
 }

@@ -1,10 +1,11 @@
-//! Which positions may still turn out to hold a message.
+//! Tracks which positions may still turn out to hold a message.
 //!
 //! Transactions commit out of position order, so a hole under the highest position seen is either a rollback or a
 //! commit that is yet to come. Time cannot tell which; only the end of every transaction that could fill it can.
 //!
-//! One old transaction keeps every later rollback's gap open. Such gaps rest: a gap that was found empty stays empty
-//! until a transaction that could fill it ends, so reads watch those transactions instead of looking into the gap.
+//! One old transaction therefore keeps the gap of every later rollback open, and reading them all again and again would
+//! be slow. But a gap that was found empty stays empty until a transaction that could fill it ends. So such gaps become
+//! *dormant*: reads skip them, and watch those transactions instead.
 
 use crate::store::Snapshot;
 
@@ -18,21 +19,21 @@ struct Gap {
 
 #[derive(Debug, Clone, Copy)]
 struct Limits {
-    /// Fewer open gaps than this cost a read too little to be put to rest.
-    crowd: usize,
-    /// Waking a gap wastes a read, so gaps are put to rest only after this many that were not wasted.
-    reads_before_rest: u32,
+    /// Gaps become dormant only if at least this many are open. Fewer cost a read too little to matter.
+    fewest_dormant: usize,
+    /// Waking a gap wastes a read, so gaps become dormant only after this many reads that were not wasted.
+    reads_before_dormant: u32,
     gaps_in_a_read: usize,
 }
 
-const LIMITS: Limits = Limits { crowd: 32, reads_before_rest: 8, gaps_in_a_read: 10_000 };
+const LIMITS: Limits = Limits { fewest_dormant: 32, reads_before_dormant: 8, gaps_in_a_read: 10_000 };
 
-/// Positions and markers both rise, through `resting` and then through `open`.
+/// Positions and markers both rise through `dormant`, and go on rising through `open`.
 #[derive(Debug)]
 pub(crate) struct Gaps {
     highest: i64,
-    resting: Vec<Gap>,
-    /// Every transaction that could fill a resting gap, in rising order.
+    dormant: Vec<Gap>,
+    /// Every transaction that could fill a dormant gap, in rising order.
     watched: Vec<i64>,
     open: Vec<Gap>,
     reads: u32,
@@ -51,7 +52,8 @@ pub(crate) struct Found<'a> {
 #[derive(Debug, PartialEq)]
 #[must_use]
 pub(crate) enum Verdict {
-    /// A resting gap may have been filled. Publishing this read's messages could reorder an aggregate.
+    /// A dormant gap may have been filled, so this read must be thrown away. Publishing its messages could reorder an
+    /// aggregate.
     Void,
     MoreToRead,
     CaughtUp,
@@ -59,7 +61,7 @@ pub(crate) enum Verdict {
 
 impl Gaps {
     pub fn above(floor: i64) -> Self {
-        Self { highest: floor, resting: Vec::new(), watched: Vec::new(), open: Vec::new(), reads: 0, limits: LIMITS }
+        Self { highest: floor, dormant: Vec::new(), watched: Vec::new(), open: Vec::new(), reads: 0, limits: LIMITS }
     }
 
     /// The first and last position of every range that a read must cover. Leaving one out can reorder an aggregate.
@@ -69,18 +71,20 @@ impl Gaps {
     }
 
     pub fn has_none(&self) -> bool {
-        self.resting.is_empty() && self.open.is_empty()
+        self.dormant.is_empty() && self.open.is_empty()
     }
 
+    /// Whether the next read must take a transaction id, as the marker of the newest gaps.
     pub fn wants_marker(&self) -> bool {
         self.open.last().is_some_and(|gap| gap.marker.is_none())
     }
 
     /// Every message up to here has been read.
     pub fn floor(&self) -> i64 {
-        self.resting.first().or(self.open.first()).map_or(self.highest, |gap| gap.first - 1)
+        self.dormant.first().or(self.open.first()).map_or(self.highest, |gap| gap.first - 1)
     }
 
+    /// Updates the gaps with the result of a read.
     pub fn observe(&mut self, seen: &Found) -> Verdict {
         let snapshot = seen.snapshot;
         if let Some(&ended) = self.watched.iter().find(|id| snapshot.running.binary_search(id).is_err()) {
@@ -91,13 +95,15 @@ impl Gaps {
         let covered = if seen.complete { end_of_ranges } else { seen.positions.last().copied().unwrap_or(0) };
         self.fill_and_close(seen, covered);
         self.reads = self.reads.saturating_add(1);
-        let is_due = self.reads >= self.limits.reads_before_rest && self.open.len() >= self.limits.crowd;
+        let is_due = self.reads >= self.limits.reads_before_dormant && self.open.len() >= self.limits.fewest_dormant;
         if is_due || end_of_ranges < i64::MAX {
-            self.rest(covered, snapshot);
+            self.make_dormant(covered, snapshot);
         }
         if covered == i64::MAX { Verdict::CaughtUp } else { Verdict::MoreToRead }
     }
 
+    /// Removes the positions that were found from the gaps, closes the gaps that are proven empty, and adds new ones.
+    /// The read looked at positions up to `covered`.
     fn fill_and_close(&mut self, seen: &Found, covered: i64) {
         let mut found = seen.positions.iter().copied().peekable();
         let mut open = Vec::with_capacity(self.open.len());
@@ -125,22 +131,22 @@ impl Gaps {
         self.open = open;
     }
 
-    /// Puts to rest the gaps that this snapshot found empty, and whose possible writers it can all name.
-    fn rest(&mut self, covered: i64, snapshot: &Snapshot) {
-        let may_rest = |gap: &Gap| gap.last <= covered && gap.marker.is_some_and(|marker| marker <= snapshot.horizon);
-        self.resting.extend(self.open.drain(..self.open.partition_point(may_rest)));
+    /// A gap becomes dormant if this read found it empty, and its snapshot lists every transaction that could fill it.
+    fn make_dormant(&mut self, covered: i64, snapshot: &Snapshot) {
+        let qualifies = |gap: &Gap| gap.last <= covered && gap.marker.is_some_and(|marker| marker <= snapshot.horizon);
+        self.dormant.extend(self.open.drain(..self.open.partition_point(qualifies)));
         self.watch(snapshot);
     }
 
-    /// Opens the gaps that the transaction `ended` could have filled.
+    /// Makes reads cover again the dormant gaps that the transaction `ended` could have filled.
     fn wake(&mut self, ended: i64, snapshot: &Snapshot) {
-        let woken = self.resting.split_off(self.resting.partition_point(|gap| gap.marker <= Some(ended)));
+        let woken = self.dormant.split_off(self.dormant.partition_point(|gap| gap.marker <= Some(ended)));
         self.open.splice(..0, woken);
         self.watch(snapshot);
     }
 
     fn watch(&mut self, snapshot: &Snapshot) {
-        let marker = self.resting.last().and_then(|gap| gap.marker);
+        let marker = self.dormant.last().and_then(|gap| gap.marker);
         self.watched = snapshot.running.iter().copied().take_while(|id| Some(*id) < marker).collect();
         self.reads = 0;
     }

@@ -71,11 +71,11 @@ impl Model {
 proptest! {
     #[test]
     fn every_commit_is_read_once_and_in_turn_and_the_floor_passes_nothing_unread(
-        (crowd, reads_before_rest, gaps_in_a_read) in (0..6usize, 0..4u32, 1..12usize),
+        (fewest_dormant, reads_before_dormant, gaps_in_a_read) in (0..6usize, 0..4u32, 1..12usize),
         steps in prop::collection::vec((0..12u8, 0..100usize), 0..300),
     ) {
         let mut model = Model::default();
-        let mut gaps = Gaps { limits: Limits { crowd, reads_before_rest, gaps_in_a_read }, ..Gaps::above(0) };
+        let mut gaps = Gaps { limits: Limits { fewest_dormant, reads_before_dormant, gaps_in_a_read }, ..Gaps::above(0) };
         for (step, choice) in steps {
             match (step, model.pick(choice)) {
                 (0..=2, Some(id)) => model.enqueue(id),
@@ -113,9 +113,9 @@ fn reads_stay_small_beside_an_old_transaction_and_a_younger_one_wakes_only_its_o
         gaps.ranges().0.len()
     };
     model.begin();
-    assert!(roll_back_and_commit(&mut model, 500) <= LIMITS.crowd);
+    assert!(roll_back_and_commit(&mut model, 500) <= LIMITS.fewest_dormant);
     let younger = model.begin();
-    assert!(roll_back_and_commit(&mut model, 100) <= LIMITS.crowd);
+    assert!(roll_back_and_commit(&mut model, 100) <= LIMITS.fewest_dormant);
     model.end(younger, true);
     assert!((100..110).contains(&roll_back_and_commit(&mut model, 1)));
 }

@@ -1,17 +1,23 @@
+//! Delays between retries, and the deadline of a shutdown.
+
 use std::time::{Duration, Instant};
 
-/// The wait after failure number `failures`: doubling from `first` up to `longest`, less up to a quarter at random.
+use tokio_util::sync::CancellationToken;
+
+/// The wait after failure number `failures`. It doubles from `first` up to `longest`. Up to a quarter is taken off at
+/// random, so that things which failed together do not retry together.
 pub fn delay(first: Duration, longest: Duration, failures: u32) -> Duration {
     delay_with(first, longest, failures, fastrand::f64())
 }
 
-/// [`delay`], with its random number, from 0 to 1, given.
+/// Like [`delay`], but the caller gives the random number, from 0 to 1.
 pub fn delay_with(first: Duration, longest: Duration, failures: u32, jitter: f64) -> Duration {
     let doubled = first.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(longest);
     doubled - (doubled / 4).mul_f64(jitter)
 }
 
-/// Paces a loop that retries through an outage. It starts over once the loop has run for a while without failing.
+/// Paces a loop that retries through an outage. The delay starts small again once the loop has run for a while without
+/// failing.
 #[derive(Debug, Default)]
 pub struct Backoff {
     failures: u32,
@@ -30,6 +36,25 @@ impl Backoff {
         self.failures = self.failures.saturating_add(1);
         tokio::time::sleep(delay(Self::FIRST, Self::LONGEST, self.failures)).await;
         self.resumed = Some(Instant::now());
+    }
+}
+
+/// Runs `work` with a token that is cancelled once `shutdown` completes. Returns `None` if the work has not ended
+/// `limit` after that.
+pub async fn until_deadline<F: Future>(
+    shutdown: impl Future<Output = ()>,
+    limit: Duration,
+    work: impl FnOnce(CancellationToken) -> F,
+) -> Option<F::Output> {
+    let stop = CancellationToken::new();
+    let deadline = async {
+        shutdown.await;
+        stop.cancel();
+        tokio::time::sleep(limit).await;
+    };
+    tokio::select! {
+        result = work(stop.clone()) => Some(result),
+        () = deadline => None,
     }
 }
 
