@@ -45,8 +45,10 @@
 //
 //     rehearsal    runs a consumer's handlers without a broker, for the test kit
 //     membership   joins the consumer's other instances, takes a share of the partitions, and starts the tasks below
+//     rehearsal    runs one message through its handler with no broker, for the test kit
 //     upkeep       pruning, reviving an outage's dead letters, and the backlog's gauges
 //     source       reads messages from the stream, and parked ones from the database
+//     instance     what a running consumer keeps across outages, and what consumers that run together share
 //     execute      workers: claim a message, run its handler, and commit or record why not
 //     schedule     a lane for each aggregate, and which lane goes next
 //     ack          acknowledges what has committed, and tracks how far a partition is settled
@@ -59,6 +61,7 @@ mod api;
 mod decide;
 mod execute;
 mod inbound;
+mod instance;
 mod membership;
 #[doc(hidden)]
 pub mod rehearsal;

@@ -7,7 +7,7 @@ use crate::inbound::Mark;
 #[derive(Debug)]
 pub(crate) struct Progress {
     read: Mark,
-    /// By sequence, each with the mark just before it.
+    /// For each unsettled message's sequence, the mark that had been read just before it.
     unsettled: BTreeMap<u64, Mark>,
 }
 
@@ -16,17 +16,17 @@ impl Progress {
         Self { read: start, unsettled: BTreeMap::new() }
     }
 
-    /// The partition has no message up to here that was not delivered.
+    /// Every message of the partition up to this mark has been delivered.
     pub fn read(&self) -> Mark {
         self.read
     }
 
-    /// The partition has no message up to here that is not settled.
+    /// Every message of the partition up to this mark is settled.
     pub fn settled(&self) -> Mark {
         self.unsettled.first_key_value().map_or(self.read, |(_, before)| *before)
     }
 
-    /// False if the sequence does not rise.
+    /// Counts a delivery. Returns false, and changes nothing, if its sequence is not above the last one.
     #[must_use]
     pub fn deliver(&mut self, mark: Mark) -> bool {
         let rises = mark.sequence > self.read.sequence;
@@ -36,12 +36,13 @@ impl Progress {
         rises
     }
 
-    /// False if it was settled already.
+    /// Returns false if the message was settled already.
     pub fn settle(&mut self, sequence: u64) -> bool {
         self.unsettled.remove(&sequence).is_some()
     }
 
-    /// Nothing of this partition lies between `from` and `to`. Ignored if a delivery has come since `from`.
+    /// Moves on to `to`, where the caller knows that no message after `from` is this partition's. It does nothing if
+    /// a delivery has come since the caller read `from`.
     pub fn skip(&mut self, from: Mark, to: Mark) {
         if self.read == from && to.sequence > from.sequence {
             self.read = to;

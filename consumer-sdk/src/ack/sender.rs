@@ -1,6 +1,6 @@
 //! Sends acknowledgements a few at a time. One by one, each would cost a write and wake the broker.
 //!
-//! A late or lost one costs nothing but a stale lag figure: the checkpoint decides what is read again.
+//! A late or lost ack only makes the broker's lag figure stale, because the checkpoint decides what is read again.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -12,8 +12,9 @@ const GATHER: Duration = Duration::from_millis(20);
 const DEADLINE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Acks {
-    jetstream: JetStream,
-    /// Each with the connection on which its message came.
+    pub(super) jetstream: JetStream,
+    /// Each ack's subject, and the connection on which its message came. An ack from an earlier connection is dropped,
+    /// because its durable has been given up.
     waiting: Mutex<Vec<(Subject, Option<u64>)>>,
 }
 

@@ -1,70 +1,72 @@
 //! What a partition has fetched and not yet finished, and the only way to acknowledge a message.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use async_nats::Subject;
+use jetbox_runtime::BrokerError;
 use jetbox_runtime::log::{Chain, Heads};
 use jetbox_runtime::nats::JetStream;
 use tokio::sync::Notify;
 
 use super::progress::Progress;
 use super::sender::Acks;
-use crate::inbound::Mark;
+use crate::inbound::{Mark, Size};
 use crate::store::Committed;
 
-/// It outlives durables, so replacing one again and again cannot pile up copies.
+/// Counts a partition's fetched messages that are still in memory. It outlives durables, so replacing a durable again and
+/// again cannot pile up copies beyond the prefetch.
 #[derive(Default)]
 pub(crate) struct Window {
-    messages: AtomicUsize,
-    bytes: AtomicUsize,
-    /// What the broker still had for the partition at its last delivery.
+    used: Mutex<Size>,
+    /// How many more messages the broker had for the partition at its last delivery.
     pub unfetched: AtomicU64,
+    /// Signalled when a message leaves the window.
     pub freed: Notify,
+    /// Set while the next messages are likely to be duplicates, and so are worth checking in bulk.
     pub expects_duplicates: AtomicBool,
 }
 
 impl Window {
-    /// Messages and bytes.
-    pub fn used(&self) -> (usize, usize) {
-        (self.messages.load(Ordering::Relaxed), self.bytes.load(Ordering::Relaxed))
+    pub fn used(&self) -> Size {
+        *self.used.lock().unwrap()
     }
 }
 
-/// The state of one durable.
+/// How far one durable has been read and settled, both by stream sequence and by the relay's numbers.
 pub(crate) struct Cursor {
-    pub jetstream: JetStream,
-    /// The connection on which the durable was made.
-    pub connection: Option<u64>,
     acks: Arc<Acks>,
+    window: Arc<Window>,
+    /// The NATS connection on which the durable was made.
+    connection: Option<u64>,
     progress: Mutex<Progress>,
     chain: Mutex<Chain>,
-    has_delivered: AtomicBool,
-    /// The relay's latest word, once the partition has read all that the stream has of it.
-    passed: (Mutex<Option<Arc<Heads>>>, Notify),
-    /// It takes nothing from the durable meanwhile.
+    pub has_delivered: AtomicBool,
+    /// Set while missing messages are fetched from the relay. Nothing is taken from the durable meanwhile.
     pub is_catching_up: AtomicBool,
+    /// The relay's last number for each partition, once the durable has been read as far as that answer reaches.
+    pub heads: Mutex<Option<Arc<Heads>>>,
+    /// Signalled when `heads` is set.
+    pub has_heads: Notify,
 }
 
 impl Cursor {
-    pub fn new(
-        jetstream: &JetStream,
-        acks: &Arc<Acks>,
-        connection: Option<u64>,
-        start: Mark,
-        number: i64,
-    ) -> Arc<Self> {
-        let (jetstream, acks) = (jetstream.clone(), acks.clone());
+    pub fn new(acks: &Arc<Acks>, window: &Arc<Window>, connection: Option<u64>, start: Mark, number: i64) -> Arc<Self> {
         Arc::new(Self {
-            jetstream,
-            acks,
+            acks: acks.clone(),
+            window: window.clone(),
             connection,
             progress: Mutex::new(Progress::after(start)),
             chain: Mutex::new(Chain::after(number)),
             has_delivered: false.into(),
-            passed: Default::default(),
             is_catching_up: false.into(),
+            heads: Mutex::default(),
+            has_heads: Notify::new(),
         })
+    }
+
+    pub fn jetstream(&self) -> &JetStream {
+        &self.acks.jetstream
     }
 
     pub fn progress(&self) -> MutexGuard<'_, Progress> {
@@ -75,63 +77,37 @@ impl Cursor {
         self.chain.lock().unwrap()
     }
 
-    pub fn set_passed(&self, heads: Arc<Heads>) {
-        *self.passed.0.lock().unwrap() = Some(heads);
-        self.passed.1.notify_one();
+    /// Fails once the durable's connection is gone. The broker may have restarted since, and lost messages.
+    pub fn check_connection(&self) -> Result<(), BrokerError> {
+        if self.jetstream().connection() == self.connection { Ok(()) } else { Err(self.jetstream().lost()) }
     }
 
-    pub fn take_passed(&self) -> Option<Arc<Heads>> {
-        self.passed.0.lock().unwrap().take()
-    }
-
-    /// Completes after [`set_passed`](Self::set_passed).
-    pub async fn has_passed(&self) {
-        self.passed.1.notified().await;
-    }
-
-    pub fn has_delivered(&self) -> bool {
-        self.has_delivered.load(Ordering::Relaxed)
-    }
-
-    pub fn is_connected(&self) -> bool {
-        self.jetstream.connection() == self.connection
+    /// Counts a message into the window, and moves the chain on to its `number`.
+    pub fn ticket(self: &Arc<Self>, bytes: usize, delivery: Option<(u64, Subject)>, number: Option<i64>) -> Ticket {
+        self.has_delivered.fetch_or(delivery.is_some(), Ordering::Relaxed);
+        self.window.used.lock().unwrap().add_message(bytes);
+        Ticket { cursor: self.clone(), bytes, delivery, number: number.filter(|number| self.chain().take(*number)) }
     }
 }
 
-/// One message on its way to an outcome. Dropping it frees its room, but the checkpoint never passes it unless it was
-/// settled.
+/// Stands for one fetched message. Dropping it frees the message's place in the window, but the checkpoint never passes
+/// the message unless the ticket was settled.
 pub(crate) struct Ticket {
     cursor: Arc<Cursor>,
-    window: Arc<Window>,
     bytes: usize,
-    /// Its sequence, and the subject for its ack. `None` if it has come from the relay.
+    /// The message's sequence, and the subject for its ack. `None` if it has come from the relay.
     delivery: Option<(u64, Subject)>,
-    /// `None` if it has none, or the chain has passed it before.
+    /// `None` if the message has no number, or the chain had passed that number already.
     number: Option<i64>,
 }
 
 impl Ticket {
-    /// This moves the chain on to `number`.
-    pub fn new(
-        cursor: &Arc<Cursor>,
-        window: &Arc<Window>,
-        bytes: usize,
-        delivery: Option<(u64, Subject)>,
-        number: Option<i64>,
-    ) -> Self {
-        cursor.has_delivered.fetch_or(delivery.is_some(), Ordering::Relaxed);
-        window.messages.fetch_add(1, Ordering::Relaxed);
-        window.bytes.fetch_add(bytes, Ordering::Relaxed);
-        let number = number.filter(|number| cursor.chain().take(*number));
-        Self { cursor: cursor.clone(), window: window.clone(), bytes, delivery, number }
-    }
-
-    /// The proof is what a commit returns, so there is no way to acknowledge earlier.
+    /// Only a commit returns the proof, so there is no way to acknowledge a message earlier.
     pub fn ack(&self, _proof: &Committed) {
         self.settle();
     }
 
-    /// For a message that has no outcome to commit: it is not for this partition, or is a spare copy.
+    /// For a message that has no outcome to commit: it is another partition's, is too old, or has been seen already.
     pub fn settle(&self) {
         if let Some(number) = self.number {
             self.cursor.chain().settle(number);
@@ -146,8 +122,8 @@ impl Ticket {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        self.window.messages.fetch_sub(1, Ordering::Relaxed);
-        self.window.bytes.fetch_sub(self.bytes, Ordering::Relaxed);
-        self.window.freed.notify_one();
+        let mut used = self.cursor.window.used.lock().unwrap();
+        *used = used.minus(Size { messages: 1, bytes: self.bytes });
+        self.cursor.window.freed.notify_one();
     }
 }

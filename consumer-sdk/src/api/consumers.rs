@@ -39,7 +39,7 @@ impl Consumers {
         Health::all(self.each.iter().map(Consumer::health).collect())
     }
 
-    /// The most that one consumer may run at once.
+    /// How many handlers one of the consumers may run at once.
     pub(crate) fn largest_share(&self) -> usize {
         if self.each.len() == 1 { self.concurrency } else { (self.concurrency * 3 / 4).max(1) }
     }

@@ -1,10 +1,7 @@
 use chrono::{DateTime, Utc};
 use jetbox_core::Schema;
-use jetbox_runtime::postgres::{Query, on_pool};
 use serde::Serialize;
-use sqlx::{PgPool, Postgres};
-
-use super::error::Error;
+use sqlx::PgPool;
 
 /// The `inbox` schema, which belongs in the consumer's database.
 pub static INBOX: Schema = Schema::new("inbox", "jetbox migrate --inbox", sqlx::migrate!("./migrations"));
@@ -13,7 +10,7 @@ pub static INBOX: Schema = Schema::new("inbox", "jetbox migrate --inbox", sqlx::
 /// change within a second. `actor` and `reason` are kept in `inbox.action`.
 #[derive(Debug, Clone)]
 pub struct Inbox {
-    pool: PgPool,
+    pub(crate) pool: PgPool,
 }
 
 /// A message that a consumer has given up on.
@@ -95,8 +92,8 @@ pub struct DeadLetterFilter {
 #[derive(Debug, Clone, Copy)]
 #[must_use]
 pub struct Rewind {
-    since: Option<DateTime<Utc>>,
-    rerun_ignored: bool,
+    pub(crate) since: Option<DateTime<Utc>>,
+    pub(crate) rerun_ignored: bool,
 }
 
 impl Rewind {
@@ -116,102 +113,10 @@ impl Rewind {
     }
 }
 
+// Its requests are in `store::operator`, with the other SQL.
 impl Inbox {
     /// For the inbox in this database.
     pub fn new(pool: PgPool) -> Self {
         Self { pool }
-    }
-
-    /// Up to `limit` of them, in order of arrival, after the one with that [cursor](DeadLetter::cursor). Start at 0.
-    pub async fn dead_letters(
-        &self,
-        filter: &DeadLetterFilter,
-        after: i64,
-        limit: u16,
-    ) -> Result<Vec<DeadLetter>, Error> {
-        let query = sqlx::query(
-            "select cursor, consumer, queue, message_id, event_type, aggregate_type, aggregate_id, correlation_id, attempts,
-                 error, enqueued_at, failed_at, held, kind = 'retrying' as retrying
-             from inbox.failed_message
-             where (kind = 'deadLetter' or $10) and cursor > $1 and ($3 is null or consumer = $3) and ($4 is null or queue = $4)
-                 and (cardinality($5) = 0 or message_id = any($5) or aggregate_id = any($5))
-                 and ($6 is null or lower(event_type) = lower($6)) and ($7 is null or strpos(lower(error), lower($7)) > 0)
-                 and ($8 is null or failed_at >= $8) and ($9 is null or failed_at < $9)
-             order by cursor limit $2",
-        );
-        let query =
-            query.bind(after).bind(i32::from(limit)).bind(&filter.consumer).bind(&filter.queue).bind(&filter.ids);
-        let query = query.bind(&filter.event_type).bind(&filter.error_contains).bind(filter.since).bind(filter.until);
-        let query = query.bind(filter.retrying);
-        Ok(on_pool(&self.pool, query).await?)
-    }
-
-    /// The bytes of a dead, retrying or held message, exactly as they came from the broker.
-    pub async fn body(&self, consumer: &str, queue: &str, message_id: &str) -> Result<Option<Vec<u8>>, Error> {
-        let query = sqlx::query(
-            "select p.body from inbox.parked p join inbox.consumer c on c.id = p.consumer_id
-             where c.name = $1 and c.queue = $2 and p.message_id = $3",
-        );
-        Ok(on_pool(&self.pool, query.bind(consumer).bind(queue).bind(message_id)).await?.pop().map(|(body,)| body))
-    }
-
-    /// A message's latest 100 attempts, oldest first. One that succeeded at once has none on record.
-    pub async fn attempts(&self, consumer: &str, queue: &str, message_id: &str) -> Result<Vec<Attempt>, Error> {
-        let query = sqlx::query(
-            "select * from (select * from inbox.attempt_report where (consumer, queue, message_id) = ($1, $2, $3)
-                            order by number desc limit 100) latest
-             order by number",
-        );
-        Ok(on_pool(&self.pool, query.bind(consumer).bind(queue).bind(message_id)).await?)
-    }
-
-    /// Runs a dead or retrying message now, with a full set of attempts. False if there is no such message.
-    pub async fn retry(
-        &self,
-        consumer: &str,
-        queue: &str,
-        message_id: &str,
-        actor: &str,
-        reason: &str,
-    ) -> Result<bool, Error> {
-        let query = sqlx::query("select inbox.retry($1, $2, $3, $4, $5)").bind(consumer).bind(queue);
-        self.call(query.bind(message_id).bind(actor).bind(reason)).await
-    }
-
-    /// Gives up a dead, retrying or held message for good, and lets those behind it run. False if there is none.
-    pub async fn discard(
-        &self,
-        consumer: &str,
-        queue: &str,
-        message_id: &str,
-        actor: &str,
-        reason: &str,
-    ) -> Result<bool, Error> {
-        let query = sqlx::query("select inbox.discard($1, $2, $3, $4, $5)").bind(consumer).bind(queue);
-        self.call(query.bind(message_id).bind(actor).bind(reason)).await
-    }
-
-    /// Has the consumer read the stream again, and returns how many ignored messages it forgot.
-    /// A time whose outcomes have been pruned is refused.
-    pub async fn rewind(
-        &self,
-        consumer: &str,
-        queue: &str,
-        rewind: Rewind,
-        actor: &str,
-        reason: &str,
-    ) -> Result<u64, Error> {
-        let query = sqlx::query("select inbox.rewind($1, $2, $3, $4, $5, $6)").bind(consumer).bind(queue);
-        let query = query.bind(rewind.since).bind(rewind.rerun_ignored).bind(actor).bind(reason);
-        self.call(query).await.map(i64::unsigned_abs)
-    }
-
-    /// The result of an SQL function.
-    async fn call<T: for<'r> sqlx::Decode<'r, Postgres> + sqlx::Type<Postgres>>(
-        &self,
-        query: Query<'_>,
-    ) -> Result<T, Error> {
-        let (result,) = on_pool(&self.pool, query).await?.pop().ok_or(sqlx::Error::RowNotFound)?;
-        Ok(result)
     }
 }

@@ -16,7 +16,7 @@ pub struct Transaction {
 }
 
 impl Transaction {
-    /// The receiver gets `open` back when the handler lets go of it.
+    /// Lends the connection `open` to a handler. The receiver gets it back when the handler drops the `Transaction`.
     pub(crate) fn lend(open: PgConnection, cause: Option<Arc<Envelope>>) -> (Self, oneshot::Receiver<PgConnection>) {
         let (back, returned) = oneshot::channel();
         (Self { lent: Some((open, back)), cause }, returned)

@@ -127,7 +127,7 @@ impl Recorder {
             Next::Gone => Some((UNTIL_PAUSED, failure)),
             _ => None,
         });
-        if let Some((_, failure)) = rest.filter(|(length, failure)| breaker.rest(*length, &failure.error, now)) {
+        if let Some((_, failure)) = rest.filter(|(length, failure)| breaker.back_off(*length, &failure.error, now)) {
             self.report.trouble("the target asks for a rest; messages wait, and no attempts are counted", failure);
         }
         true

@@ -250,7 +250,7 @@ impl Runner {
     async fn settle_others(&mut self, claims: &Claims<'_>) -> sqlx::Result<()> {
         claims.duplicates.iter().for_each(|job| self.recorder.duplicate(job));
         for held in &claims.held {
-            self.recorder.hold(&mut self.connection, &self.scheduler.take_rest(held.lane)).await?;
+            self.recorder.hold(&mut self.connection, &self.scheduler.take_remaining(held.lane)).await?;
         }
         Ok(())
     }

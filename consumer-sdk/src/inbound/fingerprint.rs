@@ -8,10 +8,10 @@ use jetbox_core::Envelope;
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
-/// Each level reads its text again. What lies deeper counts as it is written.
+/// Each level of nesting parses its text again, so the depth is limited. Deeper JSON is hashed as it is written.
 const DEEPEST: u32 = 16;
 
-/// Of the type, the version, the aggregate, and the payload as `jsonb` compares it.
+/// A hash of the event's type, version, aggregate and payload. Payloads that are equal as `jsonb` hash alike.
 pub fn fingerprint(envelope: &Envelope) -> i64 {
     let mut hash = Sha256::new();
     hash.update(envelope.event_version.to_be_bytes());
@@ -58,7 +58,7 @@ fn add_json(hash: &mut Sha256, json: &str, depth: u32) {
     }
 }
 
-/// One spelling for each value, with all of its digits, which a float would not keep.
+/// A canonical spelling of a JSON number. It works on the text, because a float would lose digits.
 fn plain_number(json: &str) -> Option<String> {
     let (sign, json) = json.strip_prefix('-').map_or(("", json), |rest| ("-", rest));
     let (decimal, exponent) = json.split_once(['e', 'E']).unwrap_or((json, "0"));

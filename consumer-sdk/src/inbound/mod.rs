@@ -6,6 +6,7 @@ mod mark;
 mod received;
 mod report;
 mod routes;
+mod size;
 
 pub use fingerprint::fingerprint;
 pub(crate) use group_size::GroupSize;
@@ -13,3 +14,4 @@ pub(crate) use mark::Mark;
 pub(crate) use received::{Delivery, ParkedRow, Received};
 pub(crate) use report::Report;
 pub(crate) use routes::{BoundHandler, Route, Routes};
+pub(crate) use size::Size;

@@ -1,6 +1,6 @@
-//! A message as it came from the broker, whether it is still fresh or has been parked since.
+//! A message with its envelope read and its handler found. It is *fresh* if it has come straight from the broker or the
+//! relay, and *parked* if it has been loaded from `inbox.parked`.
 
-use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -18,15 +18,16 @@ pub(crate) struct Received {
     /// The message id, or a hash of bytes that are no envelope.
     pub id: String,
     pub envelope: Option<Arc<Envelope>>,
-    /// Tells it from another event with the same id.
+    /// A hash of the event, which tells it from another event with the same id.
     pub fingerprint: Option<i64>,
     pub route: Route,
     pub body: Bytes,
+    /// Its position in the outbox. Only a fresh message from a relay has one.
     pub position: Option<i64>,
     pub sequence: i64,
     pub enqueued_at: DateTime<Utc>,
     pub delivered_at: DateTime<Utc>,
-    /// `None` for a fresh message, which has come straight from the broker.
+    /// `None` for a fresh message.
     pub parked: Option<ParkedRow>,
 }
 
@@ -36,31 +37,32 @@ pub(crate) struct Delivery(i64, DateTime<Utc>);
 
 /// A message's row in `inbox.parked`, as it was when it was read.
 pub(crate) struct ParkedRow {
-    /// Its `updated_at`. The claim checks it, so a message never runs on what is no longer true.
+    /// The row's `updated_at`. The claim fails if that has changed, as after an operator has discarded the message.
     pub version: DateTime<Utc>,
     pub history: History,
     /// When its last attempt failed, if it has had one.
     pub failed_at: Option<Instant>,
-    /// Another event had its id first.
+    /// Set if a different event had used its id before.
     pub is_reused: bool,
 }
 
 impl Received {
+    /// For a message from the stream, with its NATS headers.
     pub fn delivered(
         routes: &Routes,
         headers: Option<&HeaderMap>,
         body: Bytes,
-        sequence: i64,
+        sequence: u64,
         stored_at: DateTime<Utc>,
     ) -> Self {
         let header = |name| Some(headers?.get(name)?.as_str());
         let position = header(wire::POSITION_HEADER).and_then(|position| position.parse().ok());
         let is_plain = |text: &&str| text.len() <= 128 && text.bytes().all(|byte| byte.is_ascii_graphic());
         let traceparent = header(wire::TRACEPARENT_HEADER).filter(is_plain).map(str::to_owned);
-        Self { position, ..Self::new(routes, body, traceparent, sequence, stored_at) }
+        Self { position, ..Self::new(routes, body, traceparent, sequence.cast_signed(), stored_at) }
     }
 
-    /// `stored_at` stands in for an enqueue time that the envelope lacks.
+    /// `stored_at` is used as the enqueue time if the envelope has none.
     pub fn new(
         routes: &Routes,
         body: Bytes,
@@ -77,7 +79,7 @@ impl Received {
             Err(error) => (hash(&body), None, Route::Unreadable(error.to_string())),
         };
         let enqueued_at = envelope.as_ref().and_then(|envelope| envelope.enqueued_at);
-        // The inbox could not store a year that chrono reads but PostgreSQL does not.
+        // chrono reads years that PostgreSQL cannot store, and such a message could not even be parked.
         let enqueued_at = enqueued_at.filter(|time| (1..=9999).contains(&time.year())).map_or(stored_at, Into::into);
         Self {
             id,
@@ -97,7 +99,8 @@ impl Received {
         Delivery(self.sequence, self.delivered_at)
     }
 
-    /// The hash of the event, if its id does not tell it apart: the id was used before, or the payload has been corrected.
+    /// The event's hash, if its id alone would give it the idempotency key of a different event: the id was used before,
+    /// or an operator has corrected the payload.
     pub fn distinction(&self) -> Option<i64> {
         let (row, present) = (self.parked.as_ref()?, fingerprint(self.envelope.as_ref()?));
         (row.is_reused || self.fingerprint.is_some_and(|original| original != present)).then_some(present)
@@ -123,7 +126,7 @@ impl Received {
         }
     }
 
-    /// Its type and its id.
+    /// The aggregate's type and id.
     pub fn aggregate(&self) -> Option<(&str, &str)> {
         self.aggregate_type().zip(self.aggregate_id())
     }
@@ -150,8 +153,5 @@ impl Received {
 }
 
 fn hash(body: &[u8]) -> String {
-    Sha256::digest(body).iter().fold("sha256:".to_owned(), |mut text, byte| {
-        let _ = write!(text, "{byte:02x}");
-        text
-    })
+    format!("sha256:{}", String::from_iter(Sha256::digest(body).iter().map(|byte| format!("{byte:02x}"))))
 }

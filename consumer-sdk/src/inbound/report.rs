@@ -28,12 +28,20 @@ pub(crate) struct Report {
     oldest_age: Gauge,
     processing: Histogram,
     enqueue_to_effect: Histogram,
-    /// Each is logged once, so that a misspelt type can be noticed.
+    /// The event types ignored so far. Each is logged once, so that a misspelt type can be noticed.
     ignored_types: Mutex<HashSet<String>>,
 }
 
+/// Logs a line about the consumer, with its name and queue as fields.
+macro_rules! consumer_event {
+    ($level:ident, $report:expr, $($more:tt)*) => {
+        tracing::$level!(consumer = $report.consumer, queue = $report.queue, $($more)*)
+    };
+}
+
+/// Logs a line about one message, with the fields by which it can be found.
 macro_rules! message_event {
-    ($level:ident, $report:expr, $received:expr, $outcome:literal, $($rest:tt)*) => {
+    ($level:ident, $report:expr, $received:expr, $outcome:literal, $($more:tt)*) => {
         tracing::$level!(
             target: "jetbox_consumer::message",
             outcome = $outcome,
@@ -45,7 +53,7 @@ macro_rules! message_event {
             aggregate_id = $received.aggregate_id(),
             correlation_id = $received.correlation_id(),
             traceparent = $received.traceparent(),
-            $($rest)*
+            $($more)*
         )
     };
 }
@@ -104,10 +112,10 @@ impl Report {
 
     pub fn ignored(&self, received: &Received) {
         message_event!(debug, self, received, "ignored", "message ignored");
-        let (Self { consumer, queue, .. }, event_type) = (self, received.event_type().unwrap_or_default());
+        let event_type = received.event_type().unwrap_or_default();
         let mut seen = self.ignored_types.lock().unwrap();
         if seen.len() < MOST_IGNORED_TYPES && !seen.contains(event_type) && seen.insert(event_type.to_owned()) {
-            tracing::info!(consumer, queue, event_type, "ignoring events of this type");
+            consumer_event!(info, self, event_type, "ignoring events of this type");
         }
     }
 
@@ -117,14 +125,8 @@ impl Report {
     }
 
     pub fn outage(&self, event_type: Option<&str>, error: &str) {
-        let Self { consumer, queue, .. } = self;
-        tracing::warn!(
-            consumer,
-            queue,
-            event_type,
-            error,
-            "many aggregates fail in a row; slowing down, and counting no attempts"
-        );
+        let what = "many aggregates fail in a row; slowing down, and counting no attempts";
+        consumer_event!(warn, self, event_type, error, "{what}");
     }
 
     /// For a target that has claimed a message, and then given no answer.
@@ -141,52 +143,41 @@ impl Report {
     /// For messages that have come from the relay, and not from the stream.
     pub fn caught_up(&self, partition: u16, messages: usize) {
         self.caught_up.increment(messages as u64);
-        tracing::debug!(consumer = self.consumer, queue = self.queue, partition, messages, "fetched from the outbox");
+        consumer_event!(debug, self, partition, messages, "fetched from the outbox");
     }
 
     pub fn gap(&self, partition: u16) {
         self.gaps.increment(1);
-        let Self { consumer, queue, .. } = self;
-        tracing::error!(
-            consumer,
-            queue,
-            partition,
-            "messages are gone from both the stream and the outbox; the partition waits for `jetbox consumer accept`"
-        );
+        let what = "messages are gone from both the stream and the outbox";
+        consumer_event!(error, self, partition, "{what}; the partition waits for `jetbox consumer accept`");
     }
 
     pub fn history_is_missing(&self, oldest: DateTime<Utc>) {
-        let Self { consumer, queue, .. } = self;
-        tracing::warn!(
-            consumer,
-            queue,
-            reaches_back_to = oldest.to_rfc3339(),
-            "the oldest messages are gone from the stream and the outbox, so this consumer gets only part of the history"
-        );
+        let (reaches_back_to, what) =
+            (oldest.to_rfc3339(), "the oldest messages are gone from the stream and the outbox");
+        consumer_event!(warn, self, reaches_back_to, "{what}, so this consumer gets only part of the history");
     }
 
     pub fn rewound(&self, partition: u16) {
         self.rewinds.increment(1);
-        let Self { consumer, queue, .. } = self;
-        tracing::warn!(consumer, queue, partition, "the stream's history has changed; reading it again");
+        consumer_event!(warn, self, partition, "the stream's history has changed; reading it again");
     }
 
     pub fn reading_again(&self, partition: u16, why: &dyn Display) {
-        let Self { consumer, queue, .. } = self;
-        tracing::warn!(consumer, queue, partition, error = why.to_string(), "reading again from the checkpoint");
+        consumer_event!(warn, self, partition, error = why.to_string(), "reading again from the checkpoint");
     }
 
-    /// For this instance's partitions.
+    /// Sets the gauges, which cover only this instance's partitions.
     pub fn backlog(&self, lag: u64, oldest_age: Duration) {
         self.lag.set(lag as f64);
         self.oldest_age.set(oldest_age);
     }
 
     pub fn trouble(&self, what: &'static str, error: &dyn Display) {
-        tracing::warn!(consumer = self.consumer, queue = self.queue, error = error.to_string(), "{what}");
+        consumer_event!(warn, self, error = error.to_string(), "{what}");
     }
 
     pub fn note(&self, what: &'static str) {
-        tracing::info!(consumer = self.consumer, queue = self.queue, "{what}");
+        consumer_event!(info, self, "{what}");
     }
 }

@@ -1,8 +1,7 @@
-//! An instance among its consumer's others. This is the only module that knows all of the rest.
+//! Runs an instance as one of its consumer's members: it keeps a lease, takes a share of the partitions, and starts
+//! the tasks. This is the only module that knows all of the others.
 
-mod instance;
 mod member;
 mod run;
 mod share;
-mod shared;
 mod tasks;

@@ -1,5 +1,6 @@
 //! A consumer's life: its start-up, and then one membership after another.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, join_all};
@@ -9,12 +10,11 @@ use jetbox_runtime::timing::{Backoff, until_deadline};
 use sqlx::PgPool;
 use tokio_util::sync::CancellationToken;
 
-use super::instance::Instance;
 use super::member::{self, Previous};
-use super::shared::Shared;
 use crate::api::{Consumer, Consumers, Error, INBOX};
+use crate::instance::{Instance, Shared};
 
-/// After the handlers' time is up, for cancelling them and handing over.
+/// The time allowed after the shutdown timeout, for cancelling the handlers and handing the partitions over.
 const HANDOVER_DEADLINE: Duration = Duration::from_secs(3);
 
 impl Consumer {
@@ -33,23 +33,17 @@ impl Consumers {
     /// Like [`Consumer::run`], with the connections that one consumer of this concurrency would have. If one of them
     /// cannot start, the others shut down, and its error is returned.
     pub async fn run(self, pool: PgPool, broker: Broker, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
+        self.validate().map_err(Error::Invalid)?;
         let longest = self.each.iter().map(|consumer| consumer.shutdown_timeout).max().unwrap_or_default();
-        let limit = longest.saturating_add(HANDOVER_DEADLINE);
-        until_deadline(shutdown, limit, |stop| work(self, pool, broker, stop)).await.unwrap_or(Ok(()))
+        let (limit, shared) = (longest.saturating_add(HANDOVER_DEADLINE), Shared::new(pool, broker, self.concurrency));
+        until_deadline(shutdown, limit, |stop| run_all(self, shared, stop)).await.unwrap_or(Ok(()))
     }
 }
 
 /// Boxed, or the whole engine would be compiled again in each crate that awaits it.
-fn work(
-    all: Consumers,
-    pool: PgPool,
-    broker: Broker,
-    stop: CancellationToken,
-) -> BoxFuture<'static, Result<(), Error>> {
+fn run_all(all: Consumers, shared: Shared, stop: CancellationToken) -> BoxFuture<'static, Result<(), Error>> {
     Box::pin(async move {
-        all.validate().map_err(Error::Invalid)?;
-        let (shared, share, stop) =
-            (Shared::new(pool, broker, all.concurrency), all.largest_share(), stop.child_token());
+        let (share, stop) = (all.largest_share(), stop.child_token());
         let lives = all.each.into_iter().map(async |consumer| {
             let consumer = Consumer { concurrency: consumer.concurrency.min(share), ..consumer };
             live(consumer, &shared, &stop).await.inspect_err(|_| stop.cancel())
@@ -68,7 +62,7 @@ async fn live(settings: Consumer, shared: &Shared, stop: &CancellationToken) -> 
             recovery.wait_for_schema(|| {}).await?;
             drop(turn);
             running.set_ready();
-            Instance::start(settings, shared, &recovery).await
+            Instance::start(settings, shared, &recovery).await.map(Arc::new)
         };
         let Some(instance) = stop.run_until_cancelled(start).await.transpose()? else { return Ok(()) };
         instance.report.note("consumer started");

@@ -1,6 +1,7 @@
 //! How many partitions an instance should own.
 
-/// For the instance at `rank` among `instances`, oldest first. Each works this out alone, and the shares add up.
+/// The share of the instance at `rank` among `instances`, oldest first. Each instance works out its own share, with no
+/// coordinator, and the shares add up to `partitions`.
 pub(super) fn share(partitions: usize, instances: usize, rank: usize) -> usize {
     partitions / instances + usize::from(rank < partitions % instances)
 }

@@ -1,17 +1,18 @@
-//! Tells trouble of a handler as a whole, or of what it calls, from bad messages. Nothing here looks at a clock.
+//! A circuit breaker for each handler. It tells a fault of the handler as a whole, or of the target that it calls, from
+//! bad messages. The caller passes the time in, so nothing here looks at a clock.
 //!
 //! | It sees | Then |
 //! |---|---|
-//! | Many different aggregates fail or are rejected in a row | An outage: see below |
-//! | The target asks for a rest | No message goes to it for that long |
+//! | Many different aggregates fail or are rejected in a row | The handler has an *outage*: see below |
+//! | The target asks for a back-off, as with `Retry-After` | No message goes to it for that long |
 //! | The target answers with success several times in a row, and claims nothing | It gets only a rare probe |
-//! | Nothing has worked for a while | The instance hands its partitions to one that works |
+//! | No handler has worked for a while | The instance hands its partitions over to the other instances |
 //!
 //! In an outage every message still gets its first try, because only that finds a good one among bad ones. But failures no
-//! longer count towards the attempt limit, and retries become probes, which go one at a time with a growing pause. One
-//! success ends the outage, and what has died in it gets another try.
+//! longer count towards the attempt limit, and retries become *probes*, which go one at a time with a growing pause. One
+//! success ends the outage, and the messages that became dead letters during it get another try.
 //!
-//! A message that fails again after the handler has worked for another is itself the cause, so that always counts.
+//! If a message fails again after the handler has worked for another one, the fault is the message's. That always counts.
 
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
@@ -21,21 +22,23 @@ use jetbox_runtime::timing::delay;
 const AGGREGATES_TO_OPEN: usize = 10;
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-/// A target that has not been tried for this long may be back.
+/// An unreachable target is reported for this long after the last try. After that it may be back, for all we know.
 const UNREACHABLE_FOR: Duration = Duration::from_secs(10);
-/// Messages run side by side, so the first and last failures of an outage come among successes.
+/// Failures this close to an outage are put down to it. Messages run side by side, so an outage's first and last failures
+/// come among successes.
 const OUTAGE_MARGIN: Duration = Duration::from_secs(3);
-const LONGEST_REST: Duration = Duration::from_secs(24 * 3600);
-/// A shorter rest is ordinary throttling, and nothing to report.
-const NOTABLE_REST: Duration = Duration::from_secs(10);
-const UNCLAIMED_TO_REST: u32 = 5;
-/// Each of these probes that fails is a dead letter for an operator to look at.
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(24 * 3600);
+/// A shorter back-off is ordinary throttling, and is not reported.
+const NOTABLE_BACK_OFF: Duration = Duration::from_secs(10);
+/// After this many successes with no claim, the target gets only rare probes.
+const UNCLAIMED_TO_BACK_OFF: u32 = 5;
+/// Long, because each of these probes that fails makes a dead letter for an operator to look at.
 const BETWEEN_RARE_PROBES: Duration = Duration::from_secs(20);
 const FAILURES_TO_STEP_DOWN: u32 = 3;
 /// An instance that has handed its partitions over takes some again after this long, to see whether it works.
 const STEP_DOWN_FOR: Duration = Duration::from_secs(20);
 
-/// One for each handler. They outlive a lost database session, as an outage does.
+/// A breaker for each handler. They outlive a lost database session, because a handler's outage does too.
 pub(crate) struct Breakers(Vec<Mutex<Breaker>>);
 
 #[derive(Default)]
@@ -43,13 +46,13 @@ pub(crate) struct Breaker {
     /// For how long failures may go uncounted.
     outage_limit: Duration,
     /// When the latest attempt that succeeded began.
-    worked_at: Option<Instant>,
+    pub worked_at: Option<Instant>,
     streak: Option<Streak>,
     /// The start and the end of the last streak that was an outage.
     past_outage: Option<(Instant, Instant)>,
-    /// When a message last failed to get as far as the target of `jetbox-push`, and why.
+    /// When `jetbox-push` last failed to reach its target, and why.
     unreachable: Option<(Instant, String)>,
-    rest: Option<Rest>,
+    back_off: Option<BackOff>,
 }
 
 /// The failures since the last success.
@@ -57,25 +60,26 @@ struct Streak {
     since: Instant,
     tried_at: Instant,
     failures: u32,
-    /// The first few that have failed.
+    /// The different aggregates that have failed, until they are enough for an outage.
     aggregates: Vec<u64>,
-    /// The one whose message has last asked to wait.
+    /// The aggregate whose handler has last asked for a retry after a given delay.
     waiting: Option<u64>,
+    /// How many requests the target has answered with success, without committing a claim.
     unclaimed: u32,
     outage: Option<Outage>,
 }
 
 struct Outage {
     since: Instant,
-    /// The latest.
+    /// The latest failure's error.
     error: String,
     failed_probes: u32,
     next_probe: Instant,
 }
 
-struct Rest {
+struct BackOff {
     until: Instant,
-    /// Set if it is worth reporting.
+    /// Set if the back-off is worth reporting.
     error: Option<String>,
 }
 
@@ -107,11 +111,7 @@ impl Breaker {
         self.outage(now).is_some()
     }
 
-    pub fn worked_at(&self) -> Option<Instant> {
-        self.worked_at
-    }
-
-    /// While it has an outage, and just after one: what has died since this time may have died of that.
+    /// During an outage and just after one, the time from which dead letters may be due to it.
     pub fn suspect_since(&self, now: Instant) -> Option<Instant> {
         let present = self.streak.as_ref().filter(|_| self.has_outage(now)).map(|streak| streak.since);
         let past = self.past_outage.filter(|(_, ended)| now - *ended < OUTAGE_MARGIN).map(|(since, _)| since);
@@ -121,18 +121,19 @@ impl Breaker {
     /// The error to report, while something is wrong with the handler as a whole.
     pub fn complaint(&self, now: Instant) -> Option<&str> {
         let unreachable = self.unreachable.as_ref().filter(|(tried_at, _)| now - *tried_at < UNREACHABLE_FOR);
-        let rest = self.rest.as_ref().filter(|rest| now < rest.until || self.is_probing_rarely());
-        let error = unreachable.map(|(_, error)| error).or(rest.and_then(|rest| rest.error.as_ref()));
+        let back_off = self.back_off.as_ref().filter(|back_off| now < back_off.until || self.is_probing_rarely());
+        let error = unreachable.map(|(_, error)| error).or(back_off.and_then(|back_off| back_off.error.as_ref()));
         error.or(self.outage(now).map(|outage| &outage.error)).map(String::as_str)
     }
 
+    /// Since when the handler has been failing, if that is a reason to hand the partitions over.
     fn broken_since(&self, now: Instant) -> Option<Instant> {
         let is_failing = |streak: &Streak| {
             streak.failures >= FAILURES_TO_STEP_DOWN && now.saturating_duration_since(streak.tried_at) < STEP_DOWN_FOR
         };
         self.streak
             .as_ref()
-            .filter(|streak| is_failing(streak) || self.rests_until(now).is_some())
+            .filter(|streak| is_failing(streak) || self.throttled_until(now).is_some())
             .map(|streak| streak.since)
     }
 
@@ -152,76 +153,76 @@ impl Breaker {
         streak
     }
 
-    /// Returns whether that is news.
+    /// Notes that the target could not be reached. Returns whether it could be until now.
     pub fn could_not_reach(&mut self, error: &str, now: Instant) -> bool {
         self.streak(now);
         self.unreachable.replace((now, error.to_owned())).is_none()
     }
 
-    /// The target has taken a request, whatever came of it. Returns whether that is news.
+    /// Notes that the target has taken a request, whatever came of it. Returns whether it was unreachable until now.
     pub fn reached(&mut self) -> bool {
         self.unreachable.take().is_some()
     }
 
-    /// The target has asked for no message for this long. Returns whether that is worth reporting.
-    pub fn rest(&mut self, length: Duration, error: &str, now: Instant) -> bool {
+    /// Notes that the target has asked for no messages for this long. Returns whether that is worth reporting.
+    pub fn back_off(&mut self, length: Duration, error: &str, now: Instant) -> bool {
         self.streak(now);
-        let (length, earlier) = (length.min(LONGEST_REST), self.rests_until(now));
+        let (length, earlier) = (length.min(LONGEST_BACK_OFF), self.throttled_until(now));
         if earlier < Some(now + length) {
-            let error =
-                (length >= NOTABLE_REST).then(|| format!("it has asked for a rest of {} s: {error}", length.as_secs()));
-            self.rest = Some(Rest { until: now + length, error });
+            let error = format!("it has asked for a back-off of {} s: {error}", length.as_secs());
+            self.back_off = Some(BackOff { until: now + length, error: (length >= NOTABLE_BACK_OFF).then_some(error) });
         }
-        earlier.is_none() && length >= NOTABLE_REST
+        earlier.is_none() && length >= NOTABLE_BACK_OFF
     }
 
-    pub fn rests_until(&self, now: Instant) -> Option<Instant> {
-        self.rest.as_ref().map(|rest| rest.until).filter(|until| *until > now)
+    pub fn throttled_until(&self, now: Instant) -> Option<Instant> {
+        self.back_off.as_ref().map(|back_off| back_off.until).filter(|until| *until > now)
     }
 
     fn is_probing_rarely(&self) -> bool {
-        self.streak.as_ref().is_some_and(|streak| streak.unclaimed >= UNCLAIMED_TO_REST)
+        self.streak.as_ref().is_some_and(|streak| streak.unclaimed >= UNCLAIMED_TO_BACK_OFF)
     }
 
-    /// The target has answered with success, and has committed no claim.
+    /// Notes that the target has answered with success, but has committed no claim.
     pub fn unclaimed(&mut self, error: &str, now: Instant) {
         self.streak(now).unclaimed += 1;
         if self.is_probing_rarely() {
-            self.rest = Some(Rest { until: now + BETWEEN_RARE_PROBES, error: Some(error.to_owned()) });
+            self.back_off = Some(BackOff { until: now + BETWEEN_RARE_PROBES, error: Some(error.to_owned()) });
         }
     }
 
-    /// Whether a message may go to the target now. Ask just before it does, for it may be the one probe.
+    /// Whether a message may go to the target now. Ask just before sending it, because a yes may use up the one probe.
     pub fn admits(&mut self, now: Instant) -> bool {
-        let (is_free, is_probe) = (self.rests_until(now).is_none(), self.is_probing_rarely());
-        if let Some(rest) = self.rest.as_mut().filter(|_| is_free && is_probe) {
-            rest.until = now + BETWEEN_RARE_PROBES;
+        let (is_free, is_probe) = (self.throttled_until(now).is_none(), self.is_probing_rarely());
+        if let Some(back_off) = self.back_off.as_mut().filter(|_| is_free && is_probe) {
+            back_off.until = now + BETWEEN_RARE_PROBES;
         }
         is_free
     }
 
+    /// Whether the handler has succeeded in an attempt that began after a message's last failure.
     pub fn has_worked_since(&self, failed_at: Option<Instant>) -> bool {
         failed_at.is_some() && self.worked_at > failed_at
     }
 
-    /// If the retry of a message that last failed at this time would be a probe, when that may begin.
+    /// When a message that last failed at `failed_at` may be tried again, if that retry would be a probe.
     pub fn next_probe(&self, failed_at: Option<Instant>, now: Instant) -> Option<Instant> {
         let outage = self.outage(now).filter(|_| failed_at.is_some() && !self.has_worked_since(failed_at));
         outage.map(|outage| outage.next_probe)
     }
 
-    /// Returns whether this has ended an outage. A rest that the target has asked for goes on.
+    /// Notes a success, and returns whether it has ended an outage. A back-off that the target has asked for goes on.
     pub fn succeeded(&mut self, began: Instant, now: Instant) -> bool {
         self.worked_at = self.worked_at.max(Some(began));
         if self.is_probing_rarely() {
-            self.rest = None;
+            self.back_off = None;
         }
         let ended = self.streak.take().filter(|streak| streak.outage.is_some());
         self.past_outage = ended.as_ref().map(|streak| (streak.since, now)).or(self.past_outage);
         ended.is_some()
     }
 
-    /// Returns whether the failure counts. `failed_at` is when the message last failed before.
+    /// Notes a failure, and returns whether it counts towards the attempt limit. `failed_at` is the message's failure before.
     pub fn failed(&mut self, aggregate: u64, failed_at: Option<Instant>, error: &str, now: Instant) -> bool {
         if self.has_worked_since(failed_at) {
             return true;
@@ -245,13 +246,13 @@ impl Breaker {
         !self.has_outage(now)
     }
 
-    /// For a message that asks to wait by itself. Returns whether another aggregate's has just done so too, which shows
-    /// that the cause is not theirs.
+    /// Notes that the handler has asked for this aggregate's message to be retried after a delay. Returns whether it has
+    /// just asked that for another aggregate too, which shows that the fault is not the messages'.
     pub fn waits_with_others(&mut self, aggregate: u64, now: Instant) -> bool {
         self.streak(now).waiting.replace(aggregate).is_some_and(|other| other != aggregate)
     }
 
-    /// Whether a message that was first delivered this long ago has been spared for long enough.
+    /// Whether a message that was first delivered `age` ago is past the outage limit, so that its failures count again.
     pub fn is_past_limit(&self, age: Duration) -> bool {
         age > self.outage_limit
     }
@@ -297,10 +298,10 @@ mod tests {
     }
 
     #[test]
-    fn the_longest_rest_holds_even_if_a_request_that_was_under_way_succeeds() {
+    fn the_longest_back_off_holds_even_if_a_request_that_was_under_way_succeeds() {
         let (breakers, now) = (Breakers::new(1, HOUR), Instant::now());
         let mut breaker = breakers.of(0);
-        assert!(breaker.rest(HOUR, "503", now) && !breaker.rest(SECOND, "429", now));
+        assert!(breaker.back_off(HOUR, "503", now) && !breaker.back_off(SECOND, "429", now));
         breaker.succeeded(now, now);
         assert!(!breaker.admits(now + HOUR - SECOND) && breaker.complaint(now).unwrap().ends_with("3600 s: 503"));
         assert!(breaker.admits(now + HOUR) && breaker.admits(now + HOUR));
@@ -311,7 +312,7 @@ mod tests {
         let (breakers, now) = (Breakers::new(1, HOUR), Instant::now());
         let (mut breaker, later) = (breakers.of(0), now + BETWEEN_RARE_PROBES);
         let sent = (0..100).take_while(|_| (breaker.admits(now), breaker.unclaimed("no claim", now)).0).count();
-        assert_eq!(sent, UNCLAIMED_TO_REST as usize);
+        assert_eq!(sent, UNCLAIMED_TO_BACK_OFF as usize);
         assert!(breaker.admits(later) && !breaker.admits(later));
         breaker.succeeded(later, later);
         assert!(breaker.admits(later) && breaker.admits(later) && breaker.complaint(later).is_none());

@@ -8,7 +8,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use super::lanes::{LaneKey, Queued};
 use super::partition::OwnedPartition;
 use super::runs::Run;
-use super::turns::{Line, Standing};
+use super::turns::{Line, Status};
 use crate::ack::Ticket;
 use crate::api::Order;
 use crate::decide::Ran;
@@ -29,17 +29,17 @@ pub(crate) enum Origin {
     Parked(Arc<Run>),
 }
 
-/// What one worker leaves for the next, if it puts the job back.
+/// What a worker notes about a job, for the worker that gets it next if it goes back into its lane.
 #[derive(Default)]
 pub(crate) struct Notes {
     is_finished: bool,
-    /// Set when a batch with this job has failed, to half of that batch's size. 1 if it has failed in a group.
+    /// Set when a batch with this job has failed, to half of that batch's size. It is 1 after a failure in a group.
     pub batch_limit: Option<usize>,
-    /// Set when an outage has interrupted it. The token counts such jobs while they exist.
+    /// Set when an outage has interrupted the job. The token lets the workers know whether any such job is left.
     pub interrupted: Option<TaskTrackerToken>,
     /// How often its handler has lost its connection.
     pub losses: u32,
-    /// Set when a fresh message is parked, to record its attempt before that begins.
+    /// Set once a fresh message has a row in `inbox.parked`, which it gets to record its attempt beforehand.
     pub has_row: bool,
     /// The result of an outside call that could not be recorded yet, so that the call is not made again.
     pub unrecorded: Option<Ran>,
@@ -71,20 +71,20 @@ impl Job {
         }
     }
 
-    /// It has an outcome, or is parked for later.
+    /// Acknowledges the job and takes it out of its lane, now that it has an outcome or is parked for later.
     pub fn finish(&self, proof: &Committed) {
         self.ack(proof);
         self.notes().is_finished = true;
     }
 
-    /// The parked messages behind it in its lane may not run now.
+    /// Keeps the parked messages that were loaded behind this one from running now.
     pub fn cancel_run(&self) {
         if let Origin::Parked(run) = &self.origin {
             run.cancel();
         }
     }
 
-    /// Whether it should leave its lane. If it has no outcome, it will come again from where it came.
+    /// Whether the job should leave its lane. If it has no outcome, the stream or the database will supply it again.
     pub fn is_over(&self) -> bool {
         let is_cancelled = matches!(&self.origin, Origin::Parked(run) if run.is_cancelled());
         is_cancelled || self.notes().is_finished || self.partition.is_stopping()
@@ -95,17 +95,18 @@ impl Queued for Arc<Job> {
     type Line = Line;
 
     fn line(&self) -> Line {
-        let standing = match self.message.failed_at() {
-            _ if self.notes().interrupted.is_some() => Standing::Interrupted,
-            _ if self.is_fresh() => Standing::Fresh,
-            None => Standing::Untried,
-            Some(_) => Standing::Retried,
+        let status = match self.message.failed_at() {
+            _ if self.notes().interrupted.is_some() => Status::Interrupted,
+            _ if self.is_fresh() => Status::Fresh,
+            None => Status::Untried,
+            Some(_) => Status::Retried,
         };
-        Line { handler: self.message.handler().map(|handler| handler.index), standing }
+        Line { handler: self.message.handler().map(|handler| handler.index), status }
     }
 
     fn batch_limit(&self) -> usize {
         let history = self.message.history();
+        // A message that may kill the process runs alone, so that a crash can be charged to it.
         let is_watched = history.unfinished.is_some() || history.crashes > 0 || self.partition.records_attempts_first();
         let size = self.message.handler().filter(|_| !is_watched).map_or(1, BoundHandler::batch_size);
         self.notes().batch_limit.unwrap_or(size).min(size)
@@ -120,7 +121,7 @@ impl Queued for Arc<Job> {
     }
 }
 
-/// Without order, or without an aggregate, only copies of one message share a lane.
+/// A message's lane. If the consumer keeps no order, or the message has no aggregate, it shares one only with its copies.
 pub(crate) fn lane_of(order: Order, partition: u16, aggregate: Option<(&str, &str)>, message_id: &str) -> LaneKey {
     let mut hasher = DefaultHasher::new();
     aggregate.filter(|_| order != Order::None).unwrap_or(("", message_id)).hash(&mut hasher);

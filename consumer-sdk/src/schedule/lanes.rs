@@ -6,7 +6,7 @@ use std::time::Instant;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct LaneKey {
     pub partition: u16,
-    /// A hash: two aggregates that share one merely wait for each other.
+    /// A hash of the aggregate. A collision is harmless: the two aggregates merely wait for each other.
     pub aggregate: u64,
 }
 
@@ -14,21 +14,22 @@ pub(crate) struct LaneKey {
 pub(crate) trait Queued: Clone {
     type Line: Copy + Ord;
 
-    /// Where its lane waits while this job is first in it.
+    /// The line in which its lane waits while this job is first in the lane.
     fn line(&self) -> Self::Line;
     /// The largest batch that it may be part of.
     fn batch_limit(&self) -> usize;
+    /// Whether it may be in a batch that begins with `first`.
     fn goes_with(&self, first: &Self) -> bool;
     /// Whether it should leave its lane. Once true, it stays true.
     fn is_over(&self) -> bool;
 }
 
 pub(crate) struct Lane<T> {
-    /// The running ones stay at the front until the turn ends.
+    /// The first `running` jobs are with a worker. They stay here until the turn ends.
     pub jobs: VecDeque<T>,
     running: usize,
     pub running_since: Option<Instant>,
-    /// Other lanes had taken a part of the batch, and the rest was too small for this one.
+    /// Other lanes had taken a part of its last batch, and the remaining places were too few for its jobs.
     is_cut_short: bool,
 }
 
@@ -40,7 +41,7 @@ impl<T> Lane<T> {
 
 pub(crate) struct Lanes<T: Queued> {
     lanes: HashMap<LaneKey, Lane<T>>,
-    /// The lanes that have jobs and no worker, each once, with a number that says which has waited longest.
+    /// The lanes that have jobs and no worker. Each is in one line, with a ticket number: the lowest has waited longest.
     lines: BTreeMap<T::Line, VecDeque<(u64, LaneKey)>>,
     last_number: u64,
 }
@@ -54,7 +55,7 @@ impl<T: Queued> Lanes<T> {
         self.lanes.iter().map(|(key, lane)| (*key, lane))
     }
 
-    /// Each line, with the number and the first job of its first lane.
+    /// Each line, with the ticket number and the first job of its first lane.
     pub fn fronts(&self) -> impl Iterator<Item = (T::Line, u64, &T)> {
         self.lines.iter().map(|(line, waiting)| (*line, waiting[0].0, &self.lanes[&waiting[0].1].jobs[0]))
     }
@@ -68,7 +69,7 @@ impl<T: Queued> Lanes<T> {
         }
     }
 
-    /// The line's next job, and up to `limit` in all of those that can go with it. A lane's jobs stay together.
+    /// Takes a batch: the line's next job, and those that can go with it, up to `limit` in all. A lane's jobs are adjacent.
     pub fn take(&mut self, line: T::Line, mut limit: usize) -> Vec<T> {
         let mut batch: Vec<T> = Vec::new();
         let Some(waiting) = self.lines.get_mut(&line) else { return batch };
@@ -96,8 +97,8 @@ impl<T: Queued> Lanes<T> {
         batch
     }
 
-    /// For the worker that has the lane: all of its jobs, which now count as running.
-    pub fn take_rest(&mut self, key: LaneKey) -> Vec<T> {
+    /// Gives all of a running lane's jobs to the worker that has the lane.
+    pub fn take_remaining(&mut self, key: LaneKey) -> Vec<T> {
         let lane = self.lanes.get_mut(&key).expect("a running lane exists");
         lane.running = lane.jobs.len();
         lane.jobs.iter().cloned().collect()
@@ -133,7 +134,8 @@ impl<T: Queued> Lanes<T> {
         (running, waiting)
     }
 
-    /// For a lane that has no worker and is in no line.
+    /// Puts a lane that has no worker and is in no line into its line: at the front with `next`, else at the back. A lane
+    /// with no job left is removed.
     fn line_up(&mut self, key: LaneKey, next: bool) {
         let lane = self.lanes.get_mut(&key).expect("it has just been changed");
         while lane.jobs.pop_front_if(|job| job.is_over()).is_some() {}
@@ -219,11 +221,11 @@ mod tests {
                         prop_assert!(!batch.iter().any(is_running));
                         workers.extend(Some(batch).filter(|batch| !batch.is_empty()));
                     }
-                    // The batch is done, is put back, or takes the rest of its lanes with it.
+                    // The batch is done, is put back, or takes the remaining jobs of its lanes with it.
                     6..=8 => {
                         for jobs in workers.pop().unwrap_or_default().chunk_by(|a, b| a.aggregate == b.aggregate) {
                             let lane = key(jobs[0].aggregate);
-                            let done = match step { 6 => jobs.to_vec(), 7 => Vec::new(), _ => lanes.take_rest(lane) };
+                            let done = match step { 6 => jobs.to_vec(), 7 => Vec::new(), _ => lanes.take_remaining(lane) };
                             done.iter().for_each(|job| job.is_over.set(true));
                             left.extend(done);
                             lanes.finish(lane, kind == 2);
@@ -256,7 +258,7 @@ mod tests {
     }
 
     #[test]
-    fn a_lane_that_got_only_the_rest_of_a_batch_goes_next_but_not_after_a_whole_one() {
+    fn a_lane_that_got_only_the_remainder_of_a_batch_goes_next_but_not_after_a_whole_one() {
         let mut lanes = Lanes::new();
         for aggregate in [1, 1, 2, 2, 2, 2, 2, 3] {
             lanes.push(key(aggregate), Job { aggregate, number: 0, kind: 3, is_over: Rc::default() });

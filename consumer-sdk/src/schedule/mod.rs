@@ -1,5 +1,7 @@
-//! Which message runs next. Each aggregate has a lane, and the lanes wait in lines for a worker.
+//! Which message runs next.
 //!
+//! A *job* is a message in memory. Each aggregate's jobs wait in order in a *lane*. Lanes wait for a worker in *lines*,
+//! one for each handler and status of a lane's first job. A *turn* is one worker's time with a job or a batch of them.
 //! A lane that may not run yet stays in its line, so no worker waits for it while another lane could run.
 
 mod breaker;
@@ -12,8 +14,8 @@ mod turns;
 
 pub(crate) use breaker::Breakers;
 pub(crate) use job::{Job, Origin, lane_of};
-pub(crate) use lanes::{Lane, LaneKey};
+pub(crate) use lanes::LaneKey;
 pub(crate) use partition::{OwnedPartition, Partitions};
-pub(crate) use runs::{Run, Runs, Size};
+pub(crate) use runs::Runs;
 pub(crate) use scheduler::Scheduler;
 pub(crate) use turns::{Ending, Turn, Turns};

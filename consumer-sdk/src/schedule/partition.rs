@@ -11,16 +11,16 @@ use uuid::Uuid;
 use crate::ack::Window;
 use crate::store::Lease;
 
-/// How many attempts are recorded before they begin, after an owner has died. A message that killed that owner is near
-/// the front; if it comes later, the next crash brings it nearer.
+/// After an owner has died, this many attempts are recorded before they begin, to find a message that kills the process.
+/// Such a message is near the checkpoint. If it comes later than this, the next crash brings the checkpoint nearer.
 const RECORDED_AFTER_A_CRASH: u32 = 64;
 
 /// A partition, from taking its lease to handing it over.
 pub(crate) struct OwnedPartition {
     pub number: u16,
     pub lease: Uuid,
-    /// Rises with each new owner.
-    pub epoch: i64,
+    /// The partition's row when the lease was taken.
+    pub row: Lease,
     /// Each job holds a token, and the partition is handed over once all of them are gone.
     pub jobs: TaskTracker,
     pub stopping: CancellationToken,
@@ -29,19 +29,19 @@ pub(crate) struct OwnedPartition {
 }
 
 impl OwnedPartition {
-    pub fn new(lease: &Lease) -> Self {
+    pub fn new(row: Lease) -> Self {
         Self {
-            number: lease.partition as u16,
-            lease: lease.lease,
-            epoch: lease.epoch,
+            number: row.partition,
+            lease: row.lease,
             jobs: TaskTracker::new(),
             stopping: CancellationToken::new(),
             window: Arc::default(),
-            attempts_to_record: AtomicU32::new(if lease.unclean { RECORDED_AFTER_A_CRASH } else { 0 }),
+            attempts_to_record: AtomicU32::new(if row.unclean { RECORDED_AFTER_A_CRASH } else { 0 }),
+            row,
         }
     }
 
-    /// From now on none of its jobs starts. That holds for all of them at once, so none can overtake a dropped one.
+    /// Begins the handover. No job of the partition starts after this, so none can overtake one that is dropped.
     pub fn stop(&self) {
         self.stopping.cancel();
     }
@@ -61,10 +61,10 @@ impl OwnedPartition {
 
     /// How many of its messages are fetched and unfinished, or still on the stream.
     pub fn lag(&self) -> u64 {
-        self.window.used().0 as u64 + self.window.unfetched.load(Ordering::Relaxed)
+        self.window.used().messages as u64 + self.window.unfetched.load(Ordering::Relaxed)
     }
 
-    /// A worker has met a duplicate, so the next messages are worth checking in bulk.
+    /// Has the next fetched messages checked for duplicates in bulk, before they reach a worker.
     pub fn expect_duplicates(&self) {
         self.window.expects_duplicates.store(true, Ordering::Relaxed);
     }
@@ -77,7 +77,7 @@ pub(crate) struct Partitions {
 }
 
 impl Partitions {
-    /// How many the consumer had at the last renewal, whoever owns them.
+    /// How many partitions the consumer had at the last renewal, whoever owns them.
     pub fn count(&self) -> u16 {
         self.count.load(Ordering::Relaxed)
     }
@@ -99,7 +99,7 @@ impl Partitions {
         self.owned.lock().unwrap().values().filter(|partition| !partition.is_stopping()).cloned().collect()
     }
 
-    /// With those being handed over.
+    /// The numbers of the partitions that this instance owns, including those being handed over.
     pub fn numbers(&self) -> Vec<i32> {
         self.owned.lock().unwrap().keys().map(|number| i32::from(*number)).collect()
     }

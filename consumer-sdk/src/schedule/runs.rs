@@ -1,6 +1,7 @@
 //! The parked messages that are in memory, and how many more may be.
 //!
-//! They are loaded in runs: a message that is due, which is the run's head, and the messages that it holds.
+//! They are loaded in *runs*. A run's *head* is a message that is due, and its *followers* are the later messages of the
+//! aggregate, which the head holds.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,38 +11,20 @@ use std::time::{Duration, Instant};
 use tokio::sync::Notify;
 
 use super::lanes::LaneKey;
+use crate::inbound::Size;
 
-/// A message that is due sooner than this is watched for closely.
+/// While a message is due sooner than this, the database is searched more often.
 const SOON: Duration = Duration::from_secs(2);
-/// Each run ends with a write under its partition's lock, so many short runs would make the batches wait for each other.
+/// How many followers may be in memory for each head that may be. Long runs are cheaper, because each run ends with a
+/// write under its partition's lock, for which the batches wait.
 const FOLLOWERS_TO_A_HEAD: usize = 8;
 
-#[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Size {
-    pub messages: usize,
-    pub bytes: usize,
-}
-
-impl Size {
-    fn add(&mut self, other: Self) {
-        (self.messages, self.bytes) = (self.messages + other.messages, self.bytes + other.bytes);
-    }
-
-    fn remove(&mut self, other: Self) {
-        (self.messages, self.bytes) = (self.messages - other.messages, self.bytes - other.bytes);
-    }
-
-    fn fills_half_of(self, room: Self) -> bool {
-        self.messages > room.messages / 2 || self.bytes > room.bytes / 2
-    }
-}
-
 pub(crate) struct Runs {
-    /// Each kind of due message has this much for its heads, so one that cannot run leaves room for the others.
-    /// All followers share as many bytes again.
-    pub room: Size,
+    /// The limit on the heads of each kind (event type, and whether they have failed), so that a kind which cannot run
+    /// leaves memory for the others. All followers together get as many bytes again.
+    pub limit: Size,
     loaded: Mutex<Loaded>,
-    /// Says that it is worth looking for due messages.
+    /// Signalled when it is worth looking for due messages.
     pub news: Notify,
 }
 
@@ -53,7 +36,7 @@ struct Loaded {
     last_due_soon: Option<Instant>,
 }
 
-/// A lane's one run. Its jobs share it, and its room is free again once the last of them is gone.
+/// A lane has at most one run. The run's jobs share this, and its memory counts as free once the last of them is gone.
 pub(crate) struct Run {
     runs: Arc<Runs>,
     pub lane: LaneKey,
@@ -64,37 +47,36 @@ pub(crate) struct Run {
 }
 
 impl Runs {
-    pub fn new(room: Size) -> Arc<Self> {
-        Arc::new(Self { room, loaded: Mutex::default(), news: Notify::new() })
+    pub fn new(limit: Size) -> Arc<Self> {
+        Arc::new(Self { limit, loaded: Mutex::default(), news: Notify::new() })
     }
 
     /// The kinds of which no more should be loaded for now.
     pub fn full_kinds(&self) -> Vec<String> {
         let loaded = self.loaded.lock().unwrap();
-        loaded.heads.iter().filter(|(_, used)| used.fills_half_of(self.room)).map(|(kind, _)| kind.clone()).collect()
+        loaded.heads.iter().filter(|(_, used)| used.is_over_half_of(self.limit)).map(|(kind, _)| kind.clone()).collect()
     }
 
-    /// `None` if the lane has a run already, or the kind has no room.
-    pub fn begin(self: &Arc<Self>, lane: LaneKey, kind: &str, bytes: usize) -> Option<Run> {
+    /// Reserves memory for a head of this many bytes. `None` if the lane has a run already, or the kind is at its limit.
+    pub fn begin(self: &Arc<Self>, lane: LaneKey, kind: String, bytes: usize) -> Option<Run> {
         let mut loaded = self.loaded.lock().unwrap();
-        let is_full = |used: &Size| used.messages >= self.room.messages || used.bytes >= self.room.bytes;
-        if loaded.heads.get(kind).is_some_and(is_full) || !loaded.lanes.insert(lane) {
+        if loaded.heads.get(&kind).is_some_and(|used| used.fills(self.limit)) || !loaded.lanes.insert(lane) {
             return None;
         }
-        let (head, kind) = (Size { messages: 1, bytes }, kind.to_owned());
-        loaded.heads.entry(kind.clone()).or_default().add(head);
+        loaded.heads.entry(kind.clone()).or_default().add_message(bytes);
+        let head = Size { messages: 1, bytes };
         Some(Run { runs: self.clone(), lane, kind, head, followers: Size::default(), is_cancelled: false.into() })
     }
 
-    /// For each of this many new runs. They leave half of what is free, so that a slow one cannot take it all.
-    pub fn room_for_followers(&self, runs: usize) -> Size {
-        let used = self.loaded.lock().unwrap().followers;
-        let part = |room: usize, used: usize| room.saturating_sub(used) / 2 / runs;
-        let messages = part(self.room.messages * FOLLOWERS_TO_A_HEAD, used.messages).min(self.room.messages / 2);
-        Size { messages, bytes: part(self.room.bytes, used.bytes) }
+    /// The limit on the followers of each of `runs` new runs. Together they take only half of what is free, so that slow
+    /// runs cannot take all of it.
+    pub fn limit_for_followers(&self, runs: usize) -> Size {
+        let all = Size { messages: self.limit.messages * FOLLOWERS_TO_A_HEAD, ..self.limit };
+        let free = all.minus(self.loaded.lock().unwrap().followers);
+        Size { messages: (free.messages / 2 / runs).min(self.limit.messages / 2), bytes: free.bytes / 2 / runs }
     }
 
-    /// Says that a message may be due after this long.
+    /// Notes that a parked message may be due after this long, so that it is loaded promptly.
     pub fn expect(&self, after: Duration) {
         if after < SOON {
             let mut loaded = self.loaded.lock().unwrap();
@@ -114,12 +96,11 @@ impl Runs {
 
 impl Run {
     pub fn add_follower(&mut self, bytes: usize) {
-        let follower = Size { messages: 1, bytes };
-        self.followers.add(follower);
-        self.runs.loaded.lock().unwrap().followers.add(follower);
+        self.followers.add_message(bytes);
+        self.runs.loaded.lock().unwrap().followers.add_message(bytes);
     }
 
-    /// None of its messages that are left will run. They are still parked, and are loaded again when they are due.
+    /// Keeps its remaining messages from running. They are still parked, and are loaded again when they are due.
     pub fn cancel(&self) {
         self.is_cancelled.store(true, Ordering::Relaxed);
     }
@@ -133,10 +114,10 @@ impl Drop for Run {
     fn drop(&mut self) {
         let mut loaded = self.runs.loaded.lock().unwrap();
         loaded.lanes.remove(&self.lane);
-        loaded.followers.remove(self.followers);
+        loaded.followers = loaded.followers.minus(self.followers);
         let used = loaded.heads.get_mut(&self.kind).expect("its head was counted");
-        used.remove(self.head);
-        if !used.fills_half_of(self.runs.room) {
+        *used = used.minus(self.head);
+        if !used.is_over_half_of(self.runs.limit) {
             self.runs.news.notify_one();
         }
         if used.messages == 0 {

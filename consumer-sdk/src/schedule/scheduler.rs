@@ -42,7 +42,7 @@ impl Scheduler {
         self.change(|state| jobs.into_iter().for_each(|job| state.lanes.push(job.lane, job)));
     }
 
-    /// One job, or a batch for one handler. Cancelling the wait loses nothing.
+    /// Waits for a turn, with one job or a batch for one handler. It is cancel safe.
     pub async fn take(&self) -> (Turn, Vec<Arc<Job>>) {
         loop {
             match self.try_take() {
@@ -53,13 +53,14 @@ impl Scheduler {
         }
     }
 
-    /// The next turn of a worker that is about to end one. `None` if another worker is free to take it.
+    /// Takes the next turn early, for a worker that is about to end one. `None` if an idle worker could take it instead.
     pub fn take_ahead(&self) -> Option<(Turn, Vec<Arc<Job>>)> {
         let is_busy = self.state.lock().unwrap().turns.has_no_idle_worker();
         is_busy.then(|| self.try_take().ok())?
     }
 
-    /// The error says when to look again, if nothing changes before.
+    /// Begins the turn of the lane that has waited longest among those that may run. If none may, the error is the time
+    /// at which one will, if that is known.
     fn try_take(&self) -> Result<(Turn, Vec<Arc<Job>>), Option<Instant>> {
         let (mut state, now) = (self.state.lock().unwrap(), Instant::now());
         let (mut best, mut look_again) = (None, None);
@@ -82,12 +83,12 @@ impl Scheduler {
         Ok((turn, jobs))
     }
 
-    /// For the worker that has the lane: all of its jobs.
-    pub fn take_rest(&self, lane: LaneKey) -> Vec<Arc<Job>> {
-        self.state.lock().unwrap().lanes.take_rest(lane)
+    /// Gives all of a running lane's jobs to the worker that has the lane.
+    pub fn take_remaining(&self, lane: LaneKey) -> Vec<Arc<Job>> {
+        self.state.lock().unwrap().lanes.take_remaining(lane)
     }
 
-    /// The jobs that are not over go back into their lanes. The halves of a failed batch go next, so that a bad
+    /// Ends a turn. The jobs that are not over go back into their lanes. The halves of a failed batch go next, so that a bad
     /// message is soon found.
     pub fn finish(&self, turn: Turn, jobs: &[Arc<Job>], ending: Ending) {
         self.change(|state| {
@@ -108,7 +109,7 @@ impl Scheduler {
         self.state.lock().unwrap().turns.throttled_handlers(Instant::now())
     }
 
-    /// The lane's fresh jobs: copies of the running ones, and the waiting ones, which leave the lane.
+    /// Returns the lane's fresh jobs: the running ones, which stay in the lane, and the waiting ones, which leave it.
     pub fn extract_fresh(&self, lane: LaneKey) -> (Vec<Arc<Job>>, Vec<Arc<Job>>) {
         self.change(|state| state.lanes.extract(lane, |job| job.is_fresh()))
     }

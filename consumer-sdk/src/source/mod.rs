@@ -1,7 +1,15 @@
 //! Where jobs come from: each partition's reader on the stream, and the parked messages that are due.
+//!
+//! Two more tasks serve all readers: one watches the stream's `ends`, and one `polls` the relay.
 
+mod context;
+mod ends;
 mod parked;
+mod polls;
 mod stream;
 
-pub(crate) use parked::ParkedSource;
-pub(crate) use stream::{Checkpoints, Ends, Intake, LatestEnds, Overflow, Polls, Reader};
+pub(crate) use context::Context;
+pub(crate) use ends::watch_stream;
+pub(crate) use parked::load_due;
+pub(crate) use polls::{poll_before_leaving, poll_relay};
+pub(crate) use stream::read_partition;

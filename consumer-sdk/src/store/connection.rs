@@ -14,30 +14,30 @@ use super::session::Session;
 use super::sql::{Committed, STATEMENT_LIMIT, in_time};
 use crate::inbound::{Delivery, Received};
 
-/// A commit begins the next transaction. It stays open this long for a next use, which saves that use round trips.
+/// Each commit also begins the next transaction. A worker keeps that open this long for another message, which then
+/// saves the round trips of taking a connection and beginning.
 pub(crate) const LINGER: Duration = Duration::from_millis(20);
 
-/// What one membership uses of the database.
-#[derive(Clone)]
+/// One membership's access to the database.
 pub(crate) struct Store {
     pub pool: Arc<Pool>,
     pub session: Arc<Session>,
-    /// How long any of its handlers may run.
+    /// The longest timeout among the consumer's handlers.
     pub longest_handler: Duration,
 }
 
 pub(crate) struct Connection {
     pool: Arc<Pool>,
     pub(super) session: Arc<Session>,
-    /// Its transactions' `application_name`, by which they can be ended from outside.
+    /// The `application_name` of its transactions, by which another connection can find and end them.
     pub(super) name: String,
-    /// Their `idle_in_transaction_session_timeout`.
+    /// The `idle_in_transaction_session_timeout` of its transactions.
     pub(super) idle_limit: Duration,
-    /// Each of these three leaves a new, empty transaction open.
+    /// The SQL of these three commands. Each leaves a new, empty transaction open.
     begin: Arc<str>,
     commit: Arc<str>,
     rollback: Arc<str>,
-    /// It always has a transaction open.
+    /// The connection taken from the pool, if any. It always has a transaction open.
     pub(super) held: Option<Pooled>,
     /// The delivery that was claimed with the last commit. While this is set, the open transaction serves nothing but
     /// that message's turn: if the claim committed with other work, the message would be lost.
@@ -61,7 +61,7 @@ impl Connection {
             session: session.clone(),
             name,
             idle_limit,
-            // A bare COMMIT reports success for a transaction that has failed or ended. A savepoint does not.
+            // A bare COMMIT reports success even if the transaction has failed or ended. The savepoint raises an error then.
             commit: format!("savepoint alive; commit; {begin}").into(),
             rollback: format!("rollback; {begin}").into(),
             begin: begin.into(),
@@ -74,21 +74,22 @@ impl Connection {
         self.held.is_some()
     }
 
-    /// Whether it should go back to the pool now, and not be kept for the next message.
+    /// Whether the connection should go back to the pool now, because another task waits for one or it is too old.
     pub fn is_due_back(&self) -> bool {
         self.held.as_ref().is_some_and(|held| self.pool.is_wanted() || self.pool.is_too_old(held))
     }
 
-    /// Whether this very delivery has been claimed ahead. The transaction is then its own.
+    /// Whether this very delivery was claimed with the last commit. If so, the open transaction is now its turn's.
     pub(super) fn take_claim(&mut self, message: &Received) -> bool {
         self.ahead.take_if(|ahead| *ahead == message.delivery()).is_some()
     }
 
-    /// The transaction that is open, and never a new one.
+    /// The open transaction. Unlike [`open`](Self::open), this fails if there is none.
     pub(super) fn transaction(&mut self) -> sqlx::Result<&mut Pooled> {
         self.held.as_mut().filter(|_| self.ahead.is_none()).ok_or_else(no_transaction)
     }
 
+    /// The open transaction, or else a new one. An unused claim from the last commit is rolled back first.
     pub(super) async fn open(&mut self) -> sqlx::Result<&mut Pooled> {
         if self.ahead.is_some() {
             self.rollback().await?;
@@ -97,7 +98,7 @@ impl Connection {
             let pooled = self.held.insert(self.pool.get().await?);
             let begin = AssertSqlSafe(self.begin.clone());
             if let Err(error) = in_time(pooled.raw()?.execute(begin)).await {
-                // Whatever ended this one has probably ended the others.
+                // Whatever ended this connection has probably ended the idle ones too.
                 self.held = None;
                 self.pool.close_idle(|_| true);
                 return Err(error);
@@ -119,8 +120,9 @@ impl Connection {
         in_time(self.transaction()?.raw()?.execute(sql)).await.map(drop)
     }
 
-    /// Binds the instance and its beat, by which `query` must test that the database has not gone back in time. If it
-    /// has, earlier messages have lost their effect, and these would overtake them before the next renewal noticed.
+    /// Binds two more parameters: the instance's id and its count of renewals. `query` must return no row if the
+    /// instance's row has a lower count, which shows that the database has lost commits. Earlier messages may then have
+    /// lost their effect, and these would overtake them before the next renewal noticed.
     pub(super) async fn rows_while_current(&mut self, query: Query<'_>) -> sqlx::Result<Vec<PgRow>> {
         let session = &self.session;
         let query = query.bind(session.id).bind(session.beat());

@@ -1,12 +1,14 @@
 //! The consumer's SQL. Nothing here sets session state, so it all works through a pooler in transaction mode.
 //!
 //! An instance has one [`Session`] for its leases, and a [`Pool`] for all else. Workers run transactions on that
-//! through a [`Connection`], and the other tasks run single [`Queries`].
+//! through a [`Connection`], and the other tasks run single statements through the [`Store`]. An operator's requests
+//! use the caller's own pool.
 
 mod ahead;
 mod claims;
 mod connection;
 mod groups;
+mod operator;
 mod parking;
 mod pool;
 mod queries;
@@ -20,8 +22,8 @@ pub(crate) use claims::{Claim, Claimed};
 pub(crate) use connection::{Connection, LINGER, Store};
 pub(crate) use parking::Wait;
 pub(crate) use pool::Pool;
-pub(crate) use queries::{DueRow, LoadedRow, Queries};
-pub(crate) use registration::{add_partitions, register};
+pub(crate) use queries::{DueRow, LoadedRow};
+pub(crate) use registration::{Registered, add_partitions, register};
 pub(crate) use session::{Lease, Roster, Session};
 pub(crate) use sql::{Committed, error_code, is_fenced};
 pub(crate) use tokens::{Asked, Standing, Step, login_that_cannot_end_claims};

@@ -1,4 +1,4 @@
-//! Writing `inbox.parked`. Each of these locks the partition's row, and fails if the lease is no longer current.
+//! Writing `inbox.parked`. The SQL functions lock the partition's row, and fail if the lease is no longer current.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use super::sql::{bind_facts, column, seconds};
 use crate::decide::{Cost, Decision, State};
 use crate::inbound::Received;
 
-/// Few enough to be parked well within a statement's time.
+/// Few enough messages to be parked well within the statement timeout.
 const PARKED_AT_ONCE: usize = 1000;
 
 /// Whether parking waits for another transaction that is running the message.
@@ -22,8 +22,8 @@ pub(crate) enum Wait {
 }
 
 impl Connection {
-    /// Says of each message whether it is parked now. One that is not has an outcome already, or has been parked
-    /// under an alias, and will be found there when it is due.
+    /// Returns for each message whether it is parked now. One that is not has an outcome already. Or its id belongs to
+    /// another event, so it has been parked under an alias, and is found under that when it is due.
     pub async fn park(
         &mut self,
         lease: Uuid,
@@ -56,7 +56,7 @@ impl Connection {
         Ok(parked)
     }
 
-    /// For messages that have an outcome in this transaction. It makes due what they held.
+    /// Removes the rows of messages that have got an outcome in this transaction, and makes due what they held.
     pub async fn unpark(
         &mut self,
         leases: &[Uuid],
@@ -71,7 +71,7 @@ impl Connection {
         self.rows(query.bind(leases).bind(ids).bind(ran_for.map(seconds)).bind(by)).await.map(drop)
     }
 
-    /// For the attempt that [`unpark`](Self::unpark) has just put on record as a success.
+    /// Adds the target's answer to the attempt that [`unpark`](Self::unpark) has just recorded as a success.
     pub async fn note_answer(&mut self, id: &str, answer: &str) -> sqlx::Result<()> {
         let query = self.query(
             "update inbox.attempt set answer = $3 where message_id = $2 and consumer_id = $1 and error is null and answer is null",
@@ -85,14 +85,15 @@ impl Connection {
         self.rows(query.bind(lease).bind(id)).await.map(drop)
     }
 
+    /// Records an attempt before it runs, so that the next owner can tell if it killed the process.
     pub async fn begin_attempt(&mut self, lease: Uuid, id: &str, process: Uuid, alone: bool) -> sqlx::Result<()> {
         let query =
             sqlx::query("select inbox.begin_attempt(lease => $1, message_id => $2, process => $3, alone => $4)");
         self.rows(query.bind(lease).bind(id).bind(process).bind(alone)).await.map(drop)
     }
 
-    /// `ran` is for how long the handler ran and in which instance, if that is known. `handler` is its name, and
-    /// whether it has an outage.
+    /// Records what follows a failure. `ran` is how long the handler ran and in which instance, if that is known.
+    /// `handler` is the handler's name, and whether it has an outage.
     pub async fn record(
         &mut self,
         lease: Uuid,

@@ -1,11 +1,11 @@
-//! The connections that an instance's tasks share, with those of the other consumers that run beside it.
+//! The connections that an instance's tasks share with each other, and with the other consumers that run beside it.
 //!
-//! A task waits in line for an idle connection, and one other task opens more while the server allows it. So with fewer
-//! connections than it would like, an instance is slower, and no task of its is left without one.
+//! A task never opens a connection itself. It waits in line for an idle one, while [`Pool::keep`] opens more as far as
+//! the server allows. So an instance that gets fewer connections than it would like is slower, but none of its tasks
+//! starves.
 
 use std::convert::Infallible;
 use std::io;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -15,6 +15,7 @@ use jetbox_runtime::trouble::Work;
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, PgPool, Row};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio::time::timeout;
+use tokio_util::task::TaskTracker;
 
 use super::sql::{STATEMENT_LIMIT, in_time};
 use crate::inbound::Report;
@@ -28,24 +29,25 @@ pub(crate) struct Pool {
     /// The application's pool. It is asked for its settings each time, so a new password is used at once.
     like: PgPool,
     size: usize,
-    /// The latest one to come back is last, and is used first.
+    /// A stack, so that the connections which are not needed stay unused and are closed in time.
     idle: Mutex<Vec<Pooled>>,
-    /// One for each idle connection.
+    /// Has a permit for each idle connection.
     available: Semaphore,
-    /// One for each connection that may still be opened.
+    /// Has a permit for each connection that may still be opened.
     unopened: Arc<Semaphore>,
     beside_workers: Semaphore,
-    waiting: AtomicUsize,
+    /// Each task that waits for a connection holds a token of this.
+    waiting: TaskTracker,
     wanted: Notify,
     /// No connection that was opened before this is used again.
     renewed_at: Mutex<Instant>,
 }
 
-/// A connection out of the pool. Dropping it closes it.
+/// A connection of the pool. Dropping it closes it; only [`Pool::put`] returns it.
 pub(super) struct Pooled {
     /// `None` while a handler has it.
     pub raw: Option<PgConnection>,
-    /// Begins the transaction of a single query.
+    /// The SQL that begins the transaction of a single query.
     pub begin_query: Arc<str>,
     /// The `statement_timeout` that the application has given its sessions, if it has.
     pub own_timeout: Option<String>,
@@ -60,14 +62,6 @@ impl Pooled {
     }
 }
 
-struct Waiting<'a>(&'a AtomicUsize);
-
-impl Drop for Waiting<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::Relaxed);
-    }
-}
-
 impl Pool {
     pub fn new(like: &PgPool, workers: usize) -> Arc<Self> {
         let size = workers + BESIDE_WORKERS;
@@ -78,7 +72,7 @@ impl Pool {
             available: Semaphore::new(0),
             unopened: Arc::new(Semaphore::new(size)),
             beside_workers: Semaphore::new(BESIDE_WORKERS),
-            waiting: AtomicUsize::new(0),
+            waiting: TaskTracker::new(),
             wanted: Notify::new(),
             renewed_at: Mutex::new(Instant::now()),
         })
@@ -96,11 +90,11 @@ impl Pool {
 
     /// Whether a task is waiting for a connection.
     pub fn is_wanted(&self) -> bool {
-        self.waiting.load(Ordering::Relaxed) > 0
+        !self.waiting.is_empty()
     }
 
-    /// Opens connections while they are wanted, and closes those that the application's pool would.
-    /// Fails, with the server's refusal, once it has had none for as long as `patience`.
+    /// Opens connections while tasks wait for one, and closes those that are too old or idle by the settings of the
+    /// application's pool. Fails with the server's error once the pool has been empty for `patience`.
     pub async fn keep(&self, report: &Report, work: &Work, patience: Duration) -> sqlx::Result<Infallible> {
         let (mut backoff, mut none_since) = (Backoff::default(), None);
         loop {
@@ -123,7 +117,7 @@ impl Pool {
         }
     }
 
-    /// Does nothing if all that may be open are.
+    /// Opens one more connection, unless the pool is at its size.
     async fn add_one(&self) -> sqlx::Result<()> {
         let Ok(Ok(slot)) = timeout(Duration::from_millis(100), self.unopened.clone().acquire_owned()).await else {
             return Ok(());
@@ -138,7 +132,8 @@ impl Pool {
             Ok((Some(own_timeout).filter(|limit| limit != "0"), row_security.try_get_unchecked::<&str, _>(0)? == "on"))
         };
         let (own_timeout, row_security) = in_time(prepare).await?;
-        // Each query has an index to use, and `inbox.parked` grows in seconds, long before its statistics do.
+        // Sequential scans are off, because `inbox.parked` can grow in seconds while the planner still takes it to be
+        // empty. Each query has an index to use.
         let begin_query = format!(
             "{} set local enable_seqscan = off; set local jit = off; set local row_security = {row_security}",
             begin_sql(STATEMENT_LIMIT)
@@ -151,18 +146,17 @@ impl Pool {
             returned_at: Instant::now(),
             _slot: slot,
         });
-        // The task that got it is no longer waiting once it has run.
+        // Lets the task that got the connection run, so that it no longer counts as waiting and none is opened in vain.
         tokio::task::yield_now().await;
         Ok(())
     }
 
-    /// A connection with no transaction open.
+    /// Waits for an idle connection. It has no transaction open.
     pub(super) async fn get(&self) -> sqlx::Result<Pooled> {
         let permit = match self.available.try_acquire() {
             Ok(permit) => permit,
             Err(_) => {
-                self.waiting.fetch_add(1, Ordering::Relaxed);
-                let _waiting = Waiting(&self.waiting);
+                let _waiting = self.waiting.token();
                 self.wanted.notify_one();
                 let permit = timeout(LONGEST_WAIT, self.available.acquire()).await.ok().and_then(Result::ok);
                 permit.ok_or_else(|| io::Error::other("no connection to the database became free"))?
@@ -188,7 +182,7 @@ impl Pool {
         self.close_unused();
     }
 
-    /// Whether it is to be replaced, or the application's pool would close it for its age.
+    /// Whether the connection is from before the last [`renew`](Self::renew), or past the application's `max_lifetime`.
     pub(super) fn is_too_old(&self, pooled: &Pooled) -> bool {
         pooled.opened_at < *self.renewed_at.lock().unwrap()
             || self.like.options().get_max_lifetime().is_some_and(|lifetime| pooled.opened_at.elapsed() > lifetime)

@@ -1,4 +1,6 @@
-//! The single statements of the tasks other than workers. None reads more for what is held.
+//! The statements of the tasks other than workers. Each runs in a transaction of its own.
+//!
+//! A dead letter can hold any number of later messages, so no statement here may get slower with their number.
 
 use std::time::Duration;
 
@@ -14,23 +16,24 @@ use crate::inbound::Received;
 
 const PRUNE_BATCH: i32 = 1000;
 
-#[derive(Clone)]
-pub(crate) struct Queries(Store);
-
+/// A parked message that is due, without its body.
 #[derive(FromRow)]
 pub(crate) struct DueRow {
-    /// Its event type, and whether it has failed before.
+    /// Its event type, and whether it has failed before. Each kind gets its own share of memory.
     pub kind: String,
     pub message_id: String,
-    pub partition: i32,
+    #[sqlx(try_from = "i32")]
+    pub partition: u16,
     pub aggregate_type: Option<String>,
     pub aggregate_id: Option<String>,
-    pub bytes: i32,
+    #[sqlx(try_from = "i32")]
+    pub bytes: usize,
 }
 
+/// A parked message in a *run*, which is a due message followed by the messages that it holds.
 #[derive(FromRow)]
 pub(crate) struct LoadedRow {
-    /// Which of the messages asked for this one is, or follows, from 1.
+    /// Which run it is in: the place of that run's first message among the ids asked for, from 1.
     pub run: i64,
     /// Its place in that run, from 0.
     pub place: i64,
@@ -49,38 +52,29 @@ pub(crate) struct LoadedRow {
     pub running_alone: bool,
     pub updated_at: DateTime<Utc>,
     pub seconds_since_update: f64,
-    /// Of the message as it came, even if an operator has corrected its body.
+    /// The hash of the event as it arrived, even if an operator has corrected its body since.
     pub fingerprint: Option<i64>,
     pub is_reused: bool,
 }
 
-impl Queries {
-    pub fn new(store: &Store) -> Self {
-        Self(store.clone())
-    }
-
-    /// A statement whose `$1` is the consumer.
-    fn query<'q>(&self, sql: &'static str) -> Query<'q> {
-        self.0.session.query(sql)
-    }
-
-    /// If it is cancelled, the connection is closed.
+impl Store {
+    /// If this is cancelled, the connection is closed, which ends its transaction.
     async fn rows(&self, query: Query<'_>) -> sqlx::Result<Vec<PgRow>> {
-        let _turn = self.0.pool.turn_beside_workers().await;
-        let mut pooled = self.0.pool.get().await?;
+        let _turn = self.pool.turn_beside_workers().await;
+        let mut pooled = self.pool.get().await?;
         let begin = AssertSqlSafe(pooled.begin_query.clone());
         let raw = pooled.raw()?;
         let transaction = async {
             raw.execute(begin).await?;
             match query.fetch_all(&mut *raw).await {
                 Err(error) if is_connection_lost(&error) => Err(error),
-                // After an error, this rolls back.
+                // After an error, `commit` rolls back.
                 rows => raw.execute("commit").await.map(|_| rows),
             }
         };
-        // Whatever ended this one has probably ended the others.
-        let rows = in_time(transaction).await.inspect_err(|_| self.0.pool.close_idle(|_| true))?;
-        self.0.pool.put(pooled);
+        // Whatever ended this connection has probably ended the idle ones too.
+        let rows = in_time(transaction).await.inspect_err(|_| self.pool.close_idle(|_| true))?;
+        self.pool.put(pooled);
         rows
     }
 
@@ -92,23 +86,26 @@ impl Queries {
         self.all(query).await?.pop().ok_or(sqlx::Error::RowNotFound)
     }
 
-    /// Says of each message whether it has an outcome.
+    /// Returns for each message whether it has an outcome, and the proof that allows acknowledging those.
     pub async fn known(&self, messages: &[&Received]) -> sqlx::Result<(Vec<bool>, Committed)> {
-        let query = self.query("select inbox.known($1, $2, $3)").bind(column(messages, |message| message.id.as_str()));
+        let query =
+            self.session.query("select inbox.known($1, $2, $3)").bind(column(messages, |message| message.id.as_str()));
         let (known,) = self.one(query.bind(column(messages, |message| message.fingerprint))).await?;
         Ok((known, Committed(())))
     }
 
     /// Up to `most` due messages of each kind, the longest due first.
     pub async fn due(&self, partitions: &[i32], skipped_kinds: &[String], most: usize) -> sqlx::Result<Vec<DueRow>> {
-        let query =
-            self.query("select * from inbox.due(consumer_id => $1, partitions => $2, skipped_kinds => $3, most => $4)");
+        let query = self
+            .session
+            .query("select * from inbox.due(consumer_id => $1, partitions => $2, skipped_kinds => $3, most => $4)");
         self.all(query.bind(partitions).bind(skipped_kinds).bind(most as i32)).await
     }
 
-    /// Each of the messages `ids`, and up to this many messages and bytes of those that it holds. In no order.
-    pub async fn load(&self, ids: &[&str], followers: usize, follower_bytes: usize) -> sqlx::Result<Vec<LoadedRow>> {
-        let query = self.query(
+    /// Loads the messages `ids`, each with up to `followers` messages and `follower_bytes` of those that it holds. The
+    /// rows come in no order.
+    pub async fn load(&self, ids: &[String], followers: usize, follower_bytes: usize) -> sqlx::Result<Vec<LoadedRow>> {
+        let query = self.session.query(
             "select asked.run, place, coalesce(due_at <= now(), place > 0 and not dead) as may_run, message_id,
                  body, stream_sequence, enqueued_at, delivered_at, traceparent, attempts, strikes, crashes, running_in,
                  running_alone, updated_at, extract(epoch from now() - updated_at)::float8 as seconds_since_update,
@@ -142,7 +139,7 @@ impl Queries {
         [suspect_for, worked_ago]: [Option<Duration>; 2],
         outage_limit: Duration,
     ) -> sqlx::Result<bool> {
-        let query = self.query(
+        let query = self.session.query(
             "select inbox.revive($1, $2, $3, make_interval(secs => $4), make_interval(secs => $5), make_interval(secs => $6))",
         );
         let query = query.bind(leases).bind(handler).bind(suspect_for.map(seconds)).bind(worked_ago.map(seconds));
@@ -154,9 +151,10 @@ impl Queries {
         self.rows(sqlx::query("select inbox.revoke_tokens($1)").bind(lease)).await.map(drop)
     }
 
-    /// Makes one batch of the partition's messages with no handler due, and returns whether there may be more.
+    /// Makes a batch of the partition's messages due that were parked for lack of a handler before `parked_before`.
+    /// Returns whether there may be more.
     pub async fn recall_unknown(&self, lease: Uuid, parked_before: DateTime<Utc>) -> sqlx::Result<bool> {
-        let query = self.query(
+        let query = self.session.query(
             "with recalled as (
                  update inbox.parked set due_at = now(), updated_at = now()
                  where consumer_id = $1 and message_id = any(array(
@@ -171,15 +169,10 @@ impl Queries {
         self.one(query.bind(lease).bind(parked_before)).await.map(|(more,)| more)
     }
 
-    /// How far the database's clock has been set back during this membership.
-    pub fn clock_set_back(&self) -> TimeDelta {
-        self.0.session.clock_set_back()
-    }
-
-    /// Brings retries forward that a clock which was set back has put off: those of `partitions` by `step`, and any
-    /// that were last written at a time that is still to come. A message that has not failed has nothing to wait for.
+    /// Corrects due times after the database's clock has been set back. It brings the retries of `partitions` forward
+    /// by `step`, and also any row whose last update lies in the future. A message that has never failed is due at once.
     pub async fn follow_clock(&self, partitions: &[i32], step: TimeDelta) -> sqlx::Result<()> {
-        let query = self.query(
+        let query = self.session.query(
             "update inbox.parked
              set due_at = case when last_error is null then now()
                      else due_at - greatest(updated_at - now(), make_interval(secs => $3)) end,
@@ -195,7 +188,7 @@ impl Queries {
 
     /// When the oldest retrying or held message was enqueued.
     pub async fn oldest_parked(&self, partitions: &[i32]) -> sqlx::Result<Option<DateTime<Utc>>> {
-        let query = self.query(
+        let query = self.session.query(
             "select min((select enqueued_at from inbox.parked
                          where consumer_id = $1 and partition = number and not dead and enqueued_at > '-infinity'
                          order by enqueued_at limit 1))
@@ -206,17 +199,17 @@ impl Queries {
 
     /// Whether the inbox has an outcome for the id, or has it parked.
     pub async fn has_message(&self, id: &str) -> sqlx::Result<bool> {
-        let query = self.query(
+        let query = self.session.query(
             "select exists (select from inbox.outcome where message_id = $2 and consumer_id = $1)
                  or exists (select from inbox.parked where message_id = $2 and consumer_id = $1)",
         );
         self.one(query.bind(id)).await.map(|(has,)| has)
     }
 
-    /// Records that the partition is stopped at a gap that reaches up to `through`, unless an operator has accepted the
-    /// `missing` number. Otherwise it clears the record. Returns up to where gaps are accepted.
+    /// Records that the partition is stopped at a gap that reaches up to the number `through`. If an operator has accepted
+    /// the number `missing`, it clears that record instead. Returns the number up to which gaps are accepted.
     pub async fn note_gap(&self, lease: Uuid, missing: i64, through: i64) -> sqlx::Result<i64> {
-        let query = self.query(
+        let query = self.session.query(
             "update inbox.partition
              set gap_through = case when $3 > accepted_through then $4 end,
                  gap_at = case when $3 > accepted_through then coalesce(gap_at, now()) end
@@ -227,16 +220,17 @@ impl Queries {
         self.one(query.bind(lease).bind(missing).bind(through)).await.map(|(accepted,)| accepted)
     }
 
-    /// Records that the history which a new or reset consumer gets begins at this time. False if that was known.
+    /// Records that a new or reset consumer's history begins only at this time. Returns false if one is recorded already.
     pub async fn note_history(&self, from: DateTime<Utc>) -> sqlx::Result<bool> {
         let query = self
+            .session
             .query("update inbox.consumer set history_from = $2 where id = $1 and history_from is null returning true");
         Ok(!self.rows(query.bind(from)).await?.is_empty())
     }
 
     /// Deletes one batch of outcomes, and returns whether there may be more.
     pub async fn prune(&self, retention: Duration) -> sqlx::Result<bool> {
-        let query = self.query("select inbox.prune($1, make_interval(secs => $2), $3) = $3");
+        let query = self.session.query("select inbox.prune($1, make_interval(secs => $2), $3) = $3");
         self.one(query.bind(seconds(retention)).bind(PRUNE_BATCH)).await.map(|(more,)| more)
     }
 }

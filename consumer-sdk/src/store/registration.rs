@@ -12,13 +12,17 @@ use crate::api::{Consumer, Order, Start};
 pub(crate) struct Registered {
     pub id: i32,
     pub namespace: String,
+    /// `None` for the beginning.
     pub start_at: Option<DateTime<Utc>>,
+    /// Its partitions have been split at least once.
     pub has_grown: bool,
+    /// Random. With `home`, which stands for the database, it names the consumer to the relay and in its durables.
     pub identity: Uuid,
     pub home: i32,
 }
 
-/// The start and the namespace stay as the first instance stored them. The rest follows the latest instance.
+/// Adds or updates the consumer's row. The start and the namespace stay as the first instance stored them, and the other
+/// settings follow the latest instance.
 pub(crate) async fn register(pool: &PgPool, consumer: &Consumer, namespace: &str) -> sqlx::Result<Registered> {
     let query = sqlx::query(
         "insert into inbox.consumer as c
@@ -52,12 +56,12 @@ pub(crate) async fn register(pool: &PgPool, consumer: &Consumer, namespace: &str
         .bind(seconds(consumer.retention))
         .bind(consumer.contract().to_string());
     let session = Connections::session(pool, Setup::EachStatement(""), STATEMENT_LIMIT).await?;
-    // A copy of the database may lack its sequences' values.
+    // A copy of the database may lack its sequences' values, and this repairs them.
     session.execute(sqlx::query("select inbox.mend()")).await?;
     session.one(query).await
 }
 
-/// Adds the rows unless the consumer has some, and returns how many it has.
+/// Adds the consumer's partition rows unless it has some, and returns how many it has.
 pub(crate) async fn add_partitions(pool: &PgPool, consumer_id: i32, partitions: u16) -> sqlx::Result<i64> {
     let session = Connections::session(pool, Setup::EachStatement(""), STATEMENT_LIMIT).await?;
     let add = sqlx::query(

@@ -14,76 +14,86 @@ use super::sql::{STATEMENT_LIMIT, seconds};
 use crate::api::INBOX;
 use crate::inbound::Mark;
 
-/// The database refuses an instance that says nothing, or too old a version.
+/// The database refuses an instance that declares no schema version, or one that is too old.
 static DECLARE_VERSION: LazyLock<String> =
     LazyLock::new(|| format!("set local jetbox.schema_version = {};", INBOX.version()));
 static WITHOUT_ROW_SECURITY: LazyLock<String> =
     LazyLock::new(|| DECLARE_VERSION.clone() + "set local row_security = off");
 
-/// Another instance may have a longer lease than this one's, so it is never cut to less than this.
+/// When another instance's lease is shortened, it keeps at least this long, since its setting may be above this one's.
 const SHORTENED_LEASE: Duration = Duration::from_secs(10);
 
 pub(crate) struct Session {
-    /// Of its row in `inbox.instance`.
+    /// The id of its row in `inbox.instance`.
     pub id: Uuid,
     pub(super) consumer_id: i32,
     lease: Duration,
-    /// How many renewals have succeeded.
+    /// How many renewals have succeeded. The row has the same count, so a lower one there shows a restored database.
     beat: AtomicI64,
-    /// It is never replaced, so a checkpoint is never written across a restart of the database.
+    /// This connection is never replaced, so a checkpoint is never written across a restart of the database.
     connection: Arc<Connections>,
     /// The database's time at the last renewal, and how far it has been seen to go back.
     clock: Mutex<(DateTime<Utc>, TimeDelta)>,
 }
 
+/// What a renewal of the lease finds out about the consumer and its instances.
 #[derive(sqlx::FromRow)]
 pub(crate) struct Roster {
     /// The live instances that want partitions, oldest first.
     pub staying: Vec<Uuid>,
+    /// Another instance's lease has lapsed.
     pub has_lapsed: bool,
-    /// Another instance's lease ends further ahead than this one's could.
+    /// Another instance's lease ends too far in the future, as after the database's clock was set back.
     pub is_ahead: bool,
     now: DateTime<Utc>,
-    /// This instance's.
+    /// The leases of the partitions that this instance owns.
     pub leases: Vec<Uuid>,
-    /// How many the consumer has.
-    pub partitions: i64,
-    /// An operator has paused it, or is changing it.
+    /// How many partitions the consumer has.
+    #[sqlx(try_from = "i64")]
+    pub partitions: u16,
+    /// An operator has paused the consumer, or is changing it.
     pub is_held: bool,
-    /// The oldest live instance.
+    /// The oldest live instance. The relay tells a copy of this database by its having another.
     pub witness: Uuid,
-    /// By partition, up to where the consumer needs nothing from the outbox. A rewind does not lower these.
+    /// For each partition, the number up to which it needs nothing from the outbox. A rewind does not lower these.
     pub numbers: Vec<i64>,
-    /// The lowest among the partitions' checkpoints.
+    /// The lowest number among the partitions' checkpoints.
     pub lowest_number: i64,
 }
 
+/// A partition's row, as it was when this instance took the lease on it.
 #[derive(sqlx::FromRow)]
 pub(crate) struct Lease {
-    pub partition: i32,
+    #[sqlx(try_from = "i32")]
+    pub partition: u16,
     pub lease: Uuid,
+    /// Rises with each new owner.
     pub epoch: i64,
-    /// The last owner did not hand it over.
+    /// The last owner did not hand it over, so it may have crashed.
     pub unclean: bool,
+    /// These three are the checkpoint's place on the stream. They are `None` before the first read, and after a rewind.
     pub generation: Option<i32>,
     pub sequence: Option<i64>,
     pub stored_at_nanos: Option<i64>,
+    /// The time to which an operator has rewound it.
     pub rewound_to: Option<DateTime<Utc>>,
     /// `None` for a checkpoint from before there were numbers.
     pub number: Option<i64>,
     /// The highest number that it had before a rewind.
     pub reached: Option<i64>,
     pub has_gap: bool,
-    /// These two are the consumer's.
+    /// An operator has accepted the consumer's gaps up to this number.
     pub accepted_through: i64,
+    /// The outcomes of messages enqueued before this time may have been pruned.
     pub pruned_before: Option<DateTime<Utc>>,
     pub acquired_at: DateTime<Utc>,
-    /// How many the consumer has. They are never split while one has an owner.
-    pub partitions: i64,
+    /// How many partitions the consumer has. They are never split while one has an owner, so this stays true.
+    #[sqlx(try_from = "i64")]
+    pub partitions: u16,
 }
 
 impl Session {
-    /// A connection on which the sessions of several consumers can live.
+    /// Opens a connection that the sessions of several consumers can share.
     pub async fn connect(like: &PgPool) -> sqlx::Result<Arc<Connections>> {
         let connection = Connections::session(like, Setup::EachStatement(&DECLARE_VERSION), STATEMENT_LIMIT).await?;
         let (row_security,): (String,) =
@@ -102,7 +112,7 @@ impl Session {
     }
 
     /// How far the database's clock has been set back since this session began.
-    pub(super) fn clock_set_back(&self) -> TimeDelta {
+    pub fn clock_set_back(&self) -> TimeDelta {
         self.clock.lock().unwrap().1
     }
 
@@ -119,7 +129,7 @@ impl Session {
         sqlx::query(sql).bind(self.consumer_id)
     }
 
-    /// One that is `leaving` gets no share of the partitions.
+    /// Adds the instance's row. An instance that is `leaving` gets no share of the partitions.
     pub async fn join(&self, name: &str, contract: &Contract, leaving: bool) -> sqlx::Result<()> {
         let query = self.query(
             "insert into inbox.instance (consumer_id, id, name, expires_at, contract, leaving)
@@ -130,7 +140,7 @@ impl Session {
             .await
     }
 
-    /// `None` if the instance's row is gone, or is not as the last renewal left it.
+    /// Renews the lease. Returns `None` if the instance's row is gone, or is not as the last renewal left it.
     pub async fn renew(&self, leaving: bool) -> sqlx::Result<Option<Roster>> {
         let query = self.query(
             "update inbox.instance set beat = beat + 1, leaving = $4, expires_at = now() + make_interval(secs => $5)
@@ -182,9 +192,9 @@ impl Session {
         Ok(())
     }
 
-    /// Ends the sessions that are in a transaction whose name starts like this, so that their locks are freed now.
+    /// Ends the database sessions whose `application_name` starts with `name`, so that their locks are freed now.
     pub(super) async fn end_transactions(&self, name: &str) -> sqlx::Result<()> {
-        // A session belongs to its login, and a role that the login has switched to may not end it.
+        // A session belongs to the role that logged in. After `set role` this one may not end it, so that is undone.
         let query = sqlx::query(
             "with login as materialized (select set_config('role', 'none', true))
              select pg_terminate_backend(pid) from login, pg_stat_activity
@@ -216,7 +226,7 @@ impl Session {
         self.connection.all(query.bind(self.id).bind(count as i64).bind(except)).await
     }
 
-    /// False if the row is locked: waiting for it would hold up the renewals.
+    /// Gives a partition up. Returns false if its row is locked, because waiting for it would hold up the renewals.
     pub async fn hand_over(&self, partition: u16) -> sqlx::Result<bool> {
         let query = self.query(
             "with freed as (
@@ -232,7 +242,7 @@ impl Session {
         self.connection.one(query.bind(i32::from(partition)).bind(self.id)).await.map(|(is_free,)| is_free)
     }
 
-    /// False if the lease is gone, or if the row is locked: waiting for it would hold up the renewals.
+    /// Stores a checkpoint. Returns false if the lease is gone or the row is locked; a wait would hold up the renewals.
     pub async fn checkpoint(&self, lease: Uuid, generation: i32, mark: Mark, number: i64) -> sqlx::Result<bool> {
         let query = self.query(
             "update inbox.partition set generation = $3, sequence = $4, stored_at_nanos = $5, number = $6, rewound_to = null
@@ -244,7 +254,8 @@ impl Session {
         Ok(!self.connection.rows(query.bind(number)).await?.is_empty())
     }
 
-    /// After the database's clock has been set back, a dead instance's lease would last for that much longer.
+    /// Cuts leases that end too far in the future. After the database's clock has been set back, a dead instance would
+    /// otherwise keep its partitions for that much longer.
     pub async fn shorten_leases(&self) -> sqlx::Result<()> {
         let query = self.query(
             "update inbox.instance set expires_at = now() + make_interval(secs => $2)

@@ -6,8 +6,8 @@ use sqlx::{FromRow, Row};
 use super::connection::Connection;
 
 impl Connection {
-    /// In one transaction, with the move of each parked message to its new partition. False if there is nothing to do,
-    /// or an instance still owns a partition.
+    /// Splits the consumer's partitions into `count`, and moves each parked message to its new one, in one transaction.
+    /// Returns false if there is nothing to do, or an instance still owns a partition.
     pub async fn split_partitions(&mut self, count: u16) -> sqlx::Result<bool> {
         let split = self.query("select inbox.split_partitions($1, $2)").bind(i32::from(count));
         let Some(former) = self.rows(split).await?[0].try_get::<Option<i32>, _>(0)? else { return Ok(false) };
@@ -23,7 +23,7 @@ impl Connection {
             after = last.clone();
             let partitions = Vec::from_iter(page.iter().map(|(id, kind)| i32::from(wire::partition(kind, id, count))));
             let (ids, kinds): (Vec<_>, Vec<_>) = page.into_iter().unzip();
-            // Until none is left, since one aggregate may hold more than a statement has time for.
+            // Repeated until no row is left, because one aggregate may have more rows than a statement has time for.
             let sql = "update inbox.parked p set partition = moved.partition
                  from (select m.ctid, a.partition from unnest($2, $3, $4) a (id, type, partition)
                        cross join lateral (

@@ -28,7 +28,7 @@ pub(crate) fn is_fenced(error: &sqlx::Error) -> bool {
     error_code(error).is_some_and(|code| code == "JB001")
 }
 
-/// As the argument of `make_interval(secs => ...)`, and small enough to add to any time.
+/// The argument for `make_interval(secs => ...)`. It is capped at a century, so that adding it to a time cannot overflow.
 pub(super) fn seconds(duration: Duration) -> f64 {
     duration.as_secs_f64().min(100.0 * 365.0 * 86400.0)
 }

@@ -1,27 +1,20 @@
-//! Follows a queue that has grown. Every instance hands its partitions over, and then one of them splits them.
+//! Follows a queue that has got more partitions. Every instance first hands its partitions over, and then one of them
+//! splits the consumer's rows.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use jetbox_runtime::trouble::Work;
-
-use crate::inbound::Report;
-use crate::schedule::Partitions;
-use crate::source::LatestEnds;
+use crate::source::Context;
 use crate::store::Connection;
 
 const TICK: Duration = Duration::from_millis(100);
 
-pub(crate) async fn follow_growth(
-    mut connection: Connection,
-    partitions: Arc<Partitions>,
-    ends: LatestEnds,
-    report: Arc<Report>,
-    work: Work,
-) {
+pub(crate) async fn follow_growth(context: Arc<Context>) {
+    let (mut connection, report) = (Connection::new(&context.store), &context.instance.report);
+    let work = context.instance.work("splitting the partitions");
     loop {
         tokio::time::sleep(TICK).await;
-        let Some(count) = ends.grown_from(partitions.count()).filter(|_| partitions.numbers().is_empty()) else {
+        let Some(count) = context.grown_to().filter(|_| context.partitions.numbers().is_empty()) else {
             work.succeeded();
             continue;
         };

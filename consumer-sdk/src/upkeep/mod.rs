@@ -1,4 +1,4 @@
-//! What an instance does beside handling messages.
+//! The background tasks that an instance runs beside reading and handling messages.
 
 mod backlog;
 mod growth;
@@ -8,4 +8,4 @@ mod revival;
 pub(crate) use backlog::measure_backlog;
 pub(crate) use growth::follow_growth;
 pub(crate) use prune::prune;
-pub(crate) use revival::Revival;
+pub(crate) use revival::revive;

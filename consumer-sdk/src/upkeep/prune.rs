@@ -4,45 +4,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use jetbox_runtime::nats::Stream;
 
-use crate::inbound::Report;
-use crate::schedule::Partitions;
-use crate::source::{Ends, LatestEnds, Polls};
-use crate::store::Queries;
+use crate::source::Context;
 
 const BETWEEN_SWEEPS: Duration = Duration::from_secs(3);
 const BETWEEN_BATCHES: Duration = Duration::from_millis(10);
 
-struct First {
-    /// The stream's generation, and the sequence before the message.
-    place: (i32, u64),
-    enqueued_at: Option<DateTime<Utc>>,
-}
+/// The stream's generation and the sequence before its first message, and when that message was enqueued.
+type FirstMessage = ((i32, u64), Option<DateTime<Utc>>);
 
-pub(crate) async fn prune(
-    queries: Queries,
-    partitions: Arc<Partitions>,
-    stream: Stream,
-    ends: LatestEnds,
-    polls: Arc<Polls>,
-    retention: Duration,
-    report: Arc<Report>,
-) {
-    // The first message may be large, so it is fetched again only once another is first.
-    let mut first = None;
+pub(crate) async fn prune(context: Arc<Context>) {
+    let (report, mut first) = (&context.instance.report, FirstMessage::default());
     loop {
         tokio::time::sleep(BETWEEN_SWEEPS).await;
-        // One instance is enough, and exactly one owns partition 0.
-        let is_ours = || partitions.active().first().is_some_and(|partition| partition.number == 0);
-        while is_ours()
-            && let Some(ends) = ends.get()
-            && let Some(first_enqueued) = first_enqueued(&stream, &ends, &mut first).await
-            && let Some(copies) = ends.copies_can_come_for(first_enqueued)
-            // A partition that is behind may yet fetch messages from the outbox that have an outcome already.
-            && let Some(behind) = polls.since_lacking_nothing()
+        // One instance is enough for this, and exactly one owns partition 0.
+        while context.partitions.active().first().is_some_and(|partition| partition.number == 0)
+            && let Some(age) = safe_age(&context, &mut first).await
         {
-            let more = queries.prune(retention.max(copies).saturating_add(behind)).await;
+            let more = context.store.prune(age).await;
             if !more.inspect_err(|error| report.trouble("could not prune the inbox", error)).unwrap_or(false) {
                 break;
             }
@@ -51,11 +30,15 @@ pub(crate) async fn prune(
     }
 }
 
-/// When the stream's first message was enqueued, if it has one. `None` if the broker does not say.
-async fn first_enqueued(stream: &Stream, ends: &Ends, known: &mut Option<First>) -> Option<Option<DateTime<Utc>>> {
+/// How old an outcome must be to be deleted. `None` if that is not known now, or if copies can come for ever.
+async fn safe_age(context: &Context, first: &mut FirstMessage) -> Option<Duration> {
+    let ends = context.ends()?;
     let place = (ends.label.generation, ends.gone_through);
-    if known.as_ref().is_none_or(|known| known.place != place || known.enqueued_at.is_none()) {
-        *known = Some(First { place, enqueued_at: stream.next_enqueued(0, ">").await.ok()? });
+    // The first message may be large, so it is fetched again only once another one is first.
+    if first.0 != place || first.1.is_none() {
+        *first = (place, context.instance.stream.next_enqueued(0, ">").await.ok()?);
     }
-    known.as_ref().map(|known| known.enqueued_at)
+    let kept_for = context.instance.settings.retention.max(ends.copies_can_come_for(first.1)?);
+    // A partition that is behind may yet fetch messages from the outbox that have an outcome already.
+    Some(kept_for.saturating_add(context.polls.behind_by()?))
 }

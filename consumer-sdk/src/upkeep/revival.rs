@@ -3,56 +3,36 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use jetbox_runtime::trouble::Work;
-
-use crate::inbound::{BoundHandler, Routes};
-use crate::schedule::{Breakers, Partitions, Runs};
-use crate::store::Queries;
+use crate::instance::Instance;
+use crate::source::Context;
 
 const TICK: Duration = Duration::from_millis(250);
-/// While none is known to wait. Another instance may have left some, or this one's predecessor.
+/// Between two passes while no dead letter is known to wait. Another instance, or an earlier run, may have left some.
 const BETWEEN_LOOKS: Duration = Duration::from_secs(20);
 
-pub(crate) struct Revival {
-    pub queries: Queries,
-    pub partitions: Arc<Partitions>,
-    pub routes: Arc<Routes>,
-    pub breakers: Arc<Breakers>,
-    pub runs: Arc<Runs>,
-    pub outage_limit: Duration,
-    pub work: Work,
-}
-
-impl Revival {
-    pub async fn run(self) {
-        let mut next_looks = vec![Instant::now(); self.routes.handlers.len()];
-        let mut known_leases = Vec::new();
-        loop {
-            tokio::time::sleep(TICK).await;
-            let leases = Vec::from_iter(self.partitions.active().iter().map(|partition| partition.lease));
-            let has_moved = std::mem::replace(&mut known_leases, leases) != known_leases;
-            for (handler, next_look) in self.routes.handlers.iter().zip(&mut next_looks) {
-                let is_suspect = self.breakers.of(handler.index).suspect_since(Instant::now()).is_some();
-                if known_leases.is_empty() || !(has_moved || is_suspect || Instant::now() >= *next_look) {
-                    continue;
+pub(crate) async fn revive(context: Arc<Context>) {
+    let Instance { settings, routes, breakers, .. } = &*context.instance;
+    let work = context.instance.work("reviving dead letters");
+    let (mut next_looks, mut leases) = (vec![Instant::now(); routes.handlers.len()], Vec::new());
+    loop {
+        tokio::time::sleep(TICK).await;
+        let owned = Vec::from_iter(context.partitions.active().iter().map(|partition| partition.lease));
+        let has_moved = std::mem::replace(&mut leases, owned) != leases;
+        for (handler, next_look) in routes.handlers.iter().zip(&mut next_looks) {
+            let suspect_for = breakers.of(handler.index).suspect_since(Instant::now()).map(|time| time.elapsed());
+            if leases.is_empty() || !(has_moved || suspect_for.is_some() || Instant::now() >= *next_look) {
+                continue;
+            }
+            let times = [suspect_for, breakers.of(handler.index).worked_at.map(|time| time.elapsed())];
+            let pass = context.store.revive(&leases, &handler.name, times, settings.outage_limit);
+            match pass.await.inspect(|_| work.succeeded()) {
+                Ok(true) => {
+                    context.runs.expect(Duration::ZERO);
+                    *next_look = Instant::now() + TICK * 2;
                 }
-                match self.pass(&known_leases, handler).await.inspect(|_| self.work.succeeded()) {
-                    Ok(is_awaited) => *next_look = Instant::now() + if is_awaited { TICK * 2 } else { BETWEEN_LOOKS },
-                    Err(error) => self.work.database_failed(&error),
-                }
+                Ok(false) => *next_look = Instant::now() + BETWEEN_LOOKS,
+                Err(error) => work.database_failed(&error),
             }
         }
-    }
-
-    async fn pass(&self, leases: &[uuid::Uuid], handler: &BoundHandler) -> sqlx::Result<bool> {
-        let times = {
-            let breaker = self.breakers.of(handler.index);
-            [breaker.suspect_since(Instant::now()), breaker.worked_at()].map(|time| time.map(|time| time.elapsed()))
-        };
-        let is_awaited = self.queries.revive(leases, &handler.name, times, self.outage_limit).await?;
-        if is_awaited {
-            self.runs.expect(Duration::ZERO);
-        }
-        Ok(is_awaited)
     }
 }

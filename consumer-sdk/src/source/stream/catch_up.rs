@@ -1,117 +1,102 @@
-//! Gets a partition's missing messages from the relay, and stops it at one that is gone for good.
+//! Fetches from the relay the messages that a partition has not found on the stream.
+//!
+//! A message that is in neither the stream nor the outbox is a *gap*. The partition stops there until an operator accepts
+//! the loss.
 
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use chrono::{DateTime, Utc};
+use chrono::Utc;
 use jetbox_core::wire;
 use jetbox_runtime::log::{self, Content, Item, Page, Wanted};
 use jetbox_runtime::trouble::{Cause, Work};
 
-use super::ends::CLOCK_MARGIN;
 use super::error::ReadError;
 use super::feed::Feed;
 use crate::inbound::Received;
-use crate::store::Lease;
+use crate::instance::Instance;
+use crate::schedule::OwnedPartition;
+use crate::source::context::Context;
+use crate::source::ends::with_clock_margin;
 
 const PAGE: usize = 500;
-/// The relay serves one page at a time, to all of its queues' partitions.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// Long, because the relay serves one page at a time to all partitions of all its queues.
+const TIMEOUT: Duration = Duration::from_secs(10);
 const BETWEEN_TRIES: Duration = Duration::from_millis(250);
 const BETWEEN_TRIES_AT_A_GAP: Duration = Duration::from_secs(1);
 
-/// One partition's, for as long as it is owned.
+/// The state of one partition's catch-up. It outlives durables, and lasts as long as the partition is owned.
 pub(super) struct CatchUp {
     work: Work,
-    partitions: u16,
-    /// Up to this number it is reading again, after a rewind.
-    reached: i64,
-    rewound_to: Option<DateTime<Utc>>,
-    pruned_before: Option<DateTime<Utc>>,
-    accepted_through: i64,
-    /// While its number is this one, it is new or reset and has had no message. What is missing is then only history.
+    /// A message up to this number may be missing without being a gap: an operator has accepted its loss, or the
+    /// partition had passed it before a rewind.
+    excused_through: i64,
+    /// While the partition's number is this one, the consumer is new or reset and has had no message yet. Messages that
+    /// are gone by then are history from before its time, and no gap.
     new_at: Option<i64>,
-    /// Its number when it recorded a gap.
+    /// The partition's number when it recorded a gap.
     stopped_at: Option<i64>,
 }
 
 impl CatchUp {
-    pub fn new(lease: &Lease, work: Work) -> Self {
+    pub fn new(context: &Context, OwnedPartition { number, row, .. }: &OwnedPartition) -> Self {
         Self {
-            work,
-            partitions: lease.partitions as u16,
-            reached: lease.reached.unwrap_or(0),
-            rewound_to: lease.rewound_to,
-            pruned_before: lease.pruned_before,
-            accepted_through: lease.accepted_through,
-            new_at: lease.number.filter(|number| *number == 0 && lease.reached.is_none()),
-            stopped_at: lease.has_gap.then_some(lease.number.unwrap_or(0)),
+            work: context.instance.work(&format!("catching up in partition {number}")),
+            excused_through: row.reached.unwrap_or(0).max(row.accepted_through),
+            new_at: row.number.filter(|number| *number == 0 && row.reached.is_none()),
+            stopped_at: row.has_gap.then_some(row.number.unwrap_or(0)),
         }
     }
 
-    /// Takes a gap off the record once the partition is past it, as when its message has turned up.
-    pub async fn note_progress(&mut self, feed: &Feed<'_>) -> Result<(), ReadError> {
+    /// Call this when nothing is missing. It ends the catch-up, and clears a recorded gap once the partition is past it,
+    /// as when the missing message has turned up.
+    pub async fn note_progress(&mut self, feed: &Feed<'_>) -> sqlx::Result<()> {
         if feed.cursor.is_catching_up.swap(false, Ordering::Relaxed) {
             self.work.succeeded();
         }
         if self.stopped_at.is_some_and(|number| feed.cursor.chain().seen() > number) {
-            feed.intake.queries.note_gap(feed.owned.lease, 0, 0).await?;
+            feed.context.store.note_gap(feed.owned.lease, 0, 0).await?;
             self.stopped_at = None;
         }
         Ok(())
     }
 
-    /// Moves the chain towards `through` by one page, or waits a moment if it cannot. The caller then looks again.
+    /// Moves the chain towards the number `through` by one page, or waits a moment if it cannot. The caller then checks
+    /// again what is missing.
     pub async fn fetch(&mut self, feed: &mut Feed<'_>, through: i64) -> Result<(), ReadError> {
+        let Instance { stream, report, .. } = &*feed.context.instance;
         feed.pulse.beat();
         feed.flush().await?;
         feed.cursor.is_catching_up.store(true, Ordering::Relaxed);
-        let Some(ends) = feed.intake.ends.get() else {
+        let Some(ends) = feed.context.ends() else {
             tokio::time::sleep(BETWEEN_TRIES).await;
             return Ok(());
         };
-        let wanted = self.wanted(feed, through, ends.gone_through);
-        let (cause, why) =
-            match log::ask_for_page(&feed.intake.stream, ends.label.source, wanted.clone(), PATIENCE).await {
-                Ok(Some(page)) => {
-                    self.work.succeeded();
-                    return self.take(feed, &wanted, page).await;
-                }
-                Ok(None) => (Cause::WaitsForRelay, "no relay answers".to_owned()),
-                Err(error) if !feed.cursor.is_connected() => return Err(error.into()),
-                Err(error) if Cause::of_broker(&error) == Cause::BrokerPermissions => {
-                    (Cause::LogPermissions, error.to_string())
-                }
-                Err(error) => (Cause::WaitsForRelay, error.to_string()),
-            };
+        let wanted = wanted(feed, through, ends.gone_through);
+        let (cause, why) = match log::ask_for_page(stream, ends.label.source, wanted.clone(), TIMEOUT).await {
+            Ok(Some(page)) => {
+                self.work.succeeded();
+                return self.take(feed, &wanted, page).await;
+            }
+            Ok(None) => (Cause::WaitsForRelay, "no relay answers".to_owned()),
+            Err(error) if feed.cursor.check_connection().is_err() => return Err(error.into()),
+            Err(error) => match Cause::of_broker(&error) {
+                Cause::BrokerPermissions => (Cause::LogPermissions, error.to_string()),
+                _ => (Cause::WaitsForRelay, error.to_string()),
+            },
+        };
         let why = format!("partition {} lacks a message, and waits to get it from the outbox: {why}", wanted.partition);
         if self.work.error().is_none() {
-            feed.intake.report.trouble("cannot catch up yet", &why);
+            report.trouble("cannot catch up yet", &why);
         }
         self.work.failed(cause, &why);
         tokio::time::sleep(BETWEEN_TRIES).await;
         Ok(())
     }
 
-    fn wanted(&self, feed: &Feed<'_>, through: i64, dropped_through: u64) -> Wanted {
-        let after = feed.cursor.chain().seen();
-        let early = |time: Option<DateTime<Utc>>| time?.checked_sub_signed(CLOCK_MARGIN);
-        let start = early(feed.intake.start_at);
-        let again =
-            early(self.rewound_to.max(self.pruned_before)).filter(|time| after < self.reached && Some(*time) > start);
-        Wanted {
-            partition: feed.owned.number,
-            partitions: self.partitions,
-            after,
-            through,
-            skip: again.map(|time| (self.reached, time)).or(start.map(|time| (i64::MAX, time))),
-            dropped_through,
-            most_messages: PAGE,
-            most_bytes: feed.share().bytes,
-        }
-    }
-
+    /// Feeds a page's messages in order, up to the first gap.
     async fn take(&mut self, feed: &mut Feed<'_>, wanted: &Wanted, page: Page) -> Result<(), ReadError> {
+        let Context { instance, store, .. } = feed.context;
         let Page { items, through, missing_through, pruned_number, forgotten_at } = page;
         let mut is_new = self.new_at == Some(wanted.after);
         let mut lacks_history = is_new && missing_through > 0;
@@ -122,18 +107,18 @@ impl CatchUp {
         for item in items {
             let number = item.number;
             match read(feed, item, wanted.dropped_through).await? {
-                Ok(message) if self.is_for(feed, &message, number) => {
-                    if feed.is_full(share) {
-                        feed.room().await?;
+                Ok(message) if should_run(feed.owned, &message, number) => {
+                    if feed.owned.window.used().fills(share) {
+                        feed.wait_for_room().await?;
                     }
                     (is_new, taken) = (false, taken + 1);
-                    let ticket = feed.ticket(message.body.len(), None, Some(number));
+                    let ticket = feed.cursor.ticket(message.body.len(), None, Some(number));
                     feed.add(message, ticket);
                 }
                 Ok(_) => {}
                 Err(_) if is_new => lacks_history = true,
                 Err(id) => {
-                    let is_lacking = !self.is_excused(number) && !feed.intake.queries.has_message(&id).await?;
+                    let is_lacking = number > self.excused_through && !store.has_message(&id).await?;
                     if is_lacking && self.stops(feed, number, pruned_number).await? {
                         return Ok(());
                     }
@@ -142,67 +127,74 @@ impl CatchUp {
         }
         feed.cursor.chain().skip_to(through);
         self.new_at = (is_new && through < wanted.through).then_some(through);
-        feed.intake.report.caught_up(wanted.partition, taken);
+        instance.report.caught_up(wanted.partition, taken);
         feed.flush().await?;
         let from = forgotten_at.unwrap_or_else(Utc::now);
-        if lacks_history && feed.intake.queries.note_history(from).await? {
-            feed.intake.report.history_is_missing(from);
+        if lacks_history && store.note_history(from).await? {
+            instance.report.history_is_missing(from);
         }
         Ok(())
     }
 
-    /// After a rewind, a message whose outcome has been pruned would take effect twice.
-    fn is_for(&self, feed: &Feed<'_>, message: &Received, number: i64) -> bool {
-        let is_forgotten = number <= self.reached && Some(message.enqueued_at) < self.pruned_before;
-        let partition = message.aggregate().map(|(kind, id)| wire::partition(kind, id, self.partitions));
-        partition == Some(feed.owned.number) && !is_forgotten
-    }
-
-    fn is_excused(&self, number: i64) -> bool {
-        number <= self.reached.max(self.accepted_through)
-    }
-
-    /// Whether the partition must wait for an operator, because the message with this number is gone. One acceptance
-    /// covers all that has been pruned by now, or the operator would be asked again for each message.
-    async fn stops(&mut self, feed: &mut Feed<'_>, missing: i64, pruned_number: i64) -> Result<bool, ReadError> {
-        if self.is_excused(missing) {
+    /// Records that the message with the number `missing` is gone, and returns whether the partition must wait for an
+    /// operator. The gap reaches to `pruned_number`, so that one acceptance covers all that has been pruned by now.
+    async fn stops(&mut self, feed: &mut Feed<'_>, missing: i64, pruned_number: i64) -> sqlx::Result<bool> {
+        if missing <= self.excused_through {
             return Ok(false);
         }
         feed.flush().await?;
-        self.accepted_through =
-            feed.intake.queries.note_gap(feed.owned.lease, missing, missing.max(pruned_number)).await?;
-        if self.is_excused(missing) {
+        let accepted = feed.context.store.note_gap(feed.owned.lease, missing, missing.max(pruned_number)).await?;
+        self.excused_through = self.excused_through.max(accepted);
+        if missing <= accepted {
             return Ok(false);
         }
-        let seen = feed.cursor.chain().seen();
-        if self.stopped_at.replace(seen).is_none() {
-            feed.intake.report.gap(feed.owned.number);
+        if self.stopped_at.replace(feed.cursor.chain().seen()).is_none() {
+            feed.context.instance.report.gap(feed.owned.number);
         }
         tokio::time::sleep(BETWEEN_TRIES_AT_A_GAP).await;
         Ok(true)
     }
 }
 
-/// The message, or the id of one that has been pruned and is not on the stream either.
+/// The request for the next page. The relay is told to skip what is older than the consumer's start. While the partition
+/// reads again after a rewind, it also skips what is older than the rewind's time or than the pruned outcomes.
+fn wanted(feed: &Feed<'_>, through: i64, dropped_through: u64) -> Wanted {
+    let (row, after) = (&feed.owned.row, feed.cursor.chain().seen());
+    let (start, reached) = (with_clock_margin(feed.context.instance.stored.start_at), row.reached.unwrap_or(0));
+    let again =
+        with_clock_margin(row.rewound_to.max(row.pruned_before)).filter(|at| after < reached && Some(*at) > start);
+    Wanted {
+        partition: feed.owned.number,
+        partitions: row.partitions,
+        after,
+        through,
+        skip: again.map(|time| (reached, time)).or(start.map(|time| (i64::MAX, time))),
+        dropped_through,
+        most_messages: PAGE,
+        most_bytes: feed.share().bytes,
+    }
+}
+
+/// False for a message of another partition. Also false, after a rewind, for one whose outcome has been pruned, because
+/// it would take effect twice.
+fn should_run(owned: &OwnedPartition, message: &Received, number: i64) -> bool {
+    let is_forgotten = number <= owned.row.reached.unwrap_or(0) && Some(message.enqueued_at) < owned.row.pruned_before;
+    let partition = message.aggregate().map(|(kind, id)| wire::partition(kind, id, owned.row.partitions));
+    partition == Some(owned.number) && !is_forgotten
+}
+
+/// The item's message. The inner error is the id of a message that the outbox has pruned and the stream lacks too.
 async fn read(feed: &Feed<'_>, item: Item, dropped_through: u64) -> Result<Result<Received, String>, ReadError> {
-    let (Item { sequence, content, .. }, intake) = (item, feed.intake);
+    let (Item { sequence, content, .. }, Instance { stream, routes, .. }) = (item, &*feed.context.instance);
     Ok(match content {
         Content::Kept { position, traceparent, body, .. } => {
-            let message = Received::new(&intake.routes, body, traceparent, sequence.cast_signed(), Utc::now());
+            let message = Received::new(routes, body, traceparent, sequence.cast_signed(), Utc::now());
             Ok(Received { position: Some(position), ..message })
         }
         Content::Pruned { message_id } => {
             feed.pulse.beat();
-            let stored = if sequence > dropped_through { intake.stream.message(sequence).await? } else { None };
-            let found = stored.map(|stored| {
-                Received::delivered(
-                    &intake.routes,
-                    Some(&stored.headers),
-                    stored.payload,
-                    sequence.cast_signed(),
-                    stored.time,
-                )
-            });
+            let stored = if sequence > dropped_through { stream.message(sequence).await? } else { None };
+            let found = stored.map(|it| Received::delivered(routes, Some(&it.headers), it.payload, sequence, it.time));
             // After a loss, the broker gives the same sequence to another message.
             found.filter(|message| message.id == message_id).ok_or(message_id)
         }

@@ -1,4 +1,7 @@
-//! Where to read from, and moving that place forward only over a history that has been verified.
+//! A partition's checkpoint: where a new durable starts, and how that place is moved forward.
+//!
+//! A broker that crashes can lose its last messages and give their sequences to others. So a place on the stream is a
+//! [`Mark`], which has the time of the message there, and the checkpoint moves only after the marks have been verified.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -9,14 +12,13 @@ use jetbox_runtime::BrokerError;
 use jetbox_runtime::log::{Heads, Stamp};
 use jetbox_runtime::nats::Stream;
 
-use super::ends::{CLOCK_MARGIN, Ends, LatestEnds};
 use super::error::{ReadError, ReadWork};
-use super::polls::Polls;
-use super::stretch::Stretch;
+use super::range::SubjectRange;
 use crate::ack::Cursor;
-use crate::inbound::{Mark, Report};
+use crate::inbound::Mark;
 use crate::schedule::OwnedPartition;
-use crate::store::{Lease, Session};
+use crate::source::context::Context;
+use crate::source::ends::{Ends, with_clock_margin};
 
 const TICK: Duration = Duration::from_secs(1);
 /// Between two tries to write a partition's row that is locked. The session cannot wait for the lock on the server,
@@ -25,82 +27,59 @@ pub(super) const LOCKED_PAUSE: Duration = Duration::from_millis(50);
 /// This instance's own workers lock the row for a moment whenever they park a message. Only a longer lock is trouble.
 const LOCKED_PATIENCE: Duration = Duration::from_secs(1);
 const HANDOVER_DEADLINE: Duration = Duration::from_millis(500);
-/// A message that is stored and still not delivered after this many ticks has been skipped by the durable.
+/// If a stored message is still not delivered after this many ticks, the durable has skipped it.
 const TICKS_TO_DELIVER: u32 = 5;
-/// A partition that has had nothing for this many ticks asks the relay, whatever the stream claims to have for it.
+/// A partition that has got nothing for this many ticks asks the relay, even if the stream claims to have more for it.
 const TICKS_TO_ASK: u32 = 3;
 
-/// What the checkpoints of all of an instance's partitions need.
-pub(crate) struct Checkpoints {
-    pub stream: Stream,
-    pub ends: LatestEnds,
-    pub session: Arc<Session>,
-    pub polls: Arc<Polls>,
-    pub report: Arc<Report>,
-    /// The consumer's start. `None` for the beginning.
-    pub start_at: Option<DateTime<Utc>>,
-}
-
 pub(super) struct Checkpoint<'a> {
-    shared: &'a Checkpoints,
+    context: &'a Context,
+    stream: &'a Stream,
     owned: &'a OwnedPartition,
-    partition_count: u16,
-    /// What the database has: a generation and a mark.
+    /// The place that the database has: the stream's generation, and a mark. `None` before the first read.
     stored: Option<(i32, Mark)>,
-    rewound_to: Option<DateTime<Utc>>,
     /// The number that the database has. `None` for a checkpoint from before there were numbers.
     number: Option<i64>,
-    /// The furthest mark known to be in one history with `stored`, and when reading resumed from there.
+    /// The furthest mark that is known to be in the same history of the stream as `stored`.
     verified: Mark,
-    resumed_at: Instant,
 }
 
 impl<'a> Checkpoint<'a> {
-    pub fn new(shared: &'a Checkpoints, owned: &'a OwnedPartition, lease: &Lease) -> Self {
-        let sequence = lease.sequence.unwrap_or(0).unsigned_abs();
-        let mark = Mark { sequence, stored_at_nanos: lease.stored_at_nanos };
-        let stored = lease.generation.map(|generation| (generation, mark));
-        Self {
-            shared,
-            owned,
-            partition_count: lease.partitions as u16,
-            stored,
-            rewound_to: lease.rewound_to,
-            number: lease.number,
-            verified: mark,
-            resumed_at: Instant::now(),
-        }
+    pub fn new(context: &'a Context, owned: &'a OwnedPartition) -> Self {
+        let row = &owned.row;
+        let mark = Mark { sequence: row.sequence.unwrap_or(0).unsigned_abs(), stored_at_nanos: row.stored_at_nanos };
+        let stored = row.generation.map(|generation| (generation, mark));
+        Self { context, stream: &context.instance.stream, owned, stored, number: row.number, verified: mark }
     }
 
-    /// The place for a new durable to start after: the checkpoint, if the stream still has its history. The number
-    /// is the checkpoint's in any case.
+    /// Where a new durable should start, and the checkpoint's number. The place is the checkpoint's if the stream still
+    /// has that history, and otherwise an earlier one. The number never goes back.
     ///
     /// `None` if the queue has grown, and the partition must be split first.
-    pub async fn resume(&mut self) -> Result<Option<(Mark, i64, Stretch)>, ReadError> {
-        let shared = self.shared;
-        let ends = Ends::ask(&shared.stream, None).await?;
-        if ends.grown_from(self.partition_count).is_some() {
+    pub async fn resume(&mut self) -> Result<Option<(Mark, i64, SubjectRange)>, ReadError> {
+        let (ends, instance) = (Ends::ask(self.stream, None).await?, &self.context.instance);
+        if ends.grown_from(self.owned.row.partitions).is_some() {
             return Ok(None);
-        } else if ends.label.partitions != self.partition_count {
+        } else if ends.label.partitions != self.owned.row.partitions {
             return Err(ReadError::Because(
                 "the stream has another partition count; if its queue was made anew, see `jetbox consumer delete`",
             ));
         }
+        // Up to which sequence the stream is unchanged since the checkpoint's generation, if its label says so.
+        let unchanged = self.stored.and_then(|(generation, _)| ends.label.shared_through(generation));
         let start = match self.stored {
-            Some((generation, mark)) => match ends.label.shared_through(generation) {
-                Some(through) if through >= mark.sequence && mark.holds(&shared.stream).await? => {
-                    past_expired(mark, &ends)
-                }
-                shared_through => {
-                    shared.report.rewound(self.owned.number);
-                    self.go_back(mark, shared_through, &ends).await?
-                }
-            },
-            None => self.find(shared.start_at.max(self.rewound_to), &ends).await?,
+            Some((_, mark)) if unchanged >= Some(mark.sequence) && mark.holds(self.stream).await? => {
+                past_expired(mark, &ends)
+            }
+            Some((_, mark)) => {
+                instance.report.rewound(self.owned.number);
+                self.go_back(mark, unchanged, &ends).await?
+            }
+            None => self.find(instance.stored.start_at.max(self.owned.row.rewound_to), &ends).await?,
         };
         let number = match self.number {
             Some(number) => number,
-            None => self.first_number(start, &ends).await?,
+            None => self.first_number(unchanged.unwrap_or(0).min(start.sequence)).await?,
         };
         let first_try = Instant::now();
         while !self.store(ends.label.generation, start, number).await? {
@@ -109,87 +88,83 @@ impl<'a> Checkpoint<'a> {
             }
             tokio::time::sleep(LOCKED_PAUSE).await;
         }
-        (self.verified, self.resumed_at) = (start, Instant::now());
-        Ok(Some((start, number, Stretch::after(start.sequence, self.owned.number, ends))))
+        self.verified = start;
+        Ok(Some((start, number, SubjectRange::after(start.sequence, self.owned.number, self.stream, ends))))
     }
 
-    /// For a checkpoint from before there were numbers: that of the last message which it is known to have passed.
-    async fn first_number(&self, start: Mark, ends: &Ends) -> Result<i64, ReadError> {
-        let shared =
-            self.stored.and_then(|(generation, mark)| Some(mark.sequence.min(ends.label.shared_through(generation)?)));
-        let sequence = shared.unwrap_or(0).min(start.sequence);
-        let message = if sequence > 0 { self.shared.stream.message(sequence).await? } else { None };
-        Ok(message
-            .and_then(|message| Stamp::read(&message.headers))
-            .map_or(sequence.cast_signed(), |stamp| stamp.number))
+    /// A number for a checkpoint from before there were numbers: that of the last message which it is known to have
+    /// passed, among the sequences up to `through`.
+    async fn first_number(&self, through: u64) -> Result<i64, BrokerError> {
+        let sequence = self.stored.map_or(0, |(_, mark)| mark.sequence.min(through));
+        let message = if sequence > 0 { self.stream.message(sequence).await? } else { None };
+        let stamp = message.and_then(|message| Stamp::read(&message.headers));
+        Ok(stamp.map_or(sequence.cast_signed(), |stamp| stamp.number))
     }
 
-    /// The last place that the stream shares with the history in which `mark` was taken, or else the consumer's start.
+    /// The last place that the stream shares with the history in which `mark` was taken. If that cannot be told, it is
+    /// the consumer's start.
     ///
-    /// The relay knows only of messages that had a receipt. Others can have been lost and written over since, and are
-    /// told by their later times.
-    async fn go_back(&self, mark: Mark, shared_through: Option<u64>, ends: &Ends) -> Result<Mark, ReadError> {
-        let now_there = Mark::at(&self.shared.stream, mark.sequence).await?.stored_at();
-        match shared_through.zip(mark.stored_at()) {
-            // An earlier time there shows a clock that was set back.
+    /// `unchanged` is not enough, because the relay knows only of messages that had a receipt. Others may have been lost
+    /// and overwritten since. What replaced them was stored later than `mark`, so the search goes by time.
+    async fn go_back(&self, mark: Mark, unchanged: Option<u64>, ends: &Ends) -> Result<Mark, BrokerError> {
+        let now_there = Mark::at(self.stream, mark.sequence).await?.stored_at();
+        match unchanged.zip(mark.stored_at()) {
+            // If the message at that sequence is older than `mark`, the broker's clock was set back, and times are no guide.
             Some((through, time)) if now_there.is_none_or(|other| other >= time) => {
                 self.last_stored_by(time, through.min(mark.sequence), ends).await
             }
-            _ => self.find(self.shared.start_at, ends).await,
+            _ => self.find(self.context.instance.stored.start_at, ends).await,
         }
     }
 
-    /// The mark before the first message that may have been enqueued at `time` or later.
-    async fn find(&self, time: Option<DateTime<Utc>>, ends: &Ends) -> Result<Mark, ReadError> {
-        match time.and_then(|time| time.checked_sub_signed(CLOCK_MARGIN)) {
+    /// The mark before the first message that may have been enqueued at `time` or later. `None` means the beginning.
+    async fn find(&self, time: Option<DateTime<Utc>>, ends: &Ends) -> Result<Mark, BrokerError> {
+        match with_clock_margin(time) {
             Some(time) => self.last_stored_by(time, u64::MAX, ends).await,
-            None => Ok(Mark::at(&self.shared.stream, ends.gone_through).await?),
+            None => Mark::at(self.stream, ends.gone_through).await,
         }
     }
 
-    /// Among the messages up to a sequence.
-    async fn last_stored_by(&self, time: DateTime<Utc>, through: u64, ends: &Ends) -> Result<Mark, ReadError> {
-        let stream = &self.shared.stream;
+    /// A binary search for the last message that was stored by `time`, among the sequences up to `through`.
+    async fn last_stored_by(&self, time: DateTime<Utc>, through: u64, ends: &Ends) -> Result<Mark, BrokerError> {
         let (mut before, mut after) = (ends.gone_through, ends.last.sequence.min(through) + 1);
         while after.saturating_sub(before) > 1 {
             let middle = u64::midpoint(before, after);
-            match stream.next_message(middle, ">").await? {
+            match self.stream.next_message(middle, ">").await? {
                 Some(message) if message.time <= time => before = middle,
                 _ => after = middle,
             }
         }
-        Ok(Mark::at(stream, before).await?)
+        Mark::at(self.stream, before).await
     }
 
-    async fn store(&mut self, generation: i32, mark: Mark, number: i64) -> Result<bool, ReadError> {
+    /// Returns whether the database has this checkpoint now. It does not if the row is locked, or the lease is gone.
+    async fn store(&mut self, generation: i32, mark: Mark, number: i64) -> sqlx::Result<bool> {
         let wanted = (Some((generation, mark)), Some(number));
         if (self.stored, self.number) != wanted
-            && self.shared.session.checkpoint(self.owned.lease, generation, mark, number).await?
+            && self.context.store.session.checkpoint(self.owned.lease, generation, mark, number).await?
         {
             (self.stored, self.number) = wanted;
         }
         Ok((self.stored, self.number) == wanted)
     }
 
-    /// Tells `work` when a whole tick has shown that the durable delivers. Returns once the stretch is settled, or
-    /// the queue has grown.
-    pub async fn keep_up(&mut self, cursor: &Cursor, stretch: &Stretch, work: &ReadWork) -> Result<(), ReadError> {
+    /// Once a tick, checks that the durable can still be trusted, and moves the checkpoint. Returns `Ok` when the whole
+    /// range is settled, or the queue has grown.
+    pub async fn keep_up(&mut self, cursor: &Cursor, range: &SubjectRange, work: &ReadWork) -> Result<(), ReadError> {
+        // The sequence of a stored message that the durable has yet to deliver (or 0), and for how many ticks.
         let mut undelivered = (0, 0);
-        let (mut last_end, mut watch) = (None, Watch::default());
+        let (began, mut last_end, mut watch) = (Instant::now(), None, RelayWatch::default());
         loop {
             tokio::time::sleep(TICK).await;
-            if !cursor.is_connected() {
-                return Err(cursor.jetstream.lost().into());
-            }
-            let ends = self
-                .shared
-                .ends
-                .get()
-                .ok_or_else(|| BrokerError::Unavailable("the stream cannot be reached".into()))?;
-            if ends.asked_at < self.resumed_at {
+            cursor.check_connection()?;
+            let unreachable = || BrokerError::Unavailable("the stream cannot be reached".into());
+            let ends = self.context.ends().ok_or_else(unreachable)?;
+            // An answer from before this durable may show an older generation than the one just stored.
+            if ends.asked_at < began {
                 continue;
             }
-            if ends.grown_from(self.partition_count).is_some() {
+            if ends.grown_from(self.owned.row.partitions).is_some() {
                 return Ok(());
             } else if self.stored.is_none_or(|(generation, _)| generation != ends.label.generation) {
                 return Err(ReadError::Because("the relay has repaired the stream"));
@@ -198,7 +173,7 @@ impl<'a> Checkpoint<'a> {
             let (read, settled) = marks(cursor);
             let is_waiting = read == settled && ends.last.sequence > read.sequence;
             if is_waiting {
-                undelivered = match self.skip_idle(cursor, stretch, read, &ends).await? {
+                undelivered = match self.skip_idle(cursor, range, read, &ends).await? {
                     Some(sequence) if sequence == undelivered.0 => (sequence, undelivered.1 + 1),
                     next => (next.unwrap_or(0), 0),
                 };
@@ -213,56 +188,61 @@ impl<'a> Checkpoint<'a> {
             if stream_moved || marks(cursor) != (self.verified, self.verified) || self.is_behind(cursor) {
                 self.advance(cursor).await?;
             }
-            if !is_waiting || undelivered.0 == 0 || cursor.has_delivered() || self.owned.window.used().0 > 0 {
+            // A new durable that has delivered nothing, though the stream has a message for it, has proved nothing yet.
+            let has_delivered = cursor.has_delivered.load(Ordering::Relaxed) || self.owned.window.used().messages > 0;
+            if !is_waiting || undelivered.0 == 0 || has_delivered {
                 work.succeeded();
             }
-            if self.stored.is_some_and(|(_, stored)| stored.sequence >= stretch.through) {
+            if self.stored.is_some_and(|(_, stored)| stored.sequence >= range.through) {
                 return Ok(());
             }
         }
     }
 
     fn is_idle(&self, cursor: &Cursor) -> bool {
-        self.owned.window.used().0 == 0 && !cursor.is_catching_up.load(Ordering::Relaxed)
+        self.owned.window.used().messages == 0 && !cursor.is_catching_up.load(Ordering::Relaxed)
     }
 
-    /// Gives the relay's answer to the pump, once the stream has no more of what the answer covers.
-    fn compare_with_relay(&self, cursor: &Cursor, watch: &mut Watch) {
+    /// Gives the relay's answer to the pump, once the partition has read as far as the stream reached at that answer.
+    /// A message that the answer names and the partition has not seen by then is missing from the stream.
+    fn compare_with_relay(&self, cursor: &Cursor, watch: &mut RelayWatch) {
         let seen = cursor.chain().seen();
         watch.quiet_ticks = if seen == watch.seen && self.is_idle(cursor) { watch.quiet_ticks + 1 } else { 0 };
         watch.seen = seen;
-        let is_news =
-            |heads: &Arc<Heads>| heads.settled > seen && heads.last.len() == usize::from(self.partition_count);
-        // An earlier answer is kept, since under steady traffic the partition never reaches the latest one.
-        let answers = [self.shared.polls.heads(), watch.heads.take()].map(|heads| heads.filter(is_news));
+        let partitions = usize::from(self.owned.row.partitions);
+        let is_news = |heads: &Arc<Heads>| heads.settled > seen && heads.last.len() == partitions;
+        // An earlier answer is kept too, because under steady traffic the partition never reaches the latest one.
+        let answers = [self.context.polls.heads(), watch.heads.take()].map(|heads| heads.filter(is_news));
         let read = cursor.progress().read().sequence;
         match answers.iter().flatten().find(|heads| read >= heads.sequence || watch.quiet_ticks >= TICKS_TO_ASK) {
-            Some(heads) => cursor.set_passed(heads.clone()),
+            Some(heads) => {
+                *cursor.heads.lock().unwrap() = Some(heads.clone());
+                cursor.has_heads.notify_one();
+            }
             None => watch.heads = answers.into_iter().flatten().last(),
         }
     }
 
+    /// Whether more is settled than the database knows of.
     fn is_behind(&self, cursor: &Cursor) -> bool {
         self.stored.is_none_or(|(_, stored)| stored != cursor.progress().settled())
             || self.number != Some(cursor.chain().settled())
     }
 
-    /// Moves an idle partition to the end of its stretch or stream, or returns the sequence of the message that it waits for.
-    /// It asks the stream's store, not the durable: after losing its tail, a durable can skip messages silently.
+    /// Returns the sequence of the partition's next stored message. If there is none, it moves the cursor to the end of
+    /// the range or the stream. It asks the stream, because after a lost tail a durable can skip messages silently.
     async fn skip_idle(
         &self,
         cursor: &Cursor,
-        stretch: &Stretch,
+        range: &SubjectRange,
         read: Mark,
         ends: &Ends,
-    ) -> Result<Option<u64>, ReadError> {
-        let shared = self.shared;
-        let filter = stretch.subjects(&shared.stream);
-        let next = shared.stream.next_message(read.sequence + 1, &filter).await?.map(|message| message.sequence);
-        let next = next.filter(|sequence| *sequence <= ends.last.sequence.min(stretch.through));
+    ) -> Result<Option<u64>, BrokerError> {
+        let next = self.stream.next_message(read.sequence + 1, &range.subjects).await?.map(|message| message.sequence);
+        let next = next.filter(|sequence| *sequence <= ends.last.sequence.min(range.through));
         if next.is_none() {
-            let is_past = ends.last.sequence > stretch.through;
-            let end = if is_past { Mark::at(&shared.stream, stretch.through).await? } else { ends.last };
+            let is_past = ends.last.sequence > range.through;
+            let end = if is_past { Mark::at(self.stream, range.through).await? } else { ends.last };
             cursor.progress().skip(read, end);
         }
         Ok(next)
@@ -270,18 +250,18 @@ impl<'a> Checkpoint<'a> {
 
     /// Before moving the checkpoint, checks that the stream still has both the last message verified and the last one read.
     async fn advance(&mut self, cursor: &Cursor) -> Result<(), ReadError> {
-        let stream = &self.shared.stream;
         let (read, settled) = marks(cursor);
-        let holds = self.verified.holds(stream).await? && (read == self.verified || read.holds(stream).await?);
-        let Some((generation, _)) = self.stored.filter(|_| holds && cursor.is_connected()) else {
+        let holds =
+            self.verified.holds(self.stream).await? && (read == self.verified || read.holds(self.stream).await?);
+        let Some((generation, _)) = self.stored.filter(|_| holds && cursor.check_connection().is_ok()) else {
             return Err(ReadError::Because("the stream has lost messages that it delivered"));
         };
         self.verified = read;
         let number = cursor.chain().settled();
-        self.store(generation, settled, number).await.map(drop)
+        Ok(self.store(generation, settled, number).await.map(drop)?)
     }
 
-    /// Saves the next owner some duplicates, if it can be done quickly.
+    /// Stores the latest progress if that can be done quickly, so that the next owner reads fewer duplicates.
     pub async fn save_before_handover(&mut self, cursor: &Cursor) {
         if self.is_behind(cursor) {
             let _ = tokio::time::timeout(HANDOVER_DEADLINE, self.advance(cursor)).await;
@@ -289,15 +269,17 @@ impl<'a> Checkpoint<'a> {
     }
 }
 
-/// What a partition has heard from the relay and not yet reached, and for how long its number has stood still.
 #[derive(Default)]
-struct Watch {
+struct RelayWatch {
+    /// An answer of the relay's that the partition has not read up to yet.
     heads: Option<Arc<Heads>>,
+    /// The partition's number at the last tick, and for how many idle ticks it has stayed the same.
     seen: i64,
     quiet_ticks: u32,
 }
 
-/// The chain, and not this mark, shows whether the partition has missed a message there.
+/// Moves a mark past the messages that the stream has dropped. That loses nothing: if one of them was this partition's,
+/// the next message's numbers show it, and it is fetched from the relay.
 fn past_expired(read: Mark, ends: &Ends) -> Mark {
     if ends.gone_through > read.sequence { Mark { sequence: ends.gone_through, stored_at_nanos: None } } else { read }
 }

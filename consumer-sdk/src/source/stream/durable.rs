@@ -1,4 +1,5 @@
-//! The JetStream consumer of one partition, pulled on our own deadlines and trusted only while its numbers add up.
+//! The JetStream consumer of one partition. It is pulled with deadlines of our own, and is given up as soon as a
+//! delivery is repeated, missing or out of order.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,9 +14,10 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::error::ReadError;
-use super::stretch::Stretch;
+use super::range::SubjectRange;
 use crate::ack::Cursor;
-use crate::inbound::Mark;
+use crate::inbound::{Mark, Size};
+use crate::instance::Instance;
 use crate::schedule::OwnedPartition;
 
 const PULL_EXPIRY: Duration = Duration::from_secs(3);
@@ -26,26 +28,31 @@ const ACK_WAIT: Duration = Duration::from_secs(48 * 3600);
 /// A stopped consumer's durables stay this long, and show its lag meanwhile.
 const INACTIVE_THRESHOLD: Duration = Duration::from_secs(3600);
 
+/// JetStream's error code for a `max_ack_pending` above the server's or the account's limit.
 const ACK_PENDING_OVER_LIMIT: u64 = 10121;
 
 pub(super) struct Durable {
     cursor: Arc<Cursor>,
+    /// Only for async-nats's parser of a delivery's reply subject.
     context: jetstream::Context,
     pull_subject: String,
     inbox: String,
     replies: Subscriber,
+    /// How many pulls have been sent. Each one's reply subject ends with its number.
     pulls: u64,
-    /// The most that the broker allows a pull: messages, and time.
+    /// The broker's limits on one pull: its number of messages, and its expiry.
     largest_pull: (usize, Duration),
-    /// A message that was stored before `max_payload` was lowered needs more than that.
+    /// The lowest byte limit for a pull. It starts at `max_payload`, and doubles for a larger message, which can have been
+    /// stored before `max_payload` was lowered.
     least_bytes: usize,
-    /// The open pull's limit, until it has brought something.
+    /// The open pull's byte limit, until it has delivered something.
     unused_bytes: Option<usize>,
     /// How many messages the open pull may still bring, and until when.
     open_pull: Option<(usize, Instant)>,
     deliveries: u64,
-    /// The last sequence that it may deliver, and whether it has come to a later one.
+    /// The last sequence of the range that this durable reads.
     through: u64,
+    /// Set once the broker has delivered a message past that range.
     pub is_at_end: bool,
     _cleanup: AbortOnDropHandle<()>,
 }
@@ -54,25 +61,24 @@ pub(super) struct Delivery {
     pub message: Message,
     pub sequence: u64,
     pub stored_at: DateTime<Utc>,
-    /// How many more the broker has.
+    /// How many more messages the broker has for this durable.
     pub pending: u64,
 }
 
 impl Durable {
-    /// It starts after what `cursor` has read.
+    /// Makes a durable that starts after what `cursor` has read, and deletes the partition's older ones.
     pub async fn open(
-        stream: &Stream,
-        (consumer, inbox): (&str, InboxTag),
+        Instance { settings, stream, stored, .. }: &Instance,
         owned: &OwnedPartition,
-        stretch: &Stretch,
+        range: &SubjectRange,
         cursor: Arc<Cursor>,
     ) -> Result<Self, ReadError> {
-        let after = cursor.progress().read();
-        let name = DurableName::new(consumer, inbox, owned.number, owned.epoch);
+        let (after, inbox) = (cursor.progress().read(), InboxTag::new(stored.identity, stored.home));
+        let name = DurableName::new(&settings.name, inbox, owned.number, owned.row.epoch);
         // Replicas are left out, so the durable has as many as its stream.
         let mut config = json!({
             "durable_name": name.to_string(),
-            "filter_subject": stretch.subjects(stream),
+            "filter_subject": range.subjects,
             "deliver_policy": "by_start_sequence",
             "opt_start_seq": after.sequence + 1,
             "ack_policy": "explicit",
@@ -82,7 +88,7 @@ impl Durable {
         });
         let mut made = stream.create_durable(&name.to_string(), config.clone()).await;
         if matches!(made, Err(BrokerError::Refused { code: ACK_PENDING_OVER_LIMIT, .. })) {
-            // The server then takes its limit, and delivers more as acks come.
+            // Zero tells the server to use its own limit. It then delivers more as acks come.
             config["max_ack_pending"] = json!(0);
             made = stream.create_durable(&name.to_string(), config.clone()).await;
         }
@@ -91,11 +97,9 @@ impl Durable {
             delete_older(stream.clone(), name.clone()).await;
         }
         let made = made?;
-        // An older server ignores what it does not understand, without a word.
-        if ["filter_subject", "opt_start_seq", "ack_policy", "ack_wait"]
-            .iter()
-            .any(|key| made.config[key] != config[key])
-        {
+        // An older server silently ignores settings that it does not know.
+        let is_as_asked = |key| made.config[key] == config[key];
+        if !["filter_subject", "opt_start_seq", "ack_policy", "ack_wait"].into_iter().all(is_as_asked) {
             return Err(ReadError::Because("the broker did not make the durable as it was asked to"));
         }
 
@@ -118,7 +122,7 @@ impl Durable {
             pulls: 0,
             open_pull: None,
             deliveries: 0,
-            through: stretch.through,
+            through: range.through,
             is_at_end: false,
         })
     }
@@ -127,8 +131,8 @@ impl Durable {
         self.open_pull.is_some()
     }
 
-    pub async fn pull(&mut self, messages: usize, bytes: usize) -> Result<(), ReadError> {
-        let client = &self.cursor.jetstream.client;
+    pub async fn pull(&mut self, Size { messages, bytes }: Size) -> Result<(), ReadError> {
+        let client = &self.cursor.jetstream().client;
         // The broker refuses a pull whose limit is under the size of its next message.
         let max_bytes = *self.unused_bytes.insert(bytes.max(self.least_bytes));
         let (messages, expiry) = (messages.min(self.largest_pull.0), self.largest_pull.1);
@@ -141,7 +145,7 @@ impl Durable {
         Ok(())
     }
 
-    /// Waits for the open pull to bring something or to end, and returns all that has arrived. Cancelling it loses none.
+    /// Waits for the open pull to deliver something or to end, and returns all that has arrived. It is cancel safe.
     pub async fn receive(&mut self) -> Result<Vec<Delivery>, ReadError> {
         let mut deliveries = Vec::new();
         while let Some((_, deadline)) = self.open_pull {
@@ -152,15 +156,14 @@ impl Durable {
             } else {
                 break;
             };
-            let reply = reply.ok_or_else(|| self.cursor.jetstream.unanswered("a pull got no answer"))?;
+            let reply = reply.ok_or_else(|| self.cursor.jetstream().unanswered("a pull got no answer"))?;
             deliveries.extend(self.accept(reply)?);
         }
-        if !self.cursor.is_connected() {
-            return Err(self.cursor.jetstream.lost().into());
-        }
+        self.cursor.check_connection()?;
         Ok(deliveries)
     }
 
+    /// Checks one reply to a pull. Returns `None` for a status message, and for a message past the range.
     fn accept(&mut self, message: Message) -> Result<Option<Delivery>, ReadError> {
         if let Some(status) = message.status {
             let description = message.description.unwrap_or_default();
@@ -169,7 +172,8 @@ impl Durable {
                 let words = if status == StatusCode::NO_RESPONDERS { "its durable is gone" } else { &description };
                 return Err(ReadError::Pull(format!("{words} ({status})")));
             }
-            // A full batch has ended its pull already, and the notice of that comes during the next one.
+            // A pull that got its full batch has ended already, and the status message for it arrives during the next
+            // pull. So only a status for the latest pull counts.
             if message.subject.rsplit('.').next() == Some(&self.pulls.to_string()) {
                 self.open_pull = None;
                 if let Some(bytes) = self.unused_bytes.filter(|_| says("exceeds maxbytes")) {
@@ -198,7 +202,8 @@ impl Durable {
     }
 }
 
-/// Never a later epoch's: a frozen owner that wakes up must not disturb its successor. What is missed here expires.
+/// Deletes the partition's other durables, but never one of a later epoch: a frozen owner that wakes up must not disturb
+/// its successor. Errors are ignored, because an unused durable expires by itself.
 async fn delete_older(stream: Stream, current: DurableName) {
     for name in stream.durable_names().await.unwrap_or_default() {
         let is_older = DurableName::parse(&name).is_some_and(|other| {

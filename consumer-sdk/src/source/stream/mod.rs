@@ -1,26 +1,20 @@
 //! Reading one partition, from taking its lease to handing it over.
 //!
-//! The checkpoint in the database is the authority. The durable on the broker is only a cursor, and after any error it
-//! is replaced by one that starts from the checkpoint. Handlers carry on meanwhile, and the inbox absorbs the copies.
+//! The checkpoint in the database says what has been handled. The durable (the JetStream consumer on the broker) only
+//! delivers what comes after it, and after any error it is replaced by a new one that starts from the checkpoint.
+//! Handlers carry on meanwhile, and the inbox absorbs the messages that are delivered twice.
 //!
-//! The stream may lack any message. The `pump` checks each one's number, `polls` show a last one that is missing, and
-//! `catch_up` fetches what is missing from the relay. Both ways lead to the lanes through `feed`.
+//! The stream may lack any message, so each one carries a number and the number of its predecessor. The `pump` checks
+//! those, and `catch_up` fetches what is missing from the relay. Both put messages into the lanes through `feed`.
 
 mod catch_up;
 mod checkpoint;
 mod durable;
-mod ends;
 mod error;
 mod feed;
 mod overflow;
-mod polls;
 mod pump;
+mod range;
 mod reader;
-mod stretch;
 
-pub(crate) use checkpoint::Checkpoints;
-pub(crate) use ends::{Ends, LatestEnds};
-pub(crate) use feed::Intake;
-pub(crate) use overflow::Overflow;
-pub(crate) use polls::Polls;
-pub(crate) use reader::Reader;
+pub(crate) use reader::read_partition;

@@ -1,99 +1,80 @@
-//! Parks messages that fill a partition's window while workers could be handling the ones behind them on the stream.
+//! Parks messages that fill a partition's window and cannot run soon, so that the messages behind them on the stream
+//! can be fetched and use the idle workers.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::error::ReadError;
 use crate::api::Order;
-use crate::schedule::{Job, Lane, LaneKey, OwnedPartition, Runs, Scheduler};
-use crate::store::{Connection, Store, Wait};
+use crate::schedule::{LaneKey, OwnedPartition};
+use crate::source::context::Context;
+use crate::store::{Connection, Wait};
 
-/// A lane is left alone unless it has crowded the window, or had one message running, for this long.
+/// A lane is left alone unless it has filled most of the window, or has had one message running, for this long.
 const TOLERANCE: Duration = Duration::from_secs(1);
 
-pub(crate) struct Overflow {
-    pub order: Order,
-    pub scheduler: Arc<Scheduler>,
-    pub runs: Arc<Runs>,
-    pub store: Store,
-}
-
-/// The lane that fills most of a window.
-#[derive(Clone, Copy)]
-pub(super) struct Crowding {
-    lane: LaneKey,
-    since: Instant,
-    last_seen: Instant,
+#[derive(Default)]
+pub(super) struct Overflow {
+    /// The lane that fills most of the window, since when it does, and when that was last seen.
+    hot: Option<(LaneKey, Instant, Instant)>,
 }
 
 impl Overflow {
-    /// Called while the window is full. Returns whether it has made room.
+    /// Call this while the window is full. Returns whether it has parked anything.
     ///
-    /// If it fails or is cancelled, the jobs are lost from their lane, and the next durable brings them again first.
-    pub(super) async fn make_room(
-        &self,
-        owned: &OwnedPartition,
-        crowding: &mut Option<Crowding>,
-    ) -> Result<bool, ReadError> {
-        let lanes = self.in_the_way(owned, crowding);
+    /// If it fails or is cancelled, the jobs are gone from their lanes. That keeps the order, because the reader then
+    /// opens a new durable, which delivers them again before any later message.
+    pub async fn make_room(&mut self, context: &Context, owned: &OwnedPartition) -> sqlx::Result<bool> {
+        let lanes = self.in_the_way(context, owned);
         if lanes.is_empty() {
             return Ok(false);
         }
-        let _turn = self.store.pool.turn_beside_workers().await;
-        let extracted: Vec<_> = lanes
-            .into_iter()
-            .map(|lane| self.scheduler.extract_fresh(lane))
-            .filter(|(_, waiting)| !waiting.is_empty())
-            .collect();
+        let _turn = context.store.pool.turn_beside_workers().await;
+        let extracted = lanes.into_iter().map(|lane| context.scheduler.extract_fresh(lane));
+        let extracted: Vec<_> = extracted.filter(|(_, waiting)| !waiting.is_empty()).collect();
         if extracted.is_empty() {
             return Ok(false);
         }
 
-        // The running ones are parked too, or after a crash the parked ones would be due before those came again.
+        // The running messages are parked too. Otherwise, after a crash, the later ones would be due in the database
+        // before the broker had delivered the running ones again.
         let jobs = extracted.iter().flat_map(|(running, waiting)| running.iter().chain(waiting));
         let messages: Vec<_> = jobs.map(|job| &job.message).collect();
-        let mut connection = Connection::new(&self.store);
+        let mut connection = Connection::new(&context.store);
         let park = async {
-            connection.park(owned.lease, &messages, Wait::No, self.order != Order::None).await?;
+            connection.park(owned.lease, &messages, Wait::No, context.instance.settings.order != Order::None).await?;
             connection.commit().await
         };
         let parked = park.await;
         connection.give_back().await;
         let proof = parked?;
         extracted.iter().flat_map(|(_, waiting)| waiting).for_each(|job| job.ack(&proof));
-        self.runs.expect(Duration::ZERO);
+        context.runs.expect(Duration::ZERO);
         Ok(true)
     }
 
-    /// The lanes of throttled handlers, and one that is hot or slow.
-    fn in_the_way(&self, owned: &OwnedPartition, crowding: &mut Option<Crowding>) -> Vec<LaneKey> {
-        let (throttled, window, now) = (self.scheduler.throttled_handlers(), owned.window.used().0, Instant::now());
-        let fresh = |lane: &Lane<Arc<Job>>| lane.jobs.iter().filter(|job| job.is_fresh()).count();
-        let (mut lanes, mut crowds) = (Vec::new(), None);
-        self.scheduler.inspect(|key, lane| {
+    /// The lanes whose handler is throttled, those whose running message is slow, and one that fills the window.
+    fn in_the_way(&mut self, Context { scheduler, .. }: &Context, owned: &OwnedPartition) -> Vec<LaneKey> {
+        let (throttled, fetched, now) = (scheduler.throttled_handlers(), owned.window.used().messages, Instant::now());
+        let (mut lanes, mut hot) = (Vec::new(), None);
+        scheduler.inspect(|key, lane| {
             if key.partition != owned.number || lane.waiting() == 0 {
                 return;
             }
-            let first = &lane.jobs[0];
-            let handler = first.message.handler();
+            let handler = lane.jobs[0].message.handler();
             let is_slow = lane.running_since.is_some_and(|since| now - since > TOLERANCE);
             if is_slow || handler.is_some_and(|handler| throttled.contains(&handler.index)) {
                 lanes.push(key);
             }
-            // A batch handler empties a long lane as fast as a short one.
-            if lane.jobs.len() > 1
-                && fresh(lane) * 2 > window
-                && handler.is_none_or(|handler| handler.batch_size() == 1)
-            {
-                crowds = Some(key);
+            let fills_window = lane.jobs.iter().filter(|job| job.is_fresh()).count() * 2 > fetched;
+            // A batch handler empties a long lane as fast as a short one, so its lanes are never in the way.
+            if fills_window && lane.jobs.len() > 1 && handler.is_none_or(|handler| handler.batch_size() == 1) {
+                hot = Some(key);
             }
         });
 
-        *crowding = crowds.map(|lane| match *crowding {
-            Some(last) if last.lane == lane && now - last.last_seen < TOLERANCE => Crowding { last_seen: now, ..last },
-            _ => Crowding { lane, since: now, last_seen: now },
-        });
-        lanes.extend(crowding.filter(|crowding| now - crowding.since > TOLERANCE).map(|crowding| crowding.lane));
+        let earlier = self.hot.filter(|(lane, _, seen_at)| Some(*lane) == hot && now - *seen_at < TOLERANCE);
+        let since = earlier.map_or(now, |(_, since, _)| since);
+        self.hot = hot.map(|lane| (lane, since, now));
+        lanes.extend(hot.filter(|_| now - since > TOLERANCE));
         lanes
     }
 }

@@ -11,22 +11,24 @@ use super::catch_up::CatchUp;
 use super::durable::{Delivery, Durable};
 use super::error::ReadError;
 use super::feed::Feed;
-use super::stretch::Stretch;
+use super::range::SubjectRange;
 use crate::inbound::Received;
 
-/// For the checkpoint to see in the stream's label that the queue has grown.
+/// How long the checkpoint's task gets to see in the stream's label that the queue has grown, and to end the durable.
 const GROWTH_PATIENCE: Duration = Duration::from_secs(3);
 
 pub(super) async fn run(
     mut feed: Feed<'_>,
     mut durable: Durable,
-    stretch: &Stretch,
+    range: &SubjectRange,
     catch_up: &mut CatchUp,
 ) -> Result<Infallible, ReadError> {
     let cursor = feed.cursor.clone();
     loop {
         feed.pulse.beat();
-        if let Some(heads) = cursor.take_passed() {
+        // The stream has no more of what this answer of the relay's covers, so whatever is still missing is lost.
+        let heads = cursor.heads.lock().unwrap().take();
+        if let Some(heads) = heads {
             while let Some(number) = { cursor.chain().poll(&heads, feed.owned.number) } {
                 catch_up.fetch(&mut feed, number).await?;
             }
@@ -36,40 +38,43 @@ pub(super) async fn run(
             let deliveries = tokio::select! {
                 biased;
                 deliveries = durable.receive() => deliveries?,
-                () = cursor.has_passed() => continue,
+                () = cursor.has_heads.notified() => continue,
             };
-            let may_lack_through = feed.intake.ends.may_lack_through().max(stretch.may_lack_through);
+            let now = feed.context.ends().map_or(0, |ends| ends.may_lack_through());
+            let may_lack_through = range.ends.may_lack_through().max(now);
             for delivery in deliveries {
-                admit(&mut feed, delivery, stretch, may_lack_through, catch_up).await?;
+                admit(&mut feed, delivery, range, may_lack_through, catch_up).await?;
             }
             feed.flush().await?;
         } else if durable.is_at_end {
             feed.drain().await?;
         } else {
-            let room = feed.room().await?;
-            // First, or the broker would count more than the prefetch as unacknowledged.
-            feed.intake.acks.flush().await;
-            durable.pull(room.messages, room.bytes).await?;
+            let free = feed.wait_for_room().await?;
+            // Acks go first. Otherwise the broker would count more than the prefetch as unacknowledged.
+            feed.context.instance.acks.flush().await;
+            durable.pull(free).await?;
         }
     }
 }
 
+/// Puts one delivery into the feed, after fetching from the relay whatever is missing before it.
 async fn admit(
     feed: &mut Feed<'_>,
     Delivery { mut message, sequence, stored_at, pending }: Delivery,
-    stretch: &Stretch,
+    range: &SubjectRange,
     may_lack_through: u64,
     catch_up: &mut CatchUp,
 ) -> Result<(), ReadError> {
     feed.owned.window.unfetched.store(pending, Ordering::Relaxed);
     let reply = message.reply.take().ok_or(ReadError::Because("a delivery cannot be acknowledged"))?;
     let stamp = message.headers.as_ref().and_then(Stamp::read);
-    if stamp.is_some_and(|stamp| stamp.partitions > stretch.partitions()) {
-        // Its number would pass those of messages that are in a new partition now.
+    if stamp.is_some_and(|stamp| stamp.partitions > range.ends.label.partitions) {
+        // The queue has grown. Taking this number would skip lower ones, whose messages are in a new partition now.
         feed.flush().await?;
         tokio::time::sleep(GROWTH_PATIENCE).await;
         return Err(ReadError::Because("a message has more partitions than its stream"));
     }
+    // A relay from before there were numbers sets only the position header, and the sequence stands in for the number.
     // A message of another publisher has neither header, and no place in the chain.
     let is_from_relay = || message.headers.as_ref().is_some_and(|headers| headers.get(wire::POSITION_HEADER).is_some());
     let number = stamp.map(|stamp| stamp.number).or_else(|| is_from_relay().then_some(sequence.cast_signed()));
@@ -83,18 +88,12 @@ async fn admit(
         catch_up.fetch(feed, through).await?;
     };
 
-    // The chain moves on before any filter, for the next message names this one whoever it is for.
-    let ticket = feed.ticket(message.length, Some((sequence, reply)), number);
-    let read = || {
-        Received::delivered(
-            &feed.intake.routes,
-            message.headers.as_ref(),
-            message.payload,
-            sequence.cast_signed(),
-            stored_at,
-        )
-    };
-    match (step == Step::Run).then(read).filter(|message| stretch.has(message)) {
+    // The chain moves on even for a message that is filtered out, because the next message names it as its predecessor.
+    let ticket = feed.cursor.ticket(message.length, Some((sequence, reply)), number);
+    let routes = &feed.context.instance.routes;
+    let read = || Received::delivered(routes, message.headers.as_ref(), message.payload, sequence, stored_at);
+    let is_ours = |new: &Received| range.ends.label.reader_of(new.aggregate(), range.stored_in) == feed.owned.number;
+    match (step == Step::Run).then(read).filter(is_ours) {
         Some(message) => feed.add(message, ticket),
         None => ticket.settle(),
     }

@@ -1,32 +1,34 @@
-//! What one running consumer keeps from its start to its end.
+//! What one running consumer keeps from its start to its end, across outages of either server, and how it starts.
+
+mod shared;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use chrono::{DateTime, Utc};
 use jetbox_runtime::BrokerError;
-use jetbox_runtime::nats::{InboxTag, Stream, StreamLabel};
+use jetbox_runtime::nats::{Stream, StreamLabel};
 use jetbox_runtime::recovery::{Recovery, process_name};
+use jetbox_runtime::trouble::Work;
 use uuid::Uuid;
 
-use super::shared::Shared;
+pub(crate) use self::shared::Shared;
 use crate::ack::Acks;
 use crate::api::{Consumer, Error};
 use crate::execute::{Attempts, Gates};
 use crate::inbound::{Report, Routes};
 use crate::schedule::Breakers;
-use crate::store;
+use crate::store::{self, Registered};
 
-pub(super) struct Instance {
+pub(crate) struct Instance {
     pub settings: Consumer,
     pub stream: Stream,
     /// The id of the queue that fed the stream at the start.
     pub source: Uuid,
-    pub consumer_id: i32,
-    pub identity: Uuid,
-    pub tag: InboxTag,
-    pub start_at: Option<DateTime<Utc>>,
+    /// The consumer's row in the inbox.
+    pub stored: Registered,
+    /// The host and process id, as reports show them.
     pub name: String,
+    /// Random. An attempt is recorded with it, so that one cut short by an outage is not taken for another process's crash.
     pub process: Uuid,
     pub routes: Arc<Routes>,
     pub attempts: Arc<Attempts>,
@@ -48,7 +50,7 @@ impl Instance {
                  inbox.grant_access(ROLE, 'application'), or grant pg_signal_backend to this one"
             )));
         }
-        // Before the broker, so that "now" is not put off by a broker that is down.
+        // The consumer registers before it waits for the broker, so that an outage cannot move a `Start::Now`.
         let namespace = shared.broker.current_namespace().as_str();
         let stored = recovery.wait_for_database(|| store::register(pool, &settings, namespace)).await?;
         drop(turn);
@@ -64,10 +66,9 @@ impl Instance {
         let stream = recovery.wait_for_broker().await?.stream(queue);
         let label = wait_for_stream(&stream, recovery, &report).await?;
         let partitions = label.partitions;
-        let add = || store::add_partitions(pool, stored.id, partitions);
         let _turn = shared.turn_to_start(&recovery.pulse).await;
-        let known = recovery.wait_for_database(add).await?;
-        // A broker that has been restored to a time before the growth is behind until the relay repairs it.
+        let known = recovery.wait_for_database(|| store::add_partitions(pool, stored.id, partitions)).await?;
+        // A broker that was restored to a time before the queue grew has too few partitions, until the relay repairs it.
         let is_ahead = stored.has_grown && known % i64::from(partitions) == 0;
         if !is_ahead && label.counts().all(|count| known != i64::from(count)) {
             return Err(Error::Invalid(format!(
@@ -80,10 +81,7 @@ impl Instance {
         let routes = Routes::new(&settings);
         Ok(Self {
             source: label.source,
-            consumer_id: stored.id,
-            identity: stored.identity,
-            tag: InboxTag::new(stored.identity, stored.home),
-            start_at: stored.start_at,
+            stored,
             name: process_name(),
             process: Uuid::new_v4(),
             attempts: Attempts::new(&settings, shared.broker.current_namespace(), &routes).into(),
@@ -95,6 +93,11 @@ impl Instance {
             settings,
             stream,
         })
+    }
+
+    /// A task's entry in the consumer's list of troubles.
+    pub fn work(&self, task: &str) -> Work {
+        self.settings.health.troubles().work(None, task)
     }
 }
 

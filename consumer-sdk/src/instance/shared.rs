@@ -1,4 +1,4 @@
-//! What the consumers that run together have only one of.
+//! What the consumers of one [`Consumers`](crate::Consumers) share: their connections, and the limit on running handlers.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -15,11 +15,11 @@ use tokio::time::timeout;
 use crate::execute::Room;
 use crate::store::{Pool, Session};
 
-/// For a connection, behind the others that try to make it.
+/// How long a consumer waits for its turn while another one is connecting.
 const CONNECT_PATIENCE: Duration = Duration::from_secs(20);
 
-pub(super) struct Shared {
-    /// The application's, which only says how to connect.
+pub(crate) struct Shared {
+    /// The application's pool. Only its settings are used, to open connections like its own.
     pub like: PgPool,
     pub broker: Broker,
     pub jetstream: OnceCell<JetStream>,
@@ -36,7 +36,8 @@ impl Shared {
         Self { like, broker, jetstream, pool, room, session: Mutex::default(), starting: Mutex::default() }
     }
 
-    /// The connection that other memberships have, unless it is lost or is the one that has `failed` this consumer.
+    /// The connection for leases and checkpoints. The other consumers' is shared, unless it is lost or is the one that has
+    /// just `failed` for this consumer.
     pub async fn session(&self, failed: &Weak<Connections>) -> sqlx::Result<Arc<Connections>> {
         let mut current = timeout(CONNECT_PATIENCE, self.session.lock()).await.map_err(|_| timed_out())?;
         let usable = current.upgrade().filter(|one| !current.ptr_eq(failed) && one.lost().now_or_never().is_none());
@@ -48,7 +49,7 @@ impl Shared {
         Ok(connection)
     }
 
-    /// Each step of a start opens a connection, so the consumers take turns.
+    /// Each step of a start opens a connection of its own. The consumers take turns, to stay within the server's limit.
     pub async fn turn_to_start(&self, pulse: &Pulse) -> MutexGuard<'_, ()> {
         loop {
             pulse.beat();

@@ -1,0 +1,45 @@
+//! What the tasks of one membership share. A membership is an instance's time on one database session, so all of
+//! this is dropped with that session, and is rebuilt from the stored checkpoints.
+
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use super::ends::Ends;
+use super::polls::Polls;
+use crate::inbound::Size;
+use crate::instance::Instance;
+use crate::schedule::{Partitions, Runs, Scheduler, Turns};
+use crate::store::Store;
+
+pub(crate) struct Context {
+    pub instance: Arc<Instance>,
+    pub store: Store,
+    pub partitions: Partitions,
+    pub scheduler: Arc<Scheduler>,
+    pub runs: Arc<Runs>,
+    pub polls: Polls,
+    pub(super) ends: Mutex<Option<Ends>>,
+}
+
+impl Context {
+    pub fn new(instance: Arc<Instance>, store: Store) -> Arc<Self> {
+        let Instance { settings, routes, breakers, .. } = &*instance;
+        let spacing = routes.handlers.iter().map(|handler| settings.between_calls().filter(|_| handler.calls_out()));
+        let scheduler = Scheduler::new(Turns::new(settings.concurrency, breakers, spacing.collect(), Instant::now()));
+        // Parked messages get a part of the prefetch's size on top of it, and always enough to keep the workers busy.
+        let messages = (settings.prefetch_messages / 2).max(settings.concurrency * 2);
+        let runs = Runs::new(Size { messages, bytes: settings.prefetch_bytes.div_ceil(4) });
+        let (partitions, polls, ends) = Default::default();
+        Arc::new(Self { instance, store, partitions, scheduler, runs, polls, ends })
+    }
+
+    /// The stream's state at the latest check, or `None` while the stream cannot be reached.
+    pub fn ends(&self) -> Option<Ends> {
+        self.ends.lock().unwrap().clone()
+    }
+
+    /// The queue's new partition count, if it has more partitions now than the consumer has.
+    pub fn grown_to(&self) -> Option<u16> {
+        self.ends()?.grown_from(self.partitions.count())
+    }
+}
