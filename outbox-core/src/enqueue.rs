@@ -48,7 +48,8 @@ impl InTransaction for sqlx::Transaction<'_, Postgres> {
 pub async fn enqueue(tx: &mut impl InTransaction, message: Outgoing) -> Result<String, Error> {
     let message = completed(tx, message);
     let (needs_no_checks, headers) = (message.needs_no_checks(), message.headers_json());
-    // Only `outbox.enqueue` refuses, so a refusal has the same words in every language, and aborts the transaction.
+    // `outbox.append` only inserts, and is quicker. A message that might be refused goes to `outbox.enqueue`, so that a
+    // refusal has the same words in every language, and aborts the transaction.
     let sql = if needs_no_checks {
         "select outbox.append($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)"
     } else {
@@ -130,7 +131,7 @@ pub async fn cancel(tx: &mut impl InTransaction, queue: &str, message_id: &str) 
     Ok(query.fetch_one(tx.connection()).await?)
 }
 
-/// With an id, which costs less to make here than in the database, and with the transaction's cause.
+/// Gives the message an id, which costs less to make here than in the database, and the transaction's cause.
 fn completed(tx: &impl InTransaction, mut message: Outgoing) -> Outgoing {
     message.message_id.get_or_insert_with(|| {
         let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();

@@ -8,7 +8,7 @@ pub static OUTBOX: Schema = Schema::new("outbox", "jetbox migrate", sqlx::migrat
 
 const BEGIN: &str = "begin isolation level read committed";
 
-/// A boxed future is compiled here, once. Any other is compiled again in each crate that awaits it.
+/// Keeps users' builds short: a boxed future is compiled once, here, and any other again in each crate that awaits it.
 type Boxed<'a, T> = Pin<Box<dyn Future<Output = Result<T, SchemaError>> + Send + 'a>>;
 
 /// One of Jetbox's two database schemas, with its migrations.
@@ -61,7 +61,7 @@ impl Schema {
     /// Applies what is missing, and returns the version that it found. Safe to call at every start, from many
     /// processes at once, and through a pooler. With nothing to apply, it needs no right to create anything.
     ///
-    /// It also mends a copy of the database that lacks its sequences' values.
+    /// It also repairs a copy of the database that lacks its sequences' values.
     pub async fn migrate(&self, pool: &PgPool) -> Result<i64, SchemaError> {
         self.apply_missing(pool).await
     }
@@ -95,7 +95,8 @@ impl Schema {
         })
     }
 
-    /// In one transaction with its lock, for a pooler may give the next one to another session.
+    /// Applies one version, unless another process has. The lock and the migration are in one transaction, because a pooler
+    /// may give each transaction to another session.
     async fn apply(&self, connection: &mut PgConnection, version: i64) -> Result<(), SchemaError> {
         let name = self.name;
         let mut transaction = connection.begin_with(BEGIN).await?;
@@ -103,6 +104,7 @@ impl Schema {
         transaction.execute(AssertSqlSafe(lock)).await?;
         let (found, works_from) = self.installed(&mut transaction).await?;
         if found < version {
+            // A copy of the schema without its rows lacks this one, which the migrations update.
             if found > 0 {
                 let add_row = format!(
                     "insert into {name}.schema_version (version, works_from) select {found}, {works_from}
@@ -151,10 +153,11 @@ impl Schema {
         })
     }
 
-    /// The version, and the oldest whose programs work against it.
+    /// The database's schema version, or 0, and the oldest version whose programs still work against it.
     async fn installed(&self, connection: &mut PgConnection) -> sqlx::Result<(i64, i64)> {
         let name = self.name;
-        // For a copy of the schema without its rows. The column has had a default since version 3.
+        // A copy of the schema without its rows has no version row, so the version is also read from the schema's shape:
+        // since version 3 it is the column's default, and version 2 added the table `trouble`.
         let by_shape = format!(
             "select case when to_regclass('{name}.schema_version') is not null then coalesce(
                  (select pg_get_expr(adbin, adrelid)::bigint from pg_attrdef

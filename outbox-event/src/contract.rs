@@ -49,7 +49,7 @@ pub struct Contract {
     /// The consumer's name, or `None` for a producer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub consumer: Option<String>,
-    /// What is written, or read.
+    /// The events that are written, or read.
     pub events: Vec<EventContract>,
     /// The types that the consumer takes in every version, as they come. They may be in another letter case.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -93,7 +93,7 @@ impl Contract {
         }
     }
 
-    /// Adds an event, as it is serialized.
+    /// Adds an event that the producer writes. Its schema describes what serializing it gives.
     #[must_use]
     pub fn writes<E: Event>(mut self) -> Self {
         self.events.push(EventContract::new::<E>(SchemaSettings::draft2020_12().for_serialize()));
@@ -102,7 +102,7 @@ impl Contract {
 }
 
 impl EventContract {
-    /// As it is deserialized, where a field with a default may be left out.
+    /// For an event that a consumer reads. Its schema describes what deserializing accepts, so a field with a default is optional.
     #[doc(hidden)]
     pub fn read<E: Event>() -> Self {
         Self::new::<E>(SchemaSettings::draft2020_12().for_deserialize())

@@ -18,7 +18,7 @@ pub struct Envelope {
     pub event_version: i32,
     /// See [`Event::AGGREGATE`](crate::Event::AGGREGATE).
     pub aggregate_type: String,
-    /// Which one of them the event is about.
+    /// The id of the aggregate that the event is about.
     pub aggregate_id: String,
     /// When it happened, as the producer says.
     pub occurred_at: DateTime<FixedOffset>,
@@ -42,7 +42,8 @@ pub struct Envelope {
     pub traceparent: Option<String>,
 }
 
-/// Another publisher may use the field for something else, and that must not make its message unreadable.
+/// Keeps only an object's text values. Another publisher may use `headers` for something else, and that must not make its
+/// message unreadable.
 fn text_fields<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, String>, D::Error> {
     let fields = serde_json::Value::deserialize(deserializer)?;
     let fields = fields.as_object().into_iter().flatten();

@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::wire::{MOST_HEADER_BYTES, MOST_HEADERS, TRACESTATE_HEADER, are_safe_headers, is_safe_header};
 use crate::{Envelope, Fields, PayloadSchema, trace_context};
 
-/// What the W3C asks everyone to pass on.
+/// The W3C asks everyone to pass on a `tracestate` of at least this length. A longer one is left out.
 const LONGEST_TRACESTATE: usize = 512;
 /// Even with its smallest `max_stack_depth`, PostgreSQL reads JSON that is nested this deep.
 const SAFE_DEPTH: usize = 256;
@@ -62,7 +62,7 @@ pub struct Outgoing {
     #[doc(hidden)]
     pub delay_seconds: Option<f64>,
     headers: BTreeMap<String, String>,
-    /// The one that came with `traceparent`.
+    /// The `tracestate` that came with `traceparent`. It travels among the headers, if there is space.
     tracestate: Option<String>,
 }
 
@@ -206,8 +206,8 @@ impl Outgoing {
             && self.payload.as_ref().is_ok_and(is_shallow)
     }
 
-    /// The `headers` argument of `outbox.enqueue`. A trace's state comes from outside, so it is left out where it
-    /// would fail the transaction.
+    /// The `headers` argument of `outbox.enqueue`. The `tracestate` comes from an outside request, so it is left out
+    /// if the enqueue would refuse it, which would fail the transaction.
     #[doc(hidden)]
     pub fn headers_json(&self) -> Option<String> {
         let mut headers: BTreeMap<_, _> = self.headers.iter().map(|(name, value)| (&**name, &**value)).collect();

@@ -1,4 +1,4 @@
-//! The limits on a message's fields. `outbox.enqueue` has the same ones, and words the refusals.
+//! The limits on a message's fields. `outbox.enqueue` checks the same ones, and supplies the error messages.
 
 use std::ops::Range;
 
@@ -9,7 +9,7 @@ use crate::trace_context;
 /// The years 1 to 9999, in microseconds since 1970.
 const TIMES: Range<i64> = -62_135_596_800_000_000..253_402_300_800_000_000;
 
-/// All of a message but its payload and headers. It is `jetbox-core`'s and the relay's, and no public interface.
+/// All of a message but its payload and headers. It is for `jetbox-core` and the relay, and is no public interface.
 #[doc(hidden)]
 pub struct Fields<'a> {
     pub event_type: &'a str,

@@ -18,20 +18,15 @@ use crate::wire::{TRACEPARENT_HEADER, TRACESTATE_HEADER};
 
 /// Makes `span`, which must not have been entered yet, a child of `traceparent`. It does nothing without the feature.
 #[doc(hidden)]
-pub fn adopt(span: &tracing::Span, traceparent: &str) {
-    adopt_with_state(span, traceparent, "");
-}
-
 #[cfg_attr(not(feature = "opentelemetry"), expect(unused_variables))]
-#[doc(hidden)]
 pub fn adopt_with_state(span: &tracing::Span, traceparent: &str, tracestate: &str) {
-    // It fails where nothing exports spans, and then there is nothing to do.
+    // This fails if the program exports no spans, and then there is nothing to do.
     #[cfg(feature = "opentelemetry")]
     let _ = span.set_parent(extract(traceparent, tracestate));
 }
 
-/// Gives a handler's span the attributes of OpenTelemetry's conventions for messaging. It becomes a child of the first
-/// message's context, and is linked to that of each.
+/// Gives a handler's span the attributes of OpenTelemetry's conventions for messaging. The span becomes a child of the
+/// first message's trace context, and gets a link to the context of each message.
 #[cfg_attr(not(feature = "opentelemetry"), expect(unused_variables))]
 #[doc(hidden)]
 pub fn describe_handling<'a>(
@@ -87,7 +82,7 @@ fn extract(traceparent: &str, tracestate: &str) -> opentelemetry::Context {
         .extract(&HashMap::from(headers.map(|(name, value)| (name.to_owned(), value.to_owned()))))
 }
 
-/// Whether the standard says to ignore it: its version is `ff`, or one of its ids is all zeros.
+/// Whether the W3C says to ignore this `traceparent`: its version is `ff`, or one of its ids is all zeros.
 #[doc(hidden)]
 pub fn is_void(traceparent: &str) -> bool {
     traceparent.starts_with("ff-")
@@ -107,7 +102,7 @@ pub(crate) fn current() -> (Option<String>, Option<String>) {
     (None, None)
 }
 
-/// The form that `outbox.enqueue` accepts.
+/// Whether it has the form that `outbox.enqueue` accepts: four groups of lower-case hex digits.
 pub(crate) fn is_well_formed(traceparent: &str) -> bool {
     traceparent.split('-').map(str::len).eq([2, 32, 16, 2])
         && traceparent.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f' | b'-'))

@@ -8,16 +8,16 @@ use std::str::FromStr;
 pub const POSITION_HEADER: &str = "Outbox-Position";
 /// The header with the producer's W3C trace context, if it gave one.
 pub const TRACEPARENT_HEADER: &str = "traceparent";
-/// The one among a message's own headers that has the state of that trace.
+/// The header with that trace's `tracestate`. It is one of the message's own headers, in the envelope.
 pub const TRACESTATE_HEADER: &str = "tracestate";
 pub(crate) const MOST_HEADERS: usize = 32;
-/// Of all names and values together.
+/// For all of a message's header names and values together.
 pub(crate) const MOST_HEADER_BYTES: usize = 8192;
 
 /// Whether a message's own header can go to NATS, and not be taken for one of Jetbox's or NATS's. `outbox.enqueue`
 /// has the same rules.
 ///
-/// Many servers look for their own headers by searching all of the text, so `Nats-` may stand nowhere in it. Clients
+/// Many NATS versions look for their own headers by searching all of the text, so `Nats-` may stand nowhere in it. Clients
 /// take a message with `Status` for a notice from the server.
 #[doc(hidden)]
 pub fn is_safe_header(name: &str, value: &str) -> bool {
@@ -48,7 +48,7 @@ pub fn partition(aggregate_type: &str, aggregate_id: &str, partitions: u16) -> u
     (aggregate_hash(aggregate_type, aggregate_id) % u32::from(partitions)) as u16
 }
 
-/// What [`partition`] divides.
+/// The hash from which [`partition`] is computed.
 #[doc(hidden)]
 pub fn aggregate_hash(aggregate_type: &str, aggregate_id: &str) -> u32 {
     let mut crc = crc32fast::Hasher::new();

@@ -35,12 +35,12 @@ impl Child {
         self.process.id()
     }
 
-    /// `None` while it runs, or is frozen.
+    /// `None` while the process is running or frozen.
     pub fn exit_status(&mut self) -> Option<ExitStatus> {
         self.process.try_wait().ok().flatten()
     }
 
-    /// Does nothing once it has ended, for its id may then be another process's.
+    /// Sends a signal. It does nothing once the process has ended, because its id may then belong to another process.
     pub fn signal(&mut self, signal: Signal) {
         if self.exit_status().is_none() {
             let _ = kill(Pid::from_raw(self.id().cast_signed()), signal);

@@ -6,7 +6,7 @@ use std::{env, fs, io};
 
 use crate::programs::{Server, missing, on_path};
 
-/// The file `nats-server`.
+/// Finds the program `nats-server`.
 pub fn program() -> io::Result<PathBuf> {
     if let Some(chosen) = env::var_os("NATS_SERVER").map(PathBuf::from) {
         let why = || io::Error::other(format!("NATS_SERVER is {chosen:?}, which is no file"));
@@ -17,7 +17,8 @@ pub fn program() -> io::Result<PathBuf> {
     on_path("nats-server").or_else(debian).ok_or_else(|| missing(Server::Nats))
 }
 
-/// Writes `nats.conf` into `folder`, with these further lines. JetStream keeps its files in `store` there.
+/// Writes `nats.conf` into `folder`, with the further lines `config`, and returns the server's command. JetStream keeps
+/// its files in the subfolder `store`.
 ///
 /// The port opens last, after JetStream has read those files.
 pub fn server(folder: &Path, port: u16, config: &str) -> io::Result<Command> {

@@ -7,11 +7,11 @@ use std::sync::{LazyLock, Mutex};
 
 use socket2::{Domain, Socket, Type};
 
-/// Under the range that the system uses for outgoing connections, so a port stays free while its server restarts.
+/// Below the range that the system uses for outgoing connections, so a port stays free while its server restarts.
 const PORTS: Range<u16> = 10_000..30_000;
 const BLOCK_SIZE: usize = 50;
 
-/// A loopback port that nothing listens on, and that no running process has had from this function.
+/// A loopback port that nothing listens on, and that this function has not given to any process that is still running.
 pub fn free_port() -> u16 {
     static SUPPLY: LazyLock<Mutex<Supply>> = LazyLock::new(|| {
         let mut blocks: Vec<_> = PORTS.step_by(BLOCK_SIZE).collect();
@@ -35,7 +35,7 @@ pub fn is_free(port: u16) -> bool {
     bind().is_ok()
 }
 
-/// Gives each port once, from blocks that it has claimed against other processes.
+/// Gives out each port once. It takes them from blocks that it has claimed, so that no other process gives them out too.
 ///
 /// The claim on a block is a UDP socket with the block's first number, which the system frees when the process ends.
 struct Supply {

@@ -36,6 +36,7 @@ pub fn programs() -> io::Result<PathBuf> {
     Ok(server.ok_or_else(|| missing(Server::Postgres))?.canonicalize()?.with_file_name(""))
 }
 
+/// The user to run the server as, if this process is root.
 fn unprivileged() -> io::Result<Option<User>> {
     let nobody = || User::from_name("nobody")?.ok_or_else(|| io::Error::other("there is no user called nobody"));
     Uid::effective().is_root().then(nobody).transpose()
@@ -46,7 +47,7 @@ pub fn hand_over(path: &Path) -> io::Result<()> {
     unprivileged()?.map_or(Ok(()), |user| chown(path, Some(user.uid.as_raw()), Some(user.gid.as_raw())))
 }
 
-/// Hands a folder over, and returns a path by which the server can reach it while the `File` is open.
+/// Gives a folder to the server's user, and returns a path by which the server can reach it while the `File` is open.
 ///
 /// `nobody` may not pass through a folder such as `/root`, but it may use a descriptor that it has inherited.
 pub fn open_folder(path: &Path) -> io::Result<(PathBuf, File)> {
@@ -59,7 +60,7 @@ pub fn open_folder(path: &Path) -> io::Result<(PathBuf, File)> {
     Ok((format!("/proc/self/fd/{}", folder.as_raw_fd()).into(), folder))
 }
 
-/// Any program, as the user that the server runs as.
+/// A command that runs `program` as the server's user.
 pub fn as_server(program: impl AsRef<OsStr>) -> io::Result<Command> {
     let mut command = Command::new(program);
     command.current_dir("/").env("LC_ALL", "C");
@@ -69,14 +70,14 @@ pub fn as_server(program: impl AsRef<OsStr>) -> io::Result<Command> {
     Ok(command)
 }
 
-/// One of PostgreSQL's programs, for the cluster in `folder`.
+/// A command that runs one of PostgreSQL's programs on the cluster in `folder`.
 pub fn command(program: &str, folder: &Path) -> io::Result<Command> {
     let mut command = as_server(programs()?.join(program))?;
     command.arg("-D").arg(folder.join("data"));
     Ok(command)
 }
 
-/// Makes a cluster whose superuser is `jetbox`.
+/// The command that makes a cluster whose superuser is `jetbox`.
 pub fn initdb(folder: &Path, password: &str) -> io::Result<Command> {
     let password_file = folder.join("password");
     fs::write(&password_file, password)?;
@@ -88,7 +89,7 @@ pub fn initdb(folder: &Path, password: &str) -> io::Result<Command> {
     Ok(initdb)
 }
 
-/// Serves on a loopback port alone, with these `name=value` settings.
+/// The command for a server that listens only on a loopback port, with these `name=value` settings.
 pub fn server(folder: &Path, port: u16, settings: &[&str]) -> io::Result<Command> {
     let mut server = command("postgres", folder)?;
     server.args(["-h", "127.0.0.1", "-k", "", "-p", &port.to_string(), "-c", "max_connections=200"]);
@@ -101,7 +102,7 @@ pub fn url(password: &str, port: u16, database: &str) -> String {
     format!("postgres://jetbox:{password}@127.0.0.1:{port}/{database}")
 }
 
-/// One that cannot be guessed, and needs no escaping in a URL.
+/// A password that cannot be guessed, and needs no escaping in a URL.
 pub fn new_password() -> String {
     uuid::Uuid::new_v4().simple().to_string()
 }

@@ -3,7 +3,8 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
-/// Runs a shell command if this process dies, however it dies: the shell sees its standard input close.
+/// Runs a shell command if this process dies, even by `kill -9`: a shell waits for its standard input to close. Dropping
+/// this cancels the command.
 #[derive(Debug)]
 pub(crate) struct LastWill(Child);
 

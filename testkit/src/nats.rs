@@ -23,19 +23,19 @@ pub struct Nats {
 pub struct StoreCopy(Sandbox);
 
 impl Nats {
-    /// Starts one.
+    /// Starts a server, and waits until it takes connections.
     pub async fn start() -> Self {
         Self::start_with("").await
     }
 
-    /// Starts one with more lines of configuration, such as `max_payload: 2048`.
+    /// Starts a server with more lines of configuration, such as `max_payload: 2048`.
     pub async fn start_with(config: &str) -> Self {
         let mut nats = Self::launch("solo", config);
         nats.wait_until_up().await;
         nats
     }
 
-    /// Starts three that form a cluster, named `n0`, `n1` and `n2`.
+    /// Starts three servers that form a cluster, named `n0`, `n1` and `n2`.
     pub async fn cluster() -> Vec<Self> {
         let ports = [free_port(), free_port(), free_port()];
         Self::join(ports, [ports; 3], "").await
@@ -52,7 +52,7 @@ impl Nats {
             proxies[from].push(proxy.clone());
             proxies[to].push(proxy);
         }
-        // Nodes tell each other where they are. Nothing listens at this address, so they find no way round.
+        // Nodes tell each other where they are. Nothing listens at this address, so they cannot bypass the proxies.
         (Self::join(ports, routes, &format!(", advertise: '127.0.0.1:{}'", free_port())).await, proxies)
     }
 
@@ -180,7 +180,7 @@ impl Nats {
         }
     }
 
-    /// Stops it in good order, so that its index is written, and then cuts each stream's message files down to a share
+    /// Shuts it down cleanly, so that its index is written, and then cuts each stream's message files down to a share
     /// of their length: all of them, or only the last. [`restart`](Self::restart) comes next.
     #[doc(hidden)]
     pub async fn truncate_files(&mut self, share: f64, only_last: bool) {
@@ -193,7 +193,7 @@ impl Nats {
         }
     }
 
-    /// Stops it in good order, and changes the message file at this index of each stream that has a later one.
+    /// Shuts it down cleanly, and changes each stream's message file at `index`, unless that is the stream's last file.
     /// [`restart`](Self::restart) comes next. Returns whether there was such a file.
     #[doc(hidden)]
     pub async fn spoil_file(&mut self, index: usize, change: impl Fn(&mut Vec<u8>)) -> bool {
@@ -207,7 +207,7 @@ impl Nats {
         !chosen.is_empty()
     }
 
-    /// Each stream's, the oldest first.
+    /// The message files of each stream, the oldest first.
     fn message_files(&self) -> Vec<Vec<PathBuf>> {
         let entries = |folder: PathBuf| folder.read_dir().into_iter().flatten().map(|entry| entry.unwrap().path());
         let number = |file: &PathBuf| file.file_name()?.to_str()?.strip_suffix(".blk")?.parse::<u32>().ok();

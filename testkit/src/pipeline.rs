@@ -16,9 +16,9 @@ type Sent = (String, String, String, DateTime<Utc>);
 /// The whole path in one test: PostgreSQL, NATS, a relay, and the consumers that are added.
 #[derive(Debug)]
 pub struct Pipeline {
-    /// Each ends only by failing, and says why.
+    /// The relay and the consumers. A task ends only by failing, and returns why.
     tasks: JoinSet<String>,
-    /// Each one's name, queue and database.
+    /// Each consumer's name, queue and database.
     consumers: Vec<(String, String, PgPool)>,
     database: Database,
     postgres: Postgres,
@@ -90,6 +90,7 @@ impl Pipeline {
         }
     }
 
+    /// Describes something that is still to happen, or returns an empty text if there is nothing.
     async fn unfinished(&self) -> sqlx::Result<String> {
         let messages = async || -> sqlx::Result<Vec<Sent>> {
             let all = "select queue::text, message_id::text, status, enqueued_at from outbox.message_status
@@ -104,7 +105,7 @@ impl Pipeline {
         for (name, queue, database) in &self.consumers {
             let state = sqlx::query_as(
                 "select start_at, array(select message_id::text from inbox.message_status s where s.consumer_id = c.id
-                     -- One that waits for a handler has an error and no due time.
+                     -- A message that waits for a handler has an error and no due time.
                      and (status <> 'retrying' or (due_at is null and last_error is not null)))
                  from inbox.consumer c where (name, queue) = ($1, $2)",
             );

@@ -22,7 +22,7 @@ fn server_folder() -> Sandbox {
     folder
 }
 
-/// Returns its output, or panics with its error.
+/// Runs a command to its end. Returns its output, or panics with its error.
 fn run(command: &mut Command) -> String {
     let program = command.get_program().to_owned();
     let ran = command.output().unwrap_or_else(|error| panic!("cannot start {program:?}: {error}"));
@@ -30,7 +30,8 @@ fn run(command: &mut Command) -> String {
     String::from_utf8_lossy(&ran.stdout).into_owned()
 }
 
-/// A folder with a new cluster in `data`, and its password. A process runs `initdb` once: a copy takes a tenth as long.
+/// A folder with a new cluster in `data`, and its password. A process runs `initdb` only once and then copies the
+/// result, which takes a tenth as long.
 fn new_cluster() -> (Sandbox, String) {
     static ORIGINAL: OnceLock<(Sandbox, String)> = OnceLock::new();
     let (original, password) = ORIGINAL.get_or_init(|| {
@@ -45,13 +46,13 @@ fn new_cluster() -> (Sandbox, String) {
 }
 
 impl Postgres {
-    /// Starts one with `fsync` off. It still loses nothing when it is killed, because the machine keeps running.
+    /// Starts a server with `fsync` off. It still loses nothing when it is killed, because the machine keeps running.
     pub async fn start() -> Self {
         // A connection that a test left half made would hold up the shutdown for this long.
         Self::start_with(&["fsync=off", "authentication_timeout=10s"]).await
     }
 
-    /// Starts one with PostgreSQL's defaults, and these `name=value` settings.
+    /// Starts a server with PostgreSQL's defaults, and these `name=value` settings.
     pub async fn start_with(settings: &[&str]) -> Self {
         Self::start_in(settings, &[]).await
     }
@@ -90,7 +91,7 @@ impl Postgres {
     #[doc(hidden)]
     pub async fn promote(&self) {
         let database = Database::at(&self.url("postgres"));
-        // A call that waits has a snapshot, which holds up the replay that it waits for.
+        // A call that waited would hold a snapshot, which can block the very WAL replay that it waits for.
         database.run("select pg_promote(wait => false)").await;
         database.wait_for("select pg_is_in_recovery()", "f").await;
     }
@@ -196,6 +197,7 @@ impl Postgres {
     }
 }
 
+/// Makes the cluster in `folder` start as a standby of `primary`.
 fn follow(folder: &Sandbox, primary: &Postgres) {
     let settings = format!("primary_conninfo = '{}'\nwal_retrieve_retry_interval = 200\n", primary.url("postgres"));
     hand_over(&folder.write("data/postgresql.auto.conf", settings));

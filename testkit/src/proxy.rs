@@ -1,10 +1,8 @@
 use std::io;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -16,19 +14,21 @@ pub struct Proxy {
     port: u16,
     target: u16,
     rules: watch::Sender<Rules>,
-    silenced: Arc<AtomicU64>,
     _task: AbortOnDropHandle<()>,
 }
 
 #[derive(Debug, Clone, Default)]
 struct Rules {
-    /// A change closes every open connection.
+    /// The port to which new connections go.
+    target: u16,
+    /// Raising this closes every open connection.
     cuts: u64,
-    moved_to: Option<u16>,
+    /// How many connections have gone silent so far.
+    silenced: u64,
     refuse: bool,
     delay: Duration,
     black_hole: bool,
-    /// A connection goes silent when its client sends this, which the server never gets.
+    /// A connection goes silent when its client sends these bytes. The server never gets them.
     silence_on: Option<Vec<u8>>,
 }
 
@@ -37,10 +37,9 @@ impl Proxy {
     pub async fn to(target: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let port = listener.local_addr().unwrap().port();
-        let (rules, watched) = watch::channel(Rules::default());
-        let silenced = Arc::new(AtomicU64::new(0));
-        let task = tokio::spawn(accept(listener, target, watched, silenced.clone()));
-        Self { port, target, rules, silenced, _task: AbortOnDropHandle::new(task) }
+        let rules = watch::Sender::new(Rules { target, ..Rules::default() });
+        let task = tokio::spawn(accept(listener, rules.clone()));
+        Self { port, target, rules, _task: AbortOnDropHandle::new(task) }
     }
 
     /// `url`, with the proxy in place of the server.
@@ -57,7 +56,7 @@ impl Proxy {
     /// Sends new connections to another port, as an address that has moved does.
     #[doc(hidden)]
     pub fn move_to(&self, target: u16) {
-        self.rules.send_modify(|rules| rules.moved_to = Some(target));
+        self.rules.send_modify(|rules| rules.target = target);
     }
 
     /// Closes every open connection. New ones work.
@@ -88,64 +87,57 @@ impl Proxy {
 
     /// Lets new connections work. Those that have gone silent stay so.
     pub fn heal(&self) {
-        self.rules
-            .send_modify(|rules| *rules = Rules { cuts: rules.cuts, moved_to: rules.moved_to, ..Rules::default() });
+        self.rules.send_modify(|rules| {
+            (rules.refuse, rules.delay, rules.black_hole, rules.silence_on) = Default::default();
+        });
     }
 
     /// How many connections have gone silent, to prove that a fault fired.
     pub fn silenced(&self) -> u64 {
-        self.silenced.load(Ordering::Relaxed)
+        self.rules.borrow().silenced
     }
 }
 
-async fn accept(listener: TcpListener, target: u16, rules: watch::Receiver<Rules>, silenced: Arc<AtomicU64>) {
+async fn accept(listener: TcpListener, rules: watch::Sender<Rules>) {
     let mut connections = JoinSet::new();
     while let Ok((client, _)) = listener.accept().await {
         while connections.try_join_next().is_some() {}
         if !rules.borrow().refuse {
-            connections.spawn(carry(client, target, rules.clone(), silenced.clone()));
+            connections.spawn(carry(client, rules.clone()));
         }
     }
 }
 
-async fn carry(
-    client: TcpStream,
-    target: u16,
-    rules: watch::Receiver<Rules>,
-    silenced: Arc<AtomicU64>,
-) -> io::Result<()> {
-    let Rules { cuts, moved_to, .. } = rules.borrow().clone();
-    let server = TcpStream::connect(("127.0.0.1", moved_to.unwrap_or(target))).await?;
+async fn carry(mut client: TcpStream, rules: watch::Sender<Rules>) -> io::Result<()> {
+    let Rules { target, cuts, .. } = *rules.borrow();
+    let mut server = TcpStream::connect(("127.0.0.1", target)).await?;
     client.set_nodelay(true).and(server.set_nodelay(true))?;
-    let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
-        (client.into_split(), server.into_split());
+    let ((mut from_client, mut to_client), (mut from_server, mut to_server)) = (client.split(), server.split());
     let forward = async {
         let went_silent = tokio::select! {
             silent = pipe(&mut from_client, &mut to_server, &rules, true) => silent?,
             silent = pipe(&mut from_server, &mut to_client, &rules, false) => silent?,
         };
         if went_silent {
-            silenced.fetch_add(1, Ordering::Relaxed);
-            let (mut client_sink, mut server_sink) = (tokio::io::sink(), tokio::io::sink());
-            let _ = tokio::join!(
-                tokio::io::copy(&mut from_client, &mut client_sink),
-                tokio::io::copy(&mut from_server, &mut server_sink)
-            );
+            rules.send_modify(|rules| rules.silenced += 1);
+            // Both sides are still read, so that neither notices anything by a full buffer.
+            let discard = async |from: &mut ReadHalf<'_>| tokio::io::copy(from, &mut tokio::io::sink()).await;
+            let _ = tokio::join!(discard(&mut from_client), discard(&mut from_server));
         }
         Ok(())
     };
-    let mut watched = rules.clone();
+    let mut watched = rules.subscribe();
     tokio::select! {
         result = forward => result,
         _ = watched.wait_for(|rules| rules.cuts != cuts) => Ok(()),
     }
 }
 
-/// Returns true if the connection is to go silent, and false if it has closed.
+/// Copies one direction of a connection. Returns true if the connection is to go silent, and false if it has closed.
 async fn pipe(
-    from: &mut OwnedReadHalf,
-    to: &mut OwnedWriteHalf,
-    rules: &watch::Receiver<Rules>,
+    from: &mut ReadHalf<'_>,
+    to: &mut WriteHalf<'_>,
+    rules: &watch::Sender<Rules>,
     is_client: bool,
 ) -> io::Result<bool> {
     let mut buffer = vec![0; 64 << 10];
