@@ -2,14 +2,16 @@
 //! this is dropped with that session, and is rebuilt from the stored checkpoints.
 
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::ends::Ends;
-use super::polls::Polls;
+use super::poll_state::PollState;
 use crate::inbound::Size;
 use crate::instance::Instance;
 use crate::schedule::{Partitions, Runs, Scheduler, Turns};
 use crate::store::Store;
+
+const BETWEEN_STREAM_CHECKS: Duration = Duration::from_millis(500);
 
 pub(crate) struct Context {
     pub instance: Arc<Instance>,
@@ -17,8 +19,8 @@ pub(crate) struct Context {
     pub partitions: Partitions,
     pub scheduler: Arc<Scheduler>,
     pub runs: Arc<Runs>,
-    pub polls: Polls,
-    pub(super) ends: Mutex<Option<Ends>>,
+    pub polls: PollState,
+    ends: Mutex<Option<Ends>>,
 }
 
 impl Context {
@@ -41,5 +43,17 @@ impl Context {
     /// The queue's new partition count, if it has more partitions now than the consumer has.
     pub fn grown_to(&self) -> Option<u16> {
         self.ends()?.grown_from(self.partitions.count())
+    }
+}
+
+/// Keeps [`Context::ends`] up to date. This is also how an instance notices that it has lost the broker, because a
+/// server that is cut off from its cluster still answers pings.
+pub(crate) async fn watch_stream(context: Arc<Context>) {
+    let work = context.instance.work("watching the stream");
+    loop {
+        let ends = Ends::ask(&context.instance.stream, context.ends()).await;
+        ends.as_ref().map_or_else(|error| work.broker_failed(error), |_| work.succeeded());
+        *context.ends.lock().unwrap() = ends.ok();
+        tokio::time::sleep(BETWEEN_STREAM_CHECKS).await;
     }
 }

@@ -1,16 +1,13 @@
 //! The first and last message of the stream, and its label. One task looks them up for all of an instance's partitions.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use chrono::{DateTime, TimeDelta, Utc};
 use jetbox_runtime::BrokerError;
 use jetbox_runtime::nats::{Stream, StreamLabel, StreamState};
 
-use super::context::Context;
 use crate::inbound::Mark;
 
-const TICK: Duration = Duration::from_millis(500);
 /// How far the broker's clock may be behind the producer's.
 const CLOCK_MARGIN: TimeDelta = TimeDelta::minutes(5);
 
@@ -96,17 +93,5 @@ impl Mark {
         let Some(info) = stream.info().await? else { return Ok(false) };
         let was_empty_there = self.stored_at_nanos.is_none() && self.sequence <= info.state.last_seq;
         Ok(was_empty_there || self.sequence < info.state.first_seq)
-    }
-}
-
-/// Keeps [`Context::ends`] up to date. This is also how an instance notices that it has lost the broker, because a
-/// server that is cut off from its cluster still answers pings.
-pub(crate) async fn watch_stream(context: Arc<Context>) {
-    let work = context.instance.work("watching the stream");
-    loop {
-        let ends = Ends::ask(&context.instance.stream, context.ends()).await;
-        ends.as_ref().map_or_else(|error| work.broker_failed(error), |_| work.succeeded());
-        *context.ends.lock().unwrap() = ends.ok();
-        tokio::time::sleep(TICK).await;
     }
 }

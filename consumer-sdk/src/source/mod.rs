@@ -5,11 +5,11 @@
 mod context;
 mod ends;
 mod parked;
+mod poll_state;
 mod polls;
 mod stream;
 
-pub(crate) use context::Context;
-pub(crate) use ends::watch_stream;
+pub(crate) use context::{Context, watch_stream};
 pub(crate) use parked::load_due;
 pub(crate) use polls::{poll_before_leaving, poll_relay};
 pub(crate) use stream::read_partition;

@@ -3,14 +3,12 @@
 //! The relay answers with the number of each partition's last message. Only that shows a partition that its last
 //! message is missing from the stream, because no later message comes to name it.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jetbox_runtime::BrokerError;
 use jetbox_runtime::log::{self, Heads, Place, Question};
 use jetbox_runtime::trouble::Cause;
-use tokio::sync::Notify;
-use uuid::Uuid;
 
 use super::context::Context;
 use super::ends::with_clock_margin;
@@ -24,52 +22,6 @@ const BUSY_PAUSE: Duration = Duration::from_millis(900);
 const IDLE_PAUSE: Duration = Duration::from_secs(15);
 /// The relay records a message a moment after publishing it, so polls stay frequent this long after the stream changes.
 const AFTER_A_CHANGE: Duration = Duration::from_secs(3);
-
-#[derive(Default)]
-pub(crate) struct Polls {
-    state: Mutex<State>,
-    /// Signalled at each renewal of the lease, which is when the stored checkpoints are read.
-    renewed: Notify,
-}
-
-#[derive(Default)]
-struct State {
-    /// These two are from the latest [`Roster`].
-    witness: Uuid,
-    numbers: Vec<i64>,
-    /// The relay's latest answer.
-    heads: Option<Arc<Heads>>,
-    /// A number that the checkpoints have yet to reach, and when the relay was asked for it.
-    goal: Option<(i64, Instant)>,
-    /// The checkpoints have passed every message that had been published by this time.
-    complete_at: Option<Instant>,
-}
-
-impl Polls {
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap()
-    }
-
-    /// Takes the stored checkpoints for the next poll. Progress that is only in memory is never reported, because it
-    /// could be lost with the process after the outbox has pruned those messages.
-    pub fn update(&self, roster: &Roster) {
-        let mut state = self.state();
-        (state.witness, state.numbers) = (roster.witness, roster.numbers.clone());
-        if let Some((_, asked_at)) = state.goal.take_if(|(number, _)| roster.lowest_number >= *number) {
-            state.complete_at = Some(asked_at);
-        }
-        self.renewed.notify_one();
-    }
-
-    pub(super) fn heads(&self) -> Option<Arc<Heads>> {
-        self.state().heads.clone()
-    }
-
-    /// The consumer has every message that was published more than this long ago. `None` until that is known.
-    pub fn behind_by(&self) -> Option<Duration> {
-        self.state().complete_at.map(|time| time.elapsed())
-    }
-}
 
 pub(crate) async fn poll_relay(context: Arc<Context>) {
     let (work, report) = (context.instance.work("reporting to the relay"), &context.instance.report);

@@ -212,7 +212,8 @@ impl<'a> Checkpoint<'a> {
         let partitions = usize::from(self.owned.row.partitions);
         let is_news = |heads: &Arc<Heads>| heads.settled > seen && heads.last.len() == partitions;
         // An earlier answer is kept too, because under steady traffic the partition never reaches the latest one.
-        let answers = [self.context.polls.heads(), watch.heads.take()].map(|heads| heads.filter(is_news));
+        let latest = self.context.polls.state().heads.clone();
+        let answers = [latest, watch.heads.take()].map(|heads| heads.filter(is_news));
         let read = cursor.progress().read().sequence;
         match answers.iter().flatten().find(|heads| read >= heads.sequence || watch.quiet_ticks >= TICKS_TO_ASK) {
             Some(heads) => {

@@ -1,0 +1,52 @@
+//! What the next poll of the relay will report, and what the earlier polls have shown.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use jetbox_runtime::log::Heads;
+use tokio::sync::Notify;
+use uuid::Uuid;
+
+use crate::store::Roster;
+
+#[derive(Default)]
+pub(crate) struct PollState {
+    state: Mutex<State>,
+    /// Signalled at each renewal of the lease, which is when the stored checkpoints are read.
+    pub(super) renewed: Notify,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    /// These two are from the latest [`Roster`].
+    pub witness: Uuid,
+    pub numbers: Vec<i64>,
+    /// The relay's latest answer.
+    pub heads: Option<Arc<Heads>>,
+    /// A number that the checkpoints have yet to reach, and when the relay was asked for it.
+    pub goal: Option<(i64, Instant)>,
+    /// The checkpoints have passed every message that had been published by this time.
+    complete_at: Option<Instant>,
+}
+
+impl PollState {
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+
+    /// Takes the stored checkpoints for the next poll. Progress that is only in memory is never reported, because it
+    /// could be lost with the process after the outbox has pruned those messages.
+    pub fn update(&self, roster: &Roster) {
+        let mut state = self.state();
+        (state.witness, state.numbers) = (roster.witness, roster.numbers.clone());
+        if let Some((_, asked_at)) = state.goal.take_if(|(number, _)| roster.lowest_number >= *number) {
+            state.complete_at = Some(asked_at);
+        }
+        self.renewed.notify_one();
+    }
+
+    /// The consumer has every message that was published more than this long ago. `None` until that is known.
+    pub fn behind_by(&self) -> Option<Duration> {
+        self.state().complete_at.map(|time| time.elapsed())
+    }
+}
