@@ -1,6 +1,6 @@
-//! The command line knows no table.
+//! The relay and the consumer keep their SQL in `store`, and the command line knows no table.
 
-use crate::source::{Crate, repository};
+use crate::source::{Crate, example, repository};
 
 fn words(text: &str) -> Vec<&str> {
     text.split(|letter: char| letter.is_whitespace() || "\"\\(),;".contains(letter))
@@ -29,6 +29,31 @@ fn is_sql(text: &str) -> bool {
     );
     begins_statement
         || words.windows(2).any(|pair| matches!(pair[0], "from" | "join" | "into" | "update") && is_ours(pair[1]))
+}
+
+fn sql_outside_store(code: &Crate) -> Vec<String> {
+    let others = code.modules.iter().filter(|(path, _)| path.first().is_none_or(|first| first != "store"));
+    let strings = others.flat_map(|(path, module)| module.strings.iter().map(move |text| (path, text)));
+    strings.filter(|(_, text)| is_sql(text)).map(|(path, text)| format!("{}: {text}", path.join("::"))).collect()
+}
+
+#[test]
+fn the_relay_and_the_consumer_have_sql_only_in_store() {
+    let found = ["relay", "consumer-sdk"].map(|package| sql_outside_store(&Crate::read(package)));
+    assert!(found.iter().all(Vec::is_empty), "move this SQL into `store`: {found:#?}");
+}
+
+#[test]
+fn the_check_finds_sql_outside_store_and_passes_sentences() {
+    let count = |module, code| sql_outside_store(&example("mod store; mod other;", &[(module, code)])).len();
+    let statements = r##"const A: &str = "SELECT 1"; fn f() {
+        query(r#"with "a" as (table b) table a"#); run("commit"); format!("{COLUMNS} from outbox.queue where {x}");
+        run("set local lock_timeout = '1s'"); run("update t set a = 1");
+    }"##;
+    assert_eq!((count("other", statements), count("store", statements)), (6, 0));
+    let sentences = r#"/// select 1
+        const A: [&str; 2] = ["commit failed", "as the owner, run: update inbox.consumer set retired = true"];"#;
+    assert_eq!(count("other", sentences), 0);
 }
 
 #[test]
