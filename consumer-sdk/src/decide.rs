@@ -8,7 +8,7 @@
 //!        └─ no handler ──► WaitingForHandler ── a new owner of the partition ──► attempt ...
 //! ```
 //!
-//! Being held is not a state of the message's own: it is held while an earlier one of its aggregate `holds`.
+//! "Held" is not stored as a state. A message is held for as long as an earlier one of its aggregate has `holds` set.
 
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ use crate::api::{Failure, Next, Order, Retry};
 /// Each crash costs the whole process, so a message gets fewer of these than of ordinary failures.
 const CRASH_LIMIT: u32 = 3;
 
-/// What is on record of a message. A fresh one has the default.
+/// What the database has recorded about a message's attempts. A fresh message has the default.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(crate) struct History {
     pub attempts: u32,
@@ -28,13 +28,14 @@ pub(crate) struct History {
     pub unfinished: Option<Unfinished>,
 }
 
-/// An attempt that was recorded before it began, and whose end was not.
+/// An attempt whose start is recorded, but whose end is not.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Unfinished {
     /// This process began it, so it was cut short by an outage and not by a crash.
     Here,
     /// Another process began it, beside other messages. Any of those could have ended that process.
     Elsewhere,
+    /// Another process began it with no other handler running, so this message is to blame for the crash.
     ElsewhereAlone,
 }
 
@@ -45,12 +46,14 @@ pub(crate) struct Policy {
     pub at_most_once: bool,
 }
 
-/// What a handler's run came to.
+/// The result of running a handler.
 #[derive(Debug, Clone)]
 pub(crate) struct Ran {
     pub result: Result<(), Failure>,
     pub took: Duration,
-    /// What the target of `jetbox-push` said to a success.
+    /// For a group that ran in this process, how long each message took.
+    pub times: Vec<Duration>,
+    /// How an executor described its target's successful answer.
     pub answer: Option<String>,
 }
 
@@ -62,14 +65,14 @@ pub(crate) enum Plan {
         /// No other handler may run meanwhile, so that a crash can be blamed on this message.
         alone: bool,
     },
-    /// The last attempt has to be accounted for first.
+    /// The last attempt never finished, and has to be recorded as this event before the message runs again.
     Settle(Event),
 }
 
 /// Why a message has no outcome after its turn.
 #[derive(Debug, Clone)]
 pub(crate) enum Event {
-    /// It does not `count` if the handler seems to have an outage.
+    /// `counts` is whether this is a strike. It is not while the handler seems to have an outage.
     Failed {
         failure: Failure,
         counts: bool,
@@ -95,11 +98,11 @@ pub(crate) struct Decision {
     pub holds: bool,
     pub error: String,
     pub cost: Cost,
-    /// It is dead, and another try could not repeat its work.
+    /// It is a dead letter that may be retried automatically after an outage, because a retry cannot repeat its work.
     pub is_revivable: bool,
 }
 
-/// What a turn adds to the history. Each includes those before it.
+/// What a turn adds to the history. Each variant includes the earlier ones: a crash is also a strike and an attempt.
 #[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
 pub(crate) enum Cost {
     Nothing,
@@ -129,7 +132,7 @@ pub(crate) fn decide(history: History, event: Event, policy: Policy, jitter: f64
         Event::Failed { failure: Failure { error, next, .. }, counts } => {
             let state = match next {
                 _ if policy.at_most_once || (counts && is_last_strike) => State::Dead,
-                Next::Retry | Next::Wait | Next::Unavailable | Next::NotYet | Next::Gone => back_off,
+                Next::Retry | Next::Wait | Next::Lost | Next::Unavailable | Next::NotYet | Next::Gone => back_off,
                 Next::RetryAfter(after) => State::Retrying { after },
                 Next::Reject | Next::Unclaimed => State::Dead,
             };

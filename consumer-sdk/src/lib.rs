@@ -75,7 +75,7 @@ pub use api::{
     Inbox, Invocation, Message, Order, Retry, Rewind, Start, Transaction, Variants, WithState,
 };
 #[doc(hidden)]
-pub use api::{Delivery, Next};
+pub use api::{Delivery, Executor, Mode, Next};
 #[doc(hidden)]
 pub use inbound::fingerprint;
 pub use jetbox_core::wire::Namespace;

@@ -1,4 +1,4 @@
-//! One message through one consumer's handler, with no broker. It is `jetbox-testkit`'s, and no public interface.
+//! Runs one message through a consumer's handler, with no broker. It exists for `jetbox-testkit`, and is not public API.
 
 use chrono::Utc;
 use futures_util::future::BoxFuture;
@@ -6,7 +6,7 @@ use jetbox_runtime::recovery::process_name;
 use jetbox_runtime::trouble::Troubles;
 use sqlx::PgPool;
 
-use crate::api::{Consumer, Error, INBOX, Retry};
+use crate::api::{Consumer, Error, INBOX, Mode, Retry};
 use crate::decide::{Event, History, Policy, State, decide};
 use crate::execute::{Attempts, Concluded, Unpark};
 use crate::inbound::{Received, Report, Route, Routes};
@@ -30,7 +30,7 @@ pub enum Delivered {
     Rejected(String),
 }
 
-/// With `crash`, all is lost just before the commit.
+/// With `crash`, the work is rolled back just before the commit, as if the process had died there.
 pub fn deliver<'a>(
     consumer: &'a Consumer,
     database: &'a PgPool,
@@ -52,7 +52,7 @@ pub fn deliver<'a>(
         let message = Received::new(&routes, body.into(), None, 0, Utc::now());
         let connecting = Troubles::default().work(None, "connecting");
         let delivered = tokio::select! {
-            delivered = attempt(consumer, &routes, &mut connection, &message, crash) => delivered,
+            delivered = attempt(consumer, &mut connection, &message, crash) => delivered,
             Err(refusal) = pool.keep(&report, &connecting, consumer.lease) => Err(refusal),
         };
         connection.give_back().await;
@@ -63,7 +63,6 @@ pub fn deliver<'a>(
 
 async fn attempt(
     consumer: &Consumer,
-    routes: &Routes,
     connection: &mut Connection,
     message: &Received,
     crash: bool,
@@ -77,12 +76,12 @@ async fn attempt(
     if connection.claim(&[message], Claim::Outright).await? != [Claimed::Yes] {
         return Ok(Delivered::Duplicate);
     }
-    // Nothing is parked here, so the claim itself stands for the record that such a call has before it is made.
-    let at_most_once = handler.is_at_most_once();
+    // An at-most-once call is recorded before it is made. Nothing is parked here, so the claim serves as that record.
+    let at_most_once = handler.mode == Mode::CallAtMostOnce;
     if at_most_once {
         connection.commit().await?;
     }
-    let ran = Attempts::new(consumer, &Default::default(), routes).run(connection, handler, &[message], None).await?;
+    let ran = Attempts::new(consumer, &Default::default()).run(connection, handler, &[message], Vec::new()).await?;
     if crash && ran.result.is_ok() {
         return Ok(Delivered::Processed);
     }
@@ -90,7 +89,7 @@ async fn attempt(
         Concluded::Committed(_) => return Ok(Delivered::Processed),
         Concluded::Failed(failure) => failure,
     };
-    // One delivery says whether a failure is final in itself, however few attempts the consumer allows.
+    // The result says whether the failure itself is final, so the consumer's limit on attempts is left out.
     let policy = Policy { order: consumer.order, retry: Retry::default(), at_most_once };
     let decision = decide(History::default(), Event::Failed { failure, counts: false }, policy, 0.0);
     Ok(if decision.state == State::Dead {

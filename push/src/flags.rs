@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
-use jetbox_consumer::{Consumer, Handler, Order, Retry, Start};
+use jetbox_consumer::{Consumer, Handler, Mode, Order, Retry, Start};
 use jetbox_runtime::program::{BrokerFlags, DatabaseFlags, LogFlags, typed};
 
 use crate::format::Format;
@@ -124,7 +124,7 @@ fn start(text: &str) -> Result<Start, String> {
     }
 }
 
-/// One that no message can have would only make the consumer ignore everything.
+/// Refuses a name that no event type can have, because the consumer would silently ignore every message.
 fn event_type(text: &str) -> Result<String, String> {
     let name = typed::word(text)?;
     match name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte)) {
@@ -141,17 +141,17 @@ fn rate(text: &str) -> Result<(u32, Duration), String> {
 
 impl Flags {
     /// Whether the target claims its messages in this database.
-    pub fn target_claims(&self, target: &Target) -> Result<bool, &'static str> {
+    pub fn mode(&self, target: &Target) -> Result<Mode, &'static str> {
         match (target, self.ack) {
             (Target::Nats(_), Some(Ack::AfterCommit)) => {
                 Err("a nats: target cannot claim; leave out --ack after-commit")
             }
-            (Target::Nats(_), _) => Ok(false),
-            (Target::Http(_), ack) => Ok(ack != Some(Ack::AfterCall)),
+            (Target::Nats(_), _) | (_, Some(Ack::AfterCall)) => Ok(Mode::Call),
+            (Target::Http(_), _) => Ok(Mode::ClaimingCall),
         }
     }
 
-    /// Standard Webhooks advises retries over several days, since nobody here can mend the receiver.
+    /// Standard Webhooks advises retries over several days, because the sender's operators cannot repair the receiver.
     fn retry(&self, is_webhook: bool) -> Retry {
         let (attempts, longest) = if is_webhook { (25, Duration::from_hours(8)) } else { (10, Duration::from_mins(5)) };
         Retry::attempts(self.attempts.unwrap_or(attempts)).backoff(self.backoff, self.max_backoff.unwrap_or(longest))

@@ -1,7 +1,8 @@
-//! A consumer as a sidecar. The SDK's engine reads, orders, retries and records; this program only sends.
+//! A consumer as a sidecar. The SDK's engine reads, orders, retries and records. This program only supplies the
+//! engine's `Executor`, which hands messages to another process.
 //!
-//! `flags` makes the consumer and its `target`. For each attempt, `format` gives the headers and the body, and the
-//! target sends them and says what the answer means.
+//! `flags` describes the consumer. For each attempt, `format` builds the headers and the body, and `target` sends them
+//! and interprets the answer.
 
 mod flags;
 mod format;
@@ -12,13 +13,13 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::Parser;
-use jetbox_consumer::Handler;
+use jetbox_consumer::{Contract, Handler, Mode};
 use jetbox_runtime::program;
 use jetbox_runtime::trouble::describe;
 
 use crate::flags::Flags;
 use crate::format::Formatter;
-use crate::target::Target;
+use crate::target::{Sender, Target};
 
 // One thread: it only waits for sockets, and handing that between threads costs more than it gains.
 #[tokio::main(flavor = "current_thread")]
@@ -30,14 +31,12 @@ async fn run(flags: Flags) -> Result<(), Box<dyn Error>> {
     let _logs = flags.log.install()?;
     let (pool, broker) = (flags.database.lazy_pool()?, flags.broker.broker()?);
     let target = Target::new(&flags.target, &broker)?;
-    let target_claims = flags.target_claims(&target)?;
+    let mode = flags.mode(&target)?;
     let formatter = Formatter::new(flags.format, broker.current_namespace(), &flags.queue);
-    let is_webhook = matches!(target, Target::Http(_)) && !target_claims;
-    let sender = Arc::new((target, formatter));
-    let handler = Handler::push(flags.types.clone(), target_claims, move |delivery| {
-        let sender = sender.clone();
-        async move { sender.0.send(&delivery, &sender.1).await }
-    });
+    let is_webhook = matches!(target, Target::Http(_)) && mode == Mode::Call;
+    let mut reads = Contract::producer(&flags.queue);
+    (reads.takes, reads.takes_other_types) = (flags.types.clone(), flags.types.is_empty());
+    let handler = Handler::external("push", &reads, mode, Arc::new(Sender { target, formatter }));
     let consumer = flags.consumer(handler, is_webhook);
 
     let shutdown = program::shutdown_on_signal()?;

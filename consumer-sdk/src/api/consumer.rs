@@ -7,9 +7,9 @@ use jetbox_core::{Contract, Event};
 use jetbox_runtime::Health;
 use serde::de::DeserializeOwned;
 
-use super::events::{Events, Takes};
+use super::events::Events;
 use super::failure::Failure;
-use super::handler::{Handler, Kind};
+use super::handler::{Handler, Mode};
 use super::message::Message;
 use super::middleware::{Invocation, Middleware};
 use super::retry::Retry;
@@ -290,11 +290,9 @@ impl Consumer {
         let mut contract = Contract::producer(&self.queue);
         contract.consumer = Some(self.name.clone());
         for handler in &self.handlers {
-            match &handler.takes {
-                Takes::Typed(typed) => contract.events.extend(typed.iter().map(|one| one.contract.clone())),
-                Takes::Named(types) => contract.takes.extend_from_slice(types),
-                Takes::Others => contract.takes_other_types = true,
-            }
+            contract.events.extend(handler.takes.typed.iter().map(|one| one.contract.clone()));
+            contract.takes.extend_from_slice(&handler.takes.named);
+            contract.takes_other_types |= handler.takes.others;
         }
         contract.events.extend(self.upgrades.iter().map(|upgrade| upgrade.old.clone()));
         contract.events.sort_by(|a, b| (&a.event_type, a.event_version).cmp(&(&b.event_type, b.event_version)));
@@ -311,9 +309,9 @@ impl Consumer {
         self.rate_limit.map(|(calls, period)| period / calls)
     }
 
-    /// Whether an application claims its messages, with tokens from `jetbox-push`.
+    /// Whether another process claims the messages of any handler, with tokens.
     pub(crate) fn hands_out_tokens(&self) -> bool {
-        self.handlers.iter().any(|handler| matches!(handler.kind, Kind::Send { target_claims: true, .. }))
+        self.handlers.iter().any(|handler| handler.run.uses_tokens(handler.mode))
     }
 
     pub(crate) fn idempotency_scope(&self, namespace: &Namespace) -> Arc<str> {
@@ -332,9 +330,9 @@ impl Consumer {
         rule((Duration::from_secs(1)..=DAY).contains(&self.lease), "the lease must be 1 second to 1 day")?;
         let paced = |(calls, period): (u32, Duration)| calls > 0 && period <= DAY && !(period / calls).is_zero();
         rule(self.rate_limit.is_none_or(paced), "the rate limit must be 1 call or more, in a period of up to 1 day")?;
-        let calls_out = self.handlers.iter().any(|handler| !matches!(handler.kind, Kind::Transactional { .. }));
+        let calls_out = self.handlers.iter().any(|handler| handler.mode.calls_out());
         rule(self.rate_limit.is_none() || calls_out, "the rate limit is for outside calls, and no handler is one")?;
-        let takers = self.handlers.iter().filter(|handler| matches!(handler.takes, Takes::Others)).count();
+        let takers = self.handlers.iter().filter(|handler| handler.takes.others).count();
         rule(takers <= 1, "AnyEvent has two handlers")?;
         rule(takers == 0 || !self.ignore_other_types, "it cannot both handle AnyEvent and ignore other types")?;
         for [one, next] in self.contract().events.array_windows() {
@@ -346,7 +344,7 @@ impl Consumer {
         }
         for upgrade in &self.upgrades {
             let (name, version) = (&upgrade.old.event_type, upgrade.old.event_version);
-            let mut typed = self.handlers.iter().flat_map(|handler| handler.takes.typed());
+            let mut typed = self.handlers.iter().flat_map(|handler| &handler.takes.typed);
             let is_handled = typed.any(|one| upgrade.leads_to(&one.contract.event_type, one.rust_type, &self.upgrades));
             rule(is_handled, &format!("the upgrade of {name} v{version} leads to no handler of {name}"))?;
         }
@@ -355,9 +353,9 @@ impl Consumer {
             rule(!timeout.is_zero() && timeout <= DAY, "a timeout must be above zero and at most 1 day")?;
             let retry = handler.retry.unwrap_or(self.retry);
             rule(retry.attempts > 0 && !retry.first.is_zero(), "a retry policy needs 1 attempt or more, and a delay")?;
-            rule(!matches!(handler.kind, Kind::Transactional { batch: 0, .. }), "a batch's size must be 1 or more")?;
+            rule(handler.mode != Mode::Transaction { batch: 0 }, "a batch's size must be 1 or more")?;
             rule((1..=1000).contains(&handler.group.unwrap_or(self.group)), "a group must be 1 to 1000 messages")?;
-            let can_group = handler.group.is_none_or(|size| size == 1) || handler.kind.can_group();
+            let can_group = handler.group.is_none_or(|size| size == 1) || handler.mode.can_group();
             rule(can_group, "group commit is for handlers that take one message in a transaction")?;
         }
         Ok(())

@@ -2,7 +2,7 @@
 
 use std::any::TypeId;
 
-use jetbox_core::{Envelope, Event, EventContract};
+use jetbox_core::{Contract, Envelope, Event, EventContract};
 use serde::de::DeserializeOwned;
 
 use super::failure::Failure;
@@ -56,16 +56,18 @@ pub struct Variants<T> {
 #[derive(Debug, Clone)]
 pub(crate) struct Typed {
     pub contract: EventContract,
-    pub rust_type: TypeId,
+    /// `None` if the handler is in another process.
+    pub rust_type: Option<TypeId>,
 }
 
 /// The messages that go to one handler.
 #[derive(Debug, Clone)]
-pub(crate) enum Takes {
-    Typed(Vec<Typed>),
+pub(crate) struct Takes {
+    pub typed: Vec<Typed>,
     /// Every version of these types, in any letter case.
-    Named(Vec<String>),
-    Others,
+    pub named: Vec<String>,
+    /// Every type that no handler lists and that is not ignored.
+    pub others: bool,
 }
 
 impl<E: Event + DeserializeOwned + 'static> Events for E {
@@ -88,16 +90,14 @@ impl<T: 'static> Variants<T> {
 
     /// Adds the type and version of `E`.
     pub fn or<E: Event + DeserializeOwned + 'static>(mut self, variant: fn(E) -> T) -> Self {
-        let typed = Typed { contract: EventContract::read::<E>(), rust_type: TypeId::of::<E>() };
+        let typed = Typed { contract: EventContract::read::<E>(), rust_type: Some(TypeId::of::<E>()) };
         self.typed.push((typed, Box::new(move |envelope, upgrades| upgrades.read(envelope).map(variant))));
         self
     }
 
     pub(super) fn takes(&self) -> Takes {
-        match self.any {
-            Some(_) => Takes::Others,
-            None => Takes::Typed(self.typed.iter().map(|(typed, _)| typed.clone()).collect()),
-        }
+        let typed = self.typed.iter().map(|(typed, _)| typed.clone()).collect();
+        Takes { typed, named: Vec::new(), others: self.any.is_some() }
     }
 
     pub(super) fn read(&self, envelope: &Envelope, upgrades: &Upgrades) -> Result<T, Failure> {
@@ -119,8 +119,9 @@ impl Typed {
 }
 
 impl Takes {
-    pub fn typed(&self) -> &[Typed] {
-        if let Self::Typed(typed) = self { typed } else { &[] }
+    pub fn of(reads: &Contract) -> Self {
+        let typed = reads.events.iter().map(|event| Typed { contract: event.clone(), rust_type: None }).collect();
+        Self { typed, named: reads.takes.clone(), others: reads.takes_other_types }
     }
 }
 

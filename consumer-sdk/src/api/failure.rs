@@ -8,26 +8,30 @@ const LONGEST_ERROR: usize = 4000;
 pub struct Failure {
     pub(crate) error: String,
     pub(crate) next: Next,
-    /// The target of `jetbox-push` has said so itself, as opposed to not answering.
+    /// Whether an [`Executor`](crate::Executor)'s target answered with this error, as opposed to not answering.
     pub(crate) is_answer: bool,
+    /// In a group, which of the messages failed, if that is known.
+    pub(crate) index: Option<usize>,
 }
 
-/// What a failure asks for. Those past `Reject` are for `jetbox-push`. No public interface.
+/// What should happen after a failure. The variants after `Reject` are only for `jetbox-push`. It is not public API.
 #[doc(hidden)]
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Next {
     Retry,
     RetryAfter(Duration),
     Reject,
-    /// The message never reached what handles it, so there was no attempt.
+    /// The message never reached its handler, so there was no attempt. It stays in its lane.
     Wait,
+    /// The handler lost its connection or its claim. That costs no attempt, unless it keeps happening to one message.
+    Lost,
     /// Like `Retry`, but the target says that the fault is its own.
     Unavailable,
     /// The target does not know this kind of message yet. It is retried for as long as that takes.
     NotYet,
     /// The target is gone for good, so the consumer pauses itself.
     Gone,
-    /// The target has answered with success, and has committed no claim. It may have done the work all the same.
+    /// The target answered with success, but committed no claim. It may have done the work all the same.
     Unclaimed,
 }
 
@@ -52,26 +56,35 @@ impl Failure {
         Self::new(why.to_string(), Next::Reject)
     }
 
-    /// For `jetbox-push`, and no public interface: its target cannot be reached. The message stays in its lane.
+    /// Not public API: an executor's target cannot be reached.
     #[doc(hidden)]
     pub fn unreachable(why: impl Display) -> Self {
         Self::new(why.to_string(), Next::Wait)
     }
 
-    /// For `jetbox-push`, and no public interface: its target has answered with an error.
+    /// Not public API: an executor's target has answered with an error.
     #[doc(hidden)]
     pub fn answered(next: Next, why: impl Display) -> Self {
         Self { is_answer: true, ..Self::new(why.to_string(), next) }
     }
 
-    pub(crate) fn new(mut error: String, next: Next) -> Self {
+    /// Not public API: says which message of a group has failed.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn at(self, index: Option<usize>) -> Self {
+        Self { index, ..self }
+    }
+
+    /// Not public API.
+    #[doc(hidden)]
+    pub fn new(mut error: String, next: Next) -> Self {
         if error.len() > LONGEST_ERROR {
             let length = error.len();
             error.truncate(error.floor_char_boundary(LONGEST_ERROR));
             let _ = write!(error, "... (cut from {length} bytes)");
         }
         // PostgreSQL's text cannot hold a NUL, and a failure that cannot be recorded would be retried for ever.
-        Self { error: error.replace('\0', "\u{fffd}"), next, is_answer: false }
+        Self { error: error.replace('\0', "\u{fffd}"), next, is_answer: false, index: None }
     }
 }
 

@@ -3,9 +3,10 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use jetbox_core::Contract;
 
-use super::delivery::{Delivery, SendFn};
-use super::events::{Events, Takes, Variants};
+use super::events::{Events, Takes};
+use super::executor::Executor;
 use super::failure::Failure;
 use super::message::Message;
 use super::retry::Retry;
@@ -13,39 +14,61 @@ use super::transaction::Transaction;
 use super::upgrade::Upgrades;
 
 pub(super) type Running = BoxFuture<'static, Result<(), Failure>>;
-pub(crate) type TransactionalFn = Arc<dyn Fn(Transaction, Vec<Message<()>>, &Upgrades) -> Running + Send + Sync>;
-pub(crate) type CallFn = Arc<dyn Fn(Message<()>, &Upgrades) -> Running + Send + Sync>;
+/// A handler with its event type erased. An outside call gets no transaction.
+pub(crate) type HandlerFn = Arc<dyn Fn(Option<Transaction>, Vec<Message<()>>, Upgrades) -> Running + Send + Sync>;
 
 /// A function for one event type and version, or for [several](Events), and the point at which its messages are
 /// acknowledged.
 #[must_use = "pass it to `Consumer::handler`"]
 pub struct Handler {
+    /// How it appears in reports.
+    pub(crate) name: String,
     pub(crate) takes: Takes,
-    pub(crate) kind: Kind,
+    pub(crate) mode: Mode,
+    pub(crate) run: Run,
     pub(crate) retry: Option<Retry>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) group: Option<usize>,
 }
 
-#[derive(Clone)]
-pub(crate) enum Kind {
-    Transactional { batch: usize, run: TransactionalFn },
-    Call { at_most_once: bool, run: CallFn },
-    Send { target_claims: bool, run: SendFn },
+/// How a handler's work relates to the claim of its messages. It is not public API.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Mode {
+    /// The work commits in the transaction that claims the messages.
+    Transaction {
+        /// The most messages in one call of the handler.
+        batch: usize,
+    },
+    /// An outside call whose target claims the message in a transaction of its own.
+    ClaimingCall,
+    /// An outside call, which is recorded once it has succeeded.
+    Call,
+    /// An outside call, which is recorded before it is made.
+    CallAtMostOnce,
 }
 
-impl Kind {
-    pub fn can_group(&self) -> bool {
-        matches!(self, Self::Transactional { batch: 1, .. })
+/// Where a handler's code is.
+#[derive(Clone)]
+pub(crate) enum Run {
+    Function(HandlerFn),
+    Executor(Arc<dyn Executor>),
+}
+
+impl Mode {
+    pub(crate) fn can_group(self) -> bool {
+        self == Self::Transaction { batch: 1 }
+    }
+
+    pub(crate) fn calls_out(self) -> bool {
+        !matches!(self, Self::Transaction { .. })
     }
 }
 
-fn typed<E: Events>(message: Message<()>, variants: &Variants<E>, upgrades: &Upgrades) -> Result<Message<E>, Failure> {
-    variants.read(&message.envelope, upgrades).map(|event| message.with(event))
-}
-
-fn start(running: Result<impl Future<Output = Result<(), Failure>> + Send + 'static, Failure>) -> Running {
-    async move { running?.await }.boxed()
+impl Run {
+    /// Whether another process claims the messages, with tokens.
+    pub fn uses_tokens(&self, mode: Mode) -> bool {
+        matches!((self, mode), (Self::Executor(_), Mode::Transaction { .. } | Mode::ClaimingCall))
+    }
 }
 
 impl Handler {
@@ -70,13 +93,9 @@ impl Handler {
         E: Events,
         F: Future<Output = Result<(), Failure>> + Send + 'static,
     {
-        let variants = E::variants();
-        let takes = variants.takes();
-        let run = move |tx, batch: Vec<_>, upgrades: &Upgrades| {
-            let batch = batch.into_iter().map(|message| typed(message, &variants, upgrades)).collect::<Result<_, _>>();
-            start(batch.map(|batch| handler(tx, batch)))
-        };
-        Self::new(takes, Kind::Transactional { batch: size, run: Arc::new(run) })
+        Self::function(Mode::Transaction { batch: size }, move |tx, batch| {
+            handler(tx.expect("its mode has one"), batch)
+        })
     }
 
     /// For a call to something outside the database, with no transaction held during it. The message is acknowledged
@@ -86,7 +105,7 @@ impl Handler {
         E: Events,
         F: Future<Output = Result<(), Failure>> + Send + 'static,
     {
-        Self::call(false, handler)
+        Self::function(Mode::Call, move |_, mut one| handler(one.remove(0)))
     }
 
     /// At most once, for work that is better lost than repeated. The message is recorded and acknowledged first.
@@ -97,21 +116,13 @@ impl Handler {
         E: Events,
         F: Future<Output = Result<(), Failure>> + Send + 'static,
     {
-        Self::call(true, handler)
+        Self::function(Mode::CallAtMostOnce, move |_, mut one| handler(one.remove(0)))
     }
 
-    /// The one handler of `jetbox-push`, and no public interface. With no `types`, it takes all.
+    /// Not public API: a handler in another process. It gets the messages that `reads` lists or takes.
     #[doc(hidden)]
-    pub fn push<F>(
-        types: Vec<String>,
-        target_claims: bool,
-        send: impl Fn(Delivery) -> F + Send + Sync + 'static,
-    ) -> Self
-    where
-        F: Future<Output = Result<String, Failure>> + Send + 'static,
-    {
-        let takes = if types.is_empty() { Takes::Others } else { Takes::Named(types) };
-        Self::new(takes, Kind::Send { target_claims, run: Arc::new(move |delivery| send(delivery).boxed()) })
+    pub fn external(name: &str, reads: &Contract, mode: Mode, executor: Arc<dyn Executor>) -> Self {
+        Self::new(name.to_owned(), Takes::of(reads), mode, Run::Executor(executor))
     }
 
     /// Overrides the consumer's retry policy.
@@ -133,35 +144,35 @@ impl Handler {
         self
     }
 
-    fn call<E, F>(at_most_once: bool, handler: impl Fn(Message<E>) -> F + Send + Sync + 'static) -> Self
+    fn function<E, F>(
+        mode: Mode,
+        handler: impl Fn(Option<Transaction>, Vec<Message<E>>) -> F + Send + Sync + 'static,
+    ) -> Self
     where
         E: Events,
         F: Future<Output = Result<(), Failure>> + Send + 'static,
     {
         let variants = E::variants();
         let takes = variants.takes();
-        let run = move |message, upgrades: &Upgrades| start(typed(message, &variants, upgrades).map(&handler));
-        Self::new(takes, Kind::Call { at_most_once, run: Arc::new(run) })
+        let events = takes.typed.iter().map(|typed| &typed.contract);
+        let names: Vec<_> = events.map(|event| format!("{} v{}", event.event_type, event.event_version)).collect();
+        let name = if takes.others { "AnyEvent".into() } else { names.join(" and ") };
+        let run = move |tx, messages: Vec<Message<()>>, upgrades| {
+            let read =
+                |message: Message<()>| variants.read(&message.envelope, &upgrades).map(|event| message.with(event));
+            let running = messages.into_iter().map(read).collect::<Result<_, _>>().map(|typed| handler(tx, typed));
+            async move { running?.await }.boxed()
+        };
+        Self::new(name, takes, mode, Run::Function(Arc::new(run)))
     }
 
-    fn new(takes: Takes, kind: Kind) -> Self {
-        Self { takes, kind, retry: None, timeout: None, group: None }
-    }
-
-    /// How it appears in reports.
-    pub(crate) fn name(&self) -> String {
-        let names = self.takes.typed().iter().map(|typed| &typed.contract);
-        let names: Vec<_> = names.map(|event| format!("{} v{}", event.event_type, event.event_version)).collect();
-        match (&self.kind, &self.takes) {
-            (Kind::Send { .. }, _) => "push".into(),
-            (_, Takes::Typed(_)) => names.join(" and "),
-            _ => "AnyEvent".into(),
-        }
+    fn new(name: String, takes: Takes, mode: Mode, run: Run) -> Self {
+        Self { name, takes, mode, run, retry: None, timeout: None, group: None }
     }
 }
 
 impl std::fmt::Debug for Handler {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "Handler({})", self.name())
+        write!(f, "Handler({})", self.name)
     }
 }

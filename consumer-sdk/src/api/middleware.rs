@@ -5,19 +5,19 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 
 use super::failure::Failure;
-use super::handler::{Kind, Running};
+use super::handler::{HandlerFn, Run, Running};
 use super::message::Message;
 use super::transaction::Transaction;
 use super::upgrade::Upgrades;
-
-type Rest = Box<dyn FnOnce(Option<Transaction>, Vec<Message<()>>) -> Running + Send + Sync>;
 
 /// A handler that is about to run, as [`Consumer::around`](crate::Consumer::around) gets it.
 #[must_use = "the handler runs only once `run` is awaited"]
 pub struct Invocation {
     transaction: Option<Transaction>,
     messages: Vec<Message<()>>,
-    rest: Rest,
+    upgrades: Upgrades,
+    /// The later middleware, and the handler.
+    inner: HandlerFn,
 }
 
 #[derive(Clone)]
@@ -49,7 +49,7 @@ impl Invocation {
 
     /// Runs the later middleware and the handler. The transaction has not committed yet when this returns.
     pub async fn run(self) -> Result<(), Failure> {
-        (self.rest)(self.transaction, self.messages).await
+        (self.inner)(self.transaction, self.messages, self.upgrades).await
     }
 }
 
@@ -61,27 +61,12 @@ impl Middleware {
         Self(Arc::new(move |invocation| around(invocation).boxed()))
     }
 
-    pub fn wrap(&self, kind: Kind) -> Kind {
+    pub fn wrap(&self, run: Run) -> Run {
+        let Run::Function(inner) = run else { return run };
         let around = self.0.clone();
-        match kind {
-            Kind::Transactional { batch, run: inner } => {
-                let run = move |tx, messages, upgrades: &Upgrades| {
-                    let (inner, upgrades) = (inner.clone(), upgrades.clone());
-                    let rest: Rest = Box::new(move |tx, all| inner(tx.expect("it was given one"), all, &upgrades));
-                    around(Invocation { transaction: Some(tx), messages, rest })
-                };
-                Kind::Transactional { batch, run: Arc::new(run) }
-            }
-            Kind::Call { at_most_once, run: inner } => {
-                let run = move |message, upgrades: &Upgrades| {
-                    let (inner, upgrades) = (inner.clone(), upgrades.clone());
-                    let rest: Rest = Box::new(move |_, mut one| inner(one.remove(0), &upgrades));
-                    around(Invocation { transaction: None, messages: vec![message], rest })
-                };
-                Kind::Call { at_most_once, run: Arc::new(run) }
-            }
-            Kind::Send { .. } => kind,
-        }
+        Run::Function(Arc::new(move |transaction, messages, upgrades| {
+            around(Invocation { transaction, messages, upgrades, inner: inner.clone() })
+        }))
     }
 }
 

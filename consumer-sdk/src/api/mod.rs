@@ -2,9 +2,9 @@
 
 mod consumer;
 mod consumers;
-mod delivery;
 mod error;
 mod events;
+mod executor;
 mod failure;
 mod handler;
 mod inbox;
@@ -17,14 +17,13 @@ mod upgrade;
 
 pub use consumer::{Consumer, Order, Start};
 pub use consumers::Consumers;
-pub use delivery::Delivery;
-pub(crate) use delivery::SendFn;
 pub use error::Error;
 pub(crate) use events::Takes;
 pub use events::{AnyEvent, Events, Variants};
+pub use executor::{Delivery, Executor};
 pub use failure::{Failure, Next};
-pub use handler::Handler;
-pub(crate) use handler::{CallFn, Kind, TransactionalFn};
+pub(crate) use handler::Run;
+pub use handler::{Handler, Mode};
 pub use inbox::{Attempt, DeadLetter, DeadLetterFilter, INBOX, Inbox, Rewind};
 pub use message::Message;
 pub use middleware::Invocation;

@@ -19,11 +19,12 @@ pub(crate) struct Upgrade {
     convert: Arc<dyn Fn(Payload) -> Payload + Send + Sync>,
 }
 
-/// All of a consumer's. Each leads to a handler, and no two read the same type and version.
+/// All of a consumer's upgrades. Validation ensures that each leads to a handler, and that no two read the same type
+/// and version.
 #[derive(Clone, Default)]
 pub(crate) struct Upgrades(Arc<[Upgrade]>);
 
-/// A payload that does not fit will not fit next time either.
+/// A payload that does not fit is rejected, because it would not fit in a retry either.
 fn parse<E: Event + DeserializeOwned>(envelope: &Envelope) -> Result<E, Failure> {
     let misfit = |error| Failure::reject(format!("the payload does not fit {} v{}: {error}", E::TYPE, E::VERSION));
     envelope.payload_as().map_err(misfit)
@@ -48,11 +49,11 @@ impl Upgrade {
         }
     }
 
-    /// Whether it ends at the handler of `event_type` that takes this Rust type, by itself or through others.
-    pub fn leads_to(&self, event_type: &str, takes: TypeId, all: &[Self]) -> bool {
+    /// Whether this upgrade reads `event_type`, and produces the Rust type `takes`, directly or through further upgrades.
+    pub fn leads_to(&self, event_type: &str, takes: Option<TypeId>, all: &[Self]) -> bool {
         let mut steps = std::iter::successors(Some(self), |step| all.iter().find(|next| next.from == step.to));
-        // No more steps than there are upgrades, or a circle would never end.
-        self.old.event_type == event_type && steps.by_ref().take(all.len()).any(|step| step.to == takes)
+        // No more steps than there are upgrades, because upgrades that form a cycle would never end.
+        self.old.event_type == event_type && steps.by_ref().take(all.len()).any(|step| Some(step.to) == takes)
     }
 }
 
@@ -66,12 +67,12 @@ impl Upgrades {
         self.0.iter().find(|upgrade| (&upgrade.old.event_type, upgrade.old.event_version) == wanted)
     }
 
-    /// Whether they turn the message into this Rust type.
-    pub fn lead(&self, envelope: &Envelope, to: TypeId) -> bool {
+    /// Whether the upgrades turn the message into the Rust type `to`.
+    pub fn lead(&self, envelope: &Envelope, to: Option<TypeId>) -> bool {
         self.first_for(envelope).is_some_and(|first| first.leads_to(&envelope.event_type, to, &self.0))
     }
 
-    /// `E` is the handler's type.
+    /// Reads the payload as the handler's type `E`, through upgrades if it is of an older version.
     pub fn read<E: Event + DeserializeOwned + 'static>(&self, envelope: &Envelope) -> Result<E, Failure> {
         let Some(first) = self.first_for(envelope) else { return parse(envelope) };
         let steps = std::iter::successors(Some(first), |step| self.0.iter().find(|next| next.from == step.to));

@@ -1,31 +1,29 @@
-//! One attempt, from the claim to the commit. It knows nothing of lanes or the broker, so the test kit runs it too.
+//! One attempt, from the handler's run to the commit. It knows nothing of lanes or the broker, so the test kit can run
+//! it too.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use jetbox_core::trace_context;
 use jetbox_core::wire::Namespace;
 use jetbox_runtime::postgres::is_connection_lost;
+use tracing::Span;
 use uuid::Uuid;
 
-use super::call::{Call, Forward};
-use super::executor::{Executor, Input};
-use super::transaction::InTransaction;
-use crate::api::{Consumer, Failure, Kind, Message};
+use super::handler::call;
+use crate::api::{Consumer, Delivery, Failure, Message};
 use crate::decide::Ran;
-use crate::inbound::{BoundHandler, Received, Routes};
+use crate::inbound::{BoundHandler, Received};
 use crate::store::{Claim, Committed, Connection, error_code};
 
 /// Runs a consumer's handlers.
 pub(crate) struct Attempts {
-    /// In the order of the routes' handlers.
-    executors: Vec<Box<dyn Executor>>,
     consumer: String,
     queue: String,
     idempotency_scope: Arc<str>,
 }
 
-/// The parked rows that must go in the same commit as the outcomes.
+/// The parked rows to delete in the same commit as their messages' outcomes.
 #[derive(Default)]
 pub(crate) struct Unpark<'a> {
     pub leases: Vec<Uuid>,
@@ -36,38 +34,86 @@ pub(crate) struct Unpark<'a> {
 
 pub(crate) enum Concluded {
     Committed(Committed),
-    /// Rolled back, and not yet recorded.
+    /// The work is rolled back, and the failure is not recorded yet.
     Failed(Failure),
 }
 
 impl Attempts {
-    pub fn new(consumer: &Consumer, namespace: &Namespace, routes: &Routes) -> Self {
-        let executors = routes.handlers.iter().map(|bound| -> Box<dyn Executor> {
-            let (upgrades, timeout) = (bound.upgrades.clone(), bound.timeout);
-            match bound.kind.clone() {
-                Kind::Transactional { run, batch } => {
-                    Box::new(InTransaction { handler: run, takes_batches: batch > 1, upgrades, timeout })
-                }
-                Kind::Call { run, .. } => Box::new(Call { handler: run, upgrades, timeout }),
-                Kind::Send { run, .. } => Box::new(Forward { send: run, timeout }),
-            }
-        });
+    pub fn new(consumer: &Consumer, namespace: &Namespace) -> Self {
         Self {
-            executors: executors.collect(),
             consumer: consumer.name.clone(),
             queue: consumer.queue.clone(),
             idempotency_scope: consumer.idempotency_scope(namespace),
         }
     }
 
-    /// Runs the handler for messages that `connection` has just claimed, or for one that has a `token`.
+    /// Runs the handler for messages that `connection` has just claimed, or that have `tokens`.
     pub async fn run(
         &self,
         connection: &mut Connection,
         handler: &BoundHandler,
         claimed: &[&Received],
-        token: Option<String>,
+        tokens: Vec<String>,
     ) -> sqlx::Result<Ran> {
+        let (limit, began, mut times) = (handler.time_limit(claimed.len()), Instant::now(), Vec::new());
+        let result = if handler.group.is_some() && handler.borrows_transaction() && claimed.len() > 1 {
+            self.run_group(connection, handler, claimed, &mut times).await?
+        } else {
+            self.run_once(connection, handler, claimed, tokens, limit).await?
+        };
+        let answer = result.clone().unwrap_or_default();
+        Ok(Ran { result: result.map(drop), took: began.elapsed(), times, answer })
+    }
+
+    /// Group commit: calls the handler for each message in turn, in the one transaction that has claimed them all.
+    /// Adds how long each call took to `times`.
+    async fn run_group(
+        &self,
+        connection: &mut Connection,
+        handler: &BoundHandler,
+        claimed: &[&Received],
+        times: &mut Vec<Duration>,
+    ) -> sqlx::Result<Result<Option<String>, Failure>> {
+        connection.begin_group().await?;
+        let deadline = Instant::now() + handler.time_limit(claimed.len());
+        for (index, message) in claimed.chunks(1).enumerate() {
+            let began = Instant::now();
+            let limit = handler.timeout.min(deadline - began);
+            let mut result = self.run_once(connection, handler, message, Vec::new(), limit).await?.map(drop);
+            times.push(began.elapsed());
+            if result.is_ok() {
+                result = connection.check_group(index + 1, claimed.len()).await.map_err(Failure::from);
+            }
+            if let Err(failure) = result {
+                return Ok(Err(failure.at(Some(index))));
+            }
+        }
+        Ok(Ok(None))
+    }
+
+    async fn run_once(
+        &self,
+        connection: &mut Connection,
+        handler: &BoundHandler,
+        claimed: &[&Received],
+        tokens: Vec<String>,
+        limit: Duration,
+    ) -> sqlx::Result<Result<Option<String>, Failure>> {
+        let (span, mut tokens) = (self.span(claimed), tokens.into_iter());
+        let deliveries = claimed.iter().map(|received| {
+            let scope = match received.distinction() {
+                Some(hash) => format!("{}#{hash:016x}", self.idempotency_scope).into(),
+                None => self.idempotency_scope.clone(),
+            };
+            let envelope = received.envelope.clone().expect("only an envelope has a handler");
+            let message = Message { event: (), envelope, attempt: received.attempt(), scope };
+            Delivery { message, body: received.body.clone(), token: tokens.next() }
+        });
+        let result = call(handler, connection, deliveries.collect(), limit, span.clone()).await?;
+        Ok(result.inspect_err(|_| trace_context::describe_failure(&span)))
+    }
+
+    fn span(&self, claimed: &[&Received]) -> Span {
         let first = claimed[0];
         let span = tracing::info_span!(
             "handle",
@@ -86,31 +132,11 @@ impl Attempts {
         );
         let envelopes = claimed.iter().filter_map(|message| message.envelope.as_deref());
         trace_context::describe_handling(&span, &self.queue, &self.consumer, envelopes);
-        let messages = claimed.iter().map(|message| Message {
-            event: (),
-            envelope: message.envelope.clone().expect("only an envelope has a handler"),
-            attempt: message.attempt(),
-            scope: match message.distinction() {
-                Some(hash) => format!("{}#{hash:016x}", self.idempotency_scope).into(),
-                None => self.idempotency_scope.clone(),
-            },
-        });
-        let (input, began) = (
-            Input { messages: messages.collect(), body: first.body.clone(), token, span: span.clone() },
-            Instant::now(),
-        );
-        let (result, answer) = match self.executors[handler.index].run(connection, input).await? {
-            Ok(answer) => (Ok(()), answer),
-            Err(failure) => {
-                trace_context::describe_failure(&span);
-                (Err(failure), None)
-            }
-        };
-        Ok(Ran { result, took: began.elapsed(), answer })
+        span
     }
 
-    /// Commits what [`run`](Self::run) has done if it succeeded, and otherwise rolls back. `next` is claimed with the
-    /// commit of a handler's transaction.
+    /// Commits the work of a successful [`run`](Self::run), and rolls back that of a failed one. The commit of a
+    /// handler's transaction also claims `next`.
     pub async fn conclude(
         connection: &mut Connection,
         handler: &BoundHandler,
@@ -129,7 +155,7 @@ impl Attempts {
                 Ok(()) => match connection.commit_and_claim(next).await {
                     Ok(proof) => return Ok(Concluded::Committed(proof)),
                     Err(error) if is_connection_lost(&error) => return Err(error),
-                    // Such as a deferred constraint.
+                    // The commit can fail through the handler's fault, as with a deferred constraint.
                     Err(error) => broken_by_handler(&error)
                         .unwrap_or_else(|| Failure::retry(format!("the commit failed: {error}"))),
                 },

@@ -1,4 +1,4 @@
-//! Commits what became of a message that has no outcome, and only then acknowledges it.
+//! Parks a message that has no outcome yet, records why, and acknowledges it only once that has committed.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,20 +8,21 @@ use uuid::Uuid;
 
 use super::attempt::Unpark;
 use crate::ack::Acks;
-use crate::api::{Failure, Next, Order, Retry};
+use crate::api::{Failure, Mode, Next, Order, Retry};
 use crate::decide::{Cost, Event, Policy, State, decide};
 use crate::inbound::{BoundHandler, Report, Route};
 use crate::schedule::{Breakers, Job, Runs, lane_of};
 use crate::store::{Connection, Wait};
 
-/// A target that is gone gets no message for this long, by when the instance has seen that the consumer is paused.
+/// A target that is gone pauses the consumer. It gets no message for this long, until the instance has seen the pause.
 const UNTIL_PAUSED: Duration = Duration::from_secs(3);
 
 pub(crate) struct Recorder {
     pub order: Order,
     /// How this instance appears in reports.
     pub instance: String,
-    /// Outlives database sessions, so that an attempt cut short by an outage is not taken for a crash.
+    /// Identifies this process across database sessions, so that an attempt that an outage cut short is not mistaken
+    /// for a crash.
     pub process: Uuid,
     /// Whether parking a message that has failed waits for another transaction that is running it.
     pub wait: Wait,
@@ -36,8 +37,8 @@ impl Recorder {
         self.order != Order::None
     }
 
-    /// The rows of those jobs that have one.
-    pub(super) fn rows_of<'a>(&'a self, jobs: &[&'a Job]) -> Unpark<'a> {
+    /// The parked rows of these jobs. A fresh job usually has none.
+    pub(super) fn rows_of<'a>(&'a self, jobs: &'a [Arc<Job>]) -> Unpark<'a> {
         let mut unpark = Unpark { by: &self.instance, ..Unpark::default() };
         for job in jobs.iter().filter(|job| job.has_row()) {
             unpark.ids.push(&job.message.id);
@@ -49,14 +50,14 @@ impl Recorder {
     }
 
     pub(super) fn duplicate(&self, job: &Job) {
-        // A parked message with an outcome is a row that was left over, and no copy.
+        // A parked message that has an outcome is only a leftover row. The broker did not deliver it twice.
         if job.is_fresh() {
             self.report.duplicate(&job.message);
             job.partition.expect_duplicates();
         }
     }
 
-    /// Parks a lane's fresh jobs, of which the first is held.
+    /// Parks a lane's fresh jobs, because an earlier message of their aggregate holds the first of them.
     pub(super) async fn hold(&self, connection: &mut Connection, lane: &[Arc<Job>]) -> sqlx::Result<()> {
         let must_wait =
             |job: &&Arc<Job>| job.is_fresh() && !job.is_over() && !matches!(job.message.route, Route::Ignore);
@@ -69,12 +70,12 @@ impl Recorder {
             job.finish(&proof);
             if is_parked { self.report.held(&job.message) } else { self.duplicate(job) }
         }
-        // What held them may have gone in the meantime.
+        // The message that held them may have finished in the meantime, so look for due messages now.
         self.runs.expect(Duration::ZERO);
         Ok(())
     }
 
-    /// Gives the message a row if it has none. False if it has an outcome instead, and so is finished.
+    /// Parks the message if it is not parked yet. Returns false, and finishes the job, if it has an outcome already.
     async fn give_row(&self, connection: &mut Connection, job: &Job) -> sqlx::Result<bool> {
         if job.has_row()
             || connection.park(job.partition.lease, &[&job.message], self.wait, self.holds()).await? == [true]
@@ -100,17 +101,18 @@ impl Recorder {
         job.ack(&connection.commit().await?);
         job.notes().has_row = true;
         job.partition.count_recorded_attempt();
-        // At once, for a call that runs at most once comes next.
+        // Send the ack now: an at-most-once call may come next, and is promised to run after its ack.
         self.acks.flush().await;
         Ok(true)
     }
 
-    /// Whether a message may go to the handler now. A rest can begin while a message waits for its slot.
+    /// Whether a message may go to the handler now. A back-off can begin while a message waits for its slot.
     pub(super) fn admits(&self, handler: &BoundHandler) -> bool {
         self.breakers.of(handler.index).admits(Instant::now())
     }
 
-    /// Tells the handler's breaker at once what a run has shown of its target. Returns whether it got as far as that.
+    /// Tells the handler's circuit breaker whether the target could be reached, and whether it asked for a back-off.
+    /// Returns false if it could not be reached.
     pub(super) fn has_reached(&self, handler: &BoundHandler, failure: Option<&Failure>) -> bool {
         let (mut breaker, now) = (self.breakers.of(handler.index), Instant::now());
         if let Some(failure) = failure.filter(|failure| failure.next == Next::Wait) {
@@ -122,12 +124,13 @@ impl Recorder {
         if breaker.reached() {
             self.report.note("the target can be reached again");
         }
-        let rest = failure.and_then(|failure| match failure.next {
+        let back_off = failure.and_then(|failure| match failure.next {
             Next::RetryAfter(delay) if handler.calls_out() => Some((delay, failure)),
             Next::Gone => Some((UNTIL_PAUSED, failure)),
             _ => None,
         });
-        if let Some((_, failure)) = rest.filter(|(length, failure)| breaker.back_off(*length, &failure.error, now)) {
+        if let Some((_, failure)) = back_off.filter(|(length, failure)| breaker.back_off(*length, &failure.error, now))
+        {
             self.report.trouble("the target asks for a rest; messages wait, and no attempts are counted", failure);
         }
         true
@@ -162,7 +165,7 @@ impl Recorder {
         Event::Failed { failure, counts }
     }
 
-    /// `took` is for how long its handler has just run, if it has.
+    /// Decides what follows `event`, and commits that. `took` is how long the handler ran, if it did.
     pub(super) async fn record(
         &self,
         connection: &mut Connection,
@@ -179,7 +182,8 @@ impl Recorder {
             return Ok(());
         }
         let (message, handler) = (&job.message, job.message.handler());
-        // With little traffic no run of aggregates shows an outage, but the target itself has said that it has one.
+        // The breaker needs failures of several aggregates to detect an outage. With little traffic it never sees
+        // that many, so a target's own word that it is unavailable counts too.
         let outage = handler.map(|handler| {
             let breaker = self.breakers.of(handler.index);
             let is_down =
@@ -189,7 +193,7 @@ impl Recorder {
         let policy = Policy {
             order: self.order,
             retry: handler.map_or_else(Retry::default, |handler| handler.retry),
-            at_most_once: handler.is_some_and(BoundHandler::is_at_most_once),
+            at_most_once: handler.is_some_and(|handler| handler.mode == Mode::CallAtMostOnce),
         };
         let decision = decide(message.history(), event, policy, fastrand::f64());
         connection

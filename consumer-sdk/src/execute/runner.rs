@@ -1,9 +1,11 @@
-//! One turn: claim its messages, run their handler, and see that each has an outcome or is parked.
+//! One turn: claim its messages, run their handler, and see that each message has an outcome or is parked.
 
 use std::iter::repeat;
+use std::slice;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use jetbox_runtime::postgres::is_connection_lost;
 use jetbox_runtime::recovery::Pulse;
 use tokio::time::timeout;
@@ -11,14 +13,16 @@ use tokio::time::timeout;
 use super::attempt::{Attempts, Concluded};
 use super::gates::Gates;
 use super::recorder::Recorder;
-use crate::api::{Failure, Next, Order};
+use super::tokens::Tokens;
+use crate::api::{Failure, Mode, Next, Order};
 use crate::decide::{Event, Plan, Ran, plan};
 use crate::inbound::{BoundHandler, GroupSize, Received, Route};
 use crate::schedule::{Ending, Job, Scheduler, Turn};
 use crate::store::{Claim, Claimed, Connection};
 
 pub(super) const PULSE_INTERVAL: Duration = Duration::from_secs(5);
-/// A handler whose connection is lost this often in a row, while the instance's own lives, is itself the cause.
+/// A lost connection normally costs no attempt. But if one message loses it more often than this, while the instance's
+/// own connection lives, then its handler is the cause.
 const LOSSES_FORGIVEN: u32 = 3;
 
 /// What one worker needs for its turns.
@@ -28,156 +32,185 @@ pub(crate) struct Runner {
     pub attempts: Arc<Attempts>,
     pub recorder: Arc<Recorder>,
     pub gates: Arc<Gates>,
+    /// Set if any handler's messages are claimed by another process.
+    pub tokens: Option<Arc<Tokens>>,
     pub pulse: Pulse,
     pub next: NextTurn,
 }
 
-/// A worker that is kept busy takes its next turn before it commits, and sends that claim with the commit.
+/// A busy worker takes its next turn before it commits, and sends that turn's claim in the same round trip.
 #[derive(Default)]
 pub(crate) struct NextTurn {
     pub(super) taken: Option<(Turn, Vec<Arc<Job>>)>,
-    /// Set if this turn had to wait at a gate. The next one would too, and lose its claim there.
+    /// Whether this turn had to wait at a gate. The next turn probably would too, and waiting gives up its claim.
     has_waited: bool,
 }
 
-/// A turn's jobs, by what their claims came to.
+/// Why a turn ends early.
+pub(super) enum Stop {
+    Ended(Ending),
+    Database(sqlx::Error),
+}
+
+pub(super) const NOTHING_RAN: Stop = Stop::Ended(Ending::NothingRan);
+
+impl From<sqlx::Error> for Stop {
+    fn from(error: sqlx::Error) -> Self {
+        Self::Database(error)
+    }
+}
+
+/// A turn's jobs, sorted by the result of their claims.
 #[derive(Default)]
-pub(super) struct Claims<'a> {
-    claimed: Vec<&'a Job>,
-    duplicates: Vec<&'a Job>,
-    /// The first held job of each lane that has one. These are fresh.
-    held: Vec<&'a Job>,
-    /// In a group, how long the handler took for each claimed job.
-    times: Vec<Duration>,
+pub(super) struct Claims {
+    /// The jobs that the handler gets.
+    pub claimed: Vec<Arc<Job>>,
+    /// A token for each of those, if another process claims them.
+    pub tokens: Vec<String>,
+    pub duplicates: Vec<Arc<Job>>,
+    /// The first held job of each lane that has one. They are all fresh, and still have to be parked.
+    pub held: Vec<Arc<Job>>,
 }
 
 impl Runner {
-    pub(super) async fn take_turn(&mut self, jobs: &[&Job]) -> sqlx::Result<Ending> {
-        let Some(first) = jobs.first() else { return Ok(Ending::NothingRan) };
-        let gates = self.gates.clone();
+    pub(super) async fn take_turn(&mut self, jobs: &[Arc<Job>]) -> Result<Ending, Stop> {
+        let (first, gates) = (jobs.first().ok_or(NOTHING_RAN)?, self.gates.clone());
         self.next.has_waited = false;
-        let _slot = match gates.room.slots.try_acquire() {
-            Ok(slot) => slot,
-            Err(_) => match self.wait(first, gates.room.slots.acquire()).await {
-                Some(Ok(slot)) => slot,
-                _ => return Ok(Ending::NothingRan),
-            },
-        };
+        // Tokens are made ahead of time, so a turn that uses them takes its slot later, just for the handler's run.
+        let uses_tokens = first.message.handler().is_some_and(BoundHandler::uses_tokens);
+        let _slot = if uses_tokens { None } else { Some(self.wait(first, gates.shared.slots.acquire()).await?) };
         let event = match &first.message.route {
-            Route::Ignore => return self.ignore(first).await,
+            Route::Ignore => {
+                self.claim(jobs).await?;
+                self.commit_unrun(jobs).await?;
+                self.recorder.report.ignored(&first.message);
+                return Ok(Ending::NothingRan);
+            }
             Route::Unknown(why) => Event::NoHandler(why.clone()),
             Route::Unreadable(why) => Event::Unreadable(why.clone()),
             Route::Handle(handler) => {
                 let unrecorded = first.notes().unrecorded.clone();
-                match (unrecorded, plan(first.message.history(), handler.is_at_most_once())) {
-                    (Some(ran), _) => {
-                        return self
-                            .conclude(handler, Claims { claimed: jobs.to_vec(), ..Claims::default() }, ran)
-                            .await;
+                if let Some(ran) = unrecorded {
+                    return self.conclude(handler, Claims { claimed: jobs.to_vec(), ..Claims::default() }, ran).await;
+                }
+                match plan(first.message.history(), handler.mode == Mode::CallAtMostOnce) {
+                    Plan::Settle(event) => event,
+                    Plan::Run { record_first, alone } => {
+                        let ending = self.attempt(handler, jobs, record_first, alone).await;
+                        if uses_tokens && matches!(ending, Err(Stop::Ended(Ending::NothingRan))) {
+                            self.revoke(jobs, Instant::now()).await?;
+                        }
+                        return ending;
                     }
-                    (None, Plan::Run { record_first, alone }) => {
-                        return self.attempt(handler, jobs, record_first, alone).await;
-                    }
-                    (None, Plan::Settle(event)) => event,
                 }
             }
         };
-        // The claim only shows that it is the message's turn.
-        if self.claim(jobs).await?.is_some() {
-            self.connection.rollback().await?;
-            self.recorder.record(&mut self.connection, first, event, None).await?;
+        // The claim only checks that it is this message's turn. It would wait for an earlier claim that is still open.
+        if uses_tokens {
+            self.revoke(jobs, Instant::now()).await?;
         }
-        Ok(Ending::NothingRan)
-    }
-
-    async fn ignore(&mut self, job: &Job) -> sqlx::Result<Ending> {
-        if let Some(claims) = self.claim(&[job]).await? {
-            self.commit_unrun(&claims.claimed).await?;
-            self.recorder.report.ignored(&job.message);
-        }
+        self.claim(jobs).await?;
+        self.connection.rollback().await?;
+        self.recorder.record(&mut self.connection, first, event, None).await?;
         Ok(Ending::NothingRan)
     }
 
     async fn attempt(
         &mut self,
         handler: &BoundHandler,
-        jobs: &[&Job],
+        jobs: &[Arc<Job>],
         record_first: bool,
         alone: bool,
-    ) -> sqlx::Result<Ending> {
-        let (first, gates) = (jobs[0], self.gates.clone());
-        // Kept until the commit: a suspect that ran alone would be charged if the next handler killed the process.
+    ) -> Result<Ending, Stop> {
+        let (first, gates) = (&jobs[0], self.gates.clone());
+        let (offered, slot) = match handler.uses_tokens() {
+            true => (Some(self.offer(jobs).await?), Some(self.wait_with_tokens(first, &gates).await?)),
+            false => (None, None),
+        };
+        // Held until the result is recorded. Otherwise a suspect that has run alone would be blamed if the next
+        // handler killed the process.
         let (_alone, _shared);
         if alone {
-            let Some(guard) = self.wait(first, gates.room.company.write()).await else { return Ok(Ending::NothingRan) };
-            _alone = guard;
-        } else if let Ok(guard) = gates.room.company.try_read() {
-            _shared = guard;
+            _alone = self.wait(first, gates.shared.exclusive.write()).await?;
         } else {
-            let Some(guard) = self.wait(first, gates.room.company.read()).await else { return Ok(Ending::NothingRan) };
-            _shared = guard;
+            _shared = self.wait(first, gates.shared.exclusive.read()).await?;
+        }
+        let mut claims = match offered {
+            Some(offered) => offered,
+            None => self.claim(jobs).await?,
+        };
+        if handler.calls_out() {
+            self.wait_to_call(handler, first).await?;
+        }
+        // An HTTP application that claims keeps its own record of what ran, so a crash here says nothing about it.
+        let follows_crash = first.partition.records_attempts_first() && handler.mode != Mode::ClaimingCall;
+        if record_first || (follows_crash && jobs.len() == 1) {
+            self.record_attempt(handler, first, alone).await?;
         }
 
-        let Some(claims) = self.claim(jobs).await? else { return Ok(Ending::NothingRan) };
-        if handler.group.is_some() && claims.claimed.len() > 1 {
-            return self.attempt_group(handler, claims).await;
-        }
-        let messages = messages(&claims.claimed);
-        if handler.calls_out() && !self.wait_to_call(handler, first).await {
-            return Ok(Ending::NothingRan);
-        }
-        if record_first || (jobs.len() == 1 && first.partition.records_attempts_first()) {
-            self.connection.rollback().await?;
-            if !self.recorder.begin_attempt(&mut self.connection, first, alone).await? {
-                return Ok(Ending::NothingRan);
-            }
-            if !handler.calls_out() && self.connection.claim(&messages, Claim::Outright).await? != [Claimed::Yes] {
-                return self.commit_unrun(jobs).await.map(|()| Ending::NothingRan);
-            }
-        }
-        let ran = self.attempts.run(&mut self.connection, handler, &messages, None).await?;
-        if !self.recorder.has_reached(handler, ran.result.as_ref().err()) {
+        let (claimed, tokens) = (messages(&claims.claimed), std::mem::take(&mut claims.tokens));
+        let ran = self.attempts.run(&mut self.connection, handler, &claimed, tokens).await?;
+        drop(slot);
+        let has_reached = self.recorder.has_reached(handler, ran.result.as_ref().err());
+        if handler.uses_tokens() {
+            self.lookahead().observe(has_reached.then_some(ran.took), handler.batch_size());
+        } else if !has_reached {
             return Ok(Ending::Interrupted);
         }
-        if handler.calls_out() {
-            first.notes().unrecorded = Some(ran.clone());
+        // If the database fails now, the next turn records this result and does not run the handler again.
+        if let [job] = &claims.claimed[..]
+            && has_reached
+            && !handler.borrows_transaction()
+        {
+            let mut notes = job.notes();
+            (notes.unrecorded, notes.batch_limit) = (Some(ran.clone()), Some(1));
         }
         self.conclude(handler, claims, ran).await
     }
 
-    async fn attempt_group(&mut self, handler: &BoundHandler, claims: Claims<'_>) -> sqlx::Result<Ending> {
-        let began = Instant::now();
-        let Some(times) = self.attempts.run_group(&mut self.connection, handler, &claims.claimed).await? else {
-            handler.group.iter().for_each(GroupSize::failed);
-            return Ok(Ending::BatchFailed);
-        };
-        self.conclude(handler, Claims { times, ..claims }, Ran { result: Ok(()), took: began.elapsed(), answer: None })
-            .await
-    }
-
-    /// Waits for the rate limit. False if the job's partition is handed over meanwhile, or the target is resting.
-    pub(super) async fn wait_to_call(&mut self, handler: &BoundHandler, job: &Job) -> bool {
-        let gates = self.gates.clone();
-        let is_due = match &gates.calls {
-            Some(calls) => self.wait(job, async { calls.lock().await.tick().await }).await.is_some(),
-            None => true,
-        };
-        let is_admitted = is_due && self.recorder.admits(handler);
-        if !is_admitted {
-            self.connection.give_back().await;
+    /// Commits a record of the attempt before it begins, so that a crash leaves a trace.
+    async fn record_attempt(&mut self, handler: &BoundHandler, job: &Arc<Job>, alone: bool) -> Result<(), Stop> {
+        self.connection.rollback().await?;
+        if !self.recorder.begin_attempt(&mut self.connection, job, alone).await? {
+            return Err(NOTHING_RAN);
         }
-        is_admitted
+        if handler.borrows_transaction()
+            && self.connection.claim(&[&job.message], Claim::Outright).await? != [Claimed::Yes]
+        {
+            self.commit_unrun(slice::from_ref(job)).await?;
+            return Err(NOTHING_RAN);
+        }
+        Ok(())
     }
 
-    /// Waits with no connection held. `None` if the job's partition is handed over meanwhile.
-    pub(super) async fn wait<T>(&mut self, job: &Job, event: impl Future<Output = T>) -> Option<T> {
+    /// Waits for the rate limit. It ends the turn if the target has asked for a back-off in the meantime.
+    async fn wait_to_call(&mut self, handler: &BoundHandler, job: &Job) -> Result<(), Stop> {
+        if let Some(calls) = &self.gates.clone().calls {
+            // First, so that no round trip comes between the tick and the call.
+            self.connection.give_back().await;
+            self.wait(job, async { calls.lock().await.tick().await }).await?;
+        }
+        if !self.recorder.admits(handler) {
+            self.connection.give_back().await;
+            return Err(NOTHING_RAN);
+        }
+        Ok(())
+    }
+
+    /// Waits for `event`, and gives the connection back if that takes any time. It ends the turn if the job's
+    /// partition is handed over in the meantime.
+    pub(super) async fn wait<T>(&mut self, job: &Job, event: impl Future<Output = T>) -> Result<T, Stop> {
+        // Unconstrained, or Tokio would now and then report a free gate as busy, to make this task yield.
+        let mut event = std::pin::pin!(tokio::task::unconstrained(event));
+        if let Some(result) = event.as_mut().now_or_never() {
+            return Ok(result);
+        }
         self.connection.give_back().await;
         self.next.has_waited = true;
-        let mut event = std::pin::pin!(job.partition.stopping.run_until_cancelled(event));
         loop {
             self.pulse.beat();
-            if let Ok(result) = timeout(PULSE_INTERVAL, &mut event).await {
-                return result;
+            if let Ok(result) = timeout(PULSE_INTERVAL, job.partition.stopping.run_until_cancelled(&mut event)).await {
+                return result.ok_or(NOTHING_RAN);
             }
         }
     }
@@ -190,7 +223,7 @@ impl Runner {
         }
     }
 
-    /// Takes the next turn if that may spare a round trip, and returns its job if that can be claimed ahead.
+    /// Takes the next turn early if that may save a round trip. Returns its job if the commit can carry its claim.
     fn take_ahead(&mut self, handler: &BoundHandler) -> Option<Arc<Job>> {
         if !handler.commits_singly() || self.next.has_waited || self.connection.is_due_back() {
             return None;
@@ -199,15 +232,16 @@ impl Runner {
         (job.is_fresh() && job.message.handler().is_some() && !job.is_over()).then(|| job.clone())
     }
 
-    /// `None` if nothing is to run, and then no claim is left open.
-    pub(super) async fn claim<'a>(&mut self, jobs: &[&'a Job]) -> sqlx::Result<Option<Claims<'a>>> {
-        let verdicts = self.connection.claim(&messages(jobs), self.claim_for(jobs[0])).await?;
+    /// Claims the jobs in the worker's transaction. If none of them may run, it deals with them all and ends the turn.
+    pub(super) async fn claim(&mut self, jobs: &[Arc<Job>]) -> Result<Claims, Stop> {
+        let verdicts = self.connection.claim(&messages(jobs), self.claim_for(&jobs[0])).await?;
         let (mut claims, mut outdated, mut overtakes) = (Claims::default(), Vec::new(), false);
-        for (&job, verdict) in jobs.iter().zip(verdicts) {
+        for (job, verdict) in jobs.iter().cloned().zip(verdicts) {
             let is_behind_held = claims.held.last().is_some_and(|held| held.lane == job.lane);
             match verdict {
                 Claimed::Yes => {
-                    // What held its predecessor went between the two claims, or that one has a reused id.
+                    // Its predecessor can be held while it is not: if the holder went away between the two claims, or
+                    // if the predecessor has a reused id. Running it now would break the order.
                     overtakes |= is_behind_held;
                     claims.claimed.push(job);
                 }
@@ -219,7 +253,9 @@ impl Runner {
         }
         if overtakes || !outdated.is_empty() {
             self.connection.rollback().await?;
-            jobs.iter().filter(|_| overtakes).for_each(|job| job.notes().batch_limit = Some(1));
+            if overtakes {
+                limit_batches(jobs, 1);
+            }
             for (job, verdict) in outdated {
                 job.cancel_run();
                 if verdict == Claimed::Held {
@@ -228,26 +264,26 @@ impl Runner {
                 }
             }
         } else if claims.claimed.is_empty() {
-            if !claims.duplicates.is_empty() {
-                self.commit_unrun(&claims.duplicates).await?;
-            }
+            self.commit_unrun(&claims.duplicates).await?;
             self.settle_others(&claims).await?;
         } else {
-            return Ok(Some(claims));
+            return Ok(claims);
         }
-        Ok(None)
+        Err(NOTHING_RAN)
     }
 
-    /// For jobs that have an outcome in the open transaction, or had one before, with no handler having run.
-    async fn commit_unrun(&mut self, jobs: &[&Job]) -> sqlx::Result<()> {
-        self.recorder.rows_of(jobs).run(&mut self.connection, None).await?;
-        let proof = self.connection.commit().await?;
-        jobs.iter().for_each(|job| job.finish(&proof));
+    /// Finishes jobs that need no handler: their outcome is in the open transaction, or was committed earlier.
+    async fn commit_unrun(&mut self, jobs: &[Arc<Job>]) -> sqlx::Result<()> {
+        if !jobs.is_empty() {
+            self.recorder.rows_of(jobs).run(&mut self.connection, None).await?;
+            let proof = self.connection.commit().await?;
+            jobs.iter().for_each(|job| job.finish(&proof));
+        }
         Ok(())
     }
 
-    /// After the commit, deals with the jobs that were not claimed.
-    async fn settle_others(&mut self, claims: &Claims<'_>) -> sqlx::Result<()> {
+    /// After the commit, reports the duplicates and parks the held jobs.
+    async fn settle_others(&mut self, claims: &Claims) -> sqlx::Result<()> {
         claims.duplicates.iter().for_each(|job| self.recorder.duplicate(job));
         for held in &claims.held {
             self.recorder.hold(&mut self.connection, &self.scheduler.take_remaining(held.lane)).await?;
@@ -255,64 +291,88 @@ impl Runner {
         Ok(())
     }
 
-    async fn conclude(&mut self, handler: &BoundHandler, claims: Claims<'_>, ran: Ran) -> sqlx::Result<Ending> {
-        let (first, began) = (claims.claimed[0], Instant::now() - ran.took);
+    /// Makes the result of the handler's run durable, and acknowledges the messages.
+    async fn conclude(&mut self, handler: &BoundHandler, claims: Claims, ran: Ran) -> Result<Ending, Stop> {
+        let (began, recorder) = (Instant::now() - ran.took, self.recorder.clone());
         let resolved = [&claims.claimed[..], &claims.duplicates].concat();
-        let next = ran.result.is_ok().then(|| self.take_ahead(handler)).flatten();
-        let next = next.as_ref().map(|job| (&job.message, self.claim_for(job)));
-        let (claimed, unpark) = (messages(&claims.claimed), self.recorder.rows_of(&resolved));
-        let failure = match Attempts::conclude(&mut self.connection, handler, &claimed, &ran, unpark, next).await {
+        let unpark = recorder.rows_of(&resolved);
+        let concluded = if handler.uses_tokens() {
+            Ok(self.conclude_with_tokens(handler, &claims.claimed, &ran, unpark).await?)
+        } else {
+            let next = ran.result.is_ok().then(|| self.take_ahead(handler)).flatten();
+            let next = next.as_ref().map(|job| (&job.message, self.claim_for(job)));
+            Attempts::conclude(&mut self.connection, handler, &messages(&claims.claimed), &ran, unpark, next).await
+        };
+        let failure = match concluded {
             Ok(Concluded::Committed(proof)) => {
                 resolved.iter().for_each(|job| job.finish(&proof));
-                self.recorder.succeeded(handler, began);
-                handler.group.iter().for_each(|size| size.succeeded(began, ran.took));
-                for (job, took) in claims.claimed.iter().zip(claims.times.iter().chain(repeat(&ran.took))) {
-                    self.recorder.report.processed(&job.message, *took);
+                if ran.result.is_ok() {
+                    recorder.succeeded(handler, began);
+                    handler.group.iter().for_each(|size| size.succeeded(began, ran.took));
                 }
-                return self.settle_others(&claims).await.map(|()| Ending::Resolved);
+                for (job, took) in claims.claimed.iter().zip(ran.times.iter().chain(repeat(&ran.took))) {
+                    recorder.report.processed(&job.message, *took);
+                }
+                self.settle_others(&claims).await?;
+                return Ok(Ending::Resolved);
             }
-            Ok(Concluded::Failed(failure)) => failure,
-            Err(error) if is_connection_lost(&error) && !handler.calls_out() && is_one_loss_too_many(first) => {
+            Ok(Concluded::Failed(failure)) if failure.next != Next::Lost => failure,
+            Ok(Concluded::Failed(lost)) => {
+                blame_for_loss(&claims.claimed[0], lost).ok_or(Stop::Ended(Ending::Interrupted))?
+            }
+            Err(error) if is_connection_lost(&error) && !handler.calls_out() => {
+                let failure = blame_for_loss(&claims.claimed[0], &error).ok_or(error)?;
                 self.connection.abandon().await;
-                Failure::retry(format!("the handler keeps losing its connection: {error}"))
+                failure
             }
-            Err(error) => return Err(error),
+            Err(error) => return Err(error.into()),
         };
-        if claims.claimed.len() > 1 {
-            handler.group.iter().for_each(GroupSize::failed);
-            let half = Some(claims.claimed.len().div_ceil(2));
-            claims.claimed.iter().for_each(|job| job.notes().batch_limit = half);
-            return Ok(Ending::BatchFailed);
-        }
-        // Rows that are left over in front of it would otherwise be dropped with its run, and hold it.
-        if !claims.duplicates.is_empty() {
-            self.commit_unrun(&claims.duplicates).await?;
-        }
-        let ending = self.charge(handler, first, failure, ran.took).await?;
-        self.settle_others(&claims).await.map(|()| ending)
+        self.fail(handler, &claims, failure, ran.took).await
     }
 
-    /// Records a failed attempt.
-    pub(super) async fn charge(
+    /// Only a message that fails alone spends an attempt. Several are split up, to find the one that fails.
+    async fn fail(
         &mut self,
         handler: &BoundHandler,
-        job: &Job,
+        claims: &Claims,
         failure: Failure,
         took: Duration,
-    ) -> sqlx::Result<Ending> {
-        let ending =
-            if matches!(failure.next, Next::Reject | Next::Unclaimed) { Ending::Resolved } else { Ending::Failed };
+    ) -> Result<Ending, Stop> {
+        let [job] = &claims.claimed[..] else {
+            handler.group.iter().for_each(GroupSize::failed);
+            match failure.index.and_then(|index| claims.claimed.get(index)) {
+                Some(job) => {
+                    tracing::debug!(message_id = job.message.id, %failure, "a message failed in a group, and runs alone next");
+                    job.notes().batch_limit = Some(1);
+                }
+                None => limit_batches(&claims.claimed, claims.claimed.len().div_ceil(2)),
+            }
+            return Ok(Ending::BatchFailed);
+        };
+        // Recording the failure cancels the lane's run. A leftover parked row in front of this message would be
+        // dropped with that run, and would then hold the message.
+        self.commit_unrun(&claims.duplicates).await?;
+        let is_final = matches!(failure.next, Next::Reject | Next::Unclaimed);
         let event = self.recorder.weigh(handler, job, failure);
-        self.recorder.record(&mut self.connection, job, event, Some(took)).await.map(|()| ending)
+        self.recorder.record(&mut self.connection, job, event, Some(took)).await?;
+        self.settle_others(claims).await?;
+        Ok(if is_final { Ending::Resolved } else { Ending::Failed })
     }
 }
 
-fn messages<'a>(jobs: &[&'a Job]) -> Vec<&'a Received> {
+fn messages(jobs: &[Arc<Job>]) -> Vec<&Received> {
     jobs.iter().map(|job| &job.message).collect()
 }
 
-fn is_one_loss_too_many(job: &Job) -> bool {
+/// From now on, none of these jobs runs in a turn of more than `limit` messages.
+pub(super) fn limit_batches(jobs: &[Arc<Job>], limit: usize) {
+    jobs.iter().for_each(|job| job.notes().batch_limit = Some(limit));
+}
+
+/// Counts a lost connection. Returns a failure to record, once the job has lost too many.
+fn blame_for_loss(job: &Job, error: impl std::fmt::Display) -> Option<Failure> {
     let mut notes = job.notes();
-    notes.losses += 1;
-    notes.losses > LOSSES_FORGIVEN
+    (notes.losses, notes.unrecorded) = (notes.losses + 1, None);
+    (notes.losses > LOSSES_FORGIVEN)
+        .then(|| Failure::retry(format!("the handler keeps losing its connection: {error}")))
 }

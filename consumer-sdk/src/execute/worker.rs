@@ -1,7 +1,7 @@
 //! A worker takes turns from the scheduler, one after another.
 //!
-//! An error of the database's is an outage, not the message's fault. Nothing is counted, and the jobs go back into
-//! their lanes, where any worker can take them again.
+//! A database error is an outage, not the message's fault. No attempt is counted, and the jobs go back into their
+//! lanes, where any worker can take them again.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,8 +10,7 @@ use jetbox_runtime::trouble::Work;
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
-use super::push::Push;
-use super::runner::{PULSE_INTERVAL, Runner};
+use super::runner::{PULSE_INTERVAL, Runner, Stop, limit_batches};
 use crate::schedule::{Ending, Job};
 use crate::store::{LINGER, is_fenced};
 
@@ -19,23 +18,21 @@ use crate::store::{LINGER, is_fenced};
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
 pub(crate) struct Worker {
-    /// From 0.
+    /// Workers are numbered from 0. Those past the consumer's concurrency only prepare tokens ahead of time.
     pub number: usize,
     pub runner: Runner,
-    /// Set if the application claims the messages.
-    pub push: Option<Arc<Push>>,
-    /// All workers share it.
+    /// Reports trouble with the database. All workers share it.
     pub work: Work,
-    /// The jobs of all workers that an outage has put back.
+    /// Counts the jobs, of all workers, that an outage has put back into their lanes.
     pub interrupted: TaskTracker,
 }
 
 impl Worker {
     pub async fn run(mut self) {
         loop {
-            let Runner { scheduler, connection, pulse, next, .. } = &mut self.runner;
+            let Runner { scheduler, connection, tokens, pulse, next, .. } = &mut self.runner;
             pulse.beat();
-            // They may have gone with their partitions, and then no success of theirs ends the trouble.
+            // The interrupted jobs may have left with their partitions. Then no success would ever end the trouble.
             if self.interrupted.is_empty() {
                 self.work.has_nothing_to_retry();
             }
@@ -44,8 +41,8 @@ impl Worker {
                 if let Some(taken) = next.taken.take() {
                     return taken;
                 }
-                if let Some(push) = &self.push {
-                    push.lookahead.wants(self.number).await;
+                if let Some(tokens) = tokens {
+                    tokens.lookahead.wants(self.number).await;
                 }
                 scheduler.take().await
             };
@@ -66,20 +63,16 @@ impl Worker {
     }
 
     async fn take_turn(&mut self, jobs: &[Arc<Job>]) -> Ending {
-        let live: Vec<&Job> = jobs.iter().map(Arc::as_ref).filter(|job| !job.is_over()).collect();
-        let result = match self.push.as_ref().zip(live.first().and_then(|job| job.message.handler())) {
-            Some((push, handler)) => push.take_turn(&mut self.runner, handler, &jobs[0]).await,
-            None => self.runner.take_turn(&live).await,
-        };
-        let ending = match result {
-            Ok(ending) => {
-                // The success of another message proves nothing about one that the database keeps refusing.
+        let live: Vec<_> = jobs.iter().filter(|job| !job.is_over()).cloned().collect();
+        let ending = match self.runner.take_turn(&live).await {
+            Ok(ending) | Err(Stop::Ended(ending)) => {
+                // Only a job that was interrupted ends the trouble. The database may be refusing just that message.
                 if live.iter().any(|job| job.notes().interrupted.is_some()) {
                     self.work.succeeded();
                 }
                 ending
             }
-            Err(error) => self.put_back(&live, &error).await,
+            Err(Stop::Database(error)) => self.put_back(&live, &error).await,
         };
         if ending == Ending::Interrupted {
             live.iter().for_each(|job| job.notes().interrupted = Some(self.interrupted.token()));
@@ -87,12 +80,12 @@ impl Worker {
         ending
     }
 
-    async fn put_back(&mut self, jobs: &[&Job], error: &sqlx::Error) -> Ending {
+    async fn put_back(&mut self, jobs: &[Arc<Job>], error: &sqlx::Error) -> Ending {
         self.runner.connection.recover(error).await;
         match jobs {
             [job] if is_fenced(error) => job.partition.stop(),
-            // Which of their partitions has another owner shows once they run singly.
-            _ if is_fenced(error) => jobs.iter().for_each(|job| job.notes().batch_limit = Some(1)),
+            // The error does not say which partition has another owner. Running the jobs singly will show it.
+            _ if is_fenced(error) => limit_batches(jobs, 1),
             _ => {
                 self.runner.recorder.report.trouble("could not reach an outcome; trying again", error);
                 self.work.database_failed(error);

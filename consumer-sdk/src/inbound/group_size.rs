@@ -1,7 +1,8 @@
 //! How many of a handler's messages may share a transaction now.
 //!
-//! It starts at one and grows while all goes well. It shrinks after a failure, which is mostly a wait for another
-//! group's lock, and after a slow run: a slow handler gains nothing from a shared commit, and needs all of the workers.
+//! The size starts at one and grows while groups succeed. It shrinks after a failure, which is mostly a wait for another
+//! group's lock. It also shrinks after a slow run, because a slow handler gains nothing from a shared commit, and is
+//! better spread over all of the workers.
 
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
@@ -18,7 +19,7 @@ pub(crate) struct GroupSize {
 
 struct State {
     size: f64,
-    /// When the last slow group that counted ended.
+    /// When the slow group that last shrank the size ended.
     slowed_at: Option<Instant>,
 }
 
@@ -41,7 +42,8 @@ impl GroupSize {
         if took < SLOW {
             state.size = (state.size + GROWTH).min(self.most);
         } else if state.slowed_at.is_none_or(|slowed_at| began >= slowed_at) {
-            // A stall slows every worker's group. It counts once, or groups would be smallest just when a backlog waits.
+            // One stall of the database slows every worker's group. It shrinks the size only once, or groups would be
+            // smallest just when a backlog has built up.
             state.slowed_at = Some(began + took);
             state.shrink();
         }

@@ -6,7 +6,10 @@ use std::time::Duration;
 use jetbox_core::Envelope;
 
 use super::group_size::GroupSize;
-use crate::api::{Consumer, Kind, Retry, Takes, Upgrades};
+use crate::api::{Consumer, Mode, Retry, Run, Takes, Upgrades};
+
+/// A group that has run for this long is cancelled, so that one slow message does not hold up the others.
+const GROUP_TIME_LIMIT: Duration = Duration::from_secs(1);
 
 /// A handler with the consumer's defaults filled in.
 pub(crate) struct BoundHandler {
@@ -15,7 +18,8 @@ pub(crate) struct BoundHandler {
     pub name: String,
     takes: Takes,
     pub upgrades: Upgrades,
-    pub kind: Kind,
+    pub mode: Mode,
+    pub run: Run,
     pub retry: Retry,
     pub timeout: Duration,
     /// Set if it has group commit.
@@ -25,32 +29,42 @@ pub(crate) struct BoundHandler {
 impl BoundHandler {
     /// How many messages one turn may have, as a batch or as a group.
     pub fn batch_size(&self) -> usize {
-        match self.kind {
-            Kind::Transactional { batch, .. } => self.group.as_ref().map_or(batch, GroupSize::get),
-            Kind::Call { .. } | Kind::Send { .. } => 1,
-        }
+        let Mode::Transaction { batch } = self.mode else { return 1 };
+        self.group.as_ref().map_or(batch, GroupSize::get)
     }
 
-    /// Whether each of its messages has a transaction of its own.
+    /// How long a turn of this many messages may run.
+    pub fn time_limit(&self, messages: usize) -> Duration {
+        if self.group.is_some() && messages > 1 { GROUP_TIME_LIMIT } else { self.timeout }
+    }
+
+    /// Whether the worker commits a transaction for each single message.
     pub fn commits_singly(&self) -> bool {
-        self.group.is_none() && matches!(self.kind, Kind::Transactional { batch: 1, .. })
+        self.borrows_transaction() && self.mode.can_group() && self.group.is_none()
     }
 
-    /// Whether its effect lies outside the worker's transaction.
+    /// Whether the handler writes in the worker's own transaction.
+    pub fn borrows_transaction(&self) -> bool {
+        !self.calls_out() && !self.uses_tokens()
+    }
+
+    /// Whether it calls another service, so that the rate limit and the service's back-off apply.
     pub fn calls_out(&self) -> bool {
-        !matches!(self.kind, Kind::Transactional { .. })
+        self.mode.calls_out()
     }
 
-    pub fn is_at_most_once(&self) -> bool {
-        matches!(self.kind, Kind::Call { at_most_once: true, .. })
+    /// Whether another process claims its messages.
+    pub fn uses_tokens(&self) -> bool {
+        self.run.uses_tokens(self.mode)
     }
 }
 
 pub(crate) enum Route {
     Handle(Arc<BoundHandler>),
     Ignore,
-    /// It waits for an instance that knows it. The text says so.
+    /// No handler takes it, so it waits for an instance that has one. The text is the error to record.
     Unknown(String),
+    /// The bytes are no envelope. The text is the parser's error.
     Unreadable(String),
 }
 
@@ -67,13 +81,14 @@ impl Routes {
             let group = handler.group.unwrap_or(consumer.group);
             Arc::new(BoundHandler {
                 index,
-                name: handler.name(),
+                name: handler.name.clone(),
                 takes: handler.takes.clone(),
                 upgrades: upgrades.clone(),
-                kind: consumer.middleware.iter().rfold(handler.kind.clone(), |kind, around| around.wrap(kind)),
+                mode: handler.mode,
+                run: consumer.middleware.iter().rfold(handler.run.clone(), |run, around| around.wrap(run)),
                 retry: handler.retry.unwrap_or(consumer.retry),
                 timeout: handler.timeout.unwrap_or(consumer.timeout),
-                group: (group > 1 && handler.kind.can_group()).then(|| GroupSize::up_to(group)),
+                group: (group > 1 && handler.mode.can_group()).then(|| GroupSize::up_to(group)),
             })
         });
         let (ignored, ignore_other_types) = (consumer.ignored.clone(), consumer.ignore_other_types);
@@ -88,12 +103,13 @@ impl Routes {
     pub fn route(&self, envelope: &Envelope) -> Route {
         let (name, version) = (&envelope.event_type, envelope.event_version);
         let (is_ignored, mut typed) =
-            (self.ignored.contains(name), self.handlers.iter().flat_map(|handler| handler.takes.typed()));
+            (self.ignored.contains(name), self.handlers.iter().flat_map(|handler| &handler.takes.typed));
         let is_other_type = !typed.any(|one| one.contract.event_type == *name);
-        let takes_it = |handler: &&Arc<BoundHandler>| match &handler.takes {
-            Takes::Typed(typed) => typed.iter().any(|one| one.fits(envelope, &handler.upgrades)),
-            Takes::Named(types) => types.iter().any(|wanted| wanted.eq_ignore_ascii_case(name)),
-            Takes::Others => is_other_type && !is_ignored,
+        let takes_it = |handler: &&Arc<BoundHandler>| {
+            let Takes { typed, named, others } = &handler.takes;
+            typed.iter().any(|one| one.fits(envelope, &handler.upgrades))
+                || named.iter().any(|wanted| wanted.eq_ignore_ascii_case(name))
+                || (*others && is_other_type && !is_ignored)
         };
         match self.handlers.iter().find(takes_it) {
             Some(handler) => Route::Handle(handler.clone()),

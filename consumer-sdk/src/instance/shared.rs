@@ -12,7 +12,7 @@ use sqlx::PgPool;
 use tokio::sync::{Mutex, MutexGuard, OnceCell};
 use tokio::time::timeout;
 
-use crate::execute::Room;
+use crate::execute::SharedLimits;
 use crate::store::{Pool, Session};
 
 /// How long a consumer waits for its turn while another one is connecting.
@@ -24,7 +24,7 @@ pub(crate) struct Shared {
     pub broker: Broker,
     pub jetstream: OnceCell<JetStream>,
     pub pool: Arc<Pool>,
-    pub room: Arc<Room>,
+    pub limits: Arc<SharedLimits>,
     /// The connection for leases and checkpoints, while a membership uses it.
     session: Mutex<Weak<Connections>>,
     starting: Mutex<()>,
@@ -32,8 +32,8 @@ pub(crate) struct Shared {
 
 impl Shared {
     pub fn new(like: PgPool, broker: Broker, handlers: usize) -> Self {
-        let (pool, room, jetstream) = (Pool::new(&like, handlers), Room::new(handlers), OnceCell::new());
-        Self { like, broker, jetstream, pool, room, session: Mutex::default(), starting: Mutex::default() }
+        let (pool, limits, jetstream) = (Pool::new(&like, handlers), SharedLimits::new(handlers), OnceCell::new());
+        Self { like, broker, jetstream, pool, limits, session: Mutex::default(), starting: Mutex::default() }
     }
 
     /// The connection for leases and checkpoints. The other consumers' is shared, unless it is lost or is the one that has

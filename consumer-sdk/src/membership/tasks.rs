@@ -6,7 +6,7 @@ use jetbox_runtime::recovery::PATIENCE;
 use tokio::task::JoinSet;
 use tokio_util::task::TaskTracker;
 
-use crate::execute::{MOST_AHEAD, NextTurn, Push, Recorder, Runner, Worker};
+use crate::execute::{MOST_AHEAD, NextTurn, Recorder, Runner, Tokens, Worker};
 use crate::instance::Instance;
 use crate::source::{self, Context};
 use crate::store::{Connection, Wait};
@@ -40,23 +40,24 @@ fn start_workers(Context { instance, store, scheduler, runs, .. }: &Context) -> 
         acks: acks.clone(),
     });
     let interrupted = TaskTracker::new();
-    let push = settings.hands_out_tokens().then(|| {
-        let (push, task) = Push::new(store, workers, report, instance.work("making and checking tokens"));
+    let tokens = settings.hands_out_tokens().then(|| {
+        let (tokens, task) = Tokens::new(store, workers, report, instance.work("making and checking tokens"));
         tasks.spawn(task);
-        push
+        tokens
     });
-    for number in 0..workers + push.as_ref().map_or(0, |_| MOST_AHEAD) {
+    for number in 0..workers + tokens.as_ref().map_or(0, |_| MOST_AHEAD) {
         let runner = Runner {
             scheduler: scheduler.clone(),
             connection: Connection::new(store),
             attempts: instance.attempts.clone(),
             recorder: recorder.clone(),
             gates: instance.gates.clone(),
+            tokens: tokens.clone(),
             pulse: settings.health.watch("a worker", PATIENCE + routes.longest_timeout()),
             next: NextTurn::default(),
         };
-        let (push, work, interrupted) = (push.clone(), instance.work("recording outcomes"), interrupted.clone());
-        tasks.spawn(Worker { number, runner, push, work, interrupted }.run());
+        let (work, interrupted) = (instance.work("recording outcomes"), interrupted.clone());
+        tasks.spawn(Worker { number, runner, work, interrupted }.run());
     }
     tasks
 }

@@ -1,7 +1,7 @@
 //! A commit that also claims the worker's next message, which saves that message a round trip.
 //!
-//! sqlx sends several statements at once only as text. So this is for a message whose names need no escaping, and any
-//! other is claimed in its own turn, with parameters.
+//! sqlx can send several statements at once only as plain text, without parameters. So this works only for a message
+//! whose names need no escaping. Any other message is claimed in its own turn, with parameters.
 
 use chrono::{DateTime, SecondsFormat, Utc};
 use futures_util::TryStreamExt;
@@ -12,11 +12,13 @@ use super::connection::Connection;
 use super::sql::{Committed, in_time};
 use crate::inbound::Received;
 
-/// Once both of these statements are complete, the transaction is durable. The first fails in one that has failed.
+/// Once both of these statements are complete, the transaction is durable. The savepoint fails in an aborted
+/// transaction, where a bare commit would report success.
 const COMMIT: [&str; 2] = ["savepoint alive", "commit and chain"];
 
 impl Connection {
-    /// As [`commit`](Self::commit). `next` is a fresh message. Unless its claim succeeds, its own turn makes another.
+    /// Like [`commit`](Self::commit), and also tries to claim the fresh message `next`. If that fails, the message's own
+    /// turn claims it again.
     pub async fn commit_and_claim(&mut self, next: Option<(&Received, Claim)>) -> sqlx::Result<Committed> {
         let Some((next, arguments)) = next.and_then(|(next, claim)| Some((next, self.arguments(next, claim)?))) else {
             return self.commit().await;
@@ -48,7 +50,7 @@ impl Connection {
         Ok(Committed(()))
     }
 
-    /// In the order of the parameters of `inbox.claim_next`. Their names would have to be parsed for each message.
+    /// The arguments of `inbox.claim_next`, by position, because the server would parse their names for each message.
     fn arguments(&self, next: &Received, claim: Claim) -> Option<[String; 16]> {
         let time = |time: DateTime<Utc>| format!("'{}'", time.to_rfc3339_opts(SecondsFormat::Micros, true));
         let number = |number: Option<i64>| number.map_or("null".to_owned(), |number| format!("'{number}'"));
@@ -73,7 +75,7 @@ impl Connection {
     }
 }
 
-/// `None` unless the text means itself between quotes, whatever the session's settings and the database's encoding.
+/// Quotes text as an SQL literal. `None` unless that is safe without escaping, under any setting and encoding.
 fn literal(text: Option<&str>) -> Option<String> {
     let Some(text) = text else { return Some("null".to_owned()) };
     text.bytes().all(|byte| matches!(byte, b' '..=b'~') && byte != b'\'' && byte != b'\\').then(|| format!("'{text}'"))

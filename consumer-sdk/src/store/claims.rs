@@ -13,11 +13,11 @@ use crate::inbound::Received;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Claim {
-    /// Unless an earlier message of the aggregate holds it.
+    /// Claims the message, unless an earlier one of its aggregate holds it.
     InOrder,
     /// For a consumer that keeps no order.
     Unordered,
-    /// For one message whose turn has been checked already, by a claim that was rolled back.
+    /// Skips the order check, which an earlier claim has made for this one message before it was rolled back.
     Outright,
     /// An ignored message has no effect, so it need not wait for its turn.
     Ignored,
@@ -28,7 +28,7 @@ pub(crate) enum Claimed {
     Yes,
     /// It has an outcome, or it is a fresh copy of a parked message.
     Duplicate,
-    /// Also if another event has had its id, for parking sorts that out.
+    /// An earlier message holds it. Or another event has used its id, which parking then resolves.
     Held,
     /// It is parked, and its row is no longer as it was read.
     Changed,
@@ -50,7 +50,7 @@ impl Claim {
         if self == Self::Ignored { "ignored" } else { "processed" }
     }
 
-    /// Parked messages up to this rank hold the message. `None` looks at no parked message.
+    /// Parked messages of the aggregate up to this rank hold the message. `None` skips the check.
     pub(super) fn rank(self, message: &Received) -> Option<i64> {
         match self {
             // Without a position, a message comes after everything that is parked.
@@ -71,7 +71,8 @@ impl Pooled {
 }
 
 impl Connection {
-    /// The messages are all fresh or all parked, and have one route. If a parked one is held or changed, roll back.
+    /// The messages must be all fresh or all parked, and have the same route. The caller must roll back if a parked one
+    /// is held or has changed.
     ///
     /// Each statement also sets the deadline for the handler's statements, which follow in the transaction.
     pub async fn claim(&mut self, messages: &[&Received], claim: Claim) -> sqlx::Result<Vec<Claimed>> {
@@ -86,7 +87,7 @@ impl Connection {
         if messages.len() > 1 {
             return self.claim_fresh(messages, claim, &limit).await;
         }
-        // A single message is spared the arrays, which PostgreSQL would plan for anew each time.
+        // A single message has a statement without arrays, because PostgreSQL would plan one with arrays each time.
         let query = self.query(
             "select inbox.claim(consumer_id => $1, status => $2, attempts => $3, message_id => $4, event_type => $5,
                      aggregate_type => $6, aggregate_id => $7, correlation_id => $8, enqueued_at => $9,

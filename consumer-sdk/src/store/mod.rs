@@ -26,4 +26,4 @@ pub(crate) use queries::{DueRow, LoadedRow};
 pub(crate) use registration::{Registered, add_partitions, register};
 pub(crate) use session::{Lease, Roster, Session};
 pub(crate) use sql::{Committed, error_code, is_fenced};
-pub(crate) use tokens::{Asked, Standing, Step, login_that_cannot_end_claims};
+pub(crate) use tokens::{Step, TokenRequest, TokenStatus, login_that_cannot_end_claims};

@@ -1,4 +1,4 @@
-//! The tokens with which an application claims the messages that `jetbox-push` sends it.
+//! The tokens with which another process claims the messages that `jetbox-push` hands to it.
 
 use std::time::Duration;
 
@@ -8,35 +8,52 @@ use sqlx::{PgPool, Row};
 use uuid::Uuid;
 
 use super::connection::Connection;
-use super::session::Session;
 use super::sql::{Committed, STATEMENT_LIMIT, bind_facts, seconds};
 use crate::inbound::Received;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Step {
-    /// Make a token, if nothing is known of the message and nothing could hold it.
+    /// Make a token, unless the inbox already knows the message or something parked could hold it.
     Offer,
-    /// Make a token for a message whose turn has been checked.
+    /// Make a token for a message that a claim has just shown to be next in its aggregate.
     Reoffer,
+    /// Delete the token, and find out whether it was used.
     Revoke,
 }
 
-pub(crate) enum Standing {
-    Offered(String),
-    NotOffered,
-    /// It has an outcome.
+/// The result of one step, for all of a turn's messages.
+pub(crate) enum TokenStatus {
+    Offered(Vec<String>),
+    /// Every message has an outcome.
     Resolved(Committed),
-    /// It has no outcome. Its token could have been claimed until now.
+    /// No message has an outcome, and the tokens could have been claimed until now.
     Unused,
-    /// It has no outcome, and its token was gone already, as after a crash of the database.
-    Unclaimed,
-    /// A transaction has claimed it, and has not ended.
-    Open,
-    /// The partition has another owner.
-    Fenced,
+    /// Some message got no token. Or, after a revocation, a claim could only have returned false: for example,
+    /// because a database crash had deleted the tokens.
+    Unclaimable,
+    /// A transaction has claimed the message with this index, and has not ended.
+    Open(usize),
+    /// The partition of the message with this index has another owner.
+    Fenced(usize),
 }
 
-pub(crate) struct Asked<'a> {
+impl TokenStatus {
+    /// Sums up what `inbox.exchange_tokens` has answered for each of a turn's messages.
+    fn of(step: Step, answers: Vec<Option<String>>) -> Self {
+        let find = |word| answers.iter().position(|answer| answer.as_deref() == Some(word));
+        let all = |word| answers.iter().all(|answer| answer.as_deref() == Some(word));
+        match (find("fenced"), find("open")) {
+            (Some(index), _) => Self::Fenced(index),
+            (_, Some(index)) => Self::Open(index),
+            _ if all("resolved") => Self::Resolved(Committed(())),
+            _ if all("unused") => Self::Unused,
+            _ if step == Step::Revoke => Self::Unclaimable,
+            _ => answers.into_iter().collect::<Option<_>>().map_or(Self::Unclaimable, Self::Offered),
+        }
+    }
+}
+
+pub(crate) struct TokenRequest<'a> {
     pub step: Step,
     pub lease: Uuid,
     pub partition: u16,
@@ -44,8 +61,13 @@ pub(crate) struct Asked<'a> {
 }
 
 impl Connection {
-    /// Takes each step, and commits.
-    pub async fn exchange_tokens(&mut self, asked: &[Asked<'_>], timeout: Duration) -> sqlx::Result<Vec<Standing>> {
+    /// Takes one step for each turn, and commits. `timeout` is how long a claim may sit idle.
+    pub async fn exchange_tokens(
+        &mut self,
+        turns: &[Vec<TokenRequest<'_>>],
+        timeout: Duration,
+    ) -> sqlx::Result<Vec<TokenStatus>> {
+        let asked: Vec<_> = turns.iter().flatten().collect();
         let query = self.query(
             "select inbox.exchange_tokens(consumer_id => $1, message_ids => $2, event_types => $3,
                  aggregate_types => $4, aggregate_ids => $5, correlation_ids => $6, enqueued_at => $7,
@@ -66,18 +88,15 @@ impl Connection {
             .bind(timeout.as_millis().max(1) as i32);
         let answers: Vec<Option<String>> = self.rows_while_current(query).await?[0].try_get(0)?;
         self.commit().await?;
-        let standing = |answer: Option<String>| match answer.as_deref() {
-            Some("resolved") => Standing::Resolved(Committed(())),
-            Some("unused") => Standing::Unused,
-            Some("unclaimed") => Standing::Unclaimed,
-            Some("open") => Standing::Open,
-            Some("fenced") => Standing::Fenced,
-            _ => answer.map_or(Standing::NotOffered, Standing::Offered),
-        };
-        Ok(answers.into_iter().map(standing).collect())
+        let mut answers = answers.into_iter();
+        Ok(turns
+            .iter()
+            .map(|turn| TokenStatus::of(turn[0].step, answers.by_ref().take(turn.len()).collect()))
+            .collect())
     }
 
-    /// Records the error that the application has answered, though its claim has committed. False if it did not claim.
+    /// Records that the application answered with an error although its claim committed. Returns false if the
+    /// message's outcome is not from that claim.
     pub async fn note_failed_claim(
         &mut self,
         message: &Received,
@@ -96,12 +115,10 @@ impl Connection {
         self.rows(query.bind(reason)).await?;
         self.commit().await.map(drop)
     }
-}
 
-impl Session {
-    /// Ends the session that has claimed the message with a token of this lease's, or of an earlier one's.
+    /// Terminates the database session that has an open claim on the message, whichever owner made its token.
     pub async fn end_claim(&self, lease: Uuid, message_id: &str) -> sqlx::Result<()> {
-        // A session belongs to its login, and a role that the login has switched to may not end it.
+        // The right to terminate a session comes from the login role, so any `set role` is undone first.
         let query = self.query(
             "with login as materialized (select set_config('role', 'none', true))
              select pg_terminate_backend(l.pid)
@@ -110,12 +127,12 @@ impl Session {
                  and (l.locktype, l.objsubid) = ('advisory', 1)
                  and (l.classid::bigint, l.objid::bigint) = ((lock >> 32) & 4294967295, lock & 4294967295)",
         );
-        self.connection().execute(query.bind(lease).bind(message_id)).await
+        self.session.connection().execute(query.bind(lease).bind(message_id)).await
     }
 }
 
-/// The login's name, if it could not end the session of any role that has been given the right to claim. The
-/// schema's owner is let through, since an application that logs in as the owner needs no grant.
+/// Returns the login's name if it cannot terminate the sessions of any role that is allowed to claim. The schema's
+/// owner passes this check, because an application that logs in as the owner needs no grant to claim.
 pub(crate) async fn login_that_cannot_end_claims(pool: &PgPool) -> sqlx::Result<Option<String>> {
     let query = sqlx::query(
         "select session_user::text from pg_proc p

@@ -1,4 +1,4 @@
-//! Where messages go.
+//! The targets that messages are sent to: an HTTP endpoint, or a JetStream subject.
 
 mod answer;
 mod client;
@@ -8,7 +8,8 @@ mod signing;
 
 use std::path::PathBuf;
 
-use jetbox_consumer::{Broker, Delivery, Failure};
+use futures_util::future::BoxFuture;
+use jetbox_consumer::{Broker, Delivery, Executor, Failure};
 use jetbox_runtime::tls::Tls;
 
 use self::http::Http;
@@ -16,7 +17,7 @@ use self::nats::Nats;
 use self::signing::Signer;
 use crate::format::Formatter;
 
-// Those that can hold a secret are taken as plain text, because clap repeats a value that it rejects.
+// Flags that can hold a secret are parsed later, from plain text, because clap repeats a value that it rejects.
 #[derive(clap::Args)]
 pub struct TargetFlags {
     /// An http:// or https:// URL to post to, or a JetStream subject such as nats:shop.orders.{type}
@@ -66,12 +67,25 @@ impl Target {
             }
         }
     }
+}
 
-    /// Returns the answer in a few words.
-    pub async fn send(&self, delivery: &Delivery, formatter: &Formatter) -> Result<String, Failure> {
-        match self {
-            Self::Http(http) => http.post(delivery, formatter).await,
-            Self::Nats(nats) => nats.publish(delivery, formatter).await,
-        }
+/// Sends each message to the target, in a request of its own.
+pub struct Sender {
+    pub target: Target,
+    pub formatter: Formatter,
+}
+
+impl Executor for Sender {
+    fn execute(&self, deliveries: Vec<Delivery>) -> BoxFuture<'_, Result<String, Failure>> {
+        Box::pin(async move {
+            match &self.target {
+                Target::Http(http) => http.post(&deliveries[0], &self.formatter).await,
+                Target::Nats(nats) => nats.publish(&deliveries[0], &self.formatter).await,
+            }
+        })
+    }
+
+    fn timeout_error(&self) -> &'static str {
+        "no answer within"
     }
 }
