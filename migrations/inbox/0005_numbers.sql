@@ -299,6 +299,13 @@ begin
 end
 $$;
 
+create or replace function inbox.refuse_commit() returns void
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    raise invalid_transaction_termination using message = 'a handler cannot commit; Jetbox commits once the handler has returned';
+end
+$$;
+
 create or replace function inbox.park(
     lease uuid, consumer_id integer, wait boolean, holds boolean, message_id text, event_type text, aggregate_type text,
     aggregate_id text, correlation_id text, enqueued_at timestamptz, delivered_at timestamptz, stream_sequence bigint,
@@ -505,6 +512,19 @@ language sql stable set search_path = pg_catalog, pg_temp as $$
     select left(encode(sha256(textsend(split_part($1 collate "C", ' #', 1))), 'hex'), 8)
 $$;
 
+create or replace function inbox.check_token(token text) returns void
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    if not exists (select from inbox.delivery_seal s where s.is_only_row and token collate "C"
+        = left(token, 41) || left(encode(sha256(textsend(s.seal || left(token, 41))), 'hex'), 16))
+    then
+        raise invalid_parameter_value using message = format(
+            'this is no delivery token of database %s; pass the header Jetbox-Delivery as it came, and give '
+            'jetbox-push the same database', current_database());
+    end if;
+end
+$$;
+
 create or replace function inbox.claim_delivery(token text, message_id text default null) returns boolean
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 declare
@@ -521,14 +541,10 @@ begin
         ignored := set_config('jetbox.claimed_at', extract(epoch from statement_timestamp())::text, true);
     end if;
     delete from inbox.delivery d where d.key = wanted returning d.* into offered;
-    if not found and not exists (select from inbox.delivery_seal s where s.is_only_row and token collate "C"
-        = left(token, 41) || left(encode(sha256(textsend(s.seal || left(token, 41))), 'hex'), 16))
-    then
-        raise invalid_parameter_value using message = format(
-            'this is no delivery token of database %s; pass the header Jetbox-Delivery as it came, and give '
-            'jetbox-push the same database', current_database());
+    if not found then
+        perform inbox.check_token(token);
     end if;
-    -- Also for a used token: an answer of false would have the application skip the message that it really has.
+    -- This is checked for a used token too, because false would make the application skip the message that it really has.
     if substr(token, 33, 8) collate "C" <> inbox.token_mark($2) then
         raise invalid_parameter_value using message = format(
             'this delivery token is for another message, and not for %s; pass the header Jetbox-Delivery and the '
@@ -537,9 +553,9 @@ begin
     if offered.key is null then
         return false;
     end if;
-    -- By this lock the sidecar finds the session, if the claim hangs.
+    -- If the claim hangs, jetbox-push finds its session by this lock, even if the claim was made inside a savepoint.
     ignored := pg_advisory_xact_lock_shared(uuid_hash_extended(wanted, 0));
-    -- And this ends a silent one, even if no sidecar runs.
+    -- This timeout ends an idle claim even if jetbox-push is not running.
     if own_timeout = '0' or own_timeout > offered.timeout * interval '1ms' then
         ignored := set_config('idle_in_transaction_session_timeout', offered.timeout::text, true);
     end if;
@@ -577,6 +593,62 @@ $$;
 
 create constraint trigger claim_needs_transaction after delete on inbox.delivery deferrable initially deferred
 for each row when (current_setting('jetbox.claimed_at', true) <> '') execute function inbox.refuse_lone_claim();
+
+create or replace function inbox.claim_deliveries(tokens text[]) returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off
+    set plan_cache_mode = force_generic_plan as $$
+declare
+    keys uuid[];
+    token text;
+    idle_limit integer;
+    claimed integer;
+    own_timeout interval := current_setting('idle_in_transaction_session_timeout');
+    ignored text;
+begin
+    foreach token in array tokens loop
+        keys := keys || left(encode(sha256(textsend(token)), 'hex'), 32)::uuid;
+    end loop;
+    with deleted as (
+        delete from inbox.delivery d where d.key = any(keys) returning d.*
+    ), inserted as (
+        insert into inbox.outcome (enqueued_at, delivered_at, stream_sequence, consumer_id, attempts, message_id, status,
+            event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
+        select d.enqueued_at, d.delivered_at, d.stream_sequence, d.consumer_id, d.attempts, d.message_id, 'processed',
+            d.event_type, d.aggregate_type, d.aggregate_id, d.correlation_id, d.fingerprint
+        from deleted d order by d.stream_sequence
+        on conflict do nothing returning 1
+    )
+    select count(*), (select d.timeout from deleted d limit 1) into claimed, idle_limit from inserted;
+    if claimed is distinct from cardinality(keys) then
+        perform inbox.check_token(tokens[1]);
+        -- Some of the messages may be claimed, so this transaction must never commit. Nothing closes this cursor.
+        execute 'declare jetbox_unclaimed no scroll cursor with hold for select inbox.refuse_commit()';
+        return false;
+    end if;
+    execute 'declare jetbox_claimed no scroll cursor with hold for select inbox.refuse_commit()';
+    -- This timeout ends an idle claim even if jetbox-push is not running.
+    if own_timeout = '0' or own_timeout > idle_limit * interval '1ms' then
+        ignored := set_config('idle_in_transaction_session_timeout', idle_limit::text, true);
+    end if;
+    -- An acknowledgement follows this transaction, so a crash must not undo it.
+    if current_setting('synchronous_commit') = 'off' then
+        ignored := set_config('synchronous_commit', 'on', true);
+    end if;
+    return true;
+end
+$$;
+
+create or replace function inbox.confirm_deliveries() returns void
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    guard refcursor := 'jetbox_claimed';
+begin
+    close guard;
+exception when invalid_cursor_name then
+    raise no_active_sql_transaction using
+        message = 'this transaction has claimed no messages; a handler must not commit or roll back its transaction';
+end
+$$;
 
 create or replace function inbox.exchange_tokens(
     consumer_id integer, steps text[], leases uuid[], partitions integer[], attempts integer[], timeout integer,
@@ -1348,7 +1420,8 @@ declare
                     'take', 'due', 'begin_attempt', 'fail', 'known', 'prune', 'alias', 'has_alias', 'is_shared',
                     'make_way', 'exchange_tokens', 'revoke_tokens', 'split_partitions', 'claim_next', 'revive',
                     'is_overtaken', 'note_failed_claim', 'pause_for_target'))]
-        when 'application' then array['execute on function inbox.claim_delivery']
+        when 'application' then array[
+            'execute on function inbox.claim_delivery, inbox.claim_deliveries, inbox.confirm_deliveries']
         when 'reader' then array[]::text[]
         when 'operator' then array[
             'update (retired) on inbox.consumer',
@@ -1606,8 +1679,11 @@ begin
         'function inbox.home()',
         'function inbox.fail(lease uuid, message_id text, error text, ran_for interval, instance text, strike boolean, crash boolean, dead boolean, holds boolean, retry_in interval, handler text, is_outage boolean)',
         'function inbox.token_mark(message_id text)',
+        'function inbox.check_token(token text)',
         'function inbox.claim_delivery(token text, message_id text)',
         'function inbox.refuse_lone_claim()',
+        'function inbox.claim_deliveries(tokens text[])',
+        'function inbox.confirm_deliveries()',
         'function inbox.note_failed_claim(consumer_id integer, message_id text, aggregate_hash bigint, answer text, traceparent text, body bytea, ran_for interval, instance text)',
         'function inbox.pause_for_target(consumer_id integer, reason text)',
         'function inbox.is_overtaken(letter inbox.parked, except_ids text[])',
@@ -1649,8 +1725,11 @@ $$;
 grant execute on function inbox.home() to public;
 revoke execute on function inbox.fail(lease uuid, message_id text, error text, ran_for interval, instance text, strike boolean, crash boolean, dead boolean, holds boolean, retry_in interval, handler text, is_outage boolean) from public;
 revoke execute on function inbox.token_mark(message_id text) from public;
+revoke execute on function inbox.check_token(token text) from public;
 revoke execute on function inbox.claim_delivery(token text, message_id text) from public;
 revoke execute on function inbox.refuse_lone_claim() from public;
+revoke execute on function inbox.claim_deliveries(tokens text[]) from public;
+revoke execute on function inbox.confirm_deliveries() from public;
 revoke execute on function inbox.note_failed_claim(consumer_id integer, message_id text, aggregate_hash bigint, answer text, traceparent text, body bytea, ran_for interval, instance text) from public;
 revoke execute on function inbox.pause_for_target(consumer_id integer, reason text) from public;
 revoke execute on function inbox.is_overtaken(letter inbox.parked, except_ids text[]) from public;
@@ -1678,7 +1757,8 @@ begin
             ('inbox.parked', 'SELECT', 'select on inbox.consumer_report, inbox.contract_report, inbox.trouble_report, '
                 'inbox.history, inbox.failed_message, inbox.attempt_report, inbox.message_report'),
             ('inbox.parked', 'SELECT', 'select on inbox.failed_claim'),
-            ('inbox.former_claim_delivery', 'EXECUTE', 'execute on function inbox.claim_delivery'),
+            ('inbox.former_claim_delivery', 'EXECUTE', 'execute on function inbox.claim_delivery, '
+                'inbox.claim_deliveries, inbox.confirm_deliveries'),
             ('inbox.begin_attempt', 'EXECUTE', 'update (message_id) on inbox.failed_claim'),
             ('inbox.begin_attempt', 'EXECUTE', 'execute on function inbox.fail, inbox.revive, inbox.is_overtaken, '
                 'inbox.note_failed_claim, inbox.pause_for_target'),

@@ -1,9 +1,10 @@
 //! The command line, and the consumer that it describes.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
-use jetbox_consumer::{Consumer, Handler, Mode, Order, Retry, Start};
+use jetbox_consumer::{Consumer, Contract, Mode, Order, Retry, Start};
 use jetbox_runtime::program::{BrokerFlags, DatabaseFlags, LogFlags, typed};
 
 use crate::format::Format;
@@ -33,7 +34,14 @@ pub struct Flags {
     pub format: Format,
     /// Send only this event type, and record the others as ignored; may be repeated [default: every type]
     #[arg(long = "type", value_name = "TYPE", value_delimiter = ',', value_parser = event_type)]
-    pub types: Vec<String>,
+    types: Vec<String>,
+    /// A contract file that lists the events which the application reads. It is recorded for `jetbox contract`, and a
+    /// message that it neither reads nor ignores waits
+    #[arg(long, value_name = "FILE", conflicts_with = "types")]
+    contract: Option<PathBuf>,
+    /// Be the engine of a Jetbox library, which starts this program and speaks to it on standard input and output
+    #[arg(long, conflicts_with_all = ["types", "contract", "ack", "format"])]
+    pub pipe: bool,
 
     /// How long a request may take
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = typed::span)]
@@ -44,15 +52,8 @@ pub struct Flags {
     /// At most this many requests from this instance, such as 50/s or 100/5m
     #[arg(long, value_name = "REQUESTS/TIME", value_parser = rate)]
     rate_limit: Option<(u32, Duration)>,
-    /// After this many failed attempts, a message is a dead letter [default: 10; 25 for a webhook]
-    #[arg(long, value_name = "NUMBER")]
-    attempts: Option<u32>,
-    /// The wait after the first failure, which doubles with each further one
-    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = typed::span)]
-    backoff: Duration,
-    /// The longest of those waits [default: 5m; 8h for a webhook]
-    #[arg(long, value_name = "TIME", value_parser = typed::span)]
-    max_backoff: Option<Duration>,
+    #[command(flatten)]
+    pub retry: RetryFlags,
     /// What a failing message does to the later ones of its aggregate
     #[arg(long, value_enum, ignore_case = true, default_value = "strict")]
     order: Ordering,
@@ -93,6 +94,19 @@ pub struct Flags {
     pub broker: BrokerFlags,
     #[command(flatten)]
     pub log: LogFlags,
+}
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct RetryFlags {
+    /// After this many failed attempts, a message is a dead letter [default: 10; 25 for a webhook]
+    #[arg(long, value_name = "NUMBER")]
+    attempts: Option<u32>,
+    /// The wait after the first failure, which doubles with each further one
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = typed::span)]
+    backoff: Duration,
+    /// The longest of those waits [default: 5m; 8h for a webhook]
+    #[arg(long, value_name = "TIME", value_parser = typed::span)]
+    max_backoff: Option<Duration>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -139,6 +153,20 @@ fn rate(text: &str) -> Result<(u32, Duration), String> {
     requests.trim().parse().ok().zip(period.ok()).ok_or_else(|| "write it like 50/s or 100/5m".into())
 }
 
+impl RetryFlags {
+    /// The given settings, with these flags for those that are missing.
+    pub fn or(self, attempts: Option<u32>, backoff: Option<Duration>, max_backoff: Option<Duration>) -> Self {
+        let backoff = backoff.unwrap_or(self.backoff);
+        Self { attempts: attempts.or(self.attempts), backoff, max_backoff: max_backoff.or(self.max_backoff) }
+    }
+
+    /// Standard Webhooks advises retries over several days, because the sender's operators cannot repair the receiver.
+    pub fn policy(self, is_webhook: bool) -> Retry {
+        let (attempts, longest) = if is_webhook { (25, Duration::from_hours(8)) } else { (10, Duration::from_mins(5)) };
+        Retry::attempts(self.attempts.unwrap_or(attempts)).backoff(self.backoff, self.max_backoff.unwrap_or(longest))
+    }
+}
+
 impl Flags {
     /// Whether the target claims its messages in this database.
     pub fn mode(&self, target: &Target) -> Result<Mode, &'static str> {
@@ -151,26 +179,42 @@ impl Flags {
         }
     }
 
-    /// Standard Webhooks advises retries over several days, because the sender's operators cannot repair the receiver.
-    fn retry(&self, is_webhook: bool) -> Retry {
-        let (attempts, longest) = if is_webhook { (25, Duration::from_hours(8)) } else { (10, Duration::from_mins(5)) };
-        Retry::attempts(self.attempts.unwrap_or(attempts)).backoff(self.backoff, self.max_backoff.unwrap_or(longest))
+    /// What the target reads and ignores: as in `--contract`, or the types of `--type`, or everything.
+    pub fn reads(&self) -> Result<Contract, String> {
+        let Some(file) = &self.contract else {
+            let mut reads = Contract::producer(&self.queue);
+            (reads.takes_other_types, reads.ignores_other_types) = (self.types.is_empty(), !self.types.is_empty());
+            reads.takes.clone_from(&self.types);
+            return Ok(reads);
+        };
+        let refuse = |why: &dyn std::fmt::Display| format!("--contract {}: {why}", file.display());
+        let text = std::fs::read(file).map_err(|error| refuse(&error))?;
+        let reads: Contract = serde_json::from_slice(&text).map_err(|error| refuse(&error))?;
+        match &reads.consumer {
+            _ if reads.queue != self.queue => Err(refuse(&format!("it is for queue {:?}", reads.queue))),
+            Some(name) if *name != self.consumer => Err(refuse(&format!("it is for consumer {name:?}"))),
+            _ if reads.events.is_empty() && reads.takes.is_empty() && !reads.takes_other_types => {
+                Err(refuse(&"it reads no event"))
+            }
+            _ => Ok(reads),
+        }
     }
 
-    pub fn consumer(&self, handler: Handler, is_webhook: bool) -> Consumer {
+    /// A consumer with no handler yet, which ignores what `reads` ignores.
+    pub fn consumer(&self, reads: &Contract, is_webhook: bool) -> Consumer {
         let order = match self.order {
             Ordering::Strict => Order::Strict,
             Ordering::PastDeadLetters => Order::PastDeadLetters,
             Ordering::None => Order::None,
         };
         let mut consumer = Consumer::new(&self.consumer, &self.queue, self.start)
-            .handler(handler)
             .order(order)
-            .retry(self.retry(is_webhook))
+            .retry(self.retry.policy(is_webhook))
             .timeout(self.timeout)
             .concurrency(self.concurrency)
             .prefetch(self.prefetch, self.prefetch_bytes);
-        if !self.types.is_empty() {
+        consumer = reads.ignores.iter().fold(consumer, Consumer::ignore);
+        if reads.ignores_other_types {
             consumer = consumer.ignore_other_types();
         }
         if let Some((requests, period)) = self.rate_limit {
@@ -198,9 +242,9 @@ mod tests {
             )
         };
         let policy = |attempts, longest| Retry::attempts(attempts).backoff(Duration::from_secs(1), longest);
-        assert_eq!(flags("").retry(false), Retry::default());
-        assert_eq!(flags("").retry(true), policy(25, Duration::from_hours(8)));
-        assert_eq!(flags(" --attempts 3 --max-backoff 1m").retry(true), policy(3, Duration::from_mins(1)));
+        assert_eq!(flags("").retry.policy(false), Retry::default());
+        assert_eq!(flags("").retry.policy(true), policy(25, Duration::from_hours(8)));
+        assert_eq!(flags(" --attempts 3 --max-backoff 1m").retry.policy(true), policy(3, Duration::from_mins(1)));
     }
 
     #[test]

@@ -170,12 +170,12 @@ begin
 end
 $$;
 
--- Keeps a handler from committing a transaction that it shares with other messages. The SDK opens a cursor `with hold`
--- on this function. A commit runs such a cursor to its end, and so fails.
+-- Keeps a handler from committing a transaction before all of its claimed messages are handled. The SDK and
+-- inbox.claim_deliveries open a cursor `with hold` on this function. A commit runs such a cursor to its end, and fails.
 create function inbox.refuse_commit() returns void
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
-    raise invalid_transaction_termination using message = 'a handler cannot commit, for its transaction has other messages';
+    raise invalid_transaction_termination using message = 'a handler cannot commit; Jetbox commits once the handler has returned';
 end
 $$;
 

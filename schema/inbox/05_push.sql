@@ -1,7 +1,7 @@
 -- Pushing a message to an application, which claims it in a transaction of its own.
 --
--- jetbox-push commits a token before each request, and the claim deletes it. The sidecar deletes it too before it does
--- anything else with the message. So a request that comes late either finds no token, or is seen to be still open.
+-- jetbox-push commits a token before it hands a message over, and the claim deletes that token. jetbox-push also deletes
+-- it before it does anything else with the message. So a late claim either finds no token, or is seen to be still open.
 
 -- Unlogged: a crash or a failover revokes every token, which is always safe.
 create unlogged table inbox.delivery (
@@ -37,7 +37,21 @@ language sql stable set search_path = pg_catalog, pg_temp as $$
     select left(encode(sha256(textsend(split_part($1 collate "C", ' #', 1))), 'hex'), 8)
 $$;
 
--- The application's. True: do the work in this transaction. False: do nothing, and answer 2xx.
+-- Raises an error unless this database made the token. It need not be valid any more.
+create function inbox.check_token(token text) returns void
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    if not exists (select from inbox.delivery_seal s where s.is_only_row and token collate "C"
+        = left(token, 41) || left(encode(sha256(textsend(s.seal || left(token, 41))), 'hex'), 16))
+    then
+        raise invalid_parameter_value using message = format(
+            'this is no delivery token of database %s; pass the header Jetbox-Delivery as it came, and give '
+            'jetbox-push the same database', current_database());
+    end if;
+end
+$$;
+
+-- An HTTP application calls this. True: do the work in this transaction. False: do nothing, and answer 2xx.
 create function inbox.claim_delivery(token text, message_id text default null) returns boolean
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 declare
@@ -54,14 +68,10 @@ begin
         ignored := set_config('jetbox.claimed_at', extract(epoch from statement_timestamp())::text, true);
     end if;
     delete from inbox.delivery d where d.key = wanted returning d.* into offered;
-    if not found and not exists (select from inbox.delivery_seal s where s.is_only_row and token collate "C"
-        = left(token, 41) || left(encode(sha256(textsend(s.seal || left(token, 41))), 'hex'), 16))
-    then
-        raise invalid_parameter_value using message = format(
-            'this is no delivery token of database %s; pass the header Jetbox-Delivery as it came, and give '
-            'jetbox-push the same database', current_database());
+    if not found then
+        perform inbox.check_token(token);
     end if;
-    -- Also for a used token: an answer of false would have the application skip the message that it really has.
+    -- This is checked for a used token too, because false would make the application skip the message that it really has.
     if substr(token, 33, 8) collate "C" <> inbox.token_mark($2) then
         raise invalid_parameter_value using message = format(
             'this delivery token is for another message, and not for %s; pass the header Jetbox-Delivery and the '
@@ -70,9 +80,9 @@ begin
     if offered.key is null then
         return false;
     end if;
-    -- By this lock the sidecar finds the session, if the claim hangs.
+    -- If the claim hangs, jetbox-push finds its session by this lock, even if the claim was made inside a savepoint.
     ignored := pg_advisory_xact_lock_shared(uuid_hash_extended(wanted, 0));
-    -- And this ends a silent one, even if no sidecar runs.
+    -- This timeout ends an idle claim even if jetbox-push is not running.
     if own_timeout = '0' or own_timeout > offered.timeout * interval '1ms' then
         ignored := set_config('idle_in_transaction_session_timeout', offered.timeout::text, true);
     end if;
@@ -113,7 +123,69 @@ $$;
 create constraint trigger claim_needs_transaction after delete on inbox.delivery deferrable initially deferred
 for each row when (current_setting('jetbox.claimed_at', true) <> '') execute function inbox.refuse_lone_claim();
 
--- The sidecar's. Takes one step for each message, waits for no lock, and returns an answer for each:
+-- The Python and TypeScript libraries call this, with all of a turn's tokens. True: do the work in this transaction,
+-- and call inbox.confirm_deliveries before the commit. False: a token was revoked or a message has an outcome, so roll back.
+--
+-- It leaves a cursor open that makes a commit fail, so a handler cannot commit its claim before its work is done. Unlike
+-- a deferred trigger, the cursor is not set off by `set constraints all immediate`, which ORMs run.
+create function inbox.claim_deliveries(tokens text[]) returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off
+    set plan_cache_mode = force_generic_plan as $$
+declare
+    keys uuid[];
+    token text;
+    idle_limit integer;
+    claimed integer;
+    own_timeout interval := current_setting('idle_in_transaction_session_timeout');
+    ignored text;
+begin
+    foreach token in array tokens loop
+        keys := keys || left(encode(sha256(textsend(token)), 'hex'), 32)::uuid;
+    end loop;
+    with deleted as (
+        delete from inbox.delivery d where d.key = any(keys) returning d.*
+    ), inserted as (
+        insert into inbox.outcome (enqueued_at, delivered_at, stream_sequence, consumer_id, attempts, message_id, status,
+            event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
+        select d.enqueued_at, d.delivered_at, d.stream_sequence, d.consumer_id, d.attempts, d.message_id, 'processed',
+            d.event_type, d.aggregate_type, d.aggregate_id, d.correlation_id, d.fingerprint
+        from deleted d order by d.stream_sequence
+        on conflict do nothing returning 1
+    )
+    select count(*), (select d.timeout from deleted d limit 1) into claimed, idle_limit from inserted;
+    if claimed is distinct from cardinality(keys) then
+        perform inbox.check_token(tokens[1]);
+        -- Some of the messages may be claimed, so this transaction must never commit. Nothing closes this cursor.
+        execute 'declare jetbox_unclaimed no scroll cursor with hold for select inbox.refuse_commit()';
+        return false;
+    end if;
+    execute 'declare jetbox_claimed no scroll cursor with hold for select inbox.refuse_commit()';
+    -- This timeout ends an idle claim even if jetbox-push is not running.
+    if own_timeout = '0' or own_timeout > idle_limit * interval '1ms' then
+        ignored := set_config('idle_in_transaction_session_timeout', idle_limit::text, true);
+    end if;
+    -- An acknowledgement follows this transaction, so a crash must not undo it.
+    if current_setting('synchronous_commit') = 'off' then
+        ignored := set_config('synchronous_commit', 'on', true);
+    end if;
+    return true;
+end
+$$;
+
+-- Allows the transaction of inbox.claim_deliveries to commit. It fails in any other transaction, and in an aborted one.
+create function inbox.confirm_deliveries() returns void
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    guard refcursor := 'jetbox_claimed';
+begin
+    close guard;
+exception when invalid_cursor_name then
+    raise no_active_sql_transaction using
+        message = 'this transaction has claimed no messages; a handler must not commit or roll back its transaction';
+end
+$$;
+
+-- jetbox-push calls this. It takes one step for each message, waits for no lock, and returns an answer for each:
 --
 --   offer     a token, or null if the message has a token, an outcome or a parked row, or may be held
 --   reoffer   for one whose turn has been checked: a token, or null if it has one
@@ -197,8 +269,8 @@ begin
 end
 $$;
 
--- A partition's new owner revokes the tokens of its earlier ones. One that is being claimed is left to its message's
--- next turn, so that only that aggregate waits.
+-- A partition's new owner revokes the tokens of earlier owners. A token that is being claimed is left for its
+-- message's next turn, so that only that aggregate waits.
 create function inbox.revoke_tokens(lease uuid) returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 begin
@@ -208,8 +280,8 @@ begin
 end
 $$;
 
--- The sidecar's, for a message whose claim has committed though the answer was an error. False if another outcome got
--- there first, so that the claim returned false, or if the message has been erased since.
+-- Records that a message's claim has committed although the application answered with an error. Returns false if the
+-- message had another outcome first, so that the claim returned false, or if it has been erased since.
 create function inbox.note_failed_claim(
     consumer_id integer, message_id text, aggregate_hash bigint, answer text, traceparent text, body bytea,
     ran_for interval, instance text
@@ -237,7 +309,7 @@ begin
 end
 $$;
 
--- The sidecar's, when its target says that it is gone for good. An operator resumes the consumer.
+-- jetbox-push pauses its consumer when the target says that it is gone for good. An operator has to resume it.
 create function inbox.pause_for_target(consumer_id integer, reason text) returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin

@@ -20,7 +20,8 @@ declare
                     'take', 'due', 'begin_attempt', 'fail', 'known', 'prune', 'alias', 'has_alias', 'is_shared',
                     'make_way', 'exchange_tokens', 'revoke_tokens', 'split_partitions', 'claim_next', 'revive',
                     'is_overtaken', 'note_failed_claim', 'pause_for_target'))]
-        when 'application' then array['execute on function inbox.claim_delivery']
+        when 'application' then array[
+            'execute on function inbox.claim_delivery, inbox.claim_deliveries, inbox.confirm_deliveries']
         when 'reader' then array[]::text[]
         when 'operator' then array[
             'update (retired) on inbox.consumer',

@@ -118,14 +118,16 @@ impl Connection {
 
     /// Terminates the database session that has an open claim on the message, whichever owner made its token.
     pub async fn end_claim(&self, lease: Uuid, message_id: &str) -> sqlx::Result<()> {
+        // `claim_delivery` takes an advisory lock for its token. `claim_deliveries` may have too many tokens for that,
+        // and is found as the transaction that is deleting the token's row.
         // The right to terminate a session comes from the login role, so any `set role` is undone first.
         let query = self.query(
             "with login as materialized (select set_config('role', 'none', true))
              select pg_terminate_backend(l.pid)
              from login, inbox.partition p, inbox.delivery d, uuid_hash_extended(d.key, 0) lock, pg_locks l
              where p.lease = $2 and (d.consumer_id, d.partition, d.message_id) = ($1, p.partition, $3)
-                 and (l.locktype, l.objsubid) = ('advisory', 1)
-                 and (l.classid::bigint, l.objid::bigint) = ((lock >> 32) & 4294967295, lock & 4294967295)",
+                 and l.granted and (l.transactionid = d.xmax or (l.locktype, l.objsubid, l.classid::bigint, l.objid::bigint)
+                     = ('advisory', 1, (lock >> 32) & 4294967295, lock & 4294967295))",
         );
         self.session.connection().execute(query.bind(lease).bind(message_id)).await
     }

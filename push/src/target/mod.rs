@@ -21,8 +21,14 @@ use crate::format::Formatter;
 #[derive(clap::Args)]
 pub struct TargetFlags {
     /// An http:// or https:// URL to post to, or a JetStream subject such as nats:shop.orders.{type}
-    #[arg(long, env = "JETBOX_PUSH_TO", value_name = "TARGET", hide_env_values = true)]
-    to: String,
+    #[arg(
+        long,
+        env = "JETBOX_PUSH_TO",
+        value_name = "TARGET",
+        hide_env_values = true,
+        required_unless_present = "pipe"
+    )]
+    to: Option<String>,
     /// Add this to each request, such as 'Authorization: Bearer ...'; may be repeated
     #[arg(long, env = "JETBOX_PUSH_HEADER", value_name = "NAME: VALUE", hide_env_values = true)]
     header: Vec<String>,
@@ -47,7 +53,7 @@ pub enum Target {
 
 impl Target {
     pub fn new(flags: &TargetFlags, broker: &Broker) -> Result<Self, String> {
-        let to = flags.to.trim();
+        let to = flags.to.as_deref().unwrap_or_default().trim();
         match to.split_once(':').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("nats")) {
             Some(_)
                 if !flags.header.is_empty()

@@ -6,6 +6,7 @@ mod fence;
 mod frameworks;
 mod instances;
 mod outages;
+mod pipe;
 mod start;
 mod targets;
 mod tls;

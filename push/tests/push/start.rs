@@ -4,7 +4,7 @@ use std::process::Command;
 
 use jetbox_testkit::{Process, Sandbox};
 
-use crate::world::{World, logged_in};
+use crate::world::{Call, World, logged_in};
 
 const URL: &str = "http://127.0.0.1:9/events";
 
@@ -55,4 +55,29 @@ async fn a_missing_inbox_or_grant_is_named_with_what_to_run() {
     }
     assert_refuses(world.push_command("sidecar", URL, ""), "grant pg_signal_backend").await;
     world.push(URL, "--ack after-call").wait_for_log("consumer started").await;
+}
+
+#[tokio::test]
+async fn a_contract_file_is_recorded_and_decides_what_is_sent() {
+    let (world, folder) = (World::start().await, Sandbox::new("contracts"));
+    let flag = |text: &str| format!("--contract {}", folder.write("contract.json", text).display());
+    for (text, cause) in [
+        ("[", "contract.json: EOF while parsing"),
+        (r#"{"queue": "refunds", "events": []}"#, r#"it is for queue "refunds""#),
+        (r#"{"queue": "orders", "consumer": "mail", "events": []}"#, r#"it is for consumer "mail""#),
+        (r#"{"queue": "orders", "events": []}"#, "it reads no event"),
+    ] {
+        assert_refuses(world.push_command("sidecar", URL, &flag(text)), cause).await;
+    }
+
+    let enqueue = "select outbox.enqueue('orders', type, 'Order', n::text, n::text, version, 'm' || n)
+        from (values (1, 'Counted', 1), (2, 'Counted', 2), (3, 'Noise', 1)) m (n, type, version)";
+    world.shop.run(enqueue).await;
+    let contract = r#"{"queue": "orders", "ignores": ["Noise"],
+        "events": [{"eventType": "Counted", "eventVersion": 1, "schema": {"type": "integer"}}]}"#;
+    let app = world.app(Call::handle).await;
+    let _push = world.push(&app.url, &flag(contract));
+    world.wait_for_each("m1 processed, m2 retrying, m3 ignored").await;
+    let recorded = "select contract ->> 'consumer', contract #>> '{events,0,schema,type}' from inbox.consumer";
+    assert_eq!(world.db.rows(recorded).await, "points|integer");
 }

@@ -129,10 +129,16 @@ impl World {
         app
     }
 
-    /// The consumer `points`, with quick retries unless `flags` has others.
     pub fn push_command(&self, role: &str, to: &str, flags: &str) -> Command {
+        let mut command = self.consumer_command(role, flags);
+        command.args(["--to", to]);
+        command
+    }
+
+    /// The consumer `points`, with quick retries unless `flags` has others.
+    pub fn consumer_command(&self, role: &str, flags: &str) -> Command {
         let mut command = command("jetbox-push", &logged_in(&self.db, role), &self.nats);
-        command.args(["--queue", "orders", "--to", to]).args(flags.split_whitespace());
+        command.args(["--queue", "orders"]).args(flags.split_whitespace());
         for (flag, value) in [("--consumer", "points"), ("--backoff", "10ms"), ("--max-backoff", "100ms")] {
             if !flags.contains(flag) {
                 command.args([flag, value]);
