@@ -45,7 +45,6 @@
 //
 //     rehearsal    runs a consumer's handlers without a broker, for the test kit
 //     membership   joins the consumer's other instances, takes a share of the partitions, and starts the tasks below
-//     rehearsal    runs one message through its handler with no broker, for the test kit
 //     upkeep       pruning, reviving an outage's dead letters, and the backlog's gauges
 //     source       reads messages from the stream, and parked ones from the database
 //     instance     what a running consumer keeps across outages, and what consumers that run together share
