@@ -33,7 +33,7 @@ struct Leader<'a> {
 ///
 /// Returns true if it stepped down earlier, because its rounds kept failing and a standby may do better.
 pub(super) async fn lead(queue: &Queue, pace: &Pace, resign: &CancellationToken) -> bool {
-    tracing::info!(queue = queue.name(), "leading");
+    tracing::info!(queue = queue.name, "leading");
     start_counters(queue);
     let (term, upkeep) = (Uuid::new_v4(), Upkeep::new(queue));
     let (subscriptions, next_subscription) = mpsc::channel(1);
@@ -46,17 +46,16 @@ pub(super) async fn lead(queue: &Queue, pace: &Pace, resign: &CancellationToken)
         never = upkeep.keep_measuring_backlog() => match never {},
     };
     if let Err(error) = leader.release_round_lock().await.and(queue.store.leave().await) {
-        tracing::debug!(queue = queue.name(), %error, "could not record the handover");
+        tracing::debug!(queue = queue.name, %error, "could not record the handover");
     }
-    tracing::info!(queue = queue.name(), steps_down, "no longer leading");
+    tracing::info!(queue = queue.name, steps_down, "no longer leading");
     steps_down
 }
 
 /// Prometheus computes a rate from two samples, so it would miss the first event of a counter that begins at one.
 fn start_counters(queue: &Queue) {
     for kind in ["passing", "permanent"] {
-        counter!("jetbox_relay_publish_failures_total", "queue" => queue.name().to_owned(), "kind" => kind)
-            .increment(0);
+        counter!("jetbox_relay_publish_failures_total", "queue" => queue.name.clone(), "kind" => kind).increment(0);
     }
     for name in ["published", "repairs", "lost_messages", "interruptions", "background_errors"] {
         counter!(format!("jetbox_relay_{name}_total"), &queue.labels).increment(0);
@@ -114,7 +113,7 @@ impl Leader<'_> {
     }
 
     async fn report(&self, interruption: &Interruption) {
-        let (queue, error) = (self.queue.name(), interruption.to_string());
+        let (queue, error) = (&self.queue.name, interruption.to_string());
         interruption.charge_to(&self.queue.work);
         match interruption {
             Interruption::Refused(..) => tracing::error!(queue, error, "refusing to publish"),

@@ -35,7 +35,7 @@ pub(super) async fn run(
         |partitions, sequence| Heads::between_rounds(row.reserved_number, &row.last_numbers, partitions, sequence);
     lead.set_heads(heads(status.heads.last.len() as u16, status.heads.sequence));
     if row.settings.paused {
-        let paused = format!("the queue is paused; resume it with `jetbox queue resume {}`", queue.name());
+        let paused = format!("the queue is paused; resume it with `jetbox queue resume {}`", queue.name);
         store.heartbeat(Some(&paused)).await?;
         queue.work.succeeded();
         upkeep.measure_consumers().await?;
@@ -43,7 +43,7 @@ pub(super) async fn run(
         return Ok(());
     }
     if store.realign_positions().await? {
-        tracing::warn!(queue = queue.name(), "the queue's sequence was behind its messages, and has been moved up");
+        tracing::warn!(queue = queue.name, "the queue's sequence was behind its messages, and has been moved up");
         return Ok(());
     }
     let prepared = resign.run_until_cancelled(repair::prepare(queue, row)).await.transpose()?;
@@ -85,7 +85,7 @@ pub(super) async fn run(
     );
     // The floor is lowered only after the recorder has ended, which would otherwise raise it again.
     if let Ok(Some(position)) = stray {
-        tracing::warn!(queue = queue.name(), position, "found a pending message under the floor");
+        tracing::warn!(queue = queue.name, position, "found a pending message under the floor");
         store.lower_floor(Some(position - 1), &[]).await?;
     }
     recorded.and(published).and(read).and(watched).and(measured).and(delayed).and(stray)?;

@@ -97,7 +97,7 @@ impl Source<'_> {
     }
 
     fn copy(&self, sign: &str) -> Interruption {
-        let queue = self.queue.name();
+        let queue = &self.queue.name;
         let why = format!(
             "{sign}, so this database is taken for a copy, and publishes nothing; if it is a copy, give it a stream of its \
              own with: select outbox.move_queue('{queue}', 'staging'); if it replaces the other, as after a restore, run: \

@@ -226,7 +226,7 @@ impl<'a> Publisher<'a> {
                 "passing"
             }
         };
-        let queue = self.queue.name().to_owned();
+        let queue = self.queue.name.clone();
         counter!("jetbox_relay_publish_failures_total", "queue" => queue, "kind" => kind).increment(1);
     }
 }

@@ -72,10 +72,10 @@ async fn record_failures(queue: &Queue, failures: &[Refused]) -> Result<(), Inte
         if *is_replay {
             // This message was published before, so it must not hold back the later ones of its aggregate.
             queue.report_lost(queue.store.drop_replay(*position, error).await?);
-            tracing::error!(queue = queue.name(), position, error, "a message could not be replayed");
+            tracing::error!(queue = queue.name, position, error, "a message could not be replayed");
         } else {
             let message_id = queue.store.fail(*position, error).await?;
-            tracing::error!(queue = queue.name(), message_id, error, "the broker can never take this message");
+            tracing::error!(queue = queue.name, message_id, error, "the broker can never take this message");
         }
     }
     Ok(())

@@ -17,6 +17,7 @@ use crate::store::Store;
 
 /// A queue whose lock this relay holds. It lives until the relay hands the queue over.
 pub(crate) struct Queue {
+    pub name: String,
     pub store: Store,
     pub stream: Stream,
     pub lead: Lead,
@@ -34,6 +35,7 @@ pub(crate) struct Queue {
 impl Queue {
     pub fn new(store: Store, stream: Stream, health: &Health) -> Self {
         Self {
+            name: stream.queue.clone(),
             lead: Lead::default(),
             activity: Activity::new(),
             pulse: health.watch(format!("the leader of queue {}", stream.queue), PATIENCE),
@@ -45,15 +47,11 @@ impl Queue {
         }
     }
 
-    pub fn name(&self) -> &str {
-        &self.stream.queue
-    }
-
     /// Logs and counts messages that the stream has lost and that the outbox cannot send again.
     pub fn report_lost(&self, messages: i64) {
         if messages > 0 {
             counter!("jetbox_relay_lost_messages_total", &self.labels).increment(messages.unsigned_abs());
-            tracing::error!(queue = self.name(), messages, "the stream has lost messages that cannot be sent again");
+            tracing::error!(queue = self.name, messages, "the stream has lost messages that cannot be sent again");
         }
     }
 }

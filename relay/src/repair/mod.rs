@@ -26,5 +26,5 @@ use crate::queue::Queue;
 /// Logs and counts a repair that sends this many messages again.
 fn report(queue: &Queue, messages: i64) {
     counter!("jetbox_relay_repairs_total", &queue.labels).increment(1);
-    tracing::warn!(queue = queue.name(), messages, "repaired the stream; publishing again what it lost");
+    tracing::warn!(queue = queue.name, messages, "repaired the stream; publishing again what it lost");
 }

@@ -54,7 +54,7 @@ impl<'a> Upkeep<'a> {
         loop {
             match step().await {
                 Err(error) if !is_connection_lost(&error) => {
-                    tracing::warn!(queue = self.queue.name(), %error, "cannot {task}; publishing goes on");
+                    tracing::warn!(queue = self.queue.name, %error, "cannot {task}; publishing goes on");
                     counter!("jetbox_relay_background_errors_total", &self.queue.labels).increment(1);
                     self.errors.lock().unwrap().insert(task, format!("cannot {task}: {error}"));
                 }

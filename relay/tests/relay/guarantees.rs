@@ -24,7 +24,7 @@ async fn no_skip_and_order_24_writers_with_slow_commits_and_rollbacks() {
     let world = World::start().await;
     let _relay = world.relay(&[]);
     world.db.run("create table counter as select n as id, 0 as value from generate_series(1, 100) n").await;
-    // For the first half, gaps pile up and rest, and the slow commits wake them.
+    // For the first half, gaps pile up and become dormant, and the slow commits wake them.
     let mut old = world.db.pool().begin().await.unwrap();
     old.execute("select pg_current_xact_id()").await.unwrap();
     let mut writers = JoinSet::new();
@@ -129,7 +129,7 @@ async fn no_skip_and_order_a_late_commit_among_more_gaps_than_one_read_covers() 
     slow.execute(AssertSqlSafe(numbered(8, 14))).await.unwrap();
     world.db.run(&between_gaps(10_501, 11_000)).await;
     world.wait_for("published 11000").await;
-    // Enough reads to put the last gaps to rest as well.
+    // Enough reads to make the last gaps dormant as well.
     for number in 11_001..=11_010 {
         world.db.run(&between_gaps(number, number)).await;
         world.wait_for(&format!("published {number}")).await;

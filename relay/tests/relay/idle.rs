@@ -1,13 +1,13 @@
-//! A queue with nothing to do rests. Whatever needs its leader must end that.
+//! A queue with nothing to do goes idle. Whatever needs its leader must make it active again.
 
 use crate::world::{World, stream_at};
 
-/// A leader seals its queue every 3 s, unless it rests. Its heartbeat goes on.
-const RESTING: &str = "select count(*) from outbox.relay_state s join outbox.queue q on q.id = s.queue_id
+/// A leader seals its queue every 3 s, unless the queue is idle. Its heartbeat goes on.
+const IDLE: &str = "select count(*) from outbox.relay_state s join outbox.queue q on q.id = s.queue_id
                        where heartbeat_at - (sealed_before + outbox_retention) between '4 s' and '1 h'";
 
 #[tokio::test]
-async fn each_kind_of_news_stirs_a_resting_queue_and_leaves_the_others_alone() {
+async fn each_kind_of_news_wakes_an_idle_queue_and_leaves_the_others_alone() {
     let world = World::start().await;
     let queues = "unnest('{orders, unwoken, delayed, paused, replayed, expired, held, emptied, read}'::text[]) queue";
     world
@@ -17,7 +17,7 @@ async fn each_kind_of_news_stirs_a_resting_queue_and_leaves_the_others_alone() {
     world.db.run(&format!("select outbox.enqueue(queue, 'Counted', 'Order', '1', '1', 1, 'm1') from {queues}")).await;
     let _relay = world.relay(&[]);
     world.wait_for("published 9").await;
-    world.db.wait_for(RESTING, "10").await;
+    world.db.wait_for(IDLE, "10").await;
     let state = |column: &str, queue: &str| {
         format!("select {column} from outbox.relay_state where queue_id = outbox.queue_id('{queue}')")
     };
@@ -54,11 +54,11 @@ async fn each_kind_of_news_stirs_a_resting_queue_and_leaves_the_others_alone() {
 }
 
 #[tokio::test]
-async fn a_resting_queue_reports_a_broker_that_is_gone_and_repairs_what_it_has_lost() {
+async fn an_idle_queue_reports_a_broker_that_is_gone_and_repairs_what_it_has_lost() {
     let mut world = World::start().await;
     let _relay = world.relay(&[]);
     world.publish(1, 5).await;
-    world.db.wait_for(RESTING, "1").await;
+    world.db.wait_for(IDLE, "1").await;
     world.nats.kill();
     world.db.wait_for("select last_error is not null from outbox.relay_state", "t").await;
     world.nats.replace_store(None);

@@ -15,9 +15,9 @@ async fn pruning_deletes_what_is_old_and_published_and_never_what_is_not() {
     world.db.run(AGE).await;
     world.enqueue(2501, 2510).await;
     world.wait_for("failed 1, held 1500, published 10").await;
-    let rest = "select (select count(*) from outbox.receipt), pruned_through < now() - interval '3 days'
+    let remaining = "select (select count(*) from outbox.receipt), pruned_through < now() - interval '3 days'
         from outbox.relay_state";
-    assert_eq!(world.db.rows(rest).await, "10|t");
+    assert_eq!(world.db.rows(remaining).await, "10|t");
 }
 
 #[tokio::test]
