@@ -206,11 +206,9 @@ pub async fn forget(
 
 /// The names of the queue's consumers that were forgotten, and whose inboxes may still exist.
 pub async fn forgotten(outbox: &Database, queue: &Queue) -> anyhow::Result<Vec<String>> {
-    let query = sqlx::query(
-        "select name from (
+    let sql = "select name from (
              select distinct on (1) substr(action, 8) as name, new_value from outbox.history
              where owner_id = $1 and action like 'forget %' order by 1, id desc) latest
-         where new_value ->> 'inbox' is distinct from 'deleted'",
-    );
-    outbox.column(query.bind(queue.id)).await
+         where new_value ->> 'inbox' is distinct from 'deleted'";
+    outbox.column(sql!(sql, queue.id)).await
 }

@@ -14,7 +14,8 @@ use crate::query::{Author, Deployment, queues};
 /// That of a queue, for when the producer's database is not given.
 const DEFAULT_LIMIT: usize = 512 << 10;
 
-type Fields = BTreeMap<String, Box<RawValue>>;
+/// The fields of an envelope, each with its JSON exactly as it was written.
+pub(super) type Fields = BTreeMap<String, Box<RawValue>>;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -41,7 +42,7 @@ impl Correction {
             "a payload is corrected for one consumer, and this message was never published; discard it, and enqueue anew"
         );
         let original = current(&detail).context("the message is no envelope, so it has no payload; discard it")?;
-        let fields: Fields = serde_json::from_slice(&detail.bytes)?;
+        let mut fields: Fields = serde_json::from_slice(&detail.bytes)?;
         let mut corrected: Box<RawValue> = serde_json::from_str(text).context("the payload is not JSON")?;
         if Envelope::from_slice(text.as_bytes()).is_ok() {
             let mut given: Fields = serde_json::from_str(text)?;
@@ -57,8 +58,8 @@ impl Correction {
         let limit = queue.map_or(DEFAULT_LIMIT, |(_, queue)| queue.max_payload_bytes.unsigned_abs() as usize);
         let (bytes, most) = (corrected.get().len(), limit.max(original.get().len()));
         ensure!(bytes <= most, "the payload has {bytes} bytes, and the queue's max_payload_bytes allows {limit}");
-        let body = with_payload(&detail.bytes, corrected.clone())?;
-        Ok(Self { original, corrected, bodies: (detail.bytes, body), entry: detail.entry })
+        fields.insert("payload".to_owned(), corrected.clone());
+        Ok(Self { original, corrected, bodies: (detail.bytes, serde_json::to_vec(&fields)?), entry: detail.entry })
     }
 
     pub async fn apply(&self, deployment: &Deployment, Author { actor, reason }: &Author) -> anyhow::Result<()> {
@@ -72,11 +73,4 @@ impl Correction {
         }
         Ok(())
     }
-}
-
-/// The same envelope around another payload.
-pub fn with_payload(body: &[u8], payload: Box<RawValue>) -> serde_json::Result<Vec<u8>> {
-    let mut fields: Fields = serde_json::from_slice(body)?;
-    fields.insert("payload".to_owned(), payload);
-    serde_json::to_vec(&fields)
 }

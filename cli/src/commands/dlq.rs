@@ -64,21 +64,20 @@ pub struct Change {
 }
 
 pub async fn run(urls: &Urls, out: &Terminal, command: Command) -> anyhow::Result<Verdict> {
-    let deployment = &urls.open_databases().await?;
     match command {
         Command::List { filter, limit, page } => {
             let part = Part { page: page as usize, ..Part::first(limit.into()) };
-            let listing = list(out, deployment, &filter, part).await?;
+            let listing = list(out, &urls.open_databases().await?, &filter, part).await?;
             out.report(&listing, write_listing);
             if let Some(first) = listing.entries().next() {
                 out.next(command_for("show", first, &listing));
             }
             Ok(listing.verdict)
         }
-        Command::Show { filter, raw } => show(deployment, out, Filter { retrying: true, ..filter }, raw).await,
-        Command::Retry { change, payload: Some(text) } => change.correct(deployment, out, &files::text(&text)?).await,
-        Command::Retry { change, payload: None } => change.apply(deployment, out, Action::Retry).await,
-        Command::Discard(change) => change.apply(deployment, out, Action::Discard).await,
+        Command::Show { filter, raw } => show(urls, out, Filter { retrying: true, ..filter }, raw).await,
+        Command::Retry { change, payload: Some(text) } => change.correct(urls, out, &files::text(&text)?).await,
+        Command::Retry { change, payload: None } => change.apply(urls, out, Action::Retry).await,
+        Command::Discard(change) => change.apply(urls, out, Action::Discard).await,
     }
 }
 
@@ -147,7 +146,8 @@ fn write_errors(out: &Terminal, listing: &Listing) {
     }
 }
 
-async fn show(deployment: &Deployment, out: &Terminal, filter: Filter, raw: bool) -> anyhow::Result<Verdict> {
+async fn show(urls: &Urls, out: &Terminal, filter: Filter, raw: bool) -> anyhow::Result<Verdict> {
+    let deployment = &urls.open_databases().await?;
     let listing = list(out, deployment, &filter, Part::first(MESSAGES_SHOWN)).await?;
     let unchecked = listing.not_checked.iter().map(|reason| format!("; not checked: {reason}")).collect::<String>();
     let (total, hint) = (listing.total, format!("jetbox trace {}", operand(&filter.ids[0])));
@@ -193,10 +193,11 @@ fn write_detail(out: &Terminal, Detail { entry, attempts, followers, body, .. }:
 }
 
 impl Change {
-    async fn apply(self, deployment: &Deployment, out: &Terminal, action: Action) -> anyhow::Result<Verdict> {
+    async fn apply(self, urls: &Urls, out: &Terminal, action: Action) -> anyhow::Result<Verdict> {
         let Self { filter, all, change } = self;
         let nothing = Filter { except_errors: filter.except_errors.clone(), ..Filter::default() };
         ensure!(all || filter != nothing, "say which: ids, --consumer, --type, --error, --since, or --all");
+        let deployment = &urls.open_databases().await?;
         let listing = list(out, deployment, &filter, Part::first(5)).await?;
         // An exception that matches nothing is probably mistyped, and the messages it was meant for would be changed.
         for (index, text) in filter.except_errors.iter().enumerate() {
@@ -226,7 +227,7 @@ impl Change {
         Ok(if listing.not_checked.is_empty() { found_nothing } else { Verdict::NotChecked })
     }
 
-    async fn correct(self, deployment: &Deployment, out: &Terminal, payload: &str) -> anyhow::Result<Verdict> {
+    async fn correct(self, urls: &Urls, out: &Terminal, payload: &str) -> anyhow::Result<Verdict> {
         /// The payloads stay raw, because a `Value` cannot hold all that JSON can, such as half of a surrogate pair.
         #[derive(serde::Serialize)]
         struct Corrected<'a> {
@@ -234,6 +235,7 @@ impl Change {
             report: serde_json::Value,
             payload: &'a Correction,
         }
+        let deployment = &urls.open_databases().await?;
         let (change, listing) = (self.change, list(out, deployment, &self.filter, Part::first(5)).await?);
         write_listing(out, &listing);
         let hint = "give its id, and if need be --consumer, --queue and --in-database";

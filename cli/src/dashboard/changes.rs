@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use anyhow::Context;
 use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 use uuid::Uuid;
@@ -26,6 +27,7 @@ pub(super) struct Progress {
     pub total: AtomicU64,
 }
 
+#[derive(Default)]
 pub(super) struct Change {
     pub id: Uuid,
     /// Such as "Discard 2 messages".
@@ -41,8 +43,9 @@ pub(super) struct Change {
     state: watch::Sender<State>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) enum State {
+    #[default]
     Proposed,
     Running,
     Ended(Result<String, String>, Instant),
@@ -52,21 +55,13 @@ pub(super) enum State {
 pub(super) struct Changes(Mutex<VecDeque<Arc<Change>>>);
 
 impl Change {
-    pub fn new<F>(
-        title: String,
-        origin: String,
-        work: impl FnOnce(Arc<Progress>, Vec<u64>) -> F + Send + 'static,
-    ) -> Self
+    /// The caller then fills in `origin`, `message_id` and `form`.
+    pub fn new<F>(title: String, work: impl FnOnce(Arc<Progress>, Vec<u64>) -> F + Send + 'static) -> Self
     where
         F: Future<Output = anyhow::Result<String>> + Send + 'static,
     {
         let work: Work = Box::new(|progress, left_out| Box::pin(work(progress, left_out)));
-        let (progress, work, state) = (Arc::default(), Some(work).into(), watch::Sender::new(State::Proposed));
-        Self { id: Uuid::new_v4(), title, origin, message_id: None, form: None, progress, work, state }
-    }
-
-    pub fn about(self, message_id: Option<String>) -> Self {
-        Self { message_id, ..self }
+        Self { id: Uuid::new_v4(), title, work: Some(work).into(), ..Self::default() }
     }
 
     pub fn address(&self) -> String {
@@ -102,27 +97,24 @@ impl Change {
 }
 
 impl Changes {
-    /// Returns the earlier change instead, if the same form has started one.
-    pub fn add(&self, change: Change) -> anyhow::Result<Arc<Change>> {
-        let (mut changes, change) = (self.0.lock().unwrap(), Arc::new(change));
-        if let Some(earlier) = changes.iter().find(|earlier| change.form.is_some() && earlier.form == change.form) {
+    /// Keeps a new change. If the same `form` has started a change before, this returns that one instead, even if the
+    /// new proposal has failed, since a second click finds that its work has been done already.
+    pub fn add(&self, form: Option<u64>, proposed: anyhow::Result<Change>) -> anyhow::Result<Arc<Change>> {
+        let mut changes = self.0.lock().unwrap();
+        if let Some(earlier) = changes.iter().find(|earlier| form.is_some() && earlier.form == form) {
             return Ok(earlier.clone());
         }
+        let change = Arc::new(proposed?);
         if changes.len() >= MOST_KEPT {
             let idle = changes.iter().position(|change| !matches!(change.state(), State::Running));
-            changes
-                .remove(idle.ok_or_else(|| anyhow::anyhow!("{MOST_KEPT} changes are running; wait for one to end"))?);
+            changes.remove(idle.with_context(|| format!("{MOST_KEPT} changes are running; wait for one to end"))?);
         }
         changes.push_back(change.clone());
         Ok(change)
     }
 
-    pub fn get(&self, id: &str) -> Option<Arc<Change>> {
-        self.0.lock().unwrap().iter().find(|change| id.parse() == Ok(change.id)).cloned()
-    }
-
-    pub fn started_by(&self, form: u64) -> Option<Arc<Change>> {
-        self.0.lock().unwrap().iter().find(|change| change.form == Some(form)).cloned()
+    pub fn get(&self, id: Option<&str>) -> Option<Arc<Change>> {
+        self.0.lock().unwrap().iter().find(|change| id.map(str::parse) == Some(Ok(change.id))).cloned()
     }
 
     pub fn news(&self) -> Vec<Arc<Change>> {

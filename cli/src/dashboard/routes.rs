@@ -9,13 +9,12 @@ use axum::http::{HeaderValue, StatusCode, Uri, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use serde::Deserialize;
 
 use super::forms;
 use super::pages::Page;
 use super::pages::history::Period;
 use super::sampler::Sample;
-use super::selection::{self, Selection, WhichConsumer};
+use super::selection::{Selection, Wanted, WhichConsumer};
 use super::{Dashboard, exporter, pages};
 use crate::query::dead::{self, Part};
 use crate::query::trace::{self, Search};
@@ -37,9 +36,9 @@ pub(super) fn router(dashboard: Arc<Dashboard>) -> Router {
         .route("/trace", get(show_trace))
         .route("/dead", get(list_dead))
         .route("/dead/message", get(show_dead))
-        .route("/dead/change", post(forms::dead))
+        .route("/dead/change", post(forms::submit))
         .route("/consumer", get(show_consumer))
-        .route("/consumer/change", post(forms::consumer))
+        .route("/consumer/change", post(forms::submit))
         .route("/change", get(show_change).post(forms::confirm))
         .route("/history", get(show_history))
         .route("/results", get(show_results))
@@ -103,19 +102,6 @@ async fn health(State(dashboard): Shared) -> (StatusCode, &'static str) {
 async fn metrics(State(dashboard): Shared) -> impl IntoResponse {
     let text = exporter::render(dashboard.sample.borrow().as_deref(), dashboard.reconciled.borrow().as_deref());
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], text)
-}
-
-/// The query string of the pages that need only one or two values.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Wanted {
-    #[serde(deserialize_with = "selection::word")]
-    id: Option<String>,
-    header: Option<String>,
-    #[serde(deserialize_with = "selection::word")]
-    queue: Option<String>,
-    #[serde(deserialize_with = "selection::page")]
-    page: Option<u32>,
 }
 
 async fn show_results(State(dashboard): Shared, Query(wanted): Query<Wanted>) -> Page {
@@ -201,7 +187,7 @@ async fn show_history(State(dashboard): Shared, address: Uri, Query(period): Que
 }
 
 async fn show_change(State(dashboard): Shared, Query(which): Query<Wanted>) -> Page {
-    let Some(change) = dashboard.changes.get(&which.id.unwrap_or_default()) else { return pages::change::unknown() };
+    let Some(change) = dashboard.changes.get(which.id.as_deref()) else { return pages::change::unknown() };
     change.wait(CHANGE_PATIENCE).await;
     pages::change::page(&change)
 }

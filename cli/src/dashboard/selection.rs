@@ -130,6 +130,19 @@ pub struct WhichConsumer {
     pub database: Option<String>,
 }
 
+/// The query string of the pages that need only one or two values.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Wanted {
+    #[serde(deserialize_with = "word")]
+    pub id: Option<String>,
+    pub header: Option<String>,
+    #[serde(deserialize_with = "word")]
+    pub queue: Option<String>,
+    #[serde(deserialize_with = "page")]
+    pub page: Option<u32>,
+}
+
 /// The path, with the fields of `query` as its query string.
 pub fn address(path: &str, query: impl Serialize) -> String {
     format!("{path}?{}", serde_urlencoded::to_string(query).unwrap_or_default())

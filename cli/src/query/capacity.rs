@@ -128,7 +128,7 @@ pub struct Traffic {
 
 /// Of the queue's latest messages. `None` if it has none.
 pub async fn traffic(outbox: &Database, queue: &Queue) -> anyhow::Result<Option<Traffic>> {
-    Ok(outbox.sql.optional(sqlx::query("select * from outbox.traffic($1)").bind(queue.id)).await?)
+    Ok(outbox.sql.optional(sql!("select * from outbox.traffic($1)", queue.id)).await?)
 }
 
 /// The consumer's busiest second, per instance. It can do at least that; more, if it was never behind.
@@ -138,7 +138,7 @@ pub async fn observed_rate(deployment: &Deployment, queue: &Queue, name: Option<
     let mut fitting = consumers.iter().filter(|consumer| name.is_none_or(|name| consumer.name == name));
     let only = fitting.next().filter(|_| fitting.next().is_none()).and_then(|consumer| consumer.inbox.as_ref());
     let inbox = only.context("give --consumer-rate, or one --consumer and its database with --inbox-url")?;
-    let query = sqlx::query("select * from inbox.busiest_second($1)").bind(inbox.id);
+    let query = sql!("select * from inbox.busiest_second($1)", inbox.id);
     let peak: Option<(i64, i64)> = inbox.database.sql.optional(query).await?;
     let (peak, commits) = peak.context("the consumer has processed nothing yet; give --consumer-rate")?;
     Ok((peak as f64 / inbox.instances.max(1) as f64, peak as f64 / commits as f64))

@@ -23,8 +23,8 @@ pub struct Content {
 
 /// That of the first few positions, in their order. How many depends on their size, but there is at least one.
 pub async fn at(outbox: &Database, queue: &Queue, positions: &[i64]) -> anyhow::Result<Vec<Content>> {
-    let query = sqlx::query("select * from outbox.contents_at($1, $2)").bind(queue.id);
-    Ok(outbox.sql.all(query.bind(&positions[..positions.len().min(AT_ONCE)])).await?)
+    let query = sql!("select * from outbox.contents_at($1, $2)", queue.id, &positions[..positions.len().min(AT_ONCE)]);
+    Ok(outbox.sql.all(query).await?)
 }
 
 /// Calls `visit` with the content at each of the positions, in order, and holds only a few in memory at a time.

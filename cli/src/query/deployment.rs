@@ -106,15 +106,13 @@ impl Database {
 
     /// Who has locked one of Jetbox's tables. It reads none of them.
     pub async fn lock(&self, schemas: &[&str]) -> anyhow::Result<Option<String>> {
-        let query = sqlx::query(
-            "select format('session %s holds %s on %I.%I', l.pid, l.mode, n.nspname, c.relname)
+        let sql = "select format('session %s holds %s on %I.%I', l.pid, l.mode, n.nspname, c.relname)
              from pg_locks l join pg_class c on c.oid = l.relation join pg_namespace n on n.oid = c.relnamespace
              where l.granted and l.locktype = 'relation' and n.nspname = any($1) and c.relkind = 'r'
                  and l.mode in ('ShareLock', 'ShareRowExclusiveLock', 'ExclusiveLock', 'AccessExclusiveLock')
                  and l.database = (select oid from pg_database where datname = current_database())
-             order by l.mode limit 1",
-        );
-        Ok(self.column(query.bind(schemas)).await?.pop())
+             order by l.mode limit 1";
+        Ok(self.column(sql!(sql, schemas)).await?.pop())
     }
 
     async fn check<const N: usize>(&self, schemas: [&Schema; N]) -> [Result<(), Failure>; N] {

@@ -86,8 +86,7 @@ async fn of_database(outbox: &Database, old_transaction: Duration) -> anyhow::Re
             "give the relay a direct connection, or a pool in session mode",
         ));
     }
-    let query = sqlx::query(
-        "select * from (
+    let sql = "select * from (
              select format('session %s of %s', pid, usename), extract(epoch from now() - xact_start)::float8 as age,
                  format('select pg_terminate_backend(%s)', pid)
              from pg_stat_activity
@@ -96,9 +95,8 @@ async fn of_database(outbox: &Database, old_transaction: Duration) -> anyhow::Re
              select format('prepared transaction %L', gid), extract(epoch from now() - prepared)::float8,
                  format('rollback prepared %L', gid)
              from pg_prepared_xacts
-         ) open where age > $1 order by age desc limit 5",
-    );
-    let old: Vec<(String, f64, String)> = outbox.sql.all(query.bind(old_transaction.as_secs_f64())).await?;
+         ) open where age > $1 order by age desc limit 5";
+    let old: Vec<(String, f64, String)> = outbox.sql.all(sql!(sql, old_transaction.as_secs_f64())).await?;
     findings.extend(old.into_iter().map(|(who, age, end)| {
         let text = format!("{who} has been in a transaction for {}, which holds back vacuum and pruning", span(age));
         Stage::Producer.problem(Code::OldTransaction, text, format!("let it finish, or end it: {end}"))

@@ -17,8 +17,8 @@ pub struct Past {
 
 impl Past {
     pub async fn of(deployment: &Deployment, queue: &Queue, view: &StreamView) -> anyhow::Result<Self> {
-        let query = sqlx::query("select messages, first_enqueued_at from outbox.backlog($1, array[$2], 'infinity')");
-        let query = query.bind(queue.id).bind(queue.pruned_number.max(0));
+        let sql = "select messages, first_enqueued_at from outbox.backlog($1, array[$2], 'infinity')";
+        let query = sql!(sql, queue.id, queue.pruned_number.max(0));
         let (kept, in_outbox): (i64, Option<DateTime<Utc>>) = deployment.outbox()?.sql.one(query).await?;
         let on_stream = view.stream.next_enqueued(0, ">").await?;
         let oldest = on_stream.into_iter().chain(in_outbox).min();

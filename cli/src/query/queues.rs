@@ -153,6 +153,6 @@ pub fn entitle(mut queues: Vec<&mut Queue>) {
 }
 
 pub async fn all(outbox: &Database) -> anyhow::Result<Vec<Queue>> {
-    let query = sqlx::query("select *, name as title, $1 as database from outbox.queue_report order by name");
-    Ok(outbox.sql.all(query.bind(&outbox.label)).await?)
+    let sql = "select *, name as title, $1 as database from outbox.queue_report order by name";
+    Ok(outbox.sql.all(sql!(sql, &outbox.label)).await?)
 }

@@ -89,7 +89,7 @@ pub async fn page(outbox: &Database, queue: &Queue, range: (i64, i64), ids: &[St
 
 /// Those of the positions that have a message.
 pub async fn at(outbox: &Database, queue: &Queue, positions: &[i64]) -> sqlx::Result<Vec<Kept>> {
-    outbox.sql.all(sqlx::query("select * from outbox.messages_at($1, $2)").bind(queue.id).bind(positions)).await
+    outbox.sql.all(sql!("select * from outbox.messages_at($1, $2)", queue.id, positions)).await
 }
 
 /// The status of each of these messages that the consumer has a row for.

@@ -37,8 +37,8 @@ async fn in_flight_and_parked_messages_are_not_lost() {
 }
 
 #[tokio::test]
-async fn audit_takes_what_the_stream_has_lost_for_in_flight_and_catches_what_a_consumer_has_passed_which_replay_mends()
-{
+async fn audit_takes_what_the_stream_has_lost_for_in_flight_and_catches_what_a_consumer_has_passed_which_replay_repairs()
+ {
     let world = World::start().await;
     let (relay, consumer) = (world.relay(), world.consumer());
     world.enqueue("a.1", "{}").await;

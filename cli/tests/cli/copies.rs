@@ -67,8 +67,8 @@ async fn both_databases_move_by_logical_replication_as_the_manual_says() {
     world.enqueue("refused2", &large).await;
     world.enqueue("after", "{}").await;
     world.jetbox("dlq discard --publishes refused --reason large").await.says(0, &[]);
-    world.mended.store(true, std::sync::atomic::Ordering::SeqCst);
-    world.jetbox("dlq retry dead --reason mended").await.says(0, &[]);
+    world.fixed.store(true, std::sync::atomic::Ordering::SeqCst);
+    world.jetbox("dlq retry dead --reason fixed").await.says(0, &[]);
     let _running = (world.relay(), world.consumer());
     world.points.wait_for(WORK, "after before dead dead.held pending").await;
     world.shop.wait_for("select message_id from outbox.message_status where status = 'failed'", "refused2").await;

@@ -8,7 +8,7 @@ use crate::world::World;
 #[tokio::test]
 async fn changes_need_the_flag_and_a_form_of_its_own_and_a_group_is_confirmed_first() {
     let (world, _relay, _consumer) = World::with_every_state().await;
-    world.mended.store(true, Ordering::SeqCst);
+    world.fixed.store(true, Ordering::SeqCst);
     let one = "queue=orders&consumer=points&id=dead";
     let read_only = Served::start(&world, "").await;
     assert!(!read_only.wait_for("/dead", "Read-only").await.contains("<form class=\"change\""));

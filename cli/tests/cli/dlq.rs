@@ -39,7 +39,7 @@ async fn list_groups_by_error_and_selects_by_id_consumer_type_time_and_text() {
 #[tokio::test]
 async fn bulk_changes_need_confirmation_and_every_change_records_who_and_why() {
     let (world, _relay, _consumer) = World::with_every_state().await;
-    world.mended.store(true, Ordering::SeqCst);
+    world.fixed.store(true, Ordering::SeqCst);
     world.jetbox("dlq retry --reason x").await.says(2, &["say which"]);
     world.jetbox("dlq retry --error closed --reason x").await.says(2, &["nothing was changed; add --yes"]);
     world.jetbox("dlq retry dead").await.says(2, &["say why with --reason"]);

@@ -126,7 +126,7 @@ async fn a_body_that_a_consumer_has_fetched_is_neither_run_nor_parked() {
 
     world.jetbox(ERASE).await.says(0, &["1 unprocessed message"]);
     busy.rollback().await.unwrap();
-    world.mended.store(true, Ordering::SeqCst);
+    world.fixed.store(true, Ordering::SeqCst);
     world.enqueue("c.next", "{}").await;
     world.points.wait_for("select string_agg(message_id, ' ' order by message_id) from effect", "c.next first").await;
     assert_eq!(where_it_is(&world).await, [false; 4]);

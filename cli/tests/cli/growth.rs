@@ -146,7 +146,7 @@ async fn it_is_refused_while_a_reader_might_not_follow() {
     world.jetbox(&grow(32)).await.says(2, &["the durable ledger reads only outbox.orders.3.>", "--force"]);
     world.jetbox(&format!("{} --force", grow(32))).await.says(0, &["Grown"]);
     world.jetbox("queue forget orders mail").await.says(0, &[]);
-    world.mended.store(true, Ordering::SeqCst);
+    world.fixed.store(true, Ordering::SeqCst);
     world.jetbox("dlq retry dead --reason x").await.says(0, &[]);
     world.points.wait_for("select count(*) from effect where message_id like 'dead%'", "2").await;
 }

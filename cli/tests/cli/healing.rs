@@ -234,7 +234,7 @@ async fn progress_a_clock_that_was_set_back_puts_off_neither_a_takeover_nor_a_re
              update inbox.partition set owner = (select id from inbox.instance), lease = gen_random_uuid()",
         )
         .await;
-    world.mended.store(true, std::sync::atomic::Ordering::SeqCst);
+    world.fixed.store(true, std::sync::atomic::Ordering::SeqCst);
     let _consumer = world.consumer();
     world.wait_for_effects(1).await;
 }
@@ -247,7 +247,7 @@ async fn progress_a_clock_that_was_ahead_for_a_moment_puts_off_neither_a_retry_n
         world.enqueue(id, r#"{"postpone": "not yet"}"#).await;
     }
     world.points.wait_for("select sum(attempts) from inbox.parked", "2").await;
-    world.mended.store(true, std::sync::atomic::Ordering::SeqCst);
+    world.fixed.store(true, std::sync::atomic::Ordering::SeqCst);
     // The running consumer never sees the clock go back. These rows are the only sign of it.
     world
         .points

@@ -11,7 +11,6 @@ mod contract;
 mod copies;
 mod dashboard;
 mod delays;
-mod desk;
 mod dev;
 mod diagnosis;
 mod dlq;
@@ -38,6 +37,7 @@ mod served;
 mod services;
 mod sources;
 mod stored;
+mod viewer;
 #[allow(dead_code, reason = "the examples' tests use the rest")]
 mod webdriver;
 mod world;

@@ -140,7 +140,7 @@ impl<'a> Trial<'a> {
     fn command(&self, job: Job) -> Command {
         let arguments = match job {
             Erase => "erase --aggregate Order:c --queue Q".to_owned(),
-            Correct => r#"dlq retry dead --queue Q --payload '"card-Q. mended"'"#.to_owned(),
+            Correct => r#"dlq retry dead --queue Q --payload '"card-Q. fixed"'"#.to_owned(),
             Rerun => "consumer rerun points --queue Q done".to_owned(),
             Pause | Resume | Reset => format!("consumer {} points --queue Q", format!("{job:?}").to_lowercase()),
             Import => "consumer import fresh --queue Q --ids FILE".to_owned(),

@@ -49,7 +49,7 @@ pub struct World {
     pub shop: Database,
     pub points: Database,
     /// Makes the handler succeed whatever the message says.
-    pub mended: Arc<AtomicBool>,
+    pub fixed: Arc<AtomicBool>,
 }
 
 pub struct Ran {
@@ -118,7 +118,7 @@ impl World {
         .await;
         shop.run("select outbox.grant_access('on_call', 'reader')").await;
         points.run("select inbox.grant_access('on_call', 'reader'); create table effect (message_id text)").await;
-        Self { postgres, nats, shop, points, mended: Arc::default() }
+        Self { postgres, nats, shop, points, fixed: Arc::default() }
     }
 
     pub fn relay(&self) -> Running {
@@ -142,18 +142,18 @@ impl World {
     }
 
     pub fn points(&self) -> Consumer {
-        let mended = self.mended.clone();
+        let fixed = self.fixed.clone();
         let handler = move |mut tx: Transaction, paid: Message<OrderPaid>| {
-            let is_mended = mended.load(Ordering::SeqCst);
+            let is_fixed = fixed.load(Ordering::SeqCst);
             async move {
                 match paid.event {
-                    OrderPaid { reject: Some(why), .. } if !is_mended && paid.attempt > 1 => {
+                    OrderPaid { reject: Some(why), .. } if !is_fixed && paid.attempt > 1 => {
                         return Err(Failure::reject(why));
                     }
-                    OrderPaid { reject: Some(why), .. } if !is_mended => {
+                    OrderPaid { reject: Some(why), .. } if !is_fixed => {
                         return Err(Failure::retry_after(Duration::ZERO, why));
                     }
-                    OrderPaid { postpone: Some(why), .. } if !is_mended => return Err(Failure::retry(why)),
+                    OrderPaid { postpone: Some(why), .. } if !is_fixed => return Err(Failure::retry(why)),
                     _ => {}
                 }
                 sqlx::query("insert into effect values ($1)").bind(&paid.envelope.message_id).execute(&mut *tx).await?;

@@ -130,16 +130,14 @@ impl Aggregates {
 pub(super) async fn other_spellings(outbox: &Database, names: &[String]) -> anyhow::Result<Vec<String>> {
     let pairs = names.iter().take(MOST_SPELLINGS).flat_map(|name| splits(name));
     let (types, ids): (Vec<_>, Vec<_>) = pairs.map(|(kind, id)| (kind.trim(), id.trim())).unzip();
-    let query = sqlx::query(
-        "select distinct m.aggregate_type || ':' || m.aggregate_id from unnest($1, $2) a (type, id)
+    let sql = "select distinct m.aggregate_type || ':' || m.aggregate_id from unnest($1, $2) a (type, id)
          cross join lateral (
              select aggregate_type, aggregate_id from outbox.message_status
              where aggregate_id in (a.id, lower(a.id), upper(a.id), a.id || ' ')
                  and lower(aggregate_type) = lower(a.type collate \"C\")
                  and erased_at is null
              limit 1) m
-         limit 20",
-    );
-    let found: Vec<String> = outbox.column(query.bind(types).bind(ids)).await?;
+         limit 20";
+    let found: Vec<String> = outbox.column(sql!(sql, types, ids)).await?;
     Ok(found.into_iter().filter(|name| !names.contains(name)).collect())
 }

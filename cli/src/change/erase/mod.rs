@@ -118,14 +118,12 @@ pub async fn run(
 
 /// A migration cannot drop the planner's samples of a column that a view of the user's depends on.
 async fn statistics_in(database: &Database) -> anyhow::Result<Option<String>> {
-    let query = sqlx::query(
-        "select string_agg(format('%s.%s.%s', schemaname, tablename, attname), ', ') from pg_stats
+    let sql = "select string_agg(format('%s.%s.%s', schemaname, tablename, attname), ', ') from pg_stats
          where (schemaname, tablename) in (('outbox', 'message'), ('inbox', 'parked'), ('inbox', 'attempt'))
              and attname in ('payload', 'headers', 'body', 'last_error', 'error', 'answer')
-             and coalesce(most_common_vals::text, histogram_bounds::text) is not null",
-    );
+             and coalesce(most_common_vals::text, histogram_bounds::text) is not null";
     let (columns, remedy) =
-        (database.value::<Option<String>>(query).await?, "a superuser can delete them from pg_statistic");
+        (database.value::<Option<String>>(sql!(sql)).await?, "a superuser can delete them from pg_statistic");
     Ok(columns.map(|columns| format!("pg_stats in {} has samples of {columns}; {remedy}", database.label)))
 }
 

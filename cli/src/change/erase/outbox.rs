@@ -66,22 +66,18 @@ impl Outbox<'_> {
         if ids.is_empty() {
             return Ok(Vec::new());
         }
-        let query = sqlx::query(
-            "select (select erased_at is not null or $4 from outbox.message_status m
+        let sql = "select (select erased_at is not null or $4 from outbox.message_status m
                      where m.message_id = asked.id and m.queue_id + 0 = $1
                          and m.aggregate_type || ':' || m.aggregate_id = asked.aggregate)
-             from unnest($2, $3) with ordinality asked (id, aggregate, n) order by n",
-        );
-        self.database.column(query.bind(self.queue.id).bind(ids).bind(aggregates).bind(self.job.author.is_none())).await
+             from unnest($2, $3) with ordinality asked (id, aggregate, n) order by n";
+        self.database.column(sql!(sql, self.queue.id, ids, aggregates, self.job.author.is_none())).await
     }
 
     /// The namespaces that the queue has been moved out of, each with when it last was.
     pub async fn former_namespaces(&self) -> anyhow::Result<Vec<(String, DateTime<Utc>)>> {
-        let query = sqlx::query(
-            "select old_value ->> 'namespace', max(acted_at) from outbox.history
-             where owner_id = $1 and action = 'move' and old_value ->> 'namespace' <> $2 group by 1",
-        );
-        Ok(self.database.sql.all(query.bind(self.queue.id).bind(&self.queue.namespace)).await?)
+        let sql = "select old_value ->> 'namespace', max(acted_at) from outbox.history
+             where owner_id = $1 and action = 'move' and old_value ->> 'namespace' <> $2 group by 1";
+        Ok(self.database.sql.all(sql!(sql, self.queue.id, &self.queue.namespace)).await?)
     }
 
     pub async fn expect_holes(&self, copies: &[StreamCopy]) -> anyhow::Result<()> {

@@ -1,17 +1,24 @@
 //! Pausing and resuming a consumer, accepting what it lacks, and having it run messages again.
 
+use std::sync::Arc;
+
 use anyhow::{bail, ensure};
 
-use super::{Fields, Proposal, Request};
+use super::{Fields, Proposal};
 use crate::change::rerun;
 use crate::dashboard::changes::Change;
 use crate::dashboard::pages;
 use crate::dashboard::selection::WhichConsumer;
 use crate::output::counted;
 use crate::query::consumers::Inbox;
+use crate::query::{Author, Deployment};
 
-pub(super) async fn propose(request: Request, which: &WhichConsumer, fields: &Fields) -> Proposal {
-    let Request { deployment, author, origin } = request;
+pub(super) async fn propose(
+    deployment: Arc<Deployment>,
+    author: Author,
+    which: &WhichConsumer,
+    fields: &Fields,
+) -> Proposal {
     let deployment = deployment.with_inbox(which.database.as_deref());
     let target = Inbox::find(&deployment, &which.name, Some(&which.queue)).await?;
     let what = format!("consumer {} of queue {}", target.name, target.queue);
@@ -27,7 +34,7 @@ pub(super) async fn propose(request: Request, which: &WhichConsumer, fields: &Fi
                 ensure!(has_changed, "nothing was changed; somebody else was quicker, as the history shows");
                 Ok(format!("{verb}d {what}"))
             };
-            Ok((Change::new(title, origin, work), None))
+            Ok((Change::new(title, work), None))
         }
         "accept" => {
             ensure!(!target.to_accept().is_empty(), "There is nothing to accept any more; the history says who did.");
@@ -38,7 +45,7 @@ pub(super) async fn propose(request: Request, which: &WhichConsumer, fields: &Fi
                 ensure!(is_as_shown, "nothing was changed; its gaps are not those that were shown, so look again");
                 target.accept(&author).await.map(|_| format!("Accepted, for {what}"))
             };
-            Ok((Change::new("Accept".to_owned(), origin, work), Some(preview)))
+            Ok((Change::new("Accept".to_owned(), work), Some(preview)))
         }
         action @ ("rerun" | "rerun-failed") => {
             let lines = fields.ids.lines().filter(|_| action == "rerun");
@@ -54,7 +61,7 @@ pub(super) async fn propose(request: Request, which: &WhichConsumer, fields: &Fi
                 ensure!(is_complete, "only {changed} will run again; the others have changed meanwhile");
                 Ok(format!("Asked {what} to run {} again", counted(changed, "message")))
             };
-            Ok((Change::new(title, origin, work), Some(preview)))
+            Ok((Change::new(title, work), Some(preview)))
         }
         _ => bail!("Press one of the buttons."),
     }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, bail, ensure};
 
-use super::{Fields, Proposal, Request};
+use super::{Fields, Proposal};
 use crate::change::dead::{Action, Chosen, who_changed};
 use crate::change::payload::{self, Correction};
 use crate::dashboard::changes::{Change, Progress};
@@ -14,18 +14,23 @@ use crate::dashboard::pages::{self, dead::OTHER_ERRORS};
 use crate::dashboard::selection::Selection;
 use crate::output::counted;
 use crate::query::dead::{self, Part};
+use crate::query::{Author, Deployment};
 
 /// How many of each group's messages are named before a change.
 const NAMED: usize = 20;
 
-pub(super) async fn propose(request: Request, selection: &Selection, fields: &Fields) -> Proposal {
-    let Request { deployment, author, origin } = request;
+pub(super) async fn propose(
+    deployment: Arc<Deployment>,
+    author: Author,
+    selection: &Selection,
+    fields: &Fields,
+) -> Proposal {
     let action = match &*fields.action {
         "retry" => Action::Retry,
         "discard" => Action::Discard,
         _ => bail!("Press one of the buttons."),
     };
-    let (filter, id) = (selection.filter(), selection.id.clone());
+    let filter = selection.filter();
     let listing = dead::list(&deployment, &filter, Part::first(NAMED), |_| {}).await?;
     let first = listing.entries().next();
     let first =
@@ -48,11 +53,11 @@ pub(super) async fn propose(request: Request, selection: &Selection, fields: &Fi
                 correction.apply(&deployment, &author).await?;
                 Ok("Retried 1 message with the corrected payload".into())
             };
-            return Ok((Change::new("Retry with this payload".to_owned(), origin, work).about(id), Some(preview)));
+            return Ok((Change::new("Retry with this payload".to_owned(), work), Some(preview)));
         }
     }
 
-    let is_shown = action == Action::Discard || id.is_none() || listing.total > 1;
+    let is_shown = action == Action::Discard || selection.id.is_none() || listing.total > 1;
     let (mut chosen, (verb, past)) = (Chosen::new(&listing, &filter), action.words());
     let listed: HashSet<_> = listing.errors.iter().map(|error| error.hash).collect();
     let work = async move |progress: Arc<Progress>, left_out: Vec<u64>| {
@@ -65,5 +70,5 @@ pub(super) async fn propose(request: Request, selection: &Selection, fields: &Fi
         Ok(format!("{past} {}{}", counted(changed, "message"), note.unwrap_or_default()))
     };
     let title = format!("{verb} {}", counted(listing.total, "message"));
-    Ok((Change::new(title, origin, work).about(id), is_shown.then(|| pages::dead::preview(&listing, action))))
+    Ok((Change::new(title, work), is_shown.then(|| pages::dead::preview(&listing, action))))
 }

@@ -8,18 +8,19 @@ use std::sync::Arc;
 
 use axum::Form;
 use axum::extract::{Extension, Query, State};
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Redirect, Response};
+use maud::html;
 use serde::Deserialize;
 
 use super::changes::Change;
 use super::guard::User;
 use super::pages::Page;
-use super::pages::change::Preview;
-use super::selection::{Selection, WhichConsumer, address};
+use super::pages::change::{Preview, refusal};
+use super::selection::{Selection, Wanted, WhichConsumer, address};
 use super::{Dashboard, pages};
+use crate::query::Author;
 use crate::query::dead::hash;
-use crate::query::{Author, Deployment};
 
 type Shared = State<Arc<Dashboard>>;
 type Answer = Result<Response, Page>;
@@ -41,53 +42,48 @@ pub(super) struct Fields {
     paused_at: Option<String>,
 }
 
-#[derive(Deserialize)]
-pub(super) struct WhichChange {
-    #[serde(default)]
-    id: String,
-}
-
-/// A form that has been let in.
-struct Request {
-    deployment: Arc<Deployment>,
-    author: Author,
-    /// The address of the page that it came from.
-    origin: String,
-}
-
-/// `again` is the form once more, for a refusal that the viewer can mend.
-async fn submit<F: Future<Output = Proposal>>(
-    (dashboard, User(user), headers): (Arc<Dashboard>, User, HeaderMap),
-    fields: &Fields,
-    (origin, again): (String, Option<maud::Markup>),
-    propose: impl FnOnce(Request) -> F,
+/// Takes the form of a dead letter or of a consumer. The address says which it is about, and the form has the rest.
+pub(super) async fn submit(
+    State(dashboard): Shared,
+    Extension(User(user)): Extension<User>,
+    (uri, headers): (Uri, HeaderMap),
+    (Query(selection), Query(which)): (Query<Selection>, Query<WhichConsumer>),
+    Form(fields): Form<Fields>,
 ) -> Answer {
-    // What was typed is shown again, but a form is given only to one who has sent one of the dashboard's own.
-    let typed = || pages::change::typed(&fields.payload);
+    let (is_consumer, afresh) = (uri.path().starts_with("/consumer"), Selection { shown: None, ..selection.clone() });
+    let origin = match is_consumer {
+        true => address("/consumer", &which),
+        false => address(if selection.id.is_some() { "/dead/message" } else { "/dead" }, &afresh),
+    };
+    // A refusal shows the typed payload, so that it is not lost. It is in a new form only if the request had the key.
     let admitted = dashboard.guard.admit_change(&headers, &fields.key);
-    admitted.map_err(|(status, why)| pages::change::refusal(status, why, &origin, typed()))?;
-    let refuse = |status, why: &str| pages::change::refusal(status, why, &origin, again.clone().unwrap_or_else(typed));
+    admitted.map_err(|(status, why)| refusal(status, why, &origin, pages::change::typed(&fields.payload)))?;
+    let form_again = || pages::dead::form(&afresh, "", Some(&fields.key), Some(&fields.payload), &fields.reason);
+    let refuse =
+        |status, why: &str| refusal(status, why, &origin, html! { @if !fields.payload.is_empty() { (form_again()) } });
     let reason = crate::typed::word(&fields.reason).map_err(|_| refuse(StatusCode::BAD_REQUEST, "Give a reason."))?;
     let deployment =
         dashboard.deployment().ok_or_else(|| refuse(StatusCode::SERVICE_UNAVAILABLE, "It is still connecting."))?;
     let actor = user.map_or("dashboard".to_owned(), |user| format!("{user} (dashboard)"));
 
-    let form = (!fields.once.is_empty()).then(|| hash((&origin, &actor, fields)));
-    let proposal =
-        propose(Request { deployment, author: Author { actor, reason: reason.clone() }, origin: origin.clone() }).await;
-    if let Some(earlier) = form.and_then(|form| dashboard.changes.started_by(form)) {
-        return Ok(Redirect::to(&earlier.address()).into_response());
-    }
-    let add = |(mut change, preview): (Change, Option<Preview>)| {
-        change.form = form.filter(|_| preview.is_none());
-        Ok((dashboard.changes.add(change)?, preview))
+    let form = (!fields.once.is_empty()).then(|| hash((&origin, &actor, &fields)));
+    let (author, mut preview) = (Author { actor, reason: reason.clone() }, None);
+    let proposal = match is_consumer {
+        true => consumer::propose(deployment, author, &which, &fields).await,
+        false => dead::propose(deployment, author, &selection, &fields).await,
     };
-    match proposal.and_then(add) {
-        Ok((change, Some(preview))) => {
+    let proposed = proposal.map(|(mut change, its_preview)| {
+        (change.origin, change.message_id) = (origin.clone(), selection.id);
+        (change.form, preview) = (form.filter(|_| its_preview.is_none()), its_preview);
+        change
+    });
+    match (dashboard.changes.add(form, proposed), preview) {
+        (Err(error), _) => Err(refuse(StatusCode::BAD_REQUEST, &dashboard.sources.explain(&error).await)),
+        // A change that has a `form` needs no confirmation, or is the one that an earlier click has started.
+        (Ok(change), Some(preview)) if change.form.is_none() => {
             Ok(pages::change::confirm(&change, &reason, preview, &fields.key).into_response())
         }
-        Ok((change, None)) => Ok(start(&dashboard, &change, Vec::new())),
-        Err(error) => Err(refuse(StatusCode::BAD_REQUEST, &dashboard.sources.explain(&error).await)),
+        (Ok(change), _) => Ok(start(&dashboard, &change, Vec::new())),
     }
 }
 
@@ -100,42 +96,16 @@ fn start(dashboard: &Arc<Dashboard>, change: &Arc<Change>, left_out: Vec<u64>) -
     Redirect::to(&change.address()).into_response()
 }
 
-/// The selection is in the address, and the rest in the form.
-pub(super) async fn dead(
-    State(dashboard): Shared,
-    Extension(user): Extension<User>,
-    headers: HeaderMap,
-    Query(selection): Query<Selection>,
-    Form(fields): Form<Fields>,
-) -> Answer {
-    let afresh = Selection { shown: None, ..selection.clone() };
-    let origin = address(if selection.id.is_some() { "/dead/message" } else { "/dead" }, &afresh);
-    let again = (!fields.payload.is_empty())
-        .then(|| pages::dead::form(&afresh, "", Some(&fields.key), Some(&fields.payload), &fields.reason));
-    let propose = |request| dead::propose(request, &selection, &fields);
-    submit((dashboard, user, headers), &fields, (origin, again), propose).await
-}
-
-pub(super) async fn consumer(
-    State(dashboard): Shared,
-    Extension(user): Extension<User>,
-    headers: HeaderMap,
-    Query(which): Query<WhichConsumer>,
-    Form(fields): Form<Fields>,
-) -> Answer {
-    let propose = |request| consumer::propose(request, &which, &fields);
-    submit((dashboard, user, headers), &fields, (address("/consumer", &which), None), propose).await
-}
-
+/// Starts a change that has been previewed.
 pub(super) async fn confirm(
     State(dashboard): Shared,
     headers: HeaderMap,
-    Query(which): Query<WhichChange>,
+    Query(which): Query<Wanted>,
     Form(fields): Form<Vec<(String, String)>>,
 ) -> Answer {
     let values = |wanted| fields.iter().filter(move |(name, _)| name == wanted).map(|(_, value)| &**value);
-    let refuse = |(status, why): (StatusCode, &str)| pages::change::refusal(status, why, "/dead", maud::html! {});
+    let refuse = |(status, why): (StatusCode, &str)| refusal(status, why, "/dead", html! {});
     dashboard.guard.admit_change(&headers, values("key").next().unwrap_or_default()).map_err(refuse)?;
     let left_out = values("except").filter_map(|hash| hash.parse().ok()).collect();
-    Ok(start(&dashboard, &dashboard.changes.get(&which.id).ok_or_else(pages::change::unknown)?, left_out))
+    Ok(start(&dashboard, &dashboard.changes.get(which.id.as_deref()).ok_or_else(pages::change::unknown)?, left_out))
 }

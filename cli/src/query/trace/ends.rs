@@ -34,12 +34,11 @@ pub(super) async fn of(
         if deployment.outboxes().any(|outbox| outbox.label == database.label) || !has_outbox(database).await? {
             continue;
         }
-        let query =
-            sqlx::query("select exists (select from outbox.find_messages($1, $2, 1000) where source_id <> all($3))");
+        let sql = "select exists (select from outbox.find_messages($1, $2, 1000) where source_id <> all($3))";
         let ids = if let Search::Id(id) = search { std::slice::from_ref(id) } else { &[] };
-        let query = query.bind(ids).bind(Vec::from_iter(found.matches.keys().map(|(_, id)| id)));
-        let label = &database.label;
-        match database.value(query.bind(Vec::from_iter(queues.iter().map(|queue| queue.source_id)))).await {
+        let causes = Vec::from_iter(found.matches.keys().map(|(_, id)| id));
+        let (label, searched) = (&database.label, Vec::from_iter(queues.iter().map(|queue| queue.source_id)));
+        match database.value(sql!(sql, ids, causes, searched)).await {
             Ok(false) => {}
             Ok(true) => ends.goes_on.push(format!("the chain goes on in the outbox of {label}; {REMEDY}")),
             Err(_) => ends.may_go_on.push(format!("{label} has an outbox too, which could not be read")),
@@ -49,8 +48,8 @@ pub(super) async fn of(
     let mut causes: Vec<_> = messages.iter().filter_map(|journey| journey.causation_id.as_deref()).collect();
     causes.retain(|cause| found.matches.keys().all(|(_, id)| id != cause));
     for outbox in Vec::from_iter(deployment.outboxes()) {
-        let query = sqlx::query("select message_id from outbox.message_status where message_id = any($1)");
-        let known: Vec<String> = outbox.column(query.bind(&causes)).await?;
+        let sql = "select message_id from outbox.message_status where message_id = any($1)";
+        let known: Vec<String> = outbox.column(sql!(sql, &causes)).await?;
         causes.retain(|cause| known.iter().all(|id| id != cause));
     }
     let unseen = |cause| format!("its cause, {cause}, is in none of the outboxes that were given, or is pruned");
@@ -60,9 +59,7 @@ pub(super) async fn of(
 
 /// It needs no right to read it.
 async fn has_outbox(database: &Database) -> anyhow::Result<bool> {
-    let query = sqlx::query(
-        "select exists (select from pg_class c join pg_namespace n on n.oid = c.relnamespace
-                        where (n.nspname, c.relname) = ('outbox', 'relay_state'))",
-    );
-    database.value(query).await
+    let sql = "select exists (select from pg_class c join pg_namespace n on n.oid = c.relnamespace
+                        where (n.nspname, c.relname) = ('outbox', 'relay_state'))";
+    database.value(sql!(sql)).await
 }

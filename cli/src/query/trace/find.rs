@@ -92,7 +92,7 @@ impl Found {
         let mut added = self.add_kept(deployment, ids, &[]).await?;
         for inbox in &deployment.inboxes {
             // Those of most urgency come first, so what is cut off here cannot change the verdict.
-            let query = sqlx::query("select * from inbox.find_messages($1, $2)").bind(ids).bind(MOST_JUDGED as i32);
+            let query = sql!("select * from inbox.find_messages($1, $2)", ids, MOST_JUDGED as i32);
             for (queue, id, enqueued_at, urgency) in inbox.sql.all::<(String, String, _, _)>(query).await? {
                 added.push(id.clone());
                 self.note((queue, id), enqueued_at, urgency);
@@ -109,8 +109,8 @@ impl Found {
     ) -> anyhow::Result<Vec<String>> {
         let mut added = Vec::new();
         for outbox in Vec::from_iter(deployment.outboxes()) {
-            let query = sqlx::query("select * from outbox.find_messages($1, $2, $3)").bind(ids).bind(causes);
-            for (source, position, id) in outbox.sql.all(query.bind(MOST_JUDGED as i32 + 1)).await? {
+            let query = sql!("select * from outbox.find_messages($1, $2, $3)", ids, causes, MOST_JUDGED as i32 + 1);
+            for (source, position, id) in outbox.sql.all(query).await? {
                 let is_known = self.kept.get(&source).is_some_and(|known| known.contains(&position));
                 if !is_known && self.is_under_limit() {
                     self.kept.entry(source).or_default().insert(position);
@@ -132,9 +132,9 @@ impl Found {
         for (deployment, queue) in queues {
             let (outbox, mut next) = (deployment.outbox()?, Some(i64::MAX));
             while let Some(before) = next.filter(|_| !self.is_cut_off) {
-                let query = sqlx::query("select * from outbox.find_header($1, $2, $3, $4)").bind(queue.id);
+                let query = sql!("select * from outbox.find_header($1, $2, $3, $4)", queue.id, name, value, before);
                 let (mut positions, examined): (Vec<i64>, i64);
-                (positions, examined, next) = outbox.sql.one(query.bind(name).bind(value).bind(before)).await?;
+                (positions, examined, next) = outbox.sql.one(query).await?;
                 positions.retain(|position| {
                     self.is_under_limit() && self.kept.entry(queue.source_id).or_default().insert(*position)
                 });

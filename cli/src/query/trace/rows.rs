@@ -61,14 +61,12 @@ pub(super) async fn outbox_side(
     queue: &Queue,
     ids: &[&str],
 ) -> anyhow::Result<(Vec<OutboxRow>, Vec<Event>)> {
-    let messages = sqlx::query("select * from outbox.message_report where queue_id = $1 and message_id = any($2)");
-    let actions = sqlx::query(
-        "select message_id, acted_at as at, action as what, format('by %s: %s', actor, reason) as detail,
+    let messages = "select * from outbox.message_report where queue_id = $1 and message_id = any($2)";
+    let actions = "select message_id, acted_at as at, action as what, format('by %s: %s', actor, reason) as detail,
              false as failed
-         from outbox.history where owner_id = $1 and message_id = any($2) order by id limit 1000",
-    );
-    let (messages, actions) = (messages.bind(queue.id).bind(ids), actions.bind(queue.id).bind(ids));
-    Ok(tokio::try_join!(outbox.sql.all(messages), outbox.sql.all(actions))?)
+         from outbox.history where owner_id = $1 and message_id = any($2) order by id limit 1000";
+    let ask = |sql: &'static str| sql!(sql, queue.id, ids);
+    Ok(tokio::try_join!(outbox.sql.all(ask(messages)), outbox.sql.all(ask(actions)))?)
 }
 
 pub(super) async fn inbox_side(
@@ -76,9 +74,8 @@ pub(super) async fn inbox_side(
     ids: &[&str],
 ) -> anyhow::Result<(Vec<InboxRow>, Vec<Event>, Vec<Correction>)> {
     let Some(inbox) = &consumer.inbox else { return Ok(Default::default()) };
-    let messages = sqlx::query("select * from inbox.message_report where consumer_id = $1 and message_id = any($2)");
-    let events = sqlx::query(
-        "select e.* from unnest($2) wanted (id) cross join lateral (
+    let messages = "select * from inbox.message_report where consumer_id = $1 and message_id = any($2)";
+    let events = "select e.* from unnest($2) wanted (id) cross join lateral (
              (select message_id, started_at as at, 'attempt ' || number as what,
                   coalesce('failed: ' || error, 'succeeded: ' || answer, 'succeeded') as detail,
                   error is not null as failed
@@ -86,15 +83,11 @@ pub(super) async fn inbox_side(
              union all
              (select message_id, acted_at, action, format('by %s: %s', actor, reason), false
               from inbox.history a where owner_id = $1 and message_id = wanted.id order by a.id desc limit $3)
-         ) e order by at",
-    );
-    let (messages, events) = (messages.bind(inbox.id).bind(ids), events.bind(inbox.id).bind(ids).bind(ATTEMPTS_SHOWN));
-    let corrections = sqlx::query(
-        "select c.* from unnest($2) wanted (id) cross join lateral (
+         ) e order by at";
+    let corrections = "select c.* from unnest($2) wanted (id) cross join lateral (
              select message_id, acted_at as at, old_value as original, new_value as corrected from inbox.history a
              where owner_id = $1 and message_id = wanted.id and has_payloads order by a.id desc limit 3
-         ) c order by at",
-    );
-    let sql = &inbox.database.sql;
-    Ok(tokio::try_join!(sql.all(messages), sql.all(events), sql.all(corrections.bind(inbox.id).bind(ids)))?)
+         ) c order by at";
+    let (sql, ask) = (&inbox.database.sql, |sql: &'static str| sql!(sql, inbox.id, ids));
+    Ok(tokio::try_join!(sql.all(ask(messages)), sql.all(ask(events).bind(ATTEMPTS_SHOWN)), sql.all(ask(corrections)))?)
 }

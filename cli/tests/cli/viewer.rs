@@ -7,14 +7,14 @@ use crate::world::{Running, World};
 pub const FLAGS: &str = "--allow-changes --refresh 200ms";
 pub const CHANGES: &str = "select count(*) from inbox.action";
 
-pub struct Desk {
+pub struct Viewer {
     pub browser: Browser,
     pub served: Served,
     pub running: Vec<Running>,
     pub world: World,
 }
 
-impl Desk {
+impl Viewer {
     pub async fn start(flags: &str) -> Self {
         let (world, browser) = tokio::join!(World::start(), Browser::start());
         let running = vec![world.consumer(), world.relay()];
