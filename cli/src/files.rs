@@ -1,4 +1,4 @@
-//! What an argument of the form `@FILE` stands for.
+//! Reads the files that arguments of the form `@FILE` name: a text, or a list of ids.
 
 use std::fs::File;
 use std::io::{Cursor, Read};
@@ -7,21 +7,21 @@ use anyhow::{Context, bail, ensure};
 use csv::{ReaderBuilder, StringRecord};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-/// As large as a payload can be.
+/// The limit on a file that is read whole. It is the largest that a payload can be.
 const MOST_BYTES: u64 = 64 << 20;
-/// A file of ids may be larger, but nothing in it runs on for this long.
+/// The limit on one row of a file of ids. The file itself may be larger.
 const LONGEST_ROW: usize = 1 << 20;
 /// What separates the columns of an exported table.
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// A header comes within this many rows, after a title or the like.
 const ROWS_TO_A_HEADER: usize = 10;
 
-/// `None` if the argument is the value itself.
+/// The path after the `@`, or `None` if the argument is the value itself.
 pub fn path(argument: &str) -> Option<&str> {
     argument.trim().strip_prefix('@')
 }
 
-/// UTF-8, or whatever a byte order mark says.
+/// Opens a file as UTF-8, or in the encoding that its byte order mark names.
 fn open(path: &str) -> anyhow::Result<impl Read + use<>> {
     let file = File::open(path).with_context(|| format!("cannot read {path}"))?;
     Ok(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file))
@@ -36,9 +36,10 @@ pub fn text(argument: &str) -> anyhow::Result<String> {
     Ok(text)
 }
 
-/// What a file lists.
+/// The kind of id that a file lists.
 pub struct Listed {
-    /// The headers that its column may have, the likeliest first. Several together are joined with a colon.
+    /// The headers that the column of ids may have, the likeliest first. If an entry has several, those columns are
+    /// joined with a colon.
     pub headers: &'static [&'static [&'static str]],
     pub check: fn(&str) -> anyhow::Result<()>,
 }
@@ -46,7 +47,8 @@ pub struct Listed {
 /// Where a file has its ids.
 struct Layout {
     separator: u8,
-    /// How many rows come before them, and the header's columns that have them. With no header there is only one column.
+    /// How many rows come before the ids, and which columns have them. `None` if there is no header, and then there
+    /// must be only one column.
     header: Option<(usize, Vec<usize>)>,
 }
 
@@ -58,7 +60,8 @@ fn as_name(cell: &str) -> String {
     cell.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
-/// A code fence from a chat, a spreadsheet's note of its separator, a table's rule, or psql's count of the rows.
+/// Whether a row is decoration, not data: a code fence from a chat, a spreadsheet's `sep=` line, a table's rule, or
+/// psql's row count.
 fn is_frame(row: &StringRecord) -> bool {
     let text = row.as_slice().trim();
     let is_count = || {
@@ -111,7 +114,8 @@ impl Layout {
     }
 }
 
-/// Fails once a row has run on for too long, as after a quote that is never closed.
+/// A reader that fails once a row exceeds [`LONGEST_ROW`], as it does after a quote that is never closed. The cell
+/// counts the bytes of the current row.
 struct Bounded<R>(R, std::rc::Rc<std::cell::Cell<usize>>);
 
 impl<R: Read> Read for Bounded<R> {

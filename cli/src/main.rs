@@ -1,5 +1,5 @@
-//! The `jetbox` command. [`query`] finds things out, and [`change`] changes them. [`commands`] offers both in a
-//! terminal, and [`dashboard`] in a browser. [`dev`] runs private servers to try it all on.
+//! The `jetbox` command. [`query`] reads a deployment, and [`change`] changes it. [`commands`] offers both in a
+//! terminal, and [`dashboard`] in a browser. [`dev`] runs private servers to try Jetbox on.
 
 // Each module uses only those listed below it.
 //

@@ -10,7 +10,7 @@ pub fn json_line(json: &RawValue) -> String {
     json.get().lines().map(str::trim).collect::<Vec<_>>().join(" ")
 }
 
-/// Its two largest units, such as `3m 20s`.
+/// A duration in its two largest units, such as `3m 20s`.
 pub fn span(seconds: f64) -> String {
     let whole = humantime::format_duration(Duration::from_secs(seconds.max(0.0) as u64)).to_string();
     whole.split(' ').take(2).collect::<Vec<_>>().join(" ")
@@ -24,7 +24,7 @@ pub fn moment(time: DateTime<Utc>) -> String {
     time.format("%F %T%.3fZ").to_string()
 }
 
-/// The first line, cut to fit beside other things.
+/// The first line of a text, cut to 160 characters so that it fits in a table or a sentence.
 pub fn brief(text: &str) -> String {
     let line = text.lines().next().unwrap_or_default();
     let cut: String = line.chars().take(160).collect();
@@ -35,12 +35,12 @@ pub fn counted<N: PartialEq + From<u8> + std::fmt::Display>(count: N, thing: &st
     format!("{count} {thing}{}", if count == N::from(1) { "" } else { "s" })
 }
 
-/// For a command that the reader will paste into a shell.
+/// Quotes a word for a command that the reader will paste into a shell.
 pub fn quoted(word: &str) -> String {
     shlex::try_quote(word).map_or_else(|_| "''".to_owned(), Into::into)
 }
 
-/// Like [`quoted`], for a last argument, which must not be taken for a flag.
+/// Like [`quoted`], for a command's last argument. It adds `--` if the word could be taken for a flag.
 pub fn operand(word: &str) -> String {
     format!("{}{}", if word.starts_with('-') { "-- " } else { "" }, quoted(word))
 }

@@ -1,4 +1,4 @@
-//! Pausing, resetting, deleting and forgetting a consumer.
+//! Pauses, resets, deletes and forgets a consumer, and accepts what it has missed.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
@@ -16,7 +16,7 @@ use crate::query::queues::Queue;
 use crate::query::stream::StreamView;
 use crate::query::{Author, Database, Deployment, Unknown, consumers};
 
-/// All of those with that name, in the databases that can be reached.
+/// Every consumer with this name, in the databases that can be reached.
 pub async fn candidates(deployment: &Deployment, name: &str, queue: Option<&str>) -> anyhow::Result<Vec<Inbox>> {
     let mut found = Inbox::all(&deployment.inboxes, queue).await?;
     found.retain(|inbox| inbox.name == name);
@@ -53,7 +53,7 @@ impl Inbox {
         Ok(brief(latest.first().map_or("it has never been paused", String::as_str)))
     }
 
-    /// A call whose first arguments are the names, the actor and the reason.
+    /// A call to a SQL function whose first four parameters are the consumer, its queue, the actor and the reason.
     pub(super) fn call<'q>(&self, sql: &'static str, Author { actor, reason }: &Author) -> Query<'q> {
         sql!(sql, &self.name, &self.queue, actor, reason)
     }
@@ -63,7 +63,8 @@ impl Inbox {
         Ok(self.database.value::<Json<_>>(sql!("select inbox.tally($1)", self.id)).await?.0)
     }
 
-    /// False if it was so already. A pause returns once nothing can take effect any more.
+    /// Returns false if the consumer was in that state already. A pause returns only once its running handlers have
+    /// ended, so that no message takes effect afterwards.
     pub async fn set_paused(&self, paused: bool, author: &Author, progress: impl Fn(u64)) -> anyhow::Result<bool> {
         let set = || self.call("select inbox.set_paused($1, $2, $5, $3, $4)", author).bind(paused);
         let has_changed = self.database.with_retries(set).await.context("nothing was changed")?;
@@ -87,7 +88,7 @@ impl Inbox {
             .context("it was resumed or deleted meanwhile, by another command")
     }
 
-    /// What [`accept`](Self::accept) would accept, each with what that means.
+    /// What [`accept`](Self::accept) would accept: for each kind of loss, a description and its consequence.
     pub fn to_accept(&self) -> Vec<(String, &'static str)> {
         let (stopped, failed) = (counted(self.gaps.len(), "partition"), counted(self.failed_claims, "message"));
         let gap = (
@@ -101,8 +102,8 @@ impl Inbox {
         (!self.gaps.is_empty()).then_some(gap).into_iter().chain((self.failed_claims > 0).then_some(claims)).collect()
     }
 
-    /// Returns how many partitions go on past a gap, and how many failed claims it has accepted: those that were counted
-    /// in its row, and none that has come since.
+    /// Returns how many partitions now go on past a gap, and how many failed claims were accepted. A claim that has
+    /// failed since this consumer was read is not accepted, because the operator has not seen it.
     pub async fn accept(&self, author: &Author) -> anyhow::Result<[i32; 2]> {
         let sql = "select array[case when $6 then inbox.accept_gap($1, $2, $3, $4) else 0 end,
             inbox.accept_failed_claims($1, $2, $3, $4, $5)]";
@@ -115,8 +116,9 @@ impl Inbox {
         self.database.value(sql!("select inbox.count_parked($1, $2)", self.id, time)).await
     }
 
-    /// Forgets what it has processed, and has it read its queue from the start. One that is paused stays so. Parked
-    /// messages stay if they were enqueued by `gone_through`, since those would not come again.
+    /// Forgets what the consumer has processed, and has it read its queue from the start. A paused consumer stays
+    /// paused. Parked messages that were enqueued by `gone_through` are kept, because neither the stream nor the outbox
+    /// could deliver them again.
     pub async fn reset(
         &self,
         gone_through: Option<DateTime<Utc>>,
@@ -131,14 +133,14 @@ impl Inbox {
         finished.context("the reset is unfinished, and the consumer reads nothing until you run this again")
     }
 
-    /// [`sweep`] comes next.
+    /// Marks the consumer as deleted. Call [`sweep`] afterwards to remove its rows.
     pub async fn delete(&self, author: &Author) -> anyhow::Result<()> {
         let _lock = JobLock::take(std::slice::from_ref(&self.database)).await?;
         self.database.with_retries(|| self.call("select inbox.delete_consumer($1, $2, $3, $4)", author)).await
     }
 }
 
-/// Whether the consumer was deleted before, so that at most its [`sweep`] is left to do.
+/// Whether an earlier command has deleted the consumer, so that at most its [`sweep`] is left to do.
 pub async fn was_deleted(deployment: &Deployment, name: &str, queue: Option<&str>) -> anyhow::Result<bool> {
     let sql = "select exists (select from inbox.history where owner_id is null and consumer = $1 and queue = coalesce($2, queue))";
     let is_absent = candidates(deployment, name, queue).await?.is_empty();
@@ -150,7 +152,7 @@ pub async fn was_deleted(deployment: &Deployment, name: &str, queue: Option<&str
     Ok(false)
 }
 
-/// Deletes all that deleted consumers have left.
+/// Removes the rows that deleted consumers have left in their inboxes.
 pub async fn sweep(deployment: &Deployment, progress: impl Fn(u64)) -> anyhow::Result<()> {
     for database in &deployment.inboxes {
         if Inbox::all(std::slice::from_ref(database), None).await?.iter().any(Inbox::is_being_deleted) {
@@ -160,10 +162,12 @@ pub async fn sweep(deployment: &Deployment, progress: impl Fn(u64)) -> anyhow::R
     Ok(())
 }
 
-/// Takes a consumer out of reports and of back-pressure, and lets the outbox prune what it has not had. With no author
-/// it only checks that it could.
+/// Takes a consumer out of reports and back-pressure, and lets the outbox prune messages that it has not received. With
+/// no author, this only checks that it could be done. `is_inbox_gone` records that the inbox no longer exists, so that
+/// an erasure need not reach it.
 ///
-/// Of several with that name, it takes those that are stopped. If one of those has its database given, it takes only that.
+/// If several consumers have the name, only stopped ones are forgotten. If the database of one of those was given, only
+/// that one is.
 pub async fn forget(
     deployment: &Deployment,
     queue: &Queue,
@@ -174,7 +178,7 @@ pub async fn forget(
     let known = consumers::of(deployment, queue).await?;
     let mut chosen = Vec::from_iter(known.iter().filter(|consumer| consumer.name == name));
     let names = Vec::from_iter(known.iter().map(|consumer| &consumer.name));
-    // One that was forgotten before can still have its inbox declared gone.
+    // A consumer that was forgotten earlier can still have its inbox declared gone.
     let is_news = is_inbox_gone && forgotten(deployment.outbox()?, queue).await?.iter().any(|one| one == name);
     ensure!(!chosen.is_empty() || is_news, "queue {} has no consumer {name:?}; it has {names:?}", queue.name);
     let view = StreamView::of(deployment, queue).await.map_err(anyhow::Error::msg)?;

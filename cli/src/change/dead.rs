@@ -9,7 +9,7 @@ use crate::output::{brief, counted};
 use crate::query::dead::{Entry, Filter, Listing, Shown, Walk};
 use crate::query::{Author, Database, Deployment};
 
-/// For this many messages that were left alone, the error says why.
+/// The error explains at most this many of the messages that were left alone.
 const MOST_EXPLAINED: usize = 5;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -19,7 +19,7 @@ pub enum Action {
 }
 
 impl Action {
-    /// The verb, and its past form.
+    /// The verb, and its past tense.
     pub fn words(self) -> (&'static str, &'static str) {
         if self == Self::Retry { ("Retry", "Retried") } else { ("Discard", "Discarded") }
     }
@@ -27,14 +27,16 @@ impl Action {
 
 pub struct Chosen {
     filter: Filter,
-    /// In the order of their keys.
+    /// Sorted by key, for binary search.
     shown: Vec<Shown>,
-    /// The first few. If one is gone by then, its history says who has been quicker.
+    /// The first few messages in full. If one of them has gone by the time of the change, its history says who changed
+    /// it first.
     named: Vec<Entry>,
 }
 
 impl Chosen {
-    /// The very messages that `filter` has listed, whatever fails, or fails again, from now on.
+    /// Chooses exactly the messages in `listing`. The filter's conditions on errors and times are dropped, so that a
+    /// message which fails again meanwhile is still found. One that was not listed is never changed.
     pub fn new(listing: &Listing, filter: &Filter) -> Self {
         let (error, except_errors, pattern, since, until) = Default::default();
         let filter = Filter { error, except_errors, pattern, since, until, retrying: true, ..filter.clone() };
@@ -43,7 +45,7 @@ impl Chosen {
         Self { filter, shown, named: listing.entries().take(20).cloned().collect() }
     }
 
-    /// Keeps only the messages whose whole error has a hash that `is_wanted`.
+    /// Keeps only the messages for which `is_wanted` accepts the hash of the whole error.
     pub fn narrow(&mut self, is_wanted: impl Fn(u64) -> bool) {
         self.shown.retain(|shown| is_wanted(shown.error_hashes.0));
         self.named.retain(|entry| is_wanted(entry.error_hashes().0));
@@ -53,8 +55,8 @@ impl Chosen {
         self.shown.len() as u64
     }
 
-    /// Returns how many it has changed. It leaves alone each one that has been corrected, or has got another error,
-    /// since it was shown, and then fails at the end.
+    /// Returns how many messages were changed. A message that has been corrected, or has failed with another error,
+    /// since it was shown is left alone, and the call then fails after it has changed the others.
     pub async fn act(
         &self,
         deployment: &Deployment,
@@ -99,7 +101,8 @@ impl Chosen {
     }
 }
 
-/// False if it has been resolved meanwhile, and `None` if it has been corrected.
+/// Retries or discards one message. Returns false if somebody else has done so meanwhile, and `None` if its payload has
+/// been corrected since it was shown.
 async fn resolve(database: &Database, entry: &Entry, action: Action, author: &Author) -> anyhow::Result<Option<bool>> {
     let sql = match entry.consumer {
         Some(_) => "select inbox.resolve_shown($1, $6, $2, $3, $7, $4, $5)",
@@ -113,7 +116,7 @@ async fn resolve(database: &Database, entry: &Entry, action: Action, author: &Au
     }
 }
 
-/// Who has changed a message since its `last_action` was `shown`, in words.
+/// A sentence that says who has changed the message since the history record with the id `shown`, if anyone has.
 pub async fn who_changed(database: &Database, entry: &Entry, shown: i64) -> anyhow::Result<Option<String>> {
     let sql = format!(
         "select format('%s has changed message %s since it was shown (%s: %s)', actor, message_id, action, left(reason, 200))

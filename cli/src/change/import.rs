@@ -1,4 +1,4 @@
-//! Giving a consumer the ids that an older system has processed.
+//! Marks the ids that an older system has processed as processed by a new consumer.
 
 use anyhow::{Context, ensure};
 
@@ -17,7 +17,7 @@ static MESSAGE_IDS: Listed = Listed {
     },
 };
 
-/// A file that has been read through once, and has only ids.
+/// A file of ids that has been checked from start to end, so that an import does not stop halfway at a bad row.
 pub struct Import<'a> {
     path: &'a str,
     column: Option<&'a str>,

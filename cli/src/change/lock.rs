@@ -1,6 +1,8 @@
-//! Lets one job at a time work on an inbox, among those that take several steps and could undo each other.
+//! Lets only one job that takes several transactions work on an inbox at a time, because such jobs could undo each
+//! other.
 //!
-//! A rerun beside an erasure could bring content back, and a reset beside one could let an erased message run.
+//! For example, a rerun during an erasure could bring content back, and a reset during one could let an erased message
+//! run.
 
 use std::collections::BTreeSet;
 use std::time::Instant;
@@ -11,15 +13,16 @@ use sqlx::{Executor, PgConnection};
 use super::{PATIENCE, POLL};
 use crate::query::Database;
 
-/// Each connection has a transaction open that holds the lock. That works through a pooler, and ends with this process.
+/// Each connection holds an advisory lock in an open transaction. Unlike a session's lock, that works through a pooler.
+/// It is also released if this process dies.
 pub struct JobLock(#[expect(dead_code, reason = "dropping them releases the lock")] Vec<PgConnection>);
 
 impl JobLock {
-    /// Waits until no other job has any of these inboxes.
+    /// Waits until no other job has locked any of these inboxes, and locks them all.
     pub async fn take(inboxes: &[Database]) -> anyhow::Result<Self> {
         let (mut connections, mut homes, began) = (Vec::new(), BTreeSet::new(), Instant::now());
         for inbox in inboxes {
-            // One database can be named in two ways.
+            // Two URLs can lead to one database, which must be locked only once.
             if homes.insert(inbox.value::<i32>(sql!("select inbox.home()")).await?) {
                 connections.push((inbox, inbox.connect().await?));
             }
@@ -32,7 +35,7 @@ impl JobLock {
     }
 }
 
-/// Takes all of the locks or none, so that two jobs never wait for each other. Returns a database that is taken.
+/// Takes all of the locks or none, so that two jobs never deadlock. If one is busy, returns the label of its database.
 async fn try_all(connections: &mut [(&Database, PgConnection)]) -> anyhow::Result<Option<String>> {
     let lock = "begin isolation level read committed; set local idle_in_transaction_session_timeout = 0;
                 select where pg_try_advisory_xact_lock(x'4a42584a'::integer, 0)";

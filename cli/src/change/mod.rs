@@ -1,5 +1,5 @@
-//! The changes that an operator can make. Each goes on record in the transaction that makes it, and one that takes
-//! several transactions can be run again after a crash.
+//! The changes that an operator can make. Each is recorded in the history by the transaction that makes it. A change
+//! that takes several transactions can be run again after a crash.
 
 pub mod consumer;
 pub mod dead;
@@ -26,8 +26,8 @@ const PATIENCE: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(100);
 
 impl Database {
-    /// Runs a statement that returns one value. It is retried for up to [`PATIENCE`] while it fails with a lock timeout or
-    /// a deadlock, because a change gives way to relays and consumers instead of blocking them.
+    /// Runs a statement that returns one value. It is retried for up to [`PATIENCE`] while it fails with a lock timeout
+    /// or a deadlock, because a change gives way to relays and consumers instead of blocking them.
     async fn with_retries<'q, T>(&self, query: impl Fn() -> Query<'q>) -> anyhow::Result<T>
     where
         (T,): for<'r> FromRow<'r, PgRow>,

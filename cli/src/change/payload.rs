@@ -1,4 +1,4 @@
-//! Running a failed message with a corrected payload.
+//! Retries a failed message with a corrected payload.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use super::dead::who_changed;
 use crate::query::dead::{Detail, Entry};
 use crate::query::{Author, Deployment, queues};
 
-/// That of a queue, for when the producer's database is not given.
+/// A queue's default `max_payload_bytes`, which applies when the producer's database was not given.
 const DEFAULT_LIMIT: usize = 512 << 10;
 
 /// The fields of an envelope, each with its JSON exactly as it was written.
@@ -28,7 +28,8 @@ pub struct Correction {
     bodies: (Vec<u8>, Vec<u8>),
 }
 
-/// `None` for a message that cannot be corrected.
+/// The payload that a failed message has now. `None` if it cannot be corrected: it is a failed publish, or is not an
+/// envelope.
 pub fn current(detail: &Detail) -> Option<Box<RawValue>> {
     let envelope = Envelope::from_slice(&detail.bytes).ok().filter(|_| detail.entry.consumer.is_some())?;
     Some(envelope.payload.unwrap_or_default())
@@ -53,7 +54,8 @@ impl Correction {
                 bail!("that is a whole message with another {name}, and only its payload can be corrected");
             }
         }
-        // The outbox checks this at enqueue, and consumers and their servers are sized for it.
+        // A correction bypasses the size check at enqueue, which consumers and their servers rely on, so repeat it
+        // here.
         let queue = queues::named(deployment, &detail.entry.queue).await.ok();
         let limit = queue.map_or(DEFAULT_LIMIT, |(_, queue)| queue.max_payload_bytes.unsigned_abs() as usize);
         let (bytes, most) = (corrected.get().len(), limit.max(original.get().len()));

@@ -1,4 +1,4 @@
-//! Changing a queue's settings, growing it, and deleting it.
+//! Changes a queue's settings, grows it, and deletes it.
 
 use anyhow::{Context, ensure};
 use jetbox_runtime::nats::{DurableInfo, DurableName};
@@ -36,11 +36,13 @@ async fn settings(connection: &mut PgConnection, name: &str) -> sqlx::Result<Opt
     Ok(query.fetch_optional(connection).await?.map(|Json(settings)| settings))
 }
 
-/// With no author it is rolled back.
+/// Applies the edit, and returns the settings that it has changed. With no author, the transaction is rolled back,
+/// which makes it a dry run.
 pub async fn edit(outbox: &Database, name: &str, edit: Edit, author: Option<&Author>) -> anyhow::Result<Edited> {
     let change = async {
         let mut tx = outbox.begin().await?;
-        // As in outbox.create_queue, so that the old values are those that it replaces.
+        // Take the lock that `outbox.create_queue` takes, so that the old values read here are the ones that it
+        // replaces.
         let lock = "select pg_advisory_xact_lock(x'4a425843'::integer, hashtext($1 collate \"C\"))";
         sql!(lock, name).execute(&mut *tx).await?;
         let mut old = settings(&mut tx, name).await?;
@@ -68,13 +70,13 @@ pub async fn edit(outbox: &Database, name: &str, edit: Edit, author: Option<&Aut
     outbox.in_time(change).await
 }
 
-/// The durables that Jetbox did not make.
+/// The stream's durables that belong to other programs, not to Jetbox's consumers.
 async fn plain_readers(view: &StreamView) -> anyhow::Result<Vec<DurableInfo>> {
     let durables = if view.info.is_some() { view.stream.durables().await? } else { Vec::new() };
     Ok(durables.into_iter().filter(|durable| DurableName::parse(&durable.name).is_none()).collect())
 }
 
-/// Why it should not grow unless it is forced to.
+/// The reasons why the queue should not grow without `--force`.
 pub async fn objections_to_growth(deployment: &Deployment, queue: &Queue) -> anyhow::Result<Vec<String>> {
     let view = match StreamView::of(deployment, queue).await {
         Ok(view) => view,
@@ -94,7 +96,7 @@ pub async fn objections_to_growth(deployment: &Deployment, queue: &Queue) -> any
     Ok(objections)
 }
 
-/// False if it has that many already.
+/// Returns false if the queue has that many partitions already.
 pub async fn grow(deployment: &Deployment, queue: &Queue, partitions: u16, author: &Author) -> anyhow::Result<bool> {
     source::refuse_copy(deployment, queue).await?;
     let sql = "select outbox.grow_queue($1, $2, $3, $4)";
@@ -104,7 +106,7 @@ pub async fn grow(deployment: &Deployment, queue: &Queue, partitions: u16, autho
         .await
 }
 
-/// The queue as it was looked at, and all that is unprocessed or could not be checked.
+/// The queue's status, and a sentence for each group of messages that is unprocessed or could not be checked.
 pub async fn unprocessed(deployment: &Deployment, name: &str) -> anyhow::Result<(QueueStatus, Vec<String>)> {
     let mut status = status::report(deployment, Some(name)).await?;
     let found = status.queues.pop().with_context(|| status.error.clone().unwrap_or_default())?;
@@ -134,7 +136,8 @@ pub async fn unprocessed(deployment: &Deployment, name: &str) -> anyhow::Result<
     Ok((found, all.collect()))
 }
 
-/// [`Remains::sweep`] comes next. Unless it `is_forced`, it fails if a message has come since `queue` was read.
+/// Marks the queue as deleted; call [`sweep`] afterwards. Unless it `is_forced`, this fails if a message has been
+/// enqueued since `queue` was read.
 pub async fn delete(deployment: &Deployment, queue: &Queue, is_forced: bool, author: &Author) -> anyhow::Result<()> {
     source::refuse_copy(deployment, queue).await?;
     let last_seen = (!is_forced).then_some(queue.anchor_sequence.unwrap_or(0));
@@ -162,7 +165,7 @@ impl Remains {
         let Self { id, name, source_id, namespace } = self;
         let queue = Queue { name, namespace, ..Queue::default() };
         let stream = stream::handle(deployment, &queue).map_err(anyhow::Error::msg)?;
-        // A new queue may have that name, and that stream, by now.
+        // A new queue may have the same name by now, so delete the stream only if its label is the old queue's.
         if stream.info().await?.and_then(|info| info.config.label()).is_some_and(|label| label.source == source_id) {
             stream.delete().await?;
             ensure!(stream.info().await?.is_none(), "stream {} is still there", stream.name);

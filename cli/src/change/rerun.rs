@@ -1,4 +1,4 @@
-//! Running processed messages again, for one consumer.
+//! Has one consumer run processed messages again.
 
 use std::collections::HashMap;
 
@@ -14,7 +14,8 @@ use crate::query::queues::{self, Queue};
 use crate::query::stream::StreamView;
 use crate::query::{Author, Database, Deployment, content};
 
-/// Those that are named go in one transaction, so that a command which is killed has done all or nothing.
+/// The most messages in one transaction. It is also the most that can be named, so that a command which is killed has
+/// rerun all of them or none.
 const AT_ONCE: usize = 1000;
 const MOST_BYTES: usize = 64 << 20;
 const MOST_FAILED_CLAIMS: i32 = 100_000;
@@ -36,7 +37,8 @@ pub struct Processed {
     is_erased: bool,
 }
 
-/// The messages with these ids, or of these aggregates, in their order. With no ids, those that were claimed and then failed.
+/// The messages with these ids, or of these aggregates, in their order. With no ids, those that were claimed and then
+/// failed.
 pub async fn select(target: &Inbox, ids: &[String]) -> anyhow::Result<Vec<Processed>> {
     let most = if ids.is_empty() { MOST_FAILED_CLAIMS } else { AT_ONCE as i32 + 1 };
     let query = sql!("select * from inbox.find_processed($1, $2, $3)", target.id, ids, most);
@@ -55,7 +57,8 @@ pub async fn select(target: &Inbox, ids: &[String]) -> anyhow::Result<Vec<Proces
     Ok(found)
 }
 
-/// Returns how many it has parked, to run next. With no author it only checks that it could.
+/// Parks the messages in the inbox, from where the consumer runs them next, and returns how many. With no author, this
+/// only checks that their content can still be found.
 pub async fn run(
     deployment: &Deployment,
     target: &Inbox,

@@ -1,4 +1,5 @@
-//! Keeps a command that is given a copy of the producer's database away from the original's stream.
+//! Detects that the given database is a copy of the producer's, so that a command run on the copy cannot change the
+//! original's stream.
 
 use std::time::Duration;
 
@@ -12,7 +13,8 @@ use crate::query::{Author, Database, Deployment};
 
 const PATIENCE: Duration = Duration::from_secs(2);
 
-/// Why the database is taken for a copy, if it is. A broker that cannot be reached cannot be changed either.
+/// The evidence that the database is a copy, if there is any. If the broker cannot be reached there is none, which is
+/// safe, because the stream cannot be changed then either.
 pub async fn sign_of_copy(deployment: &Deployment, queue: &Queue) -> anyhow::Result<Option<String>> {
     if queue.is_copy {
         return Ok(Some("the relay of another database has led it".to_owned()));
@@ -32,7 +34,8 @@ pub async fn sign_of_copy(deployment: &Deployment, queue: &Queue) -> anyhow::Res
     })
 }
 
-/// Only the leader's own database shows it a lock that this command takes. `None` if no leader answers.
+/// Whether the relay that leads the queue uses this database. This takes a random advisory lock, and asks the relay
+/// over the broker whether it sees that lock. `None` if no relay answers.
 async fn leader_sees_lock(outbox: &Database, view: &StreamView, queue: &Queue) -> anyhow::Result<Option<bool>> {
     let ask = async {
         let (mut tx, key) = (outbox.begin().await?, fastrand::i64(..));
@@ -44,7 +47,7 @@ async fn leader_sees_lock(outbox: &Database, view: &StreamView, queue: &Queue) -
     outbox.in_time(ask).await
 }
 
-/// Comes before each change that would reach the queue's stream.
+/// Fails if the database seems to be a copy. Call it before each change that would reach the queue's stream.
 pub async fn refuse_copy(deployment: &Deployment, queue: &Queue) -> anyhow::Result<()> {
     let (name, sign) = (&queue.name, sign_of_copy(deployment, queue).await);
     let Some(sign) = sign.with_context(|| format!("nothing was changed; cannot tell who feeds queue {name}"))? else {

@@ -21,7 +21,7 @@ use crate::query::{Database, Sources, Verdict};
 use crate::typed;
 
 const DASHBOARD_PORT: u16 = 7878;
-/// The first line of an `--env-file`. A file without it is the user's own.
+/// The first line of an `--env-file`. A file without it belongs to the user, and is never overwritten.
 const MARK: &str = "# Written by `jetbox dev`, which overwrites this file.\n";
 
 #[derive(clap::Args)]
@@ -115,7 +115,7 @@ fn variables([database_url, nats_url]: &[String; 2]) -> [String; 2] {
     [format!("export DATABASE_URL='{database_url}'"), format!("export NATS_URL='{nats_url}'")]
 }
 
-/// Only its owner can read the file, for the URLs have the password.
+/// Writes the variables to a file that only its owner can read, because the URLs contain the password.
 fn save(file: &Path, urls: &[String; 2]) -> std::io::Result<()> {
     let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(file)?;
     file.write_all(format!("{MARK}{}\n", variables(urls).join("\n")).as_bytes())

@@ -13,7 +13,7 @@ use crate::output::{brief, counted, json_line, moment, operand, quoted};
 use crate::query::dead::{self, Detail, Entry, Filter, GROUPS_ON_A_PAGE, Listing, Part, describe_kind};
 use crate::query::{Deployment, Verdict};
 
-/// More than this is for `--raw` or `--json`.
+/// How many bytes of a body are printed. `--raw` and `--json` give all of it.
 const BODY_SHOWN: usize = 4000;
 const ERRORS_SHOWN: usize = 20;
 const MESSAGES_SHOWN: usize = 10;
@@ -131,7 +131,7 @@ fn write_listing(out: &Terminal, listing: &Listing) {
     out.not_checked(&listing.not_checked);
 }
 
-/// Before a change, since a group can hide an error that needs another remedy.
+/// Lists each distinct error before a change, because a group can hide one that needs a different remedy.
 fn write_errors(out: &Terminal, listing: &Listing) {
     if listing.errors.len() > listing.groups.len() {
         out.heading("Their errors differ. To leave some out, add --except-error TEXT.");

@@ -7,7 +7,7 @@ use crate::output::counted;
 use crate::query::{Author, Verdict};
 use crate::typed;
 
-/// Past this many places, those that have nothing are only counted.
+/// If there are more places than this, those with no content are counted instead of listed.
 const MOST_EMPTY_PLACES: usize = 30;
 
 #[derive(clap::Args)]

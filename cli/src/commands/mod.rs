@@ -1,4 +1,4 @@
-//! The commands. Each reads its flags, asks [`crate::query`], and prints.
+//! The commands. Each reads its flags, calls [`crate::query`] or [`crate::change`], and prints the result.
 
 mod audit;
 mod capacity;

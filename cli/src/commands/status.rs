@@ -57,7 +57,7 @@ pub async fn run(urls: &Urls, out: &Terminal, flags: Flags) -> anyhow::Result<Ve
     Ok(Verdict::Fine)
 }
 
-/// One refresh of `--watch`. False if nobody reads any more.
+/// Prints one refresh of `--watch`. Returns false once the output has been closed.
 fn show(out: &Terminal, status: &Status) -> bool {
     out.json(status, false);
     out.clear();

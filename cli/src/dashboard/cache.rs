@@ -1,4 +1,5 @@
-//! Pages with queries of their own. Each is made once and kept briefly, so many viewers cost as much as one.
+//! Caches the pages that run queries of their own for a short time, so that many viewers cost the servers no more than
+//! one.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -24,7 +25,8 @@ impl Cache {
         Self { pages: Mutex::default(), permits: Semaphore::new(MADE_AT_ONCE), life }
     }
 
-    /// A page that is slow to make holds up only those who ask for the same address.
+    /// Returns the cached page, or else the one from `make`. A slow page delays only the viewers who ask for the same
+    /// address.
     pub async fn get(&self, address: String, make: impl Future<Output = Page>) -> Page {
         let slot = {
             let mut pages = self.pages.lock().unwrap();

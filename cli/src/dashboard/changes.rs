@@ -1,4 +1,5 @@
-//! The changes that viewers have asked for. Each is kept as it was shown, and runs on whether or not anyone watches.
+//! The changes that viewers have asked for. Each is kept from its preview on, so that a confirmation applies exactly
+//! what was shown. Once started, it runs on even if the viewer leaves.
 
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicU64;
@@ -12,15 +13,16 @@ use uuid::Uuid;
 
 use crate::query::describe;
 
-/// The oldest that is not running makes way for a new one.
+/// Past this many changes, the oldest one that is not running is dropped.
 const MOST_KEPT: usize = 50;
-/// For this long after its end, the other pages tell of a change that was long or has failed.
+/// For this long after it ends, other pages show a note about a change that has failed or has covered several messages.
 const NEWS: Duration = Duration::from_secs(300);
 
-/// Takes the hashes of the errors that the viewer has left out, and returns its result in words.
+/// Makes the change. It takes the hashes of the errors that the viewer has left out, and returns its result as a
+/// sentence.
 type Work = Box<dyn FnOnce(Arc<Progress>, Vec<u64>) -> BoxFuture<'static, anyhow::Result<String>> + Send>;
 
-/// In messages.
+/// How many messages a change has handled, and how many it has in all.
 #[derive(Default)]
 pub(super) struct Progress {
     pub done: AtomicU64,
@@ -32,11 +34,12 @@ pub(super) struct Change {
     pub id: Uuid,
     /// Such as "Discard 2 messages".
     pub title: String,
-    /// The address that it was asked for at.
+    /// The address of the page whose form asked for it.
     pub origin: String,
     /// The message that it is about, if it is about one.
     pub message_id: Option<String>,
-    /// A hash of the form that has started it, by which a second click is known.
+    /// A hash of the form that started it without a confirmation, which is how a second click on that form is
+    /// recognised.
     pub form: Option<u64>,
     progress: Arc<Progress>,
     work: Mutex<Option<Work>>,
@@ -77,7 +80,8 @@ impl Change {
         [&self.progress.done, &self.progress.total].map(|count| count.load(std::sync::atomic::Ordering::Relaxed))
     }
 
-    /// Only the first call does anything. `then` runs once the work has ended, and before anyone is told.
+    /// Starts the work in a task of its own. Only the first call does anything. `then` runs after the work, but before
+    /// viewers can see that it has ended.
     pub fn start(self: &Arc<Self>, left_out: Vec<u64>, then: impl FnOnce() + Send + 'static) {
         let Some(work) = self.work.lock().unwrap().take() else { return };
         self.state.send_replace(State::Running);
@@ -89,7 +93,7 @@ impl Change {
         });
     }
 
-    /// Returns when it is not running, or after `limit`.
+    /// Waits until the change is not running, but no longer than `limit`.
     pub async fn wait(&self, limit: Duration) {
         let mut state = self.state.subscribe();
         let _ = tokio::time::timeout(limit, state.wait_for(|state| !matches!(state, State::Running))).await;

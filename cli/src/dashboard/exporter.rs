@@ -1,4 +1,5 @@
-//! The latest sample as Prometheus metrics. These go on while the relay, or every consumer, is down.
+//! Renders the latest sample as Prometheus metrics. Unlike the relay's and the consumers' own, these are still served
+//! while those programs are down.
 
 use metrics::gauge;
 use metrics_exporter_prometheus::PrometheusBuilder;
@@ -8,7 +9,7 @@ use crate::query::Verdict;
 use crate::query::finding::{Finding, word};
 use crate::query::observed::{ConsumerStatus, QueueStatus};
 
-/// With a recorder of its own each time, so that what could not be measured is absent, not stale.
+/// Uses a new recorder for each scrape, so that a value which could not be measured is absent instead of stale.
 pub(super) fn render(sample: Option<&Sample>, reconciled: Option<&Reconciled>) -> String {
     let recorder = PrometheusBuilder::new().build_recorder();
     metrics::with_local_recorder(&recorder, || {
@@ -38,7 +39,7 @@ pub(super) fn render(sample: Option<&Sample>, reconciled: Option<&Reconciled>) -
     recorder.handle().render()
 }
 
-/// The causes, and neither their effects nor advice.
+/// Exports only problems. Effects and advice are left out, so that an alert fires once, for the cause.
 fn of_findings(queue: &str, consumer: &str, findings: &[Finding]) {
     for Finding { stage, code, .. } in findings.iter().filter(|finding| finding.verdict == Verdict::Problem) {
         let labels =

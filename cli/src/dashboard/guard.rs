@@ -1,4 +1,4 @@
-//! Who may look, and who may change.
+//! Decides who may view the dashboard, and who may make changes.
 
 use std::net::IpAddr;
 
@@ -6,13 +6,14 @@ use axum::http::{HeaderMap, StatusCode, header};
 use base64::Engine;
 use subtle::ConstantTimeEq;
 
-/// The name that came with the token, if any.
+/// The user name that came with the token, if any.
 #[derive(Clone)]
 pub(super) struct User(pub Option<String>);
 
 pub(super) struct Guard {
     token: Option<String>,
-    /// Every form carries this, and no other site can read it. `None` if changes are not allowed.
+    /// The token against cross-site request forgery: every form carries it, and no other site can read it. `None` if
+    /// changes are not allowed.
     pub form_key: Option<String>,
 }
 
@@ -27,11 +28,12 @@ impl Guard {
         Self { token, form_key: allow_changes.then(|| uuid::Uuid::new_v4().to_string()) }
     }
 
-    /// Returns the user name that came with the token, if any.
+    /// Checks the request's token or, if the dashboard has none, that the request was addressed to localhost.
     pub fn admit(&self, headers: &HeaderMap) -> Result<User, Refusal> {
         let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
         let Some(token) = &self.token else {
-            // Another site can point its own name at 127.0.0.1, and its pages could then read ours.
+            // This guards against DNS rebinding: another site can point its own name at 127.0.0.1, and its scripts
+            // could then read these pages.
             let host = header(header::HOST).parse::<axum::http::uri::Authority>().ok();
             let host = host.as_ref().map_or("", |authority| authority.host().trim_matches(['[', ']']));
             let is_local =

@@ -55,7 +55,7 @@ impl Dashboard {
     }
 }
 
-/// Until SIGTERM or Ctrl-C.
+/// Serves the dashboard until SIGTERM or Ctrl-C.
 pub async fn serve(listener: TcpListener, settings: Settings) -> anyhow::Result<()> {
     let Settings { sources, token, allow_changes, refresh, reconcile } = settings;
     let (guard, cache) = (Guard::new(token, allow_changes), Cache::new(refresh));
@@ -70,7 +70,7 @@ pub async fn serve(listener: TcpListener, settings: Settings) -> anyhow::Result<
         reconciled: watch::Sender::new(None),
     });
     let server = program::serve_on(listener, routes::router(dashboard.clone()), program::shutdown_on_signal()?);
-    // In this task, so that the process ends if either of them panics.
+    // The two loops run in this task, not in spawned ones, so that the process ends if either of them panics.
     tokio::select! {
         served = server => served.context("the server failed"),
         never = sampler::sample(&dashboard) => match never {},

@@ -22,7 +22,8 @@ use crate::query::{Deployment, Unknown, history};
 
 /// A change that ends within this time shows its result at once.
 const CHANGE_PATIENCE: Duration = Duration::from_millis(1500);
-/// Longer than any query's deadline, so only a sampler that is stuck misses it.
+/// After this long with no new sample, the health check fails. It is longer than any query's deadline, so only a stuck
+/// sampler exceeds it.
 const SAMPLE_PATIENCE: Duration = Duration::from_secs(300);
 const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; \
     img-src 'self' data:; form-action 'self'; frame-ancestors 'none'; base-uri 'none'";
@@ -48,7 +49,7 @@ pub(super) fn router(dashboard: Arc<Dashboard>) -> Router {
         .route("/live.js", asset("text/javascript; charset=utf-8", include_str!("assets/live.js")))
         .fallback(async || pages::refusal(StatusCode::NOT_FOUND, "There is no such page."))
         .layer(middleware::from_fn_with_state(dashboard.clone(), guard))
-        // Outside the guard, for probes, which have no token. They tell nothing of the deployment.
+        // These are outside the guard, because probes have no token. They reveal nothing about the deployment.
         .route("/healthz", get(health))
         .route("/readyz", get(health))
         .with_state(dashboard)

@@ -24,7 +24,7 @@ pub(super) struct Sample {
     /// By the queue's title.
     pub trends: HashMap<String, QueueTrend>,
     pub taken: Instant,
-    /// When the next one is due after it.
+    /// How long after this sample the next one is due.
     pub interval: Duration,
 }
 
@@ -54,13 +54,13 @@ pub(super) struct Rate {
 }
 
 pub(super) struct Reconciled {
-    /// The last one that ran through, and when.
+    /// The latest comparison that completed, and when it did.
     pub result: Option<(Arc<Reconciliation>, DateTime<Utc>)>,
     pub error: Option<String>,
 }
 
 impl Sample {
-    /// Set once the next sample is overdue.
+    /// A finding that says that this sample is out of date, once the next one is overdue.
     pub fn staleness(&self) -> Option<Finding> {
         diagnosis::of_sample(self.taken.elapsed(), self.interval)
     }
@@ -90,7 +90,7 @@ impl Rate {
             self.counts.pop_front();
         }
         if let Some((then, earlier)) = self.counts.front() {
-            // A count falls when its stream is made anew.
+            // A count falls when its stream is recreated, which must not give a negative rate.
             self.series.push((count - earlier).max(0.0) / then.elapsed().as_secs_f64());
         }
         self.counts.push_back((Instant::now(), count));
@@ -104,7 +104,7 @@ impl QueueTrend {
             self.published.push(stream.last_sequence as f64);
             self.stored.push(stream.messages as f64);
         } else {
-            // The last figures would pass for present ones.
+            // Clear the series, or its last value would be shown as the current one.
             (self.published, self.stored) = Default::default();
         }
         let consumers = status.consumers.iter().filter_map(|consumer| {

@@ -24,12 +24,14 @@ impl Scaling {
     pub fn needed(&mut self, load: &Load) -> f64 {
         if load.instances > 0.0 && load.resolved_per_second > 0.0 {
             let rate = load.resolved_per_second / load.instances.min(load.partitions);
-            // Only a consumer that is behind shows its limit. Any other rate is a lower bound.
+            // Only a consumer that is behind works at its limit. Any other rate is just a lower bound on what it can
+            // do.
             let is_behind = load.lag > SMALL_LAG.max(load.arriving_per_second * BEHIND_SECONDS);
             self.per_instance = if is_behind { rate } else { self.per_instance.max(rate) };
         }
         let demand = load.arriving_per_second + load.lag / load.objective_seconds.max(1.0);
-        // A tenth of slack, or a consumer that keeps up would flap at each small rise past its best rate so far.
+        // Allow a tenth of an instance as slack. Without it, the answer for a consumer that keeps up would flap at each
+        // small rise past its best rate so far.
         let needed = if self.per_instance > 0.0 { (demand / self.per_instance - 0.1).ceil() } else { load.instances };
         let is_keeping_up = load.instances > 0.0 && load.lag <= SMALL_LAG;
         (if is_keeping_up { needed.min(load.instances) } else { needed }).clamp(1.0, load.partitions)

@@ -1,4 +1,4 @@
-//! Which failed messages, which page of them, or which consumer, as an address says it.
+//! The query strings of the dashboard's addresses: which failed messages, which consumer, and which page.
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Deserializer, Serialize};
@@ -20,7 +20,7 @@ pub struct Selection {
     pub database: Option<String>,
     #[serde(deserialize_with = "word")]
     pub id: Option<String>,
-    /// With this, it is one group.
+    /// Selects the one group with this pattern.
     pub pattern: Option<String>,
     #[serde(rename = "type", deserialize_with = "word")]
     pub event_type: Option<String>,
@@ -30,17 +30,18 @@ pub struct Selection {
     pub until: Option<DateTime<Utc>>,
     #[serde(deserialize_with = "switch", skip_serializing_if = "std::ops::Not::not")]
     pub publishes: bool,
-    /// For a group, only those that are retrying. Otherwise those too.
+    /// With a pattern, selects only retrying messages. Without one, selects them as well as the dead ones.
     #[serde(deserialize_with = "switch", skip_serializing_if = "std::ops::Not::not")]
     pub retrying: bool,
-    /// In the form of one message: its `last_action` when the form was shown.
+    /// In the form for one message: its `last_action` when the form was shown, so that a later change by somebody else
+    /// is noticed.
     pub shown: Option<i64>,
-    /// From 1: of one group's messages, or else of the groups.
+    /// The page, from 1: of the group's messages if there is a pattern, and otherwise of the groups.
     #[serde(deserialize_with = "page")]
     pub page: Option<u32>,
 }
 
-/// A form sends the fields that were left empty too.
+/// Reads an empty value as `None`, because a browser also sends the fields that were left empty.
 pub fn word<'de, D: Deserializer<'de>>(field: D) -> Result<Option<String>, D::Error> {
     Ok(crate::typed::word(&String::deserialize(field)?).ok())
 }
@@ -53,7 +54,7 @@ pub fn time<'de, D: Deserializer<'de>>(field: D) -> Result<Option<DateTime<Utc>>
     word(field)?.map(|text| crate::typed::time(&text).map_err(serde::de::Error::custom)).transpose()
 }
 
-/// What is no number stands for the first page.
+/// A value that is not a number means the first page.
 pub fn page<'de, D: Deserializer<'de>>(field: D) -> Result<Option<u32>, D::Error> {
     Ok(word(field)?.and_then(|text| text.parse().ok()))
 }
@@ -87,7 +88,7 @@ impl Selection {
         pages.max(1) as u32
     }
 
-    /// One of the groups that this selection has, and no more of it than this selection has.
+    /// Narrows this selection to one of its groups. Its other conditions still apply.
     pub fn group(&self, group: &Group) -> Self {
         Self {
             queue: Some(group.queue.clone()),
@@ -125,7 +126,7 @@ impl Selection {
 pub struct WhichConsumer {
     pub queue: String,
     pub name: String,
-    /// Its own, as `host:port/name`.
+    /// The consumer's database, as `host:port/name`.
     #[serde(deserialize_with = "word")]
     pub database: Option<String>,
 }

@@ -9,13 +9,14 @@ use anyhow::{Context, bail, ensure};
 use jetbox_servers::{Scratch, free_port, is_free, postgres};
 use serde::{Deserialize, Serialize};
 
-/// It marks the folder as one of `jetbox dev`, and is locked while that runs.
+/// The file with the ports and the password. It also marks the folder as belonging to `jetbox dev`, and is locked while
+/// that runs.
 const ADDRESSES: &str = "jetbox-dev.json";
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Addresses {
-    /// For both servers. Other users of the machine can reach a loopback port too.
+    /// The password of both servers. They need one, because the machine's other users can reach a loopback port too.
     pub password: String,
     pub postgres_port: u16,
     pub nats_port: u16,
@@ -73,7 +74,7 @@ impl Home {
         self.scratch.is_none()
     }
 
-    /// A folder in it that only its owner can read. It is made if it is not there.
+    /// A subfolder that only its owner can read. It is created if it does not exist.
     pub(super) fn folder(&self, name: &str) -> std::io::Result<PathBuf> {
         let folder = self.path.join(name);
         DirBuilder::new().recursive(true).mode(0o700).create(&folder).map(|()| folder)

@@ -13,13 +13,13 @@ use tokio::time::{sleep, timeout};
 
 use super::home::{Addresses, Home};
 
-const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
+const BETWEEN_POLLS: Duration = Duration::from_millis(20);
 const BETWEEN_CHECKS: Duration = Duration::from_millis(250);
 const START_LIMIT: Duration = Duration::from_secs(60);
 const STOP_LIMIT: Duration = Duration::from_secs(10);
 const LINES_OF_LOG: usize = 4;
 
-/// Dropping it kills them.
+/// The two running servers. Dropping this kills them.
 pub struct Servers {
     pub database_url: String,
     pub nats_url: String,
@@ -68,7 +68,7 @@ impl Servers {
         Ok(Self { database_url: url("jetbox"), nats_url, postgres, nats, _postgres_folder })
     }
 
-    /// Returns if one of them ends.
+    /// Waits until either server exits, and returns the error that describes it.
     pub async fn failure(&mut self) -> anyhow::Error {
         loop {
             if let Some(error) = self.postgres.ending().or_else(|| self.nats.ending()) {
@@ -78,13 +78,14 @@ impl Servers {
         }
     }
 
-    /// In good order, so that the next start has nothing to recover.
+    /// Shuts both servers down cleanly, so that the next start has nothing to recover.
     pub async fn stop(mut self) {
         tokio::join!(self.postgres.stop(), self.nats.stop());
     }
 }
 
-/// It gets its place only when it is whole, so an interrupted start leaves none that is half made.
+/// Runs `initdb` in a temporary folder, and moves the result into place, so that an interrupted start never leaves a
+/// half-made cluster.
 async fn make_cluster(folder: &Path, home: &Home) -> anyhow::Result<()> {
     let new = folder.join("new");
     if new.exists() {
@@ -108,7 +109,7 @@ impl Program {
         Ok(Self { name, child: Child::start(&mut command, kill_signal, &log)?, log })
     }
 
-    /// If it has ended, its last words.
+    /// If the program has exited, an error with the last lines of its log.
     fn ending(&mut self) -> Option<anyhow::Error> {
         let (status, log) = (self.child.exit_status()?, fs::read(&self.log).unwrap_or_default());
         let log = String::from_utf8_lossy(&log);
@@ -126,7 +127,7 @@ impl Program {
                     (Ok(answer), None) => return Ok(answer),
                     (Err(error), None) => refusal = error,
                 }
-                sleep(BETWEEN_LOOKS).await;
+                sleep(BETWEEN_POLLS).await;
             }
         };
         let answer = timeout(START_LIMIT, answer).await;
@@ -135,7 +136,7 @@ impl Program {
 
     async fn end(&mut self) {
         while self.child.exit_status().is_none() {
-            sleep(BETWEEN_LOOKS).await;
+            sleep(BETWEEN_POLLS).await;
         }
     }
 

@@ -37,21 +37,22 @@ pub struct QueueAudit {
     pub committed: u64,
     /// By outbox status.
     pub outbox: BTreeMap<String, u64>,
-    /// Those whose content has been erased, whatever their status.
+    /// How many messages have been erased, whatever their status.
     pub erased: u64,
     /// Published, and no longer on the stream. A consumer that needs such a message gets it from the outbox.
     pub gone_from_stream: u64,
     pub consumers: BTreeMap<String, BTreeMap<Fate, u64>>,
-    /// The consumers that are stopped before messages which are gone from the outbox too, and so are not counted here.
+    /// The consumers that are stopped at a gap. The missing messages are gone from the outbox too, so they are not in
+    /// the counts here.
     pub at_gap: Vec<String>,
-    /// Not lost, but they have failed, are late, or wait for something that has stopped.
+    /// How many messages are not lost, but have failed, are late, or wait for something that has stopped.
     pub stuck: u64,
-    /// Those that an application has claimed and then failed, whenever they were enqueued.
+    /// How many messages an application has claimed and then failed, inside the period or not.
     pub claimed_but_failed: i64,
-    /// With either of those, the problems that `status` has for the queue.
+    /// If any message is stuck or claimed but failed, the problems that `status` reports for the queue.
     pub findings: Vec<Finding>,
     pub lost: u64,
-    /// The first hundred.
+    /// The first hundred lost messages.
     pub lost_messages: Vec<LostMessage>,
     /// The enqueue times of the first and last lost message.
     pub lost_between: Option<(DateTime<Utc>, DateTime<Utc>)>,
@@ -66,7 +67,7 @@ pub struct LostMessage {
     pub aggregate_type: String,
     pub aggregate_id: String,
     pub enqueued_at: DateTime<Utc>,
-    /// Those that lack it. Empty if the queue has no consumer yet.
+    /// The consumers that lack it. Empty if the queue has no consumer yet.
     pub consumers: Vec<String>,
 }
 
@@ -134,7 +135,7 @@ async fn of_queue(
             None => Ok(None),
         };
         let on_stream: Vec<_> = iter(&page).map(&is_on_stream).buffered(16).try_collect().await?;
-        // Before the inboxes are asked, so that a slow answer makes no message look late.
+        // Take the time before asking the inboxes, so that a slow answer does not make a message look late.
         let asked_at = Utc::now();
         let fates = fate::of_page(queue, &consumers, &page).await?;
         progress(page.len() as u64);
@@ -163,7 +164,8 @@ async fn of_queue(
         Ok(())
     };
     scan::each_page(deployment.outbox()?, queue, (&[], period), count_page).await?;
-    // Delayed messages get their place in the queue only when a relay releases them.
+    // A delayed message gets its place in the queue only when a relay releases it, so the scan misses those that are
+    // overdue.
     let allowed = if diagnosis::of_message(status, None, 0.0).is_some() { 0.0 } else { status.late_after() };
     let overdue = "select outbox.count_scheduled($1, least(now() - make_interval(secs => $2), $3))";
     let overdue: i64 = deployment.outbox()?.value(sql!(overdue, queue.id, allowed, period.until)).await?;

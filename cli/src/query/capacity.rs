@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::queues::Queue;
 use super::{Database, Deployment, consumers};
 
-/// Beside one for each running handler.
+/// The connections that an instance needs in addition to one for each running handler.
 const CONNECTIONS_PER_INSTANCE: u32 = 4;
 const GROUP_SECONDS: f64 = 0.1;
 
@@ -24,13 +24,14 @@ pub struct Inputs {
     pub hot_share: Option<f64>,
     /// How many messages shared a commit at `consumer_rate`.
     pub messages_per_commit: f64,
-    /// The groups to plan for.
+    /// The size of the groups to plan for.
     pub group_commit: Option<u32>,
     pub commit_seconds: f64,
 }
 
 impl Inputs {
-    /// What one instance would handle. A group saves all of its commits but one, and none of its handlers' time.
+    /// The messages per second that one instance would handle. Group commit shares one commit among a group, but does
+    /// not shorten the handlers.
     fn planned_rate(&self) -> anyhow::Result<f64> {
         let Some(group) = self.group_commit else { return Ok(self.consumer_rate) };
         let workers = f64::from(self.concurrency);
@@ -41,7 +42,7 @@ impl Inputs {
             "at that rate a message takes {:.2} ms in all, so its commit cannot take as long as --commit-time says",
             each * 1e3
         );
-        // Groups shrink while their handlers take longer than this.
+        // A consumer makes its groups smaller when their handlers take longer than `GROUP_SECONDS` in all.
         let group = f64::from(group).min(GROUP_SECONDS / handling).max(1.0);
         Ok(workers / (handling + self.commit_seconds / group))
     }
@@ -52,7 +53,7 @@ impl Inputs {
 pub struct Plan {
     #[serde(flatten)]
     pub inputs: Inputs,
-    /// For one instance, with the groups that were asked for.
+    /// The rate of one instance, with group commit if that was asked for.
     pub planned_rate: f64,
     pub consumers: u32,
     pub consumers_with_headroom: u32,
@@ -65,12 +66,12 @@ pub struct Plan {
 pub struct Limit {
     pub name: &'static str,
     pub messages_per_second: f64,
-    /// Whether it leaves the load its headroom.
+    /// Whether the limit is above the load plus its headroom.
     pub suffices: bool,
     pub advice: String,
 }
 
-/// 10 * 1.1 is a hair over 11 in binary, and must not become 12.
+/// Rounds up, with a tolerance: in floating point, 10 * 1.1 is slightly over 11, and must not become 12.
 fn round_up(number: f64) -> u32 {
     (number - 1e-9).ceil().max(1.0) as u32
 }
@@ -126,13 +127,13 @@ pub struct Traffic {
     pub hot_share: f64,
 }
 
-/// Of the queue's latest messages. `None` if it has none.
+/// The traffic among the queue's latest messages. `None` if it has none.
 pub async fn traffic(outbox: &Database, queue: &Queue) -> anyhow::Result<Option<Traffic>> {
     Ok(outbox.sql.optional(sql!("select * from outbox.traffic($1)", queue.id)).await?)
 }
 
-/// The consumer's busiest second, per instance. It can do at least that; more, if it was never behind.
-/// Also how many messages shared a commit in that second.
+/// The rate per instance in the consumer's busiest second, and how many messages shared a commit in that second. The
+/// rate is a lower bound, since a consumer that was never behind can do more.
 pub async fn observed_rate(deployment: &Deployment, queue: &Queue, name: Option<&str>) -> anyhow::Result<(f64, f64)> {
     let consumers = consumers::of(deployment, queue).await?;
     let mut fitting = consumers.iter().filter(|consumer| name.is_none_or(|name| consumer.name == name));

@@ -37,9 +37,10 @@ impl Consumer {
 pub struct Inbox {
     pub database: Database,
     row: Row,
-    /// The stream's, as the outbox knows it. [`assemble`] fills it in.
+    /// The stream's current generation, as the outbox knows it. [`assemble`] fills it in.
     generation: Option<i32>,
-    /// By partition: it has settled all that was first published before this. Only [`of`] fills it in.
+    /// For each partition, a time: the consumer has settled every message that was first published before it. Only
+    /// [`of`] fills this in.
     settled_before: Vec<Option<DateTime<Utc>>>,
 }
 
@@ -59,10 +60,11 @@ pub struct Row {
     pub dead_letter_objective: Option<f64>,
     pub retention: f64,
     pub instances: i64,
-    /// By partition: a sequence, or 0, and the generation that it was taken in.
+    /// For each partition, its checkpoint's stream sequence, or 0, and the stream's generation when the checkpoint was
+    /// taken.
     checkpoints: Vec<i64>,
     generations: Vec<Option<i32>>,
-    /// By partition, up to where it needs nothing from the outbox.
+    /// For each partition, the message number up to which the consumer needs nothing from the outbox.
     pub numbers: Vec<i64>,
     /// The partitions that are stopped at a gap, and since when.
     pub gaps: Vec<i32>,
@@ -77,9 +79,9 @@ pub struct Row {
     /// Who has paused it, and why.
     pub paused_by: Option<String>,
     pub history_from: Option<DateTime<Utc>>,
-    /// Since its first start.
+    /// The time since the consumer's first start.
     pub age_seconds: f64,
-    /// The processes that own its partitions, and a null if one has no live owner.
+    /// The processes that own its partitions. It includes a `None` if a partition has no live owner.
     pub owners: Vec<Option<String>>,
     /// How many messages were claimed and then failed, and when the last of them was.
     pub failed_claims: i64,
@@ -101,7 +103,7 @@ impl std::fmt::Display for Inbox {
 }
 
 impl Inbox {
-    /// Those in these databases: all, or those of one queue.
+    /// The consumers in these databases, of all queues or of one.
     pub async fn all(databases: &[Database], queue: Option<&str>) -> anyhow::Result<Vec<Self>> {
         let mut all = Vec::new();
         for database in databases {
@@ -117,7 +119,7 @@ impl Inbox {
         self.queue == queue.name && queue.namespace.as_ref().is_none_or(|namespace| *namespace == self.namespace)
     }
 
-    /// Whether the partition is past a message, so that it will not get it any more.
+    /// Whether the consumer has moved past a message in this partition, so that it will not receive it any more.
     pub fn has_passed(&self, partition: u16, sequence: u64, published_at: Option<DateTime<Utc>>) -> bool {
         let settled_before = self.index(partition).and_then(|at| *self.settled_before.get(at)?);
         sequence <= self.checkpoint(partition) && published_at < settled_before
@@ -127,18 +129,19 @@ impl Inbox {
         self.index(partition).is_some_and(|at| self.gaps.contains(&(at as i32)))
     }
 
-    /// 0 if there is none in the stream's present generation.
+    /// The partition's checkpoint, or 0 if it has none in the stream's current generation.
     pub fn checkpoint(&self, partition: u16) -> u64 {
         self.stored(partition).filter(|(generation, _)| Some(*generation) == self.generation).map_or(0, |(_, at)| at)
     }
 
-    /// After which sequence it would go on reading a stream with this label.
+    /// The sequence after which the consumer would resume reading a stream with this label.
     pub fn resumes_after(&self, partition: u16, label: &StreamLabel) -> u64 {
         let shared = |(generation, at): (i32, u64)| Some(at.min(label.shared_through(generation)?));
         self.stored(partition).and_then(shared).unwrap_or(0)
     }
 
-    /// That of its parent, until the consumer has followed its queue's growth.
+    /// The index of a partition's checkpoint. After the queue has grown, and until the consumer has followed, a new
+    /// partition uses the checkpoint of the one that it was split from.
     fn index(&self, partition: u16) -> Option<usize> {
         usize::from(partition).checked_rem(self.checkpoints.len())
     }
@@ -158,7 +161,8 @@ impl Inbox {
     }
 }
 
-/// Call it before reading any message's status: a checkpoint read afterwards could have passed an outcome not seen.
+/// The queue's consumers. Call this before reading any message's status. A checkpoint that is read afterwards could be
+/// past a message whose outcome was not seen, and that message would look lost.
 pub async fn of(deployment: &Deployment, queue: &Queue) -> anyhow::Result<Vec<Consumer>> {
     let mut consumers = assemble(queue, &Inbox::all(&deployment.inboxes, Some(&queue.name)).await?);
     for inbox in consumers.iter_mut().filter_map(|consumer| consumer.inbox.as_mut()) {

@@ -1,4 +1,4 @@
-//! What kept messages say.
+//! Reads the envelopes and payloads of the messages that the outbox keeps.
 
 use jetbox_core::Envelope;
 use serde_json::value::RawValue;
@@ -21,7 +21,8 @@ pub struct Content {
     pub is_cancelled: bool,
 }
 
-/// That of the first few positions, in their order. How many depends on their size, but there is at least one.
+/// The content at the first few of these positions, in order. How many depends on their size, but there is at least
+/// one.
 pub async fn at(outbox: &Database, queue: &Queue, positions: &[i64]) -> anyhow::Result<Vec<Content>> {
     let query = sql!("select * from outbox.contents_at($1, $2)", queue.id, &positions[..positions.len().min(AT_ONCE)]);
     Ok(outbox.sql.all(query).await?)
@@ -52,7 +53,7 @@ impl Content {
         Some(fields)
     }
 
-    /// As a consumer gets it.
+    /// The whole envelope, as a consumer receives it.
     pub fn body(&self) -> Option<Vec<u8>> {
         #[derive(serde::Serialize)]
         struct Body<'a> {

@@ -21,7 +21,7 @@ use super::observed::Unread;
 use super::{cause_of, describe};
 
 const DEADLINE: Duration = Duration::from_secs(60);
-/// A locked table is something to report, not to wait for.
+/// A report names a locked table as a problem, instead of waiting for it.
 const LOCK_TIMEOUT: &str = "set local lock_timeout = '2s';";
 static SETUP: LazyLock<String> = LazyLock::new(|| row_security_sql("'outbox', 'inbox'", true) + LOCK_TIMEOUT);
 
@@ -40,7 +40,7 @@ pub struct Sources {
 pub struct Database {
     /// `host:port/name`, and never a login.
     pub label: String,
-    /// For the libraries' calls, which go through [`in_time`](Self::in_time).
+    /// For calls to Jetbox's libraries, which take a pool. Wrap each in [`in_time`](Self::in_time).
     pub pool: PgPool,
     pub sql: Arc<Connections>,
 }
@@ -51,7 +51,7 @@ pub struct Deployment {
     pub inboxes: Vec<Database>,
     /// Why each of the other consumers' databases cannot be used.
     pub unusable: Vec<String>,
-    /// In step with `unusable`. `None` where the schema does not fit.
+    /// The cause for each entry of `unusable`. `None` where the server answered, but the schema does not fit.
     pub inbox_causes: Vec<Option<Cause>>,
     pub jetstream: Result<JetStream, Unread>,
 }
@@ -64,7 +64,7 @@ impl Database {
         Ok(Self::on(label, pool))
     }
 
-    /// With no connection yet.
+    /// Connects only when it is first used.
     fn on(label: String, pool: PgPool) -> Self {
         let sql = Connections::pool(&pool, Need::Read, Setup::EachStatement(&SETUP), 4, OPERATOR_LIMIT);
         Self { label, sql: sql.into(), pool }
@@ -104,7 +104,8 @@ impl Database {
         answer.and_then(|answer| answer.map_err(Into::into)).with_context(|| self.label.clone())
     }
 
-    /// Who has locked one of Jetbox's tables. It reads none of them.
+    /// Describes a session that has locked one of Jetbox's tables, if there is one. It reads only the catalogues, so
+    /// the lock cannot block it.
     pub async fn lock(&self, schemas: &[&str]) -> anyhow::Result<Option<String>> {
         let sql = "select format('session %s holds %s on %I.%I', l.pid, l.mode, n.nspname, c.relname)
              from pg_locks l join pg_class c on c.oid = l.relation join pg_namespace n on n.oid = c.relnamespace
@@ -134,7 +135,7 @@ impl Database {
 }
 
 impl Sources {
-    /// An error in words, with the session that is in the way if it has met a lock.
+    /// Describes an error. If it was a lock timeout, this also names the session that holds the lock.
     pub async fn explain(&self, error: &anyhow::Error) -> String {
         let is_blocked = cause_of(error) == Some(Cause::DatabaseBlocked);
         for database in self.producers.iter().chain(&self.inboxes).filter(|_| is_blocked) {
@@ -145,8 +146,8 @@ impl Sources {
         describe(error)
     }
 
-    /// What cannot be reached is noted, so that a report can show the rest. Its connections are new, and so go to the
-    /// present primary.
+    /// Connects to every server. One that cannot be reached is noted, so that a report can still show the others. Each
+    /// call makes new connections, so that after a failover they go to the new primary.
     pub async fn open(&self) -> Deployment {
         let anew =
             |all: &[Database]| Vec::from_iter(all.iter().map(|one| Database::on(one.label.clone(), one.pool.clone())));
@@ -178,7 +179,8 @@ impl Sources {
 }
 
 impl Deployment {
-    /// The only producer's database. What can work with several goes through [`each`](Self::each).
+    /// The producer's database. It fails unless there is exactly one, so code that supports several calls
+    /// [`each`](Self::each) first.
     pub fn outbox(&self) -> anyhow::Result<&Database> {
         match &self.producers[..] {
             [] => bail!("give the producer's database with --database-url or DATABASE_URL"),
@@ -192,7 +194,8 @@ impl Deployment {
         self.producers.iter().flatten()
     }
 
-    /// The deployment as it is with each producer's database alone. With none, it is itself.
+    /// One deployment for each producer's database, with that as its only one. If there is none, this returns the
+    /// deployment itself.
     pub fn each(&self) -> Vec<Self> {
         let alone = |producer: &Result<_, _>| Self { producers: vec![producer.clone()], ..self.clone() };
         if self.has_producer() { self.producers.iter().map(alone).collect() } else { vec![self.clone()] }
@@ -216,12 +219,12 @@ impl Deployment {
         !self.producers.is_empty()
     }
 
-    /// Set if a producer's database was named, and did not answer.
+    /// The cause, if a producer's database was named and did not answer.
     pub fn outbox_cause(&self) -> Option<Cause> {
         self.producers.iter().find_map(|producer| producer.as_ref().err()?.0)
     }
 
-    /// Of the first consumer's database that cannot be used.
+    /// The cause and the error of the first consumer's database that cannot be used.
     pub fn inbox_failure(&self) -> Option<(Cause, String)> {
         let (cause, why) = self.inbox_causes.iter().zip(&self.unusable).next()?;
         Some((cause.unwrap_or(Cause::DatabaseError), why.clone()))

@@ -146,7 +146,7 @@ async fn of_queue(deployment: &Deployment, status: &QueueStatus) -> anyhow::Resu
         advise(Stage::Stream, Code::DurableLimit, &text, &format!("raise {setting}"));
     }
 
-    // The status has said which database does not answer.
+    // An error can be ignored here, because the status has already reported the database that does not answer.
     let consumers = consumers::of(deployment, queue).await.unwrap_or_default();
     for inbox in consumers.iter().flat_map(|consumer| &consumer.inbox) {
         let (name, instances) = (&inbox.name, inbox.instances);
@@ -174,7 +174,7 @@ async fn of_queue(deployment: &Deployment, status: &QueueStatus) -> anyhow::Resu
     Ok(findings)
 }
 
-/// What keeps consumers from reporting their place, or this command from asking the relay.
+/// Finds what stops consumers from reporting their progress to the relay, or this command from sending requests to it.
 async fn of_reporting(deployment: &Deployment, queue: &Queue) -> Vec<Finding> {
     let (mut findings, mut progress) = (Vec::new(), None);
     if let Ok(view) = StreamView::of(deployment, queue).await {

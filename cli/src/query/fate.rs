@@ -1,4 +1,5 @@
-//! What has become of one message for one consumer. `trace`, `audit` and `replay` all judge by this.
+//! What has become of one message for one consumer. `trace`, `audit`, `tail` and `replay` all use this, so that they
+//! agree.
 
 use chrono::{DateTime, Utc};
 use futures_util::future::try_join_all;
@@ -22,13 +23,13 @@ pub enum Fate {
     Retrying,
     Held,
     Dead,
-    /// The consumer starts after it.
+    /// It was enqueued before the time that the consumer starts at.
     BeforeStart,
-    /// Still in the outbox, or given up there.
+    /// It is still waiting in the outbox, or was discarded there.
     NotPublished,
-    /// Ahead of the consumer, which gets it from the stream or else from the outbox.
+    /// The consumer has not reached it yet, and will get it from the stream or else from the outbox.
     InFlight,
-    /// Older than the outcomes that the inbox keeps.
+    /// It is older than the outcomes that the inbox keeps, so nothing is known.
     Pruned,
     /// The consumer has no record of it, and will not get it.
     Lost,

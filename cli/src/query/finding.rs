@@ -13,11 +13,11 @@ pub struct Finding {
     pub code: Code,
     pub text: String,
     pub remedy: String,
-    /// Set for an effect: the finding that explains it.
+    /// If this finding is only the effect of another one, that one's code.
     pub caused_by: Option<Code>,
     /// Its entry in the manual.
     pub runbook: String,
-    /// How many things it is about, and what one is called, if they add up over queues and consumers.
+    /// For findings that can be added up over queues and consumers: the count, and the noun for what is counted.
     #[serde(skip)]
     pub count: Option<(i64, &'static str)>,
 }
@@ -128,7 +128,8 @@ impl Finding {
         Self { count: Some((count, thing)), ..self }
     }
 
-    /// Its own remedy would send the reader to a stage that has no fault.
+    /// Turns this finding into an effect of `cause`. Its own remedy is replaced, because that would send the reader to
+    /// a stage that has no fault.
     pub fn effect_of(self, cause: &Finding) -> Self {
         let remedy = format!("it follows from {}, at the {}", word(cause.code), word(cause.stage));
         Self { verdict: Verdict::Fine, caused_by: Some(cause.code), remedy, runbook: cause.runbook.clone(), ..self }

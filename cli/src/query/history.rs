@@ -12,9 +12,9 @@ use super::{Database, Deployment, Verdict, describe, queues};
 use crate::typed;
 
 const PAGE: usize = 2000;
-/// Of each database, for one report.
+/// The most records that one report reads from each database.
 const MOST_READ: usize = 200_000;
-/// One action's records follow each other within this time.
+/// Records that are further apart than this are never grouped as one action.
 const LONGEST_PAUSE: TimeDelta = TimeDelta::minutes(1);
 const MOST_IDS: usize = 5;
 
@@ -47,10 +47,11 @@ pub struct History {
     pub verdict: Verdict,
     /// The latest first.
     pub changes: Vec<Change>,
-    /// There are older ones.
+    /// Whether there are older changes than these.
     pub truncated: bool,
     pub not_checked: Vec<String>,
-    /// The `until` for the next page. It may repeat a change, and misses none that was made at the same moment.
+    /// The `until` for the next page. That page may repeat a change, so that it misses none that was made at the same
+    /// moment.
     #[serde(skip)]
     pub older_than: Option<DateTime<Utc>>,
 }
@@ -114,7 +115,7 @@ pub async fn report(deployment: &Deployment, filter: &Filter, is_grouped: bool) 
     Ok(History { verdict, changes, truncated: next.is_some(), not_checked, older_than })
 }
 
-/// Also the time of the next older record, if there is one.
+/// The latest changes in one schema, and the time of the next older record, if there is one.
 async fn latest(
     database: &Database,
     schema: &str,
@@ -160,7 +161,7 @@ async fn latest(
 }
 
 impl Change {
-    /// Counts an earlier record as part of this change, if it is one.
+    /// If an earlier record belongs to the same action on many messages, adds it to this change and returns true.
     fn take(&mut self, other: &Self) -> bool {
         fn what(change: &Change) -> Option<impl PartialEq> {
             let is_plain = change.message_id.is_some() && change.old.is_none() && change.new.is_none();

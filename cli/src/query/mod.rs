@@ -33,7 +33,8 @@ use jetbox_runtime::trouble::Cause;
 pub use scan::Period;
 use serde::Serialize;
 
-/// What a report comes to. Of several, the greatest stands: a problem found matters more than a part not checked.
+/// The overall result of a report. When verdicts are combined the greatest wins, because a problem that was found
+/// matters more than a part that was not checked.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Verdict {
@@ -76,7 +77,7 @@ pub struct Author {
 /// How long a message may be on its way before it counts as late, where its consumer states no objective.
 pub const LATE_AFTER_SECONDS: f64 = 60.0;
 
-/// The error for a name that stands for nothing, which no second try can mend.
+/// The error for a name that does not exist. The dashboard answers it with 404, since trying again cannot help.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Unknown(pub String);
@@ -85,7 +86,7 @@ pub fn age(time: DateTime<Utc>) -> f64 {
     ((Utc::now() - time).num_milliseconds() as f64 / 1000.0).max(0.0)
 }
 
-/// `None` unless it is an error of PostgreSQL's, or of the connection to it.
+/// Classifies an error from PostgreSQL, or from the connection to it. `None` for any other error.
 pub fn cause_of(error: &anyhow::Error) -> Option<Cause> {
     match error.downcast_ref::<jetbox_core::SchemaError>() {
         Some(jetbox_core::SchemaError::Database(error)) => Some(Cause::of_database(error)),

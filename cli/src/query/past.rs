@@ -9,7 +9,7 @@ use super::stream::StreamView;
 pub struct Past {
     /// When the oldest published message was enqueued.
     pub oldest: Option<DateTime<Utc>>,
-    /// In whichever of the two has more.
+    /// How many messages the outbox or the stream has, whichever has more.
     pub messages: u64,
     /// Messages that were enqueued up to this time may be gone from both. `None` if none is.
     pub gone_through: Option<DateTime<Utc>>,
@@ -22,7 +22,8 @@ impl Past {
         let (kept, in_outbox): (i64, Option<DateTime<Utc>>) = deployment.outbox()?.sql.one(query).await?;
         let on_stream = view.stream.next_enqueued(0, ">").await?;
         let oldest = on_stream.into_iter().chain(in_outbox).min();
-        // What the outbox has pruned is left only on the stream, which may have dropped it since the relay last looked.
+        // A message that the outbox has pruned exists only on the stream, which may have dropped it since the relay
+        // last checked.
         let state = view.info.as_ref().map(|info| &info.state);
         let before_oldest = oldest.map_or(queue.pruned_through, |oldest| Some(oldest - TimeDelta::microseconds(1)));
         let dropped = queue.pruned_through.min(before_oldest).filter(|_| state.is_none_or(|state| state.first_seq > 1));

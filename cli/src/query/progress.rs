@@ -13,7 +13,7 @@ pub struct Place {
     /// Everything up to this sequence is acknowledged.
     pub settled: u64,
     pub delivered: u64,
-    /// An instance is asking for more.
+    /// Whether an instance is waiting for messages from this durable now.
     pub is_pulled: bool,
 }
 
@@ -36,12 +36,12 @@ impl Progress {
         Self(places.collect())
     }
 
-    /// With those that earlier owners of its partitions have left behind.
+    /// All of the consumer's durables, including those that earlier owners of its partitions have left behind.
     pub fn durables_of(&self, consumer: &Consumer) -> impl Iterator<Item = &(DurableName, Place)> {
         self.0.iter().filter(|(name, _)| consumer.has_durable(name))
     }
 
-    /// By partition, from its newest durable.
+    /// The consumer's place in each partition, taken from that partition's newest durable.
     pub fn of(&self, consumer: &Consumer) -> BTreeMap<u16, Place> {
         self.durables_of(consumer).map(|(name, place)| (name.partition, *place)).collect()
     }

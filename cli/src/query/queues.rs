@@ -35,18 +35,18 @@ pub struct Queue {
     pub max_backlog: i64,
     pub max_age_seconds: f64,
     pub namespace: Option<String>,
-    /// Null unless it holds the queue's lock, which the server takes away after 10 s of silence.
+    /// The relay that holds the queue's lock, if any does. The server takes the lock away after 10 s of silence.
     pub leader: Option<String>,
     pub last_error: Option<String>,
     pub repairs: i32,
     pub repaired_at: Option<DateTime<Utc>>,
     pub pruned_through: Option<DateTime<Utc>>,
-    /// A relay of another database feeds the stream, and none leads here.
+    /// Whether this database seems to be a copy: a relay of another database feeds the stream, and none leads here.
     pub is_copy: bool,
     /// A relay of another database that has just asked to lead.
     #[serde(skip)]
     pub rival: Option<String>,
-    /// When the last message was published that is gone from both the outbox and the stream.
+    /// The publish time of the latest message that is gone from both the outbox and the stream.
     #[serde(skip)]
     pub forgotten_at: Option<DateTime<Utc>>,
     /// How many messages the stream has lost that could not be sent again, if it has lost any within a day.
@@ -72,17 +72,17 @@ pub struct Queue {
     pub known: Vec<Known>,
 }
 
-/// A consumer as the outbox knows it. The outbox keeps what it needs.
+/// A consumer that has reported to a relay. The outbox keeps messages until each of these has settled them.
 #[derive(Debug, Clone, Deserialize)]
 pub struct Known {
     pub name: String,
     /// Nil for a consumer of a release that does not report its place.
     pub identity: Uuid,
-    /// A copy of its database reports under the same identity.
+    /// Whether a copy of its database reports under the same identity.
     pub is_shared: bool,
     /// How many messages the outbox keeps for it, past `outbox_retention`.
     pub kept: i64,
-    /// By partition, up to where it had settled everything at its last report.
+    /// For each partition, the message number up to which it had settled everything at its last report.
     pub numbers: Vec<i64>,
 }
 
@@ -102,13 +102,14 @@ impl Known {
 
 /// The queues of all of the producers' databases.
 pub struct Found {
-    /// Each with the deployment that has its database as the only producer's.
+    /// Each queue, with a deployment whose only producer's database is that queue's.
     pub queues: Vec<(Deployment, Queue)>,
     /// Why each of the other databases could not be read.
     pub unread: Vec<String>,
 }
 
-/// All of them, or those with that name. It fails if no database can be read, or if all can and none has the name.
+/// All queues, or those named `only`. It fails if no database can be read, or if all can be read and none has that
+/// name.
 pub async fn find(deployment: &Deployment, only: Option<&str>) -> anyhow::Result<Found> {
     let (each, mut queues, mut errors) = (deployment.each(), Vec::new(), Vec::new());
     for one in &each {
@@ -131,7 +132,7 @@ pub async fn find(deployment: &Deployment, only: Option<&str>) -> anyhow::Result
     Ok(Found { queues, unread: errors.iter().map(describe).collect() })
 }
 
-/// Like [`find`], for a change, which must not pass over a database.
+/// Like [`find`], but it fails if any database cannot be read, because a change must not skip one silently.
 pub async fn find_all(deployment: &Deployment, only: Option<&str>) -> anyhow::Result<Vec<(Deployment, Queue)>> {
     let Found { queues, unread } = find(deployment, only).await?;
     ensure!(unread.is_empty(), "{}", unread.join("; "));
@@ -144,7 +145,7 @@ pub async fn named(deployment: &Deployment, name: &str) -> anyhow::Result<(Deplo
     Ok(queues.remove(0))
 }
 
-/// Tells queues of one name apart by their databases.
+/// Adds the database to the title of each queue that shares its name with another.
 pub fn entitle(mut queues: Vec<&mut Queue>) {
     queues.sort_by(|a, b| a.name.cmp(&b.name));
     for namesakes in queues.chunk_by_mut(|a, b| a.name == b.name).filter(|namesakes| namesakes.len() > 1) {

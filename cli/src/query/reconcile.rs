@@ -10,7 +10,8 @@ use sqlx::{AssertSqlSafe, Column, Executor, PgConnection, SqlSafeStr, Statement,
 
 use super::{Database, Verdict};
 
-/// More mismatches than this are not looked at again: they cannot all be messages in flight.
+/// The most mismatches that are kept. If there are more, they are not checked a second time, since so many cannot all
+/// be messages in flight.
 const RECHECKED: usize = 10_000;
 
 #[derive(Clone)]
@@ -67,12 +68,13 @@ struct Side {
     timeout: Duration,
 }
 
-/// The query ends at its last semicolon that is not in a comment or a string, which only the server can tell.
+/// Wraps the user's query as a subquery, which cannot have a final semicolon. Only the server can tell which semicolons
+/// are inside comments or strings, so this asks it to parse each candidate.
 async fn as_subquery(connection: &mut PgConnection, sql: &str) -> String {
     // The line break ends a trailing comment.
     let wrap = |sql: &str| format!("select * from ({sql}\n) q");
     let mut is_valid = async |sql: String| connection.prepare(AssertSqlSafe(sql).into_sql_str()).await.is_ok();
-    // Two statements are not valid, so only comments are ever cut off.
+    // Text with two statements cannot be prepared, so this only ever cuts off comments.
     if sql.contains(';') && is_valid(sql.to_owned()).await {
         for end in [sql.len()].into_iter().chain(sql.rmatch_indices(';').map(|(at, _)| at)).take(100) {
             if is_valid(wrap(&sql[..end])).await {
@@ -80,7 +82,7 @@ async fn as_subquery(connection: &mut PgConnection, sql: &str) -> String {
             }
         }
     }
-    // For the error to be about the query itself.
+    // The query is invalid. Drop a plain final semicolon anyway, so that the error is about the real mistake.
     wrap(sql.trim().rsplit_once(';').filter(|(query, _)| !query.contains(';')).map_or(sql, |(query, _)| query))
 }
 
@@ -99,14 +101,14 @@ impl Side {
             let columns = statement.columns();
             let (count, keys) = (columns.len(), how.key_columns);
             ensure!(count >= keys, "it has {count} columns, fewer than the key's {keys}");
-            // So that 12.00 on one side equals 12 on the other.
+            // Trim trailing zeros, so that 12.00 on one side equals 12 on the other.
             let as_text = |column: &sqlx::postgres::PgColumn| match column.type_info().name() {
                 "NUMERIC" => format!("trim_scale(c{})::text", column.ordinal()),
                 _ => format!("c{}::text", column.ordinal()),
             };
             let cells: Vec<_> = columns.iter().map(as_text).collect();
             let names: Vec<_> = (0..cells.len()).map(|index| format!("c{index}")).collect();
-            // As bytes, which is the order that the merge compares in, whatever each database's collation.
+            // Sort by bytes, whatever each database's collation is, because the merge compares bytes.
             let order: Vec<_> = cells.iter().map(|cell| format!("convert_to({cell}, 'UTF8') nulls first")).collect();
             let cursor = format!(
                 "declare side no scroll cursor for select array[{}] from ({sql}) q ({}) order by {}",
@@ -163,7 +165,7 @@ impl Comparison {
                 (Some(_), None) => Ordering::Less,
                 (None, Some(_)) => Ordering::Greater,
             };
-            // A key that one side has twice pairs off once, and its other row is missing or extra.
+            // If one side has a key twice, one of its rows is paired, and the other counts as missing or extra.
             let (left, right) =
                 (expected.rows.pop_front_if(|_| order.is_le()), actual.rows.pop_front_if(|_| order.is_ge()));
             progress(1);

@@ -1,4 +1,4 @@
-//! Sending kept messages again, or having one consumer read the stream again.
+//! Works out what a replay or a rewind would do to each consumer, without changing anything.
 
 use std::collections::BTreeMap;
 
@@ -16,10 +16,12 @@ use crate::output::moment;
 #[serde(rename_all = "camelCase")]
 pub struct Plan {
     pub queue: String,
-    /// Published messages in the selection. The others are the relay's to send anyway, or were discarded.
+    /// How many published messages are selected. Unpublished ones are left out: the relay sends them anyway, or they
+    /// were discarded.
     pub messages: u64,
     pub has_relay: bool,
-    /// Just after the latest of them, so that a replay takes no more than was planned.
+    /// A time just after the latest of those messages, so that the replay does not include any that are enqueued after
+    /// this plan.
     #[serde(skip)]
     pub until: Option<DateTime<Utc>>,
     pub consumers: BTreeMap<String, Effect>,
@@ -30,12 +32,12 @@ pub struct Plan {
 #[derive(Serialize, Default)]
 #[serde(rename_all = "camelCase")]
 pub struct Effect {
-    /// It has a record of these, or starts after them.
+    /// How many messages the consumer will skip, because it has a record of them or starts after them.
     pub absorbed: u64,
     /// Of the absorbed ones, how many it ignored.
     pub ignored: u64,
     pub will_run: u64,
-    /// Their outcomes have been pruned, so they could take effect twice.
+    /// How many messages could take effect twice, because their outcomes have been pruned.
     pub unsafe_to_repeat: u64,
 }
 

@@ -12,7 +12,8 @@ use crate::output::moment;
 use crate::typed;
 
 pub const PAGE: usize = 5000;
-/// Positions follow enqueue times unless the clock is set back, so the search for a time allows for this much of that.
+/// Positions are in the order of enqueue times unless the clock is set back. The search for a time allows for a step
+/// back of this size.
 const CLOCK_MARGIN: TimeDelta = TimeDelta::minutes(5);
 
 // A range of enqueue times, by default all that the outbox keeps. These are also flags of `audit` and `replay`, whose
@@ -81,13 +82,14 @@ pub async fn each_page(
     Ok(())
 }
 
-/// The next positions after the first of `range`, up to its second. With ids, only those of such messages or aggregates.
+/// The next page of positions in `range`, which excludes its start and includes its end. With `ids`, it has only the
+/// messages and aggregates with those ids.
 pub async fn page(outbox: &Database, queue: &Queue, range: (i64, i64), ids: &[String]) -> sqlx::Result<Vec<i64>> {
     let query = sql!("select outbox.page($1, $2, $3, $4, $5)", queue.id, range.0, range.1, ids, PAGE as i32);
     Ok(outbox.sql.one::<(Vec<i64>,)>(query).await?.0)
 }
 
-/// Those of the positions that have a message.
+/// The messages at these positions. A position with no message is left out.
 pub async fn at(outbox: &Database, queue: &Queue, positions: &[i64]) -> sqlx::Result<Vec<Kept>> {
     outbox.sql.all(sql!("select * from outbox.messages_at($1, $2)", queue.id, positions)).await
 }

@@ -15,11 +15,12 @@ pub struct StreamView {
     pub stream: Stream,
     /// `None` if there is no such stream, or it belongs to another database.
     pub info: Option<StreamInfo>,
-    /// Set if every receipt within the stream's ends is true, apart from those of these sequences.
+    /// The sequences that have been deleted from the middle of the stream. If this is set, every other sequence between
+    /// the stream's ends has the message that the outbox expects there.
     holes: Option<Vec<u64>>,
 }
 
-/// In the namespace that the queue is published in, whatever `--namespace` says.
+/// The queue's stream, in the namespace that the queue is published in, whatever `--namespace` says.
 pub fn handle(deployment: &Deployment, queue: &Queue) -> Result<Stream, Unread> {
     let mut jetstream = deployment.jetstream.clone()?;
     if let Some(namespace) = queue.namespace.as_ref().and_then(|namespace| namespace.parse().ok()) {
@@ -41,7 +42,8 @@ impl StreamView {
         self.info.as_ref()?.config.label()
     }
 
-    /// Spares [`holds`](Self::holds) a request for each message, if the stream has the history that the outbox knows.
+    /// Fetches the list of deleted sequences, so that [`holds`](Self::holds) needs no request for each message. That is
+    /// sound only if the stream still has the outbox's anchor message, which shows that no sequence has been reused.
     pub async fn prepare_for_many(&mut self, queue: &Queue) -> Result<(), BrokerError> {
         let Some((StreamInfo { state, .. }, sequence)) = self.info.as_ref().zip(queue.anchor_sequence) else {
             return Ok(());
@@ -67,7 +69,8 @@ impl StreamView {
         }
     }
 
-    /// When the broker stored it, if it is still there. The receipt comes a little later, often after the delivery.
+    /// When the broker stored the message, if it is still there. The time on its receipt is a little later, often after
+    /// the delivery, and would put a timeline out of order.
     pub async fn stored_at(&self, sequence: i64, message_id: &str) -> Result<Option<DateTime<Utc>>, BrokerError> {
         let found = if self.info.is_some() { self.stream.message(sequence.unsigned_abs()).await? } else { None };
         let is_it = |body: &[u8]| Envelope::from_slice(body).is_ok_and(|envelope| envelope.message_id == message_id);
@@ -78,7 +81,8 @@ impl StreamView {
         Ok(Progress::new(if self.info.is_some() { self.stream.durables().await? } else { Vec::new() }))
     }
 
-    /// The partition's first message after a sequence. From before the queue grew, it may be a sibling's.
+    /// The partition's first message after a sequence. If that is from before the queue grew, it may belong to another
+    /// partition that was split from the same one.
     pub async fn next_in(
         &self,
         label: &StreamLabel,

@@ -19,7 +19,8 @@ pub struct Kind<'a> {
     total: i64,
 }
 
-/// Problems first, and among those the one that is furthest upstream. Effects and advice are left out.
+/// Groups the findings by kind. Problems come first, and among those the one that is furthest upstream. Effects and
+/// advice are left out.
 pub fn kinds<'a>(general: &'a [Finding], queues: &[&'a QueueStatus]) -> Vec<Kind<'a>> {
     let mut all = Vec::from_iter(general.iter().map(|finding| (None, "", finding)));
     for status in queues {
@@ -57,7 +58,7 @@ impl<'a> Kind<'a> {
         self.findings.iter().flat_map(|(_, queues)| queues).copied().collect()
     }
 
-    /// One for each consumer that has it, in however many queues.
+    /// How many problems this counts as: one for each consumer that has it, in however many queues.
     pub fn problems(&self) -> usize {
         if self.first().verdict == Verdict::Problem { self.consumers.len() } else { 0 }
     }

@@ -11,11 +11,11 @@ use super::queues::Queue;
 use super::scan::{self, Kept};
 use super::{Deployment, consumers};
 
-/// Of more new messages than this in one look, only the latest are shown.
+/// If one poll finds more new messages than this, only the latest are shown.
 const MOST_NEW: i64 = 500;
-/// Past this many positions that have not come to an end, the oldest are no longer followed.
+/// If more unfinished messages than this are being followed, the oldest are dropped.
 const MOST_FOLLOWED: usize = 2000;
-/// How long a position with no message is taken for that of an open transaction.
+/// How long to watch a position that has no message, since its transaction may still commit.
 const GAP_PATIENCE: Duration = Duration::from_secs(300);
 
 pub struct Tail<'a> {
@@ -36,13 +36,13 @@ pub struct Line {
     #[serde(flatten)]
     pub message: Kept,
     pub consumers: BTreeMap<String, Fate>,
-    /// Its first 4,000 characters, on the message's first line, if they were asked for.
+    /// The payload's first 4,000 characters, if payloads were asked for. Only a message's first line has them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub payload: Option<String>,
 }
 
 impl<'a> Tail<'a> {
-    /// It begins with the `last` few messages.
+    /// Starts with the `last` few messages of the queue.
     pub async fn new(
         (deployment, queue): &'a (Deployment, Queue),
         consumer: Option<&'a str>,
@@ -58,7 +58,8 @@ impl<'a> Tail<'a> {
         Ok(Self { deployment, queue, consumer, has_payloads, after, followed: BTreeMap::new() })
     }
 
-    /// What has changed since the last look, and about how many messages were passed over to keep up.
+    /// Returns a line for each message whose status has changed since the last poll, and about how many messages were
+    /// skipped to keep up.
     pub async fn poll(&mut self) -> anyhow::Result<(Vec<Line>, i64)> {
         let (outbox, queue) = (self.deployment.outbox()?, self.queue);
         let last = sql!("select greatest(outbox.position_from_end($1, 0), $2)", queue.id, self.after);

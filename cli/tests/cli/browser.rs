@@ -20,7 +20,7 @@ async fn a_discard_names_what_it_will_touch_and_touches_only_that() {
     viewer.open("/dead?retrying=true", "4 failed messages").await;
     let card = "section:has(form[action*=retrying])";
 
-    // Enter in the reason chooses what can be undone.
+    // Enter in the reason field presses the first button, which is the one that can be undone.
     browser.tab_to("Reason").await;
     browser.press(&format!("junk{ENTER}")).await;
     browser.wait_for_text("Retry 4 messages?").await;
@@ -84,7 +84,7 @@ async fn causes_are_told_apart_and_every_message_can_be_reached_and_a_long_disca
     }
     assert_eq!(seen.len(), 500);
 
-    // The 92nd is in use, until the viewer has left.
+    // Keep the 92nd message locked until the viewer has left, so that the change is still running then.
     let claim = "select inbox.claim(consumer_id, 'processed', 0, message_id, null, null, null, null, now(), now(), 1, null, null)
         from (select * from inbox.parked where last_error like 'account%' order by arrival offset 91 limit 1) p";
     let busy = holding(&world.points, claim).await;

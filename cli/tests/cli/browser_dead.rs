@@ -109,7 +109,7 @@ async fn a_discard_is_refused_if_another_has_corrected_the_message_since_or_its_
             ])
             .await;
     }
-    // So is one from a page that was opened before the correction.
+    // A change from a page that was opened before the correction is refused too.
     viewer.open(FIRST, "Correct the payload").await;
     world.jetbox(r#"dlq retry m1 --payload '{"reject": 7}' --actor lee --reason again"#).await.says(0, &[]);
     viewer.submit("main", "Discard").await;

@@ -38,7 +38,7 @@ async fn both_databases_move_by_logical_replication_as_the_manual_says() {
     points.run("create table effect (message_id text)").await;
     follow(&world.postgres, "shop", &shop).await;
     follow(&world.postgres, "points", &points).await;
-    // Each of these once stopped the replication, or failed for lack of a replica identity.
+    // Each of these statements could stop the replication, or fail for lack of a replica identity.
     world.shop.run("select outbox.create_queue('mail'); update outbox.schema_version set version = version").await;
     world.points.run("update inbox.schema_version set version = version").await;
     for database in [&world.shop, &world.points] {
@@ -76,7 +76,7 @@ async fn both_databases_move_by_logical_replication_as_the_manual_says() {
 }
 
 #[tokio::test]
-async fn starting_a_program_mends_the_sequences_of_a_copy_that_has_only_the_rows() {
+async fn starting_a_program_repairs_the_sequences_of_a_copy_that_has_only_the_rows() {
     let (mut world, relay, consumer) = World::with_every_state().await;
     tokio::join!(relay.stop(), consumer.stop());
     for name in ["shop", "points"] {

@@ -55,7 +55,7 @@ async fn what_it_prints_is_a_file_of_variables_and_its_first_message_is_publishe
     let (folder, elsewhere) = (Sandbox::new("dev"), Sandbox::new("variables"));
     let mut command = dev(&folder, &["--queue", " Billing,mail"]);
     command.arg("--env-file").arg(elsewhere.path().join("saved.env")).env("PGSSLMODE", "require");
-    // Not the server that the terminal was set up for.
+    // `jetbox dev` must ignore the server that the terminal's variables name.
     command.env("DATABASE_URL", format!("postgres://other@127.0.0.1:{}/other", free_port()));
     let process = Process::start(command);
     process.wait_for_log("deletes the data").await;

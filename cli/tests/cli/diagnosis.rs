@@ -104,7 +104,7 @@ async fn honest_status_a_consumer_whose_database_refuses_connections_is_a_proble
         .await
         .says(1, &["the database of consumer points cannot be reached", "instances say so"]);
 
-    // With no instance left to say so, its backlog shows it.
+    // No instance is left to report the failure, so only the backlog shows it.
     consumer.stop().await;
     world.wait_for_causes("consumer consumer-not-checked").await;
     world.enqueue("one", "{}").await;
@@ -144,7 +144,7 @@ async fn a_locked_table_is_named_and_holds_up_no_page_that_does_not_need_it() {
         ("/history", "only a test"),
         ("/dead?publishes=true", "failed publish"),
     ];
-    // Each has its answer while the lock is still held.
+    // Each command must answer while the lock is still held.
     for (path, text) in pages {
         let page = answer(dashboard.get(path)).await.1;
         assert!(page.contains(text), "{page}");

@@ -21,7 +21,7 @@ async fn stream_has_secret(world: &World) -> bool {
     false
 }
 
-/// In the outbox, the inbox, the stream, and the broker's files.
+/// Searches the outbox, the inbox, the stream, and the broker's files.
 async fn where_it_is(world: &World) -> [bool; 4] {
     let in_hex: String = SECRET.bytes().map(|byte| format!("{byte:02x}")).collect();
     let [shop, points] = ["shop", "points"]

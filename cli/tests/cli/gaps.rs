@@ -68,7 +68,7 @@ async fn a_forgotten_consumer_gets_pruned_messages_from_the_stream_and_only_one_
     world.shop.wait_for("select count(*), (select kept from outbox.consumer) from outbox.message", "4|4").await;
     world.jetbox("queue forget orders points").await.says(0, &[]);
     world.shop.wait_for("select count(*) from outbox.message", "0").await;
-    // Without its inbox, which would give the message an outcome.
+    // Erase without giving the inbox, because the erasure would otherwise give the message an outcome there.
     let erased = world.without("JETBOX_INBOX_URL", "erase --aggregate Order:ord-secret --reason asked --yes").await;
     erased.says(2, &["1 message", "the inbox of consumer points"]);
     world.stream().await.delete_message(4, true).await.unwrap();

@@ -223,7 +223,7 @@ async fn progress_a_clock_that_was_set_back_puts_off_neither_a_takeover_nor_a_re
     world.enqueue("retried", r#"{"postpone": "not yet"}"#).await;
     world.points.wait_for("select attempts from inbox.parked", "1").await;
     consumer.stop().await;
-    // As an instance leaves them that dies while the clock is an hour ahead.
+    // These are the rows that an instance leaves if it dies while the clock is an hour ahead.
     world
         .points
         .run(

@@ -273,7 +273,7 @@ async fn each_job_does_all_that_it_says_or_fails_beside_each_other_job() {
     futures_util::stream::iter(pairs.enumerate()).for_each_concurrent(TRIALS_AT_ONCE, trial).await;
 }
 
-/// False if the job has ended before that step.
+/// Returns false if the job has ended before it reached that step.
 async fn kill_and_run_again(world: &World, number: usize, job: Job, step: usize, is_committed: bool) -> bool {
     let (trial, shop) = (Trial::start(world, number, &[job]).await, &world.shop);
     let (lock, mut command) =

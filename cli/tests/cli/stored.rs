@@ -178,7 +178,7 @@ async fn finish([outbox, inbox]: [String; 2], stream: Stream) {
     assert_eq!(world.shop.rows(OUTBOX_STATUSES).await, "discarded failed held pending published scheduled");
     assert_eq!(world.points.rows(INBOX_STATUSES).await, "dead discarded held ignored processed retrying");
 
-    world.mended.store(true, Ordering::SeqCst);
+    world.fixed.store(true, Ordering::SeqCst);
     world.jetbox("dlq retry --all --retrying --yes --reason mended").await.says(0, &[]);
     let _running = (world.relay(), world.consumer());
     let effects = "select string_agg(message_id, ' ' order by split_part(message_id, '.', 1), ctid) from effect";

@@ -21,7 +21,7 @@ impl Viewer {
         Self { browser, served: Served::start(&world, flags).await, running, world }
     }
 
-    /// Again and again, until it has the text.
+    /// Reloads the page until it has the text.
     pub async fn open(&self, path: &str, text: &str) {
         self.served.wait_for(path, text).await;
         self.browser.open(&format!("{}{path}", self.served.url)).await;
@@ -44,7 +44,8 @@ impl Viewer {
         let enqueue = r#"outbox.enqueue('orders', 'OrderPaid', 'Order', 'o' || n, '{"reject": 5}', 1, 'm' || n)"#;
         self.world.shop.run(&format!("select count({enqueue}) from generate_series(1, {count}) n")).await;
         self.world.points.wait_for("select count(*) from inbox.parked where dead", &count.to_string()).await;
-        // So many are an outage, in which the consumer tries one now and then, and would write its error anew.
+        // The consumer takes so many failures for an outage. It then retries one now and then, which would overwrite
+        // that one's error.
         self.running.remove(0).stop().await;
         let errors = format!(
             "update inbox.parked set failed_handler = null, awaited_since = null, due_at = null,

@@ -12,7 +12,7 @@ use crate::output::brief;
 use crate::query::{Database, Deployment};
 
 const MOST: usize = 100_000;
-/// Of all the ways to split the names, which go to the databases together.
+/// A limit on the size of one statement's parameters. A name with several colons is sent once for each way to split it.
 const MOST_BYTES: usize = 64 << 20;
 const MOST_SPELLINGS: usize = 1000;
 
@@ -21,10 +21,10 @@ static NAMES: Listed = Listed {
     check,
 };
 
-/// Each is named `Type:id`.
+/// A set of aggregates, each named `Type:id`.
 pub struct Aggregates(BTreeSet<String>);
 
-/// What stays of an erased message.
+/// The fields of a message that remain after it is erased.
 #[derive(Clone, sqlx::FromRow)]
 pub(super) struct Message {
     /// Its position, if it was read from the outbox, and otherwise 0.
@@ -35,7 +35,7 @@ pub(super) struct Message {
     pub aggregate_type: String,
     pub aggregate_id: String,
     pub enqueued_at: DateTime<Utc>,
-    /// Known from its row in the outbox, or from a copy on the stream.
+    /// The hash of its content, if it was read from the outbox or from a copy on the stream.
     #[sqlx(default)]
     pub fingerprint: Option<i64>,
 }
@@ -46,7 +46,7 @@ impl Message {
     }
 }
 
-/// Either part may have a colon of its own, so every way to split the name counts.
+/// Every way to split a name into a type and an id, since either may contain a colon of its own.
 fn splits(name: &str) -> impl Iterator<Item = (&str, &str)> {
     name.match_indices(':')
         .map(|(at, _)| (&name[..at], &name[at + 1..]))
@@ -80,7 +80,8 @@ impl Aggregates {
         Ok(Self(names))
     }
 
-    /// Takes the spaces from around each name, which may have been pasted with them, unless a database knows it as it is.
+    /// Trims the spaces around each name, which were probably pasted by accident, unless a database has an aggregate
+    /// with exactly that name.
     pub async fn trim_unknown(&mut self, deployment: &Deployment) -> anyhow::Result<()> {
         let mut padded = Self(self.0.extract_if(.., |name| name.trim() != name).collect());
         for (database, schema) in if padded.0.is_empty() { Vec::new() } else { deployment.schemas() } {
@@ -126,7 +127,8 @@ impl Aggregates {
     }
 }
 
-/// The aggregates in the outbox that the names may have been meant for.
+/// The aggregates in the outbox whose names differ from these only in letter case or spaces, and so may be what was
+/// meant.
 pub(super) async fn other_spellings(outbox: &Database, names: &[String]) -> anyhow::Result<Vec<String>> {
     let pairs = names.iter().take(MOST_SPELLINGS).flat_map(|name| splits(name));
     let (types, ids): (Vec<_>, Vec<_>) = pairs.map(|(kind, id)| (kind.trim(), id.trim())).unzip();

@@ -1,4 +1,4 @@
-//! An erasure's part in one consumer's inbox.
+//! The steps of an erasure in one consumer's inbox.
 
 use super::outbox::Outbox;
 use super::{Erasure, Job, Message, Place};
@@ -8,20 +8,21 @@ const PAGE: i64 = 5000;
 
 pub(super) struct Inbox {
     pub row: consumers::Inbox,
-    /// How many messages have been given an outcome. After an error, nothing more is tried.
+    /// How many unprocessed messages have been marked as erased, or the first error. After an error, no more are tried.
     unprocessed: anyhow::Result<u64>,
     pub is_stream_searched: bool,
 }
 
 impl Inbox {
-    /// With those that are retired, or are being deleted.
+    /// Every consumer that has ever started, including those that are retired or are being deleted.
     pub async fn all(deployment: &Deployment) -> anyhow::Result<Vec<Self>> {
         let started =
             consumers::Inbox::all(&deployment.inboxes, None).await?.into_iter().filter(|row| !row.namespace.is_empty());
         Ok(started.map(|row| Self { row, unprocessed: Ok(0), is_stream_searched: false }).collect())
     }
 
-    /// Also deletes those of the messages that are parked.
+    /// Marks each unprocessed message as erased, so that the consumer skips any copy of it, and deletes it if it is
+    /// parked. In a dry run, this only counts them.
     pub async fn give_outcomes(&mut self, job: &Job<'_>, messages: &[Message]) {
         let Some(before) = self.unprocessed.as_ref().ok().copied().filter(|_| !messages.is_empty()) else { return };
         let column = |of: fn(&Message) -> &String| Vec::from_iter(messages.iter().map(of));
@@ -38,7 +39,8 @@ impl Inbox {
         self.unprocessed = answer.map(|count| before + u64::from(count.unsigned_abs()));
     }
 
-    /// Erases the rest, and reports. Returns whether the consumer knows any of the aggregates.
+    /// Erases the parked messages and the recorded errors, and adds this inbox to the report. Returns whether the
+    /// consumer has seen any of the aggregates.
     pub async fn finish(mut self, job: &Job<'_>, outbox: Option<&Outbox<'_>>, erasure: &mut Erasure) -> bool {
         let remaining = async {
             self.erase_parked(job, outbox).await?;
@@ -62,7 +64,7 @@ impl Inbox {
         }
     }
 
-    /// A parked message outlives both the outbox and the stream.
+    /// Finds parked messages in the inbox itself, because one can outlive its copies in the outbox and on the stream.
     async fn erase_parked(&mut self, job: &Job<'_>, outbox: Option<&Outbox<'_>>) -> anyhow::Result<()> {
         let mut after = String::new();
         loop {
@@ -74,7 +76,8 @@ impl Inbox {
             after = last.message_id.clone();
             if let Some(outbox) = outbox {
                 let mut kept = outbox.keeps(page.iter()).await?.into_iter();
-                // A count has those of the outbox already.
+                // Leave alone a message that was enqueued after the erasure began. A dry run has counted all that the
+                // outbox keeps already.
                 page.retain(|_| kept.next().flatten().is_none_or(|is_erased| is_erased && job.author.is_some()));
             }
             self.give_outcomes(job, &page).await;

@@ -1,7 +1,8 @@
-//! Removing aggregates' content from every place that Jetbox keeps it in.
+//! Removes aggregates' content from every place where Jetbox keeps it.
 //!
-//! The outbox comes first, so that nothing is published any more. The inboxes come before the stream, so that a crash
-//! leaves the ids where the next run finds them. Parked messages and error texts come last, once no more can be written.
+//! The order matters. The outbox comes first, so that nothing more is published. The inboxes are told of a message
+//! before its copy is deleted from the stream, so that after a crash the next run can still find its id. Parked
+//! messages and error texts come last, once no more of them can be written.
 
 mod aggregates;
 mod inbox;
@@ -30,9 +31,9 @@ const QUEUES_AT_ONCE: usize = 8;
 #[serde(rename_all = "camelCase")]
 pub struct Erasure {
     pub verdict: Verdict,
-    /// Each one that was reached.
+    /// The places that were reached.
     pub places: Vec<Place>,
-    /// Why content may be left.
+    /// For each place that may still have content, the reason.
     pub not_reached: Vec<String>,
     /// Consumers that were forgotten and not deleted, and whose databases were not given. Each is in `not_reached` too.
     pub forgotten_consumers: Vec<String>,
@@ -55,19 +56,20 @@ pub struct Place {
     pub consumer: Option<String>,
     /// Messages in an outbox, copies on a stream, or unprocessed messages in an inbox.
     pub messages: u64,
-    /// Errors and corrected payloads.
+    /// How many recorded errors and corrected payloads.
     pub texts: u64,
 }
 
 /// What all the steps share.
 struct Job<'a> {
     aggregates: &'a Aggregates,
-    /// With none, each step only counts.
+    /// `None` in a dry run, in which each step only counts.
     author: Option<&'a Author>,
     progress: &'a dyn Fn(u64),
 }
 
-/// With no author it changes nothing, and reports what it would erase.
+/// Erases the aggregates in the queue `only`, or in all queues. With no author, this changes nothing, and reports what
+/// it would erase.
 pub async fn run(
     deployment: &Deployment,
     aggregates: &Aggregates,
@@ -116,7 +118,8 @@ pub async fn run(
     Ok(erasure)
 }
 
-/// A migration cannot drop the planner's samples of a column that a view of the user's depends on.
+/// Reports payloads that remain in the planner's statistics. The migration that turns sampling off cannot drop the old
+/// samples of a column that one of the user's views depends on.
 async fn statistics_in(database: &Database) -> anyhow::Result<Option<String>> {
     let sql = "select string_agg(format('%s.%s.%s', schemaname, tablename, attname), ', ') from pg_stats
          where (schemaname, tablename) in (('outbox', 'message'), ('inbox', 'parked'), ('inbox', 'attempt'))
@@ -195,7 +198,7 @@ impl Erasure {
             let (mut copies, mut messages) = (Vec::new(), Vec::new());
             let kept = outbox.keeps(found.iter().map(|copy| &copy.message)).await?;
             for (copy, is_erased) in found.into_iter().zip(kept).filter(|(_, is_erased)| *is_erased != Some(false)) {
-                // A count has those of the outbox already.
+                // A dry run has counted the messages that the outbox keeps already.
                 messages.extend((job.author.is_some() || is_erased.is_none()).then(|| copy.message.clone()));
                 copies.push(copy);
             }
@@ -229,7 +232,7 @@ impl Erasure {
         Ok(())
     }
 
-    /// For a consumer whose queue is in none of the producers' databases.
+    /// Erases in the inbox of a consumer whose queue is in none of the given producers' databases.
     async fn of_other_queue(&mut self, job: &Job<'_>, deployment: &Deployment, inbox: Inbox) -> anyhow::Result<()> {
         let (queue, mut is_deleted) = (inbox.row.queue.clone(), false);
         for outbox in deployment.outboxes() {

@@ -1,4 +1,4 @@
-//! An erasure's part in one queue of the producer's database.
+//! The steps of an erasure in one queue's outbox.
 
 use chrono::{DateTime, Utc};
 
@@ -16,7 +16,7 @@ pub(super) struct Outbox<'a> {
 }
 
 impl Outbox<'_> {
-    /// Returns how many messages. Afterwards the relay has none of them in its memory, and will publish none.
+    /// Returns how many messages were erased. Afterwards the relay has none of them in memory, and will publish none.
     pub async fn erase(&self) -> anyhow::Result<u64> {
         let query = |sql| self.job.aggregates.query(sql, self.queue.id);
         let Some(Author { actor, reason }) = self.job.author else {
@@ -53,14 +53,16 @@ impl Outbox<'_> {
         self.database.value(self.job.aggregates.query(sql, self.queue.id).bind(time)).await
     }
 
-    /// A page of the erased messages, those of earlier runs too, and the position to go on after.
+    /// The next page of the aggregates' erased messages, including those of earlier runs. In a dry run, it is all of
+    /// their messages.
     pub async fn erased_after(&self, position: i64) -> anyhow::Result<Vec<Message>> {
         let sql = "select * from outbox.messages_of($1, $2, $3) where position > $4 and (is_erased or $5) order by position limit $6";
         let query = self.job.aggregates.query(sql, self.queue.id).bind(position).bind(self.job.author.is_none());
         Ok(self.database.sql.all(query.bind(PAGE)).await?)
     }
 
-    /// For each message that the outbox keeps, whether it is erased. One that is not has come since, and is left alone.
+    /// For each message: `None` if the outbox does not keep it, and otherwise whether it is erased. One that is kept
+    /// and not erased was enqueued after the erasure began, and must be left alone.
     pub async fn keeps(&self, messages: impl Iterator<Item = &Message>) -> anyhow::Result<Vec<Option<bool>>> {
         let (ids, aggregates): (Vec<_>, Vec<_>) = messages.map(|one| (&one.message_id, one.aggregate())).unzip();
         if ids.is_empty() {
@@ -73,7 +75,7 @@ impl Outbox<'_> {
         self.database.column(sql!(sql, self.queue.id, ids, aggregates, self.job.author.is_none())).await
     }
 
-    /// The namespaces that the queue has been moved out of, each with when it last was.
+    /// The namespaces that the queue has been moved out of, each with the time of the latest such move.
     pub async fn former_namespaces(&self) -> anyhow::Result<Vec<(String, DateTime<Utc>)>> {
         let sql = "select old_value ->> 'namespace', max(acted_at) from outbox.history
              where owner_id = $1 and action = 'move' and old_value ->> 'namespace' <> $2 group by 1";

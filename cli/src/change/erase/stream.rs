@@ -1,4 +1,5 @@
-//! Finding the aggregates' copies on a stream, which outlives the outbox and may have a message more than once.
+//! Finds and deletes the aggregates' copies on a stream. The stream must be searched, because it keeps messages longer
+//! than the outbox does, and may have one more than once.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -68,7 +69,8 @@ fn copy_of(job: &Job<'_>, stored: &StreamMessage) -> Option<StreamCopy> {
     Some(StreamCopy { sequence: stored.sequence, stored_at: stored.time, message })
 }
 
-/// An older server overwrites a message where it would be in a file that is not compressed, and so corrupts the others.
+/// Whether it is safe to have the broker overwrite a deleted message on disk. NATS before 2.11.7 writes at the offset
+/// that the message would have in an uncompressed file, which corrupts a compressed one.
 pub(super) fn can_overwrite(view: &StreamView) -> bool {
     let compression = view.info.as_ref().and_then(|info| info.config.other.get("compression"));
     compression.is_none_or(|kind| kind == "none") || view.stream.jetstream.client.is_server_compatible(2, 11, 7)
@@ -85,8 +87,8 @@ pub(super) async fn lagging_replicas(stream: &Stream) -> anyhow::Result<Vec<Stri
     Ok(lagging)
 }
 
-/// The stream that the queue had in a namespace until it was moved, if that still has messages from then. It is not
-/// searched, since it is the original's if this database is a copy.
+/// The name of the stream that the queue used in a former namespace, if that still has messages from before the move.
+/// It is only reported, never searched: if this database is a copy, that stream belongs to the original.
 pub(super) async fn left_behind(
     view: &StreamView,
     queue: &Queue,
@@ -100,11 +102,11 @@ pub(super) async fn left_behind(
     Ok(state.filter(|state| state.messages > 0 && state.first_ts <= moved_at + CLOCK_MARGIN).map(|_| stream.name))
 }
 
-/// Returns how many it has deleted.
+/// Returns how many copies were deleted, or in a dry run would be.
 pub(super) async fn delete(job: &Job<'_>, view: &StreamView, copies: &[StreamCopy]) -> anyhow::Result<u64> {
     let mut deleted = 0;
     for copy in copies.iter().filter(|_| job.author.is_some()) {
-        // After a loss, the broker gives the same sequence to another message.
+        // A broker that has lost messages reuses their sequences, so check that this is still the same message.
         let Some(there) = view.stream.message(copy.sequence).await? else { continue };
         ensure!(there.time == copy.stored_at, "it has lost messages meanwhile; run this again");
         view.stream.delete_message(copy.sequence, can_overwrite(view)).await?;

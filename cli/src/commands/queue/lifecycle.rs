@@ -78,7 +78,8 @@ impl Target {
         let exists = queues::find_all(deployment, None).await?.iter().any(|(_, one)| one.name == name);
         let mut was_deleted = false;
         for outbox in deployment.outboxes() {
-            // While a deleted queue has rows left, this command finishes that deletion, and spares a new queue of its name.
+            // While a deleted queue has rows left, this command finishes that deletion, and spares a new queue of its
+            // name.
             was_deleted |= !Remains::all(outbox, Some(&name)).await?.is_empty()
                 || (!exists && queue::was_deleted(outbox, &name).await?);
         }

@@ -1,5 +1,5 @@
-//! What the forms ask for. A change is first shown, unless it is small and can be undone. It then has an address of its
-//! own, so that a reload repeats nothing.
+//! Handles the forms. A change is previewed first, unless it is small and can be undone. Once started, it has an
+//! address of its own, so that reloading the page does not repeat it.
 
 mod consumer;
 mod dead;
@@ -24,21 +24,21 @@ use crate::query::dead::hash;
 
 type Shared = State<Arc<Dashboard>>;
 type Answer = Result<Response, Page>;
-/// With a preview, the viewer has to confirm it.
+/// A change that has not started. If it has a preview, the viewer must confirm it first.
 type Proposal = anyhow::Result<(Change, Option<Preview>)>;
 
 #[derive(Default, Deserialize, Hash)]
 #[serde(default)]
 pub(super) struct Fields {
     key: String,
-    /// New each time that the form is shown.
+    /// A random value that is new each time the form is shown, so that only a repeated click gives the same form twice.
     once: String,
     action: String,
     reason: String,
     payload: String,
-    /// One on each line.
+    /// The ids to rerun, one on each line.
     ids: String,
-    /// For a consumer: since when the page had it paused.
+    /// When the consumer had been paused, as the page showed it. If that has changed since, the form is refused.
     paused_at: Option<String>,
 }
 

@@ -8,7 +8,7 @@ use maud::{Markup, html};
 use super::{Page, trace_link};
 use crate::dashboard::changes::{Change, State};
 
-/// What a viewer must see before the button that confirms, and what comes after it.
+/// The two parts of a preview: what the viewer must read above the confirm button, and the detail below it.
 pub struct Preview(pub Markup, pub Markup);
 
 pub fn confirm(change: &Change, reason: &str, Preview(before, after): Preview, key: &str) -> Page {
@@ -53,7 +53,7 @@ pub fn page(change: &Change) -> Page {
     }
 }
 
-/// `kept` has what the viewer had typed.
+/// The page for a change that was refused. `kept` shows what the viewer had typed, so that it is not lost.
 pub fn refusal(status: StatusCode, why: &str, origin: &str, kept: Markup) -> Page {
     Page::notice(
         status,
@@ -74,7 +74,7 @@ pub fn unknown() -> Page {
     Page::notice(StatusCode::NOT_FOUND, "That change is no longer known", detail)
 }
 
-/// For the top of another page.
+/// Notes about running and recent changes, for the top of another page.
 pub fn news(changes: &[Arc<Change>]) -> Markup {
     html! {
         @for change in changes {

@@ -17,7 +17,7 @@ use crate::query::{Verdict, age};
 
 const MOST_NAMED: usize = 20;
 
-/// Tells one pause from another, in a form.
+/// Identifies a pause by its start, so that a form from before somebody else's pause or resume can be refused.
 pub fn stamp(paused_at: Option<DateTime<Utc>>) -> String {
     paused_at.map_or(0, |time| time.timestamp_micros()).to_string()
 }

@@ -12,14 +12,15 @@ use crate::query::dead::{Detail, Entry, Group, Listing, describe_kind};
 use crate::query::{Verdict, age};
 
 const BODY_SHOWN: usize = 20_000;
-/// In a confirmation, in place of an error's hash: all those that are not listed.
+/// In a confirmation form, this takes the place of an error's hash to mean all the errors that are not listed.
 pub const OTHER_ERRORS: u64 = 0;
 
 fn page(title: &str, content: Markup) -> Page {
     Page { section: "/dead", ..Page::new(title, content) }
 }
 
-/// The payload is in the same form as the buttons, so that no button can pass over an edit.
+/// The form to retry or discard a selection. The payload editor is in the same form as the buttons, so that a retry
+/// cannot ignore an edit.
 pub fn form(selection: &Selection, what: &str, key: Option<&str>, payload: Option<&str>, reason: &str) -> Markup {
     let editor = html! {
         @if let Some(payload) = payload {

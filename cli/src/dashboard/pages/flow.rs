@@ -16,7 +16,7 @@ use crate::query::observed::{ConsumerStatus, QueueStatus, Unread};
 #[derive(Clone, Copy)]
 pub(super) struct Mark {
     pub verdict: Verdict,
-    /// It has no fault of its own, but is held up by another stage.
+    /// The stage has no fault of its own, but is held up by another one.
     pub waits: bool,
 }
 
@@ -122,7 +122,7 @@ fn stage(name: impl Render, mark: Mark, headline: Markup, facts: Markup) -> Mark
     html! { div.stage.(class(mark.verdict)).waits[mark.waits && mark.verdict == Verdict::Fine] { header { h3 { (name) } (badge(mark)) } (headline) dl { (facts) } } }
 }
 
-/// The verdict is a word and a sign too, not only a colour.
+/// Shows the verdict as a word and a symbol, for readers who cannot tell the colours apart.
 pub(super) fn badge(mark: Mark) -> Markup {
     let word = match mark.verdict {
         Verdict::Fine if mark.waits => "… Waiting",

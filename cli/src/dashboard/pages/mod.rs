@@ -1,4 +1,5 @@
-//! The HTML. Maud escapes everything that is spliced in. Only the runbook, which is built in, is not.
+//! The HTML pages. Maud escapes every value that is spliced in. The only exception is the runbook, which is compiled
+//! into the program.
 
 pub mod change;
 pub mod consumer;
@@ -125,7 +126,8 @@ fn and_more(total: u64, shown: usize) -> Markup {
     html! { @if total > shown as u64 { p { "and " (total - shown as u64) " more" } } }
 }
 
-/// A form that asks for a reason, or a note if the dashboard is read-only. Enter in the reason presses the first button.
+/// A form that asks for a reason, or a note if the dashboard is read-only. Enter in the reason presses the first
+/// button.
 fn change_form(address: &str, key: Option<&str>, reason: &str, fields: Markup, buttons: Markup) -> Markup {
     html! {
         @if let Some(key) = key {
@@ -142,7 +144,7 @@ fn change_form(address: &str, key: Option<&str>, reason: &str, fields: Markup, b
     }
 }
 
-/// `page` is from 1.
+/// Links to the previous and the next page. Pages are numbered from 1.
 fn pager(page: u32, pages: u32, address: impl Fn(u32) -> String) -> Markup {
     html! {
         @if pages > 1 {

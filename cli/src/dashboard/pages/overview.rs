@@ -17,7 +17,7 @@ use crate::query::{Verdict, age};
 /// More queues than this are a table, and each has a page of its own.
 const MOST_CARDS: usize = 6;
 const MOST_QUEUES_NAMED: usize = 10;
-/// Of one kind. The table leads to the rest.
+/// How many findings of one kind are shown. The others are on their queues' pages.
 const MOST_FINDINGS: usize = 30;
 
 /// The status, or the page that says why there is none.

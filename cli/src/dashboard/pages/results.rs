@@ -10,7 +10,7 @@ use crate::query::reconcile::{Mismatch, cells};
 
 const ON_A_PAGE: usize = 100;
 
-/// `more` follows the counts.
+/// The counts of the latest comparison, followed by `more` if there are mismatches.
 pub(super) fn card(reconciled: &Reconciled, more: Markup) -> Markup {
     html! {
         section.card {

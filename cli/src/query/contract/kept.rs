@@ -20,7 +20,8 @@ struct Judge<'a> {
     validators: HashMap<(String, i32), Result<Validator, String>>,
 }
 
-/// Delayed messages are among them, and matter most: they will meet the consumer of the day when they are due.
+/// Validates every kept message. That includes delayed ones, which matter most, because they will be read by whichever
+/// release of the consumer runs when they are due.
 pub async fn validate(
     deployment: &Deployment,
     only: Option<&str>,
@@ -73,7 +74,8 @@ pub async fn validate(
     Ok(Report::new(compared, findings.into_iter().map(counted).collect(), not_checked))
 }
 
-/// JSON Schema alone knows no integer's size, and takes 1.0 for one, which serde does not.
+/// Compiles a schema with formats for Rust's integers. JSON Schema alone does not check an integer's size, and accepts
+/// 1.0 as an integer, which serde does not.
 fn compile(schema: &Value) -> Result<Validator, String> {
     let mut options = jsonschema::options().should_validate_formats(true);
     for (size, bits) in [("8", 8), ("16", 16), ("32", 32), ("64", 64), ("", 64)] {
@@ -106,7 +108,7 @@ impl Judge<'_> {
                 LocationSegment::Property(name) => field += &format!(".{name}"),
             }
         }
-        // Without the value, which would make each message a finding of its own, and may be private.
+        // Leave the value out of the text: it may be private, and it would make each message a finding of its own.
         Err(breaks(field.strip_prefix('.').unwrap_or(&field), error.masked().to_string()))
     }
 }

@@ -19,7 +19,7 @@ use super::{Deployment, Verdict, queues};
 #[serde(rename_all = "camelCase")]
 pub struct Report {
     pub verdict: Verdict,
-    /// Pairs of a consumer and an event or, for kept messages, a message.
+    /// How many pairs were compared, of a consumer and an event type, or of a consumer and a kept message.
     pub compared: u64,
     pub findings: Vec<Mismatch>,
     pub not_checked: Vec<String>,
@@ -46,7 +46,7 @@ pub struct Mismatch {
 #[derive(Default)]
 pub struct Readers {
     pub contracts: Vec<Contract>,
-    /// Each with the queue that it concerns, or with none for all.
+    /// The reasons why a consumer may be missing, each with the queue that it concerns, or `None` for all queues.
     unknown: Vec<(Option<String>, String)>,
 }
 
@@ -85,8 +85,8 @@ impl Readers {
         Ok(Self { contracts, unknown: Vec::new() })
     }
 
-    /// What each running instance reads, for two releases run side by side in a deploy. Of a stopped consumer, what it
-    /// read when it last started.
+    /// The contracts that deployed consumers have recorded. Each running instance counts, because two releases run side
+    /// by side during a deploy. A stopped consumer counts with the contract of its last start.
     pub async fn deployed(deployment: &Deployment) -> anyhow::Result<Self> {
         let mut readers = Self::default();
         readers.unknown.extend(deployment.unusable.iter().map(|why| (None, why.clone())));
@@ -116,7 +116,7 @@ impl Readers {
         self.unknown.iter().map(|(_, why)| why.as_str()).collect()
     }
 
-    /// What keeps a check of these queues from being whole.
+    /// The reasons why a check of these queues may have missed a consumer.
     fn not_checked(&self, queues: &[&str]) -> Vec<String> {
         let concerns = |queue: &Option<String>| queue.as_deref().is_none_or(|queue| queues.contains(&queue));
         let mut reasons: Vec<_> =

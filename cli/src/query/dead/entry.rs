@@ -59,7 +59,7 @@ impl Entry {
         deployment.schemas().into_iter().find(is_it).expect("it was read from there").0
     }
 
-    /// A hash that stays the same when it fails again, and that no other message has.
+    /// A hash that identifies this message, and stays the same when it fails again.
     pub fn key(&self) -> u64 {
         hash((&self.database, self.schema(), self.cursor, &self.message_id))
     }

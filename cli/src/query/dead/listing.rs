@@ -1,4 +1,4 @@
-//! A selection, grouped by cause.
+//! Lists the failed messages that match a filter, grouped by their cause.
 
 use std::collections::{HashMap, HashSet};
 
@@ -18,9 +18,9 @@ const LONGEST_ERROR: usize = 4000;
 /// Which part of a listing to keep in memory.
 #[derive(Clone, Copy)]
 pub struct Part {
-    /// From 1. Causes are shared out among pages in the order of their first messages.
+    /// The page of groups, from 1. Groups are assigned to pages in the order of their first messages.
     pub page: usize,
-    /// Of each group's messages, how many to pass over, and how many to keep after those.
+    /// How many of each group's messages to skip, and how many to keep after those.
     pub skip: u64,
     pub per_group: usize,
 }
@@ -47,11 +47,11 @@ pub struct Group {
     pub held: i64,
     pub first_failed_at: DateTime<Utc>,
     pub last_failed_at: DateTime<Utc>,
-    /// The first few.
+    /// The group's first few messages.
     pub messages: Vec<Entry>,
 }
 
-/// The messages whose errors are the same to the letter. A group can hide several of these.
+/// One exact error text, and how many messages have it. A group can include several of these.
 #[derive(Serialize)]
 pub struct Error {
     pub error: String,
@@ -60,7 +60,7 @@ pub struct Error {
     pub hash: u64,
 }
 
-/// How a message stood when it was listed.
+/// The state of a message when it was listed. A change compares against it, to notice what has happened since.
 #[derive(Clone, Copy)]
 pub struct Shown {
     pub key: u64,
@@ -73,12 +73,13 @@ pub struct Shown {
 #[serde(rename_all = "camelCase")]
 pub struct Listing {
     pub verdict: Verdict,
-    /// These three count every page.
+    /// `total`, `held` and `causes` count all pages, not only this one.
     pub total: u64,
     pub held: i64,
     pub causes: usize,
     pub groups: Vec<Group>,
-    /// The first thousand, the rarest first, and how many messages have another.
+    /// The first thousand distinct errors, the rarest first. `with_other_errors` counts the messages that have none of
+    /// them.
     pub errors: Vec<Error>,
     pub with_other_errors: u64,
     /// How many more match, and were left out because they are still being retried.
@@ -177,7 +178,7 @@ impl Group {
 }
 
 impl Listing {
-    /// The first few of each group.
+    /// The messages that the groups list, which are the first few of each.
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
         self.groups.iter().flat_map(|group| &group.messages)
     }

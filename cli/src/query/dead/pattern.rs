@@ -4,7 +4,7 @@ use axum::http::StatusCode;
 
 use super::Entry;
 
-/// What follows one of these names a cause, though it may have digits.
+/// A word that follows one of these identifies the cause, so it is kept even if it has digits.
 const NAMING_WORDS: [&str; 8] = ["code", "constraint", "errno", "http", "index", "relation", "sqlstate", "status"];
 
 /// The error's first line, with its numbers and ids as `#`.
@@ -12,7 +12,8 @@ pub fn pattern(entry: &Entry) -> String {
     masked(&entry.error, &[Some(&*entry.message_id), entry.aggregate_id.as_deref()])
 }
 
-/// A regular expression for PostgreSQL that finds this text. A `#` also stands for what a pattern has put it in place of.
+/// A PostgreSQL regular expression that finds this text. A `#` also matches any word with a digit, so that a group's
+/// pattern can be pasted as a filter.
 pub fn expression(text: impl AsRef<str>) -> String {
     let piece = |character: char| match character {
         '#' => r"(?:#|[^\s.,:;]*[0-9][^\s.,:;]*)".to_owned(),
@@ -23,7 +24,7 @@ pub fn expression(text: impl AsRef<str>) -> String {
 }
 
 fn masked(error: &str, own_ids: &[Option<&str>]) -> String {
-    // Pydantic repeats the value that it has refused.
+    // Pydantic's errors repeat the value that was refused, which differs for each message, so cut that off.
     let start = error.split(r#""input":"#).next().unwrap_or_default();
     let line: String = start.lines().next().unwrap_or_default().chars().take(200).collect();
     let is_part = |character: char| character.is_alphanumeric() || matches!(character, '-' | '_');
@@ -39,7 +40,7 @@ fn masked(error: &str, own_ids: &[Option<&str>]) -> String {
     pattern
 }
 
-/// Such as `orders_check2`, `v3`, `HTTP 422` and `502 Bad Gateway`.
+/// Whether a word with digits identifies the cause, as in `orders_check2`, `v3`, `HTTP 422` and `502 Bad Gateway`.
 fn names_a_cause(previous: &str, word: &str, rest: &str) -> bool {
     let stem = word.trim_end_matches(|character: char| character.is_ascii_digit());
     let is_numbered_name = word.len() - stem.len() <= 2

@@ -1,4 +1,4 @@
-//! Goes through a selection a page at a time.
+//! Reads the failed messages that match a filter, a page at a time, from each database in turn.
 
 use anyhow::Context;
 use jetbox_runtime::postgres::Query;
@@ -12,7 +12,7 @@ const PAGE: usize = 500;
 
 pub struct Walk<'a> {
     filter: &'a Filter,
-    /// Each database with the schema to read. The first one is being read.
+    /// The databases that are still to be read, each with its schema. The first one is being read now.
     left: Vec<(&'a Database, &'static str)>,
     after: i64,
 }
@@ -27,7 +27,8 @@ impl<'a> Walk<'a> {
         Self { filter, left, after: 0 }
     }
 
-    /// `ending` follows the filter's conditions, and its parameters begin with `$11`.
+    /// A query with the filter's conditions. `retrying` selects only retrying messages, only others, or with `None`
+    /// both. `ending` is appended, and its parameters begin at `$11`.
     fn query(&self, columns: &str, schema: &str, retrying: Option<bool>, ending: &str) -> Query<'a> {
         let sql = format!(
             "select {columns} from {schema}.failed_message
@@ -46,7 +47,7 @@ impl<'a> Walk<'a> {
         sql!(sql, queue, consumer, ids, message_id, event_type, error, except, since, until, retrying).persistent(false)
     }
 
-    /// How many more there would be with those that are being retried. Call it first.
+    /// How many more messages would match if retrying ones were included. Call it before [`next`](Self::next).
     pub(super) async fn count_retrying(&self) -> anyhow::Result<u64> {
         let (mut total, is_asked) = (0, !self.filter.retrying && self.filter.pattern.is_none());
         for (database, schema) in self.left.iter().filter(|(_, schema)| is_asked && *schema == "inbox") {

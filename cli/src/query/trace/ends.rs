@@ -1,4 +1,4 @@
-//! Where a trace's view ends: what leads to a producer's database that was not given.
+//! Finds where a chain of messages leads out of the databases that were given.
 
 use super::find::Found;
 use super::{Journey, Search};
@@ -7,9 +7,9 @@ use crate::query::{Database, Deployment};
 
 #[derive(Default)]
 pub(super) struct Ends {
-    /// The chain is known to go on there.
+    /// A sentence for each place where the chain is known to go on.
     pub goes_on: Vec<String>,
-    /// It may go on there, or may have begun there.
+    /// A sentence for each place where the chain may go on, or may have begun.
     pub may_go_on: Vec<String>,
 }
 
@@ -57,7 +57,7 @@ pub(super) async fn of(
     Ok(ends)
 }
 
-/// It needs no right to read it.
+/// Whether the database has an outbox. This reads only the catalogue, so it needs no privilege on the outbox.
 async fn has_outbox(database: &Database) -> anyhow::Result<bool> {
     let sql = "select exists (select from pg_class c join pg_namespace n on n.oid = c.relnamespace
                         where (n.nspname, c.relname) = ('outbox', 'relay_state'))";

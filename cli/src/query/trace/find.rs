@@ -13,7 +13,7 @@ use crate::query::scan::{self, Kept};
 use crate::query::{Deployment, consumers};
 
 pub(super) const MOST_JUDGED: usize = 20_000;
-/// This many of the latest are shown, and as many of those that need attention most.
+/// A trace shows this many of the latest messages, and as many again of the most urgent.
 const SHOWN: usize = 50;
 const LONGEST_CHAIN: usize = 100;
 
@@ -24,13 +24,13 @@ type Key = (String, String);
 pub(super) struct Found {
     /// The positions in each queue, by its source id.
     kept: BTreeMap<Uuid, BTreeSet<i64>>,
-    /// Each with its enqueue time and its urgency, as `inbox.find_messages` has it.
+    /// Each match, with its enqueue time and its urgency, on the scale that `inbox.find_messages` uses.
     pub matches: BTreeMap<Key, (DateTime<Utc>, i32)>,
-    /// More match than can be judged.
+    /// Whether more messages match than can be judged.
     pub is_cut_off: bool,
 }
 
-/// With all that they have caused, in any producer's database.
+/// Finds the messages that match, and all that they have caused, in any producer's database.
 pub(super) async fn messages(
     deployment: &Deployment,
     queues: &[(Deployment, Queue)],
@@ -87,11 +87,11 @@ impl Found {
         *known = urgency.max(*known);
     }
 
-    /// Each of these returns the ids of the messages that it has added.
+    /// Like the other `add_` methods, this returns the ids of the messages that it has added.
     async fn add_by_ids(&mut self, deployment: &Deployment, ids: &[String]) -> anyhow::Result<Vec<String>> {
         let mut added = self.add_kept(deployment, ids, &[]).await?;
         for inbox in &deployment.inboxes {
-            // Those of most urgency come first, so what is cut off here cannot change the verdict.
+            // The most urgent come first, so those that the limit cuts off cannot change the verdict.
             let query = sql!("select * from inbox.find_messages($1, $2)", ids, MOST_JUDGED as i32);
             for (queue, id, enqueued_at, urgency) in inbox.sql.all::<(String, String, _, _)>(query).await? {
                 added.push(id.clone());
@@ -157,7 +157,7 @@ impl Found {
         Ok(())
     }
 
-    /// The worst of all that match is among them.
+    /// The messages to show. They always include the most urgent match, which decides the verdict.
     pub fn to_show(&self) -> BTreeSet<&Key> {
         let mut all = Vec::from_iter(&self.matches);
         all.sort_by_key(|(_, (enqueued_at, _))| Reverse(*enqueued_at));

@@ -48,7 +48,7 @@ pub(super) async fn of(deployment: &Deployment, queue: &Queue, ids: &[&str]) -> 
         inboxes.push(inbox_side(consumer, ids).await?);
     }
 
-    // The status is needed only to judge a message that has not come to an end.
+    // The queue's status is slow to get, and is needed only to judge a message that is still waiting.
     let waits = |id: &&str| {
         let is_published = rows.iter().any(|row| row.kept.message_id == *id && row.kept.status == "published");
         let lacks = |records: &[InboxRow]| match records.iter().find(|record| record.message_id == *id) {

@@ -35,7 +35,8 @@ impl Search {
         Ok(Self::Header(name.trim().to_owned(), if is_as_shown { value.trim() } else { value }.to_owned()))
     }
 
-    /// False if `Type:id` has found only aggregates of other types.
+    /// Whether the messages are what was searched for. A search for `Type:id` looks up the id alone, so it may have
+    /// found only aggregates of other types.
     fn fits(&self, messages: &[Journey]) -> bool {
         let Self::Id(id) = self else { return true };
         let Some((kind, _)) = id.split_once(':') else { return true };
@@ -74,7 +75,7 @@ pub struct Trace {
     pub messages: Vec<Journey>,
     /// How many match. The verdict is that of all of them.
     pub matched: usize,
-    /// More match than are in `messages`, which has the latest and those that need attention most.
+    /// Whether more messages match than are in `messages`, which has the latest and the most urgent.
     pub truncated: bool,
     /// The findings of `status` that explain why messages are stuck.
     pub findings: Vec<Finding>,
@@ -107,11 +108,11 @@ pub struct Journey {
     pub aggregate_type: Option<String>,
     pub aggregate_id: Option<String>,
     pub correlation_id: Option<String>,
-    /// Null too if the outbox no longer has it.
+    /// Null if it has none, or if the outbox no longer has the message.
     pub causation_id: Option<String>,
-    /// Its producer's, as `host:port/name`.
+    /// The producer's database, as `host:port/name`.
     pub database: String,
-    /// Empty too if the outbox no longer has it.
+    /// Empty if it has none, or if the outbox no longer has the message.
     pub headers: BTreeMap<String, String>,
     pub enqueued_at: DateTime<Utc>,
     /// Null if the outbox no longer has it, or never did.
@@ -155,7 +156,7 @@ pub struct Correction {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Step {
-    /// Null for how things stand now.
+    /// Null for a step that describes the present state.
     pub at: Option<DateTime<Utc>>,
     pub what: String,
     /// What people are shown for `what`.
@@ -164,11 +165,11 @@ pub struct Step {
     pub verdict: Verdict,
 }
 
-/// How one message stands at one stage, as a sentence, and what to run about it.
+/// The status of one message at one stage, as a state and a sentence, with the command to run about it.
 #[derive(Clone)]
 struct MessageStatus {
     state: State,
-    /// A message that only waits behind another is not the place to start.
+    /// False for a message that only waits behind another one, since that other one is the place to start.
     is_cause: bool,
     sentence: String,
     command: Option<String>,

@@ -1,4 +1,4 @@
-//! The one sentence that a trace comes to.
+//! Sums up a trace as one state, one sentence, and the command to run next.
 
 use chrono::DateTime;
 use uuid::Uuid;
@@ -9,7 +9,7 @@ use crate::query::fate::Fate;
 use crate::query::observed::at_least;
 use crate::query::queues::Queue;
 
-/// `left_out` says why part of the chain may not be among the messages.
+/// Turns "done" or "not found" into "not checked" if `left_out` gives a reason why part of the chain may be missing.
 pub(super) fn qualify(overall: MessageStatus, searched: &[String], left_out: Option<&String>) -> MessageStatus {
     let (why, here) = match (left_out, overall.state) {
         (Some(why), State::Done) => (why, "all is done"),
@@ -27,7 +27,8 @@ pub(super) fn of_nothing(search: &Search, queues: &[Queue], searched: &[String])
         ),
         Search::Header(..) => (format!("the header {}", search.text()), " An erased message has no headers."),
     };
-    // A generated message id tells when it was made.
+    // A generated message id is a UUIDv7, which has the time that it was made, and so shows whether it can have been
+    // pruned.
     let made =
         Uuid::parse_str(&search.text()).ok().filter(|id| id.get_version_num() == 7).and_then(|id| id.get_timestamp());
     let made = made.and_then(|time| DateTime::from_timestamp(time.to_unix().0.cast_signed(), time.to_unix().1));

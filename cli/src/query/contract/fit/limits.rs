@@ -11,7 +11,7 @@ pub(super) fn is_annotation(key: &str) -> bool {
     matches!(key, "title" | "description" | "default" | "examples" | "deprecated" | "$schema" | "$comment" | "$id")
 }
 
-/// For each limit that may be passed, whether that is certain, and what it is.
+/// A misfit for each of the consumer's limits that a value of the type `name` may exceed.
 pub(super) fn compare(name: &str, written: &Schema, read: &Schema, field: &str) -> Vec<Misfit> {
     let (what, range): (_, Range) = match name {
         "integer" | "number" => ("be", values),
@@ -53,7 +53,7 @@ fn lengths(schema: &Schema) -> (f64, f64) {
     }
 }
 
-/// A Rust integer's range is mostly in its format, such as `uint32`.
+/// The range of a number. For a Rust integer, the schema mostly gives it as a format, such as `uint32`.
 fn values(schema: &Schema) -> (f64, f64) {
     if let Some(value) = schema.get("const").and_then(Value::as_f64) {
         return (value, value);

@@ -1,7 +1,7 @@
-//! Whether all that one JSON Schema lets a producer write, another lets a consumer read.
+//! Checks that every value which a producer's JSON Schema allows is also allowed by a consumer's.
 //!
-//! It knows what serde types come to. Any other rule of the consumer's makes it say that it cannot tell.
-//! A producer is taken to write no field that its schema does not name.
+//! It understands the schemas that serde types produce. If the consumer's schema has any other rule, the answer is
+//! "cannot tell". A producer is assumed to write no field that its schema does not name.
 
 mod limits;
 
@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 
 type Schema = Map<String, Value>;
 
-/// Unions multiply, so a hostile pair of schemas could take for ever.
+/// Nested unions multiply the work, so a limit is needed for the comparison to end.
 const MOST_STEPS: usize = 100_000;
 const DEEPEST: usize = 64;
 const NOT_KNOWN: &str = "the consumer does not know";
@@ -40,7 +40,7 @@ pub(super) struct Misfit {
     /// Such as `lines[].price`. Empty for the payload as a whole.
     pub field: String,
     pub why: String,
-    /// False if it cannot be told.
+    /// True if it certainly breaks the consumer, and false if that cannot be told.
     pub breaks: bool,
 }
 
@@ -54,7 +54,8 @@ pub(super) fn misfits(written: &Value, read: &Value) -> Vec<Misfit> {
 
 struct Comparison<'a> {
     roots: [&'a Value; 2],
-    /// The pairs that are being compared further up. Meeting one again shows nothing new.
+    /// The pairs of schemas that are being compared further up the stack. Meeting one again means that the type is
+    /// recursive, and adds nothing new.
     open: HashSet<String>,
     steps: usize,
 }
@@ -83,7 +84,7 @@ fn type_of(schema: &Schema) -> Option<&str> {
     }
 }
 
-/// Both at once. `None` if they have rules that cannot be put side by side.
+/// A schema with the rules of both. `None` if they have rules that conflict, or that this cannot combine.
 fn merge(mut outer: Schema, inner: &Schema) -> Option<Schema> {
     for (key, value) in inner {
         match (key.as_str(), outer.get_mut(key), value) {
@@ -102,14 +103,15 @@ fn merge(mut outer: Schema, inner: &Schema) -> Option<Schema> {
     Some(outer)
 }
 
-/// The schema as a choice between schemas that have no reference, union or list of types or values at their top.
-fn choices(root: &Value, schema: &Value, rest: Schema, budget: &mut usize, depth: usize) -> Option<Vec<Schema>> {
+/// Expands a schema into its alternatives, none of which has a reference, a union, or a list of types or values at its
+/// top. Each also gets the rules in `inherited`. `None` if the schema is too complex.
+fn choices(root: &Value, schema: &Value, inherited: Schema, budget: &mut usize, depth: usize) -> Option<Vec<Schema>> {
     *budget += 1;
     let mut schema = match schema {
         _ if *budget > MOST_STEPS || depth > DEEPEST => return None,
-        Value::Bool(true) => rest,
+        Value::Bool(true) => inherited,
         Value::Bool(false) => return Some(Vec::new()),
-        Value::Object(schema) => merge(rest, schema)?,
+        Value::Object(schema) => merge(inherited, schema)?,
         _ => return None,
     };
     schema.remove("$defs");
@@ -152,7 +154,8 @@ impl Comparison<'_> {
             let takes_anything = read.iter().any(|one| one.keys().all(|key| limits::is_annotation(key)));
             return if takes_anything { Vec::new() } else { unknown(field, "the producer's schema gives it no type") };
         };
-        // Enums are long, and mostly the same on both sides.
+        // Enums are long, and mostly the same on both sides, so equal constants are matched cheaply, and cost only a
+        // fraction of a step.
         self.steps += read.len() / 100;
         if self.steps > MOST_STEPS {
             return unknown(field, "the schemas are too involved");
@@ -163,7 +166,7 @@ impl Comparison<'_> {
             Some("number") => matches!(name, "number" | "integer"),
             wanted => wanted.is_none_or(|wanted| wanted == name),
         };
-        // A variant with another tag is further off than the right one with any number of faults.
+        // To choose which alternative explains the failure, prefer one with the right tag, however many faults it has.
         let distance = |misfits: &Vec<Misfit>| {
             let broken = || misfits.iter().filter(|misfit| misfit.breaks);
             (broken().any(|misfit| misfit.why.contains(NOT_KNOWN)), broken().count(), misfits.len())
@@ -195,7 +198,7 @@ impl Comparison<'_> {
         for rule in UNSUPPORTED.iter().filter(|rule| read.contains_key(**rule)) {
             misfits.extend(unknown(field, format!("the consumer's schema uses {rule}")));
         }
-        // The producer may keep, by a rule that is not understood here, the very promise that seems to be missing.
+        // A rule of the producer's that is not understood here may give the very guarantee that seems to be missing.
         if let Some(rule) = UNSUPPORTED.iter().find(|rule| written.contains_key(**rule)).filter(|_| !misfits.is_empty())
         {
             return unknown(field, format!("the producer's schema uses {rule}"));
