@@ -47,6 +47,12 @@ impl Queue {
         }
     }
 
+    /// Logs and counts a repair that sends this many messages again.
+    pub fn report_repair(&self, messages: i64) {
+        counter!("jetbox_relay_repairs_total", &self.labels).increment(1);
+        tracing::warn!(queue = self.name, messages, "repaired the stream; publishing again what it lost");
+    }
+
     /// Logs and counts messages that the stream has lost and that the outbox cannot send again.
     pub fn report_lost(&self, messages: i64) {
         if messages > 0 {

@@ -16,15 +16,6 @@ mod restore;
 mod settings;
 mod take_back;
 
-use metrics::counter;
 pub(crate) use prepare::{anchor_holds, prepare};
 pub(crate) use restore::restore;
 pub(crate) use settings::{accept, is_current};
-
-use crate::queue::Queue;
-
-/// Logs and counts a repair that sends this many messages again.
-fn report(queue: &Queue, messages: i64) {
-    counter!("jetbox_relay_repairs_total", &queue.labels).increment(1);
-    tracing::warn!(queue = queue.name, messages, "repaired the stream; publishing again what it lost");
-}

@@ -39,7 +39,7 @@ pub(crate) async fn restore(queue: &Queue, row: &QueueRow, state: &StreamState) 
     }
     if losses.to_resend > 0 {
         store.count_restore().await?;
-        super::report(queue, losses.to_resend);
+        queue.report_repair(losses.to_resend);
     }
     queue.report_lost(losses.past_saving);
     Ok(())

@@ -34,7 +34,7 @@ pub(super) async fn run(queue: &Queue, row: &QueueRow, current: Option<&StreamIn
     }
     store.finish_repair(&survivors).await?;
     if row.anchor().is_some() {
-        super::report(queue, losses.to_resend);
+        queue.report_repair(losses.to_resend);
     }
     queue.report_lost(losses.past_saving);
     Ok(())

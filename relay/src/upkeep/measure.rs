@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use metrics::gauge;
 
-use super::{TICK, Upkeep};
+use super::tasks::{TICK, Upkeep};
 use crate::interruption::Interruption;
 
 impl Upkeep<'_> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use metrics::counter;
 
-use super::Upkeep;
+use super::tasks::Upkeep;
 use crate::interruption::Interruption;
 
 const BETWEEN_SWEEPS: Duration = Duration::from_secs(3);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use jetbox_runtime::nats::StreamInfo;
 use tokio::time::{sleep_until, timeout};
 
-use super::{TICK, Upkeep};
+use super::tasks::{TICK, Upkeep};
 use crate::interruption::Interruption;
 use crate::queue::Queue;
 use crate::repair;
