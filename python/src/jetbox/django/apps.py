@@ -1,0 +1,6 @@
+from django.apps import AppConfig
+
+
+class JetboxConfig(AppConfig):
+    name = "jetbox.django"
+    label = "jetbox"
