@@ -1,0 +1,5 @@
+from django.db import models
+
+
+class Grant(models.Model):
+    order = models.TextField()
