@@ -27,6 +27,8 @@ const LONGEST_LINE: u64 = 16 << 20;
 /// Room for a turn and its cancellation at the highest concurrency, twice over.
 const QUEUED_FRAMES: usize = 4000;
 
+type Reply = oneshot::Sender<Result<String, Failure>>;
+
 /// The engine's end of the pipe.
 pub struct Pipe {
     input: BufReader<Receiver>,
@@ -37,7 +39,7 @@ struct Turns {
     output: mpsc::Sender<Vec<u8>>,
     last: AtomicU64,
     /// Where each open turn waits for its answer. `None` once the library has closed the pipe.
-    open: Mutex<Option<HashMap<u64, oneshot::Sender<Result<String, Failure>>>>>,
+    open: Mutex<Option<HashMap<u64, Reply>>>,
 }
 
 /// One of the library's handlers.
@@ -145,7 +147,7 @@ async fn write_frames(mut queued: mpsc::Receiver<Vec<u8>>, mut output: Sender) {
 }
 
 impl Turns {
-    fn close(&self, turn: u64) -> Option<oneshot::Sender<Result<String, Failure>>> {
+    fn close(&self, turn: u64) -> Option<Reply> {
         self.open.lock().unwrap().as_mut()?.remove(&turn)
     }
 }

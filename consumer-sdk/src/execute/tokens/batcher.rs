@@ -43,7 +43,7 @@ impl Tokens {
     }
 
     /// `None` if the database fails.
-    pub(super) async fn exchange(&self, jobs: &[Arc<Job>], step: Step) -> Option<TokenStatus> {
+    pub async fn exchange(&self, jobs: &[Arc<Job>], step: Step) -> Option<TokenStatus> {
         let (answer, answered) = oneshot::channel();
         self.requests.send(Request { jobs: jobs.to_vec(), step, answer }).ok()?;
         answered.await.ok()

@@ -25,7 +25,7 @@ pub(crate) struct Lookahead {
 }
 
 /// Counts a turn as ready until it is dropped.
-pub(super) struct Ready<'a>(&'a AtomicUsize);
+pub(crate) struct Ready<'a>(&'a AtomicUsize);
 
 impl Drop for Ready<'_> {
     fn drop(&mut self) {
@@ -48,7 +48,7 @@ impl Lookahead {
 
     /// Learns how long a turn took, for a handler whose turns may have this many `messages`. `None` says that the
     /// handler has stopped answering or cannot be reached, and stops the extra workers.
-    pub(in crate::execute) fn observe(&self, took: Option<Duration>, messages: usize) {
+    pub fn observe(&self, took: Option<Duration>, messages: usize) {
         let mut mean = self.mean_run.lock().unwrap();
         *mean = took.map_or(SPAN * 10, |took| (*mean * 15 + took) / 16);
         let fit = (SPAN.div_duration_f64(*mean) * self.concurrency as f64) as usize;
@@ -66,7 +66,7 @@ impl Lookahead {
         });
     }
 
-    pub(super) fn ready(&self) -> Ready<'_> {
+    pub fn ready(&self) -> Ready<'_> {
         self.ready.fetch_add(1, Ordering::Relaxed);
         Ready(&self.ready)
     }

@@ -1,4 +1,12 @@
-//! Making tokens before the handler runs, and revoking them afterwards.
+//! The steps of a turn whose messages another process claims, in a transaction of its own.
+//!
+//! The worker makes a token for each message, and the executor hands the tokens over. A claim uses them up. Afterwards
+//! the worker revokes them, and so learns whether a claim has committed: the database decides, not the answer. While a
+//! message has a token that could still be claimed, no failure counts against it and its lane does not move on.
+//!
+//! If the answer and the database disagree, work may be lost or may be done already, and only an operator can tell.
+//! An error with a committed claim is recorded for `jetbox consumer rerun`. A success with an unused token makes a dead
+//! letter, which is not sent again.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -7,13 +15,12 @@ use jetbox_runtime::trouble::describe;
 use tokio::sync::SemaphorePermit;
 use tokio::time::{sleep, timeout};
 
-use super::batcher::Tokens;
-use super::lookahead::Lookahead;
+use super::attempt::{Concluded, Unpark};
+use super::gates::Gates;
+use super::runner::{Claims, NOTHING_RAN, Runner, Stop, limit_batches};
+use super::tokens::{Lookahead, Tokens};
 use crate::api::{Failure, Next};
 use crate::decide::{Event, Ran};
-use crate::execute::attempt::{Concluded, Unpark};
-use crate::execute::gates::Gates;
-use crate::execute::runner::{Claims, NOTHING_RAN, Runner, Stop, limit_batches};
 use crate::inbound::BoundHandler;
 use crate::schedule::{Ending, Job};
 use crate::store::{Step, TokenStatus};
@@ -29,12 +36,12 @@ impl Runner {
         self.tokens.as_ref().expect("a consumer with a handler that uses tokens has them")
     }
 
-    pub(in crate::execute) fn lookahead(&self) -> &Lookahead {
+    pub(super) fn lookahead(&self) -> &Lookahead {
         &self.tokens().lookahead
     }
 
     /// Like [`claim`](Self::claim), but it returns a token for each job that may run, and leaves no transaction open.
-    pub(in crate::execute) async fn offer(&mut self, jobs: &[Arc<Job>]) -> Result<Claims, Stop> {
+    pub(super) async fn offer(&mut self, jobs: &[Arc<Job>]) -> Result<Claims, Stop> {
         if jobs[0].is_fresh()
             && let TokenStatus::Offered(tokens) = self.ask(jobs, Step::Offer).await?
         {
@@ -51,7 +58,7 @@ impl Runner {
     }
 
     /// Waits for a slot, with the tokens ready.
-    pub(in crate::execute) async fn wait_with_tokens<'a>(
+    pub(super) async fn wait_with_tokens<'a>(
         &mut self,
         job: &Job,
         gates: &'a Gates,
@@ -67,9 +74,9 @@ impl Runner {
         }
     }
 
-    /// Like [`Attempts::conclude`](crate::execute::Attempts::conclude), for a run whose claim the other process has
+    /// Like [`Attempts::conclude`](super::attempt::Attempts::conclude), for a run whose claim the other process has
     /// committed or not.
-    pub(in crate::execute) async fn conclude_with_tokens(
+    pub(super) async fn conclude_with_tokens(
         &mut self,
         handler: &BoundHandler,
         jobs: &[Arc<Job>],
@@ -133,11 +140,7 @@ impl Runner {
 
     /// Returns once nobody can claim these messages any more. A claim that is still open has until `deadline`, and
     /// then its database session is terminated.
-    pub(in crate::execute) async fn revoke(
-        &mut self,
-        jobs: &[Arc<Job>],
-        deadline: Instant,
-    ) -> Result<TokenStatus, Stop> {
+    pub(super) async fn revoke(&mut self, jobs: &[Arc<Job>], deadline: Instant) -> Result<TokenStatus, Stop> {
         let (mut pause, mut terminated_at, mut refusal) = (Duration::from_millis(1), None::<Instant>, String::new());
         while terminated_at.is_none_or(|time| time.elapsed() < TERMINATION_LIMIT) {
             let open = match self.ask(jobs, Step::Revoke).await? {
