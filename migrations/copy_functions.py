@@ -18,12 +18,16 @@ RELEASE = re.findall(r"JETBOX_RELEASE=(\S+)", (ROOT / "scripts/common.sh").read_
 BEGIN = "-- BEGIN functions, generated from schema/ by migrations/copy_functions.py\n"
 END = "-- END functions\n"
 
+# Any text short of the next `create`, so that a definition with an unexpected end cannot swallow the one after it.
+TEXT = r"(?:(?!^create ).)*?"
 # In each, `head` is the part that `create or replace` cannot change.
 PATTERNS = {
-    "function": r"^create (?P<head>function (?P<name>[\w.]+)\(.*?)\s+language\s.*?^\$\$;\n",
-    "view": r"^create (?P<head>view (?P<name>[\w.]+)) as\s.*?;\n",
-    "trigger": r"^create (?P<head>(?:constraint )?trigger (?P<name>\w+) .*?);\n",
+    "function": rf"^create (?P<head>function (?P<name>[\w.]+)\({TEXT})\s+language\s{TEXT}^\$\$;\n",
+    "view": rf"^create (?P<head>view (?P<name>[\w.]+)) as\s{TEXT};\n",
+    "trigger": rf"^create (?P<head>(?:constraint )?trigger (?P<name>\w+) {TEXT});\n",
 }
+# The first line of anything that one of the patterns must match.
+FIRST_LINE = r"^ *create\s+(?:or\s+replace\s+)?(?:function|view|(?:constraint\s+)?trigger)\s.*"
 # The `do` block that follows the copies. Whoever applies a migration would otherwise own what it creates.
 OWNERSHIP = """\
 -- What is new belongs to the schema's owner, whoever applies this.
@@ -104,15 +108,27 @@ def without_comments(sql: str) -> str:
     return re.sub(r"^ *--.*\n", "", sql, flags=re.M)
 
 
+def is_template(sql: str, start: int) -> bool:
+    """The overloads of outbox.enqueue that a `do` block makes from a template cannot be copied."""
+    return sql.endswith("$function$\n", 0, start)
+
+
 def definitions(sql: str) -> dict[str, Definition]:
     """The definitions in a schema's files, by their heads, in the order in which they are written."""
     revoked_at = sql.index("\nrevoke execute on all functions")
     public = re.findall(r"\w+\.\w+", "".join(re.findall(r"^grant execute on function ([^;]*) to public;", sql, re.M)))
     matches = [(kind, match) for kind, pattern in PATTERNS.items() for match in re.finditer(pattern, sql, re.M | re.S)]
+    starts = {match.start() for _, match in matches}
+    for line in re.finditer(FIRST_LINE, sql, re.M | re.I):
+        if line.start() not in starts and not is_template(sql, line.start()):
+            sys.exit(
+                f"Cannot copy this from schema/:\n    {line[0]}\nBegin it with a lower-case `create` at the start of a "
+                "line, without `or replace`. Put a function's `language` before its body, and end it with a line of "
+                "only `$$;`."
+            )
     found = {}
     for kind, match in sorted(matches, key=lambda one: one[1].start()):
-        # The overloads of outbox.enqueue that a `do` block makes from a template cannot be copied.
-        if not sql[: match.start()].endswith("$function$\n"):
+        if not is_template(sql, match.start()):
             head = re.sub(r"(?<=\() | (?=\))", "", " ".join(match["head"].split()))
             access = ""
             if match["name"] in public:
