@@ -23,7 +23,8 @@ pub(super) struct State {
     pub numbers: Vec<i64>,
     /// The relay's latest answer.
     pub heads: Option<Arc<Heads>>,
-    /// A number that the checkpoints have yet to reach, and when the relay was asked for it.
+    /// The queue's latest number at an earlier poll, and that poll's time. Once every checkpoint has reached the
+    /// number, the time becomes `complete_at`.
     pub goal: Option<(i64, Instant)>,
     /// The checkpoints have passed every message that had been published by this time.
     complete_at: Option<Instant>,

@@ -7,11 +7,11 @@ use crate::store::{Logged, Store};
 const MOST_MESSAGES: usize = 1000;
 const MOST_BYTES: usize = 1 << 20;
 
-/// Every send up to `settled` must be recorded or abandoned, and `settled` must be at least `wanted.through`.
+/// `settled` is the leader's `Heads::settled`, up to which the log is complete. It must be at least `wanted.through`.
 pub(super) async fn read(store: &Store, mut wanted: Wanted, settled: i64, max_payload: usize) -> sqlx::Result<Page> {
     wanted.partitions = wanted.partitions.max(1);
     wanted.most_messages = wanted.most_messages.min(MOST_MESSAGES);
-    // The message that reaches the limit is still included, so half is left for it.
+    // The message that crosses the limit is still included, so half of the broker's `max_payload` is left for it.
     wanted.most_bytes = wanted.most_bytes.min(MOST_BYTES).min(max_payload / 2);
     let _turn = store.turn_to_serve().await;
     // A message can be pruned between the reads of the log and of the outbox. A second read then finds it in the log as

@@ -1,4 +1,5 @@
-//! Remembers each consumer's latest reports of its place, and decides what to store.
+//! Remembers each consumer's latest reports of its *place*, the number in each partition's checkpoint, and decides
+//! what to store in `outbox.consumer`. Pruning keeps the messages above those numbers.
 //!
 //! A copy of a consumer's database reports under the same identity. The two differ in their *witness*, the id of their
 //! oldest running instance. While both report, the lower numbers are stored, so that the outbox keeps what either

@@ -33,7 +33,8 @@ impl<'a> Server<'a> {
         Self { queue, term, places: Mutex::default() }
     }
 
-    /// Each time that a lead begins, `subscriptions` brings its requests. They are answered until that lead ends.
+    /// `subscriptions` yields a subscription each time that this relay starts to lead the queue. Its requests are
+    /// answered until the relay gives up the lead.
     pub async fn run(self, mut subscriptions: mpsc::Receiver<Subscriber>) {
         while let Some(requests) = subscriptions.recv().await {
             tokio::select! {

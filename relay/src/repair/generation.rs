@@ -1,4 +1,7 @@
 //! Starts a new generation of a stream. One begins with each repair, and with each rise in the partition count.
+//!
+//! A generation is a random id in the stream's label. When it changes, a consumer knows that the sequence in its
+//! checkpoint may now hold another message. The label also has each *switch*: the sequence at which the count rose.
 
 use jetbox_runtime::nats::{Stream, StreamInfo, StreamLabel};
 use jetbox_runtime::trouble::Cause;

@@ -7,8 +7,12 @@
 //! - If the start or the middle is lost, later messages have already overtaken the lost ones. `restore` asks for copies
 //!   of them, which are sent like replays.
 //!
-//! Jetbox's consumers need neither, because they fetch what they miss from the log. Repair is for programs that read
-//! the stream directly, and for consumers that are added later.
+//! Jetbox's consumers need neither, because they fetch what they miss from the relay (see `answers`). Repair is for
+//! programs that read the stream directly, and for consumers that are added later.
+//!
+//! A round starts in `prepare`. It compares the stream with the *anchor*, the last message that the broker confirmed,
+//! and with the stream's *label*, the JSON that the relay keeps in the stream's description. `restore` runs during the
+//! round, each time that `upkeep` looks at the stream.
 
 mod generation;
 mod prepare;

@@ -13,11 +13,13 @@ use crate::wire::{Anchor, Presence, Target};
 /// its folder, and would remove the new stream's files with it. It gives no sign when it has finished.
 const TIME_TO_DELETE: Duration = Duration::from_secs(1);
 
-/// Returns the stream to publish to, if it is sound.
+/// Returns the stream to publish to, if it is sound: no repair is unfinished, the stream has the generation that the
+/// database has, and the anchor has not been lost.
 ///
 /// Otherwise this creates, repairs or grows it, and returns `None`: `row` is then stale, so a new round must begin.
 pub(crate) async fn prepare<'a>(queue: &'a Queue, row: &QueueRow) -> Result<Option<Target<'a>>, Interruption> {
     let Queue { store, stream, .. } = queue;
+    // A message that an earlier repair made pending has passed `outbox_retention`, so it must not be sent any more.
     if row.is_resend_overdue == Some(true) {
         queue.report_lost(store.give_up_overdue().await?);
         return Ok(None);
@@ -39,7 +41,8 @@ pub(crate) async fn prepare<'a>(queue: &'a Queue, row: &QueueRow) -> Result<Opti
     if !is_sound {
         return take_back::run(queue, row, Some(&info)).await.map(|()| None);
     }
-    // If the last messages were erased, the stream can lose their sequences and still have the anchor.
+    // An erasure moves the anchor back, and records the erased sequences as known holes. If the stream has since lost
+    // those sequences, it will reuse them, so they must no longer count as holes.
     store.forget_holes_after(info.state.last_seq.cast_signed()).await?;
     if row.settings.partitions > label.partitions.into() {
         return generation::grow(queue, row, &info).await.map(|()| None);

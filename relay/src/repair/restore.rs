@@ -1,5 +1,9 @@
 //! Finds the messages that the stream has dropped from its start or its middle, and asks for copies of those that had
 //! not expired.
+//!
+//! A loss at the start shows as a first sequence past `accounted_through`, up to which earlier calls have dealt with
+//! every dropped message. A loss in the middle shows as a change in the number of *holes*: empty sequences between the
+//! stream's first and last.
 
 use jetbox_runtime::nats::{Stream, StreamState};
 
@@ -14,7 +18,7 @@ const HOLES_AT_ONCE: usize = 5000;
 /// `row` must have been read before `state`. If the stream has dropped nothing new, this asks neither server.
 pub(crate) async fn restore(queue: &Queue, row: &QueueRow, state: &StreamState) -> Result<(), Interruption> {
     let Queue { store, stream, .. } = queue;
-    // The copies get a new tag each time, or the broker would drop them as duplicates.
+    // The tag is part of each copy's `Nats-Msg-Id`. It is new each time, or the broker would drop them as duplicates.
     let (mut losses, tag) = (Losses::default(), fastrand::i32(1..));
     let gone_through = state.first_seq.saturating_sub(1).cast_signed();
     if gone_through > row.accounted_through {

@@ -56,7 +56,7 @@ impl Chain {
     /// Compares the relay's heads with a partition that has read all there is on the stream. Returns the number to
     /// catch up to if a message is missing.
     ///
-    /// Otherwise the partition moves on to the queue's number, so that a partition with no traffic does not hold up
+    /// Otherwise the partition moves on to `heads.settled`, so that a partition with no traffic does not hold up
     /// pruning.
     pub fn poll(&mut self, heads: &Heads, partition: u16) -> Option<i64> {
         let last = heads.last[usize::from(partition)];

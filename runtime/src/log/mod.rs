@@ -4,6 +4,10 @@
 //! message, and fetches it from the relay. The consumer also reports how far it has come, so that the outbox keeps
 //! what it still needs.
 //!
+//! A send is *recorded* once its receipt has committed. It is *abandoned* if the broker refused it, or its round ended
+//! first. *Settled* has a meaning for each side: for the relay, a send is recorded or abandoned ([`Heads::settled`]),
+//! and for a consumer, a message has an outcome or is parked ([`Chain::settled`]).
+//!
 //! The rules are plain types with no I/O, which `model` tests together:
 //!
 //! | Module | Decides |

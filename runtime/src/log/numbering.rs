@@ -58,7 +58,8 @@ pub struct Heads {
     pub settled: i64,
     /// The number of each partition's last recorded send.
     pub last: Vec<i64>,
-    /// The stream has none of those sends past this sequence, so a reader that is there need not wait for more.
+    /// The highest stream sequence of any recorded send. If a reader has come this far and has not seen its
+    /// partition's `last`, that message is missing rather than still on its way.
     pub sequence: u64,
 }
 

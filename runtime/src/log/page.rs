@@ -13,8 +13,8 @@ pub struct Wanted {
     pub partitions: u16,
     pub after: i64,
     pub through: i64,
-    /// Messages up to this number are not wanted if they were published before this time, which is the consumer's
-    /// start.
+    /// Messages up to this number are not wanted if they were published before this time: the consumer's start, or
+    /// how far back a rewind reaches.
     pub skip: Option<(i64, DateTime<Utc>)>,
     /// The stream has dropped everything up to this sequence.
     pub dropped_through: u64,
@@ -69,7 +69,8 @@ pub struct Plan {
     pub entries: Vec<(i64, Entry)>,
     /// The partition has no other message up to this number.
     pub through: i64,
-    /// Wanted messages up to this number may be gone without a trace. 0 if none is.
+    /// The log may no longer list some wanted messages up to this number, so the consumer may have a gap. 0 if it
+    /// lists them all.
     pub missing_through: i64,
 }
 

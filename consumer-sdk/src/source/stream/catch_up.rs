@@ -31,8 +31,8 @@ pub(super) struct CatchUp {
     /// A message up to this number may be missing without being a gap: an operator has accepted its loss, or the
     /// partition had passed it before a rewind.
     excused_through: i64,
-    /// While the partition's number is this one, the consumer is new or reset and has had no message yet. Messages that
-    /// are gone by then are history from before its time, and no gap.
+    /// Set for a new or reset consumer, to the number that the partition has reached without getting any message. Until
+    /// its first message, one that is gone counts as history from before the consumer's time, and not as a gap.
     new_at: Option<i64>,
     /// The partition's number when it recorded a gap.
     stopped_at: Option<i64>,

@@ -26,7 +26,8 @@ pub(super) async fn run(
     let cursor = feed.cursor.clone();
     loop {
         feed.pulse.beat();
-        // The stream has no more of what this answer of the relay's covers, so whatever is still missing is lost.
+        // The checkpoint's task passes on the relay's heads (each partition's last number) once this reader has read as
+        // far as they reach, or has had nothing for a while. A number that it has not seen by then must be fetched.
         let heads = cursor.heads.lock().unwrap().take();
         if let Some(heads) = heads {
             while let Some(number) = { cursor.chain().poll(&heads, feed.owned.number) } {
