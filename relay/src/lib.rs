@@ -24,13 +24,11 @@
 //     queue          the state that the tasks of one queue's leader share
 //     store          the SQL
 //     wire           a message as the broker gets it, and the check that the broker still has it
-//     interruption   the errors that end a round
 //
 // Any error ends the round, and the next round rebuilds its state from the database. So there is only one way to
 // recover. If rounds keep failing, the relay first makes new connections, and then hands the queue over.
 mod answers;
 mod api;
-mod interruption;
 mod leadership;
 mod pipeline;
 mod queue;

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use jetbox_runtime::timing::Backoff;
-use jetbox_runtime::trouble::{Cause, STEP_DOWN_AFTER};
+use jetbox_runtime::trouble::{Cause, Interruption, STEP_DOWN_AFTER};
 use metrics::counter;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
@@ -12,7 +12,6 @@ use uuid::Uuid;
 use super::round;
 use super::source::{self, Source};
 use crate::answers::Server;
-use crate::interruption::Interruption;
 use crate::pipeline::Pace;
 use crate::queue::Queue;
 use crate::store::QueueRow;

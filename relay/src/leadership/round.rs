@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use jetbox_runtime::log::{Heads, Numbering};
+use jetbox_runtime::trouble::Interruption;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::source::Source;
-use crate::interruption::Interruption;
 use crate::pipeline::{self, Pace, Publisher, Requests};
 use crate::queue::Queue;
 use crate::repair;

@@ -11,11 +11,10 @@ use jetbox_runtime::BrokerError;
 use jetbox_runtime::log::{self, Heads, Leader, Question, Tail};
 use jetbox_runtime::nats::Stream;
 use jetbox_runtime::recovery::process_name;
-use jetbox_runtime::trouble::Cause;
+use jetbox_runtime::trouble::{Cause, Interruption};
 use tokio::sync::mpsc;
 use uuid::Uuid;
 
-use crate::interruption::Interruption;
 use crate::queue::{Queue, Status};
 use crate::repair;
 use crate::store::QueueRow;

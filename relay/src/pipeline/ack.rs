@@ -3,9 +3,8 @@
 use async_nats::{Message, StatusCode};
 use jetbox_runtime::BrokerError;
 use jetbox_runtime::nats::PublishAck;
-use jetbox_runtime::trouble::Cause;
+use jetbox_runtime::trouble::{Cause, Interruption};
 
-use crate::interruption::Interruption;
 use crate::wire::Target;
 
 /// JetStream's error code for a message that it could not store, as when the stream is full.

@@ -5,13 +5,13 @@ use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use jetbox_runtime::recovery::Pulse;
+use jetbox_runtime::trouble::Interruption;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::gaps::{Found, Gaps, Verdict};
 use super::page_size::PageSize;
 use super::wake::{Sleep, Waker};
-use crate::interruption::Interruption;
 use crate::queue::Queue;
 use crate::store::Wanted;
 use crate::wire::{Outbound, Target};

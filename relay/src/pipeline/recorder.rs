@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use jetbox_runtime::trouble::Interruption;
 use metrics::counter;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
-use crate::interruption::Interruption;
 use crate::queue::Queue;
 use crate::repair::anchor_holds;
 use crate::store::{Confirmed, QueueRow, Refused};

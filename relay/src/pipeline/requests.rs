@@ -4,10 +4,10 @@
 //! They are sent between new messages, one short page at a time. The reader skips an aggregate for as long as its
 //! failure is on record, so no new message overtakes the held ones.
 
+use jetbox_runtime::trouble::Interruption;
 use tokio::sync::{mpsc, oneshot};
 
 use super::reader::Page;
-use crate::interruption::Interruption;
 use crate::queue::Queue;
 use crate::store::Store;
 use crate::wire::{Outbound, Target};

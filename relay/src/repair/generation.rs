@@ -4,10 +4,9 @@
 //! checkpoint may now hold another message. The label also has each *switch*: the sequence at which the count rose.
 
 use jetbox_runtime::nats::{Stream, StreamInfo, StreamLabel};
-use jetbox_runtime::trouble::Cause;
+use jetbox_runtime::trouble::{Cause, Interruption};
 
 use super::settings;
-use crate::interruption::Interruption;
 use crate::queue::Queue;
 use crate::store::QueueRow;
 

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use jetbox_runtime::trouble::Interruption;
+
 use super::settings::{accept, apply};
 use super::{generation, take_back};
-use crate::interruption::Interruption;
 use crate::queue::Queue;
 use crate::store::QueueRow;
 use crate::wire::{Anchor, Presence, Target};

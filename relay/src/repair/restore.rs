@@ -6,8 +6,8 @@
 //! stream's first and last.
 
 use jetbox_runtime::nats::{Stream, StreamState};
+use jetbox_runtime::trouble::Interruption;
 
-use crate::interruption::Interruption;
 use crate::queue::Queue;
 use crate::store::{Losses, QueueRow};
 

@@ -2,9 +2,8 @@
 
 use jetbox_runtime::BrokerError;
 use jetbox_runtime::nats::{Stream, StreamConfig, StreamInfo, StreamLabel};
-use jetbox_runtime::trouble::Cause;
+use jetbox_runtime::trouble::{Cause, Interruption};
 
-use crate::interruption::Interruption;
 use crate::store::QueueRow;
 use crate::wire::Target;
 

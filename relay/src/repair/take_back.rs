@@ -4,10 +4,10 @@
 //! Every step can be repeated, and `repairing` stays set until the last one. So a crash only restarts the repair.
 
 use jetbox_runtime::nats::{StreamInfo, StreamState};
+use jetbox_runtime::trouble::Interruption;
 
 use super::generation::next_label;
 use super::settings;
-use crate::interruption::Interruption;
 use crate::queue::Queue;
 use crate::store::{Losses, QueueRow, Survivors};
 use crate::wire::Anchor;

@@ -3,10 +3,10 @@
 use std::convert::Infallible;
 use std::sync::atomic::Ordering;
 
+use jetbox_runtime::trouble::Interruption;
 use metrics::gauge;
 
 use super::tasks::{TICK, Upkeep};
-use crate::interruption::Interruption;
 
 impl Upkeep<'_> {
     /// Ignores errors, because the rounds meet the same ones and report them.

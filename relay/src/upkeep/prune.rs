@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use jetbox_runtime::trouble::Interruption;
 use metrics::counter;
 
 use super::tasks::Upkeep;
-use crate::interruption::Interruption;
 
 const BETWEEN_SWEEPS: Duration = Duration::from_secs(3);
 /// Leaves the session free for receipts most of the time.

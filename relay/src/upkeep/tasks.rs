@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use jetbox_runtime::postgres::is_connection_lost;
 use jetbox_runtime::timing::Backoff;
+use jetbox_runtime::trouble::Interruption;
 use metrics::counter;
 
-use crate::interruption::Interruption;
 use crate::queue::Queue;
 
 /// The interval of the heartbeat and of the measurements.

@@ -4,10 +4,10 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use jetbox_runtime::nats::StreamInfo;
+use jetbox_runtime::trouble::Interruption;
 use tokio::time::{sleep_until, timeout};
 
 use super::tasks::{TICK, Upkeep};
-use crate::interruption::Interruption;
 use crate::queue::Queue;
 use crate::repair;
 use crate::store::QueueRow;

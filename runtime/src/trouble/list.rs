@@ -66,7 +66,11 @@ type Key = (Option<String>, String);
 struct Entry {
     cause: Cause,
     error: String,
+    /// When the work began to fail, whatever the cause. Reconnecting and stepping down count from here.
     since: Instant,
+    /// When the server of `cause` began to fail it. Reports count from here, so that one database error at the end of a
+    /// broker outage does not look like a long failure of the database.
+    server_since: Instant,
     failed_at: Instant,
     ended_at: Option<Instant>,
     /// An attempt is still under way. Recovery leaves it alone, because new connections or stepping down would throw it
@@ -95,12 +99,18 @@ pub struct Trouble {
     pub task: String,
     pub cause: Cause,
     pub error: String,
-    /// From its start to its end, or to its latest failure.
+    /// From when the server of `cause` began to fail the work, to the end or to the latest failure.
     pub seconds: f64,
     pub ended_seconds_ago: Option<f64>,
 }
 
 impl Entry {
+    fn new(cause: Cause, error: &str, since: Instant, failed_at: Instant) -> Self {
+        let error = error[..error.floor_char_boundary(LONGEST_ERROR)].to_owned();
+        let (ended_at, is_waiting, work, is_orphaned) = Default::default();
+        Self { cause, error, since, server_since: since, failed_at, ended_at, is_waiting, work, is_orphaned }
+    }
+
     /// Marks the episode as orphaned, unless its work failed so recently that it may be about to come back. Returns
     /// whether that changed it.
     fn orphan(&mut self, now: Instant) -> bool {
@@ -125,7 +135,7 @@ impl State {
     /// Keeps the episode that `entry` replaces. A short one must not wipe out the long one before it, which is what
     /// explains the backlog.
     fn insert(&mut self, key: &Key, entry: Entry) {
-        let is_kept = |old: &Entry| old.ended_at.is_some_and(|end| end - old.since >= SHORTEST_EARLIER);
+        let is_kept = |old: &Entry| old.ended_at.is_some_and(|end| end - old.server_since >= SHORTEST_EARLIER);
         if let Some(old) = self.entries.insert(key.clone(), entry).filter(is_kept) {
             self.earlier.push_front((key.clone(), old));
             self.earlier.truncate(MOST_EARLIER);
@@ -154,14 +164,20 @@ impl Work {
 
     fn failed_at(&self, cause: Cause, error: &str, now: Instant, is_waiting: bool) {
         let state = &mut *self.troubles.state(now);
-        let earlier = state.entries.get(&self.key).filter(|entry| entry.ended_at.is_none());
-        state.has_news |= earlier.is_none_or(|entry| entry.cause != cause || entry.is_orphaned);
+        let earlier = state.entries.get_mut(&self.key).filter(|entry| entry.ended_at.is_none());
+        state.has_news |= earlier.as_ref().is_none_or(|entry| entry.cause != cause || entry.is_orphaned);
         let worked_at = self.succeeded_at.lock().unwrap().filter(|time| now - *time < LONGEST_DEADLINE);
-        let since = earlier.map_or(worked_at.unwrap_or(now), |entry| entry.since);
-        let error = error[..error.floor_char_boundary(LONGEST_ERROR)].to_owned();
-        let (work, is_orphaned) = (Arc::downgrade(&self.succeeded_at), false);
-        let entry = Entry { cause, error, since, failed_at: now, ended_at: None, is_waiting, work, is_orphaned };
-        state.insert(&self.key, entry);
+        let (since, server_since) = match earlier {
+            Some(entry) if entry.cause.server() == cause.server() => (entry.since, entry.server_since),
+            Some(entry) => {
+                // The other server's part stays on the list as an ended episode, since it explains the backlog.
+                entry.ended_at = Some(entry.failed_at);
+                (entry.since, now)
+            }
+            None => (worked_at.unwrap_or(now), worked_at.unwrap_or(now)),
+        };
+        let work = Arc::downgrade(&self.succeeded_at);
+        state.insert(&self.key, Entry { since, is_waiting, work, ..Entry::new(cause, error, server_since, now) });
     }
 
     /// Ends the episode. Call this only on proof that what failed now works, or a fault that comes and goes would never
@@ -190,11 +206,9 @@ impl Work {
 
     /// Records an episode that was already over when it was noticed.
     pub fn recovered_from(&self, cause: Cause, error: &str, since: Instant) {
-        let (error, now) = (error.to_owned(), Instant::now());
-        let (is_waiting, work, is_orphaned) = (false, Weak::new(), false);
-        let entry = Entry { cause, error, since, failed_at: now, ended_at: Some(now), is_waiting, work, is_orphaned };
+        let now = Instant::now();
         let mut state = self.troubles.state(now);
-        state.insert(&self.key, entry);
+        state.insert(&self.key, Entry { ended_at: Some(now), ..Entry::new(cause, error, since, now) });
         state.has_news = true;
     }
 
@@ -255,7 +269,7 @@ impl Troubles {
     pub fn wants_restart(&self) -> Option<String> {
         self.state(Instant::now()).entries.iter().find_map(|((_, task), entry)| {
             let patience = if START.contains(&&**task) { RESTART_AFTER_REFUSED_START } else { RESTART_AFTER_REFUSAL };
-            let lasted = entry.lasted(entry.since);
+            let lasted = entry.lasted(entry.server_since);
             (matches!(entry.cause, Cause::DatabaseLogin | Cause::BrokerLogin) && lasted >= patience)
                 .then(|| format!("the login has been refused for {} s: {}", lasted.as_secs(), entry.error))
         })
@@ -275,7 +289,7 @@ impl Troubles {
             task: task.clone(),
             cause: entry.cause,
             error: entry.error.clone(),
-            seconds: (entry.ended_at.unwrap_or(entry.failed_at) - entry.since).as_secs_f64(),
+            seconds: (entry.ended_at.unwrap_or(entry.failed_at) - entry.server_since).as_secs_f64(),
             ended_seconds_ago: entry.shown_end().map(|ended| (now - ended).as_secs_f64()),
         };
         let earlier = state.earlier.iter().map(|(key, entry)| (key, entry));
@@ -357,6 +371,20 @@ mod tests {
         work.failed(Cause::BrokerError, "no");
         let episodes = Vec::from_iter(troubles.list().iter().map(|episode| (episode.cause, episode.seconds > 5.0)));
         assert_eq!(episodes, [(Cause::BrokerError, false), (Cause::DatabaseError, true)]);
+    }
+
+    #[test]
+    fn each_server_is_reported_with_its_own_time_and_recovery_counts_both() {
+        let (troubles, start) = (Troubles::default(), Instant::now() - Duration::from_secs(42));
+        let work = troubles.work(None, "publishing");
+        fail_for(&work, Cause::BrokerUnreachable, start, 0..=39);
+        fail_for(&work, Cause::DatabaseBlocked, start, 40..=41);
+        fail_for(&work, Cause::DatabaseLogin, start, 42..=42);
+        let describe = |one: Trouble| (one.cause, one.seconds, one.ended_seconds_ago.is_some());
+        let episodes = Vec::from_iter(troubles.list().into_iter().map(describe));
+        assert_eq!(episodes, [(Cause::DatabaseLogin, 2.0, false), (Cause::BrokerUnreachable, 39.0, true)]);
+        assert_eq!(troubles.longest(), Duration::from_secs(42));
+        assert!(troubles.wants_reconnect(Server::Database, start) && troubles.wants_restart().is_none());
     }
 
     #[test]

@@ -9,9 +9,8 @@ use std::time::Duration;
 use chrono::Utc;
 use jetbox_core::wire;
 use jetbox_runtime::log::{self, Content, Item, Page, Wanted};
-use jetbox_runtime::trouble::{Cause, Work};
+use jetbox_runtime::trouble::{Cause, Interruption, Work};
 
-use super::error::ReadError;
 use super::feed::Feed;
 use crate::inbound::Received;
 use crate::instance::Instance;
@@ -63,7 +62,7 @@ impl CatchUp {
 
     /// Moves the chain towards the number `through` by one page, or waits a moment if it cannot. The caller then checks
     /// again what is missing.
-    pub async fn fetch(&mut self, feed: &mut Feed<'_>, through: i64) -> Result<(), ReadError> {
+    pub async fn fetch(&mut self, feed: &mut Feed<'_>, through: i64) -> Result<(), Interruption> {
         let Instance { stream, report, .. } = &*feed.context.instance;
         feed.pulse.beat();
         feed.flush().await?;
@@ -95,7 +94,7 @@ impl CatchUp {
     }
 
     /// Feeds a page's messages in order, up to the first gap.
-    async fn take(&mut self, feed: &mut Feed<'_>, wanted: &Wanted, page: Page) -> Result<(), ReadError> {
+    async fn take(&mut self, feed: &mut Feed<'_>, wanted: &Wanted, page: Page) -> Result<(), Interruption> {
         let Context { instance, store, .. } = feed.context;
         let Page { items, through, missing_through, pruned_number, forgotten_at } = page;
         let mut is_new = self.new_at == Some(wanted.after);
@@ -184,7 +183,7 @@ fn should_run(owned: &OwnedPartition, message: &Received, number: i64) -> bool {
 }
 
 /// The item's message. The inner error is the id of a message that the outbox has pruned and the stream lacks too.
-async fn read(feed: &Feed<'_>, item: Item, dropped_through: u64) -> Result<Result<Received, String>, ReadError> {
+async fn read(feed: &Feed<'_>, item: Item, dropped_through: u64) -> Result<Result<Received, String>, Interruption> {
     let (Item { sequence, content, .. }, Instance { stream, routes, .. }) = (item, &*feed.context.instance);
     Ok(match content {
         Content::Kept { position, traceparent, body, .. } => {

@@ -11,8 +11,8 @@ use chrono::{DateTime, Utc};
 use jetbox_runtime::BrokerError;
 use jetbox_runtime::log::{Heads, Stamp};
 use jetbox_runtime::nats::Stream;
+use jetbox_runtime::trouble::{Cause, Interruption, Work};
 
-use super::error::{ReadError, ReadWork};
 use super::range::SubjectRange;
 use crate::ack::Cursor;
 use crate::inbound::Mark;
@@ -56,12 +56,12 @@ impl<'a> Checkpoint<'a> {
     /// has that history, and otherwise an earlier one. The number never goes back.
     ///
     /// `None` if the queue has grown, and the partition must be split first.
-    pub async fn resume(&mut self) -> Result<Option<(Mark, i64, SubjectRange)>, ReadError> {
+    pub async fn resume(&mut self) -> Result<Option<(Mark, i64, SubjectRange)>, Interruption> {
         let (ends, instance) = (Ends::ask(self.stream, None).await?, &self.context.instance);
         if ends.grown_from(self.owned.row.partitions).is_some() {
             return Ok(None);
         } else if ends.label.partitions != self.owned.row.partitions {
-            return Err(ReadError::Because(
+            return Err(Interruption::Because(
                 "the stream has another partition count; if its queue was made anew, see `jetbox consumer delete`",
             ));
         }
@@ -84,7 +84,8 @@ impl<'a> Checkpoint<'a> {
         let first_try = Instant::now();
         while !self.store(ends.label.generation, start, number).await? {
             if first_try.elapsed() > LOCKED_PATIENCE {
-                return Err(ReadError::RowLocked);
+                let why = "the partition's row is locked, or has another owner";
+                return Err(Interruption::Refused(Cause::DatabaseBlocked, why.into()));
             }
             tokio::time::sleep(LOCKED_PAUSE).await;
         }
@@ -151,7 +152,7 @@ impl<'a> Checkpoint<'a> {
 
     /// Once a tick, checks that the durable can still be trusted, and moves the checkpoint. Returns `Ok` when the whole
     /// range is settled, or the queue has grown.
-    pub async fn keep_up(&mut self, cursor: &Cursor, range: &SubjectRange, work: &ReadWork) -> Result<(), ReadError> {
+    pub async fn keep_up(&mut self, cursor: &Cursor, range: &SubjectRange, work: &Work) -> Result<(), Interruption> {
         // The sequence of a stored message that the durable has yet to deliver (or 0), and for how many ticks.
         let mut undelivered = (0, 0);
         let (began, mut last_end, mut watch) = (Instant::now(), None, RelayWatch::default());
@@ -167,7 +168,7 @@ impl<'a> Checkpoint<'a> {
             if ends.grown_from(self.owned.row.partitions).is_some() {
                 return Ok(());
             } else if self.stored.is_none_or(|(generation, _)| generation != ends.label.generation) {
-                return Err(ReadError::Because("the relay has repaired the stream"));
+                return Err(Interruption::Because("the relay has repaired the stream"));
             }
 
             let (read, settled) = marks(cursor);
@@ -178,7 +179,7 @@ impl<'a> Checkpoint<'a> {
                     next => (next.unwrap_or(0), 0),
                 };
                 if undelivered.1 >= TICKS_TO_DELIVER && self.is_idle(cursor) {
-                    return Err(ReadError::Because("the durable does not deliver a stored message"));
+                    return Err(Interruption::Because("the durable does not deliver a stored message"));
                 }
             }
             cursor.progress().skip(read, past_expired(read, &ends));
@@ -250,12 +251,12 @@ impl<'a> Checkpoint<'a> {
     }
 
     /// Before moving the checkpoint, checks that the stream still has both the last message verified and the last one read.
-    async fn advance(&mut self, cursor: &Cursor) -> Result<(), ReadError> {
+    async fn advance(&mut self, cursor: &Cursor) -> Result<(), Interruption> {
         let (read, settled) = marks(cursor);
         let holds =
             self.verified.holds(self.stream).await? && (read == self.verified || read.holds(self.stream).await?);
         let Some((generation, _)) = self.stored.filter(|_| holds && cursor.check_connection().is_ok()) else {
-            return Err(ReadError::Because("the stream has lost messages that it delivered"));
+            return Err(Interruption::Because("the stream has lost messages that it delivered"));
         };
         self.verified = read;
         let number = cursor.chain().settled();

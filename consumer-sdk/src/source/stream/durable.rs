@@ -9,11 +9,11 @@ use chrono::{DateTime, Utc};
 use futures_util::{FutureExt, StreamExt};
 use jetbox_runtime::BrokerError;
 use jetbox_runtime::nats::{DurableName, InboxTag, Stream};
+use jetbox_runtime::trouble::{Cause, Interruption};
 use serde_json::json;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::error::ReadError;
 use super::range::SubjectRange;
 use crate::ack::Cursor;
 use crate::inbound::{Mark, Size};
@@ -72,7 +72,7 @@ impl Durable {
         owned: &OwnedPartition,
         range: &SubjectRange,
         cursor: Arc<Cursor>,
-    ) -> Result<Self, ReadError> {
+    ) -> Result<Self, Interruption> {
         let (after, inbox) = (cursor.progress().read(), InboxTag::new(stored.identity, stored.home));
         let name = DurableName::new(&settings.name, inbox, owned.number, owned.row.epoch);
         // Replicas are left out, so the durable has as many as its stream.
@@ -100,7 +100,7 @@ impl Durable {
         // An older server silently ignores settings that it does not know.
         let is_as_asked = |key| made.config[key] == config[key];
         if !["filter_subject", "opt_start_seq", "ack_policy", "ack_wait"].into_iter().all(is_as_asked) {
-            return Err(ReadError::Because("the broker did not make the durable as it was asked to"));
+            return Err(Interruption::Because("the broker did not make the durable as it was asked to"));
         }
 
         // The server writes its own limits into the durable.
@@ -113,7 +113,7 @@ impl Durable {
             cursor,
             context: jetstream::ContextBuilder::new().max_ack_inflight(1).build(client.clone()),
             pull_subject: stream.jetstream.api(&format!("CONSUMER.MSG.NEXT.{}.{name}", stream.name)),
-            replies: replies.ok_or(ReadError::Because("cannot subscribe"))?,
+            replies: replies.ok_or(Interruption::Because("cannot subscribe"))?,
             _cleanup: AbortOnDropHandle::new(tokio::spawn(delete_older(stream.clone(), name))),
             inbox,
             largest_pull,
@@ -131,7 +131,7 @@ impl Durable {
         self.open_pull.is_some()
     }
 
-    pub async fn pull(&mut self, Size { messages, bytes }: Size) -> Result<(), ReadError> {
+    pub async fn pull(&mut self, Size { messages, bytes }: Size) -> Result<(), Interruption> {
         let client = &self.cursor.jetstream().client;
         // The broker refuses a pull whose limit is under the size of its next message.
         let max_bytes = *self.unused_bytes.insert(bytes.max(self.least_bytes));
@@ -140,13 +140,13 @@ impl Durable {
         self.pulls += 1;
         let reply = format!("{}.{}", self.inbox, self.pulls);
         let send = client.publish_with_reply(self.pull_subject.clone(), reply, request.to_string().into());
-        timeout(PULL_GRACE, send).await.ok().and_then(Result::ok).ok_or(ReadError::Because("cannot pull"))?;
+        timeout(PULL_GRACE, send).await.ok().and_then(Result::ok).ok_or(Interruption::Because("cannot pull"))?;
         self.open_pull = Some((messages, Instant::now() + expiry + PULL_GRACE));
         Ok(())
     }
 
     /// Waits for the open pull to deliver something or to end, and returns all that has arrived. It is cancel safe.
-    pub async fn receive(&mut self) -> Result<Vec<Delivery>, ReadError> {
+    pub async fn receive(&mut self) -> Result<Vec<Delivery>, Interruption> {
         let mut deliveries = Vec::new();
         while let Some((_, deadline)) = self.open_pull {
             let reply = if deliveries.is_empty() {
@@ -164,13 +164,14 @@ impl Durable {
     }
 
     /// Checks one reply to a pull. Returns `None` for a status message, and for a message past the range.
-    fn accept(&mut self, message: Message) -> Result<Option<Delivery>, ReadError> {
+    fn accept(&mut self, message: Message) -> Result<Option<Delivery>, Interruption> {
         if let Some(status) = message.status {
             let description = message.description.unwrap_or_default();
             let says = |words| description.to_lowercase().contains(words);
             if status != StatusCode::TIMEOUT && !says("exceeds maxbytes") && !says("batch completed") {
                 let words = if status == StatusCode::NO_RESPONDERS { "its durable is gone" } else { &description };
-                return Err(ReadError::Pull(format!("{words} ({status})")));
+                let why = format!("the broker refused a pull: {words} ({status})");
+                return Err(Interruption::Refused(Cause::BrokerError, why));
             }
             // A pull that got its full batch has ended already, and the status message for it arrives during the next
             // pull. So only a status for the latest pull counts.
@@ -184,18 +185,18 @@ impl Durable {
         }
 
         let message = jetstream::Message { message, context: self.context.clone() };
-        let info = message.info().map_err(|_| ReadError::Because("a delivery cannot be acknowledged"))?;
+        let info = message.info().map_err(|_| Interruption::Because("a delivery cannot be acknowledged"))?;
         let (sequence, stored_at, pending) = (info.stream_sequence, info.published, info.pending);
         (self.deliveries, self.unused_bytes) = (self.deliveries + 1, None);
         if info.delivered != 1 || info.consumer_sequence != self.deliveries {
-            return Err(ReadError::Because("a delivery was repeated or went missing"));
+            return Err(Interruption::Because("a delivery was repeated or went missing"));
         }
         if sequence > self.through {
             (self.is_at_end, self.open_pull) = (true, None);
             return Ok(None);
         }
         if !self.cursor.progress().deliver(Mark { sequence, stored_at_nanos: stored_at.timestamp_nanos_opt() }) {
-            return Err(ReadError::Because("the stream's sequence went backwards"));
+            return Err(Interruption::Because("the stream's sequence went backwards"));
         }
         self.open_pull = self.open_pull.filter(|(left, _)| *left > 1).map(|(left, deadline)| (left - 1, deadline));
         Ok(Some(Delivery { message: message.message, sequence, stored_at, pending }))

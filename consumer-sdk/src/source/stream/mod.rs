@@ -10,7 +10,6 @@
 mod catch_up;
 mod checkpoint;
 mod durable;
-mod error;
 mod feed;
 mod overflow;
 mod pump;

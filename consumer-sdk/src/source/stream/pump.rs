@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use jetbox_core::wire;
 use jetbox_runtime::log::{Stamp, Step};
+use jetbox_runtime::trouble::Interruption;
 
 use super::catch_up::CatchUp;
 use super::durable::{Delivery, Durable};
-use super::error::ReadError;
 use super::feed::Feed;
 use super::range::SubjectRange;
 use crate::inbound::Received;
@@ -22,7 +22,7 @@ pub(super) async fn run(
     mut durable: Durable,
     range: &SubjectRange,
     catch_up: &mut CatchUp,
-) -> Result<Infallible, ReadError> {
+) -> Result<Infallible, Interruption> {
     let cursor = feed.cursor.clone();
     loop {
         feed.pulse.beat();
@@ -65,15 +65,15 @@ async fn admit(
     range: &SubjectRange,
     may_lack_through: u64,
     catch_up: &mut CatchUp,
-) -> Result<(), ReadError> {
+) -> Result<(), Interruption> {
     feed.owned.window.unfetched.store(pending, Ordering::Relaxed);
-    let reply = message.reply.take().ok_or(ReadError::Because("a delivery cannot be acknowledged"))?;
+    let reply = message.reply.take().ok_or(Interruption::Because("a delivery cannot be acknowledged"))?;
     let stamp = message.headers.as_ref().and_then(Stamp::read);
     if stamp.is_some_and(|stamp| stamp.partitions > range.ends.label.partitions) {
         // The queue has grown. Taking this number would skip lower ones, whose messages are in a new partition now.
         feed.flush().await?;
         tokio::time::sleep(GROWTH_PATIENCE).await;
-        return Err(ReadError::Because("a message has more partitions than its stream"));
+        return Err(Interruption::Because("a message has more partitions than its stream"));
     }
     // A relay from before there were numbers sets only the position header, and the sequence stands in for the number.
     // A message of another publisher has neither header, and no place in the chain.

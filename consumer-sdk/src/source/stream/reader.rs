@@ -6,11 +6,11 @@ use std::time::Duration;
 use jetbox_runtime::BrokerError;
 use jetbox_runtime::recovery::PATIENCE;
 use jetbox_runtime::timing::Backoff;
+use jetbox_runtime::trouble::{Interruption, Work};
 
 use super::catch_up::CatchUp;
 use super::checkpoint::{Checkpoint, LOCKED_PAUSE};
 use super::durable::Durable;
-use super::error::{ReadError, ReadWork};
 use super::feed::Feed;
 use super::pump;
 use crate::ack::Cursor;
@@ -21,9 +21,8 @@ use crate::store::is_fenced;
 /// Reads until the partition is stopped or gets another owner. Returns its number once it has been handed over.
 pub(crate) async fn read_partition(context: Arc<Context>, owned: Arc<OwnedPartition>) -> sqlx::Result<u16> {
     let Context { instance, store, .. } = &*context;
-    let health = &instance.settings.health;
-    let pulse = health.watch(format!("partition {}", owned.number), PATIENCE);
-    let work = ReadWork::new(health.troubles(), owned.number);
+    let pulse = instance.settings.health.watch(format!("partition {}", owned.number), PATIENCE);
+    let work = instance.work(&format!("reading partition {}", owned.number));
     let (mut checkpoint, mut catch_up) = (Checkpoint::new(&context, &owned), CatchUp::new(&context, &owned));
     let (mut cursor, mut backoff) = (None, Backoff::default());
     let (mut is_taking_over, mut failed_opens) = (true, 0u64);
@@ -59,10 +58,10 @@ pub(crate) async fn read_partition(context: Arc<Context>, owned: Arc<OwnedPartit
             let ended = follow.await;
             failed_opens = if cursor.take().is_some() { 0 } else { failed_opens + 1 };
             let Err(error) = ended else { continue };
-            if matches!(&error, ReadError::Database(error) if is_fenced(error)) {
+            if matches!(&error, Interruption::Database(error) if is_fenced(error)) {
                 return;
             }
-            work.failed(&error);
+            error.charge_to(&work);
             // Partitions mostly fail together, so only the first one logs each error. The others log lasting ones.
             let is_first = context.partitions.active().first().is_some_and(|first| Arc::ptr_eq(first, &owned));
             if is_first || failed_opens % 10 == 9 {
@@ -89,12 +88,12 @@ pub(crate) async fn read_partition(context: Arc<Context>, owned: Arc<OwnedPartit
 
 /// A cluster may take many seconds to make a durable, and this keeps the wait on the list of troubles meanwhile.
 /// Returns once the connection is lost, because the broker's answer can then no longer arrive.
-async fn report_delay(cursor: &Cursor, work: &ReadWork) -> BrokerError {
+async fn report_delay(cursor: &Cursor, work: &Work) -> BrokerError {
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
         if let Err(lost) = cursor.check_connection() {
             return lost;
         }
-        work.on_broker().waits_for_broker(&cursor.jetstream().unanswered("a new durable is not confirmed yet"));
+        work.waits_for_broker(&cursor.jetstream().unanswered("a new durable is not confirmed yet"));
     }
 }

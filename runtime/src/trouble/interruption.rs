@@ -1,16 +1,22 @@
-use jetbox_runtime::BrokerError;
-use jetbox_runtime::trouble::{Cause, Work};
+//! The errors after which a relay's leader, or a partition's reader, starts again from what the database has stored.
 
-/// An error that ends a leader's round. It is shown as the queue's last error, and a new round begins after a back-off.
+use super::cause::Cause;
+use super::list::Work;
+use crate::broker::BrokerError;
+
+/// An error that ends a leader's round, or makes a reader replace its durable. Both try again after a back-off.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Interruption {
+pub enum Interruption {
     #[error(transparent)]
     Database(#[from] sqlx::Error),
     #[error(transparent)]
     Broker(#[from] BrokerError),
     #[error("the broker no longer has a message that it confirmed at sequence {0}; repairing")]
     Lost(i64),
-    /// Only a person can fix this; the text says how.
+    /// The broker behaved in a way that cannot be relied on. The text says how.
+    #[error("{0}")]
+    Because(&'static str),
+    /// The work cannot go on while this cause lasts. The text has the details, and the remedy if there is one.
     #[error("{1}")]
     Refused(Cause, String),
 }
@@ -25,7 +31,7 @@ impl Interruption {
         match self {
             Self::Database(error) => work.database_failed(error),
             Self::Broker(error) => work.broker_failed(error),
-            Self::Lost(_) => work.failed(Cause::BrokerError, &self.to_string()),
+            Self::Lost(_) | Self::Because(_) => work.failed(Cause::BrokerError, &self.to_string()),
             Self::Refused(cause, why) => work.failed(*cause, why),
         }
     }
