@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Follows a page of the manual in the current folder, as a reader with two terminals would.
 
-An `sh` block is typed into the second terminal, or into the first if it ends with `jetbox dev`. A `python` or `rust`
-block is saved under the name in its first line. A `text` block is what the block before it prints, apart from ids,
+An `sh` block is typed into the second terminal, or into the first if it ends with `jetbox dev`. A `python`, `rust` or
+`ts` block is saved under the name in its first line. A `text` block is what the block before it prints, apart from ids,
 times and `…`; that block is typed again until it does. Any other command must succeed.
 """
 
@@ -100,7 +100,7 @@ class Terminal:
 
 def follow(steps: list[tuple[str, str]], first: Terminal, second: Terminal) -> None:
     for (language, text), (next_language, next_text) in zip(steps, [*steps[1:], ("", "")], strict=True):
-        if language in ("python", "rust"):
+        if language in ("python", "rust", "ts"):
             Path(text.split()[1]).write_text(text)
         elif language == "sh" and text.splitlines()[-1].startswith("jetbox dev"):
             first.type(text)
