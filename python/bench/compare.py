@@ -13,6 +13,7 @@ from servers import running_servers, wait_for
 
 ROOT = Path(__file__).parents[2]
 PYTHON = [sys.executable, str(ROOT / "python/bench/rows.py")]
+TYPESCRIPT = ["node", str(ROOT / "typescript/build/bench/rows.js")]
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,11 @@ ROWS = [
     Row("Python, psycopg", "Jetbox", [*PYTHON, "jetbox"], reads_queue=True, goal=0.8),
     Row("Python, psycopg", "Jetbox, groups of 32", [*PYTHON, "groups"], reads_queue=True, goal=2, share=2),
     Row("Python, psycopg", "DBOS", [*PYTHON, "dbos"], share=0.08),
+    Row("TypeScript, pg", "A bare loop", [*TYPESCRIPT, "bare"]),
+    Row("TypeScript, pg", "Jetbox", [*TYPESCRIPT, "jetbox"], reads_queue=True, goal=0.8),
+    Row("TypeScript, pg", "Jetbox, groups of 32", [*TYPESCRIPT, "groups"], reads_queue=True, goal=2, share=2),
+    Row("TypeScript, pg", "pg-boss", [*TYPESCRIPT, "pg-boss"]),
+    Row("TypeScript, pg", "pg-boss, groups of 32", [*TYPESCRIPT, "pg-boss-groups"], share=2),
 ]
 
 
