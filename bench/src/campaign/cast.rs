@@ -8,6 +8,7 @@ use jetbox_testkit::{Database, Nats, Postgres, Process, Proxy, Sandbox, free_por
 use super::clock::Clock;
 use super::honesty::OBJECTIVE;
 use super::losses::Losses;
+use super::workers::Workers;
 use crate::{Rig, Topology};
 
 /// The standby must be able to follow after a failover.
@@ -65,7 +66,7 @@ pub(super) fn nats_users(password: &str) -> String {
 }
 
 impl Cast {
-    pub async fn start(topology: Topology) -> Self {
+    pub async fn start(topology: Topology, workers: Workers) -> Self {
         let (nodes, routes) = match topology {
             Topology::Single => (vec![Nats::start().await], Vec::new()),
             Topology::Cluster => Nats::cluster_with_proxies().await,
@@ -82,6 +83,7 @@ impl Cast {
         rig.consumer
             .run(
                 "create role counter login password 'first'; select inbox.grant_access('counter', 'consumer');
+                 select inbox.grant_access('counter', 'application');
                  grant all on effect, effect_id_seq to counter; create index on effect (aggregate, number)",
             )
             .await;
@@ -96,7 +98,7 @@ impl Cast {
         let (relays, consumers, secrets) = (Vec::new(), Vec::new(), Sandbox::new("secrets"));
         let mut cast = Self { relays, consumers, losses, erased: 0, rig, standbys, clocks, routes, secrets };
         for side in [Side::Producer, Side::Producer, Side::Consumer, Side::Consumer, Side::Consumer] {
-            let member = cast.member(side).await;
+            let member = cast.member(side, workers).await;
             if side == Side::Producer { cast.relays.push(member) } else { cast.consumers.push(member) }
         }
         cast.rig.consumer.wait_for("select count(distinct owner), count(sequence) from inbox.partition", "3|16").await;
@@ -104,7 +106,7 @@ impl Cast {
         cast
     }
 
-    async fn member(&self, side: Side) -> Member {
+    async fn member(&self, side: Side, workers: Workers) -> Member {
         let (mut databases, mut brokers, http_port) = (Vec::new(), Vec::new(), free_port());
         for port in self.ports(side) {
             databases.push(Proxy::to(port).await);
@@ -112,18 +114,24 @@ impl Cast {
         for node in &self.rig.nodes {
             brokers.push(Proxy::to(node.port()).await);
         }
-        let program = sibling_binary(["jetbox-relay", "jetbox-bench"][side as usize]);
-        let mut command = self.rig.command(&program, self.database(side), &|url| url.to_owned());
+        let mut command = match side {
+            Side::Producer => self.rig.command(&sibling_binary("jetbox-relay"), &self.rig.producer, &str::to_owned),
+            Side::Consumer => workers.command(&self.rig, self.consumers.len()),
+        };
         if side == Side::Consumer {
-            command.args(["worker", "--fail-one-in", "200", "--objective", &format!("{}s", OBJECTIVE.as_secs())]);
+            command.args(["--fail-one-in", "200", "--objective", &format!("{}s", OBJECTIVE.as_secs())]);
             // The first has no group commit.
             command.args(["--group", if self.consumers.is_empty() { "1" } else { "32" }]);
         }
         let hosts = Vec::from_iter(databases.iter().map(|proxy| format!("127.0.0.1:{}", proxy.port()))).join(",");
         let nodes = Vec::from_iter(brokers.iter().map(|proxy| format!("nats://member@127.0.0.1:{}", proxy.port())));
         command.args(["--http-addr", &format!("127.0.0.1:{http_port}")]);
-        command.env("DATABASE_URL", format!("postgres://{}@{hosts}/{}", side.role(), side.database()));
-        command.env("DATABASE_PASSWORD_FILE", self.give_password(side.role(), "first"));
+        if (side, workers) == (Side::Consumer, Workers::Libraries) {
+            command.env("DATABASE_URL", format!("postgres://counter:first@127.0.0.1:{}/consumer", databases[0].port()));
+        } else {
+            command.env("DATABASE_URL", format!("postgres://{}@{hosts}/{}", side.role(), side.database()));
+            command.env("DATABASE_PASSWORD_FILE", self.give_password(side.role(), "first"));
+        }
         command.env("NATS_URL", nodes.join(",")).env("NATS_PASSWORD_FILE", self.give_password("nats", "first"));
         Member { process: Process::start(command), http_port, databases, brokers }
     }

@@ -10,6 +10,7 @@ use super::cast::{Cast, Member, Side};
 use super::honesty::{OBJECTIVE, Suspects};
 use super::losses::Losses;
 use super::reports::Stage;
+use super::workers::Workers;
 use crate::Topology;
 
 /// Of a relay's lead, and of a consumer's partitions.
@@ -57,15 +58,22 @@ use Fault::*;
 
 impl Fault {
     /// Each of `kinds` once in a random order, and again, so that even a short run meets them all.
-    pub fn schedule(kinds: &[Self], topology: Topology, random: &mut fastrand::Rng) -> impl Iterator<Item = Self> {
+    pub fn schedule(
+        kinds: &[Self],
+        topology: Topology,
+        workers: Workers,
+        random: &mut fastrand::Rng,
+    ) -> impl Iterator<Item = Self> {
         let mut round = if kinds.is_empty() { Self::value_variants() } else { kinds }.to_vec();
         round.retain(|fault| match fault {
             LeaderChange | IsolatedNode => topology == Topology::Cluster,
             // A stream whose replicas have all lost files never elects a leader again.
             TruncatedFiles => topology == Topology::Single,
+            // A library uses its application's own pool, and those of the workers know one host and one password.
+            Failover | DatabasePassword => workers == Workers::Rust,
             _ => true,
         });
-        assert!(!round.is_empty(), "those kinds need the other topology");
+        assert!(!round.is_empty(), "those kinds need the other topology, or other consumers");
         std::iter::repeat_with(move || {
             random.shuffle(&mut round);
             round.clone()

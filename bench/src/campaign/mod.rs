@@ -17,6 +17,7 @@ pub mod push;
 mod reports;
 mod takeover;
 mod trickle;
+mod workers;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -29,6 +30,7 @@ use self::honesty::{Sampler, Suspects, Tally};
 use self::progress::Recovery;
 use self::reports::Stage;
 use self::trickle::while_writing;
+use self::workers::Workers;
 use crate::Topology;
 use crate::load::{Load, Shape};
 
@@ -50,13 +52,13 @@ pub struct Flags {
     /// One run for each
     #[arg(long, value_enum, ignore_case = true, value_delimiter = ',', default_value = "single,cluster")]
     topology: Vec<Topology>,
-    /// Whose legs to run. Beside the others, that of push has a tenth of the messages and faults.
-    #[arg(long, value_enum, ignore_case = true, value_delimiter = ',', default_value = "rust,push")]
+    /// Whose legs to run. Beside those of Rust, each other leg has a tenth of the messages and faults.
+    #[arg(long, value_enum, ignore_case = true, value_delimiter = ',', default_value = "rust,libraries,push")]
     consumers: Vec<Consumers>,
     /// In the leg of push, let a revoked token still claim. The campaign must then fail.
     #[arg(long)]
     without_fence: bool,
-    /// In the legs of Rust, only these kinds of fault [default: all]
+    /// Except in the leg of push, only these kinds of fault [default: all]
     #[arg(long, value_enum, ignore_case = true, value_delimiter = ',')]
     kinds: Vec<Fault>,
     /// First time a standby relay's takeover, and fail if it takes over 2 s after a kill or 15 s after a freeze
@@ -68,6 +70,8 @@ pub struct Flags {
 enum Consumers {
     /// On the SDK, for each topology
     Rust,
+    /// In Python and TypeScript, side by side, on the first topology
+    Libraries,
     /// Behind jetbox-push
     Push,
 }
@@ -79,22 +83,28 @@ pub async fn run(flags: &Flags) -> bool {
     let has_rust = flags.consumers.contains(&Consumers::Rust);
     for topology in flags.topology.iter().filter(|_| has_rust) {
         let part = |whole: u32| whole.div_ceil(flags.topology.len() as u32);
-        passed &= leg(flags, *topology, seed, part(flags.messages).into(), part(flags.faults)).await;
+        passed &= leg(flags, *topology, Workers::Rust, seed, part(flags.messages).into(), part(flags.faults)).await;
+    }
+    let part = |whole: u32, least| if has_rust { (whole / 10).max(least) } else { whole };
+    let (messages, faults) = (part(flags.messages, 2000).into(), part(flags.faults, 8));
+    if flags.consumers.contains(&Consumers::Libraries) {
+        passed &= leg(flags, flags.topology[0], Workers::Libraries, seed, messages, faults).await;
     }
     if flags.consumers.contains(&Consumers::Push) {
-        let part = |whole: u32, least| if has_rust { (whole / 10).max(least) } else { whole };
-        passed &= push::leg(seed, part(flags.messages, 2000).into(), part(flags.faults, 8), !flags.without_fence).await;
+        passed &= push::leg(seed, messages, faults, !flags.without_fence).await;
     }
     println!("{}, with seed {seed}", if passed { "PASSED" } else { "FAILED" });
     passed
 }
 
-async fn leg(flags: &Flags, topology: Topology, seed: u64, messages: i64, faults: u32) -> bool {
+async fn leg(flags: &Flags, topology: Topology, workers: Workers, seed: u64, messages: i64, faults: u32) -> bool {
     let began = Instant::now();
-    let mut cast = Cast::start(topology).await;
+    let mut cast = Cast::start(topology, workers).await;
     let nats = cast.rig.stream().await.unwrap().jetstream.client.server_info().version;
     let postgres = cast.rig.producer.rows("select split_part(version(), ' ', 2)").await;
-    println!("{topology:?}: NATS {nats}, PostgreSQL {postgres}, seed {seed}, 2 relays, 3 consumers, 2 with groups");
+    println!(
+        "{workers:?}, {topology:?}: NATS {nats}, PostgreSQL {postgres}, seed {seed}, 2 relays, 3 consumers, 2 with groups"
+    );
     let load = Load::start(&cast.rig.producer, SHAPE, seed);
     let in_time = !flags.takeover || takeover::measure(&mut cast, &load).await;
     progress::measure(&cast.rig).await;
@@ -107,7 +117,7 @@ async fn leg(flags: &Flags, topology: Topology, seed: u64, messages: i64, faults
     // The slowest recovery, and the same for those in which lost messages were sent again.
     let (mut slowest, mut resending, mut is_resending) = (Duration::ZERO, Recovery::default(), false);
     let mut has_hit_cluster = false;
-    let plan: Vec<_> = Fault::schedule(&flags.kinds, topology, &mut random).take(faults as usize).collect();
+    let plan: Vec<_> = Fault::schedule(&flags.kinds, topology, workers, &mut random).take(faults as usize).collect();
     let schedule = async {
         for (number, fault) in (1..).zip(plan) {
             let share = messages * number / i64::from(faults) - messages * (number - 1) / i64::from(faults);
