@@ -16,7 +16,7 @@ pub struct Flags {
     /// The password that browsers must give, or the bearer token; at least 16 characters
     #[arg(long, env = "JETBOX_DASHBOARD_TOKEN", hide_env_values = true, value_parser = typed::word)]
     token: Option<String>,
-    /// Let viewers retry, correct and discard messages, and pause and resume consumers
+    /// Let viewers retry, correct, discard and rerun messages, pause and resume consumers, and accept gaps
     #[arg(long)]
     allow_changes: bool,
     /// How often to ask the servers

@@ -224,10 +224,10 @@ impl Deployment {
         self.producers.iter().find_map(|producer| producer.as_ref().err()?.0)
     }
 
-    /// The cause and the error of the first consumer's database that cannot be used.
-    pub fn inbox_failure(&self) -> Option<(Cause, String)> {
-        let (cause, why) = self.inbox_causes.iter().zip(&self.unusable).next()?;
-        Some((cause.unwrap_or(Cause::DatabaseError), why.clone()))
+    /// Why a consumer's inbox may not have been read: the failure of the first database that cannot be used, if any.
+    pub fn inboxes_unread(&self) -> Unread {
+        let Some((cause, why)) = self.inbox_causes.iter().zip(&self.unusable).next() else { return Unread::NotGiven };
+        Unread::Failed(cause.unwrap_or(Cause::DatabaseError), why.clone())
     }
 
     /// Why a consumer that the relay has seen is in none of the databases.

@@ -8,7 +8,7 @@ use jetbox_runtime::postgres::{Need, has_pooler};
 use jetbox_runtime::trouble::Cause;
 use serde::Serialize;
 
-use super::finding::{Code, Finding, Stage};
+use super::finding::{Code, Finding, Stage, if_retired};
 use super::observed::QueueStatus;
 use super::queues::Queue;
 use super::stream::StreamView;
@@ -188,8 +188,7 @@ async fn of_reporting(deployment: &Deployment, queue: &Queue) -> Vec<Finding> {
     let too_old = queue.too_old_to_report(progress.iter().flat_map(|progress| progress.too_old_to_report()));
     findings.extend(too_old.into_iter().map(|name| {
         let text = format!("consumer {name} is too old to report its place, so it cannot notice a missing message");
-        let remedy =
-            format!("migrate its inbox and upgrade it, or if it is retired: jetbox queue forget {} {name}", queue.name);
+        let remedy = format!("migrate its inbox and upgrade it, or {}", if_retired(&queue.name, &name));
         Stage::Consumer.problem(Code::ConsumerTooOld, text, remedy)
     }));
     findings

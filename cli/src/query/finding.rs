@@ -107,6 +107,11 @@ pub fn word(value: impl Serialize) -> String {
     serde_json::json!(value).as_str().unwrap_or_default().to_owned()
 }
 
+/// The end of a remedy, for a consumer that may have been switched off for good.
+pub fn if_retired(queue: &str, consumer: &str) -> String {
+    format!("if it is retired: jetbox queue forget {queue} {consumer}")
+}
+
 impl Stage {
     pub fn finding(self, verdict: Verdict, code: Code, text: impl Into<String>, remedy: impl Into<String>) -> Finding {
         let (text, remedy, runbook) = (text.into(), remedy.into(), format!("docs/runbook.md#{}", word(code)));
@@ -116,6 +121,11 @@ impl Stage {
     /// A finding about something that is not broken yet.
     pub fn advice(self, code: Code, text: impl Into<String>, remedy: impl Into<String>) -> Finding {
         self.finding(Verdict::Fine, code, text, remedy)
+    }
+
+    /// A finding about something that could not be looked at.
+    pub fn not_checked(self, code: Code, text: impl Into<String>, remedy: impl Into<String>) -> Finding {
+        self.finding(Verdict::NotChecked, code, text, remedy)
     }
 
     pub fn problem(self, code: Code, text: impl Into<String>, remedy: impl Into<String>) -> Finding {

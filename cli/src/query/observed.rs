@@ -117,8 +117,11 @@ pub struct ConsumerStatus {
     pub troubles: Vec<Reported>,
 }
 
-#[derive(Default, Serialize)]
+/// The fields about parked messages and event types are read from `inbox.summarize` and `inbox.event_types`. The others
+/// are filled in afterwards.
+#[derive(Default, Serialize, sqlx::FromRow)]
 #[serde(rename_all = "camelCase")]
+#[sqlx(default)]
 pub struct InboxStatus {
     pub owner: Option<String>,
     pub instances: i64,
@@ -150,6 +153,7 @@ pub struct InboxStatus {
     #[serde(skip)]
     pub imports: Vec<String>,
     #[serde(skip)]
+    #[sqlx(flatten)]
     pub types: Types,
     /// Over the last ten seconds.
     pub resolved_per_second: f64,
@@ -227,6 +231,13 @@ impl QueueStatus {
 
     pub fn all_findings(&self) -> impl Iterator<Item = &Finding> {
         self.findings.iter().chain(self.consumers.iter().flat_map(|consumer| &consumer.findings))
+    }
+}
+
+impl DatabaseState {
+    /// A clause to append to an error, if a table is locked.
+    pub fn lock_in_words(&self) -> String {
+        self.lock.as_ref().map_or(String::new(), |lock| format!("; {lock}"))
     }
 }
 

@@ -3,7 +3,10 @@
 //! The diagnosis adds possible causes in a fixed order, upstream first. The first becomes the cause, and later ones are
 //! shown as its effects, so that the reader is sent to one stage only.
 
-use crate::query::Verdict;
+use jetbox_runtime::trouble::Cause;
+
+use super::trouble::advice;
+use crate::output::span;
 use crate::query::finding::{Code, Finding, Stage};
 use crate::query::observed::DatabaseState;
 
@@ -17,10 +20,6 @@ pub(super) struct Chain {
 }
 
 impl Chain {
-    pub fn cause(&self) -> Option<&Finding> {
-        self.cause.as_ref()
-    }
-
     /// Adds the finding as the cause if there is none yet, and otherwise as an effect of the cause.
     pub fn add(&mut self, finding: Finding) {
         match &self.cause {
@@ -47,21 +46,14 @@ impl Chain {
     /// Adds what is wrong with a database itself. `whose` names its owner, such as "the producer".
     pub fn add_database(&mut self, stage: Stage, whose: &str, database: &DatabaseState) {
         if let Some(why) = &database.read_only {
-            let remedy = "make it writable, or point the URL at the primary; a URL can name several hosts";
-            self.add(stage.problem(
-                Code::DatabaseReadOnly,
-                format!("the database of {whose} is read-only: {why}"),
-                remedy,
-            ));
+            let (code, remedy) = advice(Cause::DatabaseReadOnly);
+            self.add(stage.problem(code, format!("the database of {whose} is read-only: {why}"), remedy));
         }
         let ahead = database.clock_ahead_seconds;
         if ahead.abs() > CLOCK_TOLERANCE_SECONDS {
-            let text = format!(
-                "the clock of the database of {whose} is {} {} this machine's",
-                crate::output::span(ahead.abs()),
-                if ahead > 0.0 { "ahead of" } else { "behind" }
-            );
-            self.beside(stage.finding(Verdict::Fine, Code::ClockSkew, text, "synchronise the clocks"));
+            let side = if ahead > 0.0 { "ahead of" } else { "behind" };
+            let text = format!("the clock of the database of {whose} is {} {side} this machine's", span(ahead.abs()));
+            self.beside(stage.advice(Code::ClockSkew, text, "synchronise the clocks"));
         }
     }
 }

@@ -5,10 +5,10 @@ use jetbox_runtime::trouble::{Cause, Server};
 use super::chain::{Chain, clock_step};
 use super::handler::add_failures;
 use super::queue::resending;
-use super::trouble::{LASTING_SECONDS, REJOIN_SECONDS, advice, catching_up, clearest};
+use super::trouble::{LASTING_SECONDS, REJOIN_SECONDS, catching_up, clearest};
 use crate::output::{brief, counted, moment, span};
 use crate::query::Verdict;
-use crate::query::finding::{Code, Finding, Stage};
+use crate::query::finding::{Code, Finding, Stage, if_retired};
 use crate::query::observed::{ConsumerStatus, InboxStatus, QueueStatus, Reported, Unread};
 use crate::query::queues::Queue;
 
@@ -16,31 +16,10 @@ pub(super) fn diagnose(queue: &QueueStatus, upstream: &Chain, status: &ConsumerS
     let (name, queue_name, mut chain) = (&status.name, &queue.queue.name, Chain::default());
     let who = format!("consumer {}", status.title);
     chain.add_database(Stage::Consumer, &who, &status.database);
-    add_trouble(queue, upstream, status, &mut chain);
+    add_trouble(&who, queue, upstream, status, &mut chain);
     add_keeping(&queue.queue, status, &mut chain);
     let Some(inbox) = &status.inbox else {
-        let (text, remedy) = match &status.inbox_unread {
-            Some(Unread::Failed(cause @ Cause::DatabaseBlocked, why)) => {
-                let lock = status.database.lock.as_ref().map_or(String::new(), |lock| format!("; {lock}"));
-                let text = format!("the inbox of {who} cannot be read: {why}{lock}");
-                chain.explain(Some(Stage::Consumer.problem(Code::DatabaseBlocked, text, advice(*cause).1)));
-                return chain;
-            }
-            Some(Unread::Failed(cause, why)) => {
-                add_database_down(&who, status, why, &mut chain);
-                (
-                    format!("{who} was not checked, because a consumer's database cannot be reached: {why}"),
-                    super::of_unread_database(Stage::Consumer, *cause, why).remedy,
-                )
-            }
-            _ => (
-                format!("{who} was not checked"),
-                format!(
-                    "give its database with --inbox-url, or if it is retired: jetbox queue forget {queue_name} {name}"
-                ),
-            ),
-        };
-        chain.beside(Stage::Consumer.finding(Verdict::NotChecked, Code::ConsumerNotChecked, text, remedy));
+        add_unread(&who, queue_name, status, &mut chain);
         return chain;
     };
 
@@ -52,28 +31,43 @@ pub(super) fn diagnose(queue: &QueueStatus, upstream: &Chain, status: &ConsumerS
         };
         let troubles: Vec<_> = status.troubles.iter().filter(can_explain).cloned().collect();
         chain.explain(catching_up(&[(&troubles, Stage::Consumer, &who)], REJOIN_SECONDS));
-        let remedy = format!("start it, or if it is retired: jetbox queue forget {queue_name} {name}");
+        let remedy = format!("start it, or {}", if_retired(queue_name, name));
         chain.add(Stage::Consumer.problem(Code::NoInstance, format!("no instance of {who} is running"), remedy));
     }
     add_failures(queue_name, status, inbox, &mut chain);
-    add_lateness(queue, upstream, status, inbox, &mut chain);
+    add_lateness(queue, upstream, status, &mut chain);
 
     if let Some(oldest) = inbox.history_from {
         let text = format!("{who} started after older messages were gone, and reaches back only to {}", moment(oldest));
         let remedy =
             format!("to keep a full history from now on: jetbox queue set {queue_name} --outbox-retention TIME");
-        chain.beside(Stage::Consumer.finding(Verdict::Fine, Code::HistoryMissing, text, remedy));
+        chain.beside(Stage::Consumer.advice(Code::HistoryMissing, text, remedy));
     }
     if let Some(why) = &status.lag_unread {
         let text = format!("what waits for {who} on the stream was not checked: {why}");
-        chain.beside(Stage::Stream.finding(
-            Verdict::NotChecked,
-            Code::StreamNotChecked,
-            text,
-            "see that NATS is healthy",
-        ));
+        chain.beside(Stage::Stream.not_checked(Code::StreamNotChecked, text, "see that NATS is healthy"));
     }
     chain
+}
+
+/// Reports why the consumer's inbox was not read.
+fn add_unread(who: &str, queue: &str, status: &ConsumerStatus, chain: &mut Chain) {
+    let finding = |text, remedy| Stage::Consumer.not_checked(Code::ConsumerNotChecked, text, remedy);
+    match &status.inbox_unread {
+        Some(Unread::Failed(cause @ Cause::DatabaseBlocked, why)) => {
+            let text = format!("the inbox of {who} cannot be read: {why}{}", status.database.lock_in_words());
+            chain.explain(Some(super::of_unread_database(Stage::Consumer, *cause, &text)));
+        }
+        Some(Unread::Failed(cause, why)) => {
+            add_database_down(who, status, why, chain);
+            let text = format!("{who} was not checked, because a consumer's database cannot be reached: {why}");
+            chain.beside(finding(text, super::of_unread_database(Stage::Consumer, *cause, why).remedy));
+        }
+        _ => {
+            let remedy = format!("give its database with --inbox-url, or {}", if_retired(queue, &status.name));
+            chain.beside(finding(format!("{who} was not checked"), remedy));
+        }
+    }
 }
 
 /// This command alone may have the wrong URL, so the database counts as down only if the consumer shows it too.
@@ -98,8 +92,8 @@ fn add_keeping(queue: &Queue, status: &ConsumerStatus, chain: &mut Chain) {
     if status.kept_in_outbox > 0 {
         let kept = counted(status.kept_in_outbox, "message");
         let text = format!("the outbox keeps {kept} past its retention, for consumer {title}");
-        let remedy = format!("let it catch up, or if it is retired: jetbox queue forget {queue_name} {name}");
-        chain.beside(Stage::Consumer.finding(Verdict::Fine, Code::KeptInOutbox, text, remedy));
+        let remedy = format!("let it catch up, or {}", if_retired(queue_name, name));
+        chain.beside(Stage::Consumer.advice(Code::KeptInOutbox, text, remedy));
     }
     let left = status.inbox.as_ref().and_then(|inbox| inbox.expires_in_seconds);
     if let Some(left) =
@@ -112,7 +106,7 @@ fn add_keeping(queue: &Queue, status: &ConsumerStatus, chain: &mut Chain) {
     if status.is_shared {
         let text = format!("consumer {title} runs on two copies of one database, and the outbox goes by the slower");
         let remedy = "stop the copy, or in its database run: select inbox.renew_identities()";
-        chain.beside(Stage::Consumer.finding(Verdict::Fine, Code::InboxCopy, text, remedy));
+        chain.beside(Stage::Consumer.advice(Code::InboxCopy, text, remedy));
     }
 }
 
@@ -147,26 +141,25 @@ fn add_holds(queue: &QueueStatus, name: &str, inbox: &InboxStatus, chain: &mut C
 }
 
 /// Adds what the instances report. The trouble of an instance that owns no partition is only advice.
-fn add_trouble(queue: &QueueStatus, upstream: &Chain, status: &ConsumerStatus, chain: &mut Chain) {
+fn add_trouble(who: &str, queue: &QueueStatus, upstream: &Chain, status: &ConsumerStatus, chain: &mut Chain) {
     let owners = status.inbox.as_ref().and_then(|inbox| inbox.owners.as_ref());
     let lasting = status.troubles.iter().filter(|one| one.is_lasting() && one.trouble.cause != Cause::HandlerFailing);
     let (stopping, without_work): (Vec<_>, Vec<_>) =
         lasting.partition(|reported| owners.is_none_or(|owners| owners.contains(&reported.process)));
-    let finding = |reported: &Reported| {
-        reported.finding(Stage::Consumer, &format!("consumer {}", status.title), &status.database)
-    };
+    let finding = |reported: &Reported| reported.finding(Stage::Consumer, who, &status.database);
     // If the stream is missing or down, the consumer's trouble with the broker is only an effect of that.
     let is_explained = |reported: &Reported| {
-        let is_upstream = upstream.cause().is_some_and(|cause| queue.stream.is_none() && cause.code != Code::Paused);
+        let is_upstream =
+            upstream.cause.as_ref().is_some_and(|cause| queue.stream.is_none() && cause.code != Code::Paused);
         reported.trouble.cause.server() == Some(Server::Broker) && is_upstream
     };
     match clearest(stopping.into_iter()) {
         // Shown even if the relay has a finding of its own, because that one does not say that a consumer is stopped.
         Some(reported) if reported.trouble.cause == Cause::WaitsForRelay => {
-            chain.blame(upstream.cause().filter(|cause| cause.code != Code::Paused));
+            chain.blame(upstream.cause.as_ref().filter(|cause| cause.code != Code::Paused));
             chain.add(finding(reported));
         }
-        Some(reported) if is_explained(reported) => chain.blame(upstream.cause()),
+        Some(reported) if is_explained(reported) => chain.blame(upstream.cause.as_ref()),
         Some(reported) if reported.trouble.cause == Cause::BrokerUnreachable && queue.broker_unread.is_some() => {
             chain.explain(Some(Finding { stage: Stage::Stream, ..finding(reported) }));
         }
@@ -180,13 +173,8 @@ fn add_trouble(queue: &QueueStatus, upstream: &Chain, status: &ConsumerStatus, c
 }
 
 /// If a message has missed the objective, finds the stage at which it lost the time. The consumer is blamed last.
-fn add_lateness(
-    queue: &QueueStatus,
-    upstream: &Chain,
-    status: &ConsumerStatus,
-    inbox: &InboxStatus,
-    chain: &mut Chain,
-) {
+fn add_lateness(queue: &QueueStatus, upstream: &Chain, status: &ConsumerStatus, chain: &mut Chain) {
+    let Some(inbox) = &status.inbox else { return };
     let (name, late_after) = (&status.name, status.late_after());
     let is_late = |seconds: Option<f64>| seconds.filter(|seconds| *seconds > late_after);
     let (own, pending) = (is_late(inbox.oldest_unprocessed_seconds), is_late(queue.backlog.oldest_pending_seconds));
@@ -194,7 +182,9 @@ fn add_lateness(
     let has_waited_here = own.is_some() && inbox.longest_wait_seconds > Some(late_after.min(oldest / 2.0));
     let is_parked = has_waited_here && is_late(inbox.oldest_parked_seconds).is_some();
 
-    chain.blame(upstream.cause().filter(|cause| !has_waited_here || (cause.stage == Stage::Stream && !is_parked)));
+    chain.blame(
+        upstream.cause.as_ref().filter(|cause| !has_waited_here || (cause.stage == Stage::Stream && !is_parked)),
+    );
     chain.explain(clock_step(&queue.database, oldest));
     let who = format!("consumer {name}");
     // The consumer's own trouble outranks a repair if it took most of the time. Trouble with the broker does not, since
@@ -221,9 +211,7 @@ fn add_lateness(
     let error = inbox.latest_error.as_ref().filter(|_| is_parked);
     let error = error.map_or(String::new(), |error| format!("; the latest error is: {}", brief(error)));
     let command = if is_parked { "dlq list --retrying" } else { "capacity" };
-    chain.add(Stage::Consumer.problem(
-        Code::Late,
-        format!("consumer {name} has a message that was enqueued {} ago{limit}{error}", span(oldest)),
-        format!("jetbox {command} --queue {} --consumer {name}", queue.queue.name),
-    ));
+    let text = format!("consumer {name} has a message that was enqueued {} ago{limit}{error}", span(oldest));
+    let remedy = format!("jetbox {command} --queue {} --consumer {name}", queue.queue.name);
+    chain.add(Stage::Consumer.problem(Code::Late, text, remedy));
 }

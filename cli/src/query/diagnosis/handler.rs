@@ -34,7 +34,7 @@ pub(super) fn add_failures(queue: &str, status: &ConsumerStatus, inbox: &InboxSt
         } else {
             let text =
                 format!("instance {process} of {who} has left its partitions to the others, since it fails: {error}");
-            chain.beside(Stage::Consumer.finding(Verdict::Fine, Code::HandlerFailing, text, remedy));
+            chain.beside(Stage::Consumer.advice(Code::HandlerFailing, text, remedy));
         }
     }
 
@@ -49,15 +49,12 @@ pub(super) fn add_failures(queue: &str, status: &ConsumerStatus, inbox: &InboxSt
         if let Some(error) = inbox.latest_error.as_ref().filter(|_| inbox.retrying == 0 && failing.is_empty()) {
             text += &format!("; the latest error is: {}", brief(error));
         }
-        chain.beside(
-            Stage::Consumer
-                .problem(Code::DeadLetters, text, format!("jetbox dlq list {selector}"))
-                .counting(inbox.dead, "dead letter"),
-        );
+        let remedy = format!("jetbox dlq list {selector}");
+        chain.beside(Stage::Consumer.problem(Code::DeadLetters, text, remedy).counting(inbox.dead, "dead letter"));
     } else if let Some(error) = inbox.latest_error.as_ref().filter(|_| failing.is_empty()) {
         let text = format!("{who} is retrying {}: {}", counted(inbox.retrying, "message"), brief(error));
         let remedy = format!("jetbox dlq list --retrying {selector}");
-        chain.beside(Stage::Consumer.finding(Verdict::Fine, Code::Retrying, text, remedy));
+        chain.beside(Stage::Consumer.advice(Code::Retrying, text, remedy));
     }
 
     if let Some(answer) = &inbox.failed_claim_answer {
@@ -67,11 +64,8 @@ pub(super) fn add_failures(queue: &str, status: &ConsumerStatus, inbox: &InboxSt
         let remedy = format!(
             "make it roll back on an error, and then: jetbox consumer rerun {name} --queue {queue} --claimed-but-failed --dry-run"
         );
-        chain.beside(
-            Stage::Consumer
-                .problem(Code::ClaimedButFailed, text, remedy)
-                .counting(inbox.claimed_but_failed, "failed claim"),
-        );
+        let finding = Stage::Consumer.problem(Code::ClaimedButFailed, text, remedy);
+        chain.beside(finding.counting(inbox.claimed_but_failed, "failed claim"));
     }
     add_unseen_types(&who, name, &inbox.types, chain);
 }
@@ -85,21 +79,14 @@ fn add_unseen_types(who: &str, name: &str, Types { named, taken, ignored }: &Typ
         one != other && distance <= MOST_TYPOS && !named.iter().any(|named| named == *other)
     };
     let typo = unseen.flat_map(|one| ignored.iter().map(move |other| (one, other))).find(is_close);
-    let (verdict, text) = match typo {
-        Some((one, other)) => (
-            Verdict::Problem.when(taken.is_empty()),
-            format!("{who} takes {one}, which has not come lately, and ignores {other}"),
-        ),
-        None if taken.is_empty() && !ignored.is_empty() && !named.iter().any(|one| ignored.contains(one)) => {
-            let [named, ignored] = [named, ignored].map(|types| brief(&types.join(", ")));
-            (
-                Verdict::Fine,
-                format!("{who} has ignored all of its latest messages: it takes {named}, and they were {ignored}"),
-            )
-        }
-        None => return,
-    };
     let remedy =
         format!("if a type is misspelt, correct it, and then: jetbox replay --rewind {name} --rerun-ignored --dry-run");
-    chain.beside(Stage::Consumer.finding(verdict, Code::UnseenType, text, remedy));
+    if let Some((one, other)) = typo {
+        let text = format!("{who} takes {one}, which has not come lately, and ignores {other}");
+        chain.beside(Stage::Consumer.finding(Verdict::Problem.when(taken.is_empty()), Code::UnseenType, text, remedy));
+    } else if taken.is_empty() && !ignored.is_empty() && !named.iter().any(|one| ignored.contains(one)) {
+        let [named, ignored] = [named, ignored].map(|types| brief(&types.join(", ")));
+        let text = format!("{who} has ignored all of its latest messages: it takes {named}, and they were {ignored}");
+        chain.beside(Stage::Consumer.advice(Code::UnseenType, text, remedy));
+    }
 }

@@ -29,7 +29,7 @@ const SAMPLE_PATIENCE: Duration = Duration::from_secs(4);
 pub fn diagnose(status: &mut Status) {
     status.queues.iter_mut().for_each(of_queue);
     let verdicts = status.all_findings().map(|finding| finding.verdict);
-    status.verdict = Verdict::of(verdicts).max(Verdict::NotChecked.when(!status.not_checked.is_empty()));
+    status.verdict = Verdict::of(verdicts).or_not_checked(&status.not_checked);
 }
 
 fn of_queue(status: &mut QueueStatus) {
@@ -66,20 +66,17 @@ pub fn allow_for_reconnecting(status: &mut QueueStatus) {
 
 /// The finding for a database that could not be read. `stage` is the stage that the database belongs to.
 pub fn of_unread_database(stage: Stage, cause: Cause, why: &str) -> Finding {
-    match cause {
+    let (code, usual) = trouble::advice(cause);
+    let remedy = match cause {
         // This is a problem and not just a failed check, because the same lock stops the relay or consumer.
-        Cause::DatabaseBlocked => stage.problem(Code::DatabaseBlocked, why, trouble::advice(cause).1),
-        Cause::RowSecurity => stage.finding(Verdict::NotChecked, Code::RowSecurity, why, trouble::advice(cause).1),
-        _ => {
-            let remedy = match cause {
-                Cause::DatabaseUnreachable => "see that PostgreSQL runs, and that this machine can reach it",
-                Cause::DatabaseLogin => "check the login in the URL",
-                Cause::DatabaseConnections => trouble::advice(cause).1,
-                _ => "check the URL, the role's job and the server",
-            };
-            stage.finding(Verdict::NotChecked, Code::DatabaseNotChecked, why, remedy)
-        }
-    }
+        Cause::DatabaseBlocked => return stage.problem(code, why, usual),
+        Cause::RowSecurity => return stage.not_checked(code, why, usual),
+        Cause::DatabaseUnreachable => "see that PostgreSQL runs, and that this machine can reach it",
+        Cause::DatabaseLogin => "check the login in the URL",
+        Cause::DatabaseConnections => usual,
+        _ => "check the URL, the role's job and the server",
+    };
+    stage.not_checked(Code::DatabaseNotChecked, why, remedy)
 }
 
 /// Warns that a page or `status --watch` is out of date. It takes a sample every `interval`, and the latest is `age` old.
@@ -87,28 +84,20 @@ pub fn of_sample(age: Duration, interval: Duration) -> Option<Finding> {
     (age > interval + SAMPLE_PATIENCE).then(|| {
         let text = format!("a server has stopped answering; what is shown is {} old", span(age.as_secs_f64()));
         let remedy = "see whether PostgreSQL is frozen or overloaded; jetbox status names the server";
-        Stage::Producer.finding(Verdict::NotChecked, Code::StaleSample, text, remedy)
+        Stage::Producer.not_checked(Code::StaleSample, text, remedy)
     })
 }
 
 /// The findings of a scheduled `reconcile`. `mismatches` is from its last complete run, and `error` from its latest.
 pub fn of_results(mismatches: Option<u64>, error: Option<&str>) -> Vec<Finding> {
     let wrong = mismatches.filter(|count| *count > 0).map(|count| {
-        Stage::Consumer.problem(
-            Code::ResultsWrong,
-            format!("the business result differs for {count} of its keys"),
-            "jetbox reconcile",
-        )
+        let text = format!("the business result differs for {count} of its keys");
+        Stage::Consumer.problem(Code::ResultsWrong, text, "jetbox reconcile")
     });
     let why = error.or(mismatches.is_none().then_some("the first comparison is still running"));
     let unchecked = why.map(|why| {
         let text = format!("the business result was not checked: {why}");
-        Stage::Consumer.finding(
-            Verdict::NotChecked,
-            Code::ResultsNotChecked,
-            text,
-            "try both queries with jetbox reconcile",
-        )
+        Stage::Consumer.not_checked(Code::ResultsNotChecked, text, "try both queries with jetbox reconcile")
     });
     wrong.into_iter().chain(unchecked).collect()
 }

@@ -19,12 +19,12 @@ pub(super) fn add(status: &QueueStatus, upstream: &mut Chain) {
     let stage = name.map_or(Stage::Relay, |_| Stage::Consumer);
     let finding = stage.problem(Code::BackPressure, &text, "speed up or scale out the stage that is behind");
     let of_consumer = behind.into_iter().flat_map(|one| &one.findings);
-    let cause = of_consumer.filter(|finding| finding.verdict == Verdict::Problem).chain(upstream.cause()).next();
+    let cause = of_consumer.filter(|finding| finding.verdict == Verdict::Problem).chain(upstream.cause.as_ref()).next();
     let finding = match cause {
         Some(cause) => Finding { stage: Stage::Producer, ..finding }.effect_of(cause),
         None if behind.is_some_and(|one| has_caught_up(&status.queue, one)) => {
             let remedy = "wait; it has caught up since the relay last measured it";
-            Stage::Producer.finding(Verdict::Fine, Code::BackPressure, text, remedy)
+            Stage::Producer.advice(Code::BackPressure, text, remedy)
         }
         None => finding,
     };

@@ -22,34 +22,29 @@ pub(super) fn diagnose(status: &QueueStatus) -> Chain {
         chain.add(Stage::Relay.problem(Code::Paused, "publishing is paused", format!("jetbox queue resume {name}")));
     }
     if let Some(stream) = stream.as_ref().filter(|stream| !stream.lossy_settings.is_empty()) {
-        chain.add(Stage::Stream.problem(
-            Code::LossyStream,
-            format!("the stream would lose messages: {}", stream.lossy_settings.join(", ")),
-            format!("edit stream {}, or delete it and the relay rebuilds it from the outbox", stream.name),
-        ));
+        let text = format!("the stream would lose messages: {}", stream.lossy_settings.join(", "));
+        let remedy = format!("edit stream {}, or delete it and the relay rebuilds it from the outbox", stream.name);
+        chain.add(Stage::Stream.problem(Code::LossyStream, text, remedy));
     }
     add_trouble(status, &mut chain);
 
     if !queue.paused && queue.leader.is_none() {
         chain.explain(catching_up(&relays, REJOIN_SECONDS));
-        let last = queue.last_error.as_ref().filter(|_| chain.cause().is_none());
+        let last = queue.last_error.as_ref().filter(|_| chain.cause.is_none());
         let last = last.map_or(String::new(), |error| format!("; the last one said: {error}"));
         let remedy = "start jetbox-relay; if one is running, read its log";
         let finding = Stage::Relay.problem(Code::NoRelay, format!("no relay leads this queue{last}"), remedy);
         // A live relay would report the broker's outage. If none does, the missing relay is a second problem.
-        let is_dead =
-            chain.cause().is_some_and(|cause| cause.code == Code::BrokerDown) && troubles.iter().all(Reported::is_over);
+        let is_dead = chain.cause.as_ref().is_some_and(|cause| cause.code == Code::BrokerDown)
+            && troubles.iter().all(Reported::is_over);
         if is_dead { chain.beside(finding) } else { chain.add(finding) }
     } else if let Some(error) = queue.last_error.as_ref().filter(|_| !queue.paused) {
-        let text = if chain.cause().is_some() { "the relay cannot publish" } else { error };
+        let text = if chain.cause.is_some() { "the relay cannot publish" } else { error };
         chain.add(Stage::Relay.problem(Code::RelayError, text, "the relay goes on by itself once the cause is gone"));
     }
     if stream.is_none() && status.broker_unread.is_none() {
-        chain.add(Stage::Stream.problem(
-            Code::NoStream,
-            "the queue has no stream",
-            "a relay makes it, from the outbox",
-        ));
+        let remedy = "a relay makes it, from the outbox";
+        chain.add(Stage::Stream.problem(Code::NoStream, "the queue has no stream", remedy));
     }
 
     if let Some(oldest) = backlog.oldest_pending_seconds.filter(|oldest| *oldest > status.late_after()) {
@@ -58,11 +53,8 @@ pub(super) fn diagnose(status: &QueueStatus) -> Chain {
         chain.explain(catching_up(&relays, oldest));
         let noun = if backlog.pending == 1 { "message" } else { "messages" };
         let text = format!("{} {noun} pending, the oldest for {}", backlog.pending_in_words(), span(oldest));
-        chain.add(Stage::Relay.problem(
-            Code::OldMessages,
-            text,
-            "the relay is behind; read its log, and see jetbox doctor",
-        ));
+        let remedy = "the relay is behind; read its log, and see jetbox doctor";
+        chain.add(Stage::Relay.problem(Code::OldMessages, text, remedy));
     }
 
     if queue.lost > 0 {
@@ -72,25 +64,18 @@ pub(super) fn diagnose(status: &QueueStatus) -> Chain {
         chain.beside(Stage::Stream.problem(Code::MessagesLost, text, remedy));
     }
     if backlog.failed > 0 {
-        let text = format!(
-            "the broker refused {}, holding {} more",
-            counted(backlog.failed, "message"),
-            backlog.held_in_words()
-        );
+        let (refused, held) = (counted(backlog.failed, "message"), backlog.held_in_words());
+        let text = format!("the broker refused {refused}, holding {held} more");
+        let remedy = format!("jetbox dlq list --publishes --queue {name}");
         chain.beside(
-            Stage::Relay
-                .problem(Code::FailedPublishes, text, format!("jetbox dlq list --publishes --queue {name}"))
-                .counting(backlog.failed, "refused message"),
+            Stage::Relay.problem(Code::FailedPublishes, text, remedy).counting(backlog.failed, "refused message"),
         );
     }
     let fill = stream.as_ref().and_then(|stream| stream.fill).filter(|fill| *fill > 0.9);
-    if let Some(fill) = fill.filter(|_| chain.cause().is_none_or(|cause| cause.code != Code::StreamFull)) {
+    if let Some(fill) = fill.filter(|_| chain.cause.as_ref().is_none_or(|cause| cause.code != Code::StreamFull)) {
         let remedy = format!("jetbox queue set {name} --stream-max-bytes BYTES");
-        chain.beside(Stage::Stream.problem(
-            Code::StreamFull,
-            format!("the stream is {:.0}% full", fill * 100.0),
-            remedy,
-        ));
+        let text = format!("the stream is {:.0}% full", fill * 100.0);
+        chain.beside(Stage::Stream.problem(Code::StreamFull, text, remedy));
     }
     chain
 }
@@ -108,7 +93,7 @@ fn add_copies(QueueStatus { queue, troubles, .. }: &QueueStatus, chain: &mut Cha
     } else if let Some(relay) = &queue.rival {
         let text = format!("relay {relay} of another database asks to lead this queue, and is kept out");
         let remedy = "if that database is a copy, move its queue to a namespace of its own with outbox.move_queue";
-        chain.beside(Stage::Relay.finding(Verdict::Fine, Code::RivalRelay, text, remedy));
+        chain.beside(Stage::Relay.advice(Code::RivalRelay, text, remedy));
     }
 }
 
@@ -139,7 +124,7 @@ fn add_trouble(status: &QueueStatus, chain: &mut Chain) {
         }
         _ => chain.explain(trouble.map(finding)),
     }
-    let is_down = chain.cause().is_some_and(|cause| cause.code == Code::BrokerDown);
+    let is_down = chain.cause.as_ref().is_some_and(|cause| cause.code == Code::BrokerDown);
     if let Some(unread) = status.broker_unread.as_ref().filter(|_| !is_down) {
         let (why, remedy) = match unread {
             Unread::NotGiven => (String::new(), "give the broker with --nats-url or NATS_URL"),
@@ -148,14 +133,12 @@ fn add_trouble(status: &QueueStatus, chain: &mut Chain) {
             }
         };
         let text = format!("the stream was not checked{why}");
-        chain.beside(Stage::Stream.finding(Verdict::NotChecked, Code::StreamNotChecked, text, remedy));
+        chain.beside(Stage::Stream.not_checked(Code::StreamNotChecked, text, remedy));
     }
     // A standby's trouble holds nothing up now, but it would keep that relay from taking over.
-    if let Some(reported) = clearest(standing_by.into_iter().filter(|_| chain.cause().is_none())) {
-        chain.beside(Finding {
-            verdict: Verdict::Fine,
-            ..reported.finding(Stage::Relay, "a standby relay", &status.database)
-        });
+    if let Some(reported) = clearest(standing_by.into_iter().filter(|_| chain.cause.is_none())) {
+        let finding = reported.finding(Stage::Relay, "a standby relay", &status.database);
+        chain.beside(Finding { verdict: Verdict::Fine, ..finding });
     }
 }
 
@@ -185,11 +168,7 @@ fn from_last_error(status: &QueueStatus) -> Option<Reported> {
 /// The finding for a message that is `oldest` seconds old, if the broker has lost messages during that time.
 pub(super) fn resending(status: &QueueStatus, oldest: f64) -> Option<Finding> {
     let ago = status.queue.seconds_since_repair.filter(|ago| *ago < oldest);
-    (ago.is_some() || status.queue.is_repairing).then(|| {
-        let text = format!(
-            "the broker lost messages {} ago, and they are being sent and read again",
-            span(ago.unwrap_or(0.0))
-        );
-        Stage::Stream.problem(Code::Resending, text, "wait; then find out why NATS lost them")
-    })
+    let ago = span(ago.or(status.queue.is_repairing.then_some(0.0))?);
+    let text = format!("the broker lost messages {ago} ago, and they are being sent and read again");
+    Some(Stage::Stream.problem(Code::Resending, text, "wait; then find out why NATS lost them"))
 }

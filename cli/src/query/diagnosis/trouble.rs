@@ -86,17 +86,11 @@ impl Reported {
 
     /// The finding for ongoing trouble. This command can reach the server, so a failure to connect is the program's own.
     pub(super) fn finding(&self, program: Stage, who: &str, database: &DatabaseState) -> Finding {
-        let (process, trouble) = (&self.process, &self.trouble);
-        let (code, remedy) = advice(trouble.cause);
-        let stage = if code == Code::CutOff { program } else { server_stage(trouble.cause, program) };
-        let lock = database.lock.as_ref().filter(|_| code == Code::DatabaseBlocked);
-        let text = format!(
-            "{who} at {process} has failed at {} for {}: {}{}",
-            trouble.task,
-            span(trouble.seconds),
-            trouble.error,
-            lock.map_or(String::new(), |lock| format!("; {lock}"))
-        );
+        let Self { process, trouble: Trouble { task, cause, error, seconds, .. } } = self;
+        let (code, remedy) = advice(*cause);
+        let stage = if code == Code::CutOff { program } else { server_stage(*cause, program) };
+        let lock = if code == Code::DatabaseBlocked { database.lock_in_words() } else { String::new() };
+        let text = format!("{who} at {process} has failed at {task} for {}: {error}{lock}", span(*seconds));
         stage.problem(code, text, remedy)
     }
 }

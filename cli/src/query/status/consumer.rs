@@ -3,10 +3,10 @@
 use chrono::{DateTime, Utc};
 use jetbox_runtime::trouble::Cause;
 
-use super::database::{self, DatabaseView};
 use super::lag::{self, Lag, Unanswered};
+use super::{Inboxes, database};
 use crate::query::consumers::{Consumer, Inbox};
-use crate::query::observed::{ConsumerStatus, DatabaseState, InboxStatus, Types, Unread};
+use crate::query::observed::{ConsumerStatus, DatabaseState, InboxStatus, Unread};
 use crate::query::progress::Progress;
 use crate::query::queues::Queue;
 use crate::query::stream::StreamView;
@@ -18,29 +18,18 @@ pub(super) struct Context<'a> {
     pub outbox: &'a Database,
     pub queue: &'a Queue,
     pub producer: &'a DatabaseState,
-    pub inboxes: &'a [DatabaseView],
+    pub inboxes: &'a Inboxes,
     /// The stream, and its durables if they could be listed.
     pub broker: Option<(&'a StreamView, Result<Progress, String>)>,
-    /// Why a consumer that the relay has seen may be in none of the databases.
-    pub unread: Unread,
 }
 
 #[derive(sqlx::FromRow)]
 struct Parked {
-    retrying: i64,
-    held: i64,
-    dead: i64,
     first_enqueued: Option<DateTime<Utc>>,
     first_delivered: Option<DateTime<Utc>>,
     first_message_id: Option<String>,
-    oldest_dead_seconds: Option<f64>,
-    top_error: Option<String>,
-    latest_error: Option<String>,
-    resolved_per_second: f64,
-    dead_of_outage: i64,
-    failed_claim_answer: Option<String>,
     #[sqlx(flatten)]
-    types: Types,
+    status: InboxStatus,
 }
 
 fn longer(one: Option<f64>, other: Option<f64>) -> Option<f64> {
@@ -61,20 +50,21 @@ impl Context<'_> {
         let mut status = ConsumerStatus { name, title, kept_in_outbox, is_shared, ..ConsumerStatus::default() };
         let places = self.broker.as_ref().and_then(|(_, progress)| Some(progress.as_ref().ok()?.of(&consumer)));
         let Some(inbox) = consumer.inbox else {
-            if let (Unread::Failed(..), Some(known)) = (&self.unread, &consumer.known) {
+            if let (Unread::Failed(..), Some(known)) = (&self.inboxes.unread, &consumer.known) {
                 let logged = lag::in_log(self.outbox, self.queue, &known.numbers, None).await?;
                 status.oldest_unreported_seconds = logged.first_enqueued_at.map(|time| self.since_enqueue(time));
             }
             let lag = places.into_iter().flatten().map(|(_, place)| place.waiting).reduce(|a, b| a + b);
-            return Ok(ConsumerStatus { lag, inbox_unread: Some(self.unread.clone()), ..status });
+            return Ok(ConsumerStatus { lag, inbox_unread: Some(self.inboxes.unread.clone()), ..status });
         };
-        let view = self.inboxes.iter().find(|view| view.state.label == inbox.database.label).expect("it is from one");
+        let view = self.inboxes.views.iter().find(|view| view.state.label == inbox.database.label);
+        let view = view.expect("the inbox was read from one of them");
         status.database = view.state.clone();
         status.troubles = database::troubles(&view.reports, &self.queue.name, Some(&status.name));
         if let Some(error) = &view.blocked {
             return Ok(unread(status, error));
         }
-        let query = sqlx::query("select * from inbox.summarize($1), inbox.event_types($1)").bind(inbox.id);
+        let query = sql!("select * from inbox.summarize($1), inbox.event_types($1)", inbox.id);
         let mut found = match inbox.database.sql.one(query).await {
             Ok(parked) => self.of_parked(&inbox, parked).await?,
             Err(error) => return Ok(unread(status, &error.into())),
@@ -83,9 +73,7 @@ impl Context<'_> {
         if let Some((view, progress)) = &self.broker {
             status.durables_unread = progress.as_ref().err().cloned();
             match lag::of(self.outbox, self.queue, &inbox, view, places.as_ref()).await {
-                Ok(whole) => {
-                    (status.lag, status.lag_is_at_least, lag) = (Some(whole.messages), whole.is_at_least, whole)
-                }
+                Ok(whole) => (status.lag, lag) = (Some(whole.messages), whole),
                 Err(Unanswered::Outbox(error)) => return Err(error),
                 Err(Unanswered::Broker(error)) => status.lag_unread = Some(error.to_string()),
                 Err(Unanswered::Inbox(error)) => return Ok(unread(status, &error)),
@@ -99,7 +87,7 @@ impl Context<'_> {
         found.oldest_unprocessed_seconds = longer(found.oldest_unprocessed_seconds, since_enqueue);
         // If the producer's clock has been set back, the time since enqueue is too short.
         found.oldest_unprocessed_seconds = longer(found.oldest_unprocessed_seconds, found.longest_wait_seconds);
-        Ok(ConsumerStatus { inbox: Some(found), ..status })
+        Ok(ConsumerStatus { inbox: Some(found), lag_is_at_least: lag.is_at_least, ..status })
     }
 
     fn since(&self, time: DateTime<Utc>) -> f64 {
@@ -115,10 +103,8 @@ impl Context<'_> {
         // A consumer that has started late got the message just now, but has kept it waiting since it was published.
         let mut published: Option<(Option<DateTime<Utc>>,)> = None;
         if let Some(id) = &parked.first_message_id {
-            let query = sqlx::query(
-                "select published_at from outbox.message_status where queue_id + 0 = $1 and message_id = $2",
-            );
-            published = self.outbox.sql.optional(query.bind(self.queue.id).bind(id)).await?;
+            let sql = "select published_at from outbox.message_status where queue_id + 0 = $1 and message_id = $2";
+            published = self.outbox.sql.optional(sql!(sql, self.queue.id, id)).await?;
         }
         let since_published = published.and_then(|(time,)| time).map(|time| self.since_enqueue(time));
         let oldest_parked_seconds = parked.first_enqueued.map(|time| self.since_enqueue(time));
@@ -128,22 +114,11 @@ impl Context<'_> {
             paused: inbox.is_paused(),
             paused_at: inbox.paused_at,
             unfinished: inbox.unfinished.clone(),
-            expires_in_seconds: None,
             latency_objective_seconds: inbox.latency_objective,
             oldest_unprocessed_seconds: oldest_parked_seconds,
-            retrying: parked.retrying,
-            held: parked.held,
-            dead: parked.dead,
-            oldest_dead_seconds: parked.oldest_dead_seconds,
-            top_error: parked.top_error,
-            latest_error: parked.latest_error,
-            dead_of_outage: parked.dead_of_outage,
             claimed_but_failed: inbox.failed_claims,
-            failed_claim_answer: parked.failed_claim_answer,
             paused_by: inbox.paused_by.clone(),
             imports: inbox.imports.clone(),
-            types: parked.types,
-            resolved_per_second: parked.resolved_per_second,
             partitions_at_gap: inbox.gaps.clone(),
             seconds_since_expiry: inbox.seconds_at_gap,
             history_from: inbox.history_from.filter(|_| inbox.age_seconds < self.queue.stream_retention_seconds),
@@ -151,6 +126,7 @@ impl Context<'_> {
             oldest_parked_seconds,
             dead_letter_objective_seconds: inbox.dead_letter_objective,
             owners: inbox.owners.iter().cloned().collect::<Option<Vec<_>>>().filter(|owners| !owners.is_empty()),
+            ..parked.status
         })
     }
 }

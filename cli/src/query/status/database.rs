@@ -20,26 +20,24 @@ pub(super) struct DatabaseView {
 
 impl DatabaseView {
     pub async fn of(database: &Database, schema: &'static str) -> anyhow::Result<Self> {
-        let query = sqlx::query(
-            "select $1 as label, current_database()::text as name,
+        let sql = "select $1 as label, current_database()::text as name,
                  extract(epoch from now() - $2)::float8 as clock_ahead_seconds,
                  case when pg_is_in_recovery() then 'its server is a standby'
                       -- A reader's own role may well be read-only, which says nothing of the others.
                       when (select setting = 'on' and source in ('configuration file', 'command line', 'database')
                             from pg_settings where name = 'default_transaction_read_only')
-                      then 'default_transaction_read_only is on' end as read_only",
-        );
-        let state = database.sql.one(query.bind(&database.label).bind(Utc::now())).await?;
+                      then 'default_transaction_read_only is on' end as read_only";
+        let state = database.sql.one(sql!(sql, &database.label, Utc::now())).await?;
         let state = DatabaseState { lock: database.lock(&[schema]).await?, ..state };
         let (mut inboxes, mut blocked) = (Vec::new(), None);
         if schema == "inbox" {
             inboxes = Inbox::all(std::slice::from_ref(database), None).await?;
             if state.lock.is_some() {
-                blocked = database.sql.execute(sqlx::query("select from inbox.message_report limit 0")).await.err();
+                blocked = database.sql.execute(sql!("select from inbox.message_report limit 0")).await.err();
             }
         }
         let sql = format!("select report, age from {schema}.trouble_report order by age limit 1000");
-        let rows: Vec<(String, f64)> = database.sql.all(sqlx::query(AssertSqlSafe(sql))).await?;
+        let rows: Vec<(String, f64)> = database.sql.all(sql!(AssertSqlSafe(sql))).await?;
         let mut reports = Vec::with_capacity(rows.len());
         for (report, age) in rows {
             let mut report: TroubleReport = serde_json::from_str(&report)?;

@@ -30,16 +30,12 @@ pub(super) struct Lag {
 }
 
 /// Says which server failed, so that the failure is charged to the right stage.
+#[derive(Debug, thiserror::Error)]
+#[error("a server did not answer")]
 pub(super) enum Unanswered {
     Outbox(sqlx::Error),
-    Broker(BrokerError),
+    Broker(#[from] BrokerError),
     Inbox(anyhow::Error),
-}
-
-impl From<BrokerError> for Unanswered {
-    fn from(error: BrokerError) -> Self {
-        Self::Broker(error)
-    }
 }
 
 /// A partition in which something waits.
@@ -71,11 +67,9 @@ pub(super) async fn in_log(
     start_at: Option<DateTime<Utc>>,
 ) -> sqlx::Result<Logged> {
     // Checkpoints are a moment old, so the latest messages are left to the durables.
-    let query = sqlx::query(
-        "select *, now() from outbox.backlog($1,
-             array(select greatest(one, outbox.number_before($1, $3)) from unnest($2) one), now() - interval '5s')",
-    );
-    outbox.sql.one(query.bind(queue.id).bind(numbers).bind(start_at)).await
+    let sql = "select *, now() from outbox.backlog($1,
+             array(select greatest(one, outbox.number_before($1, $3)) from unnest($2) one), now() - interval '5s')";
+    outbox.sql.one(sql!(sql, queue.id, numbers, start_at)).await
 }
 
 /// `places` are those of the consumer's durables, if they could be listed.
@@ -152,10 +146,9 @@ async fn on_stream(
     let from_start = |time: Option<DateTime<Utc>>| time.map(|time| time.max(inbox.start_at.unwrap_or(time)));
     let mut lag = Lag {
         messages: waiting.iter().filter_map(|one| one.messages).sum(),
-        is_at_least: false,
-        first_published: None,
         first_enqueued: from_start(oldest),
         first_stored: from_start(waiting.iter().map(|one| one.stored_at).min()),
+        ..Lag::default()
     };
 
     let uncounted: Vec<_> = waiting.iter().filter(|one| one.messages.is_none()).collect();
@@ -202,9 +195,9 @@ async fn oldest_unprocessed(
     let is_copy = |one: &&Waiting| one.message_id.as_ref().is_some_and(|id| copies.contains_key(id));
     let oldest_first = waiting.iter().filter(|one| !is_copy(one)).map(|one| one.enqueued_at).min();
 
-    let query = sqlx::query("select * from outbox.copies_after($1, $2, $3)").bind(queue.id).bind(from.cast_signed());
+    let query = sql!("select * from outbox.copies_after($1, $2, $3)", queue.id, from.cast_signed(), MOST_EXAMINED);
     let (positions, sequences): (Vec<i64>, Vec<Option<i64>>) =
-        outbox.sql.one(query.bind(MOST_EXAMINED)).await.map_err(Unanswered::Outbox)?;
+        outbox.sql.one(query).await.map_err(Unanswered::Outbox)?;
     let mut older = scan::at(outbox, queue, &positions).await.map_err(Unanswered::Outbox)?;
     let sequences: BTreeMap<_, _> = positions.into_iter().zip(sequences).collect();
     older.retain(|kept| {

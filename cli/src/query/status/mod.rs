@@ -63,7 +63,7 @@ async fn with_lock(database: Option<&Database>, schema: &str, error: &anyhow::Er
 
 async fn sample(deployment: &Deployment, only: Option<&str>, is_broker_back: bool) -> anyhow::Result<Status> {
     let mut status = Status { sampled_at: Utc::now(), not_checked: deployment.unusable.clone(), ..Status::default() };
-    let unread = deployment.inbox_failure().map_or(Unread::NotGiven, |(cause, why)| Unread::Failed(cause, why));
+    let unread = deployment.inboxes_unread();
     let (each, mut inboxes) = (deployment.each(), Inboxes { views: Vec::new(), unread, has_failed: false });
     // The checkpoints are read before the stream, so that they cannot be ahead of the stream's end.
     let views = join_all(deployment.inboxes.iter().map(|database| DatabaseView::of(database, "inbox"))).await;
@@ -115,9 +115,8 @@ async fn of_queue(
     queue: Queue,
 ) -> anyhow::Result<QueueStatus> {
     let outbox = deployment.outbox()?;
-    let backlog =
-        sqlx::query("select *, (select reason from outbox.pressure($2)) as slow_down from outbox.unpublished($1)");
-    let backlog = outbox.sql.one(backlog.bind(queue.id).bind(&queue.name)).await?;
+    let backlog = "select *, (select reason from outbox.pressure($2)) as slow_down from outbox.unpublished($1)";
+    let backlog = outbox.sql.one(sql!(backlog, queue.id, &queue.name)).await?;
     let view = StreamView::of(deployment, &queue).await;
     let broker = match &view {
         // Listing the durables can fail while a node is down. The checkpoints, which are a second older, then stand in.
@@ -125,26 +124,12 @@ async fn of_queue(
         Err(_) => None,
     };
     let known = consumers::assemble(&queue, inboxes.views.iter().flat_map(|view| &view.inboxes));
-    let (views, unread) = (&inboxes.views, inboxes.unread.clone());
-    let context = consumer::Context {
-        sampled_at,
-        outbox,
-        queue: &queue,
-        producer: &producer.state,
-        inboxes: views,
-        broker,
-        unread,
-    };
+    let context = consumer::Context { sampled_at, outbox, queue: &queue, producer: &producer.state, inboxes, broker };
     let mut consumers = try_join_all(known.into_iter().map(|consumer| context.observe(consumer))).await?;
     if inboxes.has_failed && consumers.iter().all(|consumer| consumer.inbox_unread.is_none()) {
         // The relay has seen none of its consumers, so nothing else would show that a database has stopped answering.
-        let name = "(unknown)".to_owned();
-        consumers.push(ConsumerStatus {
-            title: name.clone(),
-            name,
-            inbox_unread: Some(context.unread.clone()),
-            ..ConsumerStatus::default()
-        });
+        let (name, inbox_unread) = ("(unknown)".to_owned(), Some(inboxes.unread.clone()));
+        consumers.push(ConsumerStatus { title: name.clone(), name, inbox_unread, ..ConsumerStatus::default() });
     }
 
     let stream = view.as_ref().ok().and_then(|view| {
