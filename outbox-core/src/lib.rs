@@ -41,12 +41,12 @@ mod schema;
 
 pub use enqueue::{InTransaction, cancel, enqueue, enqueue_all};
 pub use error::Error;
-#[doc(hidden)]
-pub use jetbox_event::Fields;
 #[doc(inline)]
 pub use jetbox_event::{
     Contract, Envelope, Event, EventContract, InvalidEnvelope, Outgoing, PayloadSchema, Statement, trace_context, wire,
 };
+#[doc(hidden)]
+pub use jetbox_event::{Fields, content_type};
 pub use pressure::{SlowDown, pressure};
 pub use queue::Queue;
 pub use schema::{OUTBOX, Schema, SchemaError};

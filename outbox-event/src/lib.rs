@@ -28,6 +28,8 @@
 //! | Carry a trace to consumers | [`trace_context`] |
 //! | Read what is on the stream | [`Envelope`], [`wire`] |
 
+#[doc(hidden)]
+pub mod content_type;
 mod contract;
 mod envelope;
 mod event;

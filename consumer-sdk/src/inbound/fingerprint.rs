@@ -11,14 +11,21 @@ use sha2::{Digest, Sha256};
 /// Each level of nesting parses its text again, so the depth is limited. Deeper JSON is hashed as it is written.
 const DEEPEST: u32 = 16;
 
-/// A hash of the event's type, version, aggregate and payload. Payloads that are equal as `jsonb` hash alike.
+/// A hash of the event's type, version, aggregate and payload. Payloads that are equal as `jsonb` hash alike. A binary
+/// payload counts byte for byte, with its content type.
 pub fn fingerprint(envelope: &Envelope) -> i64 {
     let mut hash = Sha256::new();
     hash.update(envelope.event_version.to_be_bytes());
     for text in [&envelope.event_type, &envelope.aggregate_type, &envelope.aggregate_id] {
         add(&mut hash, b's', text);
     }
-    add_json(&mut hash, envelope.payload.as_deref().map_or("null", RawValue::get), 0);
+    match &envelope.binary_payload {
+        Some(bytes) => {
+            add(&mut hash, b'b', envelope.payload_type());
+            hash.update(bytes);
+        }
+        None => add_json(&mut hash, envelope.payload.as_deref().map_or("null", RawValue::get), 0),
+    }
     i64::from_be_bytes(*hash.finalize().first_chunk().expect("a hash has 32 bytes"))
 }
 
@@ -77,9 +84,17 @@ mod tests {
     use super::*;
 
     fn of(payload: &str) -> i64 {
+        with(&format!(r#""payload": {payload}"#))
+    }
+
+    fn of_bytes(content_type: &str, base64: &str) -> i64 {
+        with(&format!(r#""contentType": "{content_type}", "payloadBase64": "{base64}""#))
+    }
+
+    fn with(fields: &str) -> i64 {
         let body = format!(
             r#"{{"messageId":"m","eventType":"T","eventVersion":1,"aggregateType":"A","aggregateId":"1",
-                 "occurredAt":"2026-01-01T00:00:00Z","payload": {payload} }}"#
+                 "occurredAt":"2026-01-01T00:00:00Z",{fields} }}"#
         );
         fingerprint(&Envelope::from_slice(body.as_bytes()).unwrap())
     }
@@ -109,7 +124,15 @@ mod tests {
     }
 
     #[test]
+    fn each_byte_and_the_content_type_make_a_difference() {
+        let binary = [("a/b", ""), ("a/b", "AA=="), ("a/b", "Yw=="), ("a/bc", ""), ("application/json", "bnVsbA==")];
+        let all = binary.iter().map(|(content_type, base64)| of_bytes(content_type, base64)).chain([of("null")]);
+        assert_eq!(std::collections::HashSet::<i64>::from_iter(all).len(), 6);
+    }
+
+    #[test]
     fn the_stored_value_never_changes() {
         assert_eq!(of(r#"{"a":[1.50,"x",true]}"#), 5_771_685_760_488_357_061);
+        assert_eq!(of_bytes("a/b", "AP8="), -9_160_334_361_946_248_607);
     }
 }

@@ -8,7 +8,7 @@ use jetbox_consumer::{Broker, BrokerError, Delivery, Failure};
 use jetbox_runtime::nats::{JetStream, PublishAck};
 use tokio::sync::OnceCell;
 
-use crate::format::{Format, Formatted, Formatter, escaped, own_headers};
+use crate::format::{Format, Formatted, Formatter, escaped, own_headers, payload_type};
 
 const PLACEHOLDER: &str = "{type}";
 const DEADLINE: Duration = Duration::from_secs(5);
@@ -57,7 +57,7 @@ impl Nats {
             headers.insert(name.as_str(), HeaderValue::from_lossy(value));
         }
         if formatter.format == Format::CloudEvents {
-            headers.insert("ce-datacontenttype", HeaderValue::from_lossy("application/json"));
+            headers.insert("ce-datacontenttype", HeaderValue::from_lossy(&payload_type(envelope)));
         }
         fixed.into_iter().for_each(|(name, value)| headers.insert(name, HeaderValue::from_lossy(&value)));
         headers.insert(NATS_MESSAGE_ID, HeaderValue::from_lossy(&escaped(&delivery.message.idempotency_key())));

@@ -1,6 +1,7 @@
 //! `jetbox-push` as a real process, with a relay, both servers, and an application that each test scripts.
 
 mod answers;
+mod binary;
 mod claims;
 mod fence;
 mod frameworks;
