@@ -19,7 +19,8 @@ def pytest_configure(config: pytest.Config) -> None:
     stack.enter_context(running_servers())
     with psycopg.connect(os.environ["DATABASE_URL"]) as database:
         database.execute("""
-            create table effect (id bigserial primary key, aggregate integer, number integer, nonce bigint);
+            create table effect (id bigserial primary key, aggregate integer, number integer, nonce bigint,
+                lock_timeout text default current_setting('lock_timeout'));
             create sequence aggregates;
             grant all on effect, effect_id_seq to public""")
 

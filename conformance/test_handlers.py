@@ -46,6 +46,13 @@ def test_once_and_in_order_through_failures_timeouts_and_misbehaviour(case: Case
         [one.id for one in healthy],
     )
     assert shared == (event_type == "Bulk" or group > 1)
+    # Groups would deadlock on shared rows, if any handler but the first could wait long for a lock.
+    assert case.rows(
+        """select distinct lock_timeout = case when %s and id > first then '10ms' else '0' end
+           from (select *, min(id) over (partition by xmin::text) as first from effect) e where aggregate = any(%s)""",
+        group > 1,
+        [one.id for one in healthy],
+    ) == [(True,)]
 
 
 def test_enqueueing_outside_calls_and_contracts(case: Case) -> None:

@@ -1,5 +1,6 @@
 """What a handler may do to its transaction, shown with the helpers for users' tests."""
 
+import asyncio
 import contextlib
 import dataclasses
 import sys
@@ -158,6 +159,28 @@ async def test_what_asyncpg_hands_out_is_guarded_too(driver: Driver, queue: str,
 
     delivered = await deliver(driver, consumer_of(driver, queue, grant))
     assert (type(delivered.error), points()) == (jetbox.TransactionError, [])
+
+
+@pytest.mark.parametrize("driver", ["psycopg-async", "asyncpg"], indirect=True)
+async def test_a_task_that_outlives_its_handler_can_write_nothing(driver: Driver, queue: str, points: Points) -> None:
+    may_go_on, tasks = asyncio.Event(), []
+
+    async def write_later(tx: Any) -> None:
+        await may_go_on.wait()
+        await tx.execute(GRANT)
+
+    async def fail() -> None:
+        raise RuntimeError
+
+    async def grant(tx: Any, _: object) -> None:
+        tasks.append(asyncio.create_task(write_later(tx)))
+        await asyncio.gather(*tasks, fail())
+
+    assert (await deliver(driver, consumer_of(driver, queue, grant))).status == "failed"
+    may_go_on.set()
+    with pytest.raises(jetbox.TransactionError, match="after that had ended"):
+        await tasks[0]
+    assert points() == []
 
 
 class Model(DeclarativeBase): ...

@@ -14,7 +14,7 @@ from typing import Any
 
 import psycopg
 import pytest
-from drivers import Driver
+from drivers import POOL_SIZE, Driver
 from psycopg_pool import ConnectionPool
 from servers import PATIENCE, engines_of, wait_for
 from shop import OrderPaid
@@ -89,6 +89,50 @@ def test_a_busy_pool_costs_no_attempt(consumer: jetbox.Consumer, admin: Admin, p
             wait_for("a second turn to wait for the pool", lambda: pool.get_stats().get("requests_queued", 0) >= 3)
         wait_for("the points", points)
     assert statuses(admin, consumer.queue) == [("processed", 1)]
+
+
+@contextlib.contextmanager
+def frozen(pid: int) -> Iterator[None]:
+    """A database session that answers nothing, like one on a server that has vanished."""
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
+def test_a_silent_connection_costs_no_attempt(consumer: jetbox.Consumer, admin: Admin, points: Points) -> None:
+    with consumer.database.connection() as only_connection:
+        pid = only_connection.info.backend_pid
+    pay(admin, consumer.queue, "ord-1")
+    with frozen(pid), running(consumer):
+        wait_for("the points", points)
+    assert statuses(admin, consumer.queue) == [("processed", 1)]
+
+
+@pytest.mark.parametrize("driver", ["psycopg", "asyncpg", "sqlalchemy-psycopg2", "sqlalchemy-async"], indirect=True)
+async def test_connections_that_go_silent_under_handlers_are_replaced(driver: Driver, admin: Admin, queue: str) -> None:
+    consumer, calls = jetbox.Consumer("points", queue, database=driver.database, timeout=2), []
+
+    async def grant(tx: Any, paid: jetbox.Message[OrderPaid]) -> None:
+        calls.append(paid)
+        if len(calls) > POOL_SIZE:
+            sessions.close()
+            return consumer.stop()
+        await driver.execute(tx, f"set local application_name = '{paid.message_id}'")
+        [(pid,)] = admin.execute("select pid from pg_stat_activity where application_name = %s", [paid.message_id])
+        sessions.enter_context(frozen(pid))
+        await driver.execute(tx, "select 1")
+
+    consumer.on(OrderPaid)(driver.handler(grant))
+    for number in range(POOL_SIZE + 1):
+        pay(admin, queue, f"ord-{number}")
+    giving_up = threading.Timer(PATIENCE, consumer.stop)
+    giving_up.start()
+    with contextlib.ExitStack() as sessions:
+        sessions.callback(giving_up.cancel)
+        await driver.done(consumer.run_async() if driver.is_async else consumer.run())
+    assert len(calls) > POOL_SIZE
 
 
 def test_a_closed_pool_ends_the_run_and_loses_nothing(

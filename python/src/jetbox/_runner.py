@@ -37,7 +37,7 @@ class Plan:
     database: Database | None
     concurrency: int
     shutdown_timeout: float
-    # How long a turn may wait for the pool. It is less than any handler's timeout, which would cost an attempt.
+    # How long a turn may wait for the pool and its claim: less than any timeout, which would cost an attempt.
     pool_timeout: float
 
 
@@ -114,8 +114,8 @@ class Runner:
             self._fail(_CLOSED_POOL)
         overdue = time.monotonic() - self._plan.pool_timeout
         for turn in list(self._open):
-            if turn.transaction and turn.transaction.driver is None and turn.started < overdue:
-                self._cancel(turn, f"the pool has given no connection in {self._plan.pool_timeout:g} s")
+            if turn.is_claiming and turn.started < overdue:
+                self._cancel(turn, f"the pool has given no working connection in {self._plan.pool_timeout:g} s")
         if self._workers.stuck > _MOST_STUCK_HANDLERS + self._plan.concurrency:
             self._fail(f"{self._workers.stuck} handlers still run after their timeouts; give their calls timeouts too")
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from . import _scope, _tracing
-from ._adapters.base import Status, Transaction, sqlstate, status
+from ._adapters.base import SHORTEN_LOCK_WAITS, Status, Transaction, sqlstate, status
 from ._errors import Reject, RetryAfter, TransactionError
 from ._handlers import Handler
 from ._message import Message
@@ -44,6 +44,8 @@ class Turn:
         self.transaction = transaction
         self.started = time.monotonic()
         self.is_cancelled = False
+        # Until it has claimed its messages, a delay is not their fault.
+        self.is_claiming = transaction is not None
         # Set if the consumer cannot go on.
         self.fatal: str | None = None
         # What the handler or the commit has raised.
@@ -54,7 +56,7 @@ class Turn:
     def cancel(self) -> None:
         self.is_cancelled = True
         if self.transaction:
-            self.transaction.is_cancelled = True
+            self.transaction.cancel()
 
     async def take(self) -> Answer:
         try:
@@ -85,11 +87,15 @@ class Turn:
             self.error = error
             self.fatal = _REMEDIES.get(sqlstate(error) or "")
             return {"result": "unavailable", "error": describe(error)}
+        self.is_claiming = False
         transaction.start_guarding()
         if self.handler.batch:
             await self._call_in(transaction, messages, messages)
         else:
             for self._at, message in enumerate(messages):
+                # Groups that update shared rows would deadlock, so all handlers but the first give up on a lock soon.
+                if self._at == 1:
+                    await transaction.connection.value(SHORTEN_LOCK_WAITS)
                 await self._call_in(transaction, [message], message)
             self._at = None
         await self.commit(transaction)

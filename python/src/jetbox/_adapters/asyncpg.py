@@ -8,6 +8,9 @@ import asyncpg
 
 from . import base
 
+# The pool resets a connection that it takes back. It drops one that does not answer in this time.
+_RESET_SECONDS = 5
+
 
 def connection_for(given: object) -> base.Connection | None:
     if isinstance(given, _Guarded):
@@ -101,9 +104,9 @@ class _Transaction(base.Transaction):
         transaction, self._open = self._open, None
         await transaction.commit()
 
-    async def _release(self) -> None:
-        try:
-            if self._open and base.status(self.driver) != base.Status.LOST:
-                await self._open.rollback()
-        finally:
-            await self._pool.release(self.driver)
+    async def _roll_back(self) -> None:
+        if self._open and base.status(self.driver) != base.Status.LOST:
+            await self._open.rollback()
+
+    async def _give_back(self) -> None:
+        await self._pool.release(self.driver, timeout=_RESET_SECONDS)

@@ -4,7 +4,9 @@ Its methods are coroutines for blocking drivers too. Those never suspend, and `r
 loop. So the logic above the adapters is written once for both kinds.
 """
 
+import contextlib
 import enum
+import socket
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Coroutine, Mapping
@@ -18,6 +20,7 @@ T = TypeVar("T")
 CLAIM = "select inbox.claim_deliveries(string_to_array(%s::text, ','))"
 # From the claim until this call, the database refuses to commit the transaction.
 CONFIRM = "select inbox.confirm_deliveries()"
+SHORTEN_LOCK_WAITS = "select set_config('lock_timeout', '10ms', true)"
 
 
 class Connection(ABC):
@@ -63,6 +66,17 @@ def status(driver: Any) -> int:
         return Status.LOST
 
 
+def _cut(driver: Any) -> None:
+    # Each driver has its own error for a connection that is gone already.
+    with contextlib.suppress(Exception):
+        if hasattr(driver, "terminate"):
+            driver.terminate()
+        else:
+            # Another thread may be inside libpq, so the connection cannot be closed under it.
+            with socket.fromfd(driver.fileno(), socket.AF_INET, socket.SOCK_STREAM) as duplicate:
+                duplicate.shutdown(socket.SHUT_RDWR)
+
+
 class Transaction(ABC):
     """The transaction that claims some messages and runs their handler.
 
@@ -81,7 +95,8 @@ class Transaction(ABC):
         self.is_closed = False
         self._is_guarded = False
         self._is_reclaimed = False
-        # Keeps `close` and `abandon`, which run on different threads, apart.
+        self._is_given_back = False
+        # Keeps `close` apart from `cancel` and `abandon`, which run on other threads.
         self._closing = threading.Lock()
 
     @abstractmethod
@@ -100,8 +115,12 @@ class Transaction(ABC):
         """Runs `CONFIRM`, and commits."""
 
     @abstractmethod
-    async def _release(self) -> None:
-        """Rolls back what has not committed, and gives the connection back."""
+    async def _roll_back(self) -> None:
+        """Rolls back what has not committed."""
+
+    @abstractmethod
+    async def _give_back(self) -> None:
+        """Returns the connection to the pool."""
 
     def _reclaim(self) -> None:  # noqa: B027 (a task can be cancelled, so async drivers need none)
         """From another thread: frees the connection's place in the pool, though the handler still runs."""
@@ -112,6 +131,11 @@ class Transaction(ABC):
     def guard(self) -> None:
         if self.is_cancelled:
             raise TransactionError("the handler's time is up, so its transaction is rolled back")
+        if self.is_closed:
+            raise TransactionError(
+                "a handler has used its transaction after that had ended; await every task that uses it, as "
+                "asyncio.TaskGroup does"
+            )
         if self._is_guarded and status(self.driver) == Status.IDLE:
             raise TransactionError(
                 "the handler has ended its transaction, so all of it is rolled back; do not commit or roll back, "
@@ -119,11 +143,23 @@ class Transaction(ABC):
             )
 
     async def close(self) -> None:
-        self._is_guarded = False
         with self._closing:
             self.is_closed = True
-        if self.driver is not None:
-            await self._release()
+        if self.driver is None:
+            return
+        try:
+            await self._roll_back()
+        finally:
+            with self._closing:
+                self._is_given_back = True
+            await self._give_back()
+
+    def cancel(self) -> None:
+        """Cuts the connection. Nothing else ends a statement whose server has gone silent, and frees its place."""
+        with self._closing:
+            self.is_cancelled = True
+            if self.driver is not None and not self._is_given_back:
+                _cut(self.driver)
 
     def abandon(self) -> None:
         """For a cancelled handler whose thread goes on. It may block."""

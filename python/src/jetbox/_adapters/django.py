@@ -144,7 +144,7 @@ class _Transaction(base.Transaction):
             log.exception("a function given to on_commit has failed; its message is processed all the same")
 
     def _reclaim(self) -> None:
-        # Only the handler's thread may give its connection back. The engine has ended that connection's session.
+        # Only the handler's thread may give its connection back.
         self._resize_pool(1)
 
     def _resize_pool(self, change: int) -> None:
@@ -152,10 +152,12 @@ class _Transaction(base.Transaction):
             with _resizing:
                 pool.resize(pool.min_size, pool.max_size + change)
 
-    async def _release(self) -> None:
-        _of_handlers.pop(self.handle, None)
+    async def _give_back(self) -> None:
         if self._is_reclaimed:
             self._resize_pool(-1)
+
+    async def _roll_back(self) -> None:
+        _of_handlers.pop(self.handle, None)
         atomic, self._atomic = self._atomic, None
         if atomic:
             self.handle.set_rollback(True)

@@ -1,6 +1,5 @@
-"""psycopg 3, blocking and async. A handler gets the connection itself."""
+"""psycopg 3, blocking and async. A handler gets a view of the connection, which works only during its turn."""
 
-import contextlib
 import functools
 import logging
 import sys
@@ -33,7 +32,8 @@ class _Connection(base.Connection):
         self.is_async = isinstance(connection, psycopg.AsyncConnection)
 
     async def driver(self) -> Any:
-        return self._connection
+        transaction = getattr(self._connection, "jetbox_transaction", None)
+        return transaction.driver if transaction else self._connection
 
     async def is_autocommit(self) -> bool:
         return bool(self._connection.autocommit) and base.status(self._connection) == base.Status.IDLE
@@ -88,6 +88,28 @@ def _report_second_connections(pool: Any) -> None:
     pool.getconn = watched
 
 
+@functools.cache
+def _view_class(connection_class: Any) -> Any:
+    """Its objects share all state with a connection, and ask their transaction before each statement.
+
+    A task that outlives its handler still has the view, so it cannot write in a later transaction of the connection.
+    """
+
+    class View(connection_class):  # type: ignore[misc]
+        # Not in the `__dict__`, which is the connection's.
+        __slots__ = ("jetbox_transaction",)
+
+        # Every statement, of any cursor, passes through here while it holds the connection's lock.
+        def wait(self, *arguments: Any, **options: Any) -> Any:
+            self.jetbox_transaction.guard()
+            return super().wait(*arguments, **options)
+
+        def __del__(self) -> None:
+            """The connection lives on, so there is nothing to warn of."""
+
+    return View
+
+
 class _Transaction(base.Transaction):
     def __init__(self, pool: Any, *, is_async: bool) -> None:
         super().__init__()
@@ -99,27 +121,20 @@ class _Transaction(base.Transaction):
         return await result if self._is_async else result
 
     async def begin(self) -> None:
-        self.driver = self.handle = await self._done(self._pool.getconn())
-        self.connection = _Connection(self.driver)
+        self.driver = await self._done(self._pool.getconn())
+        self.handle = object.__new__(_view_class(self.driver.__class__))
+        self.handle.__dict__, self.handle.jetbox_transaction = vars(self.driver), self
+        self.connection = _Connection(self.handle)
         self._was_autocommit = self.driver.autocommit
         if self._was_autocommit:
             await self._done(self.driver.set_autocommit(False))
-        wait = self.driver.wait
-
-        # Every statement, of any cursor, passes through `wait` while it holds the connection's lock.
-        def guarded_wait(*arguments: Any, **options: Any) -> Any:
-            self.guard()
-            return wait(*arguments, **options)
-
-        self.driver.wait = guarded_wait
 
     async def commit(self) -> None:
-        await self._done(self.driver.execute(f"{base.CONFIRM}; commit", prepare=False))
+        await self._done(self.handle.execute(f"{base.CONFIRM}; commit", prepare=False))
 
-    async def _release(self) -> None:
+    async def _roll_back(self) -> None:
         if self._is_reclaimed:
             return
-        vars(self.driver).pop("wait", None)
         try:
             if base.status(self.driver) not in (base.Status.IDLE, base.Status.LOST):
                 await self._done(self.driver.rollback())
@@ -128,7 +143,9 @@ class _Transaction(base.Transaction):
         except BaseException:
             self.driver.pgconn.finish()
             raise
-        finally:
+
+    async def _give_back(self) -> None:
+        if not self._is_reclaimed:
             await self._done(self._pool.putconn(self.driver))
 
 
@@ -155,9 +172,7 @@ class _BlockingTransaction(_Transaction):
         return result.get_value(0, 0) if result.ntuples else None
 
     def _reclaim(self) -> None:
-        with contextlib.suppress(psycopg.Error):
-            self.driver.cancel_safe()
-        # The guard refuses further statements, so the lock is free once the running one has ended.
+        # The connection is cut and the guard refuses further statements, so the lock is soon free.
         with self.driver.lock:
             self.driver.pgconn.finish()
         self._pool.putconn(self.driver)

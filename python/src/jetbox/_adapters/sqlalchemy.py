@@ -146,12 +146,12 @@ class _Transaction(base.Transaction):
         await self.connection.value(base.CONFIRM)
         await self._done(self.handle.commit())
 
-    async def _release(self) -> None:
+    async def _roll_back(self) -> None:
         del _of_handlers[self._blocking]
-        try:
-            await self._done(self.handle.close())
-        finally:
-            await self._done(self._lent.close())
+        await self._done(self.handle.close())
+
+    async def _give_back(self) -> None:
+        await self._done(self._lent.close())
 
     def _reclaim(self) -> None:
         if self._pooled.is_valid:
