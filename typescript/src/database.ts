@@ -1,6 +1,5 @@
 /** What the library needs of a driver. Each file in adapters/ supplies it for one. */
 
-import { TransactionError } from "./errors.js";
 import type { Guard } from "./guard.js";
 
 /** Every parameter is text, and so is the one column of every result. A driver's type parsers thus play no part. */
@@ -9,8 +8,8 @@ export type Query = (sql: string, parameters: (string | null)[]) => Promise<{ va
 /** A pool, a connection or a transaction, as an adapter such as `fromPg` wraps it. */
 export interface Connection {
   readonly query: Query;
-  /** Like `query`, but it fails unless a transaction is open. */
-  readonly queryInTransaction: Query;
+  /** How to open a transaction with this driver, for the error that says that none is open. */
+  readonly howToBegin: string;
 }
 
 /** A pool that a consumer can use. Its handlers get a `Tx`. */
@@ -50,12 +49,6 @@ export class ConnectionLost extends Error {
   constructor(cause: unknown) {
     super("the connection to the database was lost", { cause });
   }
-}
-
-export function notInTransaction(remedy: string): TransactionError {
-  return new TransactionError(
-    `this needs an open transaction, so that it commits together with your own writes; ${remedy}`,
-  );
 }
 
 /** A string constant in SQL, whatever the session's `standard_conforming_strings`. */

@@ -1,7 +1,7 @@
 /** Adding messages to the outbox, cancelling delayed ones, and asking whether to slow down. */
 
 import type { Connection } from "./database.js";
-import { JetboxError, refuseUnknown, sqlState } from "./errors.js";
+import { JetboxError, refuseUnknown, sqlState, TransactionError } from "./errors.js";
 import { type EventType, writePayload } from "./event.js";
 import { findHeader, type Message } from "./message.js";
 import { currentScope } from "./scope.js";
@@ -43,9 +43,9 @@ const OPTIONS: (keyof EnqueueOptions)[] = [
   "tracestate",
 ];
 
-const ENQUEUE = `select outbox.enqueue($1::text, $2::text, $3::text, $4::text, $5::text, $6::text::integer, $7::text,
+const ENQUEUE = `outbox.enqueue($1::text, $2::text, $3::text, $4::text, $5::text, $6::text::integer, $7::text,
   $8::text::timestamptz, $9::text, $10::text, $11::text,
-  coalesce($12::text::timestamptz, clock_timestamp() + make_interval(secs => $13::text::float8)), $14::text) as value`;
+  coalesce($12::text::timestamptz, clock_timestamp() + make_interval(secs => $13::text::float8)), $14::text)`;
 
 /** Adds a message to the outbox in the caller's open transaction, and returns its id. It is sent only if that commits. */
 export async function enqueue<Input>(
@@ -79,16 +79,32 @@ export async function enqueue<Input>(
     deliverAfterSeconds === undefined ? null : String(deliverAfterSeconds),
     headersText(options.headers ?? {}, trace),
   ];
-  const [row] = await transaction.queryInTransaction(ENQUEUE, parameters).catch(explain);
-  return (row as { value: string }).value;
+  return callInTransaction(transaction, ENQUEUE, parameters);
 }
 
 /** Cancels a delayed message, if the caller's transaction commits. True if it was still scheduled. */
 export async function cancel(transaction: Connection, queue: string, messageId: Id): Promise<boolean> {
   checkWrapped(transaction);
-  const sql = "select outbox.cancel($1::text, $2::text)::text as value";
-  const [row] = await transaction.queryInTransaction(sql, [queue, idText("messageId", messageId)]).catch(explain);
-  return row?.value === "true";
+  const parameters = [queue, idText("messageId", messageId)];
+  return (await callInTransaction(transaction, "outbox.cancel($1::text, $2::text)", parameters)) === "true";
+}
+
+/**
+ * The server decides whether a transaction is open, since a driver's answer is out of date once a commit is on its way.
+ *
+ * A transaction gets its id at its first write, so one that has an id has had an earlier statement. Without an id, the
+ * statement takes one instead of making the call, and a second try shows whether that id has lasted.
+ */
+async function callInTransaction(connection: Connection, call: string, parameters: (string | null)[]): Promise<string> {
+  const sql = `select case when pg_current_xact_id_if_assigned() is not null then ${call}::text
+    else left(pg_current_xact_id()::text, 0) end as value`;
+  const attempt = async () => (await connection.query(sql, parameters).catch(explain))[0]?.value;
+  const value = (await attempt()) || (await attempt());
+  if (value) return value;
+  throw new TransactionError(
+    "this needs an open transaction, so that it commits together with your own writes; " +
+      `${connection.howToBegin}, and await this call before the commit`,
+  );
 }
 
 /** A queue's request that its producers slow down. */
@@ -109,7 +125,7 @@ export async function pressure(database: Connection, queue: string): Promise<Slo
 }
 
 function checkWrapped(connection: Partial<Connection> | undefined): void {
-  if (!connection?.queryInTransaction) {
+  if (!connection?.howToBegin) {
     throw new JetboxError('wrap the connection in the adapter of its driver, such as fromPg(client) from "jetbox/pg"');
   }
 }

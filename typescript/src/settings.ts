@@ -35,7 +35,7 @@ export interface Settings extends Policy {
   natsUrl?: string;
   /** Any other flags of `jetbox-push`, such as "--retention=90d". */
   flags?: readonly string[];
-  /** Gets what a handler has thrown, with its stack. The engine logs and records only the text. */
+  /** Gets what a handler has thrown, with its stack, which is otherwise printed to stderr. */
   onError?: (error: unknown, envelopes: Envelope[]) => unknown;
 }
 

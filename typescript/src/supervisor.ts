@@ -4,19 +4,22 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 import type { Pool } from "./database.js";
 import { Engine, type Launch } from "./engine.js";
-import { describe, warn } from "./errors.js";
+import { describe, JetboxError, RetryAfter, warn } from "./errors.js";
 import type { Delivery } from "./message.js";
 import type { Handler, Routes } from "./routes.js";
 import type { Settings } from "./settings.js";
 import { type Answer, claimWithTokens, lastingFault, Turn } from "./turn.js";
 
 const FIRST_RESTART_MS = 100;
-const LONGEST_RESTART_MS = 10_000;
+const MOST_FAILED_STARTS = 5;
+/** An engine that has lived this long, or has handed out a turn, counts as having started. */
+const SETTLED_MS = 10_000;
 const LONGEST_CONNECTION_WAIT_SECONDS = 5;
 
 export class Supervisor<Tx> {
   readonly #stopping = new AbortController();
   #fault: Error | undefined;
+  #failedStarts = 0;
 
   constructor(
     private readonly launch: Launch,
@@ -34,11 +37,15 @@ export class Supervisor<Tx> {
   async run(): Promise<void> {
     const { signal } = this.#stopping;
     const isStopping = () => signal.aborted;
-    for (let delay = FIRST_RESTART_MS; !isStopping(); delay = Math.min(2 * delay, LONGEST_RESTART_MS)) {
+    while (!isStopping()) {
       const began = performance.now();
       const how = await this.#runEngine();
       if (isStopping()) break;
-      if (performance.now() - began > LONGEST_RESTART_MS) delay = FIRST_RESTART_MS;
+      this.#failedStarts = performance.now() - began < SETTLED_MS ? this.#failedStarts + 1 : 0;
+      if (this.#failedStarts >= MOST_FAILED_STARTS) {
+        throw new JetboxError(`the engine ${this.launch.program} keeps ending with ${how}; see its output on stderr`);
+      }
+      const delay = FIRST_RESTART_MS * 2 ** this.#failedStarts;
       warn(`the engine ended with ${how}, and starts again in ${delay} ms`);
       await sleep(delay, undefined, { signal }).catch(() => undefined);
     }
@@ -49,6 +56,7 @@ export class Supervisor<Tx> {
     const open = new Map<number, Turn<Tx>>();
     const engine: Engine = new Engine(this.launch, {
       turn: (id, index, deliveries) => {
+        this.#failedStarts = 0;
         const handler = this.routes.handlers[index] as Handler<Tx>;
         const turn = new Turn(this.routes, handler, deliveries);
         open.set(id, turn);
@@ -91,8 +99,13 @@ export class Supervisor<Tx> {
   #report({ result, error, at }: Answer, deliveries: Delivery[]): void {
     if (result !== "retry" && result !== "reject") return;
     const envelopes = deliveries.filter((_, index) => at === undefined || index === at).map(({ envelope }) => envelope);
+    // The engine logs only the error's text. A failure among several messages happens again alone, and is printed then.
+    const print = (): void => {
+      if (result === "reject" || error instanceof RetryAfter || deliveries.length > 1) return;
+      console.error("jetbox: the handler has failed for message %j:", envelopes[0]?.messageId, error);
+    };
     Promise.resolve()
-      .then(() => this.settings.onError?.(error, envelopes))
+      .then(() => (this.settings.onError ?? print)(error, envelopes))
       .catch((failure: unknown) => {
         warn(`onError has failed: ${describe(failure)}`);
       });

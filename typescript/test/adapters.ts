@@ -2,6 +2,7 @@
 
 import assert from "node:assert/strict";
 import { after, describe, test } from "node:test";
+import { setImmediate } from "node:timers/promises";
 
 import {
   cancel,
@@ -88,6 +89,21 @@ for (const [name, open] of Object.entries(STACKS)) {
       await assert.rejects(rolledBack, /^Error: undo$/);
       assert.deepEqual(await enqueuedNumbers(stack.database, id), []);
       assert.equal(await pressure(stack.database, "orders"), undefined);
+    });
+
+    test("an enqueue that is not awaited cannot outlive a transaction that rolls back", async () => {
+      const id = newId();
+      let late: Promise<unknown> | undefined;
+      const rolledBack = stack.transaction(async (tx) => {
+        await stack.insert(tx, { aggregate: id, number: 1, nonce: 1n });
+        late = setImmediate()
+          .then(() => enqueue(stack.wrap(tx), "orders", id, Counted, { number: 1 }))
+          .catch(ignore);
+        throw new Error("undo");
+      });
+      await assert.rejects(rolledBack, /^Error: undo$/);
+      await late;
+      assert.deepEqual(await enqueuedNumbers(stack.database, id), []);
     });
 
     test("a missing outbox names the command that makes one", async (context) => {

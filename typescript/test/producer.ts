@@ -38,11 +38,7 @@ test("a connection with no begin is refused, before and after a transaction", as
     reserved.release();
     await sql.end();
   });
-  // Older releases of node-postgres do not tell the status of a transaction.
-  const oldClient = new Proxy(client, {
-    get: (target, key): unknown => (key === "getTransactionStatus" ? undefined : Reflect.get(target, key)),
-  });
-  for (const connection of [fromPg(client), fromPg(oldClient), fromPostgres(reserved)]) {
+  for (const connection of [fromPg(client), fromPostgres(reserved)]) {
     const id = newId();
     const attempt = () => enqueue(connection, "orders", id, Counted, { number: 1 });
     await assert.rejects(attempt, /run "begin"/);

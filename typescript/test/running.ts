@@ -76,6 +76,14 @@ test("whatever is thrown is recorded, and goes to onError", async (context) => {
   assert.deepEqual(seen, [[error, "1"]]);
 });
 
+test("without onError, what is thrown is printed with its stack", async (context) => {
+  const [queue, error] = [await newQueue(), new TypeError("a slip")];
+  await send(queue, 1, '{"number": 1}');
+  const printed = context.mock.method(console, "error", nothing);
+  const consumer = new Consumer("printed", queue, { attempts: 1 }).onCall(Counted, () => Promise.reject(error));
+  await start(context, consumer)([error], () => printed.mock.calls.map((call): unknown => call.arguments.at(-1)));
+});
+
 test("a message spends no attempt while the application holds every connection", async (context) => {
   const [queue, aggregate] = [await newQueue(), newId()];
   const small = new pg.Pool({ connectionString: databaseUrl, max: 1 });
@@ -149,4 +157,6 @@ test("a missing schema, URL or engine, and a bad flag, are errors that say so", 
   context.after(() => (process.env.JETBOX_PUSH = engine));
   process.env.JETBOX_PUSH = "/missing/jetbox-push";
   await assert.rejects(run(), /check JETBOX_PUSH/);
+  process.env.JETBOX_PUSH = "/bin/false";
+  await assert.rejects(run(), /keeps ending with exit code 1/);
 });

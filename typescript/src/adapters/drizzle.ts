@@ -18,11 +18,12 @@ type Session<Tx> = Transacting<Tx> & { client: pg.Pool | postgres.Sql };
 export function fromDrizzle<Tx>(db: Transacting<Tx> & { _: { session: unknown } }): Database<Tx> {
   const session = db._.session as Session<Tx>;
   const { client } = session;
+  const howToBegin = "use db.transaction(async (tx) => ...)";
   if (typeof client !== "function") {
-    return { ...fromPg(client), pool: () => ormPool(client, (use) => db.transaction(use)) };
+    return { ...fromPg(client), howToBegin, pool: () => ormPool(client, (use) => db.transaction(use)) };
   }
   const driver = fromPostgres(client);
-  return { ...driver, pool: () => onPostgres(session, driver.pool()) };
+  return { ...driver, howToBegin, pool: () => onPostgres(session, driver.pool()) };
 }
 
 /** Drizzle builds its transaction on whatever its client's `begin` yields, so this one yields the claimed transaction. */

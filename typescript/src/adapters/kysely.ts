@@ -3,7 +3,7 @@
 import { CompiledQuery, type Kysely, type Transaction } from "kysely";
 import type pg from "pg";
 
-import { type Connection, type Database, notInTransaction, type Query } from "../database.js";
+import type { Connection, Database, Query } from "../database.js";
 import { ormPool } from "./pg-pool.js";
 
 /** Wraps a transaction for `enqueue`. For a consumer, pass the database and the pool of its `PostgresDialect`. */
@@ -14,7 +14,7 @@ export function fromKysely<Tables>(db: Kysely<Tables>, pool?: pg.Pool): Database
     (await db.withoutPlugins().executeQuery<{ value: string }>(CompiledQuery.raw(sql, parameters))).rows;
   return {
     query,
-    queryInTransaction: db.isTransaction ? query : () => Promise.reject(notInTransaction("use db.transaction()")),
+    howToBegin: "use db.transaction().execute(async (tx) => ...)",
     pool: () => ormPool(pool, (use) => db.transaction().execute(use)),
   };
 }

@@ -3,16 +3,8 @@
 import { setImmediate } from "node:timers/promises";
 import type postgres from "postgres";
 
-import {
-  type Connection,
-  ConnectionLost,
-  type Database,
-  notInTransaction,
-  type Pool,
-  type Query,
-  type Steps,
-} from "../database.js";
-import { JetboxError, sqlState } from "../errors.js";
+import { type Connection, ConnectionLost, type Database, type Pool, type Query, type Steps } from "../database.js";
+import { JetboxError } from "../errors.js";
 import { checked, refuseOutsideWrites } from "./postgres-checks.js";
 
 type Types = Record<string, unknown>;
@@ -30,16 +22,7 @@ export function fromPostgres(
     (await sql.unsafe(text, parameters).values()).map(([value]) => ({ value: value as string }));
   return {
     query,
-    async queryInTransaction(text, parameters) {
-      if ("end" in sql) throw notInTransaction("use sql.begin(async (tx) => ...)");
-      if (!("savepoint" in sql)) {
-        // A reserved connection. Only a transaction can have a savepoint.
-        await sql.unsafe("savepoint jetbox; release jetbox").catch((error: unknown) => {
-          throw sqlState(error) === "25P01" ? notInTransaction('run "begin" on this connection first') : error;
-        });
-      }
-      return query(text, parameters);
-    },
+    howToBegin: 'use sql.begin(async (tx) => ...), or run "begin" on a reserved connection',
     pool(): Pool<postgres.TransactionSql> {
       if (!("end" in sql)) throw new JetboxError("a consumer needs the `sql` that postgres() returns, which is a pool");
       refuseOutsideWrites(sql);

@@ -2,13 +2,12 @@
 
 import type pg from "pg";
 
-import { type Connection, type Database, notInTransaction, type Query } from "../database.js";
+import type { Connection, Database, Query } from "../database.js";
 import { ormPool } from "./pg-pool.js";
 
 // Each application generates its own client, so these name only what is used here.
 interface Queries {
   $queryRawUnsafe(sql: string, ...parameters: unknown[]): PromiseLike<unknown>;
-  $connect?: unknown;
 }
 
 interface Client<Tx> extends Queries {
@@ -24,11 +23,9 @@ export function fromPrisma(transaction: Queries): Connection;
 export function fromPrisma<Tx>(prisma: Queries, pool?: pg.Pool): Database<Tx> {
   const query: Query = async (sql, parameters) =>
     (await prisma.$queryRawUnsafe(sql, ...parameters)) as { value: string }[];
-  const refuse = () => Promise.reject(notInTransaction("use prisma.$transaction(async (tx) => ...)"));
   return {
     query,
-    // A transaction is the client without this method and a few others.
-    queryInTransaction: prisma.$connect ? refuse : query,
+    howToBegin: "use prisma.$transaction(async (tx) => ...)",
     pool: () =>
       ormPool(pool, (use) => (prisma as Client<Tx>).$transaction(use, { maxWait: TWO_DAYS, timeout: TWO_DAYS })),
   };
