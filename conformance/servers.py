@@ -14,13 +14,14 @@ PATIENCE = 120
 
 
 @contextlib.contextmanager
-def running_servers() -> Iterator[None]:
+def running_servers(*flags: str) -> Iterator[None]:
     """Runs the `jetbox dev` that is on the PATH, and sets the variables that lead to it and to the engine."""
     engine = shutil.which("jetbox-push")
     if engine is None:
         raise RuntimeError("jetbox and jetbox-push must be on the PATH")
     own_servers = {name: value for name, value in os.environ.items() if name not in ("DATABASE_URL", "NATS_URL")}
-    with subprocess.Popen(["jetbox", "dev", "--json"], stdout=subprocess.PIPE, text=True, env=own_servers) as dev:
+    command = ["jetbox", "dev", "--json", *flags]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=own_servers) as dev:
         try:
             report = ""
             for line in dev.stdout or ():

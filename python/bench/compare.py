@@ -5,8 +5,11 @@ import os
 import secrets
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
+from statistics import median
 
 import psycopg
 from servers import running_servers, wait_for
@@ -92,25 +95,40 @@ def measure(database: psycopg.Connection, row: Row, count: int, concurrency: int
     return float(rate)
 
 
+def compare(database: psycopg.Connection, rows: list[Row], flags: argparse.Namespace) -> None:
+    """The rows take turns, and each is compared with the first in its own round, because a machine's speed drifts."""
+    counts = [max(round(flags.count * row.share), 20) for row in rows]
+    rounds = [
+        [measure(database, row, count, flags.concurrency) for row, count in zip(rows, counts, strict=True)]
+        for _ in range(flags.rounds)
+    ]
+    for index, (row, count) in enumerate(zip(rows, counts, strict=True)):
+        rate = median(rates[index] for rates in rounds)
+        ratios = [rates[index] / rates[0] for rates in rounds]
+        ratio = f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})" if index else ""
+        goal = f"{row.goal:.1f}, {'met' if median(ratios) >= row.goal else 'missed'}" if row.goal else ""
+        print(f"| {row.driver} | {row.name} | {count:,} | {rate:,.0f} | {ratio} | {goal} |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=10_000, help="messages for the bare loop")
+    parser.add_argument("--count", type=int, default=10_000, help="messages for the bare loop, in each round")
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--concurrency", type=int, default=8)
     parser.add_argument("--only", default="", metavar="TEXT", help="only the drivers with this in their names")
     flags = parser.parse_args()
     os.environ.setdefault("RUST_LOG", "warn")
-    bare: dict[str, float] = {}
-    with running_servers(), psycopg.connect(os.environ["DATABASE_URL"], autocommit=True) as database:
-        print(
-            "| Driver | Consumer | Messages | Messages a second | Against the bare loop | Goal |\n" + "|---" * 6 + "|"
-        )
-        for row in ROWS:
-            if flags.only.lower() in row.driver.lower():
-                count = max(round(flags.count * row.share), 20)
-                rate = measure(database, row, count, flags.concurrency)
-                ratio = rate / bare.setdefault(row.driver, rate)
-                goal = f"{row.goal:.1f}, {'met' if ratio >= row.goal else 'missed'}" if row.goal else ""
-                print(f"| {row.driver} | {row.name} | {count:,} | {rate:,.0f} | {ratio:.2f} | {goal} |", flush=True)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        # Only with a folder of its own does the database run with fsync.
+        running_servers("--data", folder),
+        psycopg.connect(os.environ["DATABASE_URL"], autocommit=True) as database,
+    ):
+        print("| Driver | Consumer | Messages | Messages a second | Against the bare loop | Goal |")
+        print("|---" * 6 + "|")
+        for driver, rows in groupby(ROWS, lambda row: row.driver):
+            if flags.only.lower() in driver.lower():
+                compare(database, list(rows), flags)
 
 
 if __name__ == "__main__":
