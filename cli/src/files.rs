@@ -1,4 +1,4 @@
-//! Reads the files that arguments of the form `@FILE` name: a text, or a list of ids.
+//! Reads the files that arguments of the form `@FILE` name: a text, bytes, or a list of ids.
 
 use std::fs::File;
 use std::io::{Cursor, Read};
@@ -34,6 +34,17 @@ pub fn text(argument: &str) -> anyhow::Result<String> {
         std::io::read_to_string(open(path)?.take(MOST_BYTES + 1)).with_context(|| format!("cannot read {path}"))?;
     ensure!(text.len() as u64 <= MOST_BYTES, "{path} has more than {MOST_BYTES} bytes");
     Ok(text)
+}
+
+/// A file's bytes, exactly. Even what looks like a byte order mark stays.
+pub fn bytes(path: &str) -> anyhow::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes));
+    ensure!(
+        read.with_context(|| format!("cannot read {path}"))? as u64 <= MOST_BYTES,
+        "{path} has more than {MOST_BYTES} bytes"
+    );
+    Ok(bytes)
 }
 
 /// The kind of id that a file lists.

@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use serde_json::value::RawValue;
 
 /// JSON on one line, with nothing but its line breaks and indents taken out.
-pub fn json_line(json: &RawValue) -> String {
-    json.get().lines().map(str::trim).collect::<Vec<_>>().join(" ")
+pub fn json_line(json: &str) -> String {
+    json.lines().map(str::trim).collect::<Vec<_>>().join(" ")
 }
 
 /// A duration in its two largest units, such as `3m 20s`.

@@ -36,6 +36,7 @@
 //! | Choose where the ack goes | [`Handler`] |
 //! | Write a handler | [`Transaction`], [`Message`], [`Failure`], [`Retry`] |
 //! | Take several event types, or all | [`Events`], [`AnyEvent`] |
+//! | Take a binary payload, such as Protobuf | [`BinaryEvent`], [`Binary`] |
 //! | Give handlers state, or run code around them | [`WithState`], [`Consumer::around`] |
 //! | Read several queues in one process | [`Consumers`] |
 //! | Read an old version, or say what it reads | [`Consumer::upgrade`], [`Consumer::contract`] |
@@ -78,5 +79,5 @@ pub use api::{Delivery, Executor, Mode, Next};
 #[doc(hidden)]
 pub use inbound::fingerprint;
 pub use jetbox_core::wire::Namespace;
-pub use jetbox_core::{Contract, Envelope, Event, Outgoing, PayloadSchema};
+pub use jetbox_core::{Binary, BinaryEvent, Contract, Envelope, Event, Outgoing, PayloadSchema};
 pub use jetbox_runtime::{Broker, BrokerError, DatabaseUrl, Health, InvalidDatabaseUrl};

@@ -76,8 +76,9 @@ $$;
 
 alter table outbox.schema_version drop column oldest_program, alter version set default 5;
 alter table outbox.queue drop column position_sequence, add column max_retention interval not null default '0';
-alter table outbox.message add column fingerprint bigint,
-    alter payload set statistics 0, alter headers set statistics 0, alter traceparent set statistics 0;
+alter table outbox.message add column fingerprint bigint, add column content_type text,
+    alter payload set statistics 0, alter headers set statistics 0, alter traceparent set statistics 0,
+    alter content_type set statistics 0;
 -- Giving a column its own type again drops the statistics that it has, and rewrites nothing. No view may use it.
 do $$
 begin
@@ -117,7 +118,7 @@ alter table outbox.consumer drop column settled_sequence;
 drop trigger admit_program on outbox.relay_state;
 -- Until its grants have been copied to the function that replaces it.
 alter function outbox.create_queue rename to former_create_queue;
-drop function outbox.finalize, outbox.require_version, outbox.may_append, outbox.erase;
+drop function outbox.finalize, outbox.require_version, outbox.may_append, outbox.erase, outbox.is_repeat;
 
 -- BEGIN functions, generated from schema/ by migrations/copy_functions.py
 
@@ -316,7 +317,7 @@ declare
     positions regclass := outbox.positions($1);
     one bigint;
 begin
-    -- Commit durably, get a transaction id before a position, and wake the relay. outbox.enqueue gives the reasons.
+    -- Commit durably, get a transaction id before a position, and wake the relay. outbox.add_message gives the reasons.
     if current_setting('synchronous_commit') = 'off' then
         perform set_config('synchronous_commit', 'on', true);
     end if;
@@ -411,7 +412,7 @@ $$;
 
 create or replace function outbox.is_repeat(
     queue_id integer, message_id text, event_type text, event_version integer, aggregate_type text, aggregate_id text,
-    payload text
+    payload text, content_type text default null
 ) returns boolean
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 declare
@@ -442,7 +443,9 @@ begin
         -- jsonb cannot hold a NUL, so other control characters stand in for it.
         is_same := (kept.event_type, kept.event_version, kept.aggregate_type, kept.aggregate_id)
                 = ($3 collate "C", $4, $5 collate "C", $6 collate "C")
+            and kept.content_type is not distinct from $8 collate "C"
             and case when kept.payload = $7 collate "C" then true
+                when $8 is not null then false
                 else replace(kept.payload, '\u0000', '\u0001\u001f\u0002')::jsonb
                     is not distinct from replace($7 collate "C", '\u0000', '\u0001\u001f\u0002')::jsonb end;
     exception when data_exception or feature_not_supported or statement_too_complex then
@@ -506,22 +509,12 @@ begin
 end
 $$;
 
-create or replace function outbox.enqueue(
-    queue text,
-    event_type outbox.event_type_name,
-    aggregate_type text,
-    aggregate_id text,
-    payload text default null,
-    event_version integer default null,
-    message_id text default null,
-    occurred_at timestamptz default null,
-    correlation_id text default null,
-    causation_id text default null,
-    traceparent text default null,
-    deliver_at timestamptz default null,
-    headers text default null
+create or replace function outbox.add_message(
+    queue text, event_type text, aggregate_type text, aggregate_id text, payload text, event_version integer,
+    message_id text, occurred_at timestamptz, correlation_id text, causation_id text, traceparent text,
+    deliver_at timestamptz, headers text, content_type text
 ) returns text
-language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+language plpgsql set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_variable
 declare
     queue_id integer;
@@ -570,12 +563,13 @@ begin
     end if;
     if octet_length(payload) > max_payload_bytes then
         perform outbox.refuse('payload size', octet_length(payload)::text,
-            format('at most %s bytes (max_payload_bytes of queue %s)', max_payload_bytes, queue));
+            format('at most %s bytes%s (max_payload_bytes of queue %s)', max_payload_bytes,
+                case when content_type is not null then ' in base64, which takes 4 for every 3' end, queue));
     end if;
 
     -- Nothing is written in this block, so its subtransaction gets no transaction id and stays cheap.
     begin
-        ignored := payload::json is null;
+        ignored := case when content_type is null then payload::json is null end;
     exception
         when invalid_text_representation then
             get stacked diagnostics problem = pg_exception_detail;
@@ -620,12 +614,13 @@ begin
     loop
         drawn := nextval(positions);
         insert into outbox.message (position, enqueued_at, occurred_at, queue_id, event_version, message_id, event_type,
-            aggregate_type, aggregate_id, correlation_id, causation_id, traceparent, payload, headers)
+            aggregate_type, aggregate_id, correlation_id, causation_id, traceparent, payload, headers, content_type)
         values (drawn, enqueued_at, coalesce(occurred_at, now()), queue_id, coalesce(event_version, 1), id, event_type,
-            aggregate_type, aggregate_id, correlation_id, causation_id, traceparent, payload, headers)
+            aggregate_type, aggregate_id, correlation_id, causation_id, traceparent, payload, headers, content_type)
         on conflict on constraint message_message_id_queue_id_key do nothing;
         exit when found;
-        if outbox.is_repeat(queue_id, id, event_type, coalesce(event_version, 1), aggregate_type, aggregate_id, payload)
+        if outbox.is_repeat(queue_id, id, event_type, coalesce(event_version, 1), aggregate_type, aggregate_id, payload,
+            content_type)
         then
             return id;
         end if;
@@ -670,7 +665,7 @@ begin
             and current_setting('synchronous_commit') <> 'off' and getdatabaseencoding() = 'UTF8'
         or outbox.may_append(array[aggregate_id]))
     then
-        -- Get a transaction id before a position, and wake the relay. outbox.enqueue gives the reasons.
+        -- Get a transaction id before a position, and wake the relay. outbox.add_message gives the reasons.
         if pg_current_xact_id() is not null and not pg_try_advisory_xact_lock_shared(x'4a425857'::integer, queue_id)
         then
             perform pg_notify('outbox_wake', queue_id::text);
@@ -737,6 +732,74 @@ begin
         select outbox.enqueue($1, a::outbox.event_type_name, b, c, d, e, f, g, h, i, j, null, k)
         from unnest($2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12) with ordinality m (a, b, c, d, e, f, g, h, i, j, k, n)
         order by n);
+end
+$$;
+
+create or replace function outbox.enqueue(
+    queue text,
+    event_type outbox.event_type_name,
+    aggregate_type text,
+    aggregate_id text,
+    payload text default null,
+    event_version integer default null,
+    message_id text default null,
+    occurred_at timestamptz default null,
+    correlation_id text default null,
+    causation_id text default null,
+    traceparent text default null,
+    deliver_at timestamptz default null,
+    headers text default null
+) returns text
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    return outbox.add_message($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, null);
+end
+$$;
+
+create or replace function outbox.enqueue(
+    queue text, event_type text, aggregate_type text, aggregate_id text, payload text default null,
+    event_version integer default null, message_id text default null, occurred_at timestamptz default null,
+    correlation_id text default null, causation_id text default null, traceparent text default null,
+    deliver_at timestamptz default null
+) returns text
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    return outbox.add_message($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, null, null);
+end
+$$;
+
+create or replace function outbox.add_typed(
+    queue text, event_type text, aggregate_type text, aggregate_id text, text_payload text, bytes bytea,
+    event_version integer, message_id text, occurred_at timestamptz, correlation_id text, causation_id text,
+    traceparent text, deliver_at timestamptz, headers text, content_type text
+) returns text
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    given text collate "C" := content_type;
+begin
+    if given is null and bytes is not null then
+        perform outbox.refuse('content_type', null, 'given with a bytea payload, such as application/protobuf');
+    elsif octet_length(given) > 255 or given !~ (
+        '^[A-Za-z0-9][A-Za-z0-9!#$&^_.+-]*/[A-Za-z0-9][A-Za-z0-9!#$&^_.+-]*'
+        '( *; *([A-Za-z0-9][A-Za-z0-9!#$&^_.+-]*=([!#-:<-~]+|"[ !#-~]*"))?)*$')
+    then
+        perform outbox.refuse('content_type', outbox.legible(given),
+            'like type/subtype or type/subtype; name=value, in at most 255 ASCII characters with no control character');
+    elsif bytes is null then
+        if given is null or given ~* '^application/json *(;|$)' then
+            return outbox.add_message($1, $2, $3, $4, $5, $7, $8, $9, $10, $11, $12, $13, $14, null);
+        elsif text_payload is null then
+            perform outbox.refuse('payload', null, format('a bytea, which may be empty, for content_type %s', given));
+        elsif given !~* '^[^;]*[+]json *(;|$)' then
+            perform outbox.refuse('content_type', given,
+                'a JSON type for a payload that is text, json or jsonb (cast a binary payload to bytea)');
+        end if;
+        -- Only a binary payload keeps its content type, so JSON of a more specific type travels as bytes.
+        bytes := convert_to(text_payload::json::text, 'UTF8');
+    end if;
+    -- `encode` breaks its result into lines.
+    return outbox.add_message($1, $2, $3, $4, replace(encode(bytes, 'base64'), chr(10), ''), $7, $8, $9, $10, $11, $12,
+        $13, $14, given);
 end
 $$;
 
@@ -915,7 +978,7 @@ begin
     perform outbox.hold_relay($1);
     with emptied as (
         update outbox.message m
-        set payload = null, headers = null, traceparent = null, erased_at = clock_timestamp(),
+        set payload = null, content_type = null, headers = null, traceparent = null, erased_at = clock_timestamp(),
             fingerprint = e.fingerprint
         from unnest($2, $3) e (position, fingerprint)
         where m.ctid = (select k.ctid from outbox.message k where k.queue_id = $1 and k.position = e.position)
@@ -1235,7 +1298,7 @@ declare
         when 'producer' then array(
             select format('execute on function %s', p.oid::regprocedure) from pg_proc p
             where p.pronamespace = 'outbox'::regnamespace
-                and p.proname in ('enqueue', 'append', 'append_all', 'cancel', 'pressure'))
+                and p.proname in ('enqueue', 'add_typed', 'append', 'append_all', 'cancel', 'pressure'))
         when 'relay' then array[
             'select on all tables in schema outbox',
             'update on outbox.relay_state',
@@ -1312,7 +1375,8 @@ select f.id as cursor, 'failedPublish' as kind, q.name as queue, null::text as c
               and h.status = 'held'
           order by h.position + 0 limit 20) as followers,
     convert_to(coalesce(outbox.legible(m.payload), ''), 'UTF8') as body,
-    (select coalesce(max(a.id + 0), 0) from outbox.action a where a.message_id = m.message_id) as last_action
+    (select coalesce(max(a.id + 0), 0) from outbox.action a where a.message_id = m.message_id) as last_action,
+    outbox.legible(m.content_type) as content_type
 from outbox.failure f
 join outbox.queue q on q.id = f.queue_id
 join outbox.message m on m.queue_id = f.queue_id and m.position = f.position
@@ -1327,7 +1391,9 @@ select s.queue_id, s.position, s.message_id, s.event_type, s.enqueued_at, s.stat
     (select outbox.legible(m.headers) from outbox.message m
      where (m.queue_id, m.position) = (s.queue_id, s.position)) as headers,
     (select m.message_id from outbox.failure f join outbox.message m using (queue_id, position)
-     where (f.queue_id, f.aggregate_id, f.aggregate_type) = (s.queue_id, s.aggregate_id, s.aggregate_type)) as blocker
+     where (f.queue_id, f.aggregate_id, f.aggregate_type) = (s.queue_id, s.aggregate_id, s.aggregate_type)) as blocker,
+    (select outbox.legible(m.content_type) from outbox.message m
+     where (m.queue_id, m.position) = (s.queue_id, s.position)) as content_type
 from outbox.message_status s;
 
 create or replace function outbox.unpublished(queue_id integer) returns table (
@@ -1438,7 +1504,8 @@ language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = o
 $$;
 
 create or replace function outbox.contents_at(queue_id integer, positions bigint[]) returns table (
-    "position" bigint, fields text, payload text, traceparent text, is_erased boolean, is_cancelled boolean
+    "position" bigint, fields text, payload text, content_type text, traceparent text, is_erased boolean,
+    is_cancelled boolean
 )
 language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
     select c.one, case when c.message_id is not null then json_build_object(
@@ -1447,7 +1514,7 @@ language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = o
             'aggregateId', outbox.legible(c.aggregate_id), 'occurredAt', c.occurred_at, 'enqueuedAt', c.enqueued_at,
             'correlationId', outbox.legible(c.correlation_id), 'causationId', outbox.legible(c.causation_id),
             'headers', outbox.legible(c.headers))::text end,
-        outbox.legible(c.payload), c.traceparent, c.erased_at is not null,
+        outbox.legible(c.payload), outbox.legible(c.content_type), c.traceparent, c.erased_at is not null,
         exists (select from outbox.schedule d where d.position = c.one and d.cancelled_at is not null)
     from (select m.*, asked.*, sum(octet_length(m.payload)) over (order by n rows between unbounded preceding and 1 preceding)
               as bytes_before
@@ -1581,7 +1648,10 @@ begin
     foreach added in array array[
         'table outbox.log',
         'function outbox.create_queue(name text, partitions integer, replicas integer, owner text, max_payload_bytes integer, outbox_retention interval, stream_retention interval, stream_max_bytes bigint, max_backlog bigint, max_age interval, max_retention interval)',
+        'function outbox.is_repeat(queue_id integer, message_id text, event_type text, event_version integer, aggregate_type text, aggregate_id text, payload text, content_type text)',
+        'function outbox.add_message(queue text, event_type text, aggregate_type text, aggregate_id text, payload text, event_version integer, message_id text, occurred_at timestamptz, correlation_id text, causation_id text, traceparent text, deliver_at timestamptz, headers text, content_type text)',
         'function outbox.may_append(aggregate_ids text[])',
+        'function outbox.add_typed(queue text, event_type text, aggregate_type text, aggregate_id text, text_payload text, bytes bytea, event_version integer, message_id text, occurred_at timestamptz, correlation_id text, causation_id text, traceparent text, deliver_at timestamptz, headers text, content_type text)',
         'function outbox.number_before(queue_id integer, moment timestamptz)',
         'function outbox.report_place(queue_id integer, name text, identity uuid, numbers bigint[], since timestamptz, is_shared boolean)',
         'function outbox.backlog(queue_id integer, numbers bigint[], published_before timestamptz, out messages bigint, out first_published_at timestamptz, out first_enqueued_at timestamptz, out first_positions bigint[])',
@@ -1632,7 +1702,10 @@ end
 $$;
 
 revoke execute on function outbox.create_queue(name text, partitions integer, replicas integer, owner text, max_payload_bytes integer, outbox_retention interval, stream_retention interval, stream_max_bytes bigint, max_backlog bigint, max_age interval, max_retention interval) from public;
+revoke execute on function outbox.is_repeat(queue_id integer, message_id text, event_type text, event_version integer, aggregate_type text, aggregate_id text, payload text, content_type text) from public;
+revoke execute on function outbox.add_message(queue text, event_type text, aggregate_type text, aggregate_id text, payload text, event_version integer, message_id text, occurred_at timestamptz, correlation_id text, causation_id text, traceparent text, deliver_at timestamptz, headers text, content_type text) from public;
 revoke execute on function outbox.may_append(aggregate_ids text[]) from public;
+revoke execute on function outbox.add_typed(queue text, event_type text, aggregate_type text, aggregate_id text, text_payload text, bytes bytea, event_version integer, message_id text, occurred_at timestamptz, correlation_id text, causation_id text, traceparent text, deliver_at timestamptz, headers text, content_type text) from public;
 grant execute on function outbox.number_before(queue_id integer, moment timestamptz) to public;
 revoke execute on function outbox.report_place(queue_id integer, name text, identity uuid, numbers bigint[], since timestamptz, is_shared boolean) from public;
 grant execute on function outbox.backlog(queue_id integer, numbers bigint[], published_before timestamptz, out messages bigint, out first_published_at timestamptz, out first_enqueued_at timestamptz, out first_positions bigint[]) to public;
@@ -1652,6 +1725,70 @@ grant execute on function outbox.is_behind(queue_id integer, message_id text, en
 revoke execute on function outbox.adopt_queue(queue text, actor text, reason text) from public;
 
 -- END functions
+
+-- The overloads of outbox.enqueue that take a content type.
+create domain outbox.aggregate_type_name as text;
+create domain outbox.content_type_name as text;
+create domain outbox.bytes as bytea;
+do $$
+declare
+    overload record;
+begin
+    for overload in
+        select queue, message_id, headers, arguments,
+            case when headers = 'text' then payload else replace(payload, 'bytea', 'outbox.bytes') end as payload,
+            case when headers = 'text' then 'text' else 'outbox.content_type_name' end as content_type
+        from (values ('text', 'text'), ('outbox.queue_name', 'anyelement')) ids (queue, message_id),
+            (values ('bytea', 'null, $5'), ('text default null', '$5, null'), ('json', '$5::text, null'),
+                ('jsonb', '$5::text, null')) payloads (payload, arguments),
+            unnest('{text, json, jsonb}'::text[]) headers
+    loop
+        execute format($function$
+create function outbox.enqueue(
+    queue %s, event_type outbox.event_type_name, aggregate_type outbox.aggregate_type_name, aggregate_id anycompatible,
+    payload %s, event_version bigint default null, message_id %s default null::text,
+    occurred_at timestamptz default null, correlation_id text default null, causation_id text default null,
+    traceparent text default null, deliver_at timestamptz default null, headers %s default null,
+    content_type %s default null
+) returns text
+language plpgsql set search_path = pg_catalog, pg_temp as $body$
+begin
+    return outbox.add_typed($1, $2, $3, outbox.id_text('aggregate_id', $4), %s, $6::integer,
+        outbox.id_text('message_id', $7), $8, $9, $10, $11, $12, $13::text, $14);
+end
+$body$
+        $function$, overload.queue, overload.payload, overload.message_id, overload.headers, overload.content_type,
+            overload.arguments);
+    end loop;
+end
+$$;
+
+-- They belong to the schema's owner, and whoever may enqueue may call them.
+do $$
+declare
+    owner regrole := (select relowner from pg_class where oid = 'outbox.schema_version'::regclass);
+    producers text := (
+        select string_agg(distinct case a.grantee when 0 then 'public' else a.grantee::regrole::text end, ', ')
+        from pg_proc p, aclexplode(p.proacl) a
+        where p.pronamespace = 'outbox'::regnamespace and p.proname = 'enqueue' and p.prosecdef and a.grantee <> owner);
+    added text;
+begin
+    foreach added in array '{aggregate_type_name, content_type_name, bytes}'::text[] loop
+        execute format('alter domain outbox.%s owner to %s', added, owner);
+    end loop;
+    for added in
+        select p.oid::regprocedure from pg_proc p
+        where p.pronamespace = 'outbox'::regnamespace and 'content_type' = any(p.proargnames)
+            and p.proname in ('enqueue', 'add_typed')
+    loop
+        execute format('alter function %s owner to %s', added, owner);
+        execute format('revoke execute on function %s from public', added);
+        if producers is not null then
+            execute format('grant execute on function %s to %s', added, producers);
+        end if;
+    end loop;
+end
+$$;
 
 update outbox.relay_state s
 set home = outbox.home(), (reserved_number, last_numbers, logged) = (

@@ -52,16 +52,23 @@ pub async fn enqueue(tx: &mut impl InTransaction, message: Outgoing) -> Result<S
     // refusal has the same words in every language, and aborts the transaction.
     let sql = if needs_no_checks {
         "select outbox.append($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)"
+    } else if message.binary.is_some() {
+        "select outbox.enqueue($1, $2, $3, $4, $5::bytea, $6, $7, $8, $9, $10, $11,
+             coalesce($13, clock_timestamp() + make_interval(secs => $14)), $12, $15)"
     } else {
         "select outbox.enqueue($1, $2, $3, $4, $5::text, $6, $7, $8, $9, $10, $11,
              coalesce($13, clock_timestamp() + make_interval(secs => $14)), $12)"
     };
-    let mut query = sqlx::query_scalar(sql)
+    let query = sqlx::query_scalar(sql)
         .bind(message.queue)
         .bind(message.event_type)
         .bind(message.aggregate_type)
-        .bind(message.aggregate_id)
-        .bind(message.payload.map_err(Error::Serialize)?)
+        .bind(message.aggregate_id);
+    let (query, content_type) = match message.binary {
+        Some((content_type, bytes)) => (query.bind(bytes), Some(content_type)),
+        None => (query.bind(message.payload.map_err(Error::Serialize)?), None),
+    };
+    let mut query = query
         .bind(message.event_version)
         .bind(message.message_id)
         .bind(message.occurred_at)
@@ -72,12 +79,15 @@ pub async fn enqueue(tx: &mut impl InTransaction, message: Outgoing) -> Result<S
     if !needs_no_checks {
         query = query.bind(message.deliver_at).bind(message.delay_seconds);
     }
+    if let Some(content_type) = content_type {
+        query = query.bind(content_type);
+    }
     Ok(query.fetch_one(tx.connection()).await?)
 }
 
 /// Like [`enqueue`], for many messages in one round trip. They keep their order, and so do the returned ids.
 ///
-/// If all go to one queue and none is delayed, they are also written with one insert.
+/// If all go to one queue and none is delayed or binary, they are also written with one insert.
 pub async fn enqueue_all(
     tx: &mut impl InTransaction,
     messages: impl IntoIterator<Item = Outgoing>,
@@ -85,6 +95,7 @@ pub async fn enqueue_all(
     let mut messages: Vec<Outgoing> = messages.into_iter().map(|message| completed(tx, message)).collect();
     let Some(queue) = messages.first().map(|first| first.queue.clone()) else { return Ok(Vec::new()) };
     let is_one_insert = messages.iter().all(|message| message.queue == queue && message.needs_no_checks());
+    let has_binary = messages.iter().any(|message| message.binary.is_some());
     let payloads = messages
         .iter_mut()
         .map(|message| std::mem::replace(&mut message.payload, Ok(String::new())))
@@ -95,6 +106,19 @@ pub async fn enqueue_all(
     }
     let query = if is_one_insert {
         sqlx::query_scalar("select outbox.append_all($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)").bind(queue)
+    } else if has_binary {
+        // JSON alone has a statement of its own, which also works before the schema that knows bytes has been applied.
+        sqlx::query_scalar(
+            "select array(
+                 select case when content_type is null then outbox.enqueue(a, b, c, d, e, f, g, h, i, j, k,
+                         coalesce(at, clock_timestamp() + make_interval(secs => delay)), headers)
+                     else outbox.enqueue(a, b, c, d, bytes, f, g, h, i, j, k,
+                         coalesce(at, clock_timestamp() + make_interval(secs => delay)), headers, content_type) end
+                 from unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)
+                     with ordinality m (a, b, c, d, e, f, g, h, i, j, k, headers, at, delay, content_type, bytes, n)
+                 order by n)",
+        )
+        .bind(column(&messages, |m| m.queue.as_str()))
     } else {
         sqlx::query_scalar(
             "select array(
@@ -120,6 +144,11 @@ pub async fn enqueue_all(
         .bind(column(&messages, Outgoing::headers_json));
     if !is_one_insert {
         query = query.bind(column(&messages, |m| m.deliver_at)).bind(column(&messages, |m| m.delay_seconds));
+    }
+    if has_binary {
+        query = query
+            .bind(column(&messages, |m| m.binary.as_ref().map(|(content_type, _)| &**content_type)))
+            .bind(column(&messages, |m| m.binary.as_ref().map(|(_, bytes)| &**bytes)));
     }
     Ok(query.fetch_one(tx.connection()).await?)
 }

@@ -26,6 +26,7 @@
 //! | Create the tables | [`OUTBOX`], a [`Schema`] |
 //! | Create a queue | [`Queue`] |
 //! | Declare and send events | [`Event`], [`Outgoing`], [`enqueue`], [`enqueue_all`] |
+//! | Send bytes in place of JSON | [`BinaryEvent`], [`Outgoing::of_bytes`] |
 //! | Send one through another driver | [`Outgoing::statement`] |
 //! | Send one later, or not after all | [`Outgoing::deliver_at`], [`cancel`] |
 //! | Learn whether a change would break a consumer | [`Event::SCHEMA`], [`Contract`] |
@@ -43,7 +44,8 @@ pub use enqueue::{InTransaction, cancel, enqueue, enqueue_all};
 pub use error::Error;
 #[doc(inline)]
 pub use jetbox_event::{
-    Contract, Envelope, Event, EventContract, InvalidEnvelope, Outgoing, PayloadSchema, Statement, trace_context, wire,
+    Binary, BinaryEvent, Contract, Envelope, Event, EventContract, InvalidEnvelope, Outgoing, PayloadSchema, Statement,
+    trace_context, wire,
 };
 #[doc(hidden)]
 pub use jetbox_event::{Fields, content_type};

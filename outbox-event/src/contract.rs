@@ -77,6 +77,9 @@ pub struct EventContract {
     /// The payload's JSON Schema, if the event has an [`Event::SCHEMA`].
     #[serde(default)]
     pub schema: Option<Value>,
+    /// The content type of a [`BinaryEvent`](crate::BinaryEvent). `None` if the payload is JSON.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub content_type: Option<String>,
 }
 
 impl Contract {
@@ -110,7 +113,12 @@ impl EventContract {
 
     fn new<E: Event>(settings: SchemaSettings) -> Self {
         let schema = E::SCHEMA.0.map(|derive| derive(settings));
-        Self { event_type: E::TYPE.to_owned(), event_version: E::VERSION, schema }
+        Self {
+            event_type: E::TYPE.to_owned(),
+            event_version: E::VERSION,
+            schema,
+            content_type: E::BINARY_TYPE.map(str::to_owned),
+        }
     }
 }
 

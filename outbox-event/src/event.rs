@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 
 use crate::wire::{MOST_HEADER_BYTES, MOST_HEADERS, TRACESTATE_HEADER, are_safe_headers, is_safe_header};
-use crate::{Envelope, Fields, PayloadSchema, trace_context};
+use crate::{BinaryEvent, Envelope, Fields, PayloadSchema, trace_context};
 
 /// The W3C asks everyone to pass on a `tracestate` of at least this length. A longer one is left out.
 const LONGEST_TRACESTATE: usize = 512;
@@ -26,6 +26,9 @@ pub trait Event {
     /// Set it to `PayloadSchema::of::<Self>()`, and `jetbox contract` can check the fields. Otherwise it checks only
     /// that the type and version are handled. See [`Contract`](crate::Contract).
     const SCHEMA: PayloadSchema = PayloadSchema::UNKNOWN;
+    /// The content type of a [`Binary`](crate::Binary) event.
+    #[doc(hidden)]
+    const BINARY_TYPE: Option<&str> = None;
 }
 
 /// An event addressed to a queue, ready for `jetbox_core::enqueue`, or for its [`statement`](Self::statement).
@@ -46,6 +49,9 @@ pub struct Outgoing {
     pub aggregate_id: String,
     #[doc(hidden)]
     pub payload: serde_json::Result<String>,
+    /// A content type and bytes, which take the place of `payload`.
+    #[doc(hidden)]
+    pub binary: Option<(Cow<'static, str>, Vec<u8>)>,
     #[doc(hidden)]
     pub message_id: Option<String>,
     #[doc(hidden)]
@@ -94,6 +100,7 @@ impl Outgoing {
             aggregate_type: aggregate_type.into(),
             aggregate_id: aggregate_id.to_string(),
             payload: serde_json::to_string(payload),
+            binary: None,
             message_id: None,
             occurred_at: None,
             correlation_id: None,
@@ -104,6 +111,29 @@ impl Outgoing {
             headers: BTreeMap::new(),
             tracestate,
         }
+    }
+
+    /// Like [`new`](Self::new), for an event whose payload is bytes.
+    pub fn binary<E: BinaryEvent>(queue: &str, aggregate_id: impl ToString, event: &E) -> Self {
+        let bytes = event.to_bytes();
+        Self::of_bytes(queue, E::TYPE, E::AGGREGATE, aggregate_id, E::CONTENT_TYPE, bytes).event_version(E::VERSION)
+    }
+
+    /// Like [`of_type`](Self::of_type), for bytes that are encoded already. They may be empty.
+    ///
+    /// ```
+    /// let message = jetbox_event::Outgoing::of_bytes("orders", "InvoiceMade", "Order", 1001, "application/pdf", b"%PDF");
+    /// ```
+    pub fn of_bytes(
+        queue: &str,
+        event_type: impl Into<Cow<'static, str>>,
+        aggregate_type: impl Into<Cow<'static, str>>,
+        aggregate_id: impl ToString,
+        content_type: impl Into<Cow<'static, str>>,
+        payload: impl Into<Vec<u8>>,
+    ) -> Self {
+        let binary = Some((content_type.into(), payload.into()));
+        Self { binary, ..Self::of_type(queue, event_type, aggregate_type, aggregate_id, &()) }
     }
 
     /// Replaces the version, which is 1 or more.
@@ -185,7 +215,7 @@ impl Outgoing {
         self.continue_trace_with_state(traceparent.unwrap_or_default(), tracestate.unwrap_or_default())
     }
 
-    /// Whether it is not delayed, and would surely pass every check of `outbox.enqueue` that needs no table.
+    /// Whether it is JSON, is not delayed, and would surely pass every check of `outbox.enqueue` that needs no table.
     #[doc(hidden)]
     pub fn needs_no_checks(&self) -> bool {
         let fields = Fields {
@@ -201,6 +231,7 @@ impl Outgoing {
         };
         let is_shallow = |json: &String| json.bytes().filter(|byte| b"[{".contains(byte)).count() <= SAFE_DEPTH;
         (self.deliver_at, self.delay_seconds) == (None, None)
+            && self.binary.is_none()
             && fields.first_invalid().is_none()
             && are_safe_headers(&self.headers)
             && self.payload.as_ref().is_ok_and(is_shallow)

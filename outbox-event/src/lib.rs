@@ -24,10 +24,12 @@
 //! | To | Use |
 //! |---|---|
 //! | Declare and send events | [`Event`], [`Outgoing`], [`Statement`] |
+//! | Send bytes in place of JSON | [`BinaryEvent`], [`Outgoing::of_bytes`] |
 //! | Learn whether a change would break a consumer | [`Event::SCHEMA`], [`Contract`] |
 //! | Carry a trace to consumers | [`trace_context`] |
 //! | Read what is on the stream | [`Envelope`], [`wire`] |
 
+mod binary;
 #[doc(hidden)]
 pub mod content_type;
 mod contract;
@@ -38,6 +40,7 @@ mod statement;
 pub mod trace_context;
 pub mod wire;
 
+pub use binary::{Binary, BinaryEvent};
 pub use contract::{Contract, EventContract, PayloadSchema};
 pub use envelope::{Envelope, InvalidEnvelope};
 pub use event::{Event, Outgoing};

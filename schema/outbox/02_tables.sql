@@ -113,15 +113,18 @@ create table outbox.message (
     correlation_id text collate "C",
     causation_id text collate "C",
     traceparent text,
-    -- Text, because jsonb would reorder keys, and because the length of text is known without decompressing it.
+    -- Text, because jsonb would reorder keys, and because the length of text is known without decompressing it. A
+    -- binary payload is here in base64, as it is on the wire, so it is measured, paged and erased like any other.
     payload text,
     -- A JSON object of strings.
     headers text,
-    -- Set when an erasure has removed the payload, headers and traceparent. An erased message has a receipt or is
-    -- cancelled, so it is never published afterwards.
+    -- Set when an erasure has removed the payload, content type, headers and traceparent. An erased message has a
+    -- receipt or is cancelled, so it is never published afterwards.
     erased_at timestamptz,
     -- Set by an erasure: the event's hash, which an inbox uses to recognise a copy once the content is gone.
     fingerprint bigint,
+    -- Set if the payload is binary.
+    content_type text,
     primary key (queue_id, position),
     unique (message_id, queue_id)
 );
@@ -129,7 +132,8 @@ create index message_aggregate on outbox.message (aggregate_id);
 create index message_correlation on outbox.message (correlation_id) where correlation_id is not null;
 create index message_causation on outbox.message (causation_id) where causation_id is not null;
 -- The planner's statistics hold sample values, which an erasure could not remove, so these columns have none.
-alter table outbox.message alter payload set statistics 0, alter headers set statistics 0, alter traceparent set statistics 0;
+alter table outbox.message alter payload set statistics 0, alter headers set statistics 0, alter traceparent set statistics 0,
+    alter content_type set statistics 0;
 
 -- When each delayed message is due. A cancelled one stays for the queue's retention, so that it can be traced.
 create table outbox.schedule (

@@ -8,7 +8,7 @@ declare
     positions regclass := outbox.positions($1);
     one bigint;
 begin
-    -- Commit durably, get a transaction id before a position, and wake the relay. outbox.enqueue gives the reasons.
+    -- Commit durably, get a transaction id before a position, and wake the relay. outbox.add_message gives the reasons.
     if current_setting('synchronous_commit') = 'off' then
         perform set_config('synchronous_commit', 'on', true);
     end if;

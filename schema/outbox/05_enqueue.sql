@@ -35,7 +35,7 @@ $$;
 -- the id has become free. Raises an error if a different message has the id.
 create function outbox.is_repeat(
     queue_id integer, message_id text, event_type text, event_version integer, aggregate_type text, aggregate_id text,
-    payload text
+    payload text, content_type text default null
 ) returns boolean
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 declare
@@ -66,7 +66,9 @@ begin
         -- jsonb cannot hold a NUL, so other control characters stand in for it.
         is_same := (kept.event_type, kept.event_version, kept.aggregate_type, kept.aggregate_id)
                 = ($3 collate "C", $4, $5 collate "C", $6 collate "C")
+            and kept.content_type is not distinct from $8 collate "C"
             and case when kept.payload = $7 collate "C" then true
+                when $8 is not null then false
                 else replace(kept.payload, '\u0000', '\u0001\u001f\u0002')::jsonb
                     is not distinct from replace($7 collate "C", '\u0000', '\u0001\u001f\u0002')::jsonb end;
     exception when data_exception or feature_not_supported or statement_too_complex then
@@ -132,25 +134,14 @@ begin
 end
 $$;
 
-create domain outbox.event_type_name as text;
-
--- Validates a message, adds it to a queue, and returns its id. Every other overload calls this one.
-create function outbox.enqueue(
-    queue text,
-    event_type outbox.event_type_name,
-    aggregate_type text,
-    aggregate_id text,
-    payload text default null,
-    event_version integer default null,
-    message_id text default null,
-    occurred_at timestamptz default null,
-    correlation_id text default null,
-    causation_id text default null,
-    traceparent text default null,
-    deliver_at timestamptz default null,
-    headers text default null
+-- Validates a message, adds it to a queue, and returns its id. Every overload of outbox.enqueue ends here. If there is a
+-- content type, the payload is base64, and outbox.add_typed has checked both.
+create function outbox.add_message(
+    queue text, event_type text, aggregate_type text, aggregate_id text, payload text, event_version integer,
+    message_id text, occurred_at timestamptz, correlation_id text, causation_id text, traceparent text,
+    deliver_at timestamptz, headers text, content_type text
 ) returns text
-language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+language plpgsql set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_variable
 declare
     queue_id integer;
@@ -199,12 +190,13 @@ begin
     end if;
     if octet_length(payload) > max_payload_bytes then
         perform outbox.refuse('payload size', octet_length(payload)::text,
-            format('at most %s bytes (max_payload_bytes of queue %s)', max_payload_bytes, queue));
+            format('at most %s bytes%s (max_payload_bytes of queue %s)', max_payload_bytes,
+                case when content_type is not null then ' in base64, which takes 4 for every 3' end, queue));
     end if;
 
     -- Nothing is written in this block, so its subtransaction gets no transaction id and stays cheap.
     begin
-        ignored := payload::json is null;
+        ignored := case when content_type is null then payload::json is null end;
     exception
         when invalid_text_representation then
             get stacked diagnostics problem = pg_exception_detail;
@@ -249,12 +241,13 @@ begin
     loop
         drawn := nextval(positions);
         insert into outbox.message (position, enqueued_at, occurred_at, queue_id, event_version, message_id, event_type,
-            aggregate_type, aggregate_id, correlation_id, causation_id, traceparent, payload, headers)
+            aggregate_type, aggregate_id, correlation_id, causation_id, traceparent, payload, headers, content_type)
         values (drawn, enqueued_at, coalesce(occurred_at, now()), queue_id, coalesce(event_version, 1), id, event_type,
-            aggregate_type, aggregate_id, correlation_id, causation_id, traceparent, payload, headers)
+            aggregate_type, aggregate_id, correlation_id, causation_id, traceparent, payload, headers, content_type)
         on conflict on constraint message_message_id_queue_id_key do nothing;
         exit when found;
-        if outbox.is_repeat(queue_id, id, event_type, coalesce(event_version, 1), aggregate_type, aggregate_id, payload)
+        if outbox.is_repeat(queue_id, id, event_type, coalesce(event_version, 1), aggregate_type, aggregate_id, payload,
+            content_type)
         then
             return id;
         end if;

@@ -40,7 +40,7 @@ begin
             and current_setting('synchronous_commit') <> 'off' and getdatabaseencoding() = 'UTF8'
         or outbox.may_append(array[aggregate_id]))
     then
-        -- Get a transaction id before a position, and wake the relay. outbox.enqueue gives the reasons.
+        -- Get a transaction id before a position, and wake the relay. outbox.add_message gives the reasons.
         if pg_current_xact_id() is not null and not pg_try_advisory_xact_lock_shared(x'4a425857'::integer, queue_id)
         then
             perform pg_notify('outbox_wake', queue_id::text);

@@ -1,9 +1,32 @@
--- Overloads of outbox.enqueue for the other types that drivers and triggers pass. Each only converts its arguments. If
+-- outbox.enqueue, with an overload for each type that drivers and triggers pass. Each only converts its arguments. If
 -- a call fits several, PostgreSQL picks one by these rules:
 --
 -- * Text, or an untyped value, prefers a text parameter to a polymorphic one.
 -- * It also prefers text to a domain over text. So overloads that differ only in a parameter which the call leaves out
 --   must differ in such a domain too. `queue` does that for a message id of any type, and `event_type` for headers.
+
+create domain outbox.event_type_name as text;
+
+create function outbox.enqueue(
+    queue text,
+    event_type outbox.event_type_name,
+    aggregate_type text,
+    aggregate_id text,
+    payload text default null,
+    event_version integer default null,
+    message_id text default null,
+    occurred_at timestamptz default null,
+    correlation_id text default null,
+    causation_id text default null,
+    traceparent text default null,
+    deliver_at timestamptz default null,
+    headers text default null
+) returns text
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    return outbox.add_message($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, null);
+end
+$$;
 
 create function outbox.enqueue(
     queue text, event_type text, aggregate_type text, aggregate_id text, payload text default null,
@@ -13,7 +36,7 @@ create function outbox.enqueue(
 ) returns text
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
-    return outbox.enqueue($1, $2::outbox.event_type_name, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, null::text);
+    return outbox.add_message($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, null, null);
 end
 $$;
 

@@ -38,7 +38,7 @@ begin
     perform outbox.hold_relay($1);
     with emptied as (
         update outbox.message m
-        set payload = null, headers = null, traceparent = null, erased_at = clock_timestamp(),
+        set payload = null, content_type = null, headers = null, traceparent = null, erased_at = clock_timestamp(),
             fingerprint = e.fingerprint
         from unnest($2, $3) e (position, fingerprint)
         where m.ctid = (select k.ctid from outbox.message k where k.queue_id = $1 and k.position = e.position)

@@ -10,7 +10,7 @@ declare
         when 'producer' then array(
             select format('execute on function %s', p.oid::regprocedure) from pg_proc p
             where p.pronamespace = 'outbox'::regnamespace
-                and p.proname in ('enqueue', 'append', 'append_all', 'cancel', 'pressure'))
+                and p.proname in ('enqueue', 'add_typed', 'append', 'append_all', 'cancel', 'pressure'))
         when 'relay' then array[
             'select on all tables in schema outbox',
             'update on outbox.relay_state',

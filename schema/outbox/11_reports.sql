@@ -54,7 +54,8 @@ select f.id as cursor, 'failedPublish' as kind, q.name as queue, null::text as c
               and h.status = 'held'
           order by h.position + 0 limit 20) as followers,
     convert_to(coalesce(outbox.legible(m.payload), ''), 'UTF8') as body,
-    (select coalesce(max(a.id + 0), 0) from outbox.action a where a.message_id = m.message_id) as last_action
+    (select coalesce(max(a.id + 0), 0) from outbox.action a where a.message_id = m.message_id) as last_action,
+    outbox.legible(m.content_type) as content_type
 from outbox.failure f
 join outbox.queue q on q.id = f.queue_id
 join outbox.message m on m.queue_id = f.queue_id and m.position = f.position
@@ -70,7 +71,9 @@ select s.queue_id, s.position, s.message_id, s.event_type, s.enqueued_at, s.stat
     (select outbox.legible(m.headers) from outbox.message m
      where (m.queue_id, m.position) = (s.queue_id, s.position)) as headers,
     (select m.message_id from outbox.failure f join outbox.message m using (queue_id, position)
-     where (f.queue_id, f.aggregate_id, f.aggregate_type) = (s.queue_id, s.aggregate_id, s.aggregate_type)) as blocker
+     where (f.queue_id, f.aggregate_id, f.aggregate_type) = (s.queue_id, s.aggregate_id, s.aggregate_type)) as blocker,
+    (select outbox.legible(m.content_type) from outbox.message m
+     where (m.queue_id, m.position) = (s.queue_id, s.position)) as content_type
 from outbox.message_status s;
 
 -- Counts the messages that wait to be published. Beyond 100,000, pending messages are estimated from their positions,
@@ -193,9 +196,10 @@ language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = o
 $$;
 
 -- The content of the messages at these positions, in that order, until their payloads reach 4 MiB. `fields` is the
--- envelope without its payload, or null if there is no such message.
+-- envelope without its payload, or null if there is no such message. A payload with a content type is in base64.
 create function outbox.contents_at(queue_id integer, positions bigint[]) returns table (
-    "position" bigint, fields text, payload text, traceparent text, is_erased boolean, is_cancelled boolean
+    "position" bigint, fields text, payload text, content_type text, traceparent text, is_erased boolean,
+    is_cancelled boolean
 )
 language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
     select c.one, case when c.message_id is not null then json_build_object(
@@ -204,7 +208,7 @@ language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = o
             'aggregateId', outbox.legible(c.aggregate_id), 'occurredAt', c.occurred_at, 'enqueuedAt', c.enqueued_at,
             'correlationId', outbox.legible(c.correlation_id), 'causationId', outbox.legible(c.causation_id),
             'headers', outbox.legible(c.headers))::text end,
-        outbox.legible(c.payload), c.traceparent, c.erased_at is not null,
+        outbox.legible(c.payload), outbox.legible(c.content_type), c.traceparent, c.erased_at is not null,
         exists (select from outbox.schedule d where d.position = c.one and d.cancelled_at is not null)
     from (select m.*, asked.*, sum(octet_length(m.payload)) over (order by n rows between unbounded preceding and 1 preceding)
               as bytes_before

@@ -2,7 +2,7 @@
 
 use jetbox_consumer::Consumer;
 use jetbox_consumer::rehearsal::{self, Delivered};
-use jetbox_core::{Envelope, Event};
+use jetbox_core::{Binary, BinaryEvent, Envelope, Event};
 use serde::Serialize;
 use serde_json::json;
 use sqlx::PgPool;
@@ -22,6 +22,13 @@ pub fn message<E: Event>(aggregate_id: &str, payload: impl Serialize) -> Envelop
         "payload": payload,
     });
     Envelope::from_slice(body.to_string().as_bytes()).unwrap_or_else(|error| panic!("{error}"))
+}
+
+/// Like [`message`], for an event whose payload is bytes.
+pub fn binary_message<E: BinaryEvent>(aggregate_id: &str, event: &E) -> Envelope {
+    let mut envelope = message::<Binary<E>>(aggregate_id, ());
+    (envelope.content_type, envelope.binary_payload) = (Some(E::CONTENT_TYPE.to_owned()), Some(event.to_bytes()));
+    envelope
 }
 
 /// Claims the message in the inbox, runs its handler once, and commits if that succeeds. A message that fails is not

@@ -2,8 +2,8 @@
 //!
 //! | To | Use |
 //! |---|---|
-//! | Check what a transaction enqueued | [`assert_enqueued`], [`assert_not_enqueued`], [`enqueued()`] |
-//! | Run one handler on one message, with no broker | [`message`], [`deliver()`] |
+//! | Check what a transaction enqueued | [`assert_enqueued`], [`assert_not_enqueued`], [`enqueued()`], [`enqueued_binary`] |
+//! | Run one handler on one message, with no broker | [`message`], [`binary_message`], [`deliver()`] |
 //! | Prove a handler idempotent | [`deliver_twice`] |
 //! | Run the whole path, and wait until it is quiet | [`Pipeline`] |
 //! | Start, crash or cut off a server | [`Postgres`], [`Nats`], [`Proxy`] |
@@ -44,8 +44,8 @@ mod sandbox;
 mod wait;
 
 pub use database::Database;
-pub use deliver::{deliver, deliver_twice, message};
-pub use enqueued::{assert_enqueued, assert_not_enqueued, enqueued};
+pub use deliver::{binary_message, deliver, deliver_twice, message};
+pub use enqueued::{assert_enqueued, assert_not_enqueued, enqueued, enqueued_binary};
 #[doc(inline)]
 pub use jetbox_consumer::rehearsal::Delivered;
 pub use nats::Nats;

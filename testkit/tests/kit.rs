@@ -4,10 +4,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use jetbox_consumer::{Consumer, Failure, Handler, Message, Retry, Start, Transaction};
-use jetbox_core::{Event, Outgoing, enqueue};
+use jetbox_core::{Binary, BinaryEvent, Event, Outgoing, enqueue, enqueue_all};
 use jetbox_testkit::{
-    Delivered, Pipeline, Postgres, assert_enqueued, assert_not_enqueued, deliver, deliver_twice, message,
+    Delivered, Pipeline, Postgres, assert_enqueued, assert_not_enqueued, binary_message, deliver, deliver_twice,
+    enqueued_binary, message,
 };
+use prost::Message as _;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -19,6 +21,30 @@ struct Counted {
 impl Event for Counted {
     const TYPE: &str = "Counted";
     const AGGREGATE: &str = "Countdown";
+}
+
+/// The next version of [`Counted`], which has gone over to Protobuf.
+#[derive(Clone, PartialEq, prost::Message)]
+struct Encoded {
+    #[prost(int32, tag = "1")]
+    left: i32,
+    #[prost(bytes = "vec", tag = "2")]
+    note: Vec<u8>,
+}
+
+impl BinaryEvent for Encoded {
+    const TYPE: &str = "Counted";
+    const VERSION: i32 = 2;
+    const AGGREGATE: &str = "Countdown";
+    const CONTENT_TYPE: &str = "application/protobuf";
+
+    fn to_bytes(&self) -> Vec<u8> {
+        self.encode_to_vec()
+    }
+
+    fn from_bytes(bytes: &[u8]) -> Result<Self, Box<dyn std::error::Error>> {
+        Ok(Self::decode(bytes)?)
+    }
 }
 
 fn consumer() -> Consumer {
@@ -137,4 +163,45 @@ async fn quiet_waits_for_retries_and_further_messages_but_not_for_dead_letters_o
     pipeline.quiet().await;
     let statuses = "select status, count(*) from inbox.message_status group by 1 order by 1";
     assert_eq!(database.rows(statuses).await, "dead|1\nprocessed|3\nretrying|1");
+}
+
+#[tokio::test]
+async fn protobuf_goes_from_enqueue_to_a_handler_which_also_takes_an_upgraded_json_version() {
+    let mut pipeline = Pipeline::start(&["counts"]).await;
+    let (database, seen) = (pipeline.database().clone(), Arc::new(Mutex::new(Vec::new())));
+    let counter = || {
+        let seen = seen.clone();
+        let record = move |_: Transaction, counted: Message<Binary<Encoded>>| {
+            seen.lock().unwrap().push(counted.event.0);
+            async { Ok(()) }
+        };
+        consumer().on(record).upgrade(|old: Counted| Binary(Encoded { left: old.left, note: Vec::new() }))
+    };
+    // Protobuf encodes the default as no bytes at all.
+    let events = [Encoded { left: -1, note: Vec::from_iter(0..=255) }, Encoded::default()];
+
+    let inbox = pipeline.postgres().inbox("rehearsal").await;
+    for (content_type, bytes, outcome) in [
+        ("Application/X-Protobuf; proto=Counted", &b"\x08\x01"[..], "Processed"),
+        ("application/octet-stream", b"\x08\x01", "Processed"),
+        ("application/avro", b"\x08\x01", "not application/protobuf"),
+        ("application/protobuf", b"\x08", "does not fit Counted v2: failed to decode Protobuf"),
+    ] {
+        let mut message = binary_message("a", &events[0]);
+        (message.content_type, message.binary_payload) = (Some(content_type.into()), Some(bytes.into()));
+        let delivered = format!("{:?}", deliver(&counter(), inbox.pool(), &message).await);
+        assert!(delivered.contains(outcome), "{content_type}: {delivered}");
+    }
+    deliver_twice(&counter(), inbox.pool(), &binary_message("a", &events[0])).await;
+    assert_eq!(seen.lock().unwrap().drain(..).next_back().as_ref(), Some(&events[0]));
+
+    pipeline.consume(counter(), database.pool()).await;
+    let mut tx = database.pool().begin().await.unwrap();
+    assert_not_enqueued::<Binary<Encoded>>(&mut *tx, "a").await;
+    enqueue_all(&mut tx, events.iter().map(|event| Outgoing::binary("counts", "a", event))).await.unwrap();
+    enqueue(&mut tx, Outgoing::new("counts", "a", &Counted { left: 7 })).await.unwrap();
+    assert_eq!(enqueued_binary::<Encoded>(&mut *tx, "a").await, events);
+    tx.commit().await.unwrap();
+    pipeline.quiet().await;
+    assert_eq!(*seen.lock().unwrap(), [&events[..], &[Encoded { left: 7, note: Vec::new() }]].concat());
 }

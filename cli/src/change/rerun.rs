@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::lock::JobLock;
-use super::payload::Fields;
+use super::payload::replaced;
 use crate::query::consumers::Inbox;
 use crate::query::queues::{self, Queue};
 use crate::query::stream::StreamView;
@@ -78,9 +78,7 @@ pub async fn run(
             for (index, message) in some.iter().enumerate().filter(|(_, one)| one.answer.is_none()) {
                 let (mut body, traceparent) = message.original(deployment.outbox()?, &queue, view.as_ref()).await?;
                 if let Some(payload) = corrections.remove(&message.message_id) {
-                    let mut fields: Fields = serde_json::from_slice(&body)?;
-                    fields.insert("payload".to_owned(), RawValue::from_string(payload)?);
-                    body = serde_json::to_vec(&fields)?;
+                    body = replaced(&body, &RawValue::from_string(payload)?)?;
                 }
                 bytes += body.len();
                 ensure!(

@@ -84,7 +84,8 @@ async fn show(urls: &Urls, out: &Terminal) -> anyhow::Result<Verdict> {
     out.report(&readers.contracts, |out, contracts| {
         let rows = contracts.iter().map(|contract| {
             let reads = contract.events.iter().map(|event| {
-                let note = if event.schema.is_some() { "" } else { " (no schema)" };
+                let note = event.content_type.as_deref().or(event.schema.is_none().then_some("no schema"));
+                let note = note.map(|note| format!(" ({note})")).unwrap_or_default();
                 format!("{} v{}{note}", event.event_type, event.event_version)
             });
             let others = contract.ignores_other_types.then(|| "other types".to_owned());

@@ -2,6 +2,7 @@ use std::io::{IsTerminal, stdout};
 
 use anyhow::ensure;
 use futures_util::future::try_join_all;
+use jetbox_core::content_type::is_json;
 use serde_json::json;
 
 use super::change::ChangeFlags;
@@ -10,6 +11,7 @@ use crate::change::dead::{Action, Chosen};
 use crate::change::payload::Correction;
 use crate::files;
 use crate::output::{brief, counted, json_line, moment, operand, quoted};
+use crate::query::binary::legible;
 use crate::query::dead::{self, Detail, Entry, Filter, GROUPS_ON_A_PAGE, Listing, Part, describe_kind};
 use crate::query::{Deployment, Verdict};
 
@@ -39,14 +41,20 @@ pub enum Command {
         /// Write only the body, byte for byte, to a file or a pipe
         #[arg(long)]
         raw: bool,
+        /// Like --raw, but only the payload's own bytes
+        #[arg(long, conflicts_with = "raw")]
+        payload: bool,
     },
     /// Try them again, and then what they hold
     Retry {
         #[command(flatten)]
         change: Change,
-        /// Run one message with this JSON, or that in @FILE, as its payload; for that consumer alone
+        /// Run one message with this JSON, or the JSON or bytes in @FILE, as its payload; for that consumer alone
         #[arg(long, value_name = "JSON", allow_hyphen_values = true, requires = "ids", conflicts_with = "all")]
         payload: Option<String>,
+        /// Give a corrected binary payload this content type [default: the one that it has]
+        #[arg(long, value_name = "TYPE", requires = "payload")]
+        content_type: Option<String>,
     },
     /// Give them up for good, and release what they hold
     Discard(Change),
@@ -74,9 +82,13 @@ pub async fn run(urls: &Urls, out: &Terminal, command: Command) -> anyhow::Resul
             }
             Ok(listing.verdict)
         }
-        Command::Show { filter, raw } => show(urls, out, Filter { retrying: true, ..filter }, raw).await,
-        Command::Retry { change, payload: Some(text) } => change.correct(urls, out, &files::text(&text)?).await,
-        Command::Retry { change, payload: None } => change.apply(urls, out, Action::Retry).await,
+        Command::Show { filter, raw, payload } => {
+            show(urls, out, Filter { retrying: true, ..filter }, raw, payload).await
+        }
+        Command::Retry { change, payload: Some(payload), content_type } => {
+            change.correct(urls, out, &payload, content_type.as_deref()).await
+        }
+        Command::Retry { change, payload: None, .. } => change.apply(urls, out, Action::Retry).await,
         Command::Discard(change) => change.apply(urls, out, Action::Discard).await,
     }
 }
@@ -146,17 +158,17 @@ fn write_errors(out: &Terminal, listing: &Listing) {
     }
 }
 
-async fn show(urls: &Urls, out: &Terminal, filter: Filter, raw: bool) -> anyhow::Result<Verdict> {
+async fn show(urls: &Urls, out: &Terminal, filter: Filter, raw: bool, payload: bool) -> anyhow::Result<Verdict> {
     let deployment = &urls.open_databases().await?;
     let listing = list(out, deployment, &filter, Part::first(MESSAGES_SHOWN)).await?;
     let unchecked = listing.not_checked.iter().map(|reason| format!("; not checked: {reason}")).collect::<String>();
     let (total, hint) = (listing.total, format!("jetbox trace {}", operand(&filter.ids[0])));
     ensure!(total > 0, "no dead letter, retrying message or failed publish has that id{unchecked}; try: {hint}");
     let details = try_join_all(listing.entries().take(MESSAGES_SHOWN).map(|entry| entry.detail(deployment))).await?;
-    if raw {
+    if raw || payload {
         ensure!(total == 1, "{total} match; narrow it with --queue, --consumer, --in-database or --publishes");
         ensure!(!stdout().is_terminal(), "raw bytes could drive a terminal; redirect them to a file");
-        out.raw(&details[0].bytes);
+        out.raw(if payload { details[0].payload()? } else { details[0].bytes.clone() });
         return Ok(Verdict::Fine);
     }
     out.json(&json!({ "messages": details, "total": total }), true);
@@ -167,7 +179,7 @@ async fn show(urls: &Urls, out: &Terminal, filter: Filter, raw: bool) -> anyhow:
     Ok(Verdict::Fine)
 }
 
-fn write_detail(out: &Terminal, Detail { entry, attempts, followers, body, .. }: &Detail, listing: &Listing) {
+fn write_detail(out: &Terminal, Detail { entry, attempts, followers, body, binary, .. }: &Detail, listing: &Listing) {
     out.heading(format!("{} {} on {}, in {}", about(entry), entry.message_id, entry.queue, entry.database));
     out.line(format!("  {}, at {}", describe_kind(&entry.kind, entry.consumer.as_deref(), 1), moment(entry.failed_at)));
     entry.error.lines().for_each(|line| out.judged(Verdict::Problem, format!("  {line}")));
@@ -183,6 +195,10 @@ fn write_detail(out: &Terminal, Detail { entry, attempts, followers, body, .. }:
         followers.iter().for_each(|id| out.line(format!("  {id}")));
         out.and_more(entry.held.unsigned_abs(), followers.len(), "");
     }
+    if let Some(summary) = binary {
+        out.heading(format!("Its payload is {summary}"));
+        out.line("  They are in base64 below. --payload writes them to a file or a pipe.");
+    }
     out.heading("Body");
     let shown = body.floor_char_boundary(BODY_SHOWN);
     body[..shown].lines().for_each(|line| out.line(format!("  {line}")));
@@ -190,6 +206,25 @@ fn write_detail(out: &Terminal, Detail { entry, attempts, followers, body, .. }:
         out.line(format!("  ... of {} bytes; --raw gives them all", body.len()));
     }
     out.next(command_for("retry --reason 'the cause is fixed'", entry, listing));
+}
+
+/// Reads the argument of `--payload` as the kind of payload that the message has.
+async fn read_correction(
+    deployment: &Deployment,
+    detail: Detail,
+    argument: &str,
+    content_type: Option<&str>,
+) -> anyhow::Result<Correction> {
+    let kind = content_type.or(detail.binary.as_ref().map(|summary| &*summary.content_type));
+    match (kind, files::path(argument)) {
+        (Some(_), Some(path)) => Correction::binary(deployment, detail, &files::bytes(path)?, content_type).await,
+        (Some(kind), None) => {
+            // JSON that is typed from habit must not reach a decoder of something else.
+            ensure!(is_json(kind), "the payload is {kind}, so give its bytes in a file, as --payload @FILE");
+            Correction::binary(deployment, detail, argument.as_bytes(), content_type).await
+        }
+        (None, _) => Correction::new(deployment, detail, &files::text(argument)?).await,
+    }
 }
 
 impl Change {
@@ -227,7 +262,13 @@ impl Change {
         Ok(if listing.not_checked.is_empty() { found_nothing } else { Verdict::NotChecked })
     }
 
-    async fn correct(self, urls: &Urls, out: &Terminal, payload: &str) -> anyhow::Result<Verdict> {
+    async fn correct(
+        self,
+        urls: &Urls,
+        out: &Terminal,
+        payload: &str,
+        content_type: Option<&str>,
+    ) -> anyhow::Result<Verdict> {
         /// The payloads stay raw, because a `Value` cannot hold all that JSON can, such as half of a surrogate pair.
         #[derive(serde::Serialize)]
         struct Corrected<'a> {
@@ -247,10 +288,10 @@ impl Change {
             out.line("Nothing was changed. For one that is not dead yet, add --retrying.");
             return Ok(listing.verdict.max(Verdict::Problem.when(listing.not_checked.is_empty())));
         };
-        let correction = Correction::new(deployment, entry.detail(deployment).await?, payload).await?;
+        let correction = read_correction(deployment, entry.detail(deployment).await?, payload, content_type).await?;
         out.gap();
-        out.line(format!("Its payload is: {}", json_line(&correction.original)));
-        out.line(format!("It would run with: {}", json_line(&correction.corrected)));
+        out.line(format!("Its payload is: {}", json_line(&legible(&correction.original))));
+        out.line(format!("It would run with: {}", json_line(&legible(&correction.corrected))));
         if let Some(author) = change.confirm(None)? {
             correction.apply(deployment, &author).await?;
             out.line("Retried 1 message with the corrected payload.");

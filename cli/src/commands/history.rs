@@ -3,6 +3,7 @@ use chrono::SecondsFormat;
 use super::{Terminal, Urls};
 use crate::output::{json_line, moment};
 use crate::query::Verdict;
+use crate::query::binary::legible;
 use crate::query::history::{self, Change, Filter, History};
 
 pub async fn run(urls: &Urls, out: &Terminal, filter: Filter) -> anyhow::Result<Verdict> {
@@ -28,7 +29,7 @@ fn write(out: &Terminal, history: &History) {
             out.line(format!("  messages: {id}, {}{more}", change.others.ids.join(", ")));
         }
         let values = [("was", &change.old), ("now", &change.new)];
-        let values = values.into_iter().filter_map(|(name, value)| Some((name, json_line(value.as_ref()?))));
+        let values = values.into_iter().filter_map(|(name, value)| Some((name, json_line(&legible(value.as_ref()?)))));
         let why = Some(("why", change.reason.clone())).filter(|(_, reason)| !reason.is_empty());
         why.into_iter().chain(values).for_each(|(name, value)| out.line(format!("  {name}: {value}")));
     }

@@ -54,12 +54,13 @@ pub async fn run(urls: &Urls, out: &Terminal, flags: Flags) -> anyhow::Result<Ve
     Ok(Verdict::Fine)
 }
 
-fn write(out: &Terminal, line @ Line { message, consumers, payload }: &Line) {
+fn write(out: &Terminal, line @ Line { message, consumers, payload, binary }: &Line) {
     out.json(line, false);
     let fates = consumers.iter().filter(|(_, fate)| **fate != Fate::NotPublished);
     let fates: String = fates.map(|(name, fate)| format!(", {name}: {fate}")).collect();
     let about =
         format!("{} {}:{} {}", message.event_type, message.aggregate_type, message.aggregate_id, message.message_id);
     out.line(format!("{}  {about}  {}{fates}", moment(message.enqueued_at), message.status));
+    binary.iter().for_each(|summary| out.line(format!("    {summary}")));
     payload.iter().for_each(|payload| out.line(format!("    {payload}")));
 }

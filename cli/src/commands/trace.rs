@@ -1,6 +1,7 @@
 use super::{Terminal, Urls};
 use crate::output::{brief, json_line, moment};
 use crate::query::Verdict;
+use crate::query::binary::legible;
 use crate::query::trace::{self, Search, Step, Trace};
 use crate::typed;
 
@@ -38,6 +39,7 @@ fn write(out: &Terminal, trace: &Trace) {
             aggregate.map(|(kind, id)| format!("{kind} {id}")),
             journey.correlation_id.as_ref().map(|id| format!("correlation {id}")),
             journey.causation_id.as_ref().map(|id| format!("caused by {id}")),
+            journey.content_type.as_ref().map(|kind| format!("payload {kind}")),
             (trace.searched.len() > 1).then(|| format!("in {}", journey.database)),
         ];
         out.heading(Vec::from_iter(parts.into_iter().flatten()).join(", "));
@@ -53,8 +55,12 @@ fn write(out: &Terminal, trace: &Trace) {
         out.table(&[], journey.steps.iter().map(|step| row("outbox", step)).chain(legs));
         for leg in &journey.consumers {
             for correction in &leg.corrections {
-                out.line(format!("  The payload for {} was: {}", leg.consumer, json_line(&correction.original)));
-                out.line(format!("  It was corrected to: {}", json_line(&correction.corrected)));
+                out.line(format!(
+                    "  The payload for {} was: {}",
+                    leg.consumer,
+                    json_line(&legible(&correction.original))
+                ));
+                out.line(format!("  It was corrected to: {}", json_line(&legible(&correction.corrected))));
             }
         }
     }

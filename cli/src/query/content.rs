@@ -1,10 +1,15 @@
 //! Reads the envelopes and payloads of the messages that the outbox keeps.
 
-use jetbox_core::Envelope;
+use std::borrow::Cow;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use jetbox_core::{Envelope, content_type};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::Database;
+use super::binary::Summary;
 use super::queues::Queue;
 
 const AT_ONCE: usize = 1000;
@@ -14,7 +19,9 @@ pub struct Content {
     pub position: i64,
     /// The envelope without its payload. `None` if there is no such message.
     fields: Option<String>,
+    /// JSON, or base64 if there is a content type.
     pub payload: Option<String>,
+    pub content_type: Option<String>,
     pub traceparent: Option<String>,
     pub is_erased: bool,
     #[cfg_attr(not(feature = "validate"), expect(dead_code))]
@@ -62,8 +69,31 @@ impl Content {
             #[serde(skip_serializing_if = "Option::is_none")]
             payload: Option<&'a RawValue>,
         }
-        let payload = self.payload.as_deref().map(serde_json::from_str).transpose().ok()?;
-        serde_json::to_vec(&Body { fields: self.fields()?, payload }).ok()
+        let (mut fields, mut payload) = (self.fields()?, None);
+        match &self.content_type {
+            Some(content_type) => {
+                fields.insert("contentType".to_owned(), content_type.as_str().into());
+                fields.insert("payloadBase64".to_owned(), self.payload.as_deref().into());
+            }
+            None => payload = self.payload.as_deref().map(serde_json::from_str).transpose().ok()?,
+        }
+        serde_json::to_vec(&Body { fields, payload }).ok()
+    }
+
+    /// `None` unless the payload is binary.
+    pub fn summary(&self) -> Option<Summary> {
+        Some(Summary::new(self.content_type.as_ref()?, self.payload.as_ref()?))
+    }
+
+    /// The payload as text, unless it is binary and its content type is not JSON.
+    pub fn json(&self) -> Option<Cow<'_, str>> {
+        match (&self.content_type, self.payload.as_ref()?) {
+            (None, json) => Some(json.into()),
+            (Some(kind), base64) if content_type::is_json(kind) => {
+                Some(String::from_utf8(BASE64_STANDARD.decode(base64).ok()?).ok()?.into())
+            }
+            (Some(_), _) => None,
+        }
     }
 
     pub fn fingerprint(&self) -> Option<i64> {

@@ -3,6 +3,7 @@
 //! The types that derive `Serialize` are the `--json` output: fields may be added, but none renamed or removed.
 
 pub mod audit;
+pub mod binary;
 pub mod capacity;
 pub mod consumers;
 pub mod content;

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
+use super::binary::Summary;
 use super::content::{self, Content};
 use super::fate::{self, Fate};
 use super::queues::Queue;
@@ -39,6 +40,9 @@ pub struct Line {
     /// The payload's first 4,000 characters, if payloads were asked for. Only a message's first line has them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub payload: Option<String>,
+    /// The same for a binary payload, which is in `payload` too only if its content type is JSON.
+    #[serde(flatten)]
+    pub binary: Option<Summary>,
 }
 
 impl<'a> Tail<'a> {
@@ -82,8 +86,9 @@ impl<'a> Tail<'a> {
         let is_wanted = |position: &i64| self.has_payloads && self.followed[position].1.is_none();
         let wanted = Vec::from_iter(page.iter().map(|kept| kept.position).filter(is_wanted));
         let mut payloads = BTreeMap::new();
-        let keep =
-            |one: Content| payloads.extend(one.payload.map(|text| (one.position, text.chars().take(4000).collect())));
+        let keep = |one: Content| {
+            payloads.insert(one.position, (one.json().map(|text| text.chars().take(4000).collect()), one.summary()));
+        };
         content::for_each(outbox, queue, &wanted, keep).await?;
 
         let mut lines = Vec::new();
@@ -98,7 +103,8 @@ impl<'a> Tail<'a> {
                 self.followed.insert(message.position, (since, Some(status.clone())));
             }
             if shown.as_ref() != Some(&status) {
-                lines.push(Line { payload: payloads.remove(&message.position), consumers: status.1, message });
+                let (payload, binary) = payloads.remove(&message.position).unwrap_or_default();
+                lines.push(Line { payload, binary, consumers: status.1, message });
             }
         }
         Ok((lines, skipped))

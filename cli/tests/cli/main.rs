@@ -1,6 +1,7 @@
 //! The `jetbox` binary, against real servers.
 
 mod audit;
+mod binary;
 mod browser;
 mod browser_dead;
 mod browser_pages;

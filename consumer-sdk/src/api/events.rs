@@ -30,7 +30,7 @@ use super::upgrade::Upgrades;
 /// ```
 #[diagnostic::on_unimplemented(
     message = "a handler cannot take `{Self}`",
-    note = "give an event both `Event` and `serde::Deserialize`, or give an enum of events `Events`"
+    note = "give an event both `Event` and `serde::Deserialize`, wrap a `BinaryEvent` in `Binary`, or give an enum of events `Events`"
 )]
 pub trait Events: Sized + 'static {
     /// The event types and versions that it stands for.

@@ -27,7 +27,7 @@ pub(crate) struct Upgrades(Arc<[Upgrade]>);
 /// A payload that does not fit is rejected, because it would not fit in a retry either.
 fn parse<E: Event + DeserializeOwned>(envelope: &Envelope) -> Result<E, Failure> {
     let misfit = |error| Failure::reject(format!("the payload does not fit {} v{}: {error}", E::TYPE, E::VERSION));
-    envelope.payload_as().map_err(misfit)
+    envelope.event().map_err(misfit)
 }
 
 fn unbox<E: 'static>(payload: Payload) -> E {

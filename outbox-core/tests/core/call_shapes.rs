@@ -8,7 +8,7 @@ use crate::orders;
 const UUID: &str = "0b0e1f0c-7a5e-4c1e-9d57-3f2a6c1d8e90";
 
 /// Prepares a call whose parameters have these types, as a driver does, and runs it with these values.
-async fn call(db: &Database, sql: &str, parameters: &[(&str, &str)]) -> Result<String, String> {
+pub async fn call(db: &Database, sql: &str, parameters: &[(&str, &str)]) -> Result<String, String> {
     let (types, values): (Vec<_>, Vec<_>) =
         parameters.iter().map(|(kind, value)| (*kind, format!("'{value}'"))).unzip();
     let sql =

@@ -1,5 +1,6 @@
 //! The producer's side, against a real PostgreSQL.
 
+mod binary;
 mod call_shapes;
 mod contention;
 mod delays;

@@ -11,7 +11,7 @@ use crate::wire::{Encoder, Outbound, Stored, Target};
 /// A page of held messages or replays ends with the payload that reaches this size, so one message always fits.
 const RESEND_BYTES: i32 = 1 << 20;
 
-/// The columns that [`stored`] reads, except its last three: the tag, the payload and the headers.
+/// The columns that [`stored`] reads, except its last four: the tag, the payload, the headers and the content type.
 const COLUMNS: &str = "position, message_id, event_type, event_version, aggregate_type, aggregate_id, occurred_at,
     enqueued_at, correlation_id, causation_id, traceparent";
 /// The size of a row's payload and headers. The other columns are always small.
@@ -21,7 +21,7 @@ const SIZE: &str = "coalesce(octet_length(payload), 0) + coalesce(octet_length(h
 fn columns_and_size() -> String {
     format!(
         "{COLUMNS}, null::integer, case when {SIZE} <= $3 then payload end as payload,
-         case when {SIZE} <= $3 then headers end as headers, {SIZE}"
+         case when {SIZE} <= $3 then headers end as headers, content_type, {SIZE}"
     )
 }
 
@@ -105,6 +105,7 @@ fn stored(row: &PgRow) -> sqlx::Result<Stored<'_>> {
         tag: row.try_get_unchecked(11)?,
         payload: row.try_get_unchecked(12)?,
         headers: row.try_get_unchecked(13)?,
+        content_type: row.try_get_unchecked(14)?,
     })
 }
 
@@ -194,7 +195,7 @@ impl Store {
         for row in &rows {
             // A read with proof that finds no message returns one row of nulls.
             let Some(position) = row.try_get_unchecked::<Option<i64>, _>(0)? else { break };
-            largest_payload = largest_payload.max(row.try_get_unchecked::<i32, _>(14)?.unsigned_abs() as usize);
+            largest_payload = largest_payload.max(row.try_get_unchecked::<i32, _>(15)?.unsigned_abs() as usize);
             if largest_payload > wanted.largest_payload {
                 skipped.retain(|skipped| *skipped < position);
                 break;
@@ -250,7 +251,7 @@ impl Store {
     /// sequence in its receipt, or 0. A message counts 300 bytes more for its envelope.
     pub async fn read_logged(&self, positions: &[i64], most_bytes: usize) -> sqlx::Result<Vec<(u64, Logged)>> {
         let query = self.query(AssertSqlSafe(format!(
-            "select {COLUMNS}, null::integer, payload, headers, is_void, sequence
+            "select {COLUMNS}, null::integer, payload, headers, content_type, is_void, sequence
              from (select m.*, n, erased_at is not null or r.is_discarded is true as is_void, coalesce(r.sequence, 0) as sequence,
                        sum(300 + {SIZE}) over (order by n rows between unbounded preceding and 1 preceding) as bytes_before
                    from unnest($2::bigint[]) with ordinality asked (one, n)
@@ -276,7 +277,7 @@ impl Store {
     /// Bounds the query `messages`, whose rows have a `tag` too, to `rows` rows and to [`RESEND_BYTES`].
     fn page<'q>(&self, messages: &str, rows: usize) -> Query<'q> {
         let sql = format!(
-            "select {COLUMNS}, tag, payload, headers
+            "select {COLUMNS}, tag, payload, headers, content_type
              from (select *, sum({SIZE}) over (order by position rows between unbounded preceding and 1 preceding) as before
                    from ({messages} order by m.position limit $2) m) m
              where coalesce(before, 0) < $3"

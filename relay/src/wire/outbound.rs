@@ -5,9 +5,11 @@ use std::fmt::Write;
 
 use async_nats::header::NATS_MESSAGE_ID;
 use async_nats::{HeaderMap, HeaderName, HeaderValue, Subject};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use bytes::{Bytes, BytesMut};
 use chrono::{DateTime, SecondsFormat, Utc};
-use jetbox_core::{Fields, wire};
+use jetbox_core::{Fields, content_type, wire};
 use jetbox_runtime::log::Stamp;
 use serde::de::IgnoredAny;
 use serde::{Serialize, Serializer};
@@ -35,6 +37,9 @@ pub(crate) struct Stored<'a> {
     pub correlation_id: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub causation_id: Option<&'a str>,
+    /// Set if the payload is binary, and so in base64.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub content_type: Option<&'a str>,
     #[serde(skip)]
     pub traceparent: Option<&'a str>,
     #[serde(skip)]
@@ -109,9 +114,16 @@ impl Stored<'_> {
             causation_id: self.causation_id,
             traceparent: self.traceparent,
         };
-        let has_json = self.payload.is_none_or(|payload| serde_json::from_str::<IgnoredAny>(payload).is_ok());
-        let has_safe_headers = self.headers.is_none_or(|headers| safe_headers(headers.as_bytes()).is_some());
-        fields.first_invalid().or((!has_json).then_some("payload")).or((!has_safe_headers).then_some("headers"))
+        let has_payload = match self.content_type {
+            None => self.payload.is_none_or(|payload| serde_json::from_str::<IgnoredAny>(payload).is_ok()),
+            Some(_) => self.payload.is_some_and(|payload| BASE64_STANDARD.decode(payload).is_ok()),
+        };
+        let checks = [
+            ("content_type", self.content_type.is_none_or(content_type::is_valid)),
+            ("payload", has_payload),
+            ("headers", self.headers.is_none_or(|headers| safe_headers(headers.as_bytes()).is_some())),
+        ];
+        fields.first_invalid().or(checks.into_iter().find_map(|(name, is_valid)| (!is_valid).then_some(name)))
     }
 }
 
@@ -187,6 +199,9 @@ impl<'a> Encoder<'a> {
         }
         // The payload is spliced in and not serialized again, because it must arrive byte for byte.
         let parts: [&[u8]; 4] = match stored.payload {
+            Some(base64) if stored.content_type.is_some() => {
+                [&scratch[..scratch.len() - 1], b",\"payloadBase64\":\"", base64.as_bytes(), b"\"}"]
+            }
             Some(payload) => [&scratch[..scratch.len() - 1], b",\"payload\":", payload.as_bytes(), b"}"],
             None => [scratch, b"", b"", b""],
         };

@@ -51,6 +51,28 @@ async fn a_row_that_skipped_the_checks_fails_alone_and_names_its_column() {
 }
 
 #[tokio::test]
+async fn so_does_a_binary_row_whose_content_type_or_base64_is_wrong() {
+    let world = World::start().await;
+    let cases = [
+        ("content_type", "E'a/b\\r\\nX: y'"),
+        ("content_type", "''"),
+        ("payload", r#"'AA==","messageId":"forged'"#),
+        ("payload", "'AA='"),
+        ("payload", "null"),
+    ];
+    for (number, (column, value)) in cases.iter().enumerate() {
+        let enqueue = format!("select outbox.enqueue('orders', 'T', 'A', {number}, 'a'::bytea, content_type => 'a/b')");
+        let spoil = format!("update outbox.message set {column} = {value} where aggregate_id = '{number}'");
+        world.db.run(&format!("{enqueue}; {spoil}")).await;
+    }
+    world.enqueue(1, 3).await;
+    let _relay = world.relay(&[]);
+    world.wait_for("failed 5, published 3").await;
+    let named = "select substring(error from 'would refuse its (\\w+)') from outbox.failure order by position";
+    assert_eq!(world.db.rows(named).await, cases.map(|(column, _)| column).join("\n"));
+}
+
+#[tokio::test]
 async fn messages_from_rust_wake_a_sleeping_relay() {
     let world = World::start().await;
     let _relay = world.relay(&["--safety-poll", "0"]);

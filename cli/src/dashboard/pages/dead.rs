@@ -140,10 +140,11 @@ fn row(entry: &Entry) -> Markup {
 }
 
 pub fn message(detail: &Detail, key: Option<&str>) -> Page {
-    let Detail { entry, attempts, followers, body, .. } = detail;
+    let Detail { entry, attempts, followers, body, binary, .. } = detail;
     let (selection, payload) =
         (Selection { shown: Some(entry.last_action), ..Selection::entry(entry) }, payload::current(detail));
     let editable = payload.as_ref().map(|payload| payload.get()).filter(|text| text.len() <= BODY_SHOWN);
+    let needs_a_file = binary.is_some() || payload.is_some() && editable.is_none();
     let shown = &body[..body.floor_char_boundary(BODY_SHOWN)];
     let content = html! {
         section.card {
@@ -156,9 +157,11 @@ pub fn message(detail: &Detail, key: Option<&str>) -> Page {
             }
             pre.problem { (entry.error) }
             (form(&selection, "", key, editable, ""))
-            @if let Some(consumer) = entry.consumer.as_ref().filter(|_| payload.is_some() && editable.is_none()) {
+            @if let Some(summary) = binary { p { "Its payload is " (summary) ", shown below in base64." } }
+            @if let Some(consumer) = entry.consumer.as_ref().filter(|_| needs_a_file) {
                 p.muted {
-                    "Its payload is too large to edit here. To correct it, use " code {
+                    @if binary.is_none() { "Its payload is too large to edit here. " }
+                    "To correct it, use " code {
                         "jetbox dlq retry --queue " (entry.queue) " --consumer " (consumer) " --payload @FILE " (operand(&entry.message_id))
                     }
                 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Page, not_checked, notice, table, trace_link};
 use crate::dashboard::selection::{address, name, time, word};
 use crate::output::{json_line, moment};
+use crate::query::binary::legible;
 use crate::query::history::{Change, Filter, History};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -76,7 +77,7 @@ fn row(change: &Change) -> Markup {
                     "queue " (change.queue)
                 }
                 @for (name, value) in [("Was", &change.old), ("Now", &change.new)] {
-                    @if let Some(value) = value.as_ref().map(|value| json_line(value)) {
+                    @if let Some(value) = value.as_ref().map(|value| json_line(&legible(value))) {
                         @if value.len() > 120 { details { summary { (name) } pre { (value) } } } @else { p { (name) " " code { (value) } } }
                     }
                 }

@@ -6,6 +6,7 @@ use super::flow::finding;
 use super::{Page, banner, class, not_checked, trace_link};
 use crate::dashboard::selection::{Selection, address};
 use crate::output::moment;
+use crate::query::binary::legible;
 use crate::query::fate::Fate;
 use crate::query::trace::{Journey, Search, State, Step, Trace};
 
@@ -47,6 +48,7 @@ fn journey(journey: &Journey) -> Markup {
                 }
                 @if let Some(id) = &journey.correlation_id { span.muted { "correlation " (trace_link(id)) } }
                 @if let Some(id) = &journey.causation_id { span.muted { "caused by " (trace_link(id)) } }
+                @if let Some(kind) = &journey.content_type { span.muted { "payload " (kind) } }
                 span.muted { "in " (journey.database) }
             }
             @for (name, value) in &journey.headers { p.muted { "header " code { (name) ": " (value) } } }
@@ -61,8 +63,8 @@ fn journey(journey: &Journey) -> Markup {
                         h3 { "Consumer " (leg.consumer) }
                         (timeline(journey, &leg.steps))
                         @for correction in &leg.corrections {
-                            p { "Its payload was" } pre { (correction.original.get()) }
-                            p { "It was corrected to" } pre { (correction.corrected.get()) }
+                            p { "Its payload was" } pre { (legible(&correction.original)) }
+                            p { "It was corrected to" } pre { (legible(&correction.corrected)) }
                         }
                         @if matches!(leg.fate, Fate::Dead | Fate::Retrying) { (open(Some(&leg.place.0), leg.place.1.as_ref())) }
                     }

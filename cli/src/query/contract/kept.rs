@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use jetbox_core::Contract;
 use jsonschema::Validator;
 use jsonschema::paths::LocationSegment;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::fit::{Misfit, breaks, unknown};
 use super::{Mismatch, Readers, Report, schema_for};
-use crate::query::content;
+use crate::query::content::{self, Content};
 use crate::query::{Deployment, queues, scan};
 
 const MOST_FINDINGS: usize = 200;
@@ -50,7 +51,7 @@ pub async fn validate(
                 // A set, because two releases of one consumer find the same mismatch.
                 let mut found = BTreeSet::new();
                 for judge in &mut judges {
-                    let misfits = judge.validate(key, content.payload.as_deref()).err().into_iter().flatten();
+                    let misfits = judge.validate(key, content).err().into_iter().flatten();
                     found.extend(misfits.map(|misfit| Mismatch::new(judge.reader, key, misfit)));
                 }
                 for mismatch in found {
@@ -89,12 +90,17 @@ fn compile(schema: &Value) -> Result<Validator, String> {
 }
 
 impl Judge<'_> {
-    fn validate(&mut self, key: (&str, i32), payload: Option<&str>) -> Result<(), Vec<Misfit>> {
-        let schema = schema_for(self.reader, key)?;
+    fn validate(&mut self, key: (&str, i32), content: &Content) -> Result<(), Vec<Misfit>> {
+        let (schema, payload) = (schema_for(self.reader, key, content.content_type.as_deref())?, content.json());
+        if let Some(kind) = &content.content_type
+            && payload.as_deref().is_none_or(|text| serde_json::from_str::<IgnoredAny>(text).is_err())
+        {
+            return Err(breaks("", format!("it is written as {kind}, but is not JSON")));
+        }
         let validator = self.validators.entry((key.0.to_owned(), key.1)).or_insert_with(|| compile(schema)).as_ref();
         let validator =
             validator.map_err(|error| unknown("", format!("the consumer's schema cannot be used: {error}")))?;
-        let payload = match serde_json::from_str(payload.unwrap_or("null")) {
+        let payload = match serde_json::from_str(payload.as_deref().unwrap_or("null")) {
             // A consumer can also read a missing payload as an empty object.
             Ok(Value::Null) if !validator.is_valid(&Value::Null) => json!({}),
             Ok(payload) => payload,

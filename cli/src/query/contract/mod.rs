@@ -7,7 +7,7 @@ pub mod kept;
 use std::path::PathBuf;
 
 use anyhow::Context;
-use jetbox_core::{Contract, EventContract};
+use jetbox_core::{Contract, EventContract, content_type};
 use serde::Serialize;
 use serde_json::Value;
 use sqlx::types::Json;
@@ -131,13 +131,28 @@ impl Readers {
     }
 }
 
-/// The schema with which the consumer reads an event, chosen as the consumer routes a message. If there is no schema to
-/// compare with, the error says what follows from that, and is empty for an event that the consumer ignores.
-fn schema_for<'a>(reader: &'a Contract, (event_type, version): (&str, i32)) -> Result<&'a Value, Vec<Misfit>> {
+/// The schema with which the consumer reads an event, chosen as the consumer routes a message. `written` is the content
+/// type of a binary payload. If there is no schema to compare with, the error says what follows from that, and is empty
+/// for an event that the consumer ignores.
+fn schema_for<'a>(
+    reader: &'a Contract,
+    (event_type, version): (&str, i32),
+    written: Option<&str>,
+) -> Result<&'a Value, Vec<Misfit>> {
     let mut of_type = reader.events.iter().filter(|event| event.event_type == event_type).peekable();
     let is_other_type = of_type.peek().is_none();
     match of_type.find(|event| event.event_version == version) {
-        Some(event) => event.schema.as_ref().ok_or_else(|| unknown("", format!("the consumer {NO_SCHEMA}"))),
+        Some(event) => match (written.unwrap_or(content_type::JSON), event.content_type.as_deref()) {
+            (written, None) if content_type::is_json(written) => {
+                event.schema.as_ref().ok_or_else(|| unknown("", format!("the consumer {NO_SCHEMA}")))
+            }
+            (written, Some(read)) if content_type::fits(written, read) => {
+                Err(unknown("", format!("the consumer reads it as {read}, whose fields Jetbox cannot compare")))
+            }
+            (written, read) => {
+                Err(breaks("", format!("it is written as {written}, and read as {}", read.unwrap_or("JSON"))))
+            }
+        },
         None if reader.ignores.iter().any(|ignored| ignored == event_type) => Err(Vec::new()),
         None if is_other_type && reader.takes_other_types => Err(unknown("", TAKEN)),
         None if reader.takes.iter().any(|taken| taken.eq_ignore_ascii_case(event_type)) => Err(unknown("", TAKEN)),
@@ -189,7 +204,7 @@ pub fn check(producers: &[Contract], readers: &Readers) -> anyhow::Result<Report
 
 fn compare(event: &EventContract, reader: &Contract) -> Vec<Mismatch> {
     let key = (event.event_type.as_str(), event.event_version);
-    let misfits = match (schema_for(reader, key), &event.schema) {
+    let misfits = match (schema_for(reader, key, event.content_type.as_deref()), &event.schema) {
         (Err(misfits), _) => misfits,
         (Ok(_), None) => unknown("", format!("the producer {NO_SCHEMA}")),
         (Ok(read), Some(written)) => fit::misfits(written, read),

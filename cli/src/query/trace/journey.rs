@@ -149,6 +149,7 @@ impl Judge<'_> {
         }
         Journey {
             causation_id: row.causation_id.clone(),
+            content_type: row.content_type.clone(),
             message_id: kept.message_id.clone(),
             event_type: Some(kept.event_type.clone()),
             aggregate_type: Some(kept.aggregate_type.clone()),

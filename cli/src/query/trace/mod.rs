@@ -114,6 +114,8 @@ pub struct Journey {
     pub database: String,
     /// Empty if it has none, or if the outbox no longer has the message.
     pub headers: BTreeMap<String, String>,
+    /// Null if its payload is JSON, or if the outbox no longer has the message.
+    pub content_type: Option<String>,
     pub enqueued_at: DateTime<Utc>,
     /// Null if the outbox no longer has it, or never did.
     pub outbox_status: Option<String>,

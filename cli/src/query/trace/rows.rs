@@ -19,6 +19,7 @@ pub(super) struct OutboxRow {
     pub causation_id: Option<String>,
     /// A JSON object.
     pub headers: Option<String>,
+    pub content_type: Option<String>,
     pub cancelled_at: Option<DateTime<Utc>>,
     pub last_error: Option<String>,
     pub blocker: Option<String>,
