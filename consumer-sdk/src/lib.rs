@@ -39,6 +39,7 @@
 //! | Take a binary payload, such as Protobuf | [`BinaryEvent`], [`Binary`] |
 //! | Give handlers state, or run code around them | [`WithState`], [`Consumer::around`] |
 //! | Read several queues in one process | [`Consumers`] |
+//! | Read a stream that Jetbox does not feed | [`Consumer::of_stream`] |
 //! | Read an old version, or say what it reads | [`Consumer::upgrade`], [`Consumer::contract`] |
 //! | Deal with dead letters, or rewind | [`Inbox`] |
 
@@ -77,7 +78,7 @@ pub use api::{
 #[doc(hidden)]
 pub use api::{Delivery, Executor, Mode, Next};
 #[doc(hidden)]
-pub use inbound::fingerprint;
+pub use inbound::{enveloped, fingerprint};
 pub use jetbox_core::wire::Namespace;
 pub use jetbox_core::{Binary, BinaryEvent, Contract, Envelope, Event, Outgoing, PayloadSchema};
 pub use jetbox_runtime::{Broker, BrokerError, DatabaseUrl, Health, InvalidDatabaseUrl};

@@ -34,7 +34,9 @@ alter table inbox.schema_version drop column oldest_program, alter version set d
 alter table inbox.consumer
     add column identity uuid,
     add column accepted_through bigint not null default 0,
-    add column imports text[] not null default '{}';
+    add column imports text[] not null default '{}',
+    add column subject text,
+    add column key_header text;
 update inbox.consumer set identity = gen_random_uuid();
 alter table inbox.consumer alter identity set not null, alter identity set default gen_random_uuid();
 alter table inbox.partition
@@ -1454,7 +1456,7 @@ select c.id, c.name, c.queue, c.namespace, c.identity, inbox.home(), c.owner, c.
     (select format('%s: %s', a.actor, left(a.reason, 500)) from inbox.action a
      where c.paused_at is not null and a.message_id is null and a.consumer_id = c.id and a.action = 'pause'
      order by a.id + 0 desc limit 1) as paused_by,
-    p.*, f.*
+    p.*, f.*, c.subject, c.key_header
 from inbox.consumer c,
 lateral (
     select coalesce(array_agg(coalesce(p.sequence, 0) order by p.partition), '{}') as checkpoints,

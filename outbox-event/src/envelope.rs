@@ -35,6 +35,9 @@ pub struct Envelope {
     /// The message or command that led to this one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub causation_id: Option<String>,
+    /// The whole subject of a message from a stream that Jetbox does not feed. `None` for a queue's message.
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "text")]
+    pub subject: Option<String>,
     /// What the producer gave as headers. [`header`](Self::header) finds one in any letter case.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty", deserialize_with = "text_fields")]
     pub headers: BTreeMap<String, String>,
@@ -104,6 +107,12 @@ impl Envelope {
             }
         }
         Ok(envelope)
+    }
+
+    /// Whether it has this event type. For a message with a subject, the type may be a filter with wildcards.
+    pub fn is_of_type(&self, event_type: &str) -> bool {
+        self.event_type == event_type
+            || self.subject.iter().any(|subject| crate::wire::subject_covers(event_type, subject))
     }
 
     /// The value of a header, whose name may be in any letter case.

@@ -76,6 +76,39 @@ pub fn check_name(what: &'static str, name: &str) -> Result<(), InvalidName> {
     Err(InvalidName { what, rule: "1 to 64 of a-z 0-9 _ -", name: name.to_owned() })
 }
 
+/// What stands for a *foreign* stream, one that Jetbox does not feed, wherever a queue's name does. No queue has a colon
+/// in its name.
+#[doc(hidden)]
+pub fn foreign_queue(stream: &str) -> String {
+    format!("stream:{stream}")
+}
+
+/// The stream's name, if `queue` is from [`foreign_queue`].
+#[doc(hidden)]
+pub fn foreign_stream(queue: &str) -> Option<&str> {
+    queue.strip_prefix("stream:")
+}
+
+/// Whether `filter` matches every subject that `subject` does. Both may have wildcards.
+#[doc(hidden)]
+pub fn subject_covers(filter: &str, subject: &str) -> bool {
+    let differs = |(own, other): &(&str, &str)| *other == ">" || (own != other && *own != "*");
+    match filter.split('.').zip(subject.split('.')).find(differs) {
+        Some((own, _)) => own == ">",
+        None => filter.split('.').count() == subject.split('.').count(),
+    }
+}
+
+/// Whether any subject matches both filters.
+#[doc(hidden)]
+pub fn subjects_overlap(one: &str, other: &str) -> bool {
+    let differs = |words: &[&str; 2]| words.contains(&">") || (words[0] != words[1] && !words.contains(&"*"));
+    match one.split('.').zip(other.split('.')).map(Into::into).find(differs) {
+        Some(words) => words.contains(&">"),
+        None => one.split('.').count() == other.split('.').count(),
+    }
+}
+
 fn fits(name: &str, limit: usize, punctuation: &[u8]) -> bool {
     (1..=limit).contains(&name.len())
         && name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || punctuation.contains(&byte))

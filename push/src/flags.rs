@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
 use jetbox_consumer::{Consumer, Contract, Mode, Order, Retry, Start};
+use jetbox_core::wire;
 use jetbox_runtime::program::{BrokerFlags, DatabaseFlags, LogFlags, typed};
 
 use crate::format::Format;
@@ -16,8 +17,17 @@ use crate::target::{Target, TargetFlags};
 #[command(version)]
 pub struct Flags {
     /// The queue to read
-    #[arg(long, value_name = "NAME", value_parser = typed::name)]
-    pub queue: String,
+    #[arg(long, value_name = "NAME", value_parser = typed::name, required_unless_present = "stream")]
+    queue: Option<String>,
+    /// In place of a queue, read this JetStream stream, which Jetbox does not feed; a message's type is its subject
+    #[arg(long, value_name = "NAME", value_parser = typed::word, conflicts_with = "queue")]
+    stream: Option<String>,
+    /// Read only the stream's subjects that match this, such as 'orders.*.paid'
+    #[arg(long, value_name = "FILTER", value_parser = typed::word, conflicts_with = "queue")]
+    subject: Option<String>,
+    /// Keep order within each value of this header [default: within the whole stream]
+    #[arg(long, value_name = "NAME", value_parser = typed::word, conflicts_with = "queue")]
+    key_header: Option<String>,
     /// This consumer's name; another name is another consumer, which gets everything again
     #[arg(long, value_name = "NAME", value_parser = typed::name)]
     consumer: String,
@@ -29,11 +39,11 @@ pub struct Flags {
     /// What shows that a message is done [default: after-commit; after-call for nats:]
     #[arg(long, value_enum, ignore_case = true)]
     ack: Option<Ack>,
-    /// What is sent
-    #[arg(long, value_enum, ignore_case = true, default_value = "envelope")]
-    pub format: Format,
+    /// What is sent [default: envelope; raw for --stream]
+    #[arg(long, value_enum, ignore_case = true)]
+    format: Option<Format>,
     /// Send only this event type, and record the others as ignored; may be repeated [default: every type]
-    #[arg(long = "type", value_name = "TYPE", value_delimiter = ',', value_parser = event_type)]
+    #[arg(long = "type", value_name = "TYPE", value_delimiter = ',', value_parser = typed::word)]
     types: Vec<String>,
     /// A contract file that lists the events which the application reads. It is recorded for `jetbox contract`, and a
     /// message that it neither reads nor ignores waits
@@ -138,15 +148,6 @@ fn start(text: &str) -> Result<Start, String> {
     }
 }
 
-/// Refuses a name that no event type can have, because the consumer would silently ignore every message.
-fn event_type(text: &str) -> Result<String, String> {
-    let name = typed::word(text)?;
-    match name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte)) {
-        true => Ok(name),
-        false => Err("give whole event types, with commas between and no wildcard".into()),
-    }
-}
-
 fn rate(text: &str) -> Result<(u32, Duration), String> {
     let (requests, period) = text.split_once('/').unwrap_or((text, "s"));
     let period = typed::span(period).or_else(|_| typed::span(&format!("1{}", period.trim())));
@@ -168,6 +169,15 @@ impl RetryFlags {
 }
 
 impl Flags {
+    /// The queue's name, or `stream:NAME`.
+    pub fn queue(&self) -> String {
+        self.stream.as_deref().map(wire::foreign_queue).or(self.queue.clone()).expect("clap requires one")
+    }
+
+    pub fn format(&self) -> Format {
+        self.format.unwrap_or(if self.stream.is_some() { Format::Raw } else { Format::Envelope })
+    }
+
     /// Whether the target claims its messages in this database.
     pub fn mode(&self, target: &Target) -> Result<Mode, &'static str> {
         match (target, self.ack) {
@@ -181,8 +191,13 @@ impl Flags {
 
     /// What the target reads and ignores: as in `--contract`, or the types of `--type`, or everything.
     pub fn reads(&self) -> Result<Contract, String> {
+        // With a name that no event type can have, the consumer would silently ignore every message.
+        let is_type = |name: &String| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte));
+        if self.stream.is_none() && !self.types.iter().all(is_type) {
+            return Err("--type takes whole event types, with commas between and no wildcard".into());
+        }
         let Some(file) = &self.contract else {
-            let mut reads = Contract::producer(&self.queue);
+            let mut reads = Contract::producer(self.queue());
             (reads.takes_other_types, reads.ignores_other_types) = (self.types.is_empty(), !self.types.is_empty());
             reads.takes.clone_from(&self.types);
             return Ok(reads);
@@ -191,7 +206,7 @@ impl Flags {
         let text = std::fs::read(file).map_err(|error| refuse(&error))?;
         let reads: Contract = serde_json::from_slice(&text).map_err(|error| refuse(&error))?;
         match &reads.consumer {
-            _ if reads.queue != self.queue => Err(refuse(&format!("it is for queue {:?}", reads.queue))),
+            _ if reads.queue != self.queue() => Err(refuse(&format!("it is for queue {:?}", reads.queue))),
             Some(name) if *name != self.consumer => Err(refuse(&format!("it is for consumer {name:?}"))),
             _ if reads.events.is_empty() && reads.takes.is_empty() && !reads.takes_other_types => {
                 Err(refuse(&"it reads no event"))
@@ -207,7 +222,7 @@ impl Flags {
             Ordering::PastDeadLetters => Order::PastDeadLetters,
             Ordering::None => Order::None,
         };
-        let mut consumer = Consumer::new(&self.consumer, &self.queue, self.start)
+        let mut consumer = Consumer::new(&self.consumer, self.queue(), self.start)
             .order(order)
             .retry(self.retry.policy(is_webhook))
             .timeout(self.timeout)
@@ -220,6 +235,8 @@ impl Flags {
         if let Some((requests, period)) = self.rate_limit {
             consumer = consumer.rate_limit_per_instance(requests, period);
         }
+        consumer = self.subject.iter().fold(consumer, Consumer::subject);
+        consumer = self.key_header.iter().fold(consumer, Consumer::key_header);
         consumer = self.outage_limit.into_iter().fold(consumer, Consumer::outage_limit);
         consumer = self.lease.into_iter().fold(consumer, Consumer::lease);
         consumer = self.shutdown_timeout.into_iter().fold(consumer, Consumer::shutdown_timeout);

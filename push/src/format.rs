@@ -103,6 +103,7 @@ impl Formatter {
                 headers(&[
                     ("Jetbox-Message-Id", Some(&envelope.message_id)),
                     ("Jetbox-Event-Type", Some(&envelope.event_type)),
+                    ("Jetbox-Subject", envelope.subject.as_deref()),
                     ("Jetbox-Event-Version", Some(&version)),
                     ("Jetbox-Aggregate-Type", Some(&envelope.aggregate_type)),
                     ("Jetbox-Aggregate-Id", Some(&envelope.aggregate_id)),

@@ -64,7 +64,7 @@ async fn run(flags: Flags) -> Result<(), Box<dyn Error>> {
 fn sidecar(flags: &Flags, broker: &Broker) -> Result<Consumer, Box<dyn Error>> {
     let (target, reads) = (Target::new(&flags.target, broker)?, flags.reads()?);
     let mode = flags.mode(&target)?;
-    let formatter = Formatter::new(flags.format, broker.current_namespace(), &flags.queue);
+    let formatter = Formatter::new(flags.format(), broker.current_namespace(), &flags.queue());
     let is_webhook = matches!(target, Target::Http(_)) && mode == Mode::Call;
     let handler = Handler::external("push", &reads, mode, Arc::new(Sender { target, formatter }));
     Ok(flags.consumer(&reads, is_webhook).handler(handler))

@@ -6,6 +6,7 @@
 create table inbox.consumer (
     id integer generated always as identity primary key,
     name text collate "C" not null,
+    -- A queue's name, or stream:NAME for a foreign stream, which is one that Jetbox does not feed.
     queue text collate "C" not null,
     -- Empty if an import of ids created the row, until the consumer first starts.
     namespace text not null,
@@ -38,6 +39,9 @@ create table inbox.consumer (
     accepted_through bigint not null default 0,
     -- The imports that have begun and not ended. Each element describes one import's set of ids.
     imports text[] not null default '{}',
+    -- For a foreign stream: the filter of its subjects, and the header that names a message's aggregate.
+    subject text,
+    key_header text,
     unique (name, queue)
 );
 

@@ -14,7 +14,7 @@ select c.id, c.name, c.queue, c.namespace, c.identity, inbox.home(), c.owner, c.
     (select format('%s: %s', a.actor, left(a.reason, 500)) from inbox.action a
      where c.paused_at is not null and a.message_id is null and a.consumer_id = c.id and a.action = 'pause'
      order by a.id + 0 desc limit 1) as paused_by,
-    p.*, f.*
+    p.*, f.*, c.subject, c.key_header
 from inbox.consumer c,
 lateral (
     select coalesce(array_agg(coalesce(p.sequence, 0) order by p.partition), '{}') as checkpoints,

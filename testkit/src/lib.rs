@@ -34,6 +34,7 @@
 mod database;
 mod deliver;
 mod enqueued;
+mod foreign;
 mod nats;
 mod pipeline;
 mod postgres;
@@ -56,6 +57,6 @@ pub use wait::{eventually, in_time};
 // For Jetbox's own tests. Like all that is hidden from the documentation, any release may change them.
 #[doc(hidden)]
 pub use {
-    jetbox_servers::free_port, nats::StoreCopy, process::Process, programs::sibling_binary, sandbox::Sandbox,
-    wait::DEADLINE,
+    foreign::ForeignStream, jetbox_servers::free_port, nats::StoreCopy, process::Process, programs::sibling_binary,
+    sandbox::Sandbox, wait::DEADLINE,
 };

@@ -26,6 +26,11 @@ impl Progress {
         self.unsettled.first_key_value().map_or(self.read, |(_, before)| *before)
     }
 
+    /// The mark that had been read just before this unsettled message.
+    pub fn before(&self, sequence: u64) -> Mark {
+        self.unsettled[&sequence]
+    }
+
     /// Counts a delivery. Returns false, and changes nothing, if its sequence is not above the last one.
     #[must_use]
     pub fn deliver(&mut self, mark: Mark) -> bool {

@@ -1,5 +1,6 @@
 //! What a partition has fetched and not yet finished, and the only way to acknowledge a message.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -41,6 +42,8 @@ pub(crate) struct Cursor {
     connection: Option<u64>,
     progress: Mutex<Progress>,
     chain: Mutex<Chain>,
+    /// The acks that wait for the checkpoint, by sequence. `None` if acks go out at once.
+    held_acks: Mutex<Option<BTreeMap<u64, Subject>>>,
     pub has_delivered: AtomicBool,
     /// Set while missing messages are fetched from the relay. Nothing is taken from the durable meanwhile.
     pub is_catching_up: AtomicBool,
@@ -58,6 +61,7 @@ impl Cursor {
             connection,
             progress: Mutex::new(Progress::after(start)),
             chain: Mutex::new(Chain::after(number)),
+            held_acks: Mutex::default(),
             has_delivered: false.into(),
             is_catching_up: false.into(),
             heads: Mutex::default(),
@@ -82,8 +86,25 @@ impl Cursor {
         if self.jetstream().connection() == self.connection { Ok(()) } else { Err(self.jetstream().lost()) }
     }
 
+    /// Keeps acks back until [`release_acks`](Self::release_acks). An interest stream drops what is acknowledged, and a
+    /// message that is gone but not behind the stored checkpoint would look lost after a crash.
+    pub fn hold_acks(&self) {
+        *self.held_acks.lock().unwrap() = Some(BTreeMap::new());
+    }
+
+    pub fn release_acks(&self, through: u64) {
+        for held in self.held_acks.lock().unwrap().iter_mut() {
+            held.extract_if(..=through, |_, _| true).for_each(|(_, reply)| self.acks.send(reply, self.connection));
+        }
+    }
+
     /// Counts a message into the window, and moves the chain on to its `number`.
-    pub fn ticket(self: &Arc<Self>, bytes: usize, delivery: Option<(u64, Subject)>, number: Option<i64>) -> Ticket {
+    pub fn ticket(
+        self: &Arc<Self>,
+        bytes: usize,
+        delivery: Option<(u64, Option<Subject>)>,
+        number: Option<i64>,
+    ) -> Ticket {
         self.has_delivered.fetch_or(delivery.is_some(), Ordering::Relaxed);
         self.window.used.lock().unwrap().add_message(bytes);
         Ticket { cursor: self.clone(), bytes, delivery, number: number.filter(|number| self.chain().take(*number)) }
@@ -95,8 +116,9 @@ impl Cursor {
 pub(crate) struct Ticket {
     cursor: Arc<Cursor>,
     bytes: usize,
-    /// The message's sequence, and the subject for its ack. `None` if it has come from the relay.
-    delivery: Option<(u64, Subject)>,
+    /// The message's sequence, and the subject for its ack if a durable has delivered it. `None` if it has come from the
+    /// relay.
+    delivery: Option<(u64, Option<Subject>)>,
     /// `None` if the message has no number, or the chain had passed that number already.
     number: Option<i64>,
 }
@@ -114,8 +136,12 @@ impl Ticket {
         }
         if let Some((sequence, reply)) = &self.delivery
             && self.cursor.progress().settle(*sequence)
+            && let Some(reply) = reply.clone()
         {
-            self.cursor.acks.send(reply.clone(), self.cursor.connection);
+            match &mut *self.cursor.held_acks.lock().unwrap() {
+                Some(held) => _ = held.insert(*sequence, reply),
+                None => self.cursor.acks.send(reply, self.cursor.connection),
+            }
         }
     }
 }

@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use jetbox_core::wire::{Namespace, check_name};
+use jetbox_core::wire::{self, Namespace, check_name};
 use jetbox_core::{Contract, Event};
 use jetbox_runtime::Health;
 use serde::de::DeserializeOwned;
@@ -48,7 +48,10 @@ pub enum Order {
 #[must_use = "a consumer does nothing until `run` is awaited"]
 pub struct Consumer {
     pub(crate) name: String,
+    /// A queue's name, or `stream:NAME`.
     pub(crate) queue: String,
+    pub(crate) subject: Option<String>,
+    pub(crate) key_header: Option<String>,
     pub(crate) start: Start,
     pub(crate) handlers: Vec<Handler>,
     pub(crate) upgrades: Vec<Upgrade>,
@@ -79,6 +82,8 @@ impl Consumer {
         Self {
             name: name.into(),
             queue: queue.into(),
+            subject: None,
+            key_header: None,
             start,
             handlers: Vec::new(),
             upgrades: Vec::new(),
@@ -102,6 +107,39 @@ impl Consumer {
             dead_letter_objective: None,
             health: Health::default(),
         }
+    }
+
+    /// Reads a JetStream stream that Jetbox does not feed, and never changes it. One instance reads, and the others
+    /// stand by. Reports show `stream:NAME` as its queue.
+    ///
+    /// A message's event type is its subject, in version 1, and [`Event::TYPE`] may have wildcards. Its id is its
+    /// `Nats-Msg-Id`, or else its place in the stream. [`Start`] goes by the time at which the broker stored it.
+    ///
+    /// ```
+    /// # use jetbox_consumer::{AnyEvent, Consumer, Failure, Message, Start, Transaction};
+    /// async fn archive(tx: Transaction, message: Message<AnyEvent>) -> Result<(), Failure> {
+    ///     let (subject, bytes) = (&message.envelope.subject, message.envelope.payload_bytes());
+    ///     Ok(())
+    /// }
+    ///
+    /// let consumer =
+    ///     Consumer::of_stream("archive", "ORDERS", Start::Beginning).subject("orders.>").key_header("Order-Id").on(archive);
+    /// ```
+    pub fn of_stream(name: impl Into<String>, stream: &str, start: Start) -> Self {
+        Self::new(name, wire::foreign_queue(stream), start)
+    }
+
+    /// For a consumer [of a stream](Self::of_stream): reads only the subjects that match this filter.
+    pub fn subject(mut self, filter: impl Into<String>) -> Self {
+        self.subject = Some(filter.into());
+        self
+    }
+
+    /// For a consumer [of a stream](Self::of_stream): keeps order within each value of this header, in place of the whole
+    /// stream. A message without it is a dead letter. It cannot change once the consumer has had messages.
+    pub fn key_header(mut self, name: impl Into<String>) -> Self {
+        self.key_header = Some(name.into());
+        self
     }
 
     /// Handles the [events](Events) that `E` stands for, in a transaction. Short for [`Handler::ack_after_commit`].
@@ -305,6 +343,16 @@ impl Consumer {
         self.health.clone()
     }
 
+    /// The name of its stream, if Jetbox does not feed that.
+    pub(crate) fn stream(&self) -> Option<&str> {
+        wire::foreign_stream(&self.queue)
+    }
+
+    /// Whether all of its messages belong to one aggregate, and so run one after the other.
+    pub(crate) fn has_one_lane(&self) -> bool {
+        self.stream().is_some() && self.key_header.is_none() && self.order != Order::None
+    }
+
     pub(crate) fn between_calls(&self) -> Option<Duration> {
         self.rate_limit.map(|(calls, period)| period / calls)
     }
@@ -319,9 +367,32 @@ impl Consumer {
         format!("{prefix}{}:{}", self.name, self.queue).into()
     }
 
+    fn validate_source(&self) -> Result<(), String> {
+        let Some(stream) = self.stream() else {
+            check_name("a queue's name", &self.queue).map_err(|error| error.to_string())?;
+            let why = || format!("consumer {}: a subject and a key header are for a stream, not a queue", self.name);
+            return self.subject.as_ref().or(self.key_header.as_ref()).map_or(Ok(()), |_| Err(why()));
+        };
+        let is_word = |text: &str, barred: &str| {
+            let is_odd = |letter: char| letter.is_whitespace() || letter.is_control() || barred.contains(letter);
+            (1..=255).contains(&text.len()) && !text.contains(is_odd)
+        };
+        let is_filter =
+            |text: &&str| text.split('.').all(|word| is_word(word, "")) && !format!(".{text}").contains(".>.");
+        if !is_word(stream, ".*>/\\") {
+            Err(format!("a stream's name is one word with none of . * > / \\, but this is {stream:?}"))
+        } else if let Some(filter) = self.subject.as_deref().filter(|text| !is_filter(text)) {
+            Err(format!("a subject filter is like orders.*.paid or orders.>, but this is {filter:?}"))
+        } else if let Some(name) = self.key_header.as_ref().filter(|name| !is_word(name, ":")) {
+            Err(format!("a key header is a header's name, such as Order-Id, but this is {name:?}"))
+        } else {
+            Ok(())
+        }
+    }
+
     pub(crate) fn validate(&self) -> Result<(), String> {
         check_name("a consumer's name", &self.name).map_err(|error| error.to_string())?;
-        check_name("a queue's name", &self.queue).map_err(|error| error.to_string())?;
+        self.validate_source()?;
         let rule = |holds: bool, rule: &str| holds.then_some(()).ok_or(format!("consumer {}: {rule}", self.name));
         rule(!self.handlers.is_empty(), "it needs at least one handler")?;
         rule((1..=1000).contains(&self.concurrency), "concurrency must be 1 to 1000")?;

@@ -113,7 +113,7 @@ impl<T: 'static> Variants<T> {
 impl Typed {
     /// Whether the message is of this type and version, or is upgraded to it.
     pub fn fits(&self, envelope: &Envelope, upgrades: &Upgrades) -> bool {
-        self.contract.event_type == envelope.event_type
+        envelope.is_of_type(&self.contract.event_type)
             && (self.contract.event_version == envelope.event_version || upgrades.lead(envelope, self.rust_type))
     }
 }

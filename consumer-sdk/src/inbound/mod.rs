@@ -1,6 +1,7 @@
 //! A message once it has been received, from the stream or from the database.
 
 mod fingerprint;
+mod foreign;
 mod group_size;
 mod mark;
 mod received;
@@ -9,6 +10,7 @@ mod routes;
 mod size;
 
 pub use fingerprint::fingerprint;
+pub use foreign::enveloped;
 pub(crate) use group_size::GroupSize;
 pub(crate) use mark::Mark;
 pub(crate) use received::{Delivery, ParkedRow, Received};

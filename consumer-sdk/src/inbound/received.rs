@@ -57,9 +57,13 @@ impl Received {
     ) -> Self {
         let header = |name| Some(headers?.get(name)?.as_str());
         let position = header(wire::POSITION_HEADER).and_then(|position| position.parse().ok());
-        let is_plain = |text: &&str| text.len() <= 128 && text.bytes().all(|byte| byte.is_ascii_graphic());
-        let traceparent = header(wire::TRACEPARENT_HEADER).filter(is_plain).map(str::to_owned);
+        let traceparent = Self::traceparent_in(header(wire::TRACEPARENT_HEADER));
         Self { position, ..Self::new(routes, body, traceparent, sequence.cast_signed(), stored_at) }
+    }
+
+    /// The value of a `traceparent` header, if it is fit for a log and for another header.
+    pub fn traceparent_in(header: Option<&str>) -> Option<String> {
+        header.filter(|text| text.len() <= 128 && text.bytes().all(|byte| byte.is_ascii_graphic())).map(str::to_owned)
     }
 
     /// `stored_at` is used as the enqueue time if the envelope has none.

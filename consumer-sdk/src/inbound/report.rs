@@ -152,6 +152,12 @@ impl Report {
         consumer_event!(error, self, partition, "{what}; the partition waits for `jetbox consumer accept`");
     }
 
+    pub fn foreign_gap(&self) {
+        self.gaps.increment(1);
+        let what = "messages that it has not read may have left the stream";
+        consumer_event!(error, self, "{what}; it waits for `jetbox consumer accept`");
+    }
+
     pub fn history_is_missing(&self, oldest: DateTime<Utc>) {
         let (reaches_back_to, what) =
             (oldest.to_rfc3339(), "the oldest messages are gone from the stream and the outbox");

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jetbox_core::Envelope;
 
+use super::foreign;
 use super::group_size::GroupSize;
 use crate::api::{Consumer, Mode, Retry, Run, Takes, Upgrades};
 
@@ -64,7 +65,7 @@ pub(crate) enum Route {
     Ignore,
     /// No handler takes it, so it waits for an instance that has one. The text is the error to record.
     Unknown(String),
-    /// The bytes are no envelope. The text is the parser's error.
+    /// The bytes are no envelope, or a foreign stream's message lacks what a handler needs. The text says how.
     Unreadable(String),
 }
 
@@ -72,6 +73,8 @@ pub(crate) struct Routes {
     pub handlers: Vec<Arc<BoundHandler>>,
     ignored: Vec<String>,
     ignore_other_types: bool,
+    is_foreign: bool,
+    key_header: Option<String>,
 }
 
 impl Routes {
@@ -92,7 +95,8 @@ impl Routes {
             })
         });
         let (ignored, ignore_other_types) = (consumer.ignored.clone(), consumer.ignore_other_types);
-        Self { handlers: handlers.collect(), ignored, ignore_other_types }
+        let (is_foreign, key_header) = (consumer.stream().is_some(), consumer.key_header.clone());
+        Self { handlers: handlers.collect(), ignored, ignore_other_types, is_foreign, key_header }
     }
 
     /// The longest that any handler may run.
@@ -102,17 +106,20 @@ impl Routes {
 
     pub fn route(&self, envelope: &Envelope) -> Route {
         let (name, version) = (&envelope.event_type, envelope.event_version);
-        let (is_ignored, mut typed) =
-            (self.ignored.contains(name), self.handlers.iter().flat_map(|handler| &handler.takes.typed));
-        let is_other_type = !typed.any(|one| one.contract.event_type == *name);
+        let is_ignored = self.ignored.iter().any(|ignored| envelope.is_of_type(ignored));
+        let mut typed = self.handlers.iter().flat_map(|handler| &handler.takes.typed);
+        let is_other_type = !typed.any(|one| envelope.is_of_type(&one.contract.event_type));
         let takes_it = |handler: &&Arc<BoundHandler>| {
             let Takes { typed, named, others } = &handler.takes;
             typed.iter().any(|one| one.fits(envelope, &handler.upgrades))
-                || named.iter().any(|wanted| wanted.eq_ignore_ascii_case(name))
+                || named.iter().any(|wanted| wanted.eq_ignore_ascii_case(name) || envelope.is_of_type(wanted))
                 || (*others && is_other_type && !is_ignored)
         };
         match self.handlers.iter().find(takes_it) {
-            Some(handler) => Route::Handle(handler.clone()),
+            Some(handler) => {
+                let fault = self.is_foreign.then(|| foreign::fault(envelope, self.key_header.as_deref())).flatten();
+                fault.map_or_else(|| Route::Handle(handler.clone()), Route::Unreadable)
+            }
             None if is_ignored || (is_other_type && self.ignore_other_types) => Route::Ignore,
             None => Route::Unknown(format!(
                 "no handler for {name} v{version}; it waits for an instance that handles or ignores it"

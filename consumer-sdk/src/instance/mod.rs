@@ -9,6 +9,7 @@ use jetbox_runtime::BrokerError;
 use jetbox_runtime::nats::{Stream, StreamLabel};
 use jetbox_runtime::recovery::{Recovery, process_name};
 use jetbox_runtime::trouble::Work;
+use sqlx::PgPool;
 use uuid::Uuid;
 
 pub(crate) use self::shared::Shared;
@@ -22,7 +23,7 @@ use crate::store::{self, Registered};
 pub(crate) struct Instance {
     pub settings: Consumer,
     pub stream: Stream,
-    /// The id of the queue that fed the stream at the start.
+    /// The id of the queue that fed the stream at the start, or nil if the stream is foreign.
     pub source: Uuid,
     /// The consumer's row in the inbox.
     pub stored: Registered,
@@ -64,7 +65,10 @@ impl Instance {
         }
 
         let stream = recovery.wait_for_broker().await?.stream(queue);
-        let label = wait_for_stream(&stream, recovery, &report).await?;
+        let label = match settings.stream() {
+            Some(_) => check_foreign(&settings, &stored, &stream, pool, recovery, &report).await?,
+            None => wait_for_label(&stream, recovery, &report).await?,
+        };
         let partitions = label.partitions;
         let _turn = shared.turn_to_start(&recovery.pulse).await;
         let known = recovery.wait_for_database(|| store::add_partitions(pool, stored.id, partitions)).await?;
@@ -101,20 +105,56 @@ impl Instance {
     }
 }
 
-async fn wait_for_stream(stream: &Stream, recovery: &Recovery, report: &Report) -> Result<StreamLabel, Error> {
+async fn wait_for_label(stream: &Stream, recovery: &Recovery, report: &Report) -> Result<StreamLabel, Error> {
+    let missing = format!("there is no stream {}; a relay makes it once the queue exists", stream.name);
+    let ask = || async { stream.info().await?.ok_or_else(|| BrokerError::Unavailable(missing.clone())) };
+    let label = wait_for_stream(ask, recovery, report).await.config.label();
+    label.ok_or_else(|| Error::Invalid(format!("stream {} was not made by a Jetbox relay", stream.name)))
+}
+
+/// Checks that the consumer can read its foreign stream. It has one partition, which the result stands for.
+async fn check_foreign(
+    settings: &Consumer,
+    stored: &Registered,
+    stream: &Stream,
+    pool: &PgPool,
+    recovery: &Recovery,
+    report: &Report,
+) -> Result<StreamLabel, Error> {
+    // The key is part of each event's hash, so under another one the inbox would not know a message that comes again.
+    let [had, has] = [&stored.key_header, &settings.key_header].map(|name| name.as_deref().unwrap_or("none"));
+    if !had.eq_ignore_ascii_case(has) {
+        return Err(Error::Invalid(format!(
+            "consumer {} has read its stream with the key header {had}, and this is {has}; give it a new name, or first \
+             run `jetbox consumer reset`",
+            settings.name
+        )));
+    }
+    let info = wait_for_stream(|| stream.info(), recovery, report).await;
+    let missing =
+        || format!("there is no stream {}; its name is case-sensitive, and Jetbox does not make it", stream.name);
+    if let Some(why) = info.as_ref().map_or_else(|| Some(missing()), |info| info.refusal(settings.subject.as_deref())) {
+        let is_new = recovery.wait_for_database(|| store::withdraw(pool, stored.id)).await?;
+        // A stream that it has read before is probably being made anew, and its retries need none.
+        if is_new || info.is_some() {
+            return Err(Error::Invalid(why));
+        }
+    }
+    Ok(StreamLabel::new(Uuid::nil(), 0, 1, 0))
+}
+
+async fn wait_for_stream<T, F>(ask: impl Fn() -> F, recovery: &Recovery, report: &Report) -> T
+where
+    F: Future<Output = Result<T, BrokerError>>,
+{
     let (work, mut last_reason) = (recovery.troubles.work(None, "waiting for the stream"), String::new());
     loop {
         recovery.pulse.beat();
-        let error = match stream.info().await {
-            Ok(Some(info)) => {
+        let error = match ask().await {
+            Ok(answer) => {
                 work.succeeded();
-                let foreign = || Error::Invalid(format!("stream {} was not made by a Jetbox relay", stream.name));
-                return info.config.label().ok_or_else(foreign);
+                return answer;
             }
-            Ok(None) => BrokerError::Unavailable(format!(
-                "there is no stream {}; a relay makes it once the queue exists",
-                stream.name
-            )),
             Err(error) => error,
         };
         work.broker_failed(&error);

@@ -67,7 +67,7 @@ pub(super) async fn run(
     member.tasks.shutdown().await;
     member.readers.shutdown().await;
     instance.acks.flush().await;
-    if let Some(roster) = session.renew(true).await? {
+    if let Some(roster) = session.renew(true).await?.filter(|_| settings.stream().is_none()) {
         poll_before_leaving(&member.context, &roster).await;
     }
     session.evict(Some(session.id)).await

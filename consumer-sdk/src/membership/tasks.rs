@@ -17,11 +17,13 @@ pub(super) fn start(context: &Arc<Context>) -> JoinSet<()> {
     let mut tasks = start_workers(context);
     tasks.spawn(source::load_due(context.clone()));
     tasks.spawn(source::watch_stream(context.clone()));
-    tasks.spawn(source::poll_relay(context.clone()));
     tasks.spawn(upkeep::revive(context.clone()));
     tasks.spawn(upkeep::measure_backlog(context.clone()));
-    tasks.spawn(upkeep::follow_growth(context.clone()));
     tasks.spawn(upkeep::prune(context.clone()));
+    if context.instance.settings.stream().is_none() {
+        tasks.spawn(source::poll_relay(context.clone()));
+        tasks.spawn(upkeep::follow_growth(context.clone()));
+    }
     tasks
 }
 

@@ -35,7 +35,7 @@ impl Context {
         Arc::new(Self { instance, store, partitions, scheduler, runs, polls, ends })
     }
 
-    /// The stream's state at the latest check, or `None` while the stream cannot be reached.
+    /// The stream's state at the latest check, or `None` while the stream cannot be reached or is foreign.
     pub fn ends(&self) -> Option<Ends> {
         self.ends.lock().unwrap().clone()
     }
@@ -51,9 +51,14 @@ impl Context {
 pub(crate) async fn watch_stream(context: Arc<Context>) {
     let work = context.instance.work("watching the stream");
     loop {
-        let ends = Ends::ask(&context.instance.stream, context.ends()).await;
+        let stream = &context.instance.stream;
+        // A foreign stream has no label, and its reader looks it up by itself.
+        let ends = match context.instance.settings.stream() {
+            Some(_) => stream.info().await.map(|_| None),
+            None => Ends::ask(stream, context.ends()).await.map(Some),
+        };
         ends.as_ref().map_or_else(|error| work.broker_failed(error), |_| work.succeeded());
-        *context.ends.lock().unwrap() = ends.ok();
+        *context.ends.lock().unwrap() = ends.ok().flatten();
         tokio::time::sleep(BETWEEN_STREAM_CHECKS).await;
     }
 }

@@ -79,7 +79,7 @@ impl Mark {
 
     /// The mark of the message that the stream has at `sequence` now.
     pub(super) async fn at(stream: &Stream, sequence: u64) -> Result<Self, BrokerError> {
-        let message = if sequence > 0 { stream.message(sequence).await? } else { None };
+        let message = if sequence > 0 { stream.stored(sequence).await? } else { None };
         Ok(Self { sequence, stored_at_nanos: message.and_then(|message| message.time.timestamp_nanos_opt()) })
     }
 

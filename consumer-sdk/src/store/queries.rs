@@ -220,6 +220,14 @@ impl Store {
         self.one(query.bind(lease).bind(missing).bind(through)).await.map(|(accepted,)| accepted)
     }
 
+    /// Whether the partition has a gap on record that no operator has accepted yet.
+    pub async fn is_at_gap(&self, lease: Uuid) -> sqlx::Result<bool> {
+        let query = self.session.query(
+            "select not exists (select from inbox.partition where consumer_id = $1 and lease = $2 and gap_at is null)",
+        );
+        self.one(query.bind(lease)).await.map(|(is_at_gap,)| is_at_gap)
+    }
+
     /// Records that a new or reset consumer's history begins only at this time. Returns false if one is recorded already.
     pub async fn note_history(&self, from: DateTime<Utc>) -> sqlx::Result<bool> {
         let query = self

@@ -19,24 +19,29 @@ pub(crate) struct Registered {
     /// Random. With `home`, which stands for the database, it names the consumer to the relay and in its durables.
     pub identity: Uuid,
     pub home: i32,
+    pub key_header: Option<String>,
 }
 
-/// Adds or updates the consumer's row. The start and the namespace stay as the first instance stored them, and the other
-/// settings follow the latest instance.
+/// Adds or updates the consumer's row. The start and the namespace stay as the first instance stored them, and so does the
+/// key header once a message has been read. The other settings follow the latest instance.
 pub(crate) async fn register(pool: &PgPool, consumer: &Consumer, namespace: &str) -> sqlx::Result<Registered> {
     let query = sqlx::query(
         "insert into inbox.consumer as c
              (name, queue, namespace, start_at, ordering, owner, latency_objective, dead_letter_objective, retention,
-                 contract)
+                 contract, subject, key_header)
          values ($1, $2, $3, case when $4 then now() else $5 end, $6, $7,
-             make_interval(secs => $8), make_interval(secs => $9), make_interval(secs => $10), $11::json)
+             make_interval(secs => $8), make_interval(secs => $9), make_interval(secs => $10), $11::json, $12, $13)
          on conflict (name, queue) do update
          set (ordering, owner, latency_objective, dead_letter_objective, retention, contract, retired) = (
              excluded.ordering, excluded.owner, excluded.latency_objective, excluded.dead_letter_objective,
              excluded.retention, excluded.contract, false),
+             subject = excluded.subject,
+             key_header = case when exists (select from inbox.partition
+                                            where consumer_id = c.id and greatest(sequence, reached) > 0)
+                 then c.key_header else excluded.key_header end,
              start_at = case c.namespace when '' then excluded.start_at else c.start_at end,
              namespace = case c.namespace when '' then excluded.namespace else c.namespace end
-         returning id, namespace, start_at, has_grown, identity, inbox.home()",
+         returning id, namespace, start_at, has_grown, identity, inbox.home(), key_header",
     );
     let ordering = match consumer.order {
         Order::Strict => "strict",
@@ -54,7 +59,9 @@ pub(crate) async fn register(pool: &PgPool, consumer: &Consumer, namespace: &str
         .bind(consumer.latency_objective.map(seconds))
         .bind(consumer.dead_letter_objective.map(seconds))
         .bind(seconds(consumer.retention))
-        .bind(consumer.contract().to_string());
+        .bind(consumer.contract().to_string())
+        .bind(&consumer.subject)
+        .bind(&consumer.key_header);
     let session = Connections::session(pool, Setup::EachStatement(""), STATEMENT_LIMIT).await?;
     // A copy of the database may lack its sequences' values, and this repairs them.
     session.execute(sqlx::query("select inbox.mend()")).await?;
@@ -71,4 +78,15 @@ pub(crate) async fn add_partitions(pool: &PgPool, consumer_id: i32, partitions: 
     session.execute(add.bind(consumer_id).bind(i32::from(partitions))).await?;
     let count = sqlx::query("select count(*) from inbox.partition where consumer_id = $1").bind(consumer_id);
     session.one(count).await.map(|(count,)| count)
+}
+
+/// Takes a consumer that has never got as far as reading out of reports, as after a misspelt stream. Returns false if it
+/// has run before.
+pub(crate) async fn withdraw(pool: &PgPool, consumer_id: i32) -> sqlx::Result<bool> {
+    let session = Connections::session(pool, Setup::EachStatement(""), STATEMENT_LIMIT).await?;
+    let retire = sqlx::query(
+        "update inbox.consumer set retired = true
+         where id = $1 and not exists (select from inbox.partition where consumer_id = $1) returning true",
+    );
+    Ok(!session.rows(retire.bind(consumer_id)).await?.is_empty())
 }

@@ -32,6 +32,12 @@ pub(crate) async fn prune(context: Arc<Context>) {
 
 /// How old an outcome must be to be deleted. `None` if that is not known now, or if copies can come for ever.
 async fn safe_age(context: &Context, first: &mut FirstMessage) -> Option<Duration> {
+    if context.instance.settings.stream().is_some() {
+        // A foreign stream can deliver any message that it still has, so the retention counts from its oldest.
+        let state = context.instance.stream.info().await.ok()??.state;
+        let history = (Utc::now().max(state.last_ts) - state.first_ts).to_std().ok().filter(|_| state.messages > 0);
+        return Some(context.instance.settings.retention.saturating_add(history.unwrap_or_default()));
+    }
     let ends = context.ends()?;
     let place = (ends.label.generation, ends.gone_through);
     // The first message may be large, so it is fetched again only once another one is first.

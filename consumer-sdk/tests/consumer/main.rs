@@ -5,6 +5,8 @@ mod breaker;
 mod brokers;
 mod connections;
 mod failures;
+mod foreign;
+mod foreign_losses;
 mod groups;
 mod guarantees;
 mod handler_kinds;

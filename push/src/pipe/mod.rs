@@ -71,7 +71,7 @@ impl Pipe {
         let mut pipe = Self { input: BufReader::new(input), turns };
 
         let setup = Setup::parse(&pipe.read_line().await?.ok_or("the pipe closed before its first line")?)?;
-        let mut reads = Contract::producer(&flags.queue);
+        let mut reads = Contract::producer(flags.queue());
         (reads.ignores, reads.ignores_other_types) = (setup.ignores, setup.ignores_other_types);
         let mut consumer = flags.consumer(&reads, false);
         for (index, one) in setup.handlers.into_iter().enumerate() {

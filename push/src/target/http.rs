@@ -9,7 +9,7 @@ use hyper::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue, USER_AGEN
 use hyper::{Request, StatusCode, Uri};
 use jetbox_consumer::{Delivery, Envelope, Failure};
 use jetbox_runtime::tls::Tls;
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use url::{Position, Url};
 
 use super::answer;
@@ -19,6 +19,7 @@ use crate::format::{Format, Formatted, Formatter, escaped, own_headers};
 
 /// Tomcat takes no more for all of a request's headers, and nginx and gunicorn no more for one. Node.js takes twice that.
 const USUAL_HEADER_BYTES: usize = 8000;
+const NOT_IN_A_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
 /// The headers that the client or Jetbox sets, by how their names begin.
 const OWN_HEADERS: [&str; 9] = [
     "content-",
@@ -111,6 +112,12 @@ impl Http {
 /// The message's own headers, under a prefix, or a producer could set `Authorization` or `Host`. Their names get `-` for
 /// `_` and `.`, since nginx and gunicorn drop a header that has one of those.
 fn prefixed_headers(envelope: &Envelope) -> Result<Vec<(String, String)>, Failure> {
+    if envelope.subject.is_some() {
+        // A foreign stream's names may hold anything, and may clash. HTTP lets a header be repeated.
+        let name = |name: &str| utf8_percent_encode(&name.replace(['_', '.'], "-"), NOT_IN_A_NAME).to_string();
+        let prefixed = |(own, value): (&String, &String)| (format!("Jetbox-Header-{}", name(own)), escaped(value));
+        return Ok(envelope.headers.iter().map(prefixed).collect());
+    }
     let mut names = HashSet::new();
     let prefixed = |(name, value): (&String, &String)| {
         let sent_as = format!("Jetbox-Header-{}", name.replace(['_', '.'], "-"));

@@ -4,6 +4,7 @@ mod answers;
 mod binary;
 mod claims;
 mod fence;
+mod foreign;
 mod frameworks;
 mod instances;
 mod outages;

@@ -138,7 +138,10 @@ impl World {
     /// The consumer `points`, with quick retries unless `flags` has others.
     pub fn consumer_command(&self, role: &str, flags: &str) -> Command {
         let mut command = command("jetbox-push", &logged_in(&self.db, role), &self.nats);
-        command.args(["--queue", "orders"]).args(flags.split_whitespace());
+        command.args(flags.split_whitespace());
+        if !flags.contains("--stream") {
+            command.args(["--queue", "orders"]);
+        }
         for (flag, value) in [("--consumer", "points"), ("--backoff", "10ms"), ("--max-backoff", "100ms")] {
             if !flags.contains(flag) {
                 command.args([flag, value]);

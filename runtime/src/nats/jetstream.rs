@@ -14,13 +14,14 @@ use async_nats::jetstream::stream::RawMessage;
 use async_nats::{Client, RequestErrorKind, Subscriber};
 use chrono::{DateTime, Utc};
 use jetbox_core::Envelope;
-use jetbox_core::wire::Namespace;
+use jetbox_core::wire::{self, Namespace};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::client::{self, History};
 use super::label::StreamLabel;
+use super::stored::Stored;
 use crate::broker::{Broker, BrokerError};
 
 const DEADLINE: Duration = Duration::from_secs(3);
@@ -209,8 +210,10 @@ impl JetStream {
         subscribed.ok().and_then(Result::ok).ok_or_else(|| BrokerError::Unavailable("cannot subscribe".into()))
     }
 
+    /// The stream of a queue, or the foreign stream that `stream:NAME` stands for.
     pub fn stream(&self, queue: &str) -> Stream {
-        Stream { jetstream: self.clone(), queue: queue.to_owned(), name: self.namespace.stream(queue) }
+        let name = wire::foreign_stream(queue).map_or_else(|| self.namespace.stream(queue), str::to_owned);
+        Stream { jetstream: self.clone(), queue: queue.to_owned(), name }
     }
 
     /// The subject of a call to JetStream's API.
@@ -281,6 +284,10 @@ impl JetStream {
             _ => Err(self.unanswered(&format!("no answer in time ({api})"))),
         }
     }
+}
+
+fn unreadable_message(error: impl std::fmt::Display) -> BrokerError {
+    BrokerError::Unavailable(format!("unreadable message: {error}"))
 }
 
 fn absent_if<T>(not_found: u64, result: Result<T, BrokerError>) -> Result<Option<T>, BrokerError> {
@@ -367,7 +374,22 @@ impl Stream {
         }))
     }
 
+    /// Like [`message`](Self::message), for a message of any publisher's.
+    pub async fn stored(&self, sequence: u64) -> Result<Option<Stored>, BrokerError> {
+        self.find_raw(json!({ "seq": sequence })).await?.map(Stored::read).transpose().map_err(unreadable_message)
+    }
+
+    /// Like [`next_message`](Self::next_message), for a message of any publisher's.
+    pub async fn next_stored(&self, sequence: u64, filter: &str) -> Result<Option<Stored>, BrokerError> {
+        let found = self.find_raw(json!({ "seq": sequence, "next_by_subj": filter })).await?;
+        found.map(Stored::read).transpose().map_err(unreadable_message)
+    }
+
     async fn find(&self, request: Value) -> Result<Option<StreamMessage>, BrokerError> {
+        self.find_raw(request).await?.map(StreamMessage::try_from).transpose().map_err(unreadable_message)
+    }
+
+    async fn find_raw(&self, request: Value) -> Result<Option<RawMessage>, BrokerError> {
         #[derive(Deserialize)]
         struct Reply {
             message: RawMessage,
@@ -381,8 +403,7 @@ impl Stream {
             }
         }
         let reply: Option<Reply> = absent_if(MESSAGE_NOT_FOUND, self.ask("STREAM.MSG.GET", request).await)?;
-        let message = reply.map(|reply| StreamMessage::try_from(reply.message)).transpose();
-        message.map_err(|error| BrokerError::Unavailable(format!("unreadable message: {error}")))
+        Ok(reply.map(|reply| reply.message))
     }
 
     /// Without `overwrites`, the message's bytes stay in the server's files.

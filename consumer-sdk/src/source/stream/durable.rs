@@ -14,13 +14,12 @@ use serde_json::json;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::range::SubjectRange;
 use crate::ack::Cursor;
 use crate::inbound::{Mark, Size};
 use crate::instance::Instance;
 use crate::schedule::OwnedPartition;
 
-const PULL_EXPIRY: Duration = Duration::from_secs(3);
+pub(super) const PULL_EXPIRY: Duration = Duration::from_secs(3);
 /// A pull that the broker has not ended this long after its expiry was lost.
 const PULL_GRACE: Duration = Duration::from_secs(2);
 /// The broker must never redeliver on a timer: it cannot know how long a message waits in its lane.
@@ -30,6 +29,20 @@ const INACTIVE_THRESHOLD: Duration = Duration::from_secs(3600);
 
 /// JetStream's error code for a `max_ack_pending` above the server's or the account's limit.
 const ACK_PENDING_OVER_LIMIT: u64 = 10121;
+/// The same for an `inactive_threshold` above the stream's limit.
+const INACTIVE_OVER_LIMIT: u64 = 10153;
+/// Bounds the acks that wait for the checkpoint, on a stream that drops what is acknowledged.
+const MOST_HELD_ACKS: i32 = 100_000;
+
+/// What a durable reads.
+pub(super) struct Reach<'a> {
+    /// `None` for all of the stream's.
+    pub subjects: Option<&'a str>,
+    /// The last sequence.
+    pub through: u64,
+    /// The stream keeps messages only for its durables, so there must always be one.
+    pub holds_messages: bool,
+}
 
 pub(super) struct Durable {
     cursor: Arc<Cursor>,
@@ -70,7 +83,7 @@ impl Durable {
     pub async fn open(
         Instance { settings, stream, stored, .. }: &Instance,
         owned: &OwnedPartition,
-        range: &SubjectRange,
+        Reach { subjects, through, holds_messages }: Reach<'_>,
         cursor: Arc<Cursor>,
     ) -> Result<Self, Interruption> {
         let (after, inbox) = (cursor.progress().read(), InboxTag::new(stored.identity, stored.home));
@@ -78,21 +91,23 @@ impl Durable {
         // Replicas are left out, so the durable has as many as its stream.
         let mut config = json!({
             "durable_name": name.to_string(),
-            "filter_subject": range.subjects,
+            "filter_subject": subjects,
             "deliver_policy": "by_start_sequence",
             "opt_start_seq": after.sequence + 1,
             "ack_policy": "explicit",
             "ack_wait": ACK_WAIT.as_nanos(),
-            "max_ack_pending": -1,
-            "inactive_threshold": INACTIVE_THRESHOLD.as_nanos(),
+            "max_ack_pending": if holds_messages { MOST_HELD_ACKS } else { -1 },
+            "inactive_threshold": if holds_messages { 0 } else { INACTIVE_THRESHOLD.as_nanos() },
         });
         let mut made = stream.create_durable(&name.to_string(), config.clone()).await;
-        if matches!(made, Err(BrokerError::Refused { code: ACK_PENDING_OVER_LIMIT, .. })) {
-            // Zero tells the server to use its own limit. It then delivers more as acks come.
-            config["max_ack_pending"] = json!(0);
-            made = stream.create_durable(&name.to_string(), config.clone()).await;
+        for (limit, key) in [(ACK_PENDING_OVER_LIMIT, "max_ack_pending"), (INACTIVE_OVER_LIMIT, "inactive_threshold")] {
+            if matches!(made, Err(BrokerError::Refused { code, .. }) if code == limit) {
+                // Zero tells the server to use its own limit. At that of acks, it delivers more as they come.
+                config[key] = json!(0);
+                made = stream.create_durable(&name.to_string(), config.clone()).await;
+            }
         }
-        if matches!(made, Err(BrokerError::Refused { .. })) {
+        if matches!(made, Err(BrokerError::Refused { .. })) && !holds_messages {
             // The broker may be at its limit of consumers, with this partition's old one among them.
             delete_older(stream.clone(), name.clone()).await;
         }
@@ -122,7 +137,7 @@ impl Durable {
             pulls: 0,
             open_pull: None,
             deliveries: 0,
-            through: range.through,
+            through,
             is_at_end: false,
         })
     }

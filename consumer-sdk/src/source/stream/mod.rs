@@ -6,11 +6,14 @@
 //!
 //! The stream may lack any message, so each one carries a number and the number of its predecessor. The `pump` checks
 //! those, and `catch_up` fetches what is missing from the relay. Both put messages into the lanes through `feed`.
+//!
+//! A stream that Jetbox does not feed has neither numbers nor a relay, and `foreign` reads it.
 
 mod catch_up;
 mod checkpoint;
 mod durable;
 mod feed;
+mod foreign;
 mod overflow;
 mod pump;
 mod range;

@@ -24,7 +24,8 @@ impl Overflow {
     /// opens a new durable, which delivers them again before any later message.
     pub async fn make_room(&mut self, context: &Context, owned: &OwnedPartition) -> sqlx::Result<bool> {
         let lanes = self.in_the_way(context, owned);
-        if lanes.is_empty() {
+        // With a single lane nothing is behind it that could run, and parking would only copy the stream into the inbox.
+        if lanes.is_empty() || context.instance.settings.has_one_lane() {
             return Ok(false);
         }
         let _turn = context.store.pool.turn_beside_workers().await;

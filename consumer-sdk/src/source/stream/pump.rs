@@ -90,7 +90,7 @@ async fn admit(
     };
 
     // The chain moves on even for a message that is filtered out, because the next message names it as its predecessor.
-    let ticket = feed.cursor.ticket(message.length, Some((sequence, reply)), number);
+    let ticket = feed.cursor.ticket(message.length, Some((sequence, Some(reply))), number);
     let routes = &feed.context.instance.routes;
     let read = || Received::delivered(routes, message.headers.as_ref(), message.payload, sequence, stored_at);
     let is_ours = |new: &Received| range.ends.label.reader_of(new.aggregate(), range.stored_in) == feed.owned.number;

@@ -10,8 +10,9 @@ use jetbox_runtime::trouble::{Interruption, Work};
 
 use super::catch_up::CatchUp;
 use super::checkpoint::{Checkpoint, LOCKED_PAUSE};
-use super::durable::Durable;
+use super::durable::{Durable, Reach};
 use super::feed::Feed;
+use super::foreign::Foreign;
 use super::pump;
 use crate::ack::Cursor;
 use crate::schedule::OwnedPartition;
@@ -26,6 +27,7 @@ pub(crate) async fn read_partition(context: Arc<Context>, owned: Arc<OwnedPartit
     let (mut checkpoint, mut catch_up) = (Checkpoint::new(&context, &owned), CatchUp::new(&context, &owned));
     let (mut cursor, mut backoff) = (None, Backoff::default());
     let (mut is_taking_over, mut failed_opens) = (true, 0u64);
+    let mut foreign = instance.settings.stream().map(|_| Foreign::new(&context, &owned));
     let read = async {
         loop {
             pulse.beat();
@@ -38,6 +40,9 @@ pub(crate) async fn read_partition(context: Arc<Context>, owned: Arc<OwnedPartit
                     is_taking_over = store.recall_unknown(owned.lease, owned.row.acquired_at).await?;
                     pulse.beat();
                 }
+                if let Some(foreign) = &mut foreign {
+                    return foreign.follow(&pulse, &work).await;
+                }
                 // Noted first, so that a reconnect during the checkpoint's verification is noticed too.
                 let connection = instance.stream.jetstream.connection();
                 let Some((start, number, range)) = checkpoint.resume().await? else {
@@ -45,8 +50,9 @@ pub(crate) async fn read_partition(context: Arc<Context>, owned: Arc<OwnedPartit
                     return std::future::pending().await;
                 };
                 let new = Cursor::new(&instance.acks, &owned.window, connection, start, number);
+                let reach = Reach { subjects: Some(&range.subjects), through: range.through, holds_messages: false };
                 let durable = tokio::select! {
-                    durable = Durable::open(instance, &owned, &range, new.clone()) => durable?,
+                    durable = Durable::open(instance, &owned, reach, new.clone()) => durable?,
                     lost = report_delay(&new, &work) => return Err(lost.into()),
                 };
                 let feed = Feed::new(&context, &owned, new.clone(), &pulse);
@@ -79,6 +85,8 @@ pub(crate) async fn read_partition(context: Arc<Context>, owned: Arc<OwnedPartit
     owned.jobs.wait().await;
     if let Some(cursor) = cursor {
         checkpoint.save_before_handover(&cursor).await;
+    } else if let Some(foreign) = &mut foreign {
+        foreign.save_before_handover().await;
     }
     while !store.session.hand_over(owned.number).await? {
         tokio::time::sleep(LOCKED_PAUSE).await;
