@@ -194,7 +194,9 @@ async fn what_cannot_be_read_is_refused_at_the_start_with_the_cause() {
     assert_eq!(site.db.number("select count(*) from inbox.consumer where not retired").await, 0);
 
     let running = site.run(reader().subject("*.paid").on(apply));
-    site.wait_until_past(1).await;
+    site.stream.publish("orders.seen", [2]).await;
+    site.wait_until_past(2).await;
+    site.wait_for_effects("1").await;
     running.stop().await;
     refuses(reader().key_header("Order-Id"), "with the key header none, and this is Order-Id").await;
 }
@@ -213,12 +215,13 @@ async fn a_consumer_that_starts_now_passes_over_what_is_stored() {
 async fn an_outcome_is_pruned_only_once_its_message_has_left_the_stream() {
     let site = Site::start(json!({})).await;
     let _running = site.run(reader().retention(Duration::ZERO).on(apply));
-    for (number, effects) in [(1, "1"), (2, "1 2"), (3, "1 2 3")] {
-        site.stream.publish("orders.paid", [number]).await;
-        site.wait_for_effects(effects).await;
-    }
+    site.stream.publish("orders.paid", [1]).await;
+    // The horizon trails the stream's oldest message by as much as the checkpoint trails the clock.
+    site.db.wait_for("select now() - resolved_at > '1s' from inbox.outcome", "t").await;
+    site.stream.publish("orders.paid", 2..=3).await;
+    site.wait_for_effects("1 2 3").await;
     site.stream.call("STREAM.PURGE", json!({ "seq": 2 })).await;
-    // The horizon trails the latest message by the stream's whole history, so new ones have to come.
+    // New messages keep the checkpoint near the clock.
     let kept = "select string_agg(stream_sequence::text, ' ' order by stream_sequence) from inbox.outcome where stream_sequence < 4";
     eventually("2 3", async || {
         site.stream.publish("orders.paid", [9]).await;

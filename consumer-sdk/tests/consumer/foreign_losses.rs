@@ -20,7 +20,8 @@ impl Site {
         // Its durable is made after the gap is on record, and nothing is pulled from it.
         let is_untouched = async || {
             let list = self.stream.call("CONSUMER.LIST", Value::Null).await;
-            matches!(&list["consumers"].as_array().unwrap()[..], [only] if only["delivered"]["consumer_seq"] == 0)
+            let newest = list["consumers"].as_array().unwrap().iter().max_by_key(|one| one["created"].as_str());
+            newest.is_some_and(|durable| durable["delivered"]["consumer_seq"] == 0)
         };
         eventually(true, is_untouched).await;
         self.wait_for_effects(effects).await;

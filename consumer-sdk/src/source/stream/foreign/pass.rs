@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use async_nats::Subject;
 use chrono::Utc;
-use jetbox_core::wire::TRACEPARENT_HEADER;
+use jetbox_core::wire::{TRACEPARENT_HEADER, subject_covers};
 use jetbox_runtime::BrokerError;
 use jetbox_runtime::nats::{Stored, StreamInfo};
 use jetbox_runtime::trouble::{Interruption, Work};
@@ -155,8 +155,9 @@ impl<'a> Pass<'a> {
         self.state().witness.is_new = false;
         let body = enveloped(&stream.name, settings.key_header.as_deref(), &message);
         let ticket = self.cursor.ticket(body.len(), Some((message.sequence, reply)), None);
+        let is_unwanted = settings.subject.as_ref().is_some_and(|filter| !subject_covers(filter, &message.subject));
         // Only a restore of the stream brings back a message whose outcome is pruned, and it must not run twice.
-        if Some(message.time) < feed.owned.row.pruned_before {
+        if is_unwanted || Some(message.time) < feed.owned.row.pruned_before {
             ticket.settle();
         } else {
             let traceparent = Received::traceparent_in(message.headers.get(TRACEPARENT_HEADER).map(String::as_str));

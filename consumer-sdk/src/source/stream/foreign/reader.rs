@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use chrono::Utc;
+use jetbox_runtime::BrokerError;
 use jetbox_runtime::nats::{DurableName, InboxTag, StreamInfo};
 use jetbox_runtime::recovery::Pulse;
 use jetbox_runtime::trouble::{Cause, Interruption, Work};
@@ -24,6 +25,8 @@ const PAUSE: Duration = Duration::from_millis(250);
 const HANDOVER_DEADLINE: Duration = Duration::from_millis(500);
 /// A reader that was caught up when it lost the broker trusts for this long that nobody else could publish either.
 const TRUST: Duration = Duration::from_secs(60);
+/// NATS 2.9 refuses a filter that only overlaps the stream's subjects, as `*.paid` does `orders.>`.
+const FILTER_NOT_A_SUBSET: u64 = 10093;
 
 pub(in crate::source::stream) struct Foreign<'a> {
     context: &'a Context,
@@ -75,15 +78,26 @@ impl<'a> Foreign<'a> {
         if info.goes_by_interest() {
             cursor.hold_acks();
         }
-        let pass = Pass::new(instance, cursor.clone(), &info, witness);
+        let caught_up_at = witness.was_caught_up.then(Instant::now);
+        self.last = Some(LastPass { cursor: cursor.clone(), caught_up_at, unread: None });
+        let mut pass = Pass::new(instance, cursor.clone(), &info, witness);
         // It is made even at a gap and while fetching, because an interest stream keeps nothing without it.
-        let reach = Reach { subjects: pass.filter, through: u64::MAX, holds_messages: info.goes_by_interest() };
-        let durable = Durable::open(instance, owned, reach, cursor.clone()).await?;
+        let open = |subjects| {
+            let reach = Reach { subjects, through: u64::MAX, holds_messages: info.goes_by_interest() };
+            Durable::open(instance, owned, reach, cursor.clone())
+        };
+        let durable = match open(pass.filter).await {
+            // The pass leaves the other subjects out by itself.
+            Err(Interruption::Broker(BrokerError::Refused { code: FILTER_NOT_A_SUBSET, .. })) => {
+                pass.filter = None;
+                open(None).await?
+            }
+            durable => durable?,
+        };
         if self.has_gap {
             return self.wait_at_gap(&info, pulse, work).await;
         }
 
-        self.last = Some(LastPass { cursor: cursor.clone(), caught_up_at: None, unread: None });
         let (feed, fetches) = (Feed::new(self.context, owned, cursor.clone(), pulse), self.fetches);
         let read = async { if fetches { pass.fetch(feed).await } else { pass.pull(feed, durable).await } };
         let ended = tokio::select! {
@@ -108,7 +122,7 @@ impl<'a> Foreign<'a> {
         let info = loop {
             pulse.beat();
             let (is_drained, info) = (self.owned.window.used().messages == 0, stream.info().await?);
-            if caught_up_at.is_some() && info.as_ref().is_some_and(|info| self.place.is_on(info)) {
+            if info.as_ref().is_some_and(|info| self.place.is_on(info)) {
                 let next = stream.next_stored(read.sequence + 1, settings.subject.as_deref().unwrap_or(">")).await?;
                 *caught_up_at = next.is_none().then(Instant::now);
             }
