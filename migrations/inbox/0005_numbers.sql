@@ -603,25 +603,43 @@ declare
     keys uuid[];
     token text;
     idle_limit integer;
-    claimed integer;
+    offered inbox.delivery;
+    is_claimed boolean;
     own_timeout interval := current_setting('idle_in_transaction_session_timeout');
     ignored text;
 begin
-    foreach token in array tokens loop
-        keys := keys || left(encode(sha256(textsend(token)), 'hex'), 32)::uuid;
-    end loop;
-    with deleted as (
-        delete from inbox.delivery d where d.key = any(keys) returning d.*
-    ), inserted as (
-        insert into inbox.outcome (enqueued_at, delivered_at, stream_sequence, consumer_id, attempts, message_id, status,
-            event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
-        select d.enqueued_at, d.delivered_at, d.stream_sequence, d.consumer_id, d.attempts, d.message_id, 'processed',
-            d.event_type, d.aggregate_type, d.aggregate_id, d.correlation_id, d.fingerprint
-        from deleted d order by d.stream_sequence
-        on conflict do nothing returning 1
-    )
-    select count(*), (select d.timeout from deleted d limit 1) into claimed, idle_limit from inserted;
-    if claimed is distinct from cardinality(keys) then
+    if cardinality(tokens) = 1 then
+        -- For one message, two plain statements cost much less than the one below.
+        delete from inbox.delivery d where d.key = left(encode(sha256(textsend(tokens[1])), 'hex'), 32)::uuid
+        returning d.* into offered;
+        if found then
+            insert into inbox.outcome (enqueued_at, delivered_at, stream_sequence, consumer_id, attempts, message_id,
+                status, event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
+            values (offered.enqueued_at, offered.delivered_at, offered.stream_sequence, offered.consumer_id,
+                offered.attempts, offered.message_id, 'processed', offered.event_type, offered.aggregate_type,
+                offered.aggregate_id, offered.correlation_id, offered.fingerprint)
+            on conflict do nothing;
+        end if;
+        is_claimed := found;
+        idle_limit := offered.timeout;
+    else
+        foreach token in array tokens loop
+            keys := keys || left(encode(sha256(textsend(token)), 'hex'), 32)::uuid;
+        end loop;
+        with deleted as (
+            delete from inbox.delivery d where d.key = any(keys) returning d.*
+        ), inserted as (
+            insert into inbox.outcome (enqueued_at, delivered_at, stream_sequence, consumer_id, attempts, message_id,
+                status, event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
+            select d.enqueued_at, d.delivered_at, d.stream_sequence, d.consumer_id, d.attempts, d.message_id,
+                'processed', d.event_type, d.aggregate_type, d.aggregate_id, d.correlation_id, d.fingerprint
+            from deleted d order by d.stream_sequence
+            on conflict do nothing returning 1
+        )
+        select count(*) = cardinality(keys), (select d.timeout from deleted d limit 1) into is_claimed, idle_limit
+        from inserted;
+    end if;
+    if is_claimed is not true then
         perform inbox.check_token(tokens[1]);
         -- Some of the messages may be claimed, so this transaction must never commit. Nothing closes this cursor.
         execute 'declare jetbox_unclaimed no scroll cursor with hold for select inbox.refuse_commit()';
@@ -637,18 +655,6 @@ begin
         ignored := set_config('synchronous_commit', 'on', true);
     end if;
     return true;
-end
-$$;
-
-create or replace function inbox.confirm_deliveries() returns void
-language plpgsql set search_path = pg_catalog, pg_temp as $$
-declare
-    guard refcursor := 'jetbox_claimed';
-begin
-    close guard;
-exception when invalid_cursor_name then
-    raise no_active_sql_transaction using
-        message = 'this transaction has claimed no messages; a handler must not commit or roll back its transaction';
 end
 $$;
 
@@ -710,7 +716,9 @@ begin
     ), tokens as materialized (
         select a.*, a.nonce || left(encode(sha256(textsend(secret || a.nonce)), 'hex'), 16) as token
         from (select distinct on (s.partition, s.id) s.*,
-                  replace(gen_random_uuid()::text, '-', '') || inbox.token_mark(s.id) || '.' as nonce
+                  -- After the random part comes inbox.token_mark, written out because a call costs several times more.
+                  replace(gen_random_uuid()::text, '-', '')
+                      || left(encode(sha256(textsend(split_part(s.id collate "C", ' #', 1))), 'hex'), 8) || '.' as nonce
               from asked s where s.standing is null) a
     ), added as (
         insert into inbox.delivery
@@ -1423,7 +1431,7 @@ declare
                     'make_way', 'exchange_tokens', 'revoke_tokens', 'split_partitions', 'claim_next', 'revive',
                     'is_overtaken', 'note_failed_claim', 'pause_for_target'))]
         when 'application' then array[
-            'execute on function inbox.claim_delivery, inbox.claim_deliveries, inbox.confirm_deliveries']
+            'execute on function inbox.claim_delivery, inbox.claim_deliveries']
         when 'reader' then array[]::text[]
         when 'operator' then array[
             'update (retired) on inbox.consumer',
@@ -1685,7 +1693,6 @@ begin
         'function inbox.claim_delivery(token text, message_id text)',
         'function inbox.refuse_lone_claim()',
         'function inbox.claim_deliveries(tokens text[])',
-        'function inbox.confirm_deliveries()',
         'function inbox.note_failed_claim(consumer_id integer, message_id text, aggregate_hash bigint, answer text, traceparent text, body bytea, ran_for interval, instance text)',
         'function inbox.pause_for_target(consumer_id integer, reason text)',
         'function inbox.is_overtaken(letter inbox.parked, except_ids text[])',
@@ -1731,7 +1738,6 @@ revoke execute on function inbox.check_token(token text) from public;
 revoke execute on function inbox.claim_delivery(token text, message_id text) from public;
 revoke execute on function inbox.refuse_lone_claim() from public;
 revoke execute on function inbox.claim_deliveries(tokens text[]) from public;
-revoke execute on function inbox.confirm_deliveries() from public;
 revoke execute on function inbox.note_failed_claim(consumer_id integer, message_id text, aggregate_hash bigint, answer text, traceparent text, body bytea, ran_for interval, instance text) from public;
 revoke execute on function inbox.pause_for_target(consumer_id integer, reason text) from public;
 revoke execute on function inbox.is_overtaken(letter inbox.parked, except_ids text[]) from public;
@@ -1760,7 +1766,7 @@ begin
                 'inbox.history, inbox.failed_message, inbox.attempt_report, inbox.message_report'),
             ('inbox.parked', 'SELECT', 'select on inbox.failed_claim'),
             ('inbox.former_claim_delivery', 'EXECUTE', 'execute on function inbox.claim_delivery, '
-                'inbox.claim_deliveries, inbox.confirm_deliveries'),
+                'inbox.claim_deliveries'),
             ('inbox.begin_attempt', 'EXECUTE', 'update (message_id) on inbox.failed_claim'),
             ('inbox.begin_attempt', 'EXECUTE', 'execute on function inbox.fail, inbox.revive, inbox.is_overtaken, '
                 'inbox.note_failed_claim, inbox.pause_for_target'),

@@ -65,7 +65,8 @@ def measure(database: psycopg.Connection, row: Row, count: int, concurrency: int
         create table bench_effect (id bigserial, n integer, at timestamptz default clock_timestamp())""")
     if row.reads_queue:
         fill(database, queue, count)
-    database.execute("checkpoint")
+    # With the statistics of empty tables, the dashboard's queries would take a large part of the processor.
+    database.execute("analyze outbox.message, outbox.receipt; checkpoint")
 
     def is_done() -> bool:
         has_ended = process.poll() is not None

@@ -95,6 +95,16 @@ async def test_a_handler_that_misbehaves_fails_and_writes_nothing(driver: Driver
     assert (await deliver(driver, consumer, paid), points()) == (Delivered("processed"), [("ord-1", 5)])
 
 
+async def test_a_transaction_of_the_handlers_own_does_not_commit(driver: Driver, queue: str, points: Points) -> None:
+    async def grant(tx: Any, _: object) -> None:
+        await driver.execute(tx, "rollback and chain")
+        await driver.execute(tx, GRANT)
+
+    delivered = await deliver(driver, consumer_of(driver, queue, grant))
+    assert (delivered.status, points()) == ("failed", [])
+    assert "has ended its transaction" in str(delivered.error)
+
+
 async def test_a_commit_that_fails_is_a_failure(driver: Driver, queue: str, points: Points) -> None:
     async def grant_twice(tx: Any, _: object) -> None:
         await driver.execute(tx, GRANT)

@@ -124,10 +124,11 @@ create constraint trigger claim_needs_transaction after delete on inbox.delivery
 for each row when (current_setting('jetbox.claimed_at', true) <> '') execute function inbox.refuse_lone_claim();
 
 -- The Python and TypeScript libraries call this, with all of a turn's tokens. True: do the work in this transaction,
--- and call inbox.confirm_deliveries before the commit. False: a token was revoked or a message has an outcome, so roll back.
+-- and run `close jetbox_claimed` before the commit. False: a token was revoked or a message has an outcome, so roll back.
 --
--- It leaves a cursor open that makes a commit fail, so a handler cannot commit its claim before its work is done. Unlike
--- a deferred trigger, the cursor is not set off by `set constraints all immediate`, which ORMs run.
+-- That cursor makes a commit fail, so a handler cannot commit its claim before its work is done. Closing it fails in any
+-- other transaction, and in an aborted one. Unlike a deferred trigger, it is not set off by `set constraints all
+-- immediate`, which ORMs run.
 create function inbox.claim_deliveries(tokens text[]) returns boolean
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off
     set plan_cache_mode = force_generic_plan as $$
@@ -135,25 +136,43 @@ declare
     keys uuid[];
     token text;
     idle_limit integer;
-    claimed integer;
+    offered inbox.delivery;
+    is_claimed boolean;
     own_timeout interval := current_setting('idle_in_transaction_session_timeout');
     ignored text;
 begin
-    foreach token in array tokens loop
-        keys := keys || left(encode(sha256(textsend(token)), 'hex'), 32)::uuid;
-    end loop;
-    with deleted as (
-        delete from inbox.delivery d where d.key = any(keys) returning d.*
-    ), inserted as (
-        insert into inbox.outcome (enqueued_at, delivered_at, stream_sequence, consumer_id, attempts, message_id, status,
-            event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
-        select d.enqueued_at, d.delivered_at, d.stream_sequence, d.consumer_id, d.attempts, d.message_id, 'processed',
-            d.event_type, d.aggregate_type, d.aggregate_id, d.correlation_id, d.fingerprint
-        from deleted d order by d.stream_sequence
-        on conflict do nothing returning 1
-    )
-    select count(*), (select d.timeout from deleted d limit 1) into claimed, idle_limit from inserted;
-    if claimed is distinct from cardinality(keys) then
+    if cardinality(tokens) = 1 then
+        -- For one message, two plain statements cost much less than the one below.
+        delete from inbox.delivery d where d.key = left(encode(sha256(textsend(tokens[1])), 'hex'), 32)::uuid
+        returning d.* into offered;
+        if found then
+            insert into inbox.outcome (enqueued_at, delivered_at, stream_sequence, consumer_id, attempts, message_id,
+                status, event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
+            values (offered.enqueued_at, offered.delivered_at, offered.stream_sequence, offered.consumer_id,
+                offered.attempts, offered.message_id, 'processed', offered.event_type, offered.aggregate_type,
+                offered.aggregate_id, offered.correlation_id, offered.fingerprint)
+            on conflict do nothing;
+        end if;
+        is_claimed := found;
+        idle_limit := offered.timeout;
+    else
+        foreach token in array tokens loop
+            keys := keys || left(encode(sha256(textsend(token)), 'hex'), 32)::uuid;
+        end loop;
+        with deleted as (
+            delete from inbox.delivery d where d.key = any(keys) returning d.*
+        ), inserted as (
+            insert into inbox.outcome (enqueued_at, delivered_at, stream_sequence, consumer_id, attempts, message_id,
+                status, event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
+            select d.enqueued_at, d.delivered_at, d.stream_sequence, d.consumer_id, d.attempts, d.message_id,
+                'processed', d.event_type, d.aggregate_type, d.aggregate_id, d.correlation_id, d.fingerprint
+            from deleted d order by d.stream_sequence
+            on conflict do nothing returning 1
+        )
+        select count(*) = cardinality(keys), (select d.timeout from deleted d limit 1) into is_claimed, idle_limit
+        from inserted;
+    end if;
+    if is_claimed is not true then
         perform inbox.check_token(tokens[1]);
         -- Some of the messages may be claimed, so this transaction must never commit. Nothing closes this cursor.
         execute 'declare jetbox_unclaimed no scroll cursor with hold for select inbox.refuse_commit()';
@@ -169,19 +188,6 @@ begin
         ignored := set_config('synchronous_commit', 'on', true);
     end if;
     return true;
-end
-$$;
-
--- Allows the transaction of inbox.claim_deliveries to commit. It fails in any other transaction, and in an aborted one.
-create function inbox.confirm_deliveries() returns void
-language plpgsql set search_path = pg_catalog, pg_temp as $$
-declare
-    guard refcursor := 'jetbox_claimed';
-begin
-    close guard;
-exception when invalid_cursor_name then
-    raise no_active_sql_transaction using
-        message = 'this transaction has claimed no messages; a handler must not commit or roll back its transaction';
 end
 $$;
 
@@ -254,7 +260,9 @@ begin
     ), tokens as materialized (
         select a.*, a.nonce || left(encode(sha256(textsend(secret || a.nonce)), 'hex'), 16) as token
         from (select distinct on (s.partition, s.id) s.*,
-                  replace(gen_random_uuid()::text, '-', '') || inbox.token_mark(s.id) || '.' as nonce
+                  -- After the random part comes inbox.token_mark, written out because a call costs several times more.
+                  replace(gen_random_uuid()::text, '-', '')
+                      || left(encode(sha256(textsend(split_part(s.id collate "C", ' #', 1))), 'hex'), 8) || '.' as nonce
               from asked s where s.standing is null) a
     ), added as (
         insert into inbox.delivery

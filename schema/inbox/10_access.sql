@@ -21,7 +21,7 @@ declare
                     'make_way', 'exchange_tokens', 'revoke_tokens', 'split_partitions', 'claim_next', 'revive',
                     'is_overtaken', 'note_failed_claim', 'pause_for_target'))]
         when 'application' then array[
-            'execute on function inbox.claim_delivery, inbox.claim_deliveries, inbox.confirm_deliveries']
+            'execute on function inbox.claim_delivery, inbox.claim_deliveries']
         when 'reader' then array[]::text[]
         when 'operator' then array[
             'update (retired) on inbox.consumer',

@@ -26,10 +26,11 @@ export interface Claim {
 }
 
 export function claimWithTokens(deliveries: readonly Delivery[]): Claim {
-  const tokens = deliveries.map(({ token }) => literal(token ?? "")).join(",");
+  const tokens = literal(`{${deliveries.map(({ token }) => token).join(",")}}`);
   return {
-    claim: `select inbox.claim_deliveries(array[${tokens}])::text as value`,
-    confirm: "select inbox.confirm_deliveries()",
+    claim: `select inbox.claim_deliveries(${tokens})::text as value`,
+    // The claim has opened this cursor, which makes a commit fail.
+    confirm: "close jetbox_claimed",
   };
 }
 

@@ -123,7 +123,7 @@ async fn work(world: &World, turn: &Value) -> PgTransaction<'static> {
 }
 
 async fn commit(mut tx: PgTransaction<'_>) {
-    tx.execute("select inbox.confirm_deliveries()").await.unwrap();
+    tx.execute("close jetbox_claimed").await.unwrap();
     tx.commit().await.unwrap();
 }
 
@@ -159,10 +159,10 @@ async fn once_a_claim_commits_only_after_it_is_confirmed_in_its_own_transaction(
 
     let early = work(&world, &turns[0]).await.commit().await.unwrap_err();
     assert!(early.to_string().contains("a handler cannot commit"), "{early}");
-    for (mistake, error) in [("rollback and chain", "has claimed no messages"), ("select 1 / 0", "is aborted")] {
+    for (mistake, error) in [("rollback and chain", "does not exist"), ("select 1 / 0", "is aborted")] {
         let mut tx = work(&world, &turns[0]).await;
         let _ = tx.execute(mistake).await;
-        let refusal = tx.execute("select inbox.confirm_deliveries()").await.unwrap_err();
+        let refusal = tx.execute("close jetbox_claimed").await.unwrap_err();
         assert!(refusal.to_string().contains(error), "{refusal}");
         tx.rollback().await.unwrap();
     }
@@ -176,6 +176,8 @@ async fn once_a_claim_commits_only_after_it_is_confirmed_in_its_own_transaction(
     // One of these tokens is used, so the other must not take effect either.
     let (tx, is_claimed) =
         claim(&world, &json!({"messages": [turns[0]["messages"][0], turns[1]["messages"][0]]})).await;
+    assert!(!is_claimed && tx.commit().await.is_err());
+    let (tx, is_claimed) = claim(&world, &turns[0]).await;
     assert!(!is_claimed && tx.commit().await.is_err());
     for turn in &turns[1..] {
         engine.handle(&world, turn).await;

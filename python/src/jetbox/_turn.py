@@ -19,6 +19,7 @@ Answer = dict[str, Any]
 
 _LONGEST_ERROR = 4000
 _IN_FAILED_TRANSACTION = "25P02"
+_NO_SUCH_CURSOR = "34000"
 # Errors of a claim that trying again cannot fix.
 _REMEDIES = {
     "3F000": "the consumer's database has no inbox schema; it must be the database of DATABASE_URL",
@@ -102,7 +103,7 @@ class Turn:
         return {"result": "done"}
 
     async def claim(self, transaction: Transaction) -> bool:
-        return await transaction.claim(",".join(delivery["token"] for delivery in self.deliveries))
+        return await transaction.claim("{" + ",".join(delivery["token"] for delivery in self.deliveries) + "}")
 
     async def commit(self, transaction: Transaction) -> None:
         try:
@@ -111,6 +112,8 @@ class Turn:
             # asyncpg does not show that a transaction is aborted until the next statement.
             if sqlstate(error) == _IN_FAILED_TRANSACTION:
                 raise _swallowed() from None
+            if sqlstate(error) == _NO_SUCH_CURSOR:
+                raise TransactionError("the handler has ended its transaction, and begun another") from None
             raise
 
     async def _call_in(self, transaction: Transaction, messages: list[Message[Any]], argument: object) -> None:

@@ -17,9 +17,9 @@ from .._errors import TransactionError
 
 T = TypeVar("T")
 
-CLAIM = "select inbox.claim_deliveries(string_to_array(%s::text, ','))"
-# From the claim until this call, the database refuses to commit the transaction.
-CONFIRM = "select inbox.confirm_deliveries()"
+CLAIM = "select inbox.claim_deliveries(%s::text::text[])"
+# The claim opens this cursor. Until it is closed, the database refuses to commit the transaction.
+CONFIRM = "close jetbox_claimed"
 SHORTEN_LOCK_WAITS = "select set_config('lock_timeout', '10ms', true)"
 
 
@@ -38,7 +38,7 @@ class Connection(ABC):
 
     @abstractmethod
     async def value(self, sql: str, *parameters: str | None) -> Any:
-        """Runs a query for one value, or for no row. Each parameter has one `%s`, and `sql` has no other `%`."""
+        """Runs a statement for one value, or for no row. Each parameter has one `%s`, and `sql` has no other `%`."""
 
 
 class Status(enum.IntEnum):
@@ -104,7 +104,7 @@ class Transaction(ABC):
         """Takes a connection from the pool."""
 
     async def claim(self, tokens: str) -> bool:
-        """Runs `CLAIM`, for tokens with commas between."""
+        """Runs `CLAIM`, for tokens in the text form of an array."""
         return bool(await self.connection.value(CLAIM, tokens))
 
     async def flush(self) -> None:  # noqa: B027 (only an ORM holds writes back)

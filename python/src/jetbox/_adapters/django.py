@@ -55,7 +55,7 @@ class _Connection(base.Connection):
     async def value(self, sql: str, *parameters: str | None) -> Any:
         with self._wrapper.cursor() as cursor:
             cursor.execute(sql, parameters)
-            row = cursor.fetchone()
+            row = cursor.fetchone() if cursor.description else None
         return row[0] if row else None
 
 

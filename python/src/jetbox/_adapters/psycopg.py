@@ -153,7 +153,8 @@ class _BlockingTransaction(_Transaction):
     """Sends its own statements straight to libpq. Through cursors they would cost twice as much as a small handler."""
 
     async def claim(self, tokens: str) -> bool:
-        sql = base.CLAIM % psycopg.pq.Escaping(self.driver.pgconn).escape_literal(tokens.encode()).decode()
+        literal = psycopg.pq.Escaping(self.driver.pgconn).escape_literal(tokens.encode()).decode()
+        sql = f"select inbox.claim_deliveries({literal})"
         if base.status(self.driver) == base.Status.IDLE:
             level = self.driver.isolation_level
             sql = f"begin isolation level {level.name.replace('_', ' ')}; {sql}" if level else f"begin; {sql}"

@@ -78,8 +78,13 @@ class _Connection(base.Connection):
 
     async def value(self, sql: str, *parameters: str | None) -> Any:
         named = {f"p{index}": value for index, value in enumerate(parameters)}
+
+        def run(connection: sqlalchemy.Connection) -> Any:
+            result = connection.execute(_statement(sql), named)
+            return result.scalar() if result.returns_rows else None
+
         # A message must take its place in its aggregate's order after the write that locks the aggregate's row.
-        return await self.call(lambda connection: connection.scalar(_statement(sql), named), flush=True)
+        return await self.call(run, flush=True)
 
 
 def _is_autocommit(connection: sqlalchemy.Connection) -> bool:
