@@ -28,6 +28,11 @@ pub struct Flags {
     http_addr: Option<String>,
     #[arg(long, value_name = "MESSAGES", default_value_t = 1)]
     group: usize,
+    /// Read this stream in place of the queue. Its subjects are the event types.
+    #[arg(long)]
+    stream: Option<String>,
+    #[arg(long, requires = "stream")]
+    key_header: Option<String>,
     /// Fail one handler call in this many, at random
     #[arg(long)]
     fail_one_in: Option<u32>,
@@ -100,7 +105,14 @@ async fn apply(mut tx: Transaction, payloads: Vec<Payload>, fail_one_in: Option<
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let _logs = flags.log.install()?;
     let failing = flags.fail_one_in;
-    let mut consumer = Consumer::new("counter", "counts", Start::Beginning)
+    let source = match &flags.stream {
+        Some(stream) => Consumer::of_stream("counter", stream, Start::Beginning),
+        None => Consumer::new("counter", "counts", Start::Beginning),
+    };
+    let mut consumer = flags
+        .key_header
+        .iter()
+        .fold(source, Consumer::key_header)
         .on(move |tx, message: Message<Single>| apply(tx, vec![message.event.0], failing))
         .handler(Handler::batch_ack_after_commit(100, move |tx, batch: Vec<Message<Bulk>>| {
             apply(tx, batch.into_iter().map(|message| message.event.0).collect(), failing)

@@ -6,6 +6,7 @@
 mod cast;
 mod clock;
 mod faults;
+mod foreign;
 mod half_faults;
 mod honesty;
 mod jobs;
@@ -53,12 +54,12 @@ pub struct Flags {
     #[arg(long, value_enum, ignore_case = true, value_delimiter = ',', default_value = "single,cluster")]
     topology: Vec<Topology>,
     /// Whose legs to run. Beside those of Rust, each other leg has a tenth of the messages and faults.
-    #[arg(long, value_enum, ignore_case = true, value_delimiter = ',', default_value = "rust,libraries,push")]
+    #[arg(long, value_enum, ignore_case = true, value_delimiter = ',', default_value = "rust,libraries,push,foreign")]
     consumers: Vec<Consumers>,
     /// In the leg of push, let a revoked token still claim. The campaign must then fail.
     #[arg(long)]
     without_fence: bool,
-    /// Except in the leg of push, only these kinds of fault [default: all]
+    /// Except in the legs push and foreign, only these kinds of fault [default: all]
     #[arg(long, value_enum, ignore_case = true, value_delimiter = ',')]
     kinds: Vec<Fault>,
     /// First time a standby relay's takeover, and fail if it takes over 2 s after a kill or 15 s after a freeze
@@ -74,6 +75,8 @@ enum Consumers {
     Libraries,
     /// Behind jetbox-push
     Push,
+    /// On the SDK, reading a stream that Jetbox does not feed
+    Foreign,
 }
 
 /// Prints its report, and returns whether every guarantee held.
@@ -92,6 +95,9 @@ pub async fn run(flags: &Flags) -> bool {
     }
     if flags.consumers.contains(&Consumers::Push) {
         passed &= push::leg(seed, messages, faults, !flags.without_fence).await;
+    }
+    if flags.consumers.contains(&Consumers::Foreign) {
+        passed &= foreign::leg(seed, messages, faults).await;
     }
     println!("{}, with seed {seed}", if passed { "PASSED" } else { "FAILED" });
     passed

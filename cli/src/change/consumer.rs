@@ -14,11 +14,11 @@ use crate::output::{brief, counted};
 use crate::query::consumers::{Consumer, Inbox};
 use crate::query::queues::Queue;
 use crate::query::stream::StreamView;
-use crate::query::{Author, Database, Deployment, Unknown, consumers};
+use crate::query::{Author, Database, Deployment, Unknown, consumers, foreign};
 
 /// Every consumer with this name, in the databases that can be reached.
 pub async fn candidates(deployment: &Deployment, name: &str, queue: Option<&str>) -> anyhow::Result<Vec<Inbox>> {
-    let mut found = Inbox::all(&deployment.inboxes, queue).await?;
+    let mut found = Inbox::all(&deployment.inboxes, foreign::meant_by(deployment, queue).await.as_deref()).await?;
     found.retain(|inbox| inbox.name == name);
     Ok(found)
 }
@@ -133,10 +133,29 @@ impl Inbox {
         finished.context("the reset is unfinished, and the consumer reads nothing until you run this again")
     }
 
+    /// For a foreign stream. One that goes by interest would keep messages for these durables for ever.
+    pub async fn delete_durables(&self, deployment: &Deployment) -> anyhow::Result<()> {
+        let view = StreamView::of(deployment, &Queue::foreign(&self.queue)).await.map_err(anyhow::Error::msg)?;
+        let consumer =
+            Consumer { name: self.name.clone(), title: self.name.clone(), known: None, inbox: Some(self.clone()) };
+        for (durable, _) in view.progress().await?.durables_of(&consumer) {
+            view.stream.delete_durable(&durable.to_string()).await?;
+        }
+        Ok(())
+    }
+
     /// Marks the consumer as deleted. Call [`sweep`] afterwards to remove its rows.
     pub async fn delete(&self, author: &Author) -> anyhow::Result<()> {
         let _lock = JobLock::take(std::slice::from_ref(&self.database)).await?;
         self.database.with_retries(|| self.call("select inbox.delete_consumer($1, $2, $3, $4)", author)).await
+    }
+}
+
+/// What becomes of the messages of a paused consumer of this queue.
+pub fn while_paused(queue: &str) -> &'static str {
+    match jetbox_core::wire::foreign_stream(queue) {
+        Some(_) => "Only the stream keeps its messages meanwhile, and one that it drops is lost.",
+        None => "The outbox keeps its messages meanwhile, and they count towards the queue's back-pressure.",
     }
 }
 

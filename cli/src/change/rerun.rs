@@ -71,12 +71,17 @@ pub async fn run(
         let (mut bodies, mut traceparents) = (vec![None; some.len()], vec![None; some.len()]);
         // The inbox itself keeps the content of a message that was claimed and then failed, which has an answer.
         if some.iter().any(|one| one.answer.is_none()) {
-            let (deployment, queue) =
-                queues::named(deployment, &target.queue).await.context("its content is in the outbox")?;
+            let (deployment, queue) = match target.is_foreign() {
+                true => (deployment.clone(), Queue::foreign(&target.queue)),
+                false => queues::named(deployment, &target.queue).await.context("its content is in the outbox")?,
+            };
             let (view, mut bytes) = (StreamView::of(&deployment, &queue).await.ok(), 0);
             let mut corrections = corrections(target, some).await?;
             for (index, message) in some.iter().enumerate().filter(|(_, one)| one.answer.is_none()) {
-                let (mut body, traceparent) = message.original(deployment.outbox()?, &queue, view.as_ref()).await?;
+                let (mut body, traceparent) = match queue.is_foreign {
+                    true => message.on_foreign_stream(target, view.as_ref()).await?,
+                    false => message.original(deployment.outbox()?, &queue, view.as_ref()).await?,
+                };
                 if let Some(payload) = corrections.remove(&message.message_id) {
                     body = replaced(&body, &RawValue::from_string(payload)?)?;
                 }
@@ -115,6 +120,28 @@ async fn corrections(target: &Inbox, messages: &[Processed]) -> anyhow::Result<H
 }
 
 impl Processed {
+    /// Like [`original`](Self::original), from a stream that Jetbox does not feed.
+    async fn on_foreign_stream(
+        &self,
+        target: &Inbox,
+        view: Option<&StreamView>,
+    ) -> anyhow::Result<(Vec<u8>, Option<String>)> {
+        let stream = &view.context("its content is on the stream, and the broker cannot be asked")?.stream;
+        let stored = stream.stored(self.stream_sequence.unsigned_abs().max(1)).await?;
+        let body = stored.map(|stored| jetbox_consumer::enveloped(&stream.name, target.key_header.as_deref(), &stored));
+        let envelope = body.as_deref().map(Envelope::from_slice).transpose()?;
+        // The sequence may have been used again, for another message.
+        let is_it = |found: &Envelope| {
+            self.message_id.starts_with(&found.message_id)
+                && self.fingerprint == Some(jetbox_consumer::fingerprint(found))
+        };
+        let Some((body, envelope)) = body.zip(envelope.filter(is_it)) else {
+            bail!("nothing was changed; {} is gone from the stream", self.message_id);
+        };
+        let is_plain = |text: &&str| text.len() <= 128 && text.bytes().all(|byte| byte.is_ascii_graphic());
+        Ok((body, envelope.header(wire::TRACEPARENT_HEADER).filter(is_plain).map(str::to_owned)))
+    }
+
     /// The message's envelope and trace context, from the outbox or, if that has pruned it, from the stream.
     async fn original(
         &self,

@@ -1,7 +1,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, bail, ensure};
-use jetbox_core::wire::check_name;
+use chrono::{TimeDelta, Utc};
+use jetbox_core::wire::{check_name, foreign_stream};
 use serde_json::json;
 
 use super::change::ChangeFlags;
@@ -12,6 +13,7 @@ use crate::change::rerun;
 use crate::output::{brief, counted, moment, span};
 use crate::query::consumers::Inbox;
 use crate::query::past::Past;
+use crate::query::queues::Queue;
 use crate::query::stream::StreamView;
 use crate::query::{Deployment, Verdict, age, consumers, queues};
 use crate::{files, typed};
@@ -90,6 +92,25 @@ async fn write_tally(out: &Terminal, target: &Inbox, except: &[&str]) -> anyhow:
     Ok(tally)
 }
 
+/// How far back the consumer would reach after a reset.
+async fn past_of(deployment: &Deployment, target: &Inbox) -> anyhow::Result<Past> {
+    let name = &target.name;
+    if target.is_foreign() {
+        let view = StreamView::of(deployment, &Queue::foreign(&target.queue)).await.map_err(anyhow::Error::msg);
+        let info = view.context("the history is unknown")?.info.context("its stream does not exist")?;
+        return Ok(Past::of_foreign(&info, Utc::now() - TimeDelta::seconds(target.age_seconds as i64)));
+    }
+    let (deployment, queue) = queues::named(deployment, &target.queue).await?;
+    let view = StreamView::of(&deployment, &queue).await.map_err(anyhow::Error::msg);
+    let view = view.context("the history is unknown")?;
+    let label = view.label().context("the queue has no stream; a relay makes it")?;
+    ensure!(
+        target.numbers.is_empty() || label.counts().any(|count| target.numbers.len() == usize::from(count)),
+        "the queue was made anew, with another partition count; stop {name}, run `jetbox consumer delete`, and start it"
+    );
+    Past::of(&deployment, &queue, &view).await
+}
+
 impl Flags {
     async fn find(&self, deployment: &Deployment) -> anyhow::Result<Inbox> {
         Inbox::find(deployment, &self.name, self.queue.as_deref()).await
@@ -119,7 +140,7 @@ impl Flags {
             (_, false) => self.change.outcome(format!("resume {what}"), format!("Resumed {what}.")),
         });
         if paused {
-            out.line("The outbox keeps its messages meanwhile, and they count towards the queue's back-pressure.");
+            out.line(consumer::while_paused(&target.queue));
         }
         Ok(())
     }
@@ -181,15 +202,7 @@ impl Flags {
              {} rebuild",
             command("pause")
         );
-        let (deployment, queue) = queues::named(deployment, &target.queue).await?;
-        let view = StreamView::of(&deployment, &queue).await.map_err(anyhow::Error::msg);
-        let view = view.context("the history is unknown")?;
-        let label = view.label().context("the queue has no stream; a relay makes it")?;
-        ensure!(
-            target.numbers.is_empty() || label.counts().any(|count| target.numbers.len() == usize::from(count)),
-            "the queue was made anew, with another partition count; stop {name}, run `jetbox consumer delete`, and start it"
-        );
-        let Past { oldest, messages, gone_through } = Past::of(&deployment, &queue, &view).await?;
+        let Past { oldest, messages, gone_through } = past_of(deployment, &target).await?;
         let is_whole = gone_through.is_none() || gone_through < target.start_at;
         let staying = target.parked_by(gone_through).await?;
         out.line(oldest.map_or(
@@ -220,7 +233,7 @@ impl Flags {
             "forgotten": forgotten, "historyFrom": oldest, "historyIsWhole": is_whole, "messages": messages,
             "parkedKept": staying,
         });
-        self.report(out, &queue.name, report);
+        self.report(out, &target.queue, report);
         if target.is_paused() && !change.dry_run {
             out.line("Reset. It is still paused.");
             out.next(command("resume") + " 'rebuild'");
@@ -240,7 +253,8 @@ impl Flags {
             let target = self.find(deployment).await?;
             ensure!(target.instances == 0, "consumer {name} is still running; stop it first");
             let mut its_queues = Vec::new();
-            for (deployment, queue) in queues::find_all(deployment, None).await? {
+            let queues = if target.is_foreign() { Vec::new() } else { queues::find_all(deployment, None).await? };
+            for (deployment, queue) in queues {
                 let is_it = |one: &consumers::Consumer| one.name == *name && one.inbox.is_some();
                 if queue.name == target.queue && consumers::of(&deployment, &queue).await?.iter().any(is_it) {
                     consumer::forget(&deployment, &queue, name, true, None).await?;
@@ -253,6 +267,9 @@ impl Flags {
             if let Some(author) = change.confirm(format!("Delete {name}?"))? {
                 for (deployment, queue) in &its_queues {
                     consumer::forget(deployment, queue, name, true, Some(&author)).await?;
+                }
+                if target.is_foreign() {
+                    target.delete_durables(deployment).await.context("nothing was changed")?;
                 }
                 target.delete(&author).await?;
             }
@@ -269,12 +286,17 @@ impl Flags {
 
     async fn import(&self, urls: &Urls, out: &Terminal, file: &str, column: Option<&str>) -> anyhow::Result<()> {
         let (Self { name, change, .. }, queue) = (self, self.queue.as_deref().expect("clap requires it"));
-        check_name("a consumer's name", name).and(check_name("a queue's name", queue))?;
+        let is_foreign = foreign_stream(queue).is_some();
+        check_name("a consumer's name", name).and(if is_foreign {
+            Ok(())
+        } else {
+            check_name("a queue's name", queue)
+        })?;
         let import = Import::check(files::path(file).unwrap_or(file), column, out.progress("ids read"))?;
 
         let (named, deployment) = (urls.sources()?.inboxes.len(), urls.open_databases().await?);
         ensure!(deployment.unusable.is_empty(), "{}", deployment.unusable.join("; "));
-        if deployment.has_producer() {
+        if deployment.has_producer() && !is_foreign {
             queues::find(&deployment, Some(queue)).await?;
         }
         let known = consumer::candidates(&deployment, name, Some(queue)).await?;

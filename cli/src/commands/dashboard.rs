@@ -35,7 +35,8 @@ pub async fn run(urls: &Urls, flags: Flags) -> anyhow::Result<Verdict> {
     let bounded = |interval: Duration| interval.clamp(Duration::from_millis(100), Duration::from_secs(7 * 86_400));
     let comparison = flags.reconcile.expected.as_ref().map(|_| flags.reconcile.comparison(&sources)).transpose()?;
     let reconcile = comparison.map(|comparison| (comparison, bounded(flags.reconcile_every)));
-    ensure!(!sources.producers.is_empty(), "give the producer's database with --database-url or DATABASE_URL");
+    let has_database = !sources.producers.is_empty() || !sources.inboxes.is_empty();
+    ensure!(has_database, "give the producer's database with --database-url or DATABASE_URL");
     let listener = program::listen(&address).await?;
     let is_local = listener.local_addr()?.ip().is_loopback();
     ensure!(

@@ -71,7 +71,14 @@ pub struct Change {
     change: ChangeFlags,
 }
 
-pub async fn run(urls: &Urls, out: &Terminal, command: Command) -> anyhow::Result<Verdict> {
+pub async fn run(urls: &Urls, out: &Terminal, mut command: Command) -> anyhow::Result<Verdict> {
+    let (Command::List { filter, .. }
+    | Command::Show { filter, .. }
+    | Command::Retry { change: Change { filter, .. }, .. }
+    | Command::Discard(Change { filter, .. })) = &mut command;
+    if filter.queue.is_some() {
+        filter.queue = crate::query::foreign::meant_by(&urls.open_databases().await?, filter.queue.as_deref()).await;
+    }
     match command {
         Command::List { filter, limit, page } => {
             let part = Part { page: page as usize, ..Part::first(limit.into()) };

@@ -2,12 +2,14 @@ use chrono::SecondsFormat;
 
 use super::{Terminal, Urls};
 use crate::output::{json_line, moment};
-use crate::query::Verdict;
 use crate::query::binary::legible;
 use crate::query::history::{self, Change, Filter, History};
+use crate::query::{Verdict, foreign};
 
-pub async fn run(urls: &Urls, out: &Terminal, filter: Filter) -> anyhow::Result<Verdict> {
-    let history = history::report(&urls.open_databases().await?, &filter, !out.is_json).await?;
+pub async fn run(urls: &Urls, out: &Terminal, mut filter: Filter) -> anyhow::Result<Verdict> {
+    let deployment = urls.open_databases().await?;
+    filter.queue = foreign::meant_by(&deployment, filter.queue.as_deref()).await;
+    let history = history::report(&deployment, &filter, !out.is_json).await?;
     out.report(&history, write);
     Ok(history.verdict)
 }

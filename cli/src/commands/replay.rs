@@ -6,7 +6,7 @@ use super::{Terminal, Urls};
 use crate::change::replay::{request, rewind};
 use crate::output::counted;
 use crate::query::replay::{self, Plan};
-use crate::query::{Period, Verdict, queues};
+use crate::query::{Period, Verdict, consumers, foreign, queues};
 use crate::typed;
 
 #[derive(clap::Args)]
@@ -40,9 +40,25 @@ pub async fn run(urls: &Urls, out: &Terminal, flags: Flags) -> anyhow::Result<Ve
 
     let (mut queues, mut plans) = (Vec::new(), Vec::new());
     let (deployment, progress) = (urls.open().await?, out.progress("messages checked"));
-    for (deployment, queue) in queues::find_all(&deployment, flags.queue.as_deref()).await? {
-        let plan = replay::plan(&deployment, &queue, (ids, &period), consumer, &progress).await?;
-        let has_consumer = plan.consumers.len() + plan.not_checked.len() > 0;
+    let found = match consumer {
+        // A rewind sends nothing, so it serves a foreign stream too.
+        Some(_) => {
+            let only = foreign::meant_by(&deployment, flags.queue.as_deref()).await;
+            let found = foreign::find_with_queues(&deployment, only.as_deref()).await?;
+            ensure!(found.unread.is_empty(), "{}", found.unread.join("; "));
+            found.queues
+        }
+        None => queues::find_all(&deployment, flags.queue.as_deref()).await?,
+    };
+    for (deployment, queue) in found {
+        let (plan, has_consumer);
+        if queue.is_foreign {
+            has_consumer = consumers::of(&deployment, &queue).await?.iter().any(|one| Some(&*one.name) == consumer);
+            plan = Plan { queue: queue.name.clone(), ..Plan::default() };
+        } else {
+            plan = replay::plan(&deployment, &queue, (ids, &period), consumer, &progress).await?;
+            has_consumer = plan.consumers.len() + plan.not_checked.len() > 0;
+        }
         if consumer.map_or(plan.messages > 0, |_| has_consumer) {
             queues.push((deployment, queue));
             plans.push(plan);

@@ -68,14 +68,24 @@ fn show(out: &Terminal, status: &Status) -> bool {
 
 fn write(out: &Terminal, status: &Status) {
     status.findings.iter().for_each(|finding| out.finding("", finding));
-    if status.queues.is_empty() && status.error.is_none() {
+    if status.queues.is_empty() && status.error.is_none() && status.not_checked.is_empty() {
         out.line("There are no queues. Make one with: jetbox queue create NAME");
     }
     status.queues.iter().for_each(|queue| write_queue(out, queue));
     out.not_checked(&status.not_checked);
 }
 
-fn write_queue(out: &Terminal, status: &QueueStatus) {
+fn write_foreign_stream(out: &Terminal, name: &str, status: &QueueStatus) {
+    out.heading(format!("Stream {name}, which Jetbox does not feed"));
+    let stream = status.stream.as_ref().map_or("unknown".to_owned(), |stream| {
+        let (messages, history) = (counted(stream.messages, "message"), optional_span(stream.history_seconds));
+        format!("{messages}, {}; history {history}", HumanBytes(stream.bytes))
+    });
+    out.table(&[], [vec!["stream".to_owned(), stream]]);
+}
+
+/// A queue's relay, outbox and stream.
+fn write_stages(out: &Terminal, status: &QueueStatus) {
     let QueueStatus { queue, backlog, .. } = status;
     out.heading(format!("Queue {}, owner {}", queue.title, queue.owner.as_deref().unwrap_or("unknown")));
     let oldest =
@@ -90,6 +100,13 @@ fn write_queue(out: &Terminal, status: &QueueStatus) {
     let outbox = format!("{pending} pending{oldest}; {} failed; {held} held", backlog.failed);
     let stages = [("relay", queue.leader.clone().unwrap_or("none".into())), ("outbox", outbox), ("stream", stream)];
     out.table(&[], stages.map(|(stage, state)| vec![stage.to_owned(), state]));
+}
+
+fn write_queue(out: &Terminal, status: &QueueStatus) {
+    match jetbox_core::wire::foreign_stream(&status.queue.name) {
+        Some(name) => write_foreign_stream(out, name, status),
+        None => write_stages(out, status),
+    }
     out.gap();
     let header = ["CONSUMER", "OWNER", "INSTANCES", "LAG", "OLDEST", "RETRYING", "HELD", "DEAD", "TOP ERROR"];
     out.table(&header, status.consumers.iter().map(consumer_row));

@@ -40,7 +40,7 @@ fn write(out: &Terminal, trace: &Trace) {
             journey.correlation_id.as_ref().map(|id| format!("correlation {id}")),
             journey.causation_id.as_ref().map(|id| format!("caused by {id}")),
             journey.content_type.as_ref().map(|kind| format!("payload {kind}")),
-            (trace.searched.len() > 1).then(|| format!("in {}", journey.database)),
+            (trace.searched.len() > 1 && !journey.is_foreign()).then(|| format!("in {}", journey.database)),
         ];
         out.heading(Vec::from_iter(parts.into_iter().flatten()).join(", "));
         for (name, value) in &journey.headers {
@@ -52,7 +52,8 @@ fn write(out: &Terminal, trace: &Trace) {
             vec![step.at.map_or("now".into(), moment), who.into(), step.label.clone(), detail]
         };
         let legs = journey.consumers.iter().flat_map(|leg| leg.steps.iter().map(|step| row(&leg.consumer, step)));
-        out.table(&[], journey.steps.iter().map(|step| row("outbox", step)).chain(legs));
+        let source = if journey.is_foreign() { "stream" } else { "outbox" };
+        out.table(&[], journey.steps.iter().map(|step| row(source, step)).chain(legs));
         for leg in &journey.consumers {
             for correction in &leg.corrections {
                 out.line(format!(

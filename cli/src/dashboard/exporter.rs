@@ -48,21 +48,28 @@ fn of_findings(queue: &str, consumer: &str, findings: &[Finding]) {
     }
 }
 
-fn of_queue(status: &QueueStatus, trend: &QueueTrend) {
-    let QueueStatus { queue, backlog, .. } = status;
+fn of_outbox(QueueStatus { queue, backlog, .. }: &QueueStatus) {
     let labels = [("queue", queue.title.clone())];
     gauge!("jetbox_outbox_pending_messages", &labels).set(backlog.pending as f64);
     gauge!("jetbox_outbox_oldest_message_age_seconds", &labels).set(backlog.oldest_pending_seconds.unwrap_or(0.0));
     gauge!("jetbox_outbox_failed_messages", &labels).set(backlog.failed as f64);
     gauge!("jetbox_outbox_held_messages", &labels).set(backlog.held as f64);
-    of_findings(&queue.title, "", &status.findings);
     if let Some(seconds) = queue.seconds_since_repair {
         gauge!("jetbox_queue_since_repair_seconds", &labels).set(seconds);
     }
     gauge!("jetbox_queue_has_leader", &labels).set(u8::from(queue.leader.is_some()));
     gauge!("jetbox_queue_slow_down", &labels).set(u8::from(backlog.slow_down.is_some()));
+}
+
+fn of_queue(status: &QueueStatus, trend: &QueueTrend) {
+    let (queue, labels) = (&status.queue, [("queue", status.queue.title.clone())]);
+    if !queue.is_foreign {
+        of_outbox(status);
+    }
+    of_findings(&queue.title, "", &status.findings);
     gauge!("jetbox_stream_up", &labels).set(u8::from(status.stream.is_some()));
-    if let Some(stream) = &status.stream {
+    // A foreign stream is its owner's to watch, and may well be meant to be full.
+    if let Some(stream) = status.stream.as_ref().filter(|_| !queue.is_foreign) {
         gauge!("jetbox_stream_fill_ratio", &labels).set(stream.fill.unwrap_or(0.0));
     }
     for consumer in &status.consumers {

@@ -81,6 +81,8 @@ pub async fn report(
     let found = queues::find(deployment, only).await?;
     audit.not_checked.extend(found.unread);
     let status = status::report(deployment, only).await?;
+    let streams = status.queues.iter().filter(|status| status.queue.is_foreign);
+    audit.not_checked.extend(streams.map(|status| super::foreign::has_no_outbox(&status.queue.name)));
     for (deployment, queue) in found.queues {
         let is_it = |one: &&QueueStatus| (&one.queue.database, one.queue.id) == (&queue.database, queue.id);
         let why = || status.findings.first().map_or("a queue has just been deleted".into(), |first| first.text.clone());

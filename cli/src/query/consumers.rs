@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use anyhow::Context;
 use chrono::{DateTime, Utc};
-use jetbox_runtime::nats::{DurableName, InboxTag, StreamLabel};
+use jetbox_runtime::nats::{DurableName, InboxTag, StreamInfo, StreamLabel};
 use uuid::Uuid;
 
 use super::queues::{Known, Queue};
@@ -69,7 +69,10 @@ pub struct Row {
     /// The partitions that are stopped at a gap, and since when.
     pub gaps: Vec<i32>,
     pub seconds_at_gap: Option<f64>,
-    is_retired: bool,
+    pub is_retired: bool,
+    /// For a foreign stream: its filter, and the header that names a message's aggregate.
+    pub subject: Option<String>,
+    pub key_header: Option<String>,
     pub has_read: bool,
     /// A job that has begun and not ended: `reset`, `import` or `delete`.
     pub unfinished: Option<String>,
@@ -140,6 +143,15 @@ impl Inbox {
         self.stored(partition).and_then(shared).unwrap_or(0)
     }
 
+    pub fn is_foreign(&self) -> bool {
+        jetbox_core::wire::foreign_stream(&self.queue).is_some()
+    }
+
+    /// The sequence after which the consumer would resume reading this foreign stream.
+    pub fn foreign_checkpoint(&self, info: &StreamInfo) -> u64 {
+        self.stored(0).filter(|(generation, _)| *generation == info.foreign_generation()).map_or(0, |(_, at)| at)
+    }
+
     /// The index of a partition's checkpoint. After the queue has grown, and until the consumer has followed, a new
     /// partition uses the checkpoint of the one that it was split from.
     fn index(&self, partition: u16) -> Option<usize> {
@@ -165,7 +177,7 @@ impl Inbox {
 /// past a message whose outcome was not seen, and that message would look lost.
 pub async fn of(deployment: &Deployment, queue: &Queue) -> anyhow::Result<Vec<Consumer>> {
     let mut consumers = assemble(queue, &Inbox::all(&deployment.inboxes, Some(&queue.name)).await?);
-    for inbox in consumers.iter_mut().filter_map(|consumer| consumer.inbox.as_mut()) {
+    for inbox in consumers.iter_mut().filter_map(|consumer| consumer.inbox.as_mut()).filter(|_| !queue.is_foreign) {
         let query = sql!("select outbox.published_before($1, $2)", queue.id, &inbox.numbers);
         inbox.settled_before = deployment.outbox()?.value(query).await?;
     }

@@ -116,6 +116,13 @@ impl Database {
         Ok(self.column(sql!(sql, schemas)).await?.pop())
     }
 
+    /// Whether it has no outbox, and a consumer of a foreign stream. `DATABASE_URL` is then simply that consumer's.
+    async fn needs_no_outbox(&self) -> bool {
+        let sql = "select to_regnamespace('outbox') is null
+             and exists (select from inbox.consumer_report where starts_with(queue, 'stream:'))";
+        self.value(sql!(sql)).await.unwrap_or(false)
+    }
+
     async fn check<const N: usize>(&self, schemas: [&Schema; N]) -> [Result<(), Failure>; N] {
         let failure = |error: anyhow::Error| (cause_of(&error), describe(&error));
         let mut connection = match self.connect().await.map_err(failure) {
@@ -172,9 +179,13 @@ impl Sources {
             }
         }
         let (inbox_causes, unusable) = failures.into_iter().unzip();
-        let producers =
-            producers.into_iter().map(|(database, [outbox, _])| outbox.map(|()| database.clone())).collect();
-        Deployment { producers, inboxes: usable, unusable, inbox_causes, jetstream }
+        let mut outboxes = Vec::new();
+        for (database, [outbox, inbox]) in producers {
+            if !(outbox.is_err() && inbox.is_ok() && database.needs_no_outbox().await) {
+                outboxes.push(outbox.map(|()| database.clone()));
+            }
+        }
+        Deployment { producers: outboxes, inboxes: usable, unusable, inbox_causes, jetstream }
     }
 }
 

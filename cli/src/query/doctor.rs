@@ -9,6 +9,7 @@ use jetbox_runtime::trouble::Cause;
 use serde::Serialize;
 
 use super::finding::{Code, Finding, Stage, if_retired};
+use super::foreign::{Read, Scope};
 use super::observed::QueueStatus;
 use super::queues::Queue;
 use super::stream::StreamView;
@@ -17,6 +18,7 @@ use crate::output::span;
 
 /// Under this many messages, one aggregate's share says nothing.
 const SMALLEST_SAMPLE: i64 = 1000;
+const NAME_AN_OWNER: &str = "call Consumer::owner, or give jetbox-push --owner";
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -48,7 +50,22 @@ pub async fn examine(deployment: &Deployment, old_transaction: Duration) -> anyh
     let mut findings = Vec::new();
     // A check that fails becomes a finding, so that it does not hide what the other checks have found.
     let failed = |error: anyhow::Error| unusable(Stage::Producer, cause_of(&error), &describe(&error));
-    for deployment in &deployment.each() {
+    let Scope { streams, has_queues, left_out } = Read::of(deployment).await.scope(deployment, None, false)?;
+    general.extend(
+        left_out
+            .iter()
+            .map(|why| Stage::Producer.not_checked(Code::DatabaseNotChecked, why, "give every producer's database")),
+    );
+    for stream in &streams {
+        let status = status::of_one(deployment, stream).await?;
+        let unowned = status.consumers.iter().filter(|one| one.inbox.as_ref().is_some_and(|it| it.owner.is_none()));
+        let advice = unowned.map(|one| {
+            Stage::Consumer.advice(Code::NoOwner, format!("consumer {} has no owner", one.name), NAME_AN_OWNER)
+        });
+        let found = status.all_findings().cloned().chain(advice);
+        findings.extend(found.map(|finding| Entry { queue: Some(stream.name.clone()), finding }));
+    }
+    for deployment in &if has_queues { deployment.each() } else { Vec::new() } {
         if let Err(error) = deployment.outbox() {
             general.push(unusable(Stage::Producer, deployment.outbox_cause(), &describe(&error)));
             continue;
@@ -57,7 +74,7 @@ pub async fn examine(deployment: &Deployment, old_transaction: Duration) -> anyh
         general.extend(
             of_database(deployment.outbox()?, old_transaction).await.unwrap_or_else(|error| vec![failed(error)]),
         );
-        for queue in &status.queues {
+        for queue in status.queues.iter().filter(|status| !status.queue.is_foreign) {
             let advice = of_queue(deployment, queue).await.map_err(|error| general.push(failed(error)));
             let found = queue.all_findings().cloned().chain(advice.unwrap_or_default());
             findings.extend(found.map(|finding| Entry { queue: Some(queue.queue.name.clone()), finding }));
@@ -151,8 +168,7 @@ async fn of_queue(deployment: &Deployment, status: &QueueStatus) -> anyhow::Resu
     for inbox in consumers.iter().flat_map(|consumer| &consumer.inbox) {
         let (name, instances) = (&inbox.name, inbox.instances);
         if inbox.owner.is_none() {
-            let remedy = "call Consumer::owner, or give jetbox-push --owner";
-            advise(Stage::Consumer, Code::NoOwner, &format!("consumer {name} has no owner"), remedy);
+            advise(Stage::Consumer, Code::NoOwner, &format!("consumer {name} has no owner"), NAME_AN_OWNER);
         }
         if instances > partitions.into() {
             let text =

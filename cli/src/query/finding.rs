@@ -109,7 +109,10 @@ pub fn word(value: impl Serialize) -> String {
 
 /// The end of a remedy, for a consumer that may have been switched off for good.
 pub fn if_retired(queue: &str, consumer: &str) -> String {
-    format!("if it is retired: jetbox queue forget {queue} {consumer}")
+    match jetbox_core::wire::foreign_stream(queue) {
+        Some(_) => format!("if it is retired: jetbox consumer delete {consumer} --queue {queue}"),
+        None => format!("if it is retired: jetbox queue forget {queue} {consumer}"),
+    }
 }
 
 impl Stage {

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use sqlx::AssertSqlSafe;
 use sqlx::types::Json;
 
-use super::{Database, Deployment, Verdict, describe, queues};
+use super::{Database, Deployment, Verdict, describe, foreign};
 use crate::typed;
 
 const PAGE: usize = 2000;
@@ -91,7 +91,7 @@ pub struct Others {
 pub async fn report(deployment: &Deployment, filter: &Filter, is_grouped: bool) -> anyhow::Result<History> {
     let limit = filter.limit;
     let mut not_checked = deployment.unusable.clone();
-    match queues::find(deployment, None).await {
+    match foreign::find_with_queues(deployment, None).await {
         Ok(found) => not_checked.extend(found.unread),
         Err(error) if deployment.inboxes.is_empty() => return Err(error),
         Err(error) => not_checked.push(describe(&error)),

@@ -14,6 +14,7 @@ pub mod diagnosis;
 pub mod doctor;
 pub mod fate;
 pub mod finding;
+pub mod foreign;
 pub mod history;
 pub mod observed;
 pub mod past;

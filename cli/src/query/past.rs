@@ -1,6 +1,7 @@
 //! How far back a new or reset consumer reaches: as far as the outbox or the stream does.
 
 use chrono::{DateTime, TimeDelta, Utc};
+use jetbox_runtime::nats::StreamInfo;
 
 use super::Deployment;
 use super::queues::Queue;
@@ -16,6 +17,19 @@ pub struct Past {
 }
 
 impl Past {
+    /// For a consumer of a foreign stream, which has run since `first_start`.
+    pub fn of_foreign(StreamInfo { state, created, .. }: &StreamInfo, first_start: DateTime<Utc>) -> Self {
+        let oldest = (state.messages > 0).then_some(state.first_ts);
+        let gone_through = match oldest {
+            // The broker does not say when the messages in its holes were stored.
+            _ if state.holes() > 0 => Some(state.last_ts),
+            Some(oldest) if state.first_seq > 1 => Some(oldest - TimeDelta::microseconds(1)),
+            None if state.last_seq > 0 => Some(Utc::now()),
+            _ => created.filter(|created| *created > first_start),
+        };
+        Self { oldest, messages: state.messages, gone_through }
+    }
+
     pub async fn of(deployment: &Deployment, queue: &Queue, view: &StreamView) -> anyhow::Result<Self> {
         let sql = "select messages, first_enqueued_at from outbox.backlog($1, array[$2], 'infinity')";
         let query = sql!(sql, queue.id, queue.pruned_number.max(0));

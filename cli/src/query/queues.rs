@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::ensure;
+use anyhow::{Context, bail, ensure};
 use chrono::{DateTime, Utc};
+use jetbox_core::wire;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Database, Deployment, Unknown, describe};
+use super::{Database, Deployment, Unknown, describe, foreign};
 
 #[derive(Debug, Clone, Default, Serialize, sqlx::FromRow)]
 #[serde(rename_all = "camelCase")]
@@ -17,6 +18,9 @@ pub struct Queue {
     #[serde(skip)]
     pub source_id: Uuid,
     pub name: String,
+    /// It stands for a stream that Jetbox does not feed. Then its name is `stream:NAME`, and it has no outbox or relay.
+    #[sqlx(default)]
+    pub is_foreign: bool,
     /// Its name, with its database if another one has a queue of that name.
     #[serde(skip)]
     pub title: String,
@@ -87,6 +91,10 @@ pub struct Known {
 }
 
 impl Queue {
+    pub fn foreign(name: &str) -> Self {
+        Self { name: name.to_owned(), title: name.to_owned(), is_foreign: true, partitions: 1, ..Self::default() }
+    }
+
     /// The names of the consumers whose release is too old to report its place. `reading` has those seen on the broker.
     pub fn too_old_to_report<'a>(&self, reading: impl Iterator<Item = &'a str>) -> BTreeSet<String> {
         let silent = self.known.iter().filter(|known| known.identity.is_nil()).map(|known| known.name.clone());
@@ -111,6 +119,23 @@ pub struct Found {
 /// All queues, or those named `only`. It fails if no database can be read, or if all can be read and none has that
 /// name.
 pub async fn find(deployment: &Deployment, only: Option<&str>) -> anyhow::Result<Found> {
+    let found = find_in_outboxes(deployment, only).await;
+    // Whoever means a foreign stream would look in vain for the database or the queue that the error asks for.
+    if found.is_err() && (only.is_some() || !deployment.has_producer()) {
+        let stream = match foreign::meant_by(deployment, only).await {
+            Some(name) => Some(name).filter(|name| wire::foreign_stream(name).is_some()),
+            None => foreign::Read::of(deployment).await.streams.pop_first(),
+        };
+        match (stream.as_deref().map(foreign::has_no_outbox), only) {
+            (Some(why), Some(_)) => bail!(why),
+            (Some(why), None) => return found.context(format!("{why}; for a queue")),
+            (None, _) => {}
+        }
+    }
+    found
+}
+
+async fn find_in_outboxes(deployment: &Deployment, only: Option<&str>) -> anyhow::Result<Found> {
     let (each, mut queues, mut errors) = (deployment.each(), Vec::new(), Vec::new());
     for one in &each {
         match async { all(one.outbox()?).await }.await {

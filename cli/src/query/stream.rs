@@ -33,7 +33,9 @@ impl StreamView {
     /// The error says why the broker could not be asked.
     pub async fn of(deployment: &Deployment, queue: &Queue) -> Result<Self, Unread> {
         let failed = |error: BrokerError| Unread::Failed(Cause::of_broker(&error), error.to_string());
-        let is_ours = |info: &StreamInfo| info.config.label().is_some_and(|label| label.source == queue.source_id);
+        let is_ours = |info: &StreamInfo| {
+            queue.is_foreign || info.config.label().is_some_and(|label| label.source == queue.source_id)
+        };
         let stream = handle(deployment, queue)?;
         Ok(Self { info: stream.info().await.map_err(failed)?.filter(is_ours), stream, holes: None })
     }

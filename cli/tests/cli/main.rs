@@ -18,6 +18,7 @@ mod dlq;
 mod doctor;
 mod erase;
 mod erase_places;
+mod foreign;
 mod gaps;
 mod growth;
 mod healing;

@@ -18,7 +18,11 @@ pub struct Site {
 
 impl Site {
     pub async fn start(settings: Value) -> Self {
-        let (postgres, nats) = tokio::join!(Postgres::start(), Nats::start());
+        Self::with_server("", settings).await
+    }
+
+    async fn with_server(config: &str, settings: Value) -> Self {
+        let (postgres, nats) = tokio::join!(Postgres::start(), Nats::start_with(config));
         let (db, stream) = (postgres.inbox("points").await, ForeignStream::create(&nats, settings).await);
         db.run(EFFECTS).await;
         Self { _postgres: postgres, nats, db, stream }
@@ -228,4 +232,23 @@ async fn an_outcome_is_pruned_only_once_its_message_has_left_the_stream() {
         site.db.rows(kept).await
     })
     .await;
+}
+
+#[tokio::test]
+async fn it_needs_no_permission_to_change_the_stream_or_to_reach_a_relay() {
+    let users = r#"no_auth_user: owner
+        authorization { users: [{ user: owner, password: pw }, { user: points, password: pw, permissions: {
+            subscribe: "_INBOX.>"
+            publish: ["$JS.API.STREAM.INFO.ORDERS", "$JS.API.STREAM.MSG.GET.ORDERS", "$JS.API.CONSUMER.NAMES.ORDERS",
+                "$JS.API.CONSUMER.DURABLE.CREATE.ORDERS.*", "$JS.API.CONSUMER.DELETE.ORDERS.*",
+                "$JS.API.CONSUMER.MSG.NEXT.ORDERS.*", "$JS.ACK.>"]
+        }}]}"#;
+    let mut site = Site::with_server(users, json!({})).await;
+    site.stream.publish("orders.paid", 1..=2).await;
+    let broker = Broker::new(&site.nats.url().replace("//", "//points:pw@")).unwrap();
+    let running = Running::consumer(reader().on(apply), &site.db, broker);
+    site.wait_until_past(2).await;
+    running.stop().await;
+    let log = site.nats.process().log();
+    assert!(!log.contains("Violation"), "{log}");
 }

@@ -60,9 +60,13 @@ pub fn word(text: &str) -> Result<String, String> {
     }
 }
 
-/// The name of an existing queue or consumer. Names are in lower case, so any case is accepted.
+/// The name of an existing queue or consumer. Names are in lower case, so any case is accepted. Only the
+/// name of a stream, after `stream:`, keeps its own.
 pub fn name(text: &str) -> Result<String, String> {
-    word(&text.to_lowercase())
+    match text.split_once(':') {
+        Some((kind, stream)) => word(&format!("{}:{stream}", kind.to_lowercase())),
+        None => word(&text.to_lowercase()),
+    }
 }
 
 #[cfg(test)]

@@ -21,7 +21,8 @@ use self::outbox::Outbox;
 use super::lock::JobLock;
 use super::queue::{self, Remains};
 use super::{consumer, source};
-use crate::query::queues::{self, Queue};
+use crate::query::foreign;
+use crate::query::queues::Queue;
 use crate::query::stream::StreamView;
 use crate::query::{Author, Database, Deployment, Verdict, describe};
 
@@ -77,7 +78,9 @@ pub async fn run(
     author: Option<&Author>,
     progress: &dyn Fn(u64),
 ) -> anyhow::Result<Erasure> {
-    let (job, found) = (Job { aggregates, author, progress }, queues::find(deployment, only).await?);
+    let (job, only) = (Job { aggregates, author, progress }, foreign::meant_by(deployment, only).await);
+    let (only, mut found) = (only.as_deref(), foreign::find_with_queues(deployment, only.as_deref()).await?);
+    found.queues.retain(|(_, queue)| !queue.is_foreign);
     for (deployment, queue) in found.queues.iter().filter(|_| author.is_some()) {
         source::refuse_copy(deployment, queue).await?;
     }
@@ -238,8 +241,12 @@ impl Erasure {
         for outbox in deployment.outboxes() {
             is_deleted |= queue::was_deleted(outbox, &queue).await?;
         }
+        let why = match inbox.row.is_foreign() {
+            true => format!("{queue}: Jetbox never changes it, so its owner must delete the messages there"),
+            false => format!("queue {queue}: give its producer's database with another --database-url"),
+        };
         if inbox.finish(job, None, self).await && !is_deleted {
-            self.not_reached.push(format!("queue {queue}: give its producer's database with another --database-url"));
+            self.not_reached.push(why);
         }
         Ok(())
     }

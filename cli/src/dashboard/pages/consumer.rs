@@ -7,6 +7,7 @@ use maud::{Markup, html};
 use super::change::Preview;
 use super::flow::{self, finding};
 use super::{Page, and_more, change_form, table, trace_link};
+use crate::change::consumer::while_paused;
 use crate::change::rerun::Processed;
 use crate::dashboard::sampler::Sample;
 use crate::dashboard::selection::{WhichConsumer, address};
@@ -46,20 +47,22 @@ pub fn page(sample: &Sample, which: &WhichConsumer, key: Option<&str>) -> Result
                 (flow::consumer(name, consumer, &sample.trends[&queue.queue.title], Verdict::NotChecked.when(stale.is_some())))
             }
             p {
-                "The outbox keeps " (counted(consumer.kept_in_outbox, "message")) " for it, past its retention of "
-                (span(queue.queue.outbox_retention_seconds)) "."
+                @if !queue.queue.is_foreign {
+                    "The outbox keeps " (counted(consumer.kept_in_outbox, "message")) " for it, past its retention of "
+                    (span(queue.queue.outbox_retention_seconds)) "."
+                }
                 @if let Some(left) = consumer.inbox.as_ref().and_then(|inbox| inbox.expires_in_seconds) {
                     " The oldest that it has not had expires in " (span(left)) "."
                 }
                 " " a href=(address("/history", [("queue", name), ("consumer", &consumer.name)])) { "Its history" }
             }
         }
-        @if let Some(inbox) = &consumer.inbox { (forms(&address("/consumer/change", flow::which(name, consumer)), inbox, key)) }
+        @if let Some(inbox) = &consumer.inbox { (forms(&address("/consumer/change", flow::which(name, consumer)), name, inbox, key)) }
     };
     Ok(Page::new(&consumer.title, content).live())
 }
 
-fn forms(address: &str, inbox: &InboxStatus, key: Option<&str>) -> Markup {
+fn forms(address: &str, queue: &str, inbox: &InboxStatus, key: Option<&str>) -> Markup {
     let button = |action: &str, label: &str| html! { button name="action" value=(action) { (label) } };
     let shown = html! { input type="hidden" name="paused_at" value=(stamp(inbox.paused_at)); };
     let (gaps, claims) = (inbox.partitions_at_gap.len(), inbox.claimed_but_failed);
@@ -69,7 +72,7 @@ fn forms(address: &str, inbox: &InboxStatus, key: Option<&str>) -> Markup {
             @if let Some(since) = inbox.paused_at {
                 p { "Paused since " (moment(since)) ", " (span(age(since))) " ago, by " (inbox.paused_by.as_deref().unwrap_or("somebody")) }
             }
-            p { "While it is paused, the outbox keeps its messages, and they count towards the queue's back-pressure. Other consumers go on." }
+            p { "A pause stops only this consumer. " (while_paused(queue)) }
             (change_form(address, key, "", shown, if inbox.paused { button("resume", "Resume") } else { button("pause", "Pause") }))
         }
         @if gaps > 0 || claims > 0 {

@@ -37,20 +37,24 @@ pub(super) fn queue(status: &QueueStatus, trend: &QueueTrend, least: Verdict) ->
             header {
                 h2 { (queue.title) }
                 span.muted {
-                    (queue.owner.as_deref().unwrap_or("no owner")) " · " (counted(queue.partitions, "partition"))
+                    @if queue.is_foreign { "Jetbox does not feed this stream" } @else {
+                        (queue.owner.as_deref().unwrap_or("no owner")) " · " (counted(queue.partitions, "partition"))
+                    }
                 }
             }
-            ol.flow {
-                li { (stage("Producer", of(Stage::Producer), rate(&trend.enqueued.series, "enqueued/s"), html! {
-                    (fact("Back-pressure", if backlog.slow_down.is_some() { "on" } else { "off" }))
-                })) }
-                li { (stage("Relay", of(Stage::Relay), rate(&trend.published.series, "published/s"), html! {
-                    (fact("Pending", backlog.pending_in_words()))
-                    (fact("Oldest", optional_span(backlog.oldest_pending_seconds)))
-                    (fact("Failed", backlog.failed))
-                    (fact("Held", backlog.held_in_words()))
-                    (fact("Leader", queue.leader.as_deref().unwrap_or("none")))
-                })) }
+            ol.flow.foreign[queue.is_foreign] {
+                @if !queue.is_foreign {
+                    li { (stage("Producer", of(Stage::Producer), rate(&trend.enqueued.series, "enqueued/s"), html! {
+                        (fact("Back-pressure", if backlog.slow_down.is_some() { "on" } else { "off" }))
+                    })) }
+                    li { (stage("Relay", of(Stage::Relay), rate(&trend.published.series, "published/s"), html! {
+                        (fact("Pending", backlog.pending_in_words()))
+                        (fact("Oldest", optional_span(backlog.oldest_pending_seconds)))
+                        (fact("Failed", backlog.failed))
+                        (fact("Held", backlog.held_in_words()))
+                        (fact("Leader", queue.leader.as_deref().unwrap_or("none")))
+                    })) }
+                }
                 @let stored = stream.as_ref().map(|stream| HumanCount(stream.messages).to_string());
                 li { (stage("Stream", of(Stage::Stream), figure(&trend.stored, stored, "messages"), html! {
                     @if let Some(stream) = stream {
@@ -58,7 +62,7 @@ pub(super) fn queue(status: &QueueStatus, trend: &QueueTrend, least: Verdict) ->
                         @let fill = stream.fill.map(|fill| format!("{:.0}%", fill * 100.0));
                         (fact("Fill", fill.unwrap_or("no limit".to_owned())))
                         (fact("History", optional_span(stream.history_seconds)))
-                        (fact("Repairs", queue.repairs))
+                        @if !queue.is_foreign { (fact("Repairs", queue.repairs)) }
                     }
                 })) }
                 li.consumers {

@@ -49,12 +49,12 @@ fn journey(journey: &Journey) -> Markup {
                 @if let Some(id) = &journey.correlation_id { span.muted { "correlation " (trace_link(id)) } }
                 @if let Some(id) = &journey.causation_id { span.muted { "caused by " (trace_link(id)) } }
                 @if let Some(kind) = &journey.content_type { span.muted { "payload " (kind) } }
-                span.muted { "in " (journey.database) }
+                @if !journey.is_foreign() { span.muted { "in " (journey.database) } }
             }
             @for (name, value) in &journey.headers { p.muted { "header " code { (name) ": " (value) } } }
             div.legs {
                 div {
-                    h3 { "Outbox and stream" }
+                    h3 { (if journey.is_foreign() { "Stream" } else { "Outbox and stream" }) }
                     (timeline(journey, &journey.steps))
                     @if journey.outbox_status.as_deref() == Some("failed") { (open(None, Some(&journey.database))) }
                 }

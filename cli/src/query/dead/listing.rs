@@ -9,7 +9,7 @@ use super::pattern::pattern;
 use super::walk::Walk;
 use super::{Entry, Filter, hash};
 use crate::query::consumers::Inbox;
-use crate::query::{Deployment, Verdict, consumers, describe, queues};
+use crate::query::{Deployment, Verdict, consumers, describe, foreign};
 
 pub const GROUPS_ON_A_PAGE: usize = 200;
 const MOST_ERRORS: usize = 1000;
@@ -135,7 +135,7 @@ pub async fn list(
 
 async fn not_checked(deployment: &Deployment, filter: &Filter) -> anyhow::Result<Vec<String>> {
     let mut reasons = if filter.only_publishes { Vec::new() } else { deployment.unusable.clone() };
-    let (found, unread) = match queues::find(deployment, filter.queue.as_deref()).await {
+    let (found, unread) = match foreign::find_with_queues(deployment, filter.queue.as_deref()).await {
         Ok(found) => (found.queues, found.unread),
         Err(error) if deployment.inboxes.is_empty() || filter.only_publishes || deployment.outboxes().count() > 0 => {
             return Err(error);

@@ -112,14 +112,16 @@ fn add_keeping(queue: &Queue, status: &ConsumerStatus, chain: &mut Chain) {
 
 /// Reports what stops the consumer until an operator acts: a gap, an unfinished job, or a pause.
 fn add_holds(queue: &QueueStatus, name: &str, inbox: &InboxStatus, chain: &mut Chain) {
-    let queue = &queue.queue.name;
+    let Queue { name: queue, is_foreign, .. } = &queue.queue;
     if let Some(seconds) = inbox.seconds_since_expiry {
-        let text = format!(
-            "consumer {name} has been stopped at a gap for {}, in {}: messages that it has not had are gone from both the \
-             stream and the outbox",
-            span(seconds),
-            counted(inbox.partitions_at_gap.len(), "partition")
-        );
+        let what = match is_foreign {
+            true => ": the stream has dropped messages or was made anew, and some may have been unread".to_owned(),
+            false => format!(
+                ", in {}: messages that it has not had are gone from both the stream and the outbox",
+                counted(inbox.partitions_at_gap.len(), "partition")
+            ),
+        };
+        let text = format!("consumer {name} has been stopped at a gap for {}{what}", span(seconds));
         let remedy = format!("to go on without them: jetbox consumer accept {name} --queue {queue} --reason 'why'");
         chain.add(Stage::Consumer.problem(Code::ExpiredUnread, text, remedy));
     }
@@ -212,6 +214,9 @@ fn add_lateness(queue: &QueueStatus, upstream: &Chain, status: &ConsumerStatus, 
     let error = error.map_or(String::new(), |error| format!("; the latest error is: {}", brief(error)));
     let command = if is_parked { "dlq list --retrying" } else { "capacity" };
     let text = format!("consumer {name} has a message that was enqueued {} ago{limit}{error}", span(oldest));
-    let remedy = format!("jetbox {command} --queue {} --consumer {name}", queue.queue.name);
+    let remedy = match queue.queue.is_foreign && !is_parked {
+        true => "one instance reads the stream, so give it a key header, more concurrency or a quicker handler".into(),
+        false => format!("jetbox {command} --queue {} --consumer {name}", queue.queue.name),
+    };
     chain.add(Stage::Consumer.problem(Code::Late, text, remedy));
 }

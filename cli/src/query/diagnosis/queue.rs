@@ -15,6 +15,14 @@ pub(super) const UNREACHABLE: &str = "NATS is unavailable";
 pub(super) fn diagnose(status: &QueueStatus) -> Chain {
     let QueueStatus { queue, backlog, stream, troubles, .. } = status;
     let (name, mut chain) = (&queue.name, Chain::default());
+    if let Some(stream_name) = jetbox_core::wire::foreign_stream(name) {
+        add_trouble(status, &mut chain);
+        if stream.is_none() && status.broker_unread.is_none() {
+            let remedy = "Jetbox does not feed it, so its owner must make it again";
+            chain.add(Stage::Stream.problem(Code::NoStream, format!("there is no stream {stream_name}"), remedy));
+        }
+        return chain;
+    }
     let relays = [(&troubles[..], Stage::Relay, "the relay")];
     chain.add_database(Stage::Producer, "the producer", &status.database);
     add_copies(status, &mut chain);

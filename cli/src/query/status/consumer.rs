@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use jetbox_runtime::trouble::Cause;
 
 use super::lag::{self, Lag, Unanswered};
-use super::{Inboxes, database};
+use super::{Inboxes, database, foreign};
 use crate::query::consumers::{Consumer, Inbox};
 use crate::query::observed::{ConsumerStatus, DatabaseState, InboxStatus, Unread};
 use crate::query::progress::Progress;
@@ -15,7 +15,8 @@ use crate::query::{Database, cause_of, describe};
 pub(super) struct Context<'a> {
     /// Ages are counted up to this time, and not up to now. A message may have finished while a slow server answered.
     pub sampled_at: DateTime<Utc>,
-    pub outbox: &'a Database,
+    /// `None` for a foreign stream.
+    pub outbox: Option<&'a Database>,
     pub queue: &'a Queue,
     pub producer: &'a DatabaseState,
     pub inboxes: &'a Inboxes,
@@ -50,8 +51,10 @@ impl Context<'_> {
         let mut status = ConsumerStatus { name, title, kept_in_outbox, is_shared, ..ConsumerStatus::default() };
         let places = self.broker.as_ref().and_then(|(_, progress)| Some(progress.as_ref().ok()?.of(&consumer)));
         let Some(inbox) = consumer.inbox else {
-            if let (Unread::Failed(..), Some(known)) = (&self.inboxes.unread, &consumer.known) {
-                let logged = lag::in_log(self.outbox, self.queue, &known.numbers, None).await?;
+            if let (Unread::Failed(..), Some(known), Some(outbox)) =
+                (&self.inboxes.unread, &consumer.known, self.outbox)
+            {
+                let logged = lag::in_log(outbox, self.queue, &known.numbers, None).await?;
                 status.oldest_unreported_seconds = logged.first_enqueued_at.map(|time| self.since_enqueue(time));
             }
             let lag = places.into_iter().flatten().map(|(_, place)| place.waiting).reduce(|a, b| a + b);
@@ -72,7 +75,13 @@ impl Context<'_> {
         let mut lag = Lag::default();
         if let Some((view, progress)) = &self.broker {
             status.durables_unread = progress.as_ref().err().cloned();
-            match lag::of(self.outbox, self.queue, &inbox, view, places.as_ref()).await {
+            let whole = match self.outbox {
+                Some(outbox) => lag::of(outbox, self.queue, &inbox, view, places.as_ref()).await,
+                None => {
+                    foreign::lag(&inbox, view, places.as_ref().and_then(|all| all.get(&0))).await.map_err(Into::into)
+                }
+            };
+            match whole {
                 Ok(whole) => (status.lag, lag) = (Some(whole.messages), whole),
                 Err(Unanswered::Outbox(error)) => return Err(error),
                 Err(Unanswered::Broker(error)) => status.lag_unread = Some(error.to_string()),
@@ -101,10 +110,10 @@ impl Context<'_> {
 
     async fn of_parked(&self, inbox: &Inbox, parked: Parked) -> sqlx::Result<InboxStatus> {
         // A consumer that has started late got the message just now, but has kept it waiting since it was published.
-        let mut published: Option<(Option<DateTime<Utc>>,)> = None;
-        if let Some(id) = &parked.first_message_id {
+        let mut published: Option<(Option<DateTime<Utc>>,)> = self.queue.is_foreign.then_some((parked.first_enqueued,));
+        if let Some((id, outbox)) = parked.first_message_id.as_ref().zip(self.outbox) {
             let sql = "select published_at from outbox.message_status where queue_id + 0 = $1 and message_id = $2";
-            published = self.outbox.sql.optional(sql!(sql, self.queue.id, id)).await?;
+            published = outbox.sql.optional(sql!(sql, self.queue.id, id)).await?;
         }
         let since_published = published.and_then(|(time,)| time).map(|time| self.since_enqueue(time));
         let oldest_parked_seconds = parked.first_enqueued.map(|time| self.since_enqueue(time));

@@ -15,7 +15,7 @@ use crate::query::scan::{self, statuses_in};
 use crate::query::stream::StreamView;
 
 /// How many messages are fetched, one by one, to count those of partitions that have no durable.
-const MOST_FETCHED: u64 = 2000;
+pub(super) const MOST_FETCHED: u64 = 2000;
 /// How many of the messages that wait on the stream, and of those that wait to be sent again, are looked into.
 const MOST_EXAMINED: i32 = 10_000;
 

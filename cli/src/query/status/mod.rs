@@ -2,6 +2,7 @@
 
 mod consumer;
 mod database;
+mod foreign;
 mod lag;
 mod watch;
 
@@ -9,14 +10,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use chrono::{DateTime, Utc};
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::{OptionFuture, join_all, try_join_all};
 use jetbox_runtime::recovery::{TroubleReport, ask_for_trouble};
 use jetbox_runtime::trouble::Cause;
 
 use self::database::DatabaseView;
 pub use self::watch::Watch;
 use super::finding::Stage;
-use super::observed::{ConsumerStatus, QueueStatus, Status, StreamStatus, Unread};
+use super::foreign::{Read, Scope};
+use super::observed::{Backlog, ConsumerStatus, QueueStatus, Status, StreamStatus, Unread};
 use super::queues::{self, Queue};
 use super::stream::{self, StreamView};
 use super::{Database, Deployment, age, cause_of, consumers, describe, diagnosis};
@@ -64,7 +66,7 @@ async fn with_lock(database: Option<&Database>, schema: &str, error: &anyhow::Er
 async fn sample(deployment: &Deployment, only: Option<&str>, is_broker_back: bool) -> anyhow::Result<Status> {
     let mut status = Status { sampled_at: Utc::now(), not_checked: deployment.unusable.clone(), ..Status::default() };
     let unread = deployment.inboxes_unread();
-    let (each, mut inboxes) = (deployment.each(), Inboxes { views: Vec::new(), unread, has_failed: false });
+    let mut inboxes = Inboxes { views: Vec::new(), unread, has_failed: false };
     // The checkpoints are read before the stream, so that they cannot be ahead of the stream's end.
     let views = join_all(deployment.inboxes.iter().map(|database| DatabaseView::of(database, "inbox"))).await;
     for (database, view) in deployment.inboxes.iter().zip(views) {
@@ -77,7 +79,12 @@ async fn sample(deployment: &Deployment, only: Option<&str>, is_broker_back: boo
         }
     }
 
-    let mut errors = Vec::new();
+    let read = Read::among(inboxes.views.iter().flat_map(|view| &view.inboxes));
+    let only = OptionFuture::from(only.map(|typed| read.meant_by(deployment, typed))).await;
+    let only = only.as_deref();
+    let Scope { streams, has_queues, left_out } = read.scope(deployment, only, inboxes.has_failed)?;
+    let (each, mut errors) = (if has_queues { deployment.each() } else { Vec::new() }, Vec::new());
+    status.not_checked.extend(left_out);
     for (one, observed) in each.iter().zip(join_all(each.iter().map(|one| observe(one, &inboxes, only))).await) {
         let Err(error) = observed.map(|queues| status.queues.extend(queues)) else { continue };
         let (cause, why) =
@@ -87,12 +94,14 @@ async fn sample(deployment: &Deployment, only: Option<&str>, is_broker_back: boo
         status.findings.push(diagnosis::of_unread_database(Stage::Producer, cause, &text));
         errors.push(why);
     }
-    if errors.len() == each.len() {
+    if has_queues && errors.len() == each.len() {
         status.error = Some(errors.join("; "));
-    } else if errors.is_empty() && status.queues.is_empty() {
+    } else if has_queues && errors.is_empty() && status.queues.is_empty() {
         // Called only for its error, which lists the queues that exist.
         queues::find(deployment, only).await?;
     }
+    let streams = streams.into_iter().map(|stream| of_queue(deployment, status.sampled_at, None, &inboxes, stream));
+    status.queues.extend(try_join_all(streams).await?);
     queues::entitle(status.queues.iter_mut().map(|status| &mut status.queue).collect());
     status.queues.iter_mut().filter(|_| is_broker_back).for_each(diagnosis::allow_for_reconnecting);
     diagnosis::diagnose(&mut status);
@@ -104,19 +113,24 @@ async fn observe(deployment: &Deployment, inboxes: &Inboxes, only: Option<&str>)
     let (queues, producer) = tokio::join!(queues::all(outbox), DatabaseView::of(outbox, "outbox"));
     let (queues, producer) =
         (queues?.into_iter().filter(|queue| only.is_none_or(|name| queue.name == name)), producer?);
-    try_join_all(queues.map(|queue| of_queue(deployment, sampled_at, &producer, inboxes, queue))).await
+    try_join_all(queues.map(|queue| of_queue(deployment, sampled_at, Some(&producer), inboxes, queue))).await
 }
 
+/// `producer` is `None` for a foreign stream.
 async fn of_queue(
     deployment: &Deployment,
     sampled_at: DateTime<Utc>,
-    producer: &DatabaseView,
+    producer: Option<&DatabaseView>,
     inboxes: &Inboxes,
     queue: Queue,
 ) -> anyhow::Result<QueueStatus> {
-    let outbox = deployment.outbox()?;
+    let outbox = producer.map(|_| deployment.outbox()).transpose()?;
+    let database = producer.map(|producer| producer.state.clone()).unwrap_or_default();
     let backlog = "select *, (select reason from outbox.pressure($2)) as slow_down from outbox.unpublished($1)";
-    let backlog = outbox.sql.one(sql!(backlog, queue.id, &queue.name)).await?;
+    let backlog = match outbox {
+        Some(outbox) => outbox.sql.one(sql!(backlog, queue.id, &queue.name)).await?,
+        None => Backlog::default(),
+    };
     let view = StreamView::of(deployment, &queue).await;
     let broker = match &view {
         // Listing the durables can fail while a node is down. The checkpoints, which are a second older, then stand in.
@@ -124,7 +138,7 @@ async fn of_queue(
         Err(_) => None,
     };
     let known = consumers::assemble(&queue, inboxes.views.iter().flat_map(|view| &view.inboxes));
-    let context = consumer::Context { sampled_at, outbox, queue: &queue, producer: &producer.state, inboxes, broker };
+    let context = consumer::Context { sampled_at, outbox, queue: &queue, producer: &database, inboxes, broker };
     let mut consumers = try_join_all(known.into_iter().map(|consumer| context.observe(consumer))).await?;
     if inboxes.has_failed && consumers.iter().all(|consumer| consumer.inbox_unread.is_none()) {
         // The relay has seen none of its consumers, so nothing else would show that a database has stopped answering.
@@ -141,11 +155,11 @@ async fn of_queue(
             fill: (config.max_bytes > 0).then(|| state.bytes as f64 / config.max_bytes as f64),
             history_seconds: (state.messages > 0).then(|| age(state.first_ts)),
             last_sequence: state.last_seq,
-            lossy_settings: config.lossy_settings(),
+            lossy_settings: if queue.is_foreign { Vec::new() } else { config.lossy_settings() },
         })
     });
-    let troubles = database::troubles(&producer.reports, &queue.name, None);
-    let (broker_unread, database) = (view.err(), producer.state.clone());
+    let troubles = database::troubles(producer.into_iter().flat_map(|producer| &producer.reports), &queue.name, None);
+    let broker_unread = view.err();
     let mut status =
         QueueStatus { queue, backlog, stream, consumers, broker_unread, database, troubles, ..QueueStatus::default() };
     add_unwritten_trouble(deployment, &mut status).await;
@@ -160,7 +174,8 @@ async fn add_unwritten_trouble(deployment: &Deployment, status: &mut QueueStatus
     };
     let is_late = status.backlog.oldest_pending_seconds > Some(2.0);
     let Ok(stream) = stream::handle(deployment, &status.queue) else { return };
-    if status.queue.leader.is_some() && !is_late && !status.consumers.iter().any(is_missing) {
+    let lacks_relay = status.queue.leader.is_none() && !status.queue.is_foreign;
+    if !lacks_relay && !is_late && !status.consumers.iter().any(is_missing) {
         return;
     }
     let reports = ask_for_trouble(&stream.jetstream).await;
@@ -169,7 +184,7 @@ async fn add_unwritten_trouble(deployment: &Deployment, status: &mut QueueStatus
         let is_its = |report: &&TroubleReport| report.database == database || database.is_empty();
         database::troubles(reports.iter().filter(is_its), &status.queue.name, consumer)
     };
-    status.troubles.extend(of(&status.database.name, None));
+    status.troubles.extend(of(&status.database.name, None).into_iter().filter(|_| !status.queue.is_foreign));
     for consumer in &mut status.consumers {
         consumer.troubles.extend(of(&consumer.database.name, Some(&consumer.name)));
     }

@@ -30,6 +30,10 @@ pub(super) async fn of(
         |queue| format!("a consumer knows it from queue {queue}, which is deleted or in another database; {REMEDY}");
     ends.goes_on.extend(elsewhere.into_iter().map(unknown));
 
+    let streams = queues.iter().filter(|queue| queue.is_foreign && matches!(search, Search::Header(..)));
+    ends.may_go_on
+        .extend(streams.map(|queue| format!("no headers are kept of what has been read from {}", queue.name)));
+
     for database in &deployment.inboxes {
         if deployment.outboxes().any(|outbox| outbox.label == database.label) || !has_outbox(database).await? {
             continue;

@@ -82,7 +82,7 @@ impl Found {
         is_under_limit
     }
 
-    fn note(&mut self, key: Key, enqueued_at: DateTime<Utc>, urgency: i32) {
+    pub fn note(&mut self, key: Key, enqueued_at: DateTime<Utc>, urgency: i32) {
         let (_, known) = self.matches.entry(key).or_insert((enqueued_at, urgency));
         *known = urgency.max(*known);
     }
@@ -129,7 +129,7 @@ impl Found {
         progress: impl Fn(u64),
     ) -> anyhow::Result<Vec<String>> {
         let mut added = Vec::new();
-        for (deployment, queue) in queues {
+        for (deployment, queue) in queues.iter().filter(|(_, queue)| !queue.is_foreign) {
             let (outbox, mut next) = (deployment.outbox()?, Some(i64::MAX));
             while let Some(before) = next.filter(|_| !self.is_cut_off) {
                 let query = sql!("select * from outbox.find_header($1, $2, $3, $4)", queue.id, name, value, before);

@@ -1,9 +1,11 @@
 //! Each message's timeline.
 
 use chrono::{DateTime, Utc};
+use jetbox_core::Envelope;
 
 use super::State::{self, Done, NotChecked, Stuck};
 use super::rows::{Event, InboxRow, OutboxRow, inbox_side, outbox_side};
+use super::unread::Waiting;
 use super::{Journey, Leg, MessageStatus, Step};
 use crate::output::{brief, counted, moment, operand, span};
 use crate::query::consumers::{self, Consumer};
@@ -37,12 +39,21 @@ fn events_of(events: &[Event], id: &str) -> Vec<Step> {
     steps
 }
 
-pub(super) async fn of(deployment: &Deployment, queue: &Queue, ids: &[&str]) -> anyhow::Result<Vec<Journey>> {
+/// `unread` has the messages that were found waiting on foreign streams.
+pub(super) async fn of(
+    deployment: &Deployment,
+    queue: &Queue,
+    ids: &[&str],
+    unread: &[Waiting],
+) -> anyhow::Result<Vec<Journey>> {
     let consumers = consumers::of(deployment, queue).await?;
     let view = StreamView::of(deployment, queue).await.ok();
     let progress = async { view.as_ref()?.progress().await.ok() }.await;
     let asked_at = Utc::now();
-    let (rows, actions) = outbox_side(deployment.outbox()?, queue, ids).await?;
+    let (rows, actions) =
+        if queue.is_foreign { Default::default() } else { outbox_side(deployment.outbox()?, queue, ids).await? };
+    let unread_as =
+        |id: &str| Vec::from_iter(unread.iter().filter(|one| one.queue == queue.name && one.envelope.message_id == id));
     let mut inboxes = Vec::new();
     for consumer in &consumers {
         inboxes.push(inbox_side(consumer, ids).await?);
@@ -53,7 +64,7 @@ pub(super) async fn of(deployment: &Deployment, queue: &Queue, ids: &[&str]) -> 
         let is_published = rows.iter().any(|row| row.kept.message_id == *id && row.kept.status == "published");
         let lacks = |records: &[InboxRow]| match records.iter().find(|record| record.message_id == *id) {
             Some(record) => matches!(&*record.status, "held" | "retrying"),
-            None => is_published,
+            None => is_published || !unread_as(id).is_empty(),
         };
         inboxes.iter().any(|(records, ..)| lacks(records))
     };
@@ -65,16 +76,21 @@ pub(super) async fn of(deployment: &Deployment, queue: &Queue, ids: &[&str]) -> 
     for id in ids {
         let row = rows.iter().find(|row| row.kept.message_id == *id);
         let records: Vec<_> = inboxes.iter().map(|(rows, ..)| rows.iter().find(|row| row.message_id == *id)).collect();
-        let mut journey = match (row, records.iter().flatten().next()) {
-            (Some(row), _) => judge.in_outbox(row, events_of(&actions, id)).await,
-            (None, Some(record)) => known_only_to_consumers(record),
-            (None, None) => continue,
+        let unread = unread_as(id);
+        let mut journey = match (row, records.iter().flatten().next(), unread.first()) {
+            (Some(row), ..) => judge.in_outbox(row, events_of(&actions, id)).await,
+            (None, Some(record), _) => known_only_to_consumers(queue, record),
+            (None, None, Some(waiting)) => only_on_stream(&waiting.envelope),
+            (None, None, None) => continue,
         };
         (journey.queue, journey.database) = (queue.name.clone(), queue.database.clone());
         for ((consumer, record), (_, events, corrections)) in consumers.iter().zip(records).zip(&inboxes) {
             let (fate, steps, status) = match (record, row) {
                 (Some(record), _) => judge.in_inbox(consumer, record, events_of(events, id)),
                 (None, Some(row)) => judge.not_in_inbox(consumer, &row.kept, journey.on_stream),
+                (None, None) if unread.iter().any(|one| one.consumer == consumer.title) => {
+                    judge.unread(consumer, journey.enqueued_at)
+                }
                 (None, None) => continue,
             };
             let corrections = corrections.iter().filter(|one| one.message_id == *id).cloned().collect();
@@ -86,8 +102,25 @@ pub(super) async fn of(deployment: &Deployment, queue: &Queue, ids: &[&str]) -> 
     Ok(journeys)
 }
 
-fn known_only_to_consumers(record: &InboxRow) -> Journey {
-    let detail = "the outbox has pruned it, or it was published some other way";
+fn only_on_stream(envelope: &Envelope) -> Journey {
+    Journey {
+        message_id: envelope.message_id.clone(),
+        event_type: Some(envelope.event_type.clone()),
+        aggregate_type: Some(envelope.aggregate_type.clone()),
+        aggregate_id: Some(envelope.aggregate_id.clone()),
+        headers: envelope.headers.clone(),
+        enqueued_at: envelope.occurred_at.to_utc(),
+        on_stream: Some(true),
+        steps: vec![step(Some(envelope.occurred_at.to_utc()), "stored", "still there", Done)],
+        ..Journey::default()
+    }
+}
+
+fn known_only_to_consumers(queue: &Queue, record: &InboxRow) -> Journey {
+    let (what, detail) = match queue.is_foreign {
+        true => ("stored", format!("stored at sequence {}", record.stream_sequence)),
+        false => ("enqueued", "the outbox has pruned it, or it was published some other way".to_owned()),
+    };
     Journey {
         message_id: record.message_id.clone(),
         event_type: record.event_type.clone(),
@@ -95,7 +128,7 @@ fn known_only_to_consumers(record: &InboxRow) -> Journey {
         aggregate_id: record.aggregate_id.clone(),
         correlation_id: record.correlation_id.clone(),
         enqueued_at: record.enqueued_at,
-        steps: vec![step(Some(record.enqueued_at), "enqueued", detail, Done)],
+        steps: vec![step(Some(record.enqueued_at), what, detail, Done)],
         ..Journey::default()
     }
 }
@@ -261,6 +294,19 @@ impl Judge<'_> {
         }
         let delivered = (fate == Fate::InFlight && is_delivered).then(|| step(None, "delivered", "", Done));
         (fate, delivered.into_iter().chain([last]).collect(), status)
+    }
+
+    /// A consumer's leg of the journey, for a message that waits for it on a foreign stream.
+    fn unread(&self, consumer: &Consumer, stored_at: DateTime<Utc>) -> (Fate, Vec<Step>, MessageStatus) {
+        let (name, queue) = (&consumer.name, &self.queue.name);
+        let status = match consumer.inbox.as_ref().is_some_and(|inbox| inbox.is_at_gap(0)) {
+            true => Stuck
+                .because(format!("waits behind a gap: {name} may have missed earlier messages"))
+                .next(format!("jetbox consumer accept {name} --queue {queue} --dry-run")),
+            false => self.waiting(Some(consumer), stored_at, format!("has not been read yet by {name}")),
+        };
+        let last = step(None, &Fate::InFlight.to_string(), format!("it {}", status.sentence), status.state);
+        (Fate::InFlight, vec![last], status)
     }
 
     /// Whether a message is stuck that has waited since then for `consumer`, or, with no consumer, to be published.

@@ -5,6 +5,7 @@ mod ends;
 mod find;
 mod journey;
 mod rows;
+mod unread;
 mod verdict;
 
 use std::collections::BTreeMap;
@@ -16,7 +17,7 @@ use sqlx::types::Json;
 
 use super::fate::Fate;
 use super::finding::Finding;
-use super::{Deployment, Verdict, queues};
+use super::{Deployment, Verdict, foreign, queues};
 use crate::output::{operand, quoted};
 
 #[derive(Clone)]
@@ -217,19 +218,32 @@ impl Journey {
         format!("{} {}", self.event_type.as_deref().unwrap_or("Message"), self.message_id)
     }
 
+    /// Whether it is from a stream that Jetbox does not feed.
+    pub fn is_foreign(&self) -> bool {
+        jetbox_core::wire::foreign_stream(&self.queue).is_some()
+    }
+
     fn statuses(&self) -> impl DoubleEndedIterator<Item = &MessageStatus> + Clone {
         self.status.iter().chain(self.consumers.iter().map(|leg| &leg.status))
     }
 }
 
 pub async fn report(deployment: &Deployment, search: &Search, progress: impl Fn(u64)) -> anyhow::Result<Trace> {
-    let queues::Found { queues, unread } = queues::find(deployment, None).await?;
-    let found = find::messages(deployment, &queues, search, progress).await?;
+    let queues::Found { queues, unread } = foreign::find_with_queues(deployment, None).await?;
+    // First, because a message that is read meanwhile must be found in the inbox if it is not found here.
+    let mut waiting = unread::Unread::default();
+    for (deployment, queue) in queues.iter().filter(|(_, queue)| queue.is_foreign) {
+        waiting.search(deployment, queue, search).await?;
+    }
+    let mut found = find::messages(deployment, &queues, search, progress).await?;
+    for unread::Waiting { queue, envelope, .. } in &waiting.matches {
+        found.note((queue.clone(), envelope.message_id.clone()), envelope.occurred_at.to_utc(), 3);
+    }
     let (shown, mut messages) = (found.to_show(), Vec::new());
     for (deployment, queue) in &queues {
         let ids: Vec<_> = shown.iter().filter(|(name, _)| *name == queue.name).map(|(_, id)| id.as_str()).collect();
         if !ids.is_empty() {
-            messages.extend(journey::of(deployment, queue, &ids).await?);
+            messages.extend(journey::of(deployment, queue, &ids, &waiting.matches).await?);
         }
     }
     if !search.fits(&messages) {
@@ -241,7 +255,10 @@ pub async fn report(deployment: &Deployment, search: &Search, progress: impl Fn(
     let searched: Vec<_> = deployment.outboxes().map(|outbox| outbox.label.clone()).collect();
 
     let cut_off = format!("too many messages match or follow, and only the latest {} were judged", find::MOST_JUDGED);
-    let left_out = [ends.goes_on, unread, Vec::from_iter(found.is_cut_off.then_some(cut_off))].concat();
+    // A message id that was found need not be looked for in the rest of a foreign stream.
+    let is_known = |id: &String| messages.iter().any(|journey| journey.message_id == *id);
+    let unsearched = if matches!(search, Search::Id(id) if is_known(id)) { Vec::new() } else { waiting.left_out };
+    let left_out = [ends.goes_on, unread, unsearched, Vec::from_iter(found.is_cut_off.then_some(cut_off))].concat();
     let matched = if messages.is_empty() { 0 } else { found.matches.len() };
     let truncated = shown.len() < matched || found.is_cut_off;
     let overall = match &messages[..] {

@@ -16,7 +16,8 @@ pub(super) fn qualify(overall: MessageStatus, searched: &[String], left_out: Opt
         (Some(why), State::NeverEnqueued | State::MayHaveBeenPruned) => (why, "nothing has that id"),
         _ => return overall,
     };
-    State::NotChecked.because(format!("Not fully checked: in {} {here}, but {why}.", searched.join(" and ")))
+    let places = if searched.is_empty() { "the inboxes".to_owned() } else { searched.join(" and ") };
+    State::NotChecked.because(format!("Not fully checked: in {places} {here}, but {why}."))
 }
 
 pub(super) fn of_nothing(search: &Search, queues: &[Queue], searched: &[String]) -> MessageStatus {
@@ -27,6 +28,11 @@ pub(super) fn of_nothing(search: &Search, queues: &[Queue], searched: &[String])
         ),
         Search::Header(..) => (format!("the header {}", search.text()), " An erased message has no headers."),
     };
+    if searched.is_empty() {
+        return State::NeverEnqueued.because(format!(
+            "Not found: no consumer has had a message with {what}, or it is pruned, and none waits on a stream."
+        ));
+    }
     // A generated message id is a UUIDv7, which has the time that it was made, and so shows whether it can have been
     // pruned.
     let made =

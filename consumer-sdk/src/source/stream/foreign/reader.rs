@@ -28,7 +28,7 @@ const TRUST: Duration = Duration::from_secs(60);
 /// NATS 2.9 refuses a filter that only overlaps the stream's subjects, as `*.paid` does `orders.>`.
 const FILTER_NOT_A_SUBSET: u64 = 10093;
 
-pub(in crate::source::stream) struct Foreign<'a> {
+pub(crate) struct Foreign<'a> {
     context: &'a Context,
     owned: &'a Arc<OwnedPartition>,
     place: Place<'a>,
