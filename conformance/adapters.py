@@ -1,5 +1,6 @@
 """The command that starts the worker of each adapter."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -10,3 +11,7 @@ TYPESCRIPT = ["pg", "postgres", "kysely", "drizzle", "prisma"]
 
 WORKERS = {f"python-{name}": [sys.executable, str(ROOT / "python/tests/worker.py"), name] for name in PYTHON}
 WORKERS |= {f"typescript-{name}": ["node", str(ROOT / "typescript/build/test/worker.js"), name] for name in TYPESCRIPT}
+# For what a library does in the same way with every adapter.
+ONE_OF_EACH = ["python-psycopg", "typescript-pg"]
+# It only reads Protobuf.
+RUST = {"rust": [str(ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "debug/examples/protobuf")]}

@@ -54,7 +54,7 @@ class Case:
     def new_aggregate(self) -> Aggregate:
         return Aggregate(self.rows("select nextval('aggregates')")[0][0])
 
-    def send(self, event_type: str = "Single", **fault: object) -> Aggregate:
+    def send(self, event_type: str = "Single", *, tenant: str = "acme", **fault: object) -> Aggregate:
         """Enqueues the messages of a new aggregate. The one in the middle gets `fault` in its payload."""
         aggregate = self.new_aggregate()
         with self.database.transaction():
@@ -63,7 +63,7 @@ class Case:
                 payload = {"aggregate": aggregate.id, "number": number, "nonce": nonce}
                 self.rows(
                     """select outbox.enqueue(%s::text, %s::text, 'Counter', %s::text, %s::text, %s::integer, %s::text,
-                           correlation_id => 'request',
+                           correlation_id => 'request', headers => json_build_object('tenant', %s::text),
                            traceparent => '00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01')""",
                     self.name,
                     event_type,
@@ -71,12 +71,16 @@ class Case:
                     json.dumps(payload | fault if number == FAULTY else payload),
                     1 + number % 2 if event_type == "Single" else 1,
                     nonce,
+                    tenant,
                 )
         return aggregate
 
     def start(self, *, group: int, timeout: int) -> subprocess.Popen[bytes]:
-        flags = ["--queue", self.name, "--marks", str(self.marks), "--group", str(group), "--timeout", str(timeout)]
-        self.workers.append(subprocess.Popen([*self.command, "consume", *flags, "--lease", "2"], env=self.environment))
+        return self.launch("--marks", str(self.marks), "--group", str(group), "--timeout", str(timeout), "--lease", "2")
+
+    def launch(self, *flags: str) -> subprocess.Popen[bytes]:
+        command = [*self.command, "consume", "--queue", self.name, *flags]
+        self.workers.append(subprocess.Popen(command, env=self.environment))
         return self.workers[-1]
 
     def stop(self, worker: subprocess.Popen[bytes]) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import psycopg
 import pytest
-from adapters import WORKERS
+from adapters import RUST, WORKERS
 from case import Case
 from servers import running_servers
 
@@ -27,5 +27,5 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.fixture(params=WORKERS)
 def case(request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[Case]:
-    with contextlib.closing(Case(WORKERS[request.param], tmp_path)) as case:
+    with contextlib.closing(Case((WORKERS | RUST)[request.param], tmp_path)) as case:
         yield case

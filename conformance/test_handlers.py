@@ -5,6 +5,7 @@ import os
 import subprocess
 
 import pytest
+from adapters import ONE_OF_EACH
 from case import Case
 from servers import PATIENCE, wait_for
 
@@ -53,6 +54,21 @@ def test_once_and_in_order_through_failures_timeouts_and_misbehaviour(case: Case
         group > 1,
         [one.id for one in healthy],
     ) == [(True,)]
+
+
+@pytest.mark.parametrize("case", ONE_OF_EACH, indirect=True)
+def test_a_tenant_whose_handlers_hang_holds_back_only_itself(case: Case) -> None:
+    # Twice as many as the pool has connections.
+    hung = [case.send(tenant="slow", then="hold") for _ in range(8)]
+    worker = case.launch("--tenant-header", "Tenant", "--marks", str(case.marks), "--timeout", "3600")
+    wait_for("a handler to hang", lambda: any(map(case.calls, hung)))
+    others = [case.send(tenant=name) for name in ["acme", "zeta"]]
+    case.wait_until_processed(*others)
+    for aggregate in hung:
+        case.release(aggregate)
+    case.wait_until_processed(*hung)
+    case.stop(worker)
+    case.assert_once_and_in_order(*hung, *others)
 
 
 def test_enqueueing_outside_calls_and_contracts(case: Case) -> None:

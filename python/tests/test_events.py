@@ -74,12 +74,12 @@ PAYLOAD = {
 def test_a_dataclass_is_written_and_read_back() -> None:
     kind = EventType.of(Placed)
     assert json.loads(kind.write(PLACED)) == PAYLOAD
-    assert kind.read(PAYLOAD) == PLACED
+    assert kind.read({"payload": PAYLOAD}) == PLACED
 
 
 def test_unknown_fields_are_skipped_and_a_missing_optional_one_is_none() -> None:
     payload = {name: value for name, value in PAYLOAD.items() if name != "note"} | {"new": 1}
-    assert EventType.of(Placed).read(payload) == PLACED
+    assert EventType.of(Placed).read({"payload": payload}) == PLACED
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_unknown_fields_are_skipped_and_a_missing_optional_one_is_none() -> None
 )
 def test_a_payload_that_does_not_fit_is_rejected_with_its_field(change: dict[str, object], error: str) -> None:
     with pytest.raises(jetbox.Reject, match=f"does not fit shop.Placed v2: {error}"):
-        EventType.of(Placed).read(PAYLOAD | change)
+        EventType.of(Placed).read({"payload": PAYLOAD | change})
 
 
 @pytest.mark.parametrize(
@@ -120,10 +120,10 @@ def test_a_pydantic_model_goes_by_its_aliases_and_its_own_rules() -> None:
     kind = EventType.of(PaidModel)
     paid = PaidModel(amount=5, paidAt=NOON)
     assert kind.write(paid) == '{"amount":5,"paidAt":"2026-06-30T12:00:00Z"}'
-    assert kind.read(json.loads(kind.write(paid))) == paid
-    assert kind.read(None) == PaidModel()
+    assert kind.read({"payload": json.loads(kind.write(paid))}) == paid
+    assert kind.read({}) == PaidModel()
     with pytest.raises(jetbox.Reject, match="amount: Input should be a valid integer"):
-        kind.read({"amount": "5"})
+        kind.read({"payload": {"amount": "5"}})
 
 
 def test_a_class_that_cannot_be_an_event_is_named() -> None:

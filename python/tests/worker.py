@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from drivers import DRIVERS, Driver, run_blocking
+from google.protobuf.any_pb2 import Any as Packed
 
 import jetbox
 
@@ -45,6 +46,10 @@ class Call(Payload): ...
 
 @jetbox.event(aggregate="Counter")
 class Echo(Payload): ...
+
+
+@jetbox.event(aggregate="Counter", content_type="application/vnd.unpacked")
+class Unpacked(bytes): ...
 
 
 class Handlers:
@@ -101,19 +106,26 @@ class Handlers:
         for message in messages:
             await self.single(tx, message)
 
+    async def unpack(self, tx: Any, message: jetbox.Message[Packed]) -> None:
+        unpacked = Unpacked(message.event.type_url.encode() + message.event.value)
+        await self.driver.done(jetbox.enqueue(tx, self.flags.queue, message.aggregate_id, unpacked))
+
     async def call(self, message: jetbox.Message[Call]) -> None:
         if self.mischief(message) == "fail":
             raise RuntimeError("asked to")
 
 
 def consumer(driver: Driver, flags: argparse.Namespace) -> jetbox.Consumer:
-    given = {name: getattr(flags, name) for name in ["timeout", "lease", "latency_objective", "http_addr"]}
+    given = {
+        name: getattr(flags, name) for name in ["timeout", "lease", "latency_objective", "http_addr", "tenant_header"]
+    }
+    of_stream = {"stream": flags.stream, "subject": f"{flags.stream}.eu.*", "key_header": "Key"}
+    given |= of_stream if flags.stream else {"queue": flags.queue}
     counter = jetbox.Consumer(
         "counter",
-        flags.queue,
         database=driver.database,
         group_commit=flags.group,
-        ignore=["Echo"],
+        ignore=["Echo", "Unpacked"],
         attempts=50,
         backoff=0.02,
         max_backoff=1,
@@ -124,6 +136,14 @@ def consumer(driver: Driver, flags: argparse.Namespace) -> jetbox.Consumer:
     counter.upgrade(SingleV1, Single)(lambda old: Single(**vars(old)))
     counter.on_batch(Bulk, size=100)(driver.handler(handlers.bulk))
     counter.on_call(Call)(driver.handler(handlers.call))
+    jetbox.event(
+        aggregate="Counter",
+        type="*.*.packed" if flags.stream else "Packed",
+        content_type="application/protobuf",
+        encode=Packed.SerializeToString,
+        decode=Packed.FromString,
+    )(Packed)
+    counter.on(Packed)(driver.handler(handlers.unpack))
     return counter
 
 
@@ -169,6 +189,8 @@ def main() -> None:
     parser.add_argument("adapter", choices=DRIVERS)
     parser.add_argument("command", choices=["consume", "produce"])
     parser.add_argument("--queue", default="counts")
+    parser.add_argument("--stream")
+    parser.add_argument("--tenant-header")
     parser.add_argument("--group", type=int, default=1)
     parser.add_argument("--timeout", type=seconds)
     parser.add_argument("--lease", type=seconds)

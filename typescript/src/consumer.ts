@@ -7,7 +7,17 @@ import { type EventType, nameOf } from "./event.js";
 import type { Message } from "./message.js";
 import { program } from "./programs.js";
 import { type Handler, type Policy, Routes } from "./routes.js";
-import { checkName, checkNumbers, environmentOf, flagsOf, POLICY, SETTINGS, type Settings } from "./settings.js";
+import {
+  checkName,
+  checkNumbers,
+  environmentOf,
+  flagsOf,
+  POLICY,
+  queueOf,
+  SETTINGS,
+  type Settings,
+  type Stream,
+} from "./settings.js";
 import { Supervisor } from "./supervisor.js";
 import { lastingFault } from "./turn.js";
 
@@ -34,8 +44,11 @@ const SIGNALS = ["SIGTERM", "SIGINT"] as const;
 /** The key of what the test helpers need of a consumer. The package does not export it. */
 export const internals = Symbol("internals");
 
-/** A named reader of one queue. Instances with the same name and database share the work. */
+/** A named reader of one queue or stream. Instances with the same name and database share a queue's work. */
 export class Consumer<Tx = never> {
+  /** For a stream, `stream:NAME`. */
+  readonly queue: string;
+  readonly #source: string | Stream;
   readonly #routes: Routes<Tx>;
   readonly #pool: Pool<Tx> | undefined;
   readonly #options: ConsumerOptions<Tx>;
@@ -44,11 +57,12 @@ export class Consumer<Tx = never> {
   /** Another name is another consumer, which handles everything again. */
   constructor(
     readonly name: string,
-    readonly queue: string,
+    source: string | Stream,
     options: ConsumerOptions<Tx> = {},
   ) {
     checkName("a consumer's name", name);
-    checkName("a queue's name", queue);
+    this.queue = queueOf(source);
+    this.#source = source;
     refuseUnknown(options, ["database", ...SETTINGS]);
     checkNumbers(options);
     if (options.database && typeof options.database.pool !== "function") {
@@ -58,7 +72,11 @@ export class Consumer<Tx = never> {
     const size = this.#pool?.size ?? Infinity;
     if ((options.concurrency ?? 0) > size) warn(`the size of its pool limits ${name} to a concurrency of ${size}`);
     this.#options = { ...options, concurrency: Math.min(options.concurrency ?? DEFAULT_CONCURRENCY, size) };
-    this.#routes = new Routes([options.ignore ?? []].flat(), options.ignoreOtherTypes ?? false);
+    this.#routes = new Routes(
+      [options.ignore ?? []].flat(),
+      options.ignoreOtherTypes ?? false,
+      typeof source !== "string",
+    );
   }
 
   /** Handles each message in the transaction that claims it, so its writes happen once. Returning commits. */
@@ -134,7 +152,7 @@ export class Consumer<Tx = never> {
     const options = this.#options;
     const launch = {
       program: program("jetbox-push"),
-      flags: flagsOf(this.name, this.queue, options),
+      flags: flagsOf(this.name, this.#source, options),
       env: environmentOf(options, pool?.url),
       greeting: this.#greeting(),
       shutdownSeconds: options.shutdownTimeoutSeconds ?? DEFAULT_SHUTDOWN_SECONDS,

@@ -1,12 +1,14 @@
 /** Contracts: what a producer writes or a consumer reads, in the JSON that `jetbox contract` takes. */
 
-import type { EventType } from "./event.js";
+import { type EventType, isEncoding } from "./event.js";
 
 export interface EventContract {
   eventType: string;
   eventVersion: number;
   /** Null if the schema's library gives no JSON Schema for it. `jetbox contract` then says that it cannot tell. */
   schema: object | null;
+  /** Missing if the payload is JSON. */
+  contentType?: string;
 }
 
 export interface Contract {
@@ -26,6 +28,8 @@ export function producerContract(queue: string, ...events: EventType[]): Contrac
 
 /** Both sides use the schema's input, because both check the JSON on the wire against that. */
 export function eventContract({ type, version, schema }: EventType): EventContract {
+  if (isEncoding(schema))
+    return { eventType: type, eventVersion: version, schema: null, contentType: schema.contentType };
   let jsonSchema: object | null = null;
   try {
     const standard = schema["~standard"];

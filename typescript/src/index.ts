@@ -11,8 +11,9 @@ export { Consumer, type ConsumerOptions, type EventOf, type Takes } from "./cons
 export { type Contract, producerContract } from "./contract.js";
 export type { Connection, Database } from "./database.js";
 export { InvalidEvent, JetboxError, Reject, RetryAfter, TransactionError } from "./errors.js";
-export { event, type EventType, type Schema } from "./event.js";
+export { type Encoding, event, type EventType, type Schema } from "./event.js";
 export type { Envelope, Message } from "./message.js";
 export { cancel, enqueue, type EnqueueOptions, pressure, type SlowDown } from "./producer.js";
 export type { Policy } from "./routes.js";
 export { outsideTransaction } from "./scope.js";
+export type { Stream } from "./settings.js";

@@ -1,7 +1,9 @@
 /** A message, as it is on the wire and as a handler gets it. */
 
+import { bytesOf, type Content, typeOf } from "./content.js";
+
 /** A message as it is on the stream. */
-export interface Envelope {
+export interface Envelope extends Content {
   readonly messageId: string;
   readonly eventType: string;
   readonly eventVersion: number;
@@ -12,7 +14,8 @@ export interface Envelope {
   readonly correlationId?: string;
   readonly causationId?: string;
   readonly headers?: Readonly<Record<string, string>>;
-  readonly payload?: unknown;
+  /** Only a message of a stream that Jetbox does not feed has one. */
+  readonly subject?: string;
 }
 
 /** One attempt at one message, as the engine sends it. */
@@ -61,6 +64,21 @@ export class Message<Event = unknown> {
 
   get aggregateType(): string {
     return this.envelope.aggregateType;
+  }
+
+  /** Only a message of a stream that Jetbox does not feed has one. */
+  get subject(): string | undefined {
+    return typeof this.envelope.subject === "string" ? this.envelope.subject : undefined;
+  }
+
+  /** A binary payload, byte for byte. One that was enqueued as JSON is written anew. */
+  get payloadBytes(): Uint8Array {
+    return bytesOf(this.envelope);
+  }
+
+  /** That of `payloadBytes`. */
+  get contentType(): string {
+    return typeOf(this.envelope);
   }
 
   get occurredAt(): Date {

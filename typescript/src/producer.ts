@@ -43,9 +43,12 @@ const OPTIONS: (keyof EnqueueOptions)[] = [
   "tracestate",
 ];
 
-const ENQUEUE = `outbox.enqueue($1::text, $2::text, $3::text, $4::text, $5::text, $6::text::integer, $7::text,
-  $8::text::timestamptz, $9::text, $10::text, $11::text,
-  coalesce($12::text::timestamptz, clock_timestamp() + make_interval(secs => $13::text::float8)), $14::text)`;
+const enqueueCall = (payload: string, more = "") => `outbox.enqueue($1::text, $2::text, $3::text, $4::text, ${payload},
+  $6::text::integer, $7::text, $8::text::timestamptz, $9::text, $10::text, $11::text,
+  coalesce($12::text::timestamptz, clock_timestamp() + make_interval(secs => $13::text::float8)), $14::text${more})`;
+const ENQUEUE = enqueueCall("$5::text");
+/** Bytes go as text like every other parameter, so that no driver's own treatment of them matters. */
+const ENQUEUE_BYTES = enqueueCall("decode($5::text, 'base64')", ", $15::text");
 
 /** Adds a message to the outbox in the caller's open transaction, and returns its id. It is sent only if that commits. */
 export async function enqueue<Input>(
@@ -63,12 +66,13 @@ export async function enqueue<Input>(
     throw new JetboxError("deliverAfterSeconds must be a finite number, and cannot go together with deliverAt");
   }
   const trace = [options, activeTrace(), traceOf(causedBy)].find(isUsable);
+  const { text, contentType } = await writePayload(type, payload);
   const parameters = [
     queue,
     type.type,
     type.aggregate,
     idText("the aggregate's id", aggregateId),
-    await writePayload(type, payload),
+    text,
     String(type.version),
     options.messageId === undefined ? null : idText("messageId", options.messageId),
     timeText("occurredAt", options.occurredAt),
@@ -79,6 +83,7 @@ export async function enqueue<Input>(
     deliverAfterSeconds === undefined ? null : String(deliverAfterSeconds),
     headersText(options.headers ?? {}, trace),
   ];
+  if (contentType) return callInTransaction(transaction, ENQUEUE_BYTES, [...parameters, contentType]);
   return callInTransaction(transaction, ENQUEUE, parameters);
 }
 

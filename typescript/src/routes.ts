@@ -1,5 +1,6 @@
 /** A consumer's handlers and upgrades, and which of them a message goes to. */
 
+import { jsonOrBytes } from "./content.js";
 import { eventContract, type EventContract } from "./contract.js";
 import { JetboxError } from "./errors.js";
 import { type EventType, nameOf, readPayload } from "./event.js";
@@ -53,6 +54,7 @@ export class Routes<Tx> {
   constructor(
     readonly ignores: readonly string[],
     readonly ignoresOtherTypes: boolean,
+    private readonly isOfStream: boolean,
   ) {}
 
   addHandler(handler: Handler<Tx>): void {
@@ -84,6 +86,8 @@ export class Routes<Tx> {
     if (this.ignoresOtherTypes && this.#otherHandler()) {
       throw new JetboxError("a consumer cannot both handle and ignore other types");
     }
+    const filter = [...this.ignores, ...this.#typeNames()].find((name) => /[*>]/.test(name));
+    if (filter && !this.isOfStream) throw new JetboxError(`${filter} has a wildcard, which works only with a stream`);
   }
 
   /** What the handler reads, with the versions that it gets through upgrades. */
@@ -93,26 +97,49 @@ export class Routes<Tx> {
       .map((route) => eventContract(route.type));
   }
 
-  /** The event for the message's handler. A handler of other types gets the payload as it is. */
-  async read({ eventType, eventVersion, payload }: Envelope): Promise<unknown> {
-    const route = this.#routes.get(nameOf({ type: eventType, version: eventVersion }));
-    if (!route) return payload;
-    let event = await readPayload(route.type, payload);
+  /** The event for the message's handler. A handler of other types gets the JSON as it is, or else the bytes. */
+  async read(envelope: Envelope): Promise<unknown> {
+    const route = this.#routeOf(envelope);
+    if (!route) return jsonOrBytes(envelope);
+    let event = await readPayload(route.type, envelope);
     for (const upgrade of route.upgrades) event = await upgrade.convert(event);
     return event;
   }
 
   /** The engine's choice for a message, for the test helpers, which have no engine. */
-  choose({ eventType, eventVersion }: Envelope): Handler<Tx> | "ignored" | "unhandled" {
-    const route = this.#routes.get(nameOf({ type: eventType, version: eventVersion }));
+  choose(envelope: Envelope): Handler<Tx> | "ignored" | "unhandled" {
+    const route = this.#routeOf(envelope);
     if (route) return route.handler;
-    if (this.ignores.includes(eventType)) return "ignored";
+    if (this.ignores.some((name) => isOfType(envelope, name))) return "ignored";
     // A new version of a handled type waits for a handler.
-    if ([...this.#routes.values()].some(({ type }) => type.type === eventType)) return "unhandled";
+    if (this.#typeNames().some((name) => isOfType(envelope, name))) return "unhandled";
     return this.#otherHandler() ?? (this.ignoresOtherTypes ? "ignored" : "unhandled");
+  }
+
+  #routeOf(envelope: Envelope): Route<Tx> | undefined {
+    const { eventType, eventVersion: version, subject } = envelope;
+    if (subject === undefined) return this.#routes.get(nameOf({ type: eventType, version }));
+    // A subject can match several, and the engine takes the first handler that has one.
+    return [...this.#routes.values()]
+      .filter(({ type }) => type.version === version && isOfType(envelope, type.type))
+      .sort((one, other) => this.handlers.indexOf(one.handler) - this.handlers.indexOf(other.handler))[0];
+  }
+
+  #typeNames(): string[] {
+    return [...this.#routes.values()].map(({ type }) => type.type);
   }
 
   #otherHandler(): Handler<Tx> | undefined {
     return this.handlers.find((handler) => handler.types.length === 0);
   }
+}
+
+/** As the engine decides it. For a stream's message, `name` is a filter of subjects. */
+function isOfType({ eventType, subject }: Envelope, name: string): boolean {
+  if (eventType === name || typeof subject !== "string") return eventType === name;
+  const [wanted, words] = [name.split("."), subject.split(".")];
+  const differing = wanted
+    .slice(0, words.length)
+    .find((own, at) => words[at] === ">" || ![words[at], "*"].includes(own));
+  return differing === undefined ? wanted.length === words.length : differing === ">";
 }

@@ -1,8 +1,17 @@
 /** A consumer's settings, and the engine's flags that they become. */
 
-import { JetboxError } from "./errors.js";
+import { JetboxError, refuseUnknown } from "./errors.js";
 import type { Envelope } from "./message.js";
 import type { Policy } from "./routes.js";
+
+/** A JetStream stream that Jetbox does not feed. A message's type is its subject, and the first matching handler gets it. */
+export interface Stream {
+  stream: string;
+  /** Reads only the subjects that match this, such as "orders.*.paid". */
+  subject?: string;
+  /** Keeps order within each value of this header. By default the whole stream is in order. */
+  keyHeader?: string;
+}
 
 export interface Settings extends Policy {
   /** Records these types as ignored. A message that is neither handled nor ignored waits, and holds its aggregate. */
@@ -13,6 +22,8 @@ export interface Settings extends Policy {
   start?: "beginning" | "now" | Date;
   /** What a failing message does to the later ones of its aggregate. By default "strict". */
   order?: "strict" | "past-dead-letters" | "none";
+  /** Turns go round this header's values, so a slow or failing tenant holds back only itself. */
+  tenantHeader?: string;
   /** How many handlers run at once. By default 8. It is never more than the size of the pool. */
   concurrency?: number;
   /** Lets up to this many messages share a transaction, each with its own call of the handler. 32 suits most. */
@@ -46,6 +57,7 @@ export const SETTINGS: (keyof Settings)[] = [
   "ignoreOtherTypes",
   "start",
   "order",
+  "tenantHeader",
   "concurrency",
   "groupCommit",
   "rateLimit",
@@ -92,13 +104,27 @@ export function checkName(what: string, name: unknown): void {
   }
 }
 
-export function flagsOf(consumer: string, queue: string, settings: Settings): string[] {
+/** The name that reports and commands have for what a consumer reads. */
+export function queueOf(source: string | Stream): string {
+  if (typeof source !== "object") {
+    checkName("a queue's name", source);
+    return source;
+  }
+  refuseUnknown(source, ["stream", "subject", "keyHeader"]);
+  if (typeof source.stream !== "string") throw new JetboxError('name the stream, as in { stream: "ORDERS" }');
+  return `stream:${source.stream}`;
+}
+
+export function flagsOf(consumer: string, source: string | Stream, settings: Settings): string[] {
   const span = (seconds: number | undefined) => seconds && `${Math.round(seconds * 1000)}ms`;
   const flags = {
     consumer,
-    queue,
+    ...(typeof source === "string"
+      ? { queue: source }
+      : { stream: source.stream, subject: source.subject, "key-header": source.keyHeader }),
     start: settings.start instanceof Date ? settings.start.toISOString() : settings.start,
     order: settings.order,
+    "tenant-header": settings.tenantHeader,
     concurrency: settings.concurrency,
     timeout: span(settings.timeoutSeconds),
     attempts: settings.attempts,

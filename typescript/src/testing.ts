@@ -37,7 +37,9 @@ export async function enqueued<Output>(
     `select json_build_object('messageId', message_id, 'eventType', event_type, 'eventVersion', event_version,
          'aggregateType', aggregate_type, 'aggregateId', aggregate_id, 'occurredAt', occurred_at,
          'correlationId', correlation_id, 'causationId', causation_id, 'headers', headers::json,
-         'payload', payload::json)::text as value
+         case when content_type is null then 'payload' else 'payloadBase64' end,
+         case when content_type is null then payload::json else to_json(payload) end,
+         'contentType', content_type)::text as value
      from outbox.message m
      where (event_type, event_version::text, aggregate_type) = ($1::text, $2::text, $3::text)
        and aggregate_id = coalesce($4::text, aggregate_id)
@@ -57,21 +59,24 @@ export async function enqueued<Output>(
   return Promise.all(envelopes.map((fields) => firstAttempt(type, Object.fromEntries(fields) as Envelope)));
 }
 
-/** A first attempt at a message with a new id. Pass it to `deliver`, or straight to a handler. */
+/** A first attempt at a message with a new id. Pass it to `deliver`, or straight to a handler. `subject` is for a stream. */
 export async function message<Input, Output>(
   type: EventType<Input, Output>,
   aggregateId: Id,
   payload: NoInfer<Input>,
-  fields: Partial<Pick<Envelope, "messageId" | "occurredAt" | "correlationId" | "causationId" | "headers">> = {},
+  fields: Partial<
+    Pick<Envelope, "messageId" | "occurredAt" | "correlationId" | "causationId" | "headers" | "subject">
+  > = {},
 ): Promise<Message<Output>> {
+  const { text, contentType } = await writePayload(type, payload);
   const envelope = {
     messageId: randomUUID(),
-    eventType: type.type,
+    eventType: fields.subject ?? type.type,
     eventVersion: type.version,
     aggregateType: type.aggregate,
     aggregateId: idText("the aggregate's id", aggregateId),
     occurredAt: new Date().toISOString(),
-    payload: parse(await writePayload(type, payload)),
+    ...(contentType ? { contentType, payloadBase64: text } : { payload: parse(text) }),
     ...fields,
   };
   return firstAttempt(type, envelope);
@@ -79,7 +84,7 @@ export async function message<Input, Output>(
 
 async function firstAttempt<Output>(type: EventType<unknown, Output>, envelope: Envelope): Promise<Message<Output>> {
   const delivery = { token: null, attempt: 1, idempotencyKey: `test:test:${envelope.messageId}`, envelope };
-  return new Message(await readPayload(type, envelope.payload), delivery, new AbortController());
+  return new Message(await readPayload(type, envelope), delivery, new AbortController());
 }
 
 /** What became of a message that was handed to a consumer. */

@@ -16,6 +16,7 @@ import {
   RetryAfter,
   TransactionError,
 } from "jetbox";
+import protobuf from "protobufjs";
 import { z } from "zod";
 
 import { STACKS } from "./stacks.js";
@@ -32,6 +33,8 @@ const { values: flags, positionals } = parseArgs({
     lease: text,
     objective: text,
     marks: text,
+    stream: text,
+    "tenant-header": text,
     "http-addr": text,
     "fail-one-in": text,
   },
@@ -59,6 +62,18 @@ const [SingleV1, Single, Bulk, Call, Echo] = [
   counted("Call"),
   counted("Echo"),
 ] as const;
+
+const Any = protobuf
+  .parse('syntax = "proto3"; message Any { string url = 1; bytes value = 2; }')
+  .root.lookupType("Any");
+const Packed = event({
+  type: flags.stream ? "*.*.packed" : "Packed",
+  aggregate: "Counter",
+  contentType: "application/protobuf",
+  encode: (packed: object) => Any.encode(packed).finish(),
+  decode: (bytes) => Any.toObject(Any.decode(bytes), { defaults: true }) as { url: string; value: Uint8Array },
+});
+const Unpacked = event({ type: "Unpacked", aggregate: "Counter", contentType: "application/vnd.unpacked" });
 
 /** Notes the call, and says how to misbehave in it. */
 function mischief({ event, eventType, idempotencyKey }: Message<Payload>): string | null | undefined {
@@ -109,7 +124,8 @@ async function apply(tx: unknown, message: Message<Payload>): Promise<void> {
 
 async function consume(): Promise<void> {
   const seconds = (flag: string | undefined) => (flag === undefined ? undefined : parseFloat(flag));
-  await new Consumer("counter", flags.queue, {
+  const { stream, queue } = flags;
+  await new Consumer("counter", stream ? { stream, subject: `${stream}.eu.*`, keyHeader: "Key" } : queue, {
     database: stack.database,
     attempts: 50,
     backoffSeconds: 0.02,
@@ -119,13 +135,17 @@ async function consume(): Promise<void> {
     leaseSeconds: seconds(flags.lease),
     httpAddr: flags["http-addr"],
     latencyObjectiveSeconds: seconds(flags.objective),
-    ignore: [Echo.type],
+    tenantHeader: flags["tenant-header"],
+    ignore: [Echo.type, Unpacked.type],
   })
     .on(Single, apply)
     .upgrade(SingleV1, Single, (old) => old)
     .onBatch(Bulk, async (tx, messages) => {
       for (const message of messages) await apply(tx, message);
     })
+    .on(Packed, (tx, { aggregateId, event: { url, value } }) =>
+      enqueue(stack.wrap(tx), queue, aggregateId, Unpacked, Buffer.concat([Buffer.from(url), value])),
+    )
     .onCall(Call, (message) => {
       if (mischief(message) === "fail") throw new Error("asked to");
     })

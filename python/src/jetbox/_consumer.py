@@ -43,10 +43,19 @@ class Settings(Retries, total=False):
     latency_objective: Duration
     owner: str
     http_addr: str
+    tenant_header: str
+    """Turns go round this header's values, so a slow or failing tenant holds back only itself."""
+    subject: str
+    """With a `stream`: reads only the subjects that match this."""
+    key_header: str
+    """With a `stream`: keeps order within each value of this header, and not within the whole stream."""
 
 
 class Consumer:
     """Reads one queue under one name. Processes that run the same consumer share its work.
+
+    In place of a queue, `stream` names a JetStream stream that Jetbox does not feed. One process reads that, and the
+    others stand by. A message's type is then its subject, and the first handler that matches gets it.
 
     `database` is where the handlers write: a pool of psycopg or asyncpg, a SQLAlchemy engine or sessionmaker, or
     `django.db.connection`. It can also be assigned later, as for a pool that needs a running event loop.
@@ -57,8 +66,9 @@ class Consumer:
     def __init__(
         self,
         name: str,
-        queue: str,
+        queue: str | None = None,
         *,
+        stream: str | None = None,
         database: object = None,
         group_commit: int = 1,
         ignore: Iterable[str | type] = (),
@@ -68,13 +78,19 @@ class Consumer:
         flags: Sequence[str] = (),
         **settings: Unpack[Settings],
     ) -> None:
+        if (queue is None) == (stream is None):
+            raise TypeError(f"consumer {name} needs either a queue or a `stream`")
+        if stream is None and settings.keys() & {"subject", "key_header"}:
+            raise TypeError(f"consumer {name}: subject and key_header are for a `stream`, and not for a queue")
         for what, text in [("a consumer's", name), ("a queue's", queue)]:
-            if not re.fullmatch(r"[a-z0-9_-]{1,64}", text):
+            if text is not None and not re.fullmatch(r"[a-z0-9_-]{1,64}", text):
                 raise ValueError(f"{what} name must be 1 to 64 of a-z 0-9 _ -, not {text!r}")
         if database is not None:
             database_for(database)
         self.name = name
-        self.queue = queue
+        # A stream has this name in reports and commands.
+        self.queue = queue or f"stream:{stream}"
+        self.stream = stream
         self.database = database
         self._group = _count("group_commit", group_commit)
         ignored = [ignore] if isinstance(ignore, str) else ignore
@@ -161,6 +177,9 @@ class Consumer:
             if len(remaining) == len(loose):
                 raise ValueError(f"consumer {self.name}: the upgrade of {loose[0].old} leads to no handler")
             loose = remaining
+        for name in [*self._ignored, *(name for handler in self._handlers for name, _ in handler.routes)]:
+            if self.stream is None and {"*", ">"} & set(name):
+                raise ValueError(f"consumer {self.name}: {name} has a wildcard, which works only with a `stream`")
         return self._handlers
 
     def contract(self) -> str:
@@ -218,7 +237,8 @@ class Consumer:
             concurrency = database.size
         timeout = self._settings.get("timeout", _TIMEOUT)
         shortest_timeout = min(seconds("timeout", one.retries.get("timeout", timeout)) for one in handlers)
-        names = [f"--queue={self.queue}", f"--consumer={self.name}", f"--concurrency={concurrency}"]
+        source = f"--queue={self.queue}" if self.stream is None else f"--stream={self.stream}"
+        names = [source, f"--consumer={self.name}", f"--concurrency={concurrency}"]
         return Plan(
             consumer=self.name,
             queue=self.queue,

@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict
 
+from ._content import Envelope, json_or_bytes
 from ._durations import Duration, seconds
-from ._events import AnyEvent, EventType
+from ._events import AnyEvent, EventType, is_of_type
 from ._message import Message
 
 
@@ -61,17 +62,24 @@ class Handler:
             self.routes[upgrade.old.name, upgrade.old.version] = (upgrade.old, [upgrade, *steps])
         return reader == upgrade.new
 
+    def route(self, envelope: Envelope) -> tuple[EventType, list[Upgrade]] | None:
+        """The first that fits, since a subject can match several."""
+        for (name, version), route in self.routes.items():
+            if version == envelope["eventVersion"] and is_of_type(envelope, name):
+                return route
+        return None
+
     def read(self, delivery: Mapping[str, Any]) -> Message[Any]:
         envelope = delivery["envelope"]
-        if self.events:
-            reader, steps = self.routes[envelope["eventType"], envelope["eventVersion"]]
-            event = reader.read(envelope.get("payload"))
+        if route := self.route(envelope):
+            reader, steps = route
+            event = reader.read(envelope)
             for step in steps:
                 event = step.convert(event)
                 if not isinstance(event, step.new.cls):
                     raise TypeError(f"the upgrade of {step.old} must return {step.new.cls.__name__}")
         else:
-            event = AnyEvent(envelope.get("payload"))
+            event = AnyEvent(json_or_bytes(envelope))
         return Message(
             event,
             envelope["aggregateId"],

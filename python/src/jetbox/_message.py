@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
+from . import _content
+
 Event_co = TypeVar("Event_co", covariant=True)
 
 
@@ -36,6 +38,22 @@ class Message(Generic[Event_co]):
     @property
     def aggregate_type(self) -> str:
         return str(self.envelope["aggregateType"])
+
+    @property
+    def subject(self) -> str | None:
+        """Only a message of a stream that Jetbox does not feed has one."""
+        subject = self.envelope.get("subject")
+        return subject if isinstance(subject, str) else None
+
+    @property
+    def payload_bytes(self) -> bytes:
+        """A binary payload, byte for byte. One that was enqueued as JSON is written anew."""
+        return _content.bytes_of(self.envelope)
+
+    @property
+    def content_type(self) -> str:
+        """That of `payload_bytes`."""
+        return _content.type_of(self.envelope)
 
     @property
     def occurred_at(self) -> datetime:

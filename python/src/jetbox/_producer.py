@@ -18,9 +18,12 @@ from ._message import Message
 T = TypeVar("T")
 Id = str | int | UUID
 
-_ENQUEUE = """select outbox.enqueue(%s::text, %s::text, %s::text, %s::text, %s::text, %s::text::integer, %s::text,
+_CALL = """select outbox.enqueue(%s::text, %s::text, %s::text, %s::text, {payload}, %s::text::integer, %s::text,
     %s::text::timestamptz, %s::text, %s::text, %s::text,
-    coalesce(%s::text::timestamptz, clock_timestamp() + make_interval(secs => %s::text::float8)), %s::text)"""
+    coalesce(%s::text::timestamptz, clock_timestamp() + make_interval(secs => %s::text::float8)), %s::text{more})"""
+_ENQUEUE = _CALL.format(payload="%s::text", more="")
+# Bytes go as text like every other parameter, so that no driver's own treatment of them matters.
+_ENQUEUE_BYTES = _CALL.format(payload="decode(%s::text, 'base64')", more=", %s::text")
 _UNDEFINED_SCHEMA_OR_FUNCTION = ("3F000", "42883")
 
 
@@ -102,6 +105,8 @@ def enqueue(connection: object, queue: str, aggregate_id: Id, event: object, **o
         None if delay is None else str(seconds("deliver_after", delay)),
         json.dumps(headers) if headers else None,
     )
+    if kind.encoding:
+        return query(connection, str, _ENQUEUE_BYTES, *parameters, kind.encoding.content_type, writer="enqueue")
     return query(connection, str, _ENQUEUE, *parameters, writer="enqueue")
 
 

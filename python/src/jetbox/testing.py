@@ -12,7 +12,7 @@ from ._adapters import database_for
 from ._adapters.base import Database, Transaction, run_blocking, sqlstate
 from ._consumer import Consumer
 from ._errors import Error
-from ._events import EventType
+from ._events import EventType, is_of_type
 from ._handlers import Handler
 from ._message import Message
 from ._producer import AsyncConnection, BlockingConnection, Id, id_text, query
@@ -27,7 +27,9 @@ _ENQUEUED = """
         'messageId', message_id, 'eventType', event_type, 'eventVersion', event_version,
         'aggregateType', aggregate_type, 'aggregateId', aggregate_id, 'occurredAt', occurred_at,
         'correlationId', correlation_id, 'causationId', causation_id, 'headers', headers::json,
-        'payload', payload::json, 'traceparent', traceparent) order by enqueued_at, position), '[]')::text
+        'payload', case when content_type is null then payload::json end, 'contentType', content_type,
+        'payloadBase64', case when content_type is not null then payload end,
+        'traceparent', traceparent) order by enqueued_at, position), '[]')::text
     from outbox.message m
     where (event_type, event_version::text, aggregate_type) = (%s::text, %s::text, %s::text)
         and aggregate_id = coalesce(%s::text, aggregate_id)
@@ -67,10 +69,11 @@ def message(
     correlation_id: str | None = None,
     headers: Mapping[str, str] | None = None,
     attempt: int = 1,
+    subject: str | None = None,
 ) -> Message[E]:
-    """A message with a new id, for `deliver`, or to call a handler with."""
+    """A message with a new id, for `deliver`, or to call a handler with. `subject` is for a consumer of a stream."""
     kind = EventType.of(type(event))
-    envelope = {
+    envelope: dict[str, Any] = {
         "messageId": id_text("message_id", message_id) or f"test-{secrets.token_hex(8)}",
         "eventType": kind.name,
         "eventVersion": kind.version,
@@ -79,8 +82,13 @@ def message(
         "occurredAt": datetime.now(UTC).isoformat(),
         "correlationId": correlation_id,
         "headers": dict(headers or {}),
-        "payload": json.loads(kind.write(event)),
     }
+    if kind.encoding:
+        envelope |= {"contentType": kind.encoding.content_type, "payloadBase64": kind.write(event)}
+    else:
+        envelope["payload"] = json.loads(kind.write(event))
+    if subject is not None:
+        envelope |= {"eventType": subject, "subject": subject}
     return _message(event, envelope, attempt)
 
 
@@ -105,7 +113,7 @@ def enqueued(connection: object, event: type[E], aggregate_id: Id | None = None)
     kind = EventType.of(event)
 
     def read(found: str) -> list[Message[E]]:
-        return [_message(kind.read(envelope["payload"]), envelope) for envelope in json.loads(found)]
+        return [_message(kind.read(envelope), envelope) for envelope in json.loads(found)]
 
     aggregate = id_text("aggregate_id", aggregate_id)
     return query(connection, read, _ENQUEUED, kind.name, str(kind.version), kind.aggregate, aggregate)
@@ -163,11 +171,12 @@ class _Rehearsal:
                 raise AssertionError(f"the {name} came to {result}") from result.error
 
     async def deliver(self, *, crash: bool = False) -> Delivered:
-        name = self.message.event_type
-        handler = next((one for one in self.handlers if (name, self.message.event_version) in one.routes), None)
-        is_other_type = all(name != read for one in self.handlers for read, _ in one.routes)
+        envelope = self.message.envelope
+        handler = next((one for one in self.handlers if one.route(envelope)), None)
+        is_other_type = not any(is_of_type(envelope, name) for one in self.handlers for name, _ in one.routes)
         if handler is None:
-            if name in self.consumer._ignored or (is_other_type and self.consumer._ignores_others):
+            is_ignored = any(is_of_type(envelope, name) for name in self.consumer._ignored)
+            if is_ignored or (is_other_type and self.consumer._ignores_others):
                 return Delivered("ignored")
             handler = next((one for one in self.handlers if is_other_type and not one.events), None)
         if handler is None:

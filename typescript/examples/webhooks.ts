@@ -1,0 +1,1 @@
+../../examples/webhooks/webhooks.ts
