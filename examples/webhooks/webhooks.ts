@@ -7,7 +7,7 @@
  *
  * The payload is the body. Put the customer into the aggregate's id, since an aggregate's messages wait for one another.
  *
- *   npm install ./jetbox-VERSION.tgz pg request-filtering-agent standardwebhooks tsx && npm pkg set type=module
+ *   npm install ./jetbox-VERSION.tgz pg request-filtering-agent@3 standardwebhooks tsx && npm pkg set type=module
  *   UV_THREADPOOL_SIZE=128 node --import tsx webhooks.ts
  *
  * Node looks names up on half of those threads. With its default of 4, two slow lookups would hold back everyone.
@@ -42,6 +42,7 @@ const webhooks = new Consumer("webhooks", "webhooks", options).onCall("*", async
   };
   // Not `fetch`, which would ignore the agent. `request` follows no redirect.
   const { request } = url.protocol === "https:" ? https : http;
+  // eslint-disable-next-line @typescript-eslint/no-deprecated -- Its successor needs the built-in check turned off.
   const agent = useAgent(url.href, { allowIPAddressList });
   const sent = request(url, { method: "POST", headers, agent, signal: message.signal }).end(body);
   const [response] = (await once(sent, "response")) as [http.IncomingMessage];

@@ -115,7 +115,7 @@ test("a stream's message goes to the first handler that matches its subject", as
   assert.deepEqual(seen, ["upgraded to 2", "orders.eu.paid.late with 1"]);
   assert.equal(consumer.contract().queue, "stream:ORDERS");
 
-  assert.throws(() => new Consumer("audit", "orders").onCall(of("orders.>"), String).contract(), /only with a stream/);
+  await assert.rejects(new Consumer("audit", "orders").onCall(of("orders.>"), String).run(), /only with a stream/);
   assert.throws(() => new Consumer("audit", { stream: "ORDERS", key: "Id" } as never), JetboxError);
   assert.throws(() => of("orders.>.paid"), JetboxError);
 });
