@@ -9,11 +9,15 @@ use sqlx::PgPool;
 use tokio::task::JoinSet;
 
 const WRITERS: u64 = 8;
+/// The empty name stands for no header.
+const TENANTS: [&str; 10] = ["big", "big", "big", "big", "big", "big", "big", "acme", "globex", ""];
 
 pub(crate) const TABLES: &str = "
     create table counter (aggregate integer primary key, number integer not null);
     create table written (aggregate integer, first integer, last integer, nonce bigint);
-    create function produce(aggregate integer, count integer, event_type text, extra jsonb default '{}') returns void
+    create function produce(
+        aggregate integer, count integer, event_type text, extra jsonb default '{}', tenant text default null
+    ) returns void
     language plpgsql as $$
     declare
         last integer;
@@ -23,7 +27,8 @@ pub(crate) const TABLES: &str = "
         on conflict on constraint counter_pkey do update set number = c.number + $2 returning c.number into last;
         insert into written values ($1, last - $2 + 1, last, nonce);
         perform outbox.enqueue('counts', event_type, 'Counter', $1::text,
-            jsonb_build_object('aggregate', $1, 'number', n, 'nonce', nonce) || extra)
+            jsonb_build_object('aggregate', $1, 'number', n, 'nonce', nonce) || extra,
+            headers => case when tenant is not null then jsonb_build_object('tenant', tenant) end)
         from generate_series(last - $2 + 1, last) n;
     end $$";
 
@@ -93,8 +98,11 @@ async fn write(pool: PgPool, state: Arc<State>, shape: Shape, mut random: fastra
 async fn transact(pool: &PgPool, shape: Shape, count: i64, random: &mut fastrand::Rng) -> sqlx::Result<bool> {
     let event_type = if random.f32() < shape.bulk { "Bulk" } else { "Single" };
     let mut tx = pool.begin().await?;
-    let produce = sqlx::query("select produce($1, $2::integer, $3)").bind(random.i32(0..shape.aggregates));
-    produce.bind(count).bind(event_type).execute(&mut *tx).await?;
+    let aggregate = random.i32(0..shape.aggregates);
+    // One tenant has most of the traffic. In every tenth aggregate, the tenant changes from one transaction to the next.
+    let tenant = TENANTS[if aggregate % 10 == 9 { random.usize(5..10) } else { aggregate as usize % 10 }];
+    let produce = sqlx::query("select produce($1, $2::integer, $3, tenant => $4)").bind(aggregate);
+    produce.bind(count).bind(event_type).bind(Some(tenant).filter(|name| !name.is_empty())).execute(&mut *tx).await?;
     if random.u8(..50) == 0 {
         tokio::time::sleep(Duration::from_millis(random.u64(..400))).await;
     }

@@ -16,6 +16,8 @@ enum Command {
     Handover,
     /// Measures what parked messages cost healthy ones, and how fast they run themselves
     Parked,
+    /// Measures how well tenants are kept from holding each other back, and what that costs
+    Tenants(measure::TenantFlags),
     /// Measures the relay's memory as it drains large messages, and one huge transaction
     Memory,
     /// Times the recovery from a loss of the last 5 messages, with 100,000 and with 1,000,000 before them
@@ -47,6 +49,7 @@ async fn main() -> anyhow::Result<ExitCode> {
         Command::Speed(flags) => speed::run(&flags).await?,
         Command::Handover => measure::handover().await,
         Command::Parked => measure::parked().await,
+        Command::Tenants(flags) => measure::tenants(&flags).await,
         Command::Memory => measure::memory().await,
         Command::Repair => measure::repair().await,
         Command::CatchUp => measure::catch_up().await,

@@ -33,6 +33,8 @@ pub struct Flags {
     stream: Option<String>,
     #[arg(long, requires = "stream")]
     key_header: Option<String>,
+    #[arg(long, value_name = "NAME")]
+    tenant_header: Option<String>,
     /// Fail one handler call in this many, at random
     #[arg(long)]
     fail_one_in: Option<u32>,
@@ -125,6 +127,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     if let Some(messages) = flags.prefetch {
         consumer = consumer.prefetch(messages, 32 << 20);
     }
+    consumer = flags.tenant_header.iter().fold(consumer, Consumer::tenant_header);
     consumer = flags.objective.into_iter().fold(consumer, Consumer::latency_objective);
     let shutdown = program::shutdown_on_signal()?;
     if let Some(address) = &flags.http_addr {

@@ -36,7 +36,8 @@ alter table inbox.consumer
     add column accepted_through bigint not null default 0,
     add column imports text[] not null default '{}',
     add column subject text,
-    add column key_header text;
+    add column key_header text,
+    add column tenant_header text;
 update inbox.consumer set identity = gen_random_uuid();
 alter table inbox.consumer alter identity set not null, alter identity set default gen_random_uuid();
 alter table inbox.partition
@@ -54,7 +55,15 @@ alter table inbox.parked
     add column is_reused boolean not null default false,
     add column failed_handler text collate "C",
     add column awaited_since timestamptz,
-    add column is_revived boolean not null default false;
+    add column is_revived boolean not null default false,
+    add column tenant text collate "C";
+drop index inbox.parked_next;
+create index parked_next on inbox.parked (
+    consumer_id,
+    (coalesce('tenant ' || to_hex(hashtextextended(tenant, 0)) || ' ', '')
+        || case when attempts > 0 then 'retry ' else 'first ' end || coalesce(event_type, '')),
+    nullif(due_at, 'infinity')
+) where nullif(due_at, 'infinity') is not null;
 create index parked_revivable on inbox.parked (consumer_id, failed_handler, updated_at)
 where failed_handler is not null and awaited_since is null;
 create index parked_awaited on inbox.parked (consumer_id, failed_handler, updated_at) where awaited_since is not null;
@@ -69,7 +78,8 @@ create table inbox.failed_claim (
     primary key (consumer_id, message_id)
 );
 
-alter table inbox.parked alter body set statistics 0, alter traceparent set statistics 0, alter last_error set statistics 0;
+alter table inbox.parked alter body set statistics 0, alter traceparent set statistics 0, alter last_error set statistics 0,
+    alter tenant set statistics 0;
 alter table inbox.attempt alter error set statistics 0, alter answer set statistics 0;
 alter table inbox.failed_claim alter body set statistics 0, alter traceparent set statistics 0, alter answer set statistics 0;
 
@@ -98,7 +108,9 @@ drop function inbox.fail, inbox.begin_import, inbox.continue_import, inbox.final
     inbox.claim(integer, text, integer, text, text, text, text, text, timestamptz, timestamptz, bigint, bigint),
     inbox.claim_all(integer, text[], text[], text[], text[], text[], timestamptz[], timestamptz[], bigint[]),
     inbox.park(uuid, integer, boolean, boolean, text, text, text, text, text, timestamptz, timestamptz, bigint, bigint,
-        text, bytea);
+        text, bytea),
+    inbox.park(uuid, integer, boolean, boolean, text, text, text, text, text, timestamptz, timestamptz, bigint, bigint,
+        text, bytea, bigint);
 
 -- BEGIN functions, generated from schema/ by migrations/copy_functions.py
 
@@ -311,7 +323,7 @@ $$;
 create or replace function inbox.park(
     lease uuid, consumer_id integer, wait boolean, holds boolean, message_id text, event_type text, aggregate_type text,
     aggregate_id text, correlation_id text, enqueued_at timestamptz, delivered_at timestamptz, stream_sequence bigint,
-    outbox_position bigint, traceparent text, body bytea, fingerprint bigint
+    outbox_position bigint, traceparent text, body bytea, fingerprint bigint, tenant text default null
 ) returns boolean
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 #variable_conflict use_variable
@@ -348,10 +360,10 @@ begin
     loop
         insert into inbox.parked (consumer_id, message_id, partition, event_type, aggregate_type, aggregate_id,
             correlation_id, rank, stream_sequence, enqueued_at, delivered_at, traceparent, body, fingerprint, holds,
-            is_reused, due_at)
+            tenant, is_reused, due_at)
         values (consumer_id, id, owned.partition, event_type, aggregate_type, aggregate_id,
             correlation_id, rank, stream_sequence, enqueued_at, delivered_at, traceparent, body, fingerprint, holds,
-            is_reused or id <> message_id,
+            tenant, is_reused or id <> message_id,
             case when not holds then clock_timestamp()
                  when (inbox.first_holder(consumer_id, aggregate_type, aggregate_id)).rank <= rank then null
                  else clock_timestamp() end)
@@ -364,6 +376,132 @@ begin
         id := inbox.alias(id, fingerprint);
     end loop;
     return id = message_id;
+end
+$$;
+
+create or replace function inbox.park_all(
+    lease uuid, consumer_id integer, holds boolean, message_ids text[], event_types text[], aggregate_types text[],
+    aggregate_ids text[], correlation_ids text[], enqueued_at timestamptz[], delivered_at timestamptz[],
+    stream_sequences bigint[], fingerprints bigint[], positions bigint[], traceparents text[], bodies bytea[], tenants text[]
+) returns void
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off
+    set plan_cache_mode = force_generic_plan as $$
+declare
+    owned inbox.partition := inbox.fence($1);
+    ids text[] := '{}';
+begin
+    if (select count(distinct id collate "C") from unnest($4) id) = cardinality($4)
+        and (array_position(positions, null) is null or not exists (
+            select from unnest($4, $12, $13) m (id, fingerprint, rank)
+            where m.rank is not null
+                or (select o.fingerprint <> m.fingerprint from inbox.outcome o where o.message_id = m.id and o.consumer_id = $2)
+                or (select o.fingerprint <> m.fingerprint from inbox.parked o where o.message_id = m.id and o.consumer_id = $2)))
+    then
+        with inserted as (
+            insert into inbox.parked as p (consumer_id, message_id, partition, event_type, aggregate_type, aggregate_id,
+                correlation_id, rank, stream_sequence, enqueued_at, delivered_at, traceparent, body, fingerprint, holds,
+                tenant, due_at)
+            select $2, m.id, owned.partition, m.event_type, m.aggregate_type, m.aggregate_id, m.correlation_id,
+                coalesce(m.rank, (select h.rank from inbox.parked h
+                                  where (h.aggregate_id, h.aggregate_type, h.consumer_id) = (m.aggregate_id, m.aggregate_type, $2)
+                                  order by h.rank desc limit 1), 0),
+                m.sequence, m.enqueued, m.delivered, m.traceparent, m.body, m.fingerprint, $3, m.tenant,
+                case when not $3 or m.aggregate_id is null then clock_timestamp()
+                     when row_number() over (partition by m.aggregate_id collate "C", m.aggregate_type collate "C"
+                                             order by m.rank, m.n) > 1 then null
+                     when (select true from inbox.parked h
+                           where (h.aggregate_id, h.aggregate_type, h.consumer_id) = (m.aggregate_id, m.aggregate_type, $2)
+                               and h.holds and h.rank <= coalesce(m.rank, 9223372036854775807) limit 1) then null
+                     -- Spaced out, so that they become due in the order given.
+                     else now() - (cardinality($4) - m.n) * interval '1 microsecond' end
+            from unnest($4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16) with ordinality m (id, event_type,
+                aggregate_type, aggregate_id, correlation_id, enqueued, delivered, sequence, fingerprint, rank, traceparent,
+                body, tenant, n)
+            where (select true from inbox.outcome o where o.message_id = m.id and o.consumer_id = $2) is null
+                and (select true from inbox.parked o where o.message_id = m.id and o.consumer_id = $2) is null
+            order by m.n
+            on conflict do nothing
+            returning p.message_id
+        )
+        select coalesce(array_agg(i.message_id), '{}') into ids from inserted i;
+    end if;
+    if cardinality(ids) < cardinality($4) then
+        perform inbox.park($1, $2, false, $3, m.id, m.event_type, m.aggregate_type, m.aggregate_id, m.correlation_id,
+            m.enqueued, m.delivered, m.sequence, m.rank, m.traceparent, m.body, m.fingerprint, m.tenant)
+        from unnest($4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16) with ordinality m (id, event_type,
+            aggregate_type, aggregate_id, correlation_id, enqueued, delivered, sequence, fingerprint, rank, traceparent,
+            body, tenant, n)
+        where m.id not in (select unnest(ids)) order by m.n;
+    end if;
+end
+$$;
+
+create or replace function inbox.due(consumer_id integer, partitions integer[], skipped_kinds text[], most integer)
+returns table (kind text, message_id text, partition integer, aggregate_type text, aggregate_id text, bytes integer)
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set enable_sort = off as $$
+#variable_conflict use_column
+declare
+    this text collate "C" := '';
+begin
+    loop
+        select (coalesce('tenant ' || to_hex(hashtextextended(tenant, 0)) || ' ', '')
+                || case when attempts > 0 then 'retry ' else 'first ' end || coalesce(event_type, '')) into this
+        from inbox.parked
+        where consumer_id = $1 and nullif(due_at, 'infinity') is not null
+            and (coalesce('tenant ' || to_hex(hashtextextended(tenant, 0)) || ' ', '')
+                || case when attempts > 0 then 'retry ' else 'first ' end || coalesce(event_type, '')) > this
+        order by 1 limit 1;
+        exit when not found or this > 'tenant';
+        continue when this = any(skipped_kinds);
+        return query
+        select this, message_id, partition, aggregate_type, aggregate_id, octet_length(body) from inbox.parked
+        where consumer_id = $1 and nullif(due_at, 'infinity') <= now() and partition = any(partitions)
+            and (coalesce('tenant ' || to_hex(hashtextextended(tenant, 0)) || ' ', '')
+                || case when attempts > 0 then 'retry ' else 'first ' end || coalesce(event_type, '')) = this
+        order by nullif(due_at, 'infinity') limit most;
+    end loop;
+end
+$$;
+
+create or replace function inbox.due_of_tenants(
+    consumer_id integer, partitions integer[], skipped_kinds text[], after text, most_kinds integer, most integer
+) returns table (
+    kind text, message_id text, partition integer, aggregate_type text, aggregate_id text, bytes integer, sharing integer
+)
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set enable_sort = off
+    set plan_cache_mode = force_generic_plan as $$
+#variable_conflict use_column
+declare
+    start text collate "C" := greatest(after collate "C", 'tenant');
+    this text collate "C" := start;
+    has_wrapped boolean := false;
+    kinds text[] := '{}';
+begin
+    while cardinality(kinds) < most_kinds loop
+        select (coalesce('tenant ' || to_hex(hashtextextended(tenant, 0)) || ' ', '')
+                || case when attempts > 0 then 'retry ' else 'first ' end || coalesce(event_type, '')) into this
+        from inbox.parked
+        where consumer_id = $1 and nullif(due_at, 'infinity') <= now() and partition = any(partitions)
+            and (coalesce('tenant ' || to_hex(hashtextextended(tenant, 0)) || ' ', '')
+                || case when attempts > 0 then 'retry ' else 'first ' end || coalesce(event_type, '')) > this
+        order by 1 limit 1;
+        exit when (has_wrapped or start = 'tenant') and this is null or has_wrapped and this > start;
+        if this is null then
+            has_wrapped := true;
+            this := 'tenant';
+        elsif this <> all(skipped_kinds) then
+            kinds := kinds || this;
+        end if;
+    end loop;
+    foreach this in array kinds loop
+        return query
+        select this, message_id, partition, aggregate_type, aggregate_id, octet_length(body), cardinality(kinds)
+        from inbox.parked
+        where consumer_id = $1 and nullif(due_at, 'infinity') <= now() and partition = any(partitions)
+            and (coalesce('tenant ' || to_hex(hashtextextended(tenant, 0)) || ' ', '')
+                || case when attempts > 0 then 'retry ' else 'first ' end || coalesce(event_type, '')) = this
+        order by nullif(due_at, 'infinity') limit most / cardinality(kinds);
+    end loop;
 end
 $$;
 
@@ -398,7 +536,7 @@ $$;
 
 create or replace function inbox.fail(
     lease uuid, message_id text, error text, ran_for interval, instance text, strike boolean, crash boolean,
-    dead boolean, holds boolean, retry_in interval, handler text, is_outage boolean
+    dead boolean, holds boolean, retry_in interval, handler text, is_outage boolean, tenant text
 ) returns void
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 #variable_conflict use_variable
@@ -416,7 +554,7 @@ begin
     end if;
     update inbox.parked p
     set attempts = p.attempts + (ran_for is not null)::integer, strikes = p.strikes + strike::integer,
-        crashes = p.crashes + crash::integer, dead = dead, holds = holds, last_error = error,
+        crashes = p.crashes + crash::integer, dead = dead, holds = holds, last_error = error, tenant = tenant,
         due_at = case when not dead then coalesce(clock_timestamp() + retry_in, 'infinity') end,
         failed_handler = case when not p.is_revived then handler end,
         awaited_since = case when not p.is_revived and handler is not null
@@ -1429,7 +1567,7 @@ declare
                     'fence', 'first_holder', 'wake', 'claim', 'claim_all', 'claim_parked', 'park', 'unpark', 'unpark_all',
                     'take', 'due', 'begin_attempt', 'fail', 'known', 'prune', 'alias', 'has_alias', 'is_shared',
                     'make_way', 'exchange_tokens', 'revoke_tokens', 'split_partitions', 'claim_next', 'revive',
-                    'is_overtaken', 'note_failed_claim', 'pause_for_target'))]
+                    'is_overtaken', 'note_failed_claim', 'pause_for_target', 'park_all', 'due_of_tenants'))]
         when 'application' then array[
             'execute on function inbox.claim_delivery, inbox.claim_deliveries']
         when 'reader' then array[]::text[]
@@ -1464,7 +1602,7 @@ select c.id, c.name, c.queue, c.namespace, c.identity, inbox.home(), c.owner, c.
     (select format('%s: %s', a.actor, left(a.reason, 500)) from inbox.action a
      where c.paused_at is not null and a.message_id is null and a.consumer_id = c.id and a.action = 'pause'
      order by a.id + 0 desc limit 1) as paused_by,
-    p.*, f.*, c.subject, c.key_header
+    p.*, f.*, c.subject, c.key_header, c.tenant_header
 from inbox.consumer c,
 lateral (
     select coalesce(array_agg(coalesce(p.sequence, 0) order by p.partition), '{}') as checkpoints,
@@ -1509,7 +1647,7 @@ select p.arrival as cursor, case when p.dead then 'deadLetter' else 'retrying' e
               and p.holds and not h.dead and (h.rank, h.arrival) > (p.rank, p.arrival)
           order by h.rank, h.arrival limit 20) as followers,
     p.body, (select coalesce(max(a.id + 0), 0) from inbox.action a where a.message_id = p.message_id) as last_action,
-    p.correlation_id, p.attempts, p.enqueued_at
+    p.correlation_id, p.attempts, p.enqueued_at, p.tenant
 from inbox.parked p join inbox.consumer c on c.id = p.consumer_id
 where p.last_error is not null;
 
@@ -1528,6 +1666,46 @@ left join lateral (
     where s.status = 'held' and p.holds
         and (p.aggregate_id, p.aggregate_type, p.consumer_id) = (s.aggregate_id, s.aggregate_type, s.consumer_id)
     order by p.rank, p.arrival limit 1) b on true;
+
+create or replace function inbox.parked_backlog(consumer_id integer)
+returns table (tenant text, partition integer, due bigint, held bigint, first_enqueued timestamptz)
+language sql stable set search_path = pg_catalog, pg_temp set enable_nestloop = off set enable_seqscan = on set jit = off as $$
+    select p.tenant, p.partition, count(p.due_at), count(*) - count(p.due_at), min(p.enqueued_at) from inbox.parked p
+    where p.consumer_id = $1 and p.tenant is not null and p.last_error is null and not p.dead
+        and not exists (select from inbox.parked f
+                        where (f.aggregate_id, f.aggregate_type) = (p.aggregate_id, p.aggregate_type)
+                            and f.consumer_id = $1 and f.last_error is not null and f.holds)
+    group by p.tenant, p.partition
+$$;
+
+create or replace function inbox.summarize_tenants(consumer_id integer, most integer) returns table (
+    name text, backlog bigint, first_enqueued timestamptz, failing bigint, dead bigint, latest_error text,
+    tenants_behind bigint, tenants_failing bigint, all_due bigint, all_held bigint
+)
+language sql stable set search_path = pg_catalog, pg_temp set enable_nestloop = off set jit = off as $$
+    with waiting as (
+        select b.tenant collate "C" as tenant, sum(b.due) as due, sum(b.held) as held, min(b.first_enqueued) as first_enqueued
+        from inbox.parked_backlog($1) b group by 1
+    ), failed as (
+        select p.tenant, count(*) filter (where not p.dead) as failing, count(*) filter (where p.dead) as dead,
+            -- The time is in front only for the comparison, and has a fixed length.
+            substr(max(to_char(p.updated_at at time zone 'UTC', 'YYYYMMDDHH24MISSUS') || left(p.last_error, 300) collate "C"), 21)
+                as latest_error
+        from inbox.parked p where p.consumer_id = $1 and p.tenant is not null and p.last_error is not null group by p.tenant
+    ), ranked as (
+        select tenant, coalesce(w.due + w.held, 0) as backlog, w.first_enqueued, coalesce(f.failing, 0) as failing,
+            coalesce(f.dead, 0) as dead, f.latest_error,
+            count(w.due) over () as tenants_behind, count(f.dead) over () as tenants_failing,
+            coalesce(sum(w.due) over (), 0) as all_due, coalesce(sum(w.held) over (), 0) as all_held,
+            case when w.due is not null then row_number() over (order by w.first_enqueued, tenant) end as by_age,
+            case when f.dead is not null then row_number() over (order by f.failing + f.dead desc nulls last, tenant) end
+                as by_failures
+        from waiting w full join failed f using (tenant)
+    )
+    select tenant, backlog::bigint, first_enqueued, failing, dead, latest_error, tenants_behind, tenants_failing,
+        all_due::bigint, all_held::bigint
+    from ranked where least(by_age, by_failures) <= $2 order by by_failures, by_age
+$$;
 
 create or replace function inbox.summarize(consumer_id integer) returns table (
     retrying bigint, held bigint, dead bigint, dead_of_outage bigint, first_enqueued timestamptz, first_delivered timestamptz,
@@ -1687,7 +1865,10 @@ begin
     foreach added in array array[
         'table inbox.failed_claim',
         'function inbox.home()',
-        'function inbox.fail(lease uuid, message_id text, error text, ran_for interval, instance text, strike boolean, crash boolean, dead boolean, holds boolean, retry_in interval, handler text, is_outage boolean)',
+        'function inbox.park(lease uuid, consumer_id integer, wait boolean, holds boolean, message_id text, event_type text, aggregate_type text, aggregate_id text, correlation_id text, enqueued_at timestamptz, delivered_at timestamptz, stream_sequence bigint, outbox_position bigint, traceparent text, body bytea, fingerprint bigint, tenant text)',
+        'function inbox.park_all(lease uuid, consumer_id integer, holds boolean, message_ids text[], event_types text[], aggregate_types text[], aggregate_ids text[], correlation_ids text[], enqueued_at timestamptz[], delivered_at timestamptz[], stream_sequences bigint[], fingerprints bigint[], positions bigint[], traceparents text[], bodies bytea[], tenants text[])',
+        'function inbox.due_of_tenants(consumer_id integer, partitions integer[], skipped_kinds text[], after text, most_kinds integer, most integer)',
+        'function inbox.fail(lease uuid, message_id text, error text, ran_for interval, instance text, strike boolean, crash boolean, dead boolean, holds boolean, retry_in interval, handler text, is_outage boolean, tenant text)',
         'function inbox.token_mark(message_id text)',
         'function inbox.check_token(token text)',
         'function inbox.claim_delivery(token text, message_id text)',
@@ -1712,6 +1893,8 @@ begin
         'view inbox.failed_message',
         'view inbox.attempt_report',
         'view inbox.message_report',
+        'function inbox.parked_backlog(consumer_id integer)',
+        'function inbox.summarize_tenants(consumer_id integer, most integer)',
         'function inbox.summarize(consumer_id integer)',
         'function inbox.event_types(consumer_id integer, out named text[], out taken text[], out ignored text[])',
         'function inbox.find_messages(ids text[], most integer)',
@@ -1732,7 +1915,10 @@ end
 $$;
 
 grant execute on function inbox.home() to public;
-revoke execute on function inbox.fail(lease uuid, message_id text, error text, ran_for interval, instance text, strike boolean, crash boolean, dead boolean, holds boolean, retry_in interval, handler text, is_outage boolean) from public;
+revoke execute on function inbox.park(lease uuid, consumer_id integer, wait boolean, holds boolean, message_id text, event_type text, aggregate_type text, aggregate_id text, correlation_id text, enqueued_at timestamptz, delivered_at timestamptz, stream_sequence bigint, outbox_position bigint, traceparent text, body bytea, fingerprint bigint, tenant text) from public;
+revoke execute on function inbox.park_all(lease uuid, consumer_id integer, holds boolean, message_ids text[], event_types text[], aggregate_types text[], aggregate_ids text[], correlation_ids text[], enqueued_at timestamptz[], delivered_at timestamptz[], stream_sequences bigint[], fingerprints bigint[], positions bigint[], traceparents text[], bodies bytea[], tenants text[]) from public;
+revoke execute on function inbox.due_of_tenants(consumer_id integer, partitions integer[], skipped_kinds text[], after text, most_kinds integer, most integer) from public;
+revoke execute on function inbox.fail(lease uuid, message_id text, error text, ran_for interval, instance text, strike boolean, crash boolean, dead boolean, holds boolean, retry_in interval, handler text, is_outage boolean, tenant text) from public;
 revoke execute on function inbox.token_mark(message_id text) from public;
 revoke execute on function inbox.check_token(token text) from public;
 revoke execute on function inbox.claim_delivery(token text, message_id text) from public;
@@ -1769,7 +1955,7 @@ begin
                 'inbox.claim_deliveries'),
             ('inbox.begin_attempt', 'EXECUTE', 'update (message_id) on inbox.failed_claim'),
             ('inbox.begin_attempt', 'EXECUTE', 'execute on function inbox.fail, inbox.revive, inbox.is_overtaken, '
-                'inbox.note_failed_claim, inbox.pause_for_target'),
+                'inbox.note_failed_claim, inbox.pause_for_target, inbox.park, inbox.park_all, inbox.due_of_tenants'),
             ('inbox.begin_reset', 'EXECUTE', 'execute on function inbox.continue_reset, inbox.begin_import, '
                 'inbox.continue_import, inbox.stop_work'),
             ('inbox.discard', 'EXECUTE', 'execute on function inbox.accept_gap, inbox.rerun, inbox.accept_failed_claims')

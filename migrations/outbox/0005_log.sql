@@ -110,6 +110,8 @@ alter table outbox.consumer
     add column numbers bigint[] not null default '{0}',
     add column is_shared boolean not null default false,
     add column kept bigint not null default 0,
+    add column parked bigint not null default 0,
+    add column first_parked_enqueued_at timestamptz,
     drop constraint consumer_pkey,
     add primary key (queue_id, name, identity);
 update outbox.consumer set numbers = array[settled_sequence], backlog = 0, oldest_age = null;
@@ -813,7 +815,8 @@ end
 $$;
 
 create or replace function outbox.report_place(
-    queue_id integer, name text, identity uuid, numbers bigint[], since timestamptz, is_shared boolean
+    queue_id integer, name text, identity uuid, numbers bigint[], since timestamptz, is_shared boolean,
+    parked bigint, first_parked_enqueued_at timestamptz
 ) returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
@@ -821,10 +824,11 @@ declare
 begin
     delete from outbox.consumer c
     where c.queue_id = $1 and c.name = $2 collate "C" and c.identity = '00000000-0000-0000-0000-000000000000';
-    insert into outbox.consumer (queue_id, name, identity, numbers, is_shared)
-    values ($1, $2, $3, array(select greatest(one, lowest) from unnest($4) one), $6)
+    insert into outbox.consumer (queue_id, name, identity, numbers, is_shared, parked, first_parked_enqueued_at)
+    values ($1, $2, $3, array(select greatest(one, lowest) from unnest($4) one), $6, $7, $8)
     on conflict on constraint consumer_pkey
-    do update set numbers = excluded.numbers, is_shared = excluded.is_shared, seen_at = now();
+    do update set numbers = excluded.numbers, is_shared = excluded.is_shared, seen_at = now(), parked = excluded.parked,
+        first_parked_enqueued_at = excluded.first_parked_enqueued_at;
 end
 $$;
 
@@ -874,12 +878,12 @@ declare
     kept_before timestamptz := (select now() - greatest(q.outbox_retention, '3s') from outbox.queue q where q.id = $1);
 begin
     update outbox.consumer c
-    set backlog = m.messages, oldest_age = now() - m.first_enqueued_at,
+    set backlog = m.messages + c.parked, oldest_age = now() - least(m.first_enqueued_at, c.first_parked_enqueued_at),
         kept = case when m.first_published_at < kept_before
             then (outbox.backlog($1, c.numbers, kept_before)).messages else 0 end
     from (select k.name, k.identity, b.* from outbox.consumer k, outbox.backlog($1, k.numbers, now() - interval '3s') b
           where k.queue_id = $1 and k.identity <> '00000000-0000-0000-0000-000000000000') m
-    where (c.queue_id, c.name, c.identity) = ($1, m.name, m.identity) and (c.backlog > 0 or m.messages > 0);
+    where (c.queue_id, c.name, c.identity) = ($1, m.name, m.identity) and (c.backlog > 0 or m.messages + c.parked > 0);
     return query select * from outbox.consumer c where c.queue_id = $1;
 end
 $$;
@@ -1653,7 +1657,7 @@ begin
         'function outbox.may_append(aggregate_ids text[])',
         'function outbox.add_typed(queue text, event_type text, aggregate_type text, aggregate_id text, text_payload text, bytes bytea, event_version integer, message_id text, occurred_at timestamptz, correlation_id text, causation_id text, traceparent text, deliver_at timestamptz, headers text, content_type text)',
         'function outbox.number_before(queue_id integer, moment timestamptz)',
-        'function outbox.report_place(queue_id integer, name text, identity uuid, numbers bigint[], since timestamptz, is_shared boolean)',
+        'function outbox.report_place(queue_id integer, name text, identity uuid, numbers bigint[], since timestamptz, is_shared boolean, parked bigint, first_parked_enqueued_at timestamptz)',
         'function outbox.backlog(queue_id integer, numbers bigint[], published_before timestamptz, out messages bigint, out first_published_at timestamptz, out first_enqueued_at timestamptz, out first_positions bigint[])',
         'function outbox.measure_consumers(queue_id integer)',
         'function outbox.admit_relay()',
@@ -1707,7 +1711,7 @@ revoke execute on function outbox.add_message(queue text, event_type text, aggre
 revoke execute on function outbox.may_append(aggregate_ids text[]) from public;
 revoke execute on function outbox.add_typed(queue text, event_type text, aggregate_type text, aggregate_id text, text_payload text, bytes bytea, event_version integer, message_id text, occurred_at timestamptz, correlation_id text, causation_id text, traceparent text, deliver_at timestamptz, headers text, content_type text) from public;
 grant execute on function outbox.number_before(queue_id integer, moment timestamptz) to public;
-revoke execute on function outbox.report_place(queue_id integer, name text, identity uuid, numbers bigint[], since timestamptz, is_shared boolean) from public;
+revoke execute on function outbox.report_place(queue_id integer, name text, identity uuid, numbers bigint[], since timestamptz, is_shared boolean, parked bigint, first_parked_enqueued_at timestamptz) from public;
 grant execute on function outbox.backlog(queue_id integer, numbers bigint[], published_before timestamptz, out messages bigint, out first_published_at timestamptz, out first_enqueued_at timestamptz, out first_positions bigint[]) to public;
 revoke execute on function outbox.measure_consumers(queue_id integer) from public;
 revoke execute on function outbox.admit_relay() from public;

@@ -67,6 +67,9 @@ pub struct Flags {
     /// What a failing message does to the later ones of its aggregate
     #[arg(long, value_enum, ignore_case = true, default_value = "strict")]
     order: Ordering,
+    /// Take turns among this header's values, so that a slow, throttled or failing tenant holds back only itself
+    #[arg(long, value_name = "NAME", value_parser = typed::word)]
+    tenant_header: Option<String>,
     /// For how long failures of every message spend no attempts [default: 1d]
     #[arg(long, value_name = "TIME", value_parser = typed::span)]
     outage_limit: Option<Duration>,
@@ -237,6 +240,7 @@ impl Flags {
         }
         consumer = self.subject.iter().fold(consumer, Consumer::subject);
         consumer = self.key_header.iter().fold(consumer, Consumer::key_header);
+        consumer = self.tenant_header.iter().fold(consumer, Consumer::tenant_header);
         consumer = self.outage_limit.into_iter().fold(consumer, Consumer::outage_limit);
         consumer = self.lease.into_iter().fold(consumer, Consumer::lease);
         consumer = self.shutdown_timeout.into_iter().fold(consumer, Consumer::shutdown_timeout);

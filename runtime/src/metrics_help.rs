@@ -35,7 +35,7 @@ const GAUGES: &[(&str, &str)] = &[
     ("consumer_instances", "Instances that are running"),
     ("consumer_instances_needed", "Instances that the load needs"),
     ("consumer_kept_messages", "Messages that the outbox keeps for the consumer, past its retention"),
-    ("consumer_lag_messages", "Published messages that have no outcome and are not parked"),
+    ("consumer_lag_messages", "Published messages that have no outcome, and are not retrying, held or dead"),
     ("consumer_latency_objective_seconds", "Time from enqueue after which a message is late"),
     (
         "consumer_oldest_message_age_seconds",
@@ -44,6 +44,9 @@ const GAUGES: &[(&str, &str)] = &[
     ("consumer_parked_messages", "Messages that are retrying, held or dead"),
     ("consumer_paused", "1 if the consumer is paused"),
     ("consumer_since_expiry_seconds", "Time for which the consumer has been stopped at a gap"),
+    ("consumer_tenant_messages", "Parked messages of the tenants that are furthest behind or fail most"),
+    ("consumer_tenants_behind", "Tenants that have a parked backlog"),
+    ("consumer_tenants_failing", "Tenants that have retrying messages or dead letters"),
     ("consumer_trouble_seconds", "Time for which the instance's work has been failing"),
     ("dashboard_sample_age_seconds", "Time since the dashboard last asked the servers"),
     ("dashboard_up", "1 if the dashboard has a fresh sample"),

@@ -42,6 +42,8 @@ create table inbox.consumer (
     -- For a foreign stream: the filter of its subjects, and the header that names a message's aggregate.
     subject text,
     key_header text,
+    -- The header whose values are the consumer's tenants, if it has any.
+    tenant_header text,
     unique (name, queue)
 );
 

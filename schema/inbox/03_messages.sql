@@ -73,13 +73,15 @@ create table inbox.parked (
     -- True if another event had this id first. This one then needs an idempotency key of its own.
     is_reused boolean not null default false,
     -- The handler in which a dead letter failed, set only if it is safe to try it again automatically. See
-    -- inbox.revive.
+    -- inbox.revive. If the handler must work again for the message's tenant, `/` and a hash of the tenant follow.
     failed_handler text collate "C",
     -- Set once the failure is attributed to an outage of that handler. The dead letter then waits for the handler to
     -- work again.
     awaited_since timestamptz,
     -- True once inbox.revive has given the message its one further try.
     is_revived boolean not null default false,
+    -- The value of the consumer's tenant header. It is empty if the message lacks that, and null if the consumer has none.
+    tenant text collate "C",
     primary key (message_id, consumer_id)
 );
 create index parked_revivable on inbox.parked (consumer_id, failed_handler, updated_at)
@@ -94,7 +96,8 @@ create index parked_correlation on inbox.parked (correlation_id) where correlati
 -- planned on an empty table could otherwise choose one, and scan all of a consumer's rows for each message.
 create index parked_next on inbox.parked (
     consumer_id,
-    (case when attempts > 0 then 'retry ' else 'first ' end || coalesce(event_type, '')),
+    (coalesce('tenant ' || to_hex(hashtextextended(tenant, 0)) || ' ', '')
+        || case when attempts > 0 then 'retry ' else 'first ' end || coalesce(event_type, '')),
     nullif(due_at, 'infinity')
 ) where nullif(due_at, 'infinity') is not null;
 create index parked_age on inbox.parked (consumer_id, partition, enqueued_at)
@@ -128,7 +131,8 @@ create table inbox.failed_claim (
 );
 
 -- The planner's statistics hold sample values, which an erasure could not remove, so these columns have none.
-alter table inbox.parked alter body set statistics 0, alter traceparent set statistics 0, alter last_error set statistics 0;
+alter table inbox.parked alter body set statistics 0, alter traceparent set statistics 0, alter last_error set statistics 0,
+    alter tenant set statistics 0;
 alter table inbox.attempt alter error set statistics 0, alter answer set statistics 0;
 alter table inbox.failed_claim alter body set statistics 0, alter traceparent set statistics 0, alter answer set statistics 0;
 

@@ -39,7 +39,7 @@ $$;
 create function inbox.park(
     lease uuid, consumer_id integer, wait boolean, holds boolean, message_id text, event_type text, aggregate_type text,
     aggregate_id text, correlation_id text, enqueued_at timestamptz, delivered_at timestamptz, stream_sequence bigint,
-    outbox_position bigint, traceparent text, body bytea, fingerprint bigint
+    outbox_position bigint, traceparent text, body bytea, fingerprint bigint, tenant text default null
 ) returns boolean
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 #variable_conflict use_variable
@@ -76,10 +76,10 @@ begin
     loop
         insert into inbox.parked (consumer_id, message_id, partition, event_type, aggregate_type, aggregate_id,
             correlation_id, rank, stream_sequence, enqueued_at, delivered_at, traceparent, body, fingerprint, holds,
-            is_reused, due_at)
+            tenant, is_reused, due_at)
         values (consumer_id, id, owned.partition, event_type, aggregate_type, aggregate_id,
             correlation_id, rank, stream_sequence, enqueued_at, delivered_at, traceparent, body, fingerprint, holds,
-            is_reused or id <> message_id,
+            tenant, is_reused or id <> message_id,
             case when not holds then clock_timestamp()
                  when (inbox.first_holder(consumer_id, aggregate_type, aggregate_id)).rank <= rank then null
                  else clock_timestamp() end)
@@ -95,8 +95,69 @@ begin
 end
 $$;
 
+-- Like inbox.park without `wait`, for many messages in their order. One statement parks those whose id is new to the
+-- inbox, and inbox.park deals with the others. All go one by one if two have one id, or if the order of arrival must
+-- stand in for a position and that statement would leave out a message that has to be parked.
+create function inbox.park_all(
+    lease uuid, consumer_id integer, holds boolean, message_ids text[], event_types text[], aggregate_types text[],
+    aggregate_ids text[], correlation_ids text[], enqueued_at timestamptz[], delivered_at timestamptz[],
+    stream_sequences bigint[], fingerprints bigint[], positions bigint[], traceparents text[], bodies bytea[], tenants text[]
+) returns void
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off
+    set plan_cache_mode = force_generic_plan as $$
+declare
+    owned inbox.partition := inbox.fence($1);
+    ids text[] := '{}';
+begin
+    if (select count(distinct id collate "C") from unnest($4) id) = cardinality($4)
+        and (array_position(positions, null) is null or not exists (
+            select from unnest($4, $12, $13) m (id, fingerprint, rank)
+            where m.rank is not null
+                or (select o.fingerprint <> m.fingerprint from inbox.outcome o where o.message_id = m.id and o.consumer_id = $2)
+                or (select o.fingerprint <> m.fingerprint from inbox.parked o where o.message_id = m.id and o.consumer_id = $2)))
+    then
+        with inserted as (
+            insert into inbox.parked as p (consumer_id, message_id, partition, event_type, aggregate_type, aggregate_id,
+                correlation_id, rank, stream_sequence, enqueued_at, delivered_at, traceparent, body, fingerprint, holds,
+                tenant, due_at)
+            select $2, m.id, owned.partition, m.event_type, m.aggregate_type, m.aggregate_id, m.correlation_id,
+                coalesce(m.rank, (select h.rank from inbox.parked h
+                                  where (h.aggregate_id, h.aggregate_type, h.consumer_id) = (m.aggregate_id, m.aggregate_type, $2)
+                                  order by h.rank desc limit 1), 0),
+                m.sequence, m.enqueued, m.delivered, m.traceparent, m.body, m.fingerprint, $3, m.tenant,
+                case when not $3 or m.aggregate_id is null then clock_timestamp()
+                     when row_number() over (partition by m.aggregate_id collate "C", m.aggregate_type collate "C"
+                                             order by m.rank, m.n) > 1 then null
+                     when (select true from inbox.parked h
+                           where (h.aggregate_id, h.aggregate_type, h.consumer_id) = (m.aggregate_id, m.aggregate_type, $2)
+                               and h.holds and h.rank <= coalesce(m.rank, 9223372036854775807) limit 1) then null
+                     -- Spaced out, so that they become due in the order given.
+                     else now() - (cardinality($4) - m.n) * interval '1 microsecond' end
+            from unnest($4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16) with ordinality m (id, event_type,
+                aggregate_type, aggregate_id, correlation_id, enqueued, delivered, sequence, fingerprint, rank, traceparent,
+                body, tenant, n)
+            where (select true from inbox.outcome o where o.message_id = m.id and o.consumer_id = $2) is null
+                and (select true from inbox.parked o where o.message_id = m.id and o.consumer_id = $2) is null
+            order by m.n
+            on conflict do nothing
+            returning p.message_id
+        )
+        select coalesce(array_agg(i.message_id), '{}') into ids from inserted i;
+    end if;
+    if cardinality(ids) < cardinality($4) then
+        perform inbox.park($1, $2, false, $3, m.id, m.event_type, m.aggregate_type, m.aggregate_id, m.correlation_id,
+            m.enqueued, m.delivered, m.sequence, m.rank, m.traceparent, m.body, m.fingerprint, m.tenant)
+        from unnest($4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16) with ordinality m (id, event_type,
+            aggregate_type, aggregate_id, correlation_id, enqueued, delivered, sequence, fingerprint, rank, traceparent,
+            body, tenant, n)
+        where m.id not in (select unnest(ids)) order by m.n;
+    end if;
+end
+$$;
+
 -- The messages that are due, up to `most` of each kind, so that no flood of one kind hides the others. A kind is an
 -- event type, on its first try or on a later one. Neither held messages nor those of a skipped kind are read.
+-- Messages that have a tenant are left to inbox.due_of_tenants. Their kinds sort after all others.
 create function inbox.due(consumer_id integer, partitions integer[], skipped_kinds text[], most integer)
 returns table (kind text, message_id text, partition integer, aggregate_type text, aggregate_id text, bytes integer)
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set enable_sort = off as $$
@@ -105,18 +166,66 @@ declare
     this text collate "C" := '';
 begin
     loop
-        select (case when attempts > 0 then 'retry ' else 'first ' end || coalesce(event_type, '')) into this
+        select (coalesce('tenant ' || to_hex(hashtextextended(tenant, 0)) || ' ', '')
+                || case when attempts > 0 then 'retry ' else 'first ' end || coalesce(event_type, '')) into this
         from inbox.parked
         where consumer_id = $1 and nullif(due_at, 'infinity') is not null
-            and (case when attempts > 0 then 'retry ' else 'first ' end || coalesce(event_type, '')) > this
+            and (coalesce('tenant ' || to_hex(hashtextextended(tenant, 0)) || ' ', '')
+                || case when attempts > 0 then 'retry ' else 'first ' end || coalesce(event_type, '')) > this
         order by 1 limit 1;
-        exit when not found;
+        exit when not found or this > 'tenant';
         continue when this = any(skipped_kinds);
         return query
         select this, message_id, partition, aggregate_type, aggregate_id, octet_length(body) from inbox.parked
         where consumer_id = $1 and nullif(due_at, 'infinity') <= now() and partition = any(partitions)
-            and (case when attempts > 0 then 'retry ' else 'first ' end || coalesce(event_type, '')) = this
+            and (coalesce('tenant ' || to_hex(hashtextextended(tenant, 0)) || ' ', '')
+                || case when attempts > 0 then 'retry ' else 'first ' end || coalesce(event_type, '')) = this
         order by nullif(due_at, 'infinity') limit most;
+    end loop;
+end
+$$;
+
+-- Like inbox.due, for messages that have a tenant, which is part of their kind. There may be any number of tenants, so
+-- this visits up to `most_kinds` kinds that have something due: those after `after`, and then those from the start. They
+-- share `most` messages, and `sharing` says how many they are.
+create function inbox.due_of_tenants(
+    consumer_id integer, partitions integer[], skipped_kinds text[], after text, most_kinds integer, most integer
+) returns table (
+    kind text, message_id text, partition integer, aggregate_type text, aggregate_id text, bytes integer, sharing integer
+)
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set enable_sort = off
+    set plan_cache_mode = force_generic_plan as $$
+#variable_conflict use_column
+declare
+    start text collate "C" := greatest(after collate "C", 'tenant');
+    this text collate "C" := start;
+    has_wrapped boolean := false;
+    kinds text[] := '{}';
+begin
+    while cardinality(kinds) < most_kinds loop
+        select (coalesce('tenant ' || to_hex(hashtextextended(tenant, 0)) || ' ', '')
+                || case when attempts > 0 then 'retry ' else 'first ' end || coalesce(event_type, '')) into this
+        from inbox.parked
+        where consumer_id = $1 and nullif(due_at, 'infinity') <= now() and partition = any(partitions)
+            and (coalesce('tenant ' || to_hex(hashtextextended(tenant, 0)) || ' ', '')
+                || case when attempts > 0 then 'retry ' else 'first ' end || coalesce(event_type, '')) > this
+        order by 1 limit 1;
+        exit when (has_wrapped or start = 'tenant') and this is null or has_wrapped and this > start;
+        if this is null then
+            has_wrapped := true;
+            this := 'tenant';
+        elsif this <> all(skipped_kinds) then
+            kinds := kinds || this;
+        end if;
+    end loop;
+    foreach this in array kinds loop
+        return query
+        select this, message_id, partition, aggregate_type, aggregate_id, octet_length(body), cardinality(kinds)
+        from inbox.parked
+        where consumer_id = $1 and nullif(due_at, 'infinity') <= now() and partition = any(partitions)
+            and (coalesce('tenant ' || to_hex(hashtextextended(tenant, 0)) || ' ', '')
+                || case when attempts > 0 then 'retry ' else 'first ' end || coalesce(event_type, '')) = this
+        order by nullif(due_at, 'infinity') limit most / cardinality(kinds);
     end loop;
 end
 $$;
@@ -169,7 +278,7 @@ $$;
 -- inbox.revive.
 create function inbox.fail(
     lease uuid, message_id text, error text, ran_for interval, instance text, strike boolean, crash boolean,
-    dead boolean, holds boolean, retry_in interval, handler text, is_outage boolean
+    dead boolean, holds boolean, retry_in interval, handler text, is_outage boolean, tenant text
 ) returns void
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 #variable_conflict use_variable
@@ -187,7 +296,7 @@ begin
     end if;
     update inbox.parked p
     set attempts = p.attempts + (ran_for is not null)::integer, strikes = p.strikes + strike::integer,
-        crashes = p.crashes + crash::integer, dead = dead, holds = holds, last_error = error,
+        crashes = p.crashes + crash::integer, dead = dead, holds = holds, last_error = error, tenant = tenant,
         due_at = case when not dead then coalesce(clock_timestamp() + retry_in, 'infinity') end,
         failed_handler = case when not p.is_revived then handler end,
         awaited_since = case when not p.is_revived and handler is not null

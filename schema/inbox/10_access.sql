@@ -19,7 +19,7 @@ declare
                     'fence', 'first_holder', 'wake', 'claim', 'claim_all', 'claim_parked', 'park', 'unpark', 'unpark_all',
                     'take', 'due', 'begin_attempt', 'fail', 'known', 'prune', 'alias', 'has_alias', 'is_shared',
                     'make_way', 'exchange_tokens', 'revoke_tokens', 'split_partitions', 'claim_next', 'revive',
-                    'is_overtaken', 'note_failed_claim', 'pause_for_target'))]
+                    'is_overtaken', 'note_failed_claim', 'pause_for_target', 'park_all', 'due_of_tenants'))]
         when 'application' then array[
             'execute on function inbox.claim_delivery, inbox.claim_deliveries']
         when 'reader' then array[]::text[]

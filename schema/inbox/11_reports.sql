@@ -14,7 +14,7 @@ select c.id, c.name, c.queue, c.namespace, c.identity, inbox.home(), c.owner, c.
     (select format('%s: %s', a.actor, left(a.reason, 500)) from inbox.action a
      where c.paused_at is not null and a.message_id is null and a.consumer_id = c.id and a.action = 'pause'
      order by a.id + 0 desc limit 1) as paused_by,
-    p.*, f.*, c.subject, c.key_header
+    p.*, f.*, c.subject, c.key_header, c.tenant_header
 from inbox.consumer c,
 lateral (
     select coalesce(array_agg(coalesce(p.sequence, 0) order by p.partition), '{}') as checkpoints,
@@ -63,7 +63,7 @@ select p.arrival as cursor, case when p.dead then 'deadLetter' else 'retrying' e
               and p.holds and not h.dead and (h.rank, h.arrival) > (p.rank, p.arrival)
           order by h.rank, h.arrival limit 20) as followers,
     p.body, (select coalesce(max(a.id + 0), 0) from inbox.action a where a.message_id = p.message_id) as last_action,
-    p.correlation_id, p.attempts, p.enqueued_at
+    p.correlation_id, p.attempts, p.enqueued_at, p.tenant
 from inbox.parked p join inbox.consumer c on c.id = p.consumer_id
 where p.last_error is not null;
 
@@ -83,6 +83,50 @@ left join lateral (
     where s.status = 'held' and p.holds
         and (p.aggregate_id, p.aggregate_type, p.consumer_id) = (s.aggregate_id, s.aggregate_type, s.consumer_id)
     order by p.rank, p.arrival limit 1) b on true;
+
+-- The tenants' backlog: the messages that are parked only until their turn comes. They have not failed, and no message that
+-- has failed holds them. `held` counts those that wait for an earlier one of their aggregate.
+create function inbox.parked_backlog(consumer_id integer)
+returns table (tenant text, partition integer, due bigint, held bigint, first_enqueued timestamptz)
+language sql stable set search_path = pg_catalog, pg_temp set enable_nestloop = off set enable_seqscan = on set jit = off as $$
+    select p.tenant, p.partition, count(p.due_at), count(*) - count(p.due_at), min(p.enqueued_at) from inbox.parked p
+    where p.consumer_id = $1 and p.tenant is not null and p.last_error is null and not p.dead
+        and not exists (select from inbox.parked f
+                        where (f.aggregate_id, f.aggregate_type) = (p.aggregate_id, p.aggregate_type)
+                            and f.consumer_id = $1 and f.last_error is not null and f.holds)
+    group by p.tenant, p.partition
+$$;
+
+-- What each tenant has parked. It lists up to `most` tenants with the oldest backlog, and as many with the most failed
+-- messages. The last four columns are totals over all tenants.
+create function inbox.summarize_tenants(consumer_id integer, most integer) returns table (
+    name text, backlog bigint, first_enqueued timestamptz, failing bigint, dead bigint, latest_error text,
+    tenants_behind bigint, tenants_failing bigint, all_due bigint, all_held bigint
+)
+language sql stable set search_path = pg_catalog, pg_temp set enable_nestloop = off set jit = off as $$
+    with waiting as (
+        select b.tenant collate "C" as tenant, sum(b.due) as due, sum(b.held) as held, min(b.first_enqueued) as first_enqueued
+        from inbox.parked_backlog($1) b group by 1
+    ), failed as (
+        select p.tenant, count(*) filter (where not p.dead) as failing, count(*) filter (where p.dead) as dead,
+            -- The time is in front only for the comparison, and has a fixed length.
+            substr(max(to_char(p.updated_at at time zone 'UTC', 'YYYYMMDDHH24MISSUS') || left(p.last_error, 300) collate "C"), 21)
+                as latest_error
+        from inbox.parked p where p.consumer_id = $1 and p.tenant is not null and p.last_error is not null group by p.tenant
+    ), ranked as (
+        select tenant, coalesce(w.due + w.held, 0) as backlog, w.first_enqueued, coalesce(f.failing, 0) as failing,
+            coalesce(f.dead, 0) as dead, f.latest_error,
+            count(w.due) over () as tenants_behind, count(f.dead) over () as tenants_failing,
+            coalesce(sum(w.due) over (), 0) as all_due, coalesce(sum(w.held) over (), 0) as all_held,
+            case when w.due is not null then row_number() over (order by w.first_enqueued, tenant) end as by_age,
+            case when f.dead is not null then row_number() over (order by f.failing + f.dead desc nulls last, tenant) end
+                as by_failures
+        from waiting w full join failed f using (tenant)
+    )
+    select tenant, backlog::bigint, first_enqueued, failing, dead, latest_error, tenants_behind, tenants_failing,
+        all_due::bigint, all_held::bigint
+    from ranked where least(by_age, by_failures) <= $2 order by by_failures, by_age
+$$;
 
 -- Counts a consumer's parked messages, and measures how fast it resolves messages. `first_message_id` is the id of the
 -- oldest parked message that is not dead.

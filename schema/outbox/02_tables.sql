@@ -261,6 +261,9 @@ create table outbox.consumer (
     is_shared boolean not null default false,
     -- How many of the waiting messages are past outbox_retention.
     kept bigint not null default 0,
+    -- The tenants' backlog that the consumer has parked. Its numbers have passed those messages, but they still wait.
+    parked bigint not null default 0,
+    first_parked_enqueued_at timestamptz,
     primary key (queue_id, name, identity)
 );
 

@@ -13,7 +13,8 @@ $$;
 -- Called by the relay to store a consumer's progress. A consumer needs no message from before its start time, `since`,
 -- so each of its numbers is raised to at least the number of that time.
 create function outbox.report_place(
-    queue_id integer, name text, identity uuid, numbers bigint[], since timestamptz, is_shared boolean
+    queue_id integer, name text, identity uuid, numbers bigint[], since timestamptz, is_shared boolean,
+    parked bigint, first_parked_enqueued_at timestamptz
 ) returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
@@ -21,10 +22,11 @@ declare
 begin
     delete from outbox.consumer c
     where c.queue_id = $1 and c.name = $2 collate "C" and c.identity = '00000000-0000-0000-0000-000000000000';
-    insert into outbox.consumer (queue_id, name, identity, numbers, is_shared)
-    values ($1, $2, $3, array(select greatest(one, lowest) from unnest($4) one), $6)
+    insert into outbox.consumer (queue_id, name, identity, numbers, is_shared, parked, first_parked_enqueued_at)
+    values ($1, $2, $3, array(select greatest(one, lowest) from unnest($4) one), $6, $7, $8)
     on conflict on constraint consumer_pkey
-    do update set numbers = excluded.numbers, is_shared = excluded.is_shared, seen_at = now();
+    do update set numbers = excluded.numbers, is_shared = excluded.is_shared, seen_at = now(), parked = excluded.parked,
+        first_parked_enqueued_at = excluded.first_parked_enqueued_at;
 end
 $$;
 
@@ -81,12 +83,12 @@ declare
     kept_before timestamptz := (select now() - greatest(q.outbox_retention, '3s') from outbox.queue q where q.id = $1);
 begin
     update outbox.consumer c
-    set backlog = m.messages, oldest_age = now() - m.first_enqueued_at,
+    set backlog = m.messages + c.parked, oldest_age = now() - least(m.first_enqueued_at, c.first_parked_enqueued_at),
         kept = case when m.first_published_at < kept_before
             then (outbox.backlog($1, c.numbers, kept_before)).messages else 0 end
     from (select k.name, k.identity, b.* from outbox.consumer k, outbox.backlog($1, k.numbers, now() - interval '3s') b
           where k.queue_id = $1 and k.identity <> '00000000-0000-0000-0000-000000000000') m
-    where (c.queue_id, c.name, c.identity) = ($1, m.name, m.identity) and (c.backlog > 0 or m.messages > 0);
+    where (c.queue_id, c.name, c.identity) = ($1, m.name, m.identity) and (c.backlog > 0 or m.messages + c.parked > 0);
     return query select * from outbox.consumer c where c.queue_id = $1;
 end
 $$;

@@ -66,7 +66,7 @@ pub(super) fn nats_users(password: &str) -> String {
 }
 
 impl Cast {
-    pub async fn start(topology: Topology, workers: Workers) -> Self {
+    pub async fn start(topology: Topology, workers: Workers, has_tenants: bool) -> Self {
         let (nodes, routes) = match topology {
             Topology::Single => (vec![Nats::start().await], Vec::new()),
             Topology::Cluster => Nats::cluster_with_proxies().await,
@@ -98,7 +98,7 @@ impl Cast {
         let (relays, consumers, secrets) = (Vec::new(), Vec::new(), Sandbox::new("secrets"));
         let mut cast = Self { relays, consumers, losses, erased: 0, rig, standbys, clocks, routes, secrets };
         for side in [Side::Producer, Side::Producer, Side::Consumer, Side::Consumer, Side::Consumer] {
-            let member = cast.member(side, workers).await;
+            let member = cast.member(side, workers, has_tenants).await;
             if side == Side::Producer { cast.relays.push(member) } else { cast.consumers.push(member) }
         }
         cast.rig.consumer.wait_for("select count(distinct owner), count(sequence) from inbox.partition", "3|16").await;
@@ -106,7 +106,7 @@ impl Cast {
         cast
     }
 
-    async fn member(&self, side: Side, workers: Workers) -> Member {
+    async fn member(&self, side: Side, workers: Workers, has_tenants: bool) -> Member {
         let (mut databases, mut brokers, http_port) = (Vec::new(), Vec::new(), free_port());
         for port in self.ports(side) {
             databases.push(Proxy::to(port).await);
@@ -122,6 +122,7 @@ impl Cast {
             command.args(["--fail-one-in", "200", "--objective", &format!("{}s", OBJECTIVE.as_secs())]);
             // The first has no group commit.
             command.args(["--group", if self.consumers.is_empty() { "1" } else { "32" }]);
+            command.args(has_tenants.then_some("--tenant-header=tenant"));
         }
         let hosts = Vec::from_iter(databases.iter().map(|proxy| format!("127.0.0.1:{}", proxy.port()))).join(",");
         let nodes = Vec::from_iter(brokers.iter().map(|proxy| format!("nats://member@127.0.0.1:{}", proxy.port())));

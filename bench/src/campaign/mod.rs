@@ -59,6 +59,9 @@ pub struct Flags {
     /// In the leg of push, let a revoked token still claim. The campaign must then fail.
     #[arg(long)]
     without_fence: bool,
+    /// In the legs of Rust, let the consumer take no turns among the messages' tenants
+    #[arg(long)]
+    without_tenants: bool,
     /// Except in the legs push and foreign, only these kinds of fault [default: all]
     #[arg(long, value_enum, ignore_case = true, value_delimiter = ',')]
     kinds: Vec<Fault>,
@@ -105,7 +108,7 @@ pub async fn run(flags: &Flags) -> bool {
 
 async fn leg(flags: &Flags, topology: Topology, workers: Workers, seed: u64, messages: i64, faults: u32) -> bool {
     let began = Instant::now();
-    let mut cast = Cast::start(topology, workers).await;
+    let mut cast = Cast::start(topology, workers, workers == Workers::Rust && !flags.without_tenants).await;
     let nats = cast.rig.stream().await.unwrap().jetstream.client.server_info().version;
     let postgres = cast.rig.producer.rows("select split_part(version(), ' ', 2)").await;
     println!(

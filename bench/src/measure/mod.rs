@@ -7,6 +7,7 @@ mod memory;
 mod parked;
 mod repair;
 mod reports;
+mod tenants;
 
 pub use catch_up::catch_up;
 pub use handover::handover;
@@ -15,3 +16,4 @@ pub use memory::memory;
 pub use parked::parked;
 pub use repair::repair;
 pub use reports::reports;
+pub use tenants::{TenantFlags, tenants};

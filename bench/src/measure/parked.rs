@@ -100,14 +100,14 @@ async fn once_no_longer_held(event_type: &str, aggregates: i64) -> bool {
     parked >= 0.5 * fresh
 }
 
-async fn publish(rig: &Rig, produce: &str) {
+pub(super) async fn publish(rig: &Rig, produce: &str) {
     rig.producer.run(&format!("select {produce}")).await;
     let published = "select floor_position = (select max(position) from outbox.message) from outbox.relay_state";
     rig.producer.wait_for(published, "t").await;
 }
 
 /// Waits for this many effects, and returns their rate from the first to the last. It removes them.
-async fn rate_of_next(rig: &Rig, messages: i64) -> f64 {
+pub(super) async fn rate_of_next(rig: &Rig, messages: i64) -> f64 {
     let began = Instant::now();
     while rig.consumer.number("select coalesce(max(id), 0) from effect").await < messages {
         assert!(began.elapsed() < jetbox_testkit::DEADLINE, "the consumer has stalled");

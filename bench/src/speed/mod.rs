@@ -14,7 +14,7 @@ mod producer;
 mod push;
 mod soak;
 mod traffic;
-mod turns;
+pub(crate) mod turns;
 
 use std::path::PathBuf;
 

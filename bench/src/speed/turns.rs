@@ -3,7 +3,7 @@
 use crate::statistics::median;
 
 /// Each variant's figure in each round. A further round comes first, as a warm-up.
-pub(super) async fn in_turns(variants: usize, rounds: u8, mut measure: impl AsyncFnMut(usize) -> f64) -> Vec<Vec<f64>> {
+pub(crate) async fn in_turns(variants: usize, rounds: u8, mut measure: impl AsyncFnMut(usize) -> f64) -> Vec<Vec<f64>> {
     let mut figures = vec![Vec::new(); variants];
     for round in 0..=usize::from(rounds) {
         for variant in (round..round + variants).map(|turn| turn % variants) {
@@ -15,6 +15,6 @@ pub(super) async fn in_turns(variants: usize, rounds: u8, mut measure: impl Asyn
 }
 
 /// The median of the ratios within each round.
-pub(super) fn ratio(ours: &[f64], theirs: &[f64]) -> f64 {
+pub(crate) fn ratio(ours: &[f64], theirs: &[f64]) -> f64 {
     median(ours.iter().zip(theirs).map(|(ours, theirs)| ours / theirs).collect())
 }

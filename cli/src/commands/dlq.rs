@@ -101,7 +101,11 @@ pub async fn run(urls: &Urls, out: &Terminal, mut command: Command) -> anyhow::R
 }
 
 async fn list(out: &Terminal, deployment: &Deployment, filter: &Filter, part: Part) -> anyhow::Result<Listing> {
-    dead::list(deployment, filter, part, out.progress("failed messages read")).await
+    let listing = dead::list(deployment, filter, part, out.progress("failed messages read")).await?;
+    if filter.tenant.is_some() && listing.total + listing.retrying_left_out == 0 {
+        out.line("A tenant must be given exactly, in its letter case too. `jetbox status` names those that fail.");
+    }
+    Ok(listing)
 }
 
 /// The `jetbox dlq` command that selects exactly this entry.
@@ -114,7 +118,9 @@ fn command_for(verb: &str, entry: &Entry, listing: &Listing) -> String {
 
 fn about(entry: &Entry) -> String {
     let parts = [&entry.event_type, &entry.aggregate_type, &entry.aggregate_id];
-    parts.into_iter().flatten().map(String::as_str).collect::<Vec<_>>().join(" ")
+    let tenant =
+        entry.tenant.as_deref().filter(|name| !name.is_empty()).map(|name| format!("(tenant {})", brief(name)));
+    parts.into_iter().chain([&tenant]).flatten().map(String::as_str).collect::<Vec<_>>().join(" ")
 }
 
 fn write_listing(out: &Terminal, listing: &Listing) {
@@ -238,7 +244,7 @@ impl Change {
     async fn apply(self, urls: &Urls, out: &Terminal, action: Action) -> anyhow::Result<Verdict> {
         let Self { filter, all, change } = self;
         let nothing = Filter { except_errors: filter.except_errors.clone(), ..Filter::default() };
-        ensure!(all || filter != nothing, "say which: ids, --consumer, --type, --error, --since, or --all");
+        ensure!(all || filter != nothing, "say which: ids, --consumer, --tenant, --type, --error, --since, or --all");
         let deployment = &urls.open_databases().await?;
         let listing = list(out, deployment, &filter, Part::first(5)).await?;
         // An exception that matches nothing is probably mistyped, and the messages it was meant for would be changed.

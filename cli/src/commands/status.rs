@@ -111,6 +111,11 @@ fn write_queue(out: &Terminal, status: &QueueStatus) {
     let header = ["CONSUMER", "OWNER", "INSTANCES", "LAG", "OLDEST", "RETRYING", "HELD", "DEAD", "TOP ERROR"];
     out.table(&header, status.consumers.iter().map(consumer_row));
     out.gap();
+    let tenants = Vec::from_iter(status.consumers.iter().flat_map(tenant_rows));
+    if !tenants.is_empty() {
+        out.table(&["CONSUMER", "TENANT", "BACKLOG", "OLDEST", "RETRYING", "DEAD", "LATEST ERROR"], tenants);
+        out.gap();
+    }
     status.all_findings().for_each(|finding| out.finding("  ", finding));
 }
 
@@ -130,4 +135,18 @@ fn consumer_row(consumer: &ConsumerStatus) -> Vec<String> {
         inbox.dead.to_string(),
         inbox.top_error.as_deref().map_or("-".into(), brief),
     ]
+}
+
+fn tenant_rows(consumer: &ConsumerStatus) -> impl Iterator<Item = Vec<String>> {
+    consumer.inbox.iter().flat_map(|inbox| &inbox.tenants).flat_map(|tenants| &tenants.worst).map(|tenant| {
+        vec![
+            consumer.title.clone(),
+            tenant.title(),
+            tenant.backlog.to_string(),
+            optional_span(tenant.oldest_seconds),
+            tenant.retrying.to_string(),
+            tenant.dead.to_string(),
+            tenant.latest_error.as_deref().map_or("-".into(), brief),
+        ]
+    })
 }

@@ -105,4 +105,15 @@ fn of_consumer(queue: &str, consumer: &ConsumerStatus, trend: &QueueTrend) {
         let labels = [labels[0].clone(), labels[1].clone(), ("status", status.to_owned())];
         gauge!("jetbox_consumer_parked_messages", &labels).set(count as f64);
     }
+    let Some(tenants) = &inbox.tenants else { return };
+    gauge!("jetbox_consumer_tenants_behind", &labels).set(tenants.behind as f64);
+    gauge!("jetbox_consumer_tenants_failing", &labels).set(tenants.failing as f64);
+    for tenant in &tenants.worst {
+        for (status, count) in [("backlog", tenant.backlog), ("retrying", tenant.retrying), ("dead", tenant.dead)] {
+            let labels =
+                [labels[0].clone(), labels[1].clone(), ("tenant", tenant.title()), ("status", status.to_owned())];
+            // Two long names can have one title.
+            gauge!("jetbox_consumer_tenant_messages", &labels).increment(count as f64);
+        }
+    }
 }

@@ -24,6 +24,8 @@ pub struct Selection {
     pub pattern: Option<String>,
     #[serde(rename = "type", deserialize_with = "word")]
     pub event_type: Option<String>,
+    #[serde(deserialize_with = "exact")]
+    pub tenant: Option<String>,
     #[serde(deserialize_with = "word")]
     pub error: Option<String>,
     #[serde(deserialize_with = "time")]
@@ -44,6 +46,11 @@ pub struct Selection {
 /// Reads an empty value as `None`, because a browser also sends the fields that were left empty.
 pub fn word<'de, D: Deserializer<'de>>(field: D) -> Result<Option<String>, D::Error> {
     Ok(crate::typed::word(&String::deserialize(field)?).ok())
+}
+
+/// Like [`word`], but it keeps outer spaces, by which two tenants can differ.
+fn exact<'de, D: Deserializer<'de>>(field: D) -> Result<Option<String>, D::Error> {
+    Ok(Some(String::deserialize(field)?.replace('\0', "\u{fffd}")).filter(|text| !text.is_empty()))
 }
 
 pub fn name<'de, D: Deserializer<'de>>(field: D) -> Result<Option<String>, D::Error> {
@@ -116,7 +123,8 @@ impl Selection {
 
     pub fn filter(&self) -> Filter {
         let Self { queue, consumer, database, id, pattern, event_type, error, until, retrying, .. } = self.clone();
-        let renamed = Filter { message_id: id, only_publishes: self.publishes, ..Filter::default() };
+        let renamed =
+            Filter { message_id: id, only_publishes: self.publishes, tenant: self.tenant.clone(), ..Filter::default() };
         Filter { queue, consumer, database, pattern, event_type, error, until, retrying, ..renamed }
     }
 }

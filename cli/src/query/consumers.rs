@@ -54,6 +54,7 @@ pub struct Row {
     pub identity: Uuid,
     home: i32,
     pub owner: Option<String>,
+    pub tenant_header: Option<String>,
     pub start_at: Option<DateTime<Utc>>,
     pub pruned_before: Option<DateTime<Utc>>,
     pub latency_objective: Option<f64>,

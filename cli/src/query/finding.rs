@@ -95,6 +95,8 @@ pub enum Code {
     StreamFull,
     StreamNotChecked,
     StreamRefused,
+    TenantBehind,
+    TenantFailing,
     Unfinished,
     UnknownTrouble,
     UnnamedDomain,

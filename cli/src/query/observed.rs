@@ -89,7 +89,7 @@ pub struct ConsumerStatus {
     /// A copy of its database reports under the same identity.
     #[serde(skip)]
     pub is_shared: bool,
-    /// Published messages that it has not settled. Null if the broker could not be asked.
+    /// Published messages that it has not settled, and its tenants' parked backlog. Null if the broker could not be asked.
     pub lag: Option<u64>,
     /// It has no durables to count them, and there were too many to count here.
     pub lag_is_at_least: bool,
@@ -155,6 +155,9 @@ pub struct InboxStatus {
     #[serde(skip)]
     #[sqlx(flatten)]
     pub types: Types,
+    /// Null unless the consumer names a tenant header.
+    #[sqlx(skip)]
+    pub tenants: Option<Tenants>,
     /// Over the last ten seconds.
     pub resolved_per_second: f64,
     /// The partitions that are stopped before a message that is gone for good, until an operator accepts that.
@@ -174,6 +177,33 @@ pub struct InboxStatus {
     /// The processes that own partitions, if every partition has a live owner.
     #[serde(skip)]
     pub owners: Option<Vec<String>>,
+}
+
+/// The tenants that have messages parked.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Tenants {
+    pub header: String,
+    /// The messages that are parked only until their tenant's turn comes. They count as lag, and not as retrying or held.
+    pub backlog: i64,
+    /// How many tenants have such a backlog, and how many have messages that have failed.
+    pub behind: i64,
+    pub failing: i64,
+    /// The few with the most failed messages, and then the few with the oldest backlog.
+    pub worst: Vec<Tenant>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Tenant {
+    /// Empty for the messages that lack the header.
+    pub name: String,
+    pub backlog: i64,
+    /// From enqueue, of the oldest message in the backlog.
+    pub oldest_seconds: Option<f64>,
+    pub retrying: i64,
+    pub dead: i64,
+    pub latest_error: Option<String>,
 }
 
 /// Event types, for spotting a misspelt one. The lists are empty unless the consumer ignores every type that it does not name.
@@ -266,6 +296,12 @@ impl ConsumerStatus {
 
     pub fn lag_in_words(&self) -> String {
         self.lag.map_or("?".to_owned(), |lag| at_least(lag, self.lag_is_at_least))
+    }
+}
+
+impl Tenant {
+    pub fn title(&self) -> String {
+        if self.name.is_empty() { "(no tenant)".into() } else { crate::output::brief(&self.name) }
     }
 }
 

@@ -39,6 +39,7 @@ mod served;
 mod services;
 mod sources;
 mod stored;
+mod tenants;
 mod viewer;
 #[allow(dead_code, reason = "the examples' tests use the rest")]
 mod webdriver;

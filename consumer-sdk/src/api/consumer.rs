@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use jetbox_core::wire::{self, Namespace, check_name};
+use jetbox_core::wire::{self, Namespace, check_name, is_safe_header};
 use jetbox_core::{Contract, Event};
 use jetbox_runtime::Health;
 use serde::de::DeserializeOwned;
@@ -59,6 +59,7 @@ pub struct Consumer {
     pub(crate) ignored: Vec<String>,
     pub(crate) ignore_other_types: bool,
     pub(crate) order: Order,
+    pub(crate) tenant_header: Option<String>,
     pub(crate) retry: Retry,
     pub(crate) timeout: Duration,
     pub(crate) group: usize,
@@ -91,6 +92,7 @@ impl Consumer {
             ignored: Vec::new(),
             ignore_other_types: false,
             order: Order::default(),
+            tenant_header: None,
             retry: Retry::default(),
             timeout: Duration::from_secs(30),
             group: 1,
@@ -224,6 +226,21 @@ impl Consumer {
     /// By default [`Order::Strict`].
     pub fn order(mut self, order: Order) -> Self {
         self.order = order;
+        self
+    }
+
+    /// Takes turns among the values of this header, whose name may be in any letter case. Messages without it count as one
+    /// more tenant.
+    ///
+    /// A tenant with a large backlog, or whose messages are slow, throttled or failing, then holds back only itself. An
+    /// aggregate's messages still run in order, also if they name different tenants.
+    ///
+    /// ```
+    /// # use jetbox_consumer::{Consumer, Start};
+    /// let consumer = Consumer::new("webhooks", "orders", Start::Beginning).tenant_header("merchant");
+    /// ```
+    pub fn tenant_header(mut self, name: impl Into<String>) -> Self {
+        self.tenant_header = Some(name.into());
         self
     }
 
@@ -395,6 +412,11 @@ impl Consumer {
         self.validate_source()?;
         let rule = |holds: bool, rule: &str| holds.then_some(()).ok_or(format!("consumer {}: {rule}", self.name));
         rule(!self.handlers.is_empty(), "it needs at least one handler")?;
+        if let Some(name) = &self.tenant_header {
+            let advice = "give 1 to 64 of A-Z a-z 0-9 _ . - and no name that NATS or Jetbox reserves";
+            let why = format!("no message can have the tenant header {name:?}; {advice}");
+            rule(is_safe_header(&name.to_ascii_lowercase(), ""), &why)?;
+        }
         rule((1..=1000).contains(&self.concurrency), "concurrency must be 1 to 1000")?;
         rule((1..=50_000).contains(&self.prefetch_messages), "prefetch must be 1 to 50000 messages")?;
         rule(self.prefetch_bytes > 0, "prefetch must be at least 1 byte")?;

@@ -29,7 +29,7 @@ pub enum Next {
     Unavailable,
     /// The target does not know this kind of message yet. It is retried for as long as that takes.
     NotYet,
-    /// The target is gone for good, so the consumer pauses itself.
+    /// The target is gone for good, so the consumer pauses itself. With tenants, only that tenant waits.
     Gone,
     /// The target answered with success, but committed no claim. It may have done the work all the same.
     Unclaimed,
@@ -45,7 +45,8 @@ impl Failure {
     ///
     /// A handler that calls an outside service then gets no message at all until the delay has passed, for up to a day,
     /// and no attempt is counted. In a handler with a transaction only this message waits, and the attempt counts unless
-    /// the message before it has asked to wait too.
+    /// the message before it has asked to wait too. With a [tenant header](crate::Consumer::tenant_header), other tenants
+    /// do not wait.
     pub fn retry_after(delay: Duration, why: impl Display) -> Self {
         Self::new(why.to_string(), Next::RetryAfter(delay))
     }

@@ -35,6 +35,8 @@ pub struct DeadLetter {
     pub aggregate_id: Option<String>,
     /// Its correlation id, if it has one.
     pub correlation_id: Option<String>,
+    /// Its tenant, if the consumer names a tenant header. It is empty for a message without that header.
+    pub tenant: Option<String>,
     /// How often it was tried.
     pub attempts: i32,
     /// The last error.
@@ -78,6 +80,8 @@ pub struct DeadLetterFilter {
     pub ids: Vec<String>,
     /// Only this event type, in any letter case.
     pub event_type: Option<String>,
+    /// Only this tenant's, exactly as the header has it. An empty name means the messages without the header.
+    pub tenant: Option<String>,
     /// Only those whose error contains this, in any letter case.
     pub error_contains: Option<String>,
     /// Only those that died at this time or later.

@@ -10,12 +10,14 @@ use super::attempt::Unpark;
 use crate::ack::Acks;
 use crate::api::{Failure, Mode, Next, Order, Retry};
 use crate::decide::{Cost, Event, Policy, State, decide};
-use crate::inbound::{BoundHandler, Report, Route};
-use crate::schedule::{Breakers, Job, Runs, lane_of};
+use crate::inbound::{BoundHandler, Received, Report, Route};
+use crate::schedule::{Breaker, Breakers, Job, Runs, lane_of};
 use crate::store::{Connection, Wait};
 
 /// A target that is gone pauses the consumer. It gets no message for this long, until the instance has seen the pause.
 const UNTIL_PAUSED: Duration = Duration::from_secs(3);
+/// If the consumer has tenants, only the tenant whose target is gone waits. One of its messages is tried this often.
+const WHILE_GONE: Duration = Duration::from_secs(60);
 
 pub(crate) struct Recorder {
     pub order: Order,
@@ -107,62 +109,86 @@ impl Recorder {
     }
 
     /// Whether a message may go to the handler now. A back-off can begin while a message waits for its slot.
-    pub(super) fn admits(&self, handler: &BoundHandler) -> bool {
-        self.breakers.of(handler.index).admits(Instant::now())
+    pub(super) fn admits(&self, handler: &BoundHandler, job: &Job) -> bool {
+        self.breakers.of(handler.index).admits(job.message.tenant.key, Instant::now())
     }
 
     /// Tells the handler's circuit breaker whether the target could be reached, and whether it asked for a back-off.
     /// Returns false if it could not be reached.
-    pub(super) fn has_reached(&self, handler: &BoundHandler, failure: Option<&Failure>) -> bool {
+    pub(super) fn has_reached(&self, handler: &BoundHandler, job: &Job, failure: Option<&Failure>) -> bool {
         let (mut breaker, now) = (self.breakers.of(handler.index), Instant::now());
         if let Some(failure) = failure.filter(|failure| failure.next == Next::Wait) {
-            if breaker.could_not_reach(&failure.error, now) {
+            if breaker.all.could_not_reach(&failure.error, now) {
                 self.report.trouble("cannot reach the target; messages wait, and no attempts are counted", failure);
             }
             return false;
         }
-        if breaker.reached() {
+        if breaker.all.reached() {
             self.report.note("the target can be reached again");
         }
         let back_off = failure.and_then(|failure| match failure.next {
             Next::RetryAfter(delay) if handler.calls_out() => Some((delay, failure)),
+            Next::Gone if breaker.has_tenants() => Some((WHILE_GONE, failure)),
             Next::Gone => Some((UNTIL_PAUSED, failure)),
             _ => None,
         });
-        if let Some((_, failure)) = back_off.filter(|(length, failure)| breaker.back_off(*length, &failure.error, now))
+        let tenant = job.message.tenant.key;
+        if let Some((_, failure)) =
+            back_off.filter(|(length, failure)| breaker.back_off(tenant, *length, &failure.error, now))
         {
             self.report.trouble("the target asks for a rest; messages wait, and no attempts are counted", failure);
         }
         true
     }
 
-    pub(super) fn succeeded(&self, handler: &BoundHandler, began: Instant) {
-        if self.breakers.of(handler.index).succeeded(began, Instant::now()) {
-            self.report.note("a handler works again; back to full speed");
+    pub(super) fn succeeded(&self, handler: &BoundHandler, jobs: &[Arc<Job>], began: Instant) {
+        let (mut breaker, now) = (self.breakers.of(handler.index), Instant::now());
+        for Job { message, .. } in jobs.iter().map(Arc::as_ref) {
+            if breaker.succeeded(message.tenant.key, message.failed_at().is_some(), began, now) {
+                self.report.note("a handler works again; back to full speed");
+            }
         }
     }
 
     /// Asks the handler's breaker whether this failure counts.
     pub(super) fn weigh(&self, handler: &BoundHandler, job: &Job, failure: Failure) -> Event {
-        let (message, now) = (&job.message, Instant::now());
+        let (message, tenant, now) = (&job.message, job.message.tenant.key, Instant::now());
         let aggregate = lane_of(Order::Strict, 0, message.aggregate(), &message.id).aggregate;
         let mut breaker = self.breakers.of(handler.index);
-        let had_outage = breaker.has_outage(now);
-        let is_overdue = breaker.is_past_limit((Utc::now() - message.delivered_at).to_std().unwrap_or_default());
+        let had_outage = breaker.has_outage(tenant, now);
+        let is_overdue = breaker.all.is_past_limit((Utc::now() - message.delivered_at).to_std().unwrap_or_default());
         let counts = match failure.next {
-            Next::Gone | Next::NotYet => false,
+            Next::Gone => is_overdue && breaker.has_tenants(),
+            Next::NotYet => false,
             Next::RetryAfter(_) if handler.calls_out() => is_overdue,
-            Next::RetryAfter(_) if breaker.waits_with_others(aggregate, now) && !is_overdue => false,
+            Next::RetryAfter(_) if breaker.waits_with_others(tenant, aggregate, now) && !is_overdue => false,
             Next::Unclaimed => {
-                breaker.unclaimed(&failure.error, now);
+                breaker.unclaimed(tenant, &failure.error, now);
                 true
             }
-            next => breaker.failed(aggregate, message.failed_at(), &failure.error, now) || next == Next::Reject,
+            next => breaker.failed(tenant, aggregate, message.failed_at(), &failure.error, now) || next == Next::Reject,
         };
-        if !had_outage && breaker.has_outage(now) {
-            self.report.outage(message.event_type(), &failure.error);
+        if !had_outage && breaker.has_outage(tenant, now) {
+            self.report.outage(message, &failure.error);
         }
         Event::Failed { failure, counts }
+    }
+
+    /// What must work again before the message, as a dead letter, gets another try: the handler, or the handler for its
+    /// tenant. And whether that has an outage.
+    fn outage_of(&self, handler: &BoundHandler, message: &Received, is_unavailable: bool) -> (String, bool) {
+        let (breakers, tenant, now) = (self.breakers.of(handler.index), message.tenant.key, Instant::now());
+        if breakers.suspect_since(now).is_some() {
+            return (handler.name.clone(), true);
+        }
+        // The breaker needs failures of several aggregates to detect an outage. With little traffic it never sees
+        // that many, so a target's own word that it is unavailable counts too.
+        let is_down = |breaker: &Breaker| is_unavailable && !breaker.has_worked_since(message.failed_at());
+        if !breakers.has_tenants() {
+            return (handler.name.clone(), is_down(&breakers.all));
+        }
+        let has_outage = breakers.own(tenant).is_some_and(|own| is_down(own) || own.suspect_since(now).is_some());
+        (tenant.scope(&handler.name), has_outage)
     }
 
     /// Decides what follows `event`, and commits that. `took` is how long the handler ran, if it did.
@@ -174,7 +200,7 @@ impl Recorder {
         took: Option<Duration>,
     ) -> sqlx::Result<()> {
         let next = if let Event::Failed { failure, .. } = &event { Some((failure.next, &failure.error)) } else { None };
-        if let Some((Next::Gone, error)) = next {
+        if let Some((Next::Gone, error)) = next.filter(|_| job.message.tenant.name.is_none()) {
             connection.pause_for_target(&format!("the target is gone: {error}")).await?;
             self.report.trouble("the target is gone, so the consumer is paused until `jetbox consumer resume`", error);
         }
@@ -182,14 +208,9 @@ impl Recorder {
             return Ok(());
         }
         let (message, handler) = (&job.message, job.message.handler());
-        // The breaker needs failures of several aggregates to detect an outage. With little traffic it never sees
-        // that many, so a target's own word that it is unavailable counts too.
-        let outage = handler.map(|handler| {
-            let breaker = self.breakers.of(handler.index);
-            let is_down =
-                matches!(next, Some((Next::Unavailable, _))) && !breaker.has_worked_since(message.failed_at());
-            (&*handler.name, is_down || breaker.suspect_since(Instant::now()).is_some())
-        });
+        let is_unavailable = matches!(next, Some((Next::Unavailable, _)));
+        let outage = handler.map(|handler| self.outage_of(handler, message, is_unavailable));
+        let outage = outage.as_ref().map(|(scope, is_outage)| (&**scope, *is_outage));
         let policy = Policy {
             order: self.order,
             retry: handler.map_or_else(Retry::default, |handler| handler.retry),
@@ -197,7 +218,7 @@ impl Recorder {
         };
         let decision = decide(message.history(), event, policy, fastrand::f64());
         connection
-            .record(job.partition.lease, &message.id, &decision, took.map(|took| (took, &*self.instance)), outage)
+            .record(job.partition.lease, message, &decision, took.map(|took| (took, &*self.instance)), outage)
             .await?;
         job.finish(&connection.commit().await?);
         if decision.holds {

@@ -12,11 +12,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jetbox_runtime::trouble::describe;
-use tokio::sync::SemaphorePermit;
 use tokio::time::{sleep, timeout};
 
 use super::attempt::{Concluded, Unpark};
-use super::gates::Gates;
+use super::gates::{Gates, Slot};
 use super::runner::{Claims, NOTHING_RAN, Runner, Stop, limit_batches};
 use super::tokens::{Lookahead, Tokens};
 use crate::api::{Failure, Next};
@@ -58,15 +57,11 @@ impl Runner {
     }
 
     /// Waits for a slot, with the tokens ready.
-    pub(super) async fn wait_with_tokens<'a>(
-        &mut self,
-        job: &Job,
-        gates: &'a Gates,
-    ) -> Result<SemaphorePermit<'a>, Stop> {
+    pub(super) async fn wait_with_tokens<'a>(&mut self, job: &Job, gates: &'a Gates) -> Result<Slot<'a>, Stop> {
         let tokens = self.tokens().clone();
         let _ready = tokens.lookahead.ready();
-        match self.wait(job, timeout(SLOT_PATIENCE, gates.shared.slots.acquire())).await? {
-            Ok(Ok(slot)) => Ok(slot),
+        match self.wait(job, timeout(SLOT_PATIENCE, gates.slot_for(job.message.tenant.key))).await? {
+            Ok(Some(slot)) => Ok(slot),
             _ => {
                 tokens.lookahead.observe(None, 1);
                 Err(NOTHING_RAN)

@@ -98,7 +98,7 @@ impl Runner {
         let (claimed, tokens) = (messages(&claims.claimed), std::mem::take(&mut claims.tokens));
         let ran = self.attempts.run(&mut self.connection, handler, &claimed, tokens).await?;
         drop(slot);
-        let has_reached = self.recorder.has_reached(handler, ran.result.as_ref().err());
+        let has_reached = self.recorder.has_reached(handler, first, ran.result.as_ref().err());
         if handler.uses_tokens() {
             self.lookahead().observe(has_reached.then_some(ran.took), handler.batch_size());
         } else if !has_reached {
@@ -137,7 +137,7 @@ impl Runner {
             self.connection.give_back().await;
             self.wait(job, async { calls.lock().await.tick().await }).await?;
         }
-        if !self.recorder.admits(handler) {
+        if !self.recorder.admits(handler, job) {
             self.connection.give_back().await;
             return Err(NOTHING_RAN);
         }
@@ -160,7 +160,7 @@ impl Runner {
             Ok(Concluded::Committed(proof)) => {
                 resolved.iter().for_each(|job| job.finish(&proof));
                 if ran.result.is_ok() {
-                    recorder.succeeded(handler, began);
+                    recorder.succeeded(handler, &claims.claimed, began);
                     handler.group.iter().for_each(|size| size.succeeded(began, ran.took));
                 }
                 for (job, took) in claims.claimed.iter().zip(ran.times.iter().chain(repeat(&ran.took))) {

@@ -8,6 +8,7 @@ mod received;
 mod report;
 mod routes;
 mod size;
+mod tenant;
 
 pub use fingerprint::fingerprint;
 pub use foreign::enveloped;
@@ -17,3 +18,4 @@ pub(crate) use received::{Delivery, ParkedRow, Received};
 pub(crate) use report::Report;
 pub(crate) use routes::{BoundHandler, Route, Routes};
 pub(crate) use size::Size;
+pub(crate) use tenant::{Tenant, TenantKey};

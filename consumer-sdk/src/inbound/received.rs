@@ -12,6 +12,7 @@ use sha2::{Digest, Sha256};
 
 use super::fingerprint::fingerprint;
 use super::routes::{BoundHandler, Route, Routes};
+use super::tenant::Tenant;
 use crate::decide::History;
 
 pub(crate) struct Received {
@@ -21,6 +22,7 @@ pub(crate) struct Received {
     /// A hash of the event, which tells it from another event with the same id.
     pub fingerprint: Option<i64>,
     pub route: Route,
+    pub tenant: Tenant,
     pub body: Bytes,
     /// Its position in the outbox. Only a fresh message from a relay has one.
     pub position: Option<i64>,
@@ -88,6 +90,7 @@ impl Received {
         Self {
             id,
             fingerprint: envelope.as_deref().map(fingerprint),
+            tenant: Tenant::of(envelope.as_deref(), routes.tenant_header.as_deref()),
             envelope,
             route,
             body,

@@ -51,6 +51,7 @@ macro_rules! message_event {
             event_type = $received.event_type(),
             aggregate_type = $received.aggregate_type(),
             aggregate_id = $received.aggregate_id(),
+            tenant = $received.tenant.name.as_deref(),
             correlation_id = $received.correlation_id(),
             traceparent = $received.traceparent(),
             $($more)*
@@ -124,9 +125,10 @@ impl Report {
         message_event!(debug, self, received, "duplicate", "duplicate absorbed");
     }
 
-    pub fn outage(&self, event_type: Option<&str>, error: &str) {
+    pub fn outage(&self, received: &Received, error: &str) {
+        let (event_type, tenant) = (received.event_type(), received.tenant.name.as_deref());
         let what = "many aggregates fail in a row; slowing down, and counting no attempts";
-        consumer_event!(warn, self, event_type, error, "{what}");
+        consumer_event!(warn, self, event_type, tenant, error, "{what}");
     }
 
     /// For a target that has claimed a message, and then given no answer.

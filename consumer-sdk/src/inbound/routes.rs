@@ -71,6 +71,7 @@ pub(crate) enum Route {
 
 pub(crate) struct Routes {
     pub handlers: Vec<Arc<BoundHandler>>,
+    pub tenant_header: Option<String>,
     ignored: Vec<String>,
     ignore_other_types: bool,
     is_foreign: bool,
@@ -96,7 +97,14 @@ impl Routes {
         });
         let (ignored, ignore_other_types) = (consumer.ignored.clone(), consumer.ignore_other_types);
         let (is_foreign, key_header) = (consumer.stream().is_some(), consumer.key_header.clone());
-        Self { handlers: handlers.collect(), ignored, ignore_other_types, is_foreign, key_header }
+        Self {
+            handlers: handlers.collect(),
+            tenant_header: consumer.tenant_header.clone(),
+            ignored,
+            ignore_other_types,
+            is_foreign,
+            key_header,
+        }
     }
 
     /// The longest that any handler may run.

@@ -17,7 +17,7 @@ use crate::ack::Acks;
 use crate::api::{Consumer, Error};
 use crate::execute::{Attempts, Gates};
 use crate::inbound::{Report, Routes};
-use crate::schedule::Breakers;
+use crate::schedule::{Breakers, largest_share};
 use crate::store::{self, Registered};
 
 pub(crate) struct Instance {
@@ -82,15 +82,20 @@ impl Instance {
             )));
         }
 
-        let routes = Routes::new(&settings);
+        let (routes, has_tenants) = (Routes::new(&settings), settings.tenant_header.is_some());
         Ok(Self {
             source: label.source,
             stored,
             name: process_name(),
             process: Uuid::new_v4(),
             attempts: Attempts::new(&settings, shared.broker.current_namespace()).into(),
-            breakers: Breakers::new(routes.handlers.len(), settings.outage_limit).into(),
-            gates: Gates::new(&shared.limits, settings.between_calls()).into(),
+            breakers: Breakers::new(routes.handlers.len(), settings.outage_limit, has_tenants).into(),
+            gates: Gates::new(
+                &shared.limits,
+                settings.between_calls(),
+                has_tenants.then(|| largest_share(settings.concurrency)),
+            )
+            .into(),
             acks: Acks::new(&stream.jetstream),
             routes: routes.into(),
             report: report.into(),

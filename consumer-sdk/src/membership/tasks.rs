@@ -20,6 +20,10 @@ pub(super) fn start(context: &Arc<Context>) -> JoinSet<()> {
     tasks.spawn(upkeep::revive(context.clone()));
     tasks.spawn(upkeep::measure_backlog(context.clone()));
     tasks.spawn(upkeep::prune(context.clone()));
+    tasks.spawn(upkeep::revive_for_tenants(context.clone()));
+    if context.instance.settings.tenant_header.is_some() {
+        tasks.spawn(upkeep::label_parked(context.clone()));
+    }
     if context.instance.settings.stream().is_none() {
         tasks.spawn(source::poll_relay(context.clone()));
         tasks.spawn(upkeep::follow_growth(context.clone()));

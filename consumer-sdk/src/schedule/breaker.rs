@@ -1,4 +1,4 @@
-//! A circuit breaker for each handler. It tells a fault of the handler as a whole, or of the target that it calls, from
+//! A circuit breaker for a handler. It tells a fault of the handler as a whole, or of the target that it calls, from
 //! bad messages. The caller passes the time in, so nothing here looks at a clock.
 //!
 //! | It sees | Then |
@@ -14,7 +14,6 @@
 //!
 //! If a message fails again after the handler has worked for another one, the fault is the message's. That always counts.
 
-use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use jetbox_runtime::timing::delay;
@@ -36,15 +35,12 @@ const UNCLAIMED_TO_BACK_OFF: u32 = 5;
 const BETWEEN_RARE_PROBES: Duration = Duration::from_secs(20);
 const FAILURES_TO_STEP_DOWN: u32 = 3;
 /// An instance that has handed its partitions over takes some again after this long, to see whether it works.
-const STEP_DOWN_FOR: Duration = Duration::from_secs(20);
-
-/// A breaker for each handler. They outlive a lost database session, because a handler's outage does too.
-pub(crate) struct Breakers(Vec<Mutex<Breaker>>);
+pub(super) const STEP_DOWN_FOR: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
 pub(crate) struct Breaker {
     /// For how long failures may go uncounted.
-    outage_limit: Duration,
+    pub(super) outage_limit: Duration,
     /// When the latest attempt that succeeded began.
     pub worked_at: Option<Instant>,
     streak: Option<Streak>,
@@ -83,26 +79,20 @@ struct BackOff {
     error: Option<String>,
 }
 
-impl Breakers {
-    pub fn new(handlers: usize, outage_limit: Duration) -> Self {
-        let closed = || Mutex::new(Breaker { outage_limit, ..Breaker::default() });
-        Self(std::iter::repeat_with(closed).take(handlers).collect())
-    }
-
-    pub fn of(&self, handler: usize) -> MutexGuard<'_, Breaker> {
-        self.0[handler].lock().unwrap()
-    }
-
-    /// For how long a handler has been failing while none has worked. Another instance may have a target that does.
-    pub fn broken_for(&self, now: Instant) -> Duration {
-        let all = || self.0.iter().map(|breaker| breaker.lock().unwrap());
-        let since = all().filter_map(|breaker| breaker.broken_since(now)).min();
-        let worked_at = all().filter_map(|breaker| breaker.worked_at).max();
-        since.map_or(Duration::ZERO, |since| now.saturating_duration_since(worked_at.map_or(since, |at| at.max(since))))
-    }
-}
-
 impl Breaker {
+    pub(super) fn new(outage_limit: Duration) -> Self {
+        Self { outage_limit, ..Self::default() }
+    }
+
+    /// Whether anything has failed since the last success.
+    pub(super) fn is_failing(&self) -> bool {
+        self.streak.is_some()
+    }
+
+    pub(super) fn is_unreachable(&self, now: Instant) -> bool {
+        self.unreachable.as_ref().is_some_and(|(tried_at, _)| now - *tried_at < UNREACHABLE_FOR)
+    }
+
     fn outage(&self, now: Instant) -> Option<&Outage> {
         self.streak.as_ref()?.outage.as_ref().filter(|outage| now - outage.since < self.outage_limit)
     }
@@ -120,14 +110,14 @@ impl Breaker {
 
     /// The error to report, while something is wrong with the handler as a whole.
     pub fn complaint(&self, now: Instant) -> Option<&str> {
-        let unreachable = self.unreachable.as_ref().filter(|(tried_at, _)| now - *tried_at < UNREACHABLE_FOR);
+        let unreachable = self.unreachable.as_ref().filter(|_| self.is_unreachable(now));
         let back_off = self.back_off.as_ref().filter(|back_off| now < back_off.until || self.is_probing_rarely());
         let error = unreachable.map(|(_, error)| error).or(back_off.and_then(|back_off| back_off.error.as_ref()));
         error.or(self.outage(now).map(|outage| &outage.error)).map(String::as_str)
     }
 
     /// Since when the handler has been failing, if that is a reason to hand the partitions over.
-    fn broken_since(&self, now: Instant) -> Option<Instant> {
+    pub(super) fn broken_since(&self, now: Instant) -> Option<Instant> {
         let is_failing = |streak: &Streak| {
             streak.failures >= FAILURES_TO_STEP_DOWN && now.saturating_duration_since(streak.tried_at) < STEP_DOWN_FOR
         };
@@ -267,15 +257,14 @@ mod tests {
 
     #[test]
     fn a_few_bad_aggregates_never_open_it() {
-        let (breakers, now) = (Breakers::new(1, HOUR), Instant::now());
-        assert!((0..1000).all(|attempt| breakers.of(0).failed(attempt % 9, Some(now), "bad", now)));
-        assert!(!breakers.of(0).has_outage(now));
+        let (mut breaker, now) = (Breaker::new(HOUR), Instant::now());
+        assert!((0..1000).all(|attempt| breaker.failed(attempt % 9, Some(now), "bad", now)));
+        assert!(!breaker.has_outage(now));
     }
 
     #[test]
     fn many_aggregates_in_a_row_open_it_until_one_succeeds_or_the_limit_has_passed() {
-        let (breakers, now) = (Breakers::new(1, HOUR), Instant::now());
-        let mut breaker = breakers.of(0);
+        let (mut breaker, now) = (Breaker::new(HOUR), Instant::now());
         assert_eq!((0..100).filter(|aggregate| breaker.failed(*aggregate, None, "down", now)).count(), 9);
         assert_eq!(breaker.next_probe(None, now), None, "a first try is no probe");
         assert!(!breaker.failed(0, Some(now), "down", now));
@@ -290,8 +279,8 @@ mod tests {
 
     #[test]
     fn a_failure_counts_and_opens_nothing_if_the_handler_has_worked_since_the_messages_last_one() {
-        let (breakers, before) = (Breakers::new(1, HOUR), Instant::now());
-        let (mut breaker, now) = (breakers.of(0), before + SECOND);
+        let (mut breaker, before) = (Breaker::new(HOUR), Instant::now());
+        let now = before + SECOND;
         breaker.succeeded(now, now);
         assert!((0..100).all(|aggregate| breaker.failed(aggregate, Some(before), "bad", now)));
         assert!(!breaker.has_outage(now));
@@ -299,8 +288,7 @@ mod tests {
 
     #[test]
     fn the_longest_back_off_holds_even_if_a_request_that_was_under_way_succeeds() {
-        let (breakers, now) = (Breakers::new(1, HOUR), Instant::now());
-        let mut breaker = breakers.of(0);
+        let (mut breaker, now) = (Breaker::new(HOUR), Instant::now());
         assert!(breaker.back_off(HOUR, "503", now) && !breaker.back_off(SECOND, "429", now));
         breaker.succeeded(now, now);
         assert!(!breaker.admits(now + HOUR - SECOND) && breaker.complaint(now).unwrap().ends_with("3600 s: 503"));
@@ -309,22 +297,12 @@ mod tests {
 
     #[test]
     fn a_target_that_claims_nothing_gets_one_probe_at_a_time_until_it_does() {
-        let (breakers, now) = (Breakers::new(1, HOUR), Instant::now());
-        let (mut breaker, later) = (breakers.of(0), now + BETWEEN_RARE_PROBES);
+        let (mut breaker, now) = (Breaker::new(HOUR), Instant::now());
+        let later = now + BETWEEN_RARE_PROBES;
         let sent = (0..100).take_while(|_| (breaker.admits(now), breaker.unclaimed("no claim", now)).0).count();
         assert_eq!(sent, UNCLAIMED_TO_BACK_OFF as usize);
         assert!(breaker.admits(later) && !breaker.admits(later));
         breaker.succeeded(later, later);
         assert!(breaker.admits(later) && breaker.admits(later) && breaker.complaint(later).is_none());
-    }
-
-    #[test]
-    fn an_instance_is_broken_only_while_none_of_its_handlers_works_and_it_has_tried_lately() {
-        let (breakers, now) = (Breakers::new(2, HOUR), Instant::now());
-        (0..3).for_each(|second| _ = breakers.of(0).failed(7, None, "503", now + SECOND * second));
-        assert_eq!(breakers.broken_for(now + SECOND * 9), SECOND * 9);
-        assert_eq!(breakers.broken_for(now + SECOND * 2 + STEP_DOWN_FOR), Duration::ZERO);
-        breakers.of(1).succeeded(now + SECOND * 8, now + SECOND * 8);
-        assert_eq!(breakers.broken_for(now + SECOND * 9), SECOND);
     }
 }

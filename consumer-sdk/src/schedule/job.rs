@@ -12,7 +12,7 @@ use super::turns::{Line, Status};
 use crate::ack::Ticket;
 use crate::api::Order;
 use crate::decide::Ran;
-use crate::inbound::{BoundHandler, Received};
+use crate::inbound::{BoundHandler, Received, TenantKey};
 use crate::store::Committed;
 
 pub(crate) struct Job {
@@ -84,6 +84,13 @@ impl Job {
         }
     }
 
+    /// Like [`cancel_run`](Self::cancel_run), and keeps messages of its kind from being loaded again at once.
+    pub(super) fn set_run_aside(&self) {
+        if let Origin::Parked(run) = &self.origin {
+            run.set_aside();
+        }
+    }
+
     /// Whether the job should leave its lane. If it has no outcome, the stream or the database will supply it again.
     pub fn is_over(&self) -> bool {
         let is_cancelled = matches!(&self.origin, Origin::Parked(run) if run.is_cancelled());
@@ -102,6 +109,10 @@ impl Queued for Arc<Job> {
             Some(_) => Status::Retried,
         };
         Line { handler: self.message.handler().map(|handler| handler.index), status }
+    }
+
+    fn tenant(&self) -> TenantKey {
+        self.message.tenant.key
     }
 
     fn batch_limit(&self) -> usize {

@@ -1,7 +1,11 @@
-//! One queue of jobs for each aggregate. A lane is worked by one worker at a time, and lanes take turns.
+//! One queue of jobs for each aggregate. A lane is worked by one worker at a time, and lanes take turns: first
+//! round the tenants, and then round each tenant's lanes.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::time::Instant;
+
+use super::lines::Lines;
+use crate::inbound::TenantKey;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct LaneKey {
@@ -16,6 +20,8 @@ pub(crate) trait Queued: Clone {
 
     /// The line in which its lane waits while this job is first in the lane.
     fn line(&self) -> Self::Line;
+    /// The tenant whose line that is.
+    fn tenant(&self) -> TenantKey;
     /// The largest batch that it may be part of.
     fn batch_limit(&self) -> usize;
     /// Whether it may be in a batch that begins with `first`.
@@ -41,23 +47,27 @@ impl<T> Lane<T> {
 
 pub(crate) struct Lanes<T: Queued> {
     lanes: HashMap<LaneKey, Lane<T>>,
-    /// The lanes that have jobs and no worker. Each is in one line, with a ticket number: the lowest has waited longest.
-    lines: BTreeMap<T::Line, VecDeque<(u64, LaneKey)>>,
-    last_number: u64,
+    /// The lanes that have jobs and no worker. Each is in one line.
+    lines: Lines<T::Line, LaneKey>,
 }
 
 impl<T: Queued> Lanes<T> {
     pub fn new() -> Self {
-        Self { lanes: HashMap::new(), lines: BTreeMap::new(), last_number: 0 }
+        Self { lanes: HashMap::new(), lines: Lines::new() }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (LaneKey, &Lane<T>)> {
         self.lanes.iter().map(|(key, lane)| (*key, lane))
     }
 
-    /// Each line, with the ticket number and the first job of its first lane.
-    pub fn fronts(&self) -> impl Iterator<Item = (T::Line, u64, &T)> {
-        self.lines.iter().map(|(line, waiting)| (*line, waiting[0].0, &self.lanes[&waiting[0].1].jobs[0]))
+    /// The tenants that have lanes waiting, in the order of their turns.
+    pub fn tenants(&self) -> impl Iterator<Item = TenantKey> {
+        self.lines.tenants()
+    }
+
+    /// Each of the tenant's lines, with the ticket number and the first job of its first lane.
+    pub fn fronts(&self, tenant: TenantKey) -> impl Iterator<Item = (T::Line, u64, &T)> {
+        self.lines.fronts(tenant).map(|(line, number, key)| (line, number, &self.lanes[&key].jobs[0]))
     }
 
     pub fn push(&mut self, key: LaneKey, job: T) {
@@ -69,30 +79,38 @@ impl<T: Queued> Lanes<T> {
         }
     }
 
-    /// Takes a batch: the line's next job, and those that can go with it, up to `limit` in all. A lane's jobs are adjacent.
-    pub fn take(&mut self, line: T::Line, mut limit: usize) -> Vec<T> {
-        let mut batch: Vec<T> = Vec::new();
-        let Some(waiting) = self.lines.get_mut(&line) else { return batch };
-        while let Some((_, key)) = waiting.front() {
-            let lane = self.lanes.get_mut(key).expect("a lane in a line exists");
-            for job in &lane.jobs {
-                let with_it = limit.min(job.batch_limit());
-                if batch.first().is_some_and(|first| batch.len() >= with_it || !job.goes_with(first)) {
-                    break;
+    /// Takes a batch: the next job in the tenant's line, and those that can go with it, up to `limit` in all. A lane's jobs
+    /// are adjacent. The lanes come in turn from this tenant, and from those whose next job in the same line `may_join`.
+    pub fn take(&mut self, tenant: TenantKey, line: T::Line, limit: usize, may_join: impl Fn(&T) -> bool) -> Vec<T> {
+        let next_job = |tenant| self.lines.first(tenant, line).map(|key| &self.lanes[&key].jobs[0]);
+        let mut limit = next_job(tenant).map_or(1, Queued::batch_limit).min(limit);
+        let others = self.tenants().filter(|other| *other != tenant && next_job(*other).is_some_and(&may_join));
+        let (mut members, mut batch) = (VecDeque::from_iter(others.take(limit - 1)), Vec::<T>::new());
+        let mut next = Some(tenant);
+        while let Some(tenant) = next {
+            if let Some(key) = self.lines.first(tenant, line) {
+                let lane = self.lanes.get_mut(&key).expect("a lane in a line exists");
+                for job in &lane.jobs {
+                    let with_it = limit.min(job.batch_limit());
+                    if batch.first().is_some_and(|first| batch.len() >= with_it || !job.goes_with(first)) {
+                        break;
+                    }
+                    // A job of another tenant waits for that tenant's turn.
+                    if job.tenant() != tenant {
+                        break;
+                    }
+                    limit = with_it;
+                    batch.push(job.clone());
+                    lane.running += 1;
                 }
-                limit = with_it;
-                batch.push(job.clone());
-                lane.running += 1;
+                if lane.running > 0 {
+                    lane.running_since = Some(Instant::now());
+                    lane.is_cut_short = lane.running < batch.len() && lane.waiting() > 0;
+                    self.lines.serve(tenant, line);
+                    members.extend((batch.len() < limit).then_some(tenant));
+                }
             }
-            if lane.running == 0 {
-                break;
-            }
-            lane.running_since = Some(Instant::now());
-            lane.is_cut_short = lane.running < batch.len() && lane.waiting() > 0;
-            waiting.pop_front();
-        }
-        if waiting.is_empty() {
-            self.lines.remove(&line);
+            next = members.pop_front();
         }
         batch
     }
@@ -119,16 +137,12 @@ impl<T: Queued> Lanes<T> {
     pub fn extract(&mut self, key: LaneKey, wanted: impl Fn(&T) -> bool) -> (Vec<T>, Vec<T>) {
         let Some(lane) = self.lanes.get_mut(&key) else { return (Vec::new(), Vec::new()) };
         let loses_its_first = lane.running == 0 && wanted(&lane.jobs[0]);
-        let line = lane.jobs[0].line();
+        let (tenant, line) = (lane.jobs[0].tenant(), lane.jobs[0].line());
         let (waiting, kept): (Vec<T>, Vec<T>) = lane.jobs.drain(lane.running..).partition(&wanted);
         let running = lane.jobs.iter().filter(|job| wanted(job)).cloned().collect();
         lane.jobs.extend(kept);
         if loses_its_first {
-            let others = self.lines.get_mut(&line).expect("a lane with no worker is in its line");
-            others.retain(|(_, other)| *other != key);
-            if others.is_empty() {
-                self.lines.remove(&line);
-            }
+            self.lines.leave(tenant, line, key);
             self.line_up(key, false);
         }
         (running, waiting)
@@ -143,13 +157,7 @@ impl<T: Queued> Lanes<T> {
             self.lanes.remove(&key);
             return;
         };
-        self.last_number += 1;
-        let waiting = self.lines.entry(first.line()).or_default();
-        if next {
-            waiting.push_front((waiting.front().map_or(self.last_number, |(number, _)| *number), key));
-        } else {
-            waiting.push_back((self.last_number, key));
-        }
+        self.lines.join(first.tenant(), first.line(), key, next);
     }
 }
 
@@ -165,6 +173,7 @@ mod tests {
     #[derive(Debug, Clone)]
     struct Job {
         aggregate: u64,
+        tenant: u64,
         number: usize,
         /// Its line, and also its batch size.
         kind: usize,
@@ -176,6 +185,10 @@ mod tests {
 
         fn line(&self) -> usize {
             self.kind
+        }
+
+        fn tenant(&self) -> TenantKey {
+            TenantKey(self.tenant)
         }
 
         fn batch_limit(&self) -> usize {
@@ -196,22 +209,23 @@ mod tests {
     }
 
     fn take_next(lanes: &mut Lanes<Job>) -> Vec<Job> {
-        let line = lanes.fronts().min_by_key(|(_, number, _)| *number).map(|(line, ..)| line);
-        line.map(|line| lanes.take(line, usize::MAX)).unwrap_or_default()
+        let Some(tenant) = lanes.tenants().next() else { return Vec::new() };
+        let (line, ..) = lanes.fronts(tenant).min_by_key(|(_, number, _)| *number).unwrap();
+        lanes.take(tenant, line, usize::MAX, |_| true)
     }
 
     proptest! {
         #[test]
         fn an_aggregate_has_one_worker_and_its_jobs_leave_in_order(
-            steps in prop::collection::vec((0..10u8, 0..5u64, 1..4usize), 0..300),
+            steps in prop::collection::vec((0..10u8, 0..5u64, 1..4usize, 0..3u64), 0..300),
         ) {
             let (mut lanes, mut workers) = (Lanes::new(), Vec::<Vec<Job>>::new());
             let (mut pushed, mut left) = (Vec::new(), Vec::new());
-            let drain = std::iter::repeat_n([(4, 0, 1), (6, 0, 1)], 300).flatten();
-            for (step, aggregate, kind) in steps.into_iter().chain(drain) {
+            let drain = std::iter::repeat_n([(4, 0, 1, 0), (6, 0, 1, 0)], 300).flatten();
+            for (step, aggregate, kind, tenant) in steps.into_iter().chain(drain) {
                 match step {
                     0..=3 => {
-                        lanes.push(key(aggregate), Job { aggregate, number: pushed.len(), kind, is_over: Rc::default() });
+                        lanes.push(key(aggregate), Job { aggregate, tenant, number: pushed.len(), kind, is_over: Rc::default() });
                         pushed.push((aggregate, pushed.len()));
                     }
                     4 | 5 => {
@@ -246,7 +260,7 @@ mod tests {
     fn a_long_lane_takes_turns_with_a_short_one() {
         let mut lanes = Lanes::new();
         for aggregate in [1, 1, 1, 2] {
-            lanes.push(key(aggregate), Job { aggregate, number: 0, kind: 1, is_over: Rc::default() });
+            lanes.push(key(aggregate), Job { aggregate, tenant: 0, number: 0, kind: 1, is_over: Rc::default() });
         }
         let order = std::iter::from_fn(|| {
             let job = take_next(&mut lanes).pop()?;
@@ -261,7 +275,7 @@ mod tests {
     fn a_lane_that_got_only_the_remainder_of_a_batch_goes_next_but_not_after_a_whole_one() {
         let mut lanes = Lanes::new();
         for aggregate in [1, 1, 2, 2, 2, 2, 2, 3] {
-            lanes.push(key(aggregate), Job { aggregate, number: 0, kind: 3, is_over: Rc::default() });
+            lanes.push(key(aggregate), Job { aggregate, tenant: 0, number: 0, kind: 3, is_over: Rc::default() });
         }
         let batches = [(); 3].map(|()| {
             let batch = take_next(&mut lanes);
@@ -272,5 +286,19 @@ mod tests {
             Vec::from_iter(batch.iter().map(|job| job.aggregate))
         });
         assert_eq!(batches, [vec![1, 1, 2], vec![2, 2, 2], vec![3, 2]]);
+    }
+
+    #[test]
+    fn a_batch_goes_round_the_tenants_that_may_join_it() {
+        let mut lanes = Lanes::new();
+        for aggregate in [10, 11, 12, 13, 20, 21, 30, 40] {
+            lanes.push(
+                key(aggregate),
+                Job { aggregate, tenant: aggregate / 10, number: 0, kind: 5, is_over: Rc::default() },
+            );
+        }
+        let batch = lanes.take(TenantKey(1), 5, usize::MAX, |job| job.tenant != 3);
+        assert_eq!(Vec::from_iter(batch.iter().map(|job| job.aggregate)), [10, 20, 40, 11, 21]);
+        assert_eq!(Vec::from_iter(lanes.tenants()), [3, 1].map(TenantKey));
     }
 }

@@ -2,6 +2,9 @@
 //!
 //! They are loaded in *runs*. A run's *head* is a message that is due, and its *followers* are the later messages of the
 //! aggregate, which the head holds.
+//!
+//! A consumer has few event types, so each kind of head gets a limit of its own. But it may have any number of tenants. So
+//! the kinds that have a tenant share one limit, and each gets a part of what is free when its turn to be loaded comes.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -18,6 +21,9 @@ const SOON: Duration = Duration::from_secs(2);
 /// How many followers may be in memory for each head that may be. Long runs are cheaper, because each run ends with a
 /// write under its partition's lock, for which the batches wait.
 const FOLLOWERS_TO_A_HEAD: usize = 8;
+/// For how long a kind is not loaded again after it was dropped from memory, and how many kinds that holds for at once.
+const SET_ASIDE_FOR: Duration = Duration::from_secs(2);
+const MOST_SET_ASIDE: usize = 2048;
 
 pub(crate) struct Runs {
     /// The limit on the heads of each kind (event type, and whether they have failed), so that a kind which cannot run
@@ -31,9 +37,18 @@ pub(crate) struct Runs {
 #[derive(Default)]
 struct Loaded {
     lanes: HashSet<LaneKey>,
-    heads: HashMap<String, Size>,
+    heads: HashMap<String, Heads>,
+    /// The heads of all the kinds that have a tenant.
+    of_tenants: Size,
+    set_aside_until: HashMap<String, Instant>,
     followers: Size,
     last_due_soon: Option<Instant>,
+}
+
+#[derive(Default)]
+struct Heads {
+    used: Size,
+    limit: Size,
 }
 
 /// A lane has at most one run. The run's jobs share this, and its memory counts as free once the last of them is gone.
@@ -41,6 +56,7 @@ pub(crate) struct Run {
     runs: Arc<Runs>,
     pub lane: LaneKey,
     kind: String,
+    has_tenant: bool,
     head: Size,
     followers: Size,
     is_cancelled: AtomicBool,
@@ -53,19 +69,45 @@ impl Runs {
 
     /// The kinds of which no more should be loaded for now.
     pub fn full_kinds(&self) -> Vec<String> {
-        let loaded = self.loaded.lock().unwrap();
-        loaded.heads.iter().filter(|(_, used)| used.is_over_half_of(self.limit)).map(|(kind, _)| kind.clone()).collect()
+        let (mut loaded, now) = (self.loaded.lock().unwrap(), Instant::now());
+        loaded.set_aside_until.retain(|_, until| *until > now);
+        let full = loaded.heads.iter().filter(|(_, heads)| heads.used.is_over_half_of(heads.limit));
+        full.map(|(kind, _)| kind).chain(loaded.set_aside_until.keys()).cloned().collect()
+    }
+
+    /// How much may be loaded for tenants now. It is half of what is free, so that some is left for those that come next.
+    pub fn room_for_tenants(&self) -> Size {
+        let free = self.limit.minus(self.loaded.lock().unwrap().of_tenants);
+        Size { messages: free.messages.div_ceil(2), bytes: free.bytes.div_ceil(2) }
+    }
+
+    pub fn has_room_for_tenants(&self) -> bool {
+        !self.loaded.lock().unwrap().of_tenants.fills(self.limit)
+    }
+
+    /// Whether tenants' heads take more than three quarters of their memory.
+    pub fn is_crowded(&self) -> bool {
+        let room = self.room_for_tenants();
+        room.messages < self.limit.messages.div_ceil(8) || room.bytes < self.limit.bytes.div_ceil(8)
     }
 
     /// Reserves memory for a head of this many bytes. `None` if the lane has a run already, or the kind is at its limit.
-    pub fn begin(self: &Arc<Self>, lane: LaneKey, kind: String, bytes: usize) -> Option<Run> {
-        let mut loaded = self.loaded.lock().unwrap();
-        if loaded.heads.get(&kind).is_some_and(|used| used.fills(self.limit)) || !loaded.lanes.insert(lane) {
+    /// That is `share` for a kind that has a tenant.
+    pub fn begin(self: &Arc<Self>, lane: LaneKey, kind: String, bytes: usize, share: Option<Size>) -> Option<Run> {
+        let (mut loaded, limit, has_tenant) =
+            (self.loaded.lock().unwrap(), share.unwrap_or(self.limit), share.is_some());
+        let is_full = loaded.heads.get(&kind).is_some_and(|heads| heads.used.fills(limit));
+        if is_full || (has_tenant && loaded.of_tenants.fills(self.limit)) || !loaded.lanes.insert(lane) {
             return None;
         }
-        loaded.heads.entry(kind.clone()).or_default().add_message(bytes);
-        let head = Size { messages: 1, bytes };
-        Some(Run { runs: self.clone(), lane, kind, head, followers: Size::default(), is_cancelled: false.into() })
+        let heads = loaded.heads.entry(kind.clone()).or_default();
+        heads.limit = limit;
+        heads.used.add_message(bytes);
+        if has_tenant {
+            loaded.of_tenants.add_message(bytes);
+        }
+        let (head, followers) = (Size { messages: 1, bytes }, Size::default());
+        Some(Run { runs: self.clone(), lane, kind, has_tenant, head, followers, is_cancelled: false.into() })
     }
 
     /// The limit on the followers of each of `runs` new runs. Together they take only half of what is free, so that slow
@@ -105,6 +147,15 @@ impl Run {
         self.is_cancelled.store(true, Ordering::Relaxed);
     }
 
+    /// Cancels it, and leaves its kind in the database for a while, so that other kinds get the memory.
+    pub(super) fn set_aside(&self) {
+        self.cancel();
+        let mut loaded = self.runs.loaded.lock().unwrap();
+        if loaded.set_aside_until.len() < MOST_SET_ASIDE {
+            loaded.set_aside_until.insert(self.kind.clone(), Instant::now() + SET_ASIDE_FOR);
+        }
+    }
+
     pub fn is_cancelled(&self) -> bool {
         self.is_cancelled.load(Ordering::Relaxed)
     }
@@ -115,9 +166,12 @@ impl Drop for Run {
         let mut loaded = self.runs.loaded.lock().unwrap();
         loaded.lanes.remove(&self.lane);
         loaded.followers = loaded.followers.minus(self.followers);
-        let used = loaded.heads.get_mut(&self.kind).expect("its head was counted");
+        if self.has_tenant {
+            loaded.of_tenants = loaded.of_tenants.minus(self.head);
+        }
+        let Heads { used, limit } = loaded.heads.get_mut(&self.kind).expect("its head was counted");
         *used = used.minus(self.head);
-        if !used.is_over_half_of(self.runs.limit) {
+        if !used.is_over_half_of(*limit) {
             self.runs.news.notify_one();
         }
         if used.messages == 0 {

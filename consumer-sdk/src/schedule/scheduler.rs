@@ -1,13 +1,16 @@
 //! The lanes, shared between the sources that fill them and the workers that empty them.
 
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use chrono::Utc;
 use tokio::sync::Notify;
 
+use super::admission::Admission;
 use super::job::Job;
-use super::lanes::{Lane, LaneKey, Lanes};
-use super::turns::{Admission, Ending, Turn, Turns};
+use super::lanes::{Lane, LaneKey, Lanes, Queued};
+use super::turns::{Ending, Turn, Turns};
+use crate::inbound::TenantKey;
 
 pub(crate) struct Scheduler {
     state: Mutex<State>,
@@ -18,11 +21,24 @@ pub(crate) struct Scheduler {
 struct State {
     lanes: Lanes<Arc<Job>>,
     turns: Turns,
+    /// How many jobs have been in a turn that has ended.
+    finished: u64,
+}
+
+/// The fresh jobs that wait in one lane.
+pub(crate) struct LaneLoad {
+    pub key: LaneKey,
+    pub tenant: TenantKey,
+    pub messages: usize,
+    /// For how long the first of them has waited.
+    pub waited: Duration,
+    /// Whether the tenant is slow, is throttled or has an outage.
+    pub is_held_back: bool,
 }
 
 impl Scheduler {
     pub fn new(turns: Turns) -> Arc<Self> {
-        Arc::new(Self { state: Mutex::new(State { lanes: Lanes::new(), turns }), changed: Notify::new() })
+        Arc::new(Self { state: Mutex::new(State { lanes: Lanes::new(), turns, finished: 0 }), changed: Notify::new() })
     }
 
     fn change<T>(&self, act: impl FnOnce(&mut State) -> T) -> T {
@@ -33,7 +49,7 @@ impl Scheduler {
     }
 
     fn wake_a_worker(&self, state: &State) {
-        if state.lanes.fronts().next().is_some() {
+        if state.lanes.tenants().next().is_some() {
             self.changed.notify_one();
         }
     }
@@ -59,26 +75,37 @@ impl Scheduler {
         is_busy.then(|| self.try_take().ok())?
     }
 
-    /// Begins the turn of the lane that has waited longest among those that may run. If none may, the error is the time
-    /// at which one will, if that is known.
+    /// Begins a turn of the next tenant that may have one, with its lane that has waited longest among those that may run.
+    /// If none may, the error is the time at which one will, if that is known.
     fn try_take(&self) -> Result<(Turn, Vec<Arc<Job>>), Option<Instant>> {
         let (mut state, now) = (self.state.lock().unwrap(), Instant::now());
+        let State { lanes, turns, .. } = &mut *state;
         let (mut best, mut look_again) = (None, None);
-        for (line, number, job) in state.lanes.fronts() {
-            let goes_last = match state.turns.admission(line, job.message.failed_at(), now) {
-                Admission::Now => false,
-                Admission::Last => true,
-                Admission::At(time) => {
-                    look_again = Some(time.min(look_again.unwrap_or(time)));
-                    continue;
-                }
-                Admission::Later => continue,
-            };
-            best = best.into_iter().chain([(goes_last, number, line)]).min();
+        for (place, tenant) in lanes.tenants().enumerate() {
+            for (line, number, job) in lanes.fronts(tenant) {
+                let goes_last = match turns.admission(tenant, line, job.message.failed_at(), now) {
+                    Admission::Now => false,
+                    Admission::Last => true,
+                    Admission::At(time) => {
+                        look_again = Some(time.min(look_again.unwrap_or(time)));
+                        continue;
+                    }
+                    Admission::Later => continue,
+                };
+                let this = ((goes_last, place, number, line), tenant);
+                best = best.into_iter().chain([this]).min_by_key(|(rank, _)| *rank);
+            }
+            if best.is_some_and(|((goes_last, ..), _)| !goes_last) {
+                break;
+            }
         }
-        let (_, _, line) = best.ok_or(look_again)?;
-        let turn = state.turns.begin(line, now);
-        let jobs = state.lanes.take(line, if turn.is_doubtful { 1 } else { usize::MAX });
+        let ((.., line), tenant) = best.ok_or(look_again)?;
+        let turn = turns.begin(tenant, line, now);
+        let may_join = |job: &Arc<Job>| turns.may_join(&turn, job.tenant(), job.message.failed_at());
+        let jobs = lanes.take(tenant, line, if turn.is_doubtful { 1 } else { usize::MAX }, may_join);
+        if let Some(shares) = &mut turns.shares {
+            jobs.iter().for_each(|job| shares.count_run(job.tenant()));
+        }
         self.wake_a_worker(&state);
         Ok((turn, jobs))
     }
@@ -93,6 +120,7 @@ impl Scheduler {
     pub fn finish(&self, turn: Turn, jobs: &[Arc<Job>], ending: Ending) {
         self.change(|state| {
             state.turns.end(turn, ending, Instant::now());
+            state.finished += jobs.len() as u64;
             for of_lane in jobs.chunk_by(|a, b| a.lane == b.lane) {
                 state.lanes.finish(of_lane[0].lane, ending == Ending::BatchFailed);
             }
@@ -107,6 +135,47 @@ impl Scheduler {
     /// The handlers whose messages wait while a worker is idle, and another handler could use it.
     pub fn throttled_handlers(&self) -> Vec<usize> {
         self.state.lock().unwrap().turns.throttled_handlers(Instant::now())
+    }
+
+    /// The partition's lanes in which fresh jobs wait, and how many jobs the workers have finished so far. Lanes whose
+    /// handler cannot be reached are left out, since no other tenant's messages could run in their place.
+    pub fn loads(&self, partition: u16) -> (Vec<LaneLoad>, u64) {
+        let (state, now, wall_clock) = (self.state.lock().unwrap(), Instant::now(), Utc::now());
+        let loads = state.lanes.iter().filter(|(key, _)| key.partition == partition).filter_map(|(key, lane)| {
+            let fresh = || lane.jobs.range(lane.jobs.len() - lane.waiting()..).filter(|job| job.is_fresh());
+            let waited = (wall_clock - fresh().next()?.message.delivered_at).to_std().unwrap_or_default();
+            let (tenant, line) = (lane.jobs[0].tenant(), lane.jobs[0].line());
+            let is_held_back = state.turns.is_held_back(tenant, line, now);
+            let load = LaneLoad { key, tenant, messages: fresh().count(), waited, is_held_back };
+            (!state.turns.is_stopped(line, now)).then_some(load)
+        });
+        (loads.collect(), state.finished)
+    }
+
+    /// Notes that a reader, which has more to read, has parked these jobs to go past them.
+    pub fn passed<'a>(&self, jobs: impl Iterator<Item = &'a Arc<Job>>) {
+        let now = Instant::now();
+        self.change(|state| {
+            if let Some(shares) = &mut state.turns.shares {
+                jobs.for_each(|job| shares.passed(job.tenant(), 1, now));
+            }
+        });
+    }
+
+    /// Drops the parked jobs that wait for a tenant that is held back, or for a throttled handler, to free their memory.
+    pub fn drop_held_back(&self) {
+        self.change(|State { lanes, turns, .. }| {
+            let now = Instant::now();
+            let throttled = turns.throttled_handlers(now);
+            let is_stuck = |first: &Arc<Job>| {
+                let line = first.line();
+                turns.is_held_back(first.tenant(), line, now) || line.handler.is_some_and(|it| throttled.contains(&it))
+            };
+            let waiting = lanes.iter().filter(|(_, lane)| lane.running_since.is_none() && !lane.jobs[0].is_fresh());
+            for key in Vec::from_iter(waiting.filter(|(_, lane)| is_stuck(&lane.jobs[0])).map(|(key, _)| key)) {
+                lanes.extract(key, |job| !job.is_fresh()).1[0].set_run_aside();
+            }
+        });
     }
 
     /// Returns the lane's fresh jobs: the running ones, which stay in the lane, and the waiting ones, which leave it.

@@ -27,7 +27,11 @@ impl Context {
     pub fn new(instance: Arc<Instance>, store: Store) -> Arc<Self> {
         let Instance { settings, routes, breakers, .. } = &*instance;
         let spacing = routes.handlers.iter().map(|handler| settings.between_calls().filter(|_| handler.calls_out()));
-        let scheduler = Scheduler::new(Turns::new(settings.concurrency, breakers, spacing.collect(), Instant::now()));
+        let mut turns = Turns::new(settings.concurrency, breakers, spacing.collect(), Instant::now());
+        if settings.tenant_header.is_some() {
+            turns = turns.with_tenants(settings.hands_out_tokens());
+        }
+        let scheduler = Scheduler::new(turns);
         // Parked messages get a part of the prefetch's size on top of it, and always enough to keep the workers busy.
         let messages = (settings.prefetch_messages / 2).max(settings.concurrency * 2);
         let runs = Runs::new(Size { messages, bytes: settings.prefetch_bytes.div_ceil(4) });

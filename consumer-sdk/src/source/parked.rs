@@ -10,10 +10,10 @@ use jetbox_runtime::timing::Backoff;
 use super::context::Context;
 use crate::api::Order;
 use crate::decide::{History, Unfinished};
-use crate::inbound::{ParkedRow, Received};
+use crate::inbound::{ParkedRow, Received, Size};
 use crate::instance::Instance;
 use crate::schedule::{Job, Origin, lane_of};
-use crate::store::{DueRow, LoadedRow, Store};
+use crate::store::{DueRow, LoadedRow, Store, TenantPage};
 
 /// Between two searches. An operator's retry, or one after a long back-off, is late by up to this much.
 const TICK: Duration = Duration::from_millis(750);
@@ -24,6 +24,8 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 /// The database's clock can jump ahead and back again between two renewals. So the due times are checked this often
 /// even if no jump was seen.
 const CLOCK_CHECK: Duration = Duration::from_secs(5);
+/// How many kinds that have a tenant one search visits. The next search goes on after the last of them.
+const KINDS_AT_ONCE: usize = 256;
 
 pub(crate) async fn load_due(context: Arc<Context>) {
     let Context { instance, runs, .. } = &*context;
@@ -31,11 +33,13 @@ pub(crate) async fn load_due(context: Arc<Context>) {
     let pulse = instance.settings.health.watch("the search for due retries", PATIENCE);
     let mut backoff = Backoff::default();
     let mut clock = ClockCheck { followed: TimeDelta::zero(), next: Instant::now() };
+    let mut last_kind = String::new();
     loop {
         pulse.beat();
         let began = Instant::now();
-        match pass(&context, &mut clock).await.inspect(|_| work.succeeded()) {
-            Ok(0) => tokio::time::sleep(SHORTEST_PAUSE).await,
+        match pass(&context, &mut clock, &mut last_kind).await.inspect(|_| work.succeeded()) {
+            // With little memory free, the next search would load too few messages to be worth its cost.
+            Ok(loaded) if loaded == 0 || runs.is_crowded() => tokio::time::sleep(SHORTEST_PAUSE).await,
             Ok(_) => {}
             Err(error) => {
                 instance.report.trouble("could not look for due retries", &error);
@@ -49,7 +53,7 @@ pub(crate) async fn load_due(context: Arc<Context>) {
 }
 
 /// Loads each due message that fits in memory, with the messages that it holds. Returns how many it has loaded.
-async fn pass(context: &Context, clock: &mut ClockCheck) -> sqlx::Result<usize> {
+async fn pass(context: &Context, clock: &mut ClockCheck, last_kind: &mut String) -> sqlx::Result<usize> {
     let Context { instance, store, runs, .. } = context;
     let (partitions, order) = (context.partitions.active(), instance.settings.order);
     if partitions.is_empty() {
@@ -57,13 +61,30 @@ async fn pass(context: &Context, clock: &mut ClockCheck) -> sqlx::Result<usize> 
     }
     let numbers: Vec<i32> = partitions.iter().map(|partition| partition.number.into()).collect();
     clock.follow(store, &numbers).await?;
+    if runs.is_crowded() {
+        context.scheduler.drop_held_back();
+    }
+    let room = runs.room_for_tenants();
+    let most_kinds = room.messages.min(KINDS_AT_ONCE);
+    let page = TenantPage { after: last_kind, kinds: most_kinds, messages: room.messages };
+    let due = store.due(&numbers, &runs.full_kinds(), runs.limit.messages, page).await?;
     let begin_run = |head: DueRow| {
         let partition = partitions.iter().find(|partition| partition.number == head.partition)?;
         let aggregate = head.aggregate_type.as_deref().zip(head.aggregate_id.as_deref());
-        let run = runs.begin(lane_of(order, head.partition, aggregate, &head.message_id), head.kind, head.bytes)?;
+        let sharing = head.sharing.map(|kinds| kinds.unsigned_abs() as usize);
+        let share = sharing.map(|kinds| Size { messages: room.messages / kinds, bytes: room.bytes / kinds });
+        // A kind that finds the memory full must be the first in the next search.
+        if share.is_some() && runs.has_room_for_tenants() {
+            last_kind.clone_from(&head.kind);
+        }
+        let run =
+            runs.begin(lane_of(order, head.partition, aggregate, &head.message_id), head.kind, head.bytes, share)?;
+        // After a full page, more kinds may be due.
+        if sharing == Some(most_kinds) {
+            runs.news.notify_one();
+        }
         Some((head.message_id, (partition, run)))
     };
-    let due = store.due(&numbers, &runs.full_kinds(), runs.limit.messages).await?;
     let (heads, begun): (Vec<_>, Vec<_>) = due.into_iter().filter_map(begin_run).unzip();
     if heads.is_empty() {
         return Ok(0);
@@ -76,10 +97,13 @@ async fn pass(context: &Context, clock: &mut ClockCheck) -> sqlx::Result<usize> 
     for (number, (partition, mut run)) in (1..).zip(begun) {
         let mut of_run: Vec<_> = std::iter::from_fn(|| rows.next_if(|row| row.run == number)).collect();
         of_run.truncate(of_run.iter().take_while(|row| row.may_run).count());
-        of_run.iter().skip(1).for_each(|row| run.add_follower(row.body.len()));
+        let mut messages = Vec::from_iter(of_run.into_iter().map(|row| receive(instance, row)));
+        // Another tenant's message could wait for a long time, in memory that is counted as this tenant's.
+        messages.truncate(messages.iter().take_while(|one| one.tenant.key == messages[0].tenant.key).count());
+        messages.iter().skip(1).for_each(|message| run.add_follower(message.body.len()));
         let run = Arc::new(run);
-        let job = |row| Job::new(partition, run.lane, receive(instance, row), Origin::Parked(run.clone()));
-        jobs.extend(of_run.into_iter().map(job));
+        let job = |message| Job::new(partition, run.lane, message, Origin::Parked(run.clone()));
+        jobs.extend(messages.into_iter().map(job));
     }
     let loaded = jobs.len();
     context.scheduler.push(jobs);

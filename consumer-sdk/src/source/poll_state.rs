@@ -7,7 +7,7 @@ use jetbox_runtime::log::Heads;
 use tokio::sync::Notify;
 use uuid::Uuid;
 
-use crate::store::Roster;
+use crate::store::{ParkedBacklog, Roster};
 
 #[derive(Default)]
 pub(crate) struct PollState {
@@ -21,6 +21,8 @@ pub(super) struct State {
     /// These two are from the latest [`Roster`].
     pub witness: Uuid,
     pub numbers: Vec<i64>,
+    /// The checkpoints have passed these messages, so the relay cannot count them itself.
+    pub parked: ParkedBacklog,
     /// The relay's latest answer.
     pub heads: Option<Arc<Heads>>,
     /// The queue's latest number at an earlier poll, and that poll's time. Once every checkpoint has reached the
@@ -44,6 +46,10 @@ impl PollState {
             state.complete_at = Some(asked_at);
         }
         self.renewed.notify_one();
+    }
+
+    pub fn set_parked(&self, parked: ParkedBacklog) {
+        self.state().parked = parked;
     }
 
     /// The consumer has every message that was published more than this long ago. `None` until that is known.

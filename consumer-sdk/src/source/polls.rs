@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jetbox_runtime::BrokerError;
-use jetbox_runtime::log::{self, Heads, Place, Question};
+use jetbox_runtime::log::{self, Heads, Parked, Place, Question};
 use jetbox_runtime::trouble::Cause;
 
 use super::context::Context;
@@ -63,7 +63,9 @@ pub(crate) async fn poll_before_leaving(context: &Context, roster: &Roster) {
 fn place(context: &Context) -> Place {
     let (Instance { settings, stored, .. }, state) = (&*context.instance, context.polls.state());
     let (consumer, since) = (settings.name.clone(), with_clock_margin(stored.start_at));
-    Place { consumer, identity: stored.identity, witness: state.witness, numbers: state.numbers.clone(), since }
+    let parked =
+        state.parked.first_enqueued.map(|first_enqueued| Parked { messages: state.parked.messages, first_enqueued });
+    Place { consumer, identity: stored.identity, witness: state.witness, numbers: state.numbers.clone(), since, parked }
 }
 
 /// Returns whether a relay has answered.

@@ -16,14 +16,16 @@ mod registration;
 mod session;
 mod splitting;
 mod sql;
+mod tenants;
 mod tokens;
 
 pub(crate) use claims::{Claim, Claimed};
 pub(crate) use connection::{Connection, LINGER, Store};
 pub(crate) use parking::Wait;
 pub(crate) use pool::Pool;
-pub(crate) use queries::{DueRow, LoadedRow};
+pub(crate) use queries::{DueRow, LoadedRow, TenantPage};
 pub(crate) use registration::{Registered, add_partitions, register, withdraw};
 pub(crate) use session::{Lease, Roster, Session};
 pub(crate) use sql::{Committed, error_code, is_fenced};
+pub(crate) use tenants::ParkedBacklog;
 pub(crate) use tokens::{Step, TokenRequest, TokenStatus, login_that_cannot_end_claims};

@@ -15,18 +15,18 @@ impl Inbox {
     ) -> Result<Vec<DeadLetter>, Error> {
         let query = sqlx::query(
             "select cursor, consumer, queue, message_id, event_type, aggregate_type, aggregate_id, correlation_id, attempts,
-                 error, enqueued_at, failed_at, held, kind = 'retrying' as retrying
+                 tenant, error, enqueued_at, failed_at, held, kind = 'retrying' as retrying
              from inbox.failed_message
              where (kind = 'deadLetter' or $10) and cursor > $1 and ($3 is null or consumer = $3) and ($4 is null or queue = $4)
                  and (cardinality($5) = 0 or message_id = any($5) or aggregate_id = any($5))
                  and ($6 is null or lower(event_type) = lower($6)) and ($7 is null or strpos(lower(error), lower($7)) > 0)
-                 and ($8 is null or failed_at >= $8) and ($9 is null or failed_at < $9)
+                 and ($8 is null or failed_at >= $8) and ($9 is null or failed_at < $9) and ($11 is null or tenant = $11)
              order by cursor limit $2",
         );
         let query =
             query.bind(after).bind(i32::from(limit)).bind(&filter.consumer).bind(&filter.queue).bind(&filter.ids);
         let query = query.bind(&filter.event_type).bind(&filter.error_contains).bind(filter.since).bind(filter.until);
-        let query = query.bind(filter.retrying);
+        let query = query.bind(filter.retrying).bind(&filter.tenant);
         Ok(on_pool(&self.pool, query).await?)
     }
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use jetbox_runtime::postgres::Query;
 use sqlx::Row;
 use uuid::Uuid;
 
@@ -38,22 +39,34 @@ impl Connection {
                      event_type => m.event_type, aggregate_type => m.aggregate_type, aggregate_id => m.aggregate_id,
                      correlation_id => m.correlation_id, enqueued_at => m.enqueued_at, delivered_at => m.delivered_at,
                      stream_sequence => m.sequence, outbox_position => m.position, traceparent => m.traceparent,
-                     body => m.body, fingerprint => m.fingerprint)
-                 from unnest($5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16) with ordinality m (id, event_type,
+                     body => m.body, fingerprint => m.fingerprint, tenant => m.tenant)
+                 from unnest($5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17) with ordinality m (id, event_type,
                      aggregate_type, aggregate_id, correlation_id, enqueued_at, delivered_at, sequence, fingerprint,
-                     position, traceparent, body, n)
-                 where (select beat >= $18 from inbox.instance where id = $17)
+                     position, traceparent, body, tenant, n)
+                 where (select beat >= $19 from inbox.instance where id = $18)
                  order by n",
             );
-            let query = bind_facts(query.bind(lease).bind(wait == Wait::Yes).bind(holds), messages)
-                .bind(column(messages, |message| message.position))
-                .bind(column(messages, Received::traceparent))
-                .bind(column(messages, |message| &message.body[..]));
+            let query = bind_rows(query.bind(lease).bind(wait == Wait::Yes).bind(holds), messages);
             for row in self.rows_while_current(query).await? {
                 parked.push(row.try_get(0)?);
             }
         }
         Ok(parked)
+    }
+
+    /// Like [`park`](Self::park) with [`Wait::No`], and several times as quick for many messages.
+    pub async fn park_all(&mut self, lease: Uuid, messages: &[&Received], holds: bool) -> sqlx::Result<()> {
+        for messages in messages.chunks(PARKED_AT_ONCE) {
+            let query = self.query(
+                "select inbox.park_all(consumer_id => $1, lease => $2, holds => $3, message_ids => $4, event_types => $5,
+                     aggregate_types => $6, aggregate_ids => $7, correlation_ids => $8, enqueued_at => $9,
+                     delivered_at => $10, stream_sequences => $11, fingerprints => $12, positions => $13,
+                     traceparents => $14, bodies => $15, tenants => $16)
+                 from inbox.instance where id = $17 and beat >= $18",
+            );
+            self.rows_while_current(bind_rows(query.bind(lease).bind(holds), messages)).await?;
+        }
+        Ok(())
     }
 
     /// Removes the rows of messages that have got an outcome in this transaction, and makes due what they held.
@@ -93,11 +106,11 @@ impl Connection {
     }
 
     /// Records what follows a failure. `ran` is how long the handler ran and in which instance, if that is known.
-    /// `handler` is the handler's name, and whether it has an outage.
+    /// `handler` is the handler's name or a tenant's scope in it, and whether that has an outage.
     pub async fn record(
         &mut self,
         lease: Uuid,
-        id: &str,
+        message: &Received,
         decision: &Decision,
         ran: Option<(Duration, &str)>,
         handler: Option<(&str, bool)>,
@@ -105,15 +118,26 @@ impl Connection {
         let query = sqlx::query(
             "select inbox.fail(lease => $1, message_id => $2, error => $3, ran_for => make_interval(secs => $4),
                  instance => $5, strike => $6, crash => $7, dead => $8, holds => $9,
-                 retry_in => make_interval(secs => $10), handler => $11, is_outage => $12)",
+                 retry_in => make_interval(secs => $10), handler => $11, is_outage => $12, tenant => $13)",
         );
         let Decision { state, holds, error, cost, is_revivable } = decision;
         let (handler, is_outage) = handler.filter(|_| *is_revivable).unzip();
         let (took, instance) = ran.unzip();
         let ran_for = (*cost >= Cost::Attempt).then(|| seconds(took.unwrap_or_default()));
         let retry_in = if let State::Retrying { after } = state { Some(seconds(*after)) } else { None };
-        let query = query.bind(lease).bind(id).bind(error).bind(ran_for).bind(instance);
+        let query = query.bind(lease).bind(&message.id).bind(error).bind(ran_for).bind(instance);
         let query = query.bind(*cost >= Cost::Strike).bind(*cost >= Cost::Crash).bind(*state == State::Dead);
-        self.rows(query.bind(holds).bind(retry_in).bind(handler).bind(is_outage)).await.map(drop)
+        self.rows(query.bind(holds).bind(retry_in).bind(handler).bind(is_outage).bind(&message.tenant.name))
+            .await
+            .map(drop)
     }
+}
+
+/// Binds the arrays of [`bind_facts`], and then the positions, trace contexts, bodies and tenants.
+fn bind_rows<'q>(query: Query<'q>, messages: &[&Received]) -> Query<'q> {
+    bind_facts(query, messages)
+        .bind(column(messages, |message| message.position))
+        .bind(column(messages, Received::traceparent))
+        .bind(column(messages, |message| &message.body[..]))
+        .bind(column(messages, |message| message.tenant.name.as_deref()))
 }

@@ -19,8 +19,10 @@ const PRUNE_BATCH: i32 = 1000;
 /// A parked message that is due, without its body.
 #[derive(FromRow)]
 pub(crate) struct DueRow {
-    /// Its event type, and whether it has failed before. Each kind gets its own share of memory.
+    /// Its tenant, its event type, and whether it has failed before. Each kind gets its own share of memory.
     pub kind: String,
+    /// If it has a tenant, how many tenants' kinds share the page's messages.
+    pub sharing: Option<i32>,
     pub message_id: String,
     #[sqlx(try_from = "i32")]
     pub partition: u16,
@@ -28,6 +30,13 @@ pub(crate) struct DueRow {
     pub aggregate_id: Option<String>,
     #[sqlx(try_from = "i32")]
     pub bytes: usize,
+}
+
+/// Which of the tenants' due messages to look for: up to `messages`, divided among up to `kinds` kinds after `after`.
+pub(crate) struct TenantPage<'a> {
+    pub after: &'a str,
+    pub kinds: usize,
+    pub messages: usize,
 }
 
 /// A parked message in a *run*, which is a due message followed by the messages that it holds.
@@ -59,7 +68,7 @@ pub(crate) struct LoadedRow {
 
 impl Store {
     /// If this is cancelled, the connection is closed, which ends its transaction.
-    async fn rows(&self, query: Query<'_>) -> sqlx::Result<Vec<PgRow>> {
+    pub(super) async fn rows(&self, query: Query<'_>) -> sqlx::Result<Vec<PgRow>> {
         let _turn = self.pool.turn_beside_workers().await;
         let mut pooled = self.pool.get().await?;
         let begin = AssertSqlSafe(pooled.begin_query.clone());
@@ -78,11 +87,11 @@ impl Store {
         rows
     }
 
-    async fn all<T: for<'r> FromRow<'r, PgRow>>(&self, query: Query<'_>) -> sqlx::Result<Vec<T>> {
+    pub(super) async fn all<T: for<'r> FromRow<'r, PgRow>>(&self, query: Query<'_>) -> sqlx::Result<Vec<T>> {
         self.rows(query).await?.iter().map(T::from_row).collect()
     }
 
-    async fn one<T: for<'r> FromRow<'r, PgRow>>(&self, query: Query<'_>) -> sqlx::Result<T> {
+    pub(super) async fn one<T: for<'r> FromRow<'r, PgRow>>(&self, query: Query<'_>) -> sqlx::Result<T> {
         self.all(query).await?.pop().ok_or(sqlx::Error::RowNotFound)
     }
 
@@ -94,12 +103,23 @@ impl Store {
         Ok((known, Committed(())))
     }
 
-    /// Up to `most` due messages of each kind, the longest due first.
-    pub async fn due(&self, partitions: &[i32], skipped_kinds: &[String], most: usize) -> sqlx::Result<Vec<DueRow>> {
-        let query = self
-            .session
-            .query("select * from inbox.due(consumer_id => $1, partitions => $2, skipped_kinds => $3, most => $4)");
-        self.all(query.bind(partitions).bind(skipped_kinds).bind(most as i32)).await
+    /// Up to `most` due messages of each kind that has no tenant, and a page of the others. The longest due come first.
+    pub async fn due(
+        &self,
+        partitions: &[i32],
+        skipped_kinds: &[String],
+        most: usize,
+        page: TenantPage<'_>,
+    ) -> sqlx::Result<Vec<DueRow>> {
+        let query = self.session.query(
+            "select *, null::integer as sharing
+             from inbox.due(consumer_id => $1, partitions => $2, skipped_kinds => $3, most => $4)
+             union all
+             select * from inbox.due_of_tenants(consumer_id => $1, partitions => $2, skipped_kinds => $3, after => $5,
+                 most_kinds => $6, most => $7)",
+        );
+        let query = query.bind(partitions).bind(skipped_kinds).bind(most as i32).bind(page.after);
+        self.all(query.bind(page.kinds as i32).bind(page.messages as i32)).await
     }
 
     /// Loads the messages `ids`, each with up to `followers` messages and `follower_bytes` of those that it holds. The

@@ -28,13 +28,13 @@ pub(crate) async fn register(pool: &PgPool, consumer: &Consumer, namespace: &str
     let query = sqlx::query(
         "insert into inbox.consumer as c
              (name, queue, namespace, start_at, ordering, owner, latency_objective, dead_letter_objective, retention,
-                 contract, subject, key_header)
+                 contract, subject, key_header, tenant_header)
          values ($1, $2, $3, case when $4 then now() else $5 end, $6, $7,
-             make_interval(secs => $8), make_interval(secs => $9), make_interval(secs => $10), $11::json, $12, $13)
+             make_interval(secs => $8), make_interval(secs => $9), make_interval(secs => $10), $11::json, $12, $13, $14)
          on conflict (name, queue) do update
-         set (ordering, owner, latency_objective, dead_letter_objective, retention, contract, retired) = (
+         set (ordering, owner, latency_objective, dead_letter_objective, retention, contract, tenant_header, retired) = (
              excluded.ordering, excluded.owner, excluded.latency_objective, excluded.dead_letter_objective,
-             excluded.retention, excluded.contract, false),
+             excluded.retention, excluded.contract, excluded.tenant_header, false),
              subject = excluded.subject,
              key_header = case when exists (select from inbox.partition
                                             where consumer_id = c.id and greatest(sequence, reached) > 0)
@@ -61,7 +61,8 @@ pub(crate) async fn register(pool: &PgPool, consumer: &Consumer, namespace: &str
         .bind(seconds(consumer.retention))
         .bind(consumer.contract().to_string())
         .bind(&consumer.subject)
-        .bind(&consumer.key_header);
+        .bind(&consumer.key_header)
+        .bind(&consumer.tenant_header);
     let session = Connections::session(pool, Setup::EachStatement(""), STATEMENT_LIMIT).await?;
     // A copy of the database may lack its sequences' values, and this repairs them.
     session.execute(sqlx::query("select inbox.mend()")).await?;

@@ -27,5 +27,7 @@ mod reused_ids;
 mod routing;
 mod several_queues;
 mod several_types;
+mod tenant_failures;
+mod tenants;
 mod upgrades;
 mod world;

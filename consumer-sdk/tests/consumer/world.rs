@@ -243,6 +243,16 @@ impl World {
         self.shop.run(&format!("select count({enqueue}) from generate_series({first}, {last}) n")).await;
     }
 
+    /// `tenant` is an SQL expression of `n` too. It goes into the header `Tenant`, unless it is null.
+    pub async fn enqueue_for(&self, numbers: std::ops::RangeInclusive<i32>, aggregate: &str, tenant: &str) {
+        let (first, last) = numbers.into_inner();
+        let enqueue = format!(
+            "outbox.enqueue('orders', 'Counted', 'Order', ({aggregate})::text, n::text, 1, 'm' || n,
+                 headers => json_strip_nulls(json_build_object('Tenant', ({tenant})::text)))"
+        );
+        self.shop.run(&format!("select count({enqueue}) from generate_series({first}, {last}) n")).await;
+    }
+
     pub async fn wait_until_published(&self) {
         self.shop.wait_for("select count(*) from outbox.message_status where status <> 'published'", "0").await;
     }

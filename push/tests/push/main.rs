@@ -11,6 +11,7 @@ mod outages;
 mod pipe;
 mod start;
 mod targets;
+mod tenants;
 mod tls;
 mod wire;
 mod world;

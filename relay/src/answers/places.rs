@@ -78,7 +78,14 @@ mod tests {
         let (mut places, began) = (Places::default(), Instant::now());
         let mut hear = |second: u64, witness: u128, numbers: &[i64]| {
             let (identity, witness) = (Uuid::nil(), Uuid::from_u128(witness));
-            let place = Place { consumer: "points".into(), identity, witness, numbers: numbers.into(), since: None };
+            let place = Place {
+                consumer: "points".into(),
+                identity,
+                witness,
+                numbers: numbers.into(),
+                since: None,
+                parked: None,
+            };
             let report = places.hear(place, began + Duration::from_secs(second));
             report.map(|report| (report.place.numbers, report.is_shared))
         };

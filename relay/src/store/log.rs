@@ -57,8 +57,10 @@ impl Store {
     }
 
     pub async fn report_place(&self, place: &Place, is_shared: bool) -> sqlx::Result<()> {
-        let query = self.query("select outbox.report_place($1, $2, $3, $4, $5, $6)").bind(&place.consumer);
-        self.session().execute(query.bind(place.identity).bind(&place.numbers).bind(place.since).bind(is_shared)).await
+        let query = self.query("select outbox.report_place($1, $2, $3, $4, $5, $6, $7, $8)").bind(&place.consumer);
+        let query = query.bind(place.identity).bind(&place.numbers).bind(place.since).bind(is_shared);
+        let (parked, first_enqueued) = place.parked.map(|parked| (parked.messages, parked.first_enqueued)).unzip();
+        self.session().execute(query.bind(parked.unwrap_or(0)).bind(first_enqueued)).await
     }
 
     /// Stores each consumer's backlog. Returns the largest backlog, and the most messages that the outbox keeps past

@@ -31,6 +31,8 @@ mod source;
 pub use chain::{Chain, Step};
 pub use numbering::{FIRST_NUMBER, Heads, Numbering, Stamp, number_of};
 pub use page::{Entry, Horizon, LogRow, Plan, Wanted};
-pub use protocol::{Content, Item, Leader, Page, Place, Question, Request, ask, ask_for_page, encode_answer, subject};
+pub use protocol::{
+    Content, Item, Leader, Page, Parked, Place, Question, Request, ask, ask_for_page, encode_answer, subject,
+};
 pub use retention::{Age, Retention};
 pub use source::Tail;

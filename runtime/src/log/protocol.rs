@@ -57,6 +57,14 @@ pub struct Place {
     pub numbers: Vec<i64>,
     /// The consumer does not want messages that were published before this time.
     pub since: Option<DateTime<Utc>>,
+    pub parked: Option<Parked>,
+}
+
+/// The messages that a consumer has parked only until their tenant's turn comes. They count for back-pressure.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Parked {
+    pub messages: i64,
+    pub first_enqueued: DateTime<Utc>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -10,10 +10,10 @@ use super::{Page, and_more, change_form, table, trace_link};
 use crate::change::consumer::while_paused;
 use crate::change::rerun::Processed;
 use crate::dashboard::sampler::Sample;
-use crate::dashboard::selection::{WhichConsumer, address};
-use crate::output::{brief, counted, moment, span};
+use crate::dashboard::selection::{Selection, WhichConsumer, address};
+use crate::output::{brief, counted, moment, optional_span, span};
 use crate::query::consumers::Inbox;
-use crate::query::observed::{ConsumerStatus, InboxStatus, QueueStatus};
+use crate::query::observed::{ConsumerStatus, InboxStatus, QueueStatus, Tenants};
 use crate::query::{Verdict, age};
 
 const MOST_NAMED: usize = 20;
@@ -57,9 +57,43 @@ pub fn page(sample: &Sample, which: &WhichConsumer, key: Option<&str>) -> Result
                 " " a href=(address("/history", [("queue", name), ("consumer", &consumer.name)])) { "Its history" }
             }
         }
+        @for all in consumer.inbox.iter().flat_map(|inbox| &inbox.tenants) { (tenants(name, consumer, all)) }
         @if let Some(inbox) = &consumer.inbox { (forms(&address("/consumer/change", flow::which(name, consumer)), name, inbox, key)) }
     };
     Ok(Page::new(&consumer.title, content).live())
+}
+
+fn tenants(queue: &str, consumer: &ConsumerStatus, tenants: &Tenants) -> Markup {
+    let failed = |tenant: &str| Selection {
+        queue: Some(queue.to_owned()),
+        consumer: Some(consumer.name.clone()),
+        database: flow::which(queue, consumer).database,
+        tenant: Some(tenant.to_owned()),
+        retrying: true,
+        ..Selection::default()
+    };
+    html! {
+        section.card {
+            header {
+                h2 { "Tenants" }
+                span.muted { "by the header " (tenants.header) " · " (tenants.behind) " behind · " (tenants.failing) " failing" }
+            }
+            @if !tenants.worst.is_empty() {
+                (table(&["Tenant", "Backlog", "Oldest", "Retrying", "Dead", "Latest error"], html! { @for one in &tenants.worst { tr {
+                    td {
+                        @if one.latest_error.is_some() && !one.name.is_empty() {
+                            a href=(address("/dead", failed(&one.name))) { (one.title()) }
+                        } @else { (one.title()) }
+                    }
+                    td data-name="Backlog" { (one.backlog) }
+                    td data-name="Oldest" { (optional_span(one.oldest_seconds)) }
+                    td data-name="Retrying" { (one.retrying) }
+                    td data-name="Dead" { (one.dead) }
+                    td data-name="Latest error" { (one.latest_error.as_deref().map_or("–".into(), brief)) }
+                } } }))
+            }
+        }
+    }
 }
 
 fn forms(address: &str, queue: &str, inbox: &InboxStatus, key: Option<&str>) -> Markup {

@@ -36,11 +36,12 @@ pub fn form(selection: &Selection, what: &str, key: Option<&str>, payload: Optio
 }
 
 fn filters(selection: &Selection) -> Markup {
-    let Selection { queue, consumer, event_type, error, .. } = selection;
+    let Selection { queue, consumer, event_type, tenant, error, .. } = selection;
     let fields = [
         ("queue", "Queue", queue),
         ("consumer", "Consumer", consumer),
         ("type", "Event type", event_type),
+        ("tenant", "Tenant, exactly", tenant),
         ("error", "Error contains", error),
     ];
     html! {
@@ -151,6 +152,7 @@ pub fn message(detail: &Detail, key: Option<&str>) -> Page {
             header {
                 h1 { (entry.event_type.as_deref().unwrap_or("Message")) " " (trace_link(&entry.message_id)) }
                 span.muted { (describe_kind(&entry.kind, entry.consumer.as_deref(), 1)) " on " (entry.queue) ", in " (entry.database) }
+                @if let Some(tenant) = entry.tenant.as_deref().filter(|name| !name.is_empty()) { span.muted { "tenant " (brief(tenant)) } }
                 @if let Some(id) = &entry.aggregate_id {
                     span.muted { (entry.aggregate_type.as_deref().unwrap_or_default()) " " (trace_link(id)) }
                 }

@@ -28,6 +28,8 @@ pub struct Entry {
     pub event_type: Option<String>,
     pub aggregate_type: Option<String>,
     pub aggregate_id: Option<String>,
+    /// Null unless its consumer names a tenant header.
+    pub tenant: Option<String>,
     pub error: String,
     pub failed_at: DateTime<Utc>,
     pub held: i64,

@@ -40,6 +40,9 @@ pub struct Filter {
     /// Only this event type
     #[arg(long = "type", value_name = "TYPE", value_parser = typed::word)]
     pub event_type: Option<String>,
+    /// Only this tenant's dead letters, in its exact letter case; '' for messages without the tenant header
+    #[arg(long, value_name = "NAME", conflicts_with = "only_publishes")]
+    pub tenant: Option<String>,
     /// Only errors that contain this
     #[arg(long, value_name = "TEXT", value_parser = typed::word)]
     pub error: Option<String>,

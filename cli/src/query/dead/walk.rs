@@ -22,29 +22,48 @@ impl<'a> Walk<'a> {
         let mut left = deployment.schemas();
         left.retain(|(database, schema)| {
             filter.database.as_ref().is_none_or(|label| *label == database.label)
-                && if *schema == "inbox" { !filter.only_publishes } else { filter.consumer.is_none() }
+                && if *schema == "inbox" {
+                    !filter.only_publishes
+                } else {
+                    filter.consumer.is_none() && filter.tenant.is_none()
+                }
         });
         Self { filter, left, after: 0 }
     }
 
     /// A query with the filter's conditions. `retrying` selects only retrying messages, only others, or with `None`
-    /// both. `ending` is appended, and its parameters begin at `$11`.
+    /// both. `ending` is appended, and its parameters begin at `$12`.
     fn query(&self, columns: &str, schema: &str, retrying: Option<bool>, ending: &str) -> Query<'a> {
+        let no_tenant = if schema == "inbox" { "" } else { ", null::text as tenant" };
         let sql = format!(
-            "select {columns} from {schema}.failed_message
+            "select {columns} from (select *{no_tenant} from {schema}.failed_message) failed
              where ($1 is null or queue = $1) and ($2 is null or consumer = $2)
                  and (cardinality($3) = 0 or message_id = any($3) or aggregate_id = any($3)
                      or aggregate_type || ':' || aggregate_id = any($3))
                  and ($4 is null or message_id = $4) and ($5 is null or lower(event_type) = lower($5))
                  and ($6 is null or error ~* $6) and error !~* all($7)
                  and ($8 is null or failed_at >= $8) and ($9 is null or failed_at < $9)
-                 and ($10 is null or (kind = 'retrying') = $10) {ending}"
+                 and ($10 is null or (kind = 'retrying') = $10) and ($11 is null or tenant = $11) {ending}"
         );
         let Filter { queue, consumer, ids, message_id, event_type, error, except_errors, since, until, .. } =
             self.filter;
         let (error, except) = (error.as_ref().map(expression), Vec::from_iter(except_errors.iter().map(expression)));
         let sql = AssertSqlSafe(sql);
-        sql!(sql, queue, consumer, ids, message_id, event_type, error, except, since, until, retrying).persistent(false)
+        sql!(
+            sql,
+            queue,
+            consumer,
+            ids,
+            message_id,
+            event_type,
+            error,
+            except,
+            since,
+            until,
+            retrying,
+            &self.filter.tenant
+        )
+        .persistent(false)
     }
 
     /// How many more messages would match if retrying ones were included. Call it before [`next`](Self::next).
@@ -60,11 +79,11 @@ impl<'a> Walk<'a> {
     pub async fn next(&mut self) -> anyhow::Result<Option<Vec<Entry>>> {
         let Some(&(database, schema)) = self.left.first() else { return Ok(None) };
         let columns =
-            "cursor, kind, queue, consumer, $11 as database, message_id, event_type, aggregate_type, aggregate_id,
-            error, failed_at, held, last_action";
+            "cursor, kind, queue, consumer, $12 as database, message_id, event_type, aggregate_type, aggregate_id,
+            tenant, error, failed_at, held, last_action";
         // With `retrying` and no pattern, both the dead and the retrying messages match.
         let retrying = Some(self.filter.retrying).filter(|retrying| !retrying || self.filter.pattern.is_some());
-        let query = self.query(columns, schema, retrying, "and cursor > $12 order by cursor limit $13");
+        let query = self.query(columns, schema, retrying, "and cursor > $13 order by cursor limit $14");
         let query = query.bind(&database.label).bind(self.after).bind(PAGE as i64);
         let mut entries: Vec<Entry> = database.sql.all(query).await.with_context(|| database.label.clone())?;
         self.after = entries.get(PAGE - 1).map_or(0, |last| last.cursor);

@@ -212,7 +212,8 @@ fn add_lateness(queue: &QueueStatus, upstream: &Chain, status: &ConsumerStatus, 
     let limit = limit.map_or(String::new(), |limit| format!(", which misses its objective of {limit}"));
     let error = inbox.latest_error.as_ref().filter(|_| is_parked);
     let error = error.map_or(String::new(), |error| format!("; the latest error is: {}", brief(error)));
-    let command = if is_parked { "dlq list --retrying" } else { "capacity" };
+    let is_backlog = inbox.tenants.is_some() && inbox.latest_error.is_none();
+    let command = if is_parked && !is_backlog { "dlq list --retrying" } else { "capacity" };
     let text = format!("consumer {name} has a message that was enqueued {} ago{limit}{error}", span(oldest));
     let remedy = match queue.queue.is_foreign && !is_parked {
         true => "one instance reads the stream, so give it a key header, more concurrency or a quicker handler".into(),

@@ -3,6 +3,7 @@
 use jetbox_runtime::trouble::Cause;
 
 use super::chain::Chain;
+use super::tenants;
 use super::trouble::advice;
 use crate::output::{brief, counted, span};
 use crate::query::Verdict;
@@ -38,6 +39,15 @@ pub(super) fn add_failures(queue: &str, status: &ConsumerStatus, inbox: &InboxSt
         }
     }
 
+    if let Some(tenants) = &inbox.tenants {
+        // A handler that fails for everyone is no tenant's fault.
+        if failing.is_empty() {
+            tenants::add_failing(&who, &selector, tenants, chain);
+        }
+        tenants::add_behind(&who, &selector, tenants, chain);
+    }
+    let names_tenants = inbox.tenants.as_ref().is_some_and(|tenants| tenants.failing > 0);
+
     if let Some(oldest) = inbox.oldest_dead_seconds {
         let overdue = inbox.dead_letter_objective_seconds.filter(|allowed| oldest > *allowed);
         let overdue = overdue.map_or(String::new(), |allowed| format!(", past the {} allowed", span(allowed)));
@@ -51,7 +61,7 @@ pub(super) fn add_failures(queue: &str, status: &ConsumerStatus, inbox: &InboxSt
         }
         let remedy = format!("jetbox dlq list {selector}");
         chain.beside(Stage::Consumer.problem(Code::DeadLetters, text, remedy).counting(inbox.dead, "dead letter"));
-    } else if let Some(error) = inbox.latest_error.as_ref().filter(|_| failing.is_empty()) {
+    } else if let Some(error) = inbox.latest_error.as_ref().filter(|_| failing.is_empty() && !names_tenants) {
         let text = format!("{who} is retrying {}: {}", counted(inbox.retrying, "message"), brief(error));
         let remedy = format!("jetbox dlq list --retrying {selector}");
         chain.beside(Stage::Consumer.advice(Code::Retrying, text, remedy));

@@ -8,6 +8,7 @@ mod handler;
 mod message;
 mod pressure;
 mod queue;
+mod tenants;
 #[cfg(test)]
 mod tests;
 mod trouble;

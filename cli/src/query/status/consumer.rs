@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use jetbox_runtime::trouble::Cause;
 
 use super::lag::{self, Lag, Unanswered};
-use super::{Inboxes, database, foreign};
+use super::{Inboxes, database, foreign, tenants};
 use crate::query::consumers::{Consumer, Inbox};
 use crate::query::observed::{ConsumerStatus, DatabaseState, InboxStatus, Unread};
 use crate::query::progress::Progress;
@@ -29,6 +29,8 @@ struct Parked {
     first_enqueued: Option<DateTime<Utc>>,
     first_delivered: Option<DateTime<Utc>>,
     first_message_id: Option<String>,
+    /// The rows of `inbox.summarize_tenants`, as JSON.
+    tenant_rows: String,
     #[sqlx(flatten)]
     status: InboxStatus,
 }
@@ -67,7 +69,11 @@ impl Context<'_> {
         if let Some(error) = &view.blocked {
             return Ok(unread(status, error));
         }
-        let query = sql!("select * from inbox.summarize($1), inbox.event_types($1)", inbox.id);
+        // One statement, so that the tenants' counts are a part of the consumer's.
+        let sql = "select *, (select coalesce(json_agg(t), '[]')::text from inbox.summarize_tenants($1, $2) t where $3)
+                as tenant_rows
+            from inbox.summarize($1), inbox.event_types($1)";
+        let query = sql!(sql, inbox.id, tenants::MOST_NAMED, inbox.tenant_header.is_some());
         let mut found = match inbox.database.sql.one(query).await {
             Ok(parked) => self.of_parked(&inbox, parked).await?,
             Err(error) => return Ok(unread(status, &error.into())),
@@ -88,6 +94,8 @@ impl Context<'_> {
                 Err(Unanswered::Inbox(error)) => return Ok(unread(status, &error)),
             }
         }
+        let parked_backlog = found.tenants.as_ref().map_or(0, |tenants| tenants.backlog.unsigned_abs());
+        status.lag = status.lag.map(|lag| lag + parked_backlog);
         let Queue { max_retention_seconds: most, outbox_retention_seconds: least, .. } = *self.queue;
         let age = lag.first_published.filter(|_| most > 0.0).map(|time| self.since_enqueue(time));
         found.expires_in_seconds = age.map(|age| (most.max(least) - age).max(0.0));
@@ -108,7 +116,11 @@ impl Context<'_> {
         ((self.sampled_at - time).as_seconds_f64() + self.producer.clock_ahead_seconds).max(0.0)
     }
 
-    async fn of_parked(&self, inbox: &Inbox, parked: Parked) -> sqlx::Result<InboxStatus> {
+    async fn of_parked(&self, inbox: &Inbox, mut parked: Parked) -> sqlx::Result<InboxStatus> {
+        if let Some(header) = &inbox.tenant_header {
+            tenants::add(&mut parked.status, header, &parked.tenant_rows, |time| self.since_enqueue(time))
+                .map_err(|error| sqlx::Error::Decode(error.into()))?;
+        }
         // A consumer that has started late got the message just now, but has kept it waiting since it was published.
         let mut published: Option<(Option<DateTime<Utc>>,)> = self.queue.is_foreign.then_some((parked.first_enqueued,));
         if let Some((id, outbox)) = parked.first_message_id.as_ref().zip(self.outbox) {

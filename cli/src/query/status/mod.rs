@@ -4,6 +4,7 @@ mod consumer;
 mod database;
 mod foreign;
 mod lag;
+mod tenants;
 mod watch;
 
 use std::time::{Duration, Instant};

@@ -41,11 +41,13 @@ impl<'a> Feed<'a> {
     /// one request to the broker for every message.
     pub async fn wait_for_room(&mut self) -> sqlx::Result<Size> {
         self.flush().await?;
+        self.overflow.is_catching_up = self.cursor.is_catching_up.load(Ordering::Relaxed);
         loop {
             self.pulse.beat();
             let (share, window) = (self.share(), &self.owned.window);
             let used = window.used();
             if !used.is_over_half_of(share) {
+                self.overflow.park_held_back(self.context, self.owned).await?;
                 return Ok(share.minus(used));
             } else if !self.overflow.make_room(self.context, self.owned).await? {
                 let has_room = async {

@@ -11,6 +11,7 @@
 
 mod catch_up;
 mod checkpoint;
+mod crowding;
 mod durable;
 mod feed;
 mod foreign;

@@ -1,12 +1,14 @@
 //! Parks messages that fill a partition's window and cannot run soon, so that the messages behind them on the stream
 //! can be fetched and use the idle workers.
 
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use super::crowding::{Crowding, Sight};
 use crate::api::Order;
 use crate::schedule::{LaneKey, OwnedPartition};
 use crate::source::context::Context;
-use crate::store::{Connection, Wait};
+use crate::store::Connection;
 
 /// A lane is left alone unless it has filled most of the window, or has had one message running, for this long.
 const TOLERANCE: Duration = Duration::from_secs(1);
@@ -15,6 +17,11 @@ const TOLERANCE: Duration = Duration::from_secs(1);
 pub(super) struct Overflow {
     /// The lane that fills most of the window, since when it does, and when that was last seen.
     hot: Option<(LaneKey, Instant, Instant)>,
+    crowding: Crowding,
+    /// When a window that was not full was last looked at.
+    looked_at: Option<Instant>,
+    /// Set while messages come from the relay, which does not say how many more it has.
+    pub is_catching_up: bool,
 }
 
 impl Overflow {
@@ -23,14 +30,44 @@ impl Overflow {
     /// If it fails or is cancelled, the jobs are gone from their lanes. That keeps the order, because the reader then
     /// opens a new durable, which delivers them again before any later message.
     pub async fn make_room(&mut self, context: &Context, owned: &OwnedPartition) -> sqlx::Result<bool> {
-        let lanes = self.in_the_way(context, owned);
+        let mut lanes = self.in_the_way(context, owned);
+        lanes.extend(self.of_tenants(context, owned, true));
+        self.park(context, owned, lanes).await
+    }
+
+    /// Call this while the window has room. Now and then it parks the messages of tenants that are held back.
+    pub async fn park_held_back(&mut self, context: &Context, owned: &OwnedPartition) -> sqlx::Result<()> {
+        if self.looked_at.is_none_or(|time| time.elapsed() > TOLERANCE) {
+            self.looked_at = Some(Instant::now());
+            let lanes = self.of_tenants(context, owned, false);
+            self.park(context, owned, lanes).await?;
+        }
+        Ok(())
+    }
+
+    fn of_tenants(&mut self, context: &Context, owned: &OwnedPartition, is_full: bool) -> Vec<LaneKey> {
+        if context.instance.settings.tenant_header.is_none() {
+            return Vec::new();
+        }
+        let (lanes, finished) = context.scheduler.loads(owned.number);
+        let (fetched, unfetched) = (owned.window.used().messages, self.unfetched(owned));
+        self.crowding.choose(&lanes, &Sight { is_full, fetched, unfetched, finished }, Instant::now())
+    }
+
+    fn unfetched(&self, owned: &OwnedPartition) -> u64 {
+        if self.is_catching_up { u64::MAX } else { owned.window.unfetched.load(Ordering::Relaxed) }
+    }
+
+    async fn park(&self, context: &Context, owned: &OwnedPartition, lanes: Vec<LaneKey>) -> sqlx::Result<bool> {
         // With a single lane nothing is behind it that could run, and parking would only copy the stream into the inbox.
         if lanes.is_empty() || context.instance.settings.has_one_lane() {
             return Ok(false);
         }
         let _turn = context.store.pool.turn_beside_workers().await;
         let extracted = lanes.into_iter().map(|lane| context.scheduler.extract_fresh(lane));
-        let extracted: Vec<_> = extracted.filter(|(_, waiting)| !waiting.is_empty()).collect();
+        let mut extracted: Vec<_> = extracted.filter(|(_, waiting)| !waiting.is_empty()).collect();
+        // They become due in this order, so the oldest goes first.
+        extracted.sort_by_key(|(_, waiting)| waiting[0].message.delivered_at);
         if extracted.is_empty() {
             return Ok(false);
         }
@@ -41,13 +78,17 @@ impl Overflow {
         let messages: Vec<_> = jobs.map(|job| &job.message).collect();
         let mut connection = Connection::new(&context.store);
         let park = async {
-            connection.park(owned.lease, &messages, Wait::No, context.instance.settings.order != Order::None).await?;
+            connection.park_all(owned.lease, &messages, context.instance.settings.order != Order::None).await?;
             connection.commit().await
         };
         let parked = park.await;
         connection.give_back().await;
         let proof = parked?;
-        extracted.iter().flat_map(|(_, waiting)| waiting).for_each(|job| job.ack(&proof));
+        let parked = || extracted.iter().flat_map(|(_, waiting)| waiting);
+        parked().for_each(|job| job.ack(&proof));
+        if self.unfetched(owned) > 0 {
+            context.scheduler.passed(parked());
+        }
         context.runs.expect(Duration::ZERO);
         Ok(true)
     }
