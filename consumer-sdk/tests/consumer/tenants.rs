@@ -44,15 +44,14 @@ async fn isolation_parked_messages_take_turns_by_tenant_and_count_for_back_press
     let (world, open) = (World::with_queue("'orders', partitions => 1, max_backlog => 100").await, Switch::off());
     world.enqueue_for(1..=300, "n", "(array['a', 'b', null])[(n + 99) / 100]").await;
     world.wait_until_published().await;
-    let consumer = world.run(blocked(with_tenants(), &open));
+    let _consumer = world.run(blocked(with_tenants(), &open));
     world.db.wait_for("select count(*) > 270, count(distinct tenant) from inbox.parked", "t|3").await;
     world.shop.wait_for("select parked > 270 and backlog > 270 from outbox.consumer", "t").await;
     world.shop.wait_for("select slow_down from outbox.pressure('orders')", "t").await;
-    drop(consumer);
 
+    // For half a second after the reader has gone past a tenant's backlog, that tenant gets fewer turns.
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
     open.turn_on();
-    world.db.run("delete from inbox.instance; update inbox.partition set owner = null").await;
-    let _consumer = world.run(blocked(with_tenants(), &open));
     world.wait_for("processed 300").await;
     let fewest = "select count(*), min(n) from (select count(*) n from (select * from effect order by id limit 150) e
                   group by (number - 1) / 100) of_tenant";
