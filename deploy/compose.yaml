@@ -1,4 +1,4 @@
-# The example shop, for one machine. docs/installing.md says how to start it.
+# The example shop, for one machine. README.md says how to start it.
 name: jetbox
 
 x-addresses:

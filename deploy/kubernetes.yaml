@@ -1,5 +1,5 @@
 # A producer with the relay as a native sidecar, for Kubernetes 1.29 or later.
-# docs/installing.md says which images and which Secret it needs.
+# README.md says which images and which Secret it needs.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
