@@ -22,14 +22,20 @@ pub(crate) const TABLES: &str = "
     declare
         last integer;
         nonce bigint := random() * 1e15;
+        payload jsonb := jsonb_build_object('aggregate', $1, 'nonce', nonce) || extra;
     begin
         insert into counter as c values ($1, $2)
         on conflict on constraint counter_pkey do update set number = c.number + $2 returning c.number into last;
         insert into written values ($1, last - $2 + 1, last, nonce);
-        perform outbox.enqueue('counts', event_type, 'Counter', $1::text,
-            jsonb_build_object('aggregate', $1, 'number', n, 'nonce', nonce) || extra,
-            headers => case when tenant is not null then jsonb_build_object('tenant', tenant) end)
-        from generate_series(last - $2 + 1, last) n;
+        -- The first schema version takes no headers, and is upgraded under this load.
+        if tenant is null then
+            perform outbox.enqueue('counts', event_type, 'Counter', $1::text, payload || jsonb_build_object('number', n))
+            from generate_series(last - $2 + 1, last) n;
+        else
+            perform outbox.enqueue('counts', event_type, 'Counter', $1::text, payload || jsonb_build_object('number', n),
+                headers => jsonb_build_object('tenant', tenant))
+            from generate_series(last - $2 + 1, last) n;
+        end if;
     end $$";
 
 /// Writers that commit as many messages as they are allowed, with slow commits and rollbacks among them.
@@ -55,6 +61,8 @@ pub struct Shape {
     pub largest: i64,
     /// The share of transactions whose messages go to the batch handler.
     pub bulk: f32,
+    /// Whether most messages name a tenant, in a header.
+    pub has_tenants: bool,
 }
 
 impl Load {
@@ -102,7 +110,8 @@ async fn transact(pool: &PgPool, shape: Shape, count: i64, random: &mut fastrand
     // One tenant has most of the traffic. In every tenth aggregate, the tenant changes from one transaction to the next.
     let tenant = TENANTS[if aggregate % 10 == 9 { random.usize(5..10) } else { aggregate as usize % 10 }];
     let produce = sqlx::query("select produce($1, $2::integer, $3, tenant => $4)").bind(aggregate);
-    produce.bind(count).bind(event_type).bind(Some(tenant).filter(|name| !name.is_empty())).execute(&mut *tx).await?;
+    let tenant = (shape.has_tenants && !tenant.is_empty()).then_some(tenant);
+    produce.bind(count).bind(event_type).bind(tenant).execute(&mut *tx).await?;
     if random.u8(..50) == 0 {
         tokio::time::sleep(Duration::from_millis(random.u64(..400))).await;
     }

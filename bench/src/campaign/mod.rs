@@ -35,7 +35,7 @@ use self::workers::Workers;
 use crate::Topology;
 use crate::load::{Load, Shape};
 
-const SHAPE: Shape = Shape { aggregates: 1000, largest: 20, bulk: 0.7 };
+const SHAPE: Shape = Shape { aggregates: 1000, largest: 20, bulk: 0.7, has_tenants: true };
 
 /// What to run.
 #[derive(clap::Args)]

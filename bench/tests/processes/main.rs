@@ -27,7 +27,7 @@ async fn once_and_order_three_instances_are_killed_and_frozen_while_one_call_in_
     let rig = Rig::start(Topology::Single).await;
     let _relay = rig.relay();
     let mut instances: Vec<_> = (0..3).map(|_| rig.worker(&["--lease", "2s", "--fail-one-in", "20"])).collect();
-    let load = Load::start(&rig.producer, Shape { aggregates: 200, largest: 4, bulk: 0.0 }, 1);
+    let load = Load::start(&rig.producer, Shape { aggregates: 200, largest: 4, bulk: 0.0, has_tenants: false }, 1);
     let members = "select count(*) from inbox.instance where name like '%:' || ";
     for round in 0..10 {
         let instance = &mut instances[round % 3];

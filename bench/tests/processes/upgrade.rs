@@ -62,7 +62,7 @@ async fn an_upgrade_under_load_loses_nothing_and_keeps_no_producer_waiting_and_n
         program.wait_for_log("waiting for the migration").await;
     }
     let shop = Database::at(&logged_in(producer.url(), "shop"));
-    let load = Load::start(&shop, Shape { aggregates: 100, largest: 4, bulk: 0.5 }, 1);
+    let load = Load::start(&shop, Shape { aggregates: 100, largest: 4, bulk: 0.5, has_tenants: false }, 1);
     // The load tries again after an error. This producer panics, as it does if it waits a second for a lock.
     let (stop_producing, mut stopped) = oneshot::channel::<()>();
     let impatient = tokio::spawn(async move {

@@ -17,7 +17,7 @@ use crate::checker::{self, Fact, Verdict};
 use crate::load::{Load, Shape};
 use crate::rig::Rig;
 
-const SHAPE: Shape = Shape { aggregates: 200, largest: 4, bulk: 0.0 };
+const SHAPE: Shape = Shape { aggregates: 200, largest: 4, bulk: 0.0, has_tenants: false };
 const SPELL: &str = "spell";
 const LEASE: Duration = Duration::from_secs(2);
 /// With no progress for this long, the rest counts as lost.
