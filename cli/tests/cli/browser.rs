@@ -156,7 +156,7 @@ async fn a_trace_tells_the_three_facts_apart_and_stays_fresh_without_moving_the_
 
     viewer.open("/", "no, pause").await;
     viewer.browser.click("main", "no, pause").await;
-    viewer.browser.wait_for_text("While it is paused").await;
+    viewer.browser.wait_for_text("A pause stops only this consumer").await;
     viewer.submit("main", "Pause").await;
     viewer.browser.wait_for_text("Paused consumer points of queue orders").await;
     viewer.world.enqueue("x.1", "{}").await;
