@@ -89,7 +89,7 @@ async fn many_queues(flags: &Flags, figures: &mut Figures) {
         arrivals::connect(&nats[0]).await.delete_stream(format!("outbox_q{}", 20 + queue)).await.unwrap();
         lost.push(time_to_store(&database, &nats[0], "select", 20 + queue, 1).await);
     }
-    figures.runs("a first message after a rest", "ms", rested);
+    figures.runs("a first message after idling", "ms", rested);
     figures.runs("a message soon after another", "ms", awake);
     figures.runs("a message whose wake-up was lost", "ms", unwoken);
     figures.runs("a deleted stream is whole again after", "ms", lost);

@@ -136,7 +136,7 @@ impl Recorder {
         if let Some((_, failure)) =
             back_off.filter(|(length, failure)| breaker.back_off(tenant, *length, &failure.error, now))
         {
-            self.report.trouble("the target asks for a rest; messages wait, and no attempts are counted", failure);
+            self.report.trouble("the target asks for a back-off; messages wait, and no attempts are counted", failure);
         }
         true
     }

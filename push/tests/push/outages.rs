@@ -42,7 +42,7 @@ async fn progress_a_target_that_throttles_gets_its_rest_and_every_message() {
     world.enqueue(1..=60, "n % 30").await;
     let _push = world.push(&app.url, "--attempts 1 --concurrency 3");
     world.wait_for_each_once_in_order(60).await;
-    // Only the requests that are under way when a rest begins are refused.
+    // Only the requests that are under way when a back-off begins are refused.
     assert!((61..=60 + 6 * 3 * 2).contains(&app.calls().len()), "{} requests", app.calls().len());
 }
 
@@ -54,7 +54,7 @@ async fn a_long_rest_holds_for_every_message_and_is_named() {
     let _push = world.push(&app.url, "--attempts 1 --ack after-call");
     world.db.wait_for("select strikes, due_at > now() + '59 min' from inbox.parked", "0|t").await;
     world.enqueue(2..=20, "n").await;
-    world.wait_for_status(1, &["asked for a rest of 3600 s: HTTP 503"]).await;
+    world.wait_for_status(1, &["asked for a back-off of 3600 s: HTTP 503"]).await;
     world.shop.wait_for("select backlog from outbox.consumer", "19").await;
     assert_eq!(app.calls().len(), 1);
 }
