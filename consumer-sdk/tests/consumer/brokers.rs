@@ -1,5 +1,6 @@
 //! The ways in which companies set up NATS.
 
+use futures_util::StreamExt;
 use jetbox_consumer::Broker;
 use jetbox_runtime::nats::JetStream;
 use jetbox_testkit::{Nats, Postgres, Sandbox, eventually, free_port};
@@ -39,6 +40,20 @@ async fn from_a_leaf_node_a_domain_puts_the_stream_at_the_hub() {
         let error = stored_at(world.broker().domain(domain)).await.unwrap_err().to_string();
         assert!(error.contains(expected), "{error}");
     }
+}
+
+#[tokio::test]
+async fn durables_are_listed_though_the_first_request_gets_no_answer() {
+    let nats = Nats::start().await;
+    let jetstream = JetStream::connect(&Broker::new(&nats.url()).unwrap().domain("slow"), "test").await.unwrap();
+    // It stands in for a cluster that waits for a durable which has just been deleted.
+    let mut requests = jetstream.subscribe(jetstream.api("CONSUMER.LIST.*")).await.unwrap().skip(1);
+    let client = jetstream.client.clone();
+    tokio::spawn(async move {
+        let reply = requests.next().await.unwrap().reply.unwrap();
+        client.publish(reply, r#"{"total": 0, "limit": 256}"#.into()).await.unwrap();
+    });
+    assert!(jetstream.stream("orders").durables().await.unwrap().is_empty());
 }
 
 #[tokio::test]

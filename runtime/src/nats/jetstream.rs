@@ -416,8 +416,18 @@ impl Stream {
         absent_if(STREAM_NOT_FOUND, self.change::<IgnoredAny>("STREAM.DELETE", Value::Null).await).map(drop)
     }
 
+    /// A cluster asks each durable's leader once, and waits past our deadline for one that has just been deleted or is
+    /// being elected. That happens in any handover, so the request is repeated while the first still waits.
     pub async fn durables(&self) -> Result<Vec<DurableInfo>, BrokerError> {
-        self.list("CONSUMER.LIST").await
+        let after = async |delay| {
+            tokio::time::sleep(delay).await;
+            self.list("CONSUMER.LIST").await
+        };
+        tokio::select! {
+            first = self.list("CONSUMER.LIST") => first,
+            Ok(all) = after(DEADLINE / 3) => Ok(all),
+            Ok(all) = after(DEADLINE * 2 / 3) => Ok(all),
+        }
     }
 
     pub async fn durable_names(&self) -> Result<Vec<String>, BrokerError> {
