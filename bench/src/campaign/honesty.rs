@@ -30,6 +30,8 @@ const PATIENCE: Duration = Duration::from_secs(2);
 
 /// The aggregates, and the latest number of each.
 type Counters = (Vec<i32>, Vec<i32>);
+/// An aggregate, and a number of it.
+type Message = (i32, i32);
 
 /// The stages that have had a fault, each with the time at which its backlog was worked off.
 #[derive(Default)]
@@ -68,6 +70,8 @@ pub(super) struct Sampler {
     pub not_live: Mutex<u32>,
     /// Each with a time by which it had committed.
     committed: Mutex<VecDeque<(Instant, Counters)>>,
+    /// The message that each check has found late, if any, and when.
+    overdue: Mutex<Vec<(Instant, Option<Message>)>>,
     reports: Reports,
     producer: Database,
     consumer: Database,
@@ -94,6 +98,7 @@ impl Sampler {
             tallies: Mutex::default(),
             not_live: Mutex::default(),
             committed: Mutex::default(),
+            overdue: Mutex::default(),
             reports: Reports::start(cast.variables()),
             producer: cast.rig.producer.clone(),
             consumer: cast.rig.consumer.clone(),
@@ -140,10 +145,17 @@ impl Sampler {
 
     async fn check(&self, report: Report, suspects: &Suspects) {
         let overdue = self.without_effect(&self.due_at(Instant::now())).await;
+        self.overdue.lock().unwrap().push((Instant::now(), overdue));
         let sample =
             self.reports.sample(report, overdue.map_or(fastrand::i32(1..100), |(aggregate, _)| aggregate)).await;
         // After the sample, so a message that has no effect now had none during it. It must have had none before it too,
-        // since a restore takes effects away.
+        // since a restore takes effects away. The overview was sampled some seconds before it was asked for.
+        let overdue = match report {
+            Report::Overview => {
+                self.overdue.lock().unwrap().iter().rfind(|(by, _)| *by <= sample.began).and_then(|one| one.1)
+            }
+            _ => overdue,
+        };
         let due = match (report, overdue) {
             (_, None) => Counters::default(),
             (Report::Overview, _) => self.due_at(sample.began),
@@ -187,7 +199,7 @@ impl Sampler {
     }
 
     /// One of those that have had no effect. `None` too if the database does not say.
-    async fn without_effect(&self, (aggregates, numbers): &Counters) -> Option<(i32, i32)> {
+    async fn without_effect(&self, (aggregates, numbers): &Counters) -> Option<Message> {
         let query = sqlx::query_as(
             "select * from unnest($1, $2) c (aggregate, number)
              where not pg_is_in_recovery()
