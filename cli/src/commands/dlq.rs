@@ -103,7 +103,9 @@ pub async fn run(urls: &Urls, out: &Terminal, mut command: Command) -> anyhow::R
 async fn list(out: &Terminal, deployment: &Deployment, filter: &Filter, part: Part) -> anyhow::Result<Listing> {
     let listing = dead::list(deployment, filter, part, out.progress("failed messages read")).await?;
     if filter.tenant.is_some() && listing.total + listing.retrying_left_out == 0 {
-        out.line("A tenant must be given exactly, in its letter case too. `jetbox status` names those that fail.");
+        out.line(
+            "Nothing of that tenant's matches. Its name must be exact, in its letter case too; '' means no tenant.",
+        );
     }
     Ok(listing)
 }

@@ -62,12 +62,16 @@ async fn every_command_serves_it_without_an_outbox_and_leaves_its_stream_alone()
     listing.says(1, &["1 dead letter of consumer points on stream:ORDERS, holding 1 more: a bad body"]);
     assert!(!listing.text.to_lowercase().contains("not checked"), "{}", listing.text);
     world.alone(listing.next()).await.says(0, &["orders.paid"]);
+    for (pattern, code) in [("*.PAID", 1), ("orders.>", 1), ("*", 0), ("orders.paid.>", 0), ("orders.pai.", 0)] {
+        world.alone(&format!("dlq list --type '{pattern}'")).await.says(code, &[]);
+    }
     world.alone("trace m3").await.says(1, &["Stuck: orders.paid m3 is held by points behind m2"]);
     world.fixed.store(true, Ordering::SeqCst);
     world.alone("dlq retry --queue stream:orders m2 --reason fixed").await.says(0, &[]);
     world.wait_for_order("m1 m2 m3").await;
     world.alone("trace b").await.says(0, &["Done: 2 messages processed"]);
     world.alone("trace m9").await.says(1, &["Not found: no consumer has had a message with m9"]);
+    world.jetbox("trace m9").await.says(1, &["Nor has one from a foreign stream, unless it is pruned"]);
     world.alone("doctor").await.says(0, &["No problem found"]);
 
     world.alone("consumer pause points --queue ORDERS --reason rebuild").await.says(0, &["Paused"]);
@@ -125,6 +129,9 @@ async fn every_report_shows_a_gap_until_it_is_accepted() {
 
     world.alone("consumer accept points --reason purged --yes").await.says(0, &["Accepted."]);
     world.wait_for_order("later").await;
+    let loss = "stream:ORDERS lost messages that points had not read";
+    world.jetbox("trace lost").await.says(2, &["May have been lost", loss]);
+    world.alone("trace a").await.says(0, &["Done: 1 message", loss]);
     served.wait_for("/", "Everything is flowing").await;
     stream.call("STREAM.DELETE", Value::Null).await;
     world.alone("status").await.says(1, &["there is no stream ORDERS"]);

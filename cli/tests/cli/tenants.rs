@@ -63,6 +63,7 @@ async fn dead_letters_are_listed_retried_discarded_and_erased_by_tenant() {
     let _running = (world.relay(), world.consumer_with(|consumer| consumer.tenant_header("tenant")));
     enqueue(&world, "1, 8", "(array['acme', 'Acme', '', 'Marta Lopez'])[(n + 1) / 2]", r#"{"reject": "closed"}"#).await;
     world.points.wait_for("select count(*) from inbox.parked where dead", "8").await;
+    world.jetbox("status").await.says(1, &["messages with no header tenant count as one tenant"]);
     world.read("dlq list --tenant acme").await.says(1, &["2 dead letters", "(tenant acme)"]);
     world.read("dlq list --tenant ACME").await.says(0, &["in its letter case too"]);
     let page = Served::start(&world, "").await.wait_for("/dead?tenant=Acme", "2 failed messages").await;

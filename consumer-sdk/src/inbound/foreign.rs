@@ -55,12 +55,17 @@ pub fn enveloped(stream: &str, key_header: Option<&str>, message: &Stored) -> Ve
 pub(super) fn fault(envelope: &Envelope, key_header: Option<&str>) -> Option<String> {
     let header = |name| envelope.header(name).filter(|value| !value.is_empty());
     if let Some(name) = key_header.filter(|name| header(name).is_none()) {
-        return Some(format!("it has no header {name}, which is the consumer's key"));
+        return Some(format!(
+            "it has no header {name}, which is the consumer's key; discard it, and publish it anew with one"
+        ));
     }
     // A correction of the payload can give it a content type, which then counts.
     let given = header(CONTENT_TYPE).filter(|_| envelope.payload_type() == content_type::UNKNOWN);
     let given = given.filter(|given| !is_content_type(given))?;
-    Some(format!("its {CONTENT_TYPE} is {given:.100?}, which is no content type such as application/json"))
+    Some(format!(
+        "its {CONTENT_TYPE} is {given:.100?}, which is no content type such as application/json; \
+         retry it with --payload and --content-type"
+    ))
 }
 
 /// Whether it is `type/subtype`, with any parameters, and fits an HTTP header.

@@ -173,8 +173,9 @@ async fn a_message_without_its_key_or_with_a_bad_content_type_is_a_dead_letter_t
     site.wait_for_effects("4").await;
     let dead = "select convert_from(body, 'utf8')::json ->> 'payloadBase64', error from inbox.failed_message
         where kind = 'deadLetter' order by 1";
-    let no_key = "it has no header Order-Id, which is the consumer's key";
-    let bad_type = r#"its Content-Type is "json", which is no content type such as application/json"#;
+    let no_key = "it has no header Order-Id, which is the consumer's key; discard it, and publish it anew with one";
+    let bad_type = "its Content-Type is \"json\", which is no content type such as application/json; \
+                    retry it with --payload and --content-type";
     site.db.wait_for(dead, &format!("MQ==|{no_key}\nMg==|{no_key}\nMw==|{bad_type}")).await;
 }
 

@@ -37,7 +37,7 @@ pub struct Filter {
     /// Also messages that are still being retried, or wait for a handler
     #[arg(long)]
     pub retrying: bool,
-    /// Only this event type
+    /// Only this event type, which may have the wildcards * and >
     #[arg(long = "type", value_name = "TYPE", value_parser = typed::word)]
     pub event_type: Option<String>,
     /// Only this tenant's dead letters, in its exact letter case; '' for messages without the tenant header

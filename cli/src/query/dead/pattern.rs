@@ -23,6 +23,17 @@ pub fn expression(text: impl AsRef<str>) -> String {
     text.as_ref().chars().map(piece).collect()
 }
 
+/// The regular expression for an event type. A foreign stream's types are subjects, so it may have NATS's wildcards.
+pub fn type_expression(pattern: &str) -> String {
+    let literal = |one: char| if one.is_ascii_punctuation() { format!("\\{one}") } else { one.to_string() };
+    let words = pattern.split('.').map(|word| match word {
+        "*" => "[^.]+".to_owned(),
+        ">" => ".+".to_owned(),
+        _ => word.chars().map(literal).collect(),
+    });
+    format!("^{}$", Vec::from_iter(words).join("\\."))
+}
+
 fn masked(error: &str, own_ids: &[Option<&str>]) -> String {
     // Pydantic's errors repeat the value that was refused, which differs for each message, so cut that off.
     let start = error.split(r#""input":"#).next().unwrap_or_default();

@@ -4,7 +4,7 @@ use anyhow::Context;
 use jetbox_runtime::postgres::Query;
 use sqlx::AssertSqlSafe;
 
-use super::pattern::{expression, pattern};
+use super::pattern::{expression, pattern, type_expression};
 use super::{Entry, Filter};
 use crate::query::{Database, Deployment};
 
@@ -40,7 +40,7 @@ impl<'a> Walk<'a> {
              where ($1 is null or queue = $1) and ($2 is null or consumer = $2)
                  and (cardinality($3) = 0 or message_id = any($3) or aggregate_id = any($3)
                      or aggregate_type || ':' || aggregate_id = any($3))
-                 and ($4 is null or message_id = $4) and ($5 is null or lower(event_type) = lower($5))
+                 and ($4 is null or message_id = $4) and ($5 is null or event_type ~* $5)
                  and ($6 is null or error ~* $6) and error !~* all($7)
                  and ($8 is null or failed_at >= $8) and ($9 is null or failed_at < $9)
                  and ($10 is null or (kind = 'retrying') = $10) and ($11 is null or tenant = $11) {ending}"
@@ -48,7 +48,7 @@ impl<'a> Walk<'a> {
         let Filter { queue, consumer, ids, message_id, event_type, error, except_errors, since, until, .. } =
             self.filter;
         let (error, except) = (error.as_ref().map(expression), Vec::from_iter(except_errors.iter().map(expression)));
-        let sql = AssertSqlSafe(sql);
+        let (sql, event_type) = (AssertSqlSafe(sql), event_type.as_deref().map(type_expression));
         sql!(
             sql,
             queue,

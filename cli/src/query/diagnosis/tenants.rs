@@ -28,7 +28,11 @@ pub(super) fn add_failing(who: &str, selector: &str, tenants: &Tenants, chain: &
         )
     };
     let names = in_words(failing(), tenants.failing, about);
-    let text = format!("{who} fails for {}: {names}", counted(tenants.failing, "tenant"));
+    let mut text = format!("{who} fails for {}: {names}", counted(tenants.failing, "tenant"));
+    // A misspelt header shows only in this way.
+    if failing().any(|one| one.name.is_empty()) {
+        text += &format!("; messages with no header {} count as one tenant", tenants.header);
+    }
     let remedy = format!("jetbox dlq list --retrying {selector} --tenant={}", quoted(&first.name));
     chain.beside(Stage::Consumer.advice(Code::TenantFailing, text, remedy));
 }

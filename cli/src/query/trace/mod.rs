@@ -257,12 +257,13 @@ pub async fn report(deployment: &Deployment, search: &Search, progress: impl Fn(
     let cut_off = format!("too many messages match or follow, and only the latest {} were judged", find::MOST_JUDGED);
     // A message id that was found need not be looked for in the rest of a foreign stream.
     let is_known = |id: &String| messages.iter().any(|journey| journey.message_id == *id);
-    let unsearched = if matches!(search, Search::Id(id) if is_known(id)) { Vec::new() } else { waiting.left_out };
-    let left_out = [ends.goes_on, unread, unsearched, Vec::from_iter(found.is_cut_off.then_some(cut_off))].concat();
+    let waiting = if matches!(search, Search::Id(id) if is_known(id)) { unread::Unread::default() } else { waiting };
+    let left_out =
+        [ends.goes_on, unread, waiting.left_out, Vec::from_iter(found.is_cut_off.then_some(cut_off))].concat();
     let matched = if messages.is_empty() { 0 } else { found.matches.len() };
     let truncated = shown.len() < matched || found.is_cut_off;
     let overall = match &messages[..] {
-        [] => verdict::of_nothing(search, &queues, &searched),
+        [] => verdict::of_nothing(search, &queues, &searched, waiting.accepted_gaps.first()),
         _ => verdict::of_some(search, &messages, matched.max(messages.len()), truncated),
     };
     let next_command = overall.command.clone();
@@ -278,7 +279,7 @@ pub async fn report(deployment: &Deployment, search: &Search, progress: impl Fn(
         matched,
         truncated,
         findings,
-        view_ends: ends.may_go_on,
+        view_ends: [ends.may_go_on, waiting.accepted_gaps].concat(),
         state,
         summary,
         messages,

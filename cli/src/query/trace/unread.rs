@@ -1,8 +1,10 @@
 //! Searches the messages that wait on a foreign stream. Nothing indexes them, so they are fetched one by one.
 
+use chrono::{DateTime, Utc};
 use jetbox_core::Envelope;
 
 use super::Search;
+use crate::output::moment;
 use crate::query::queues::Queue;
 use crate::query::stream::StreamView;
 use crate::query::{Deployment, consumers};
@@ -14,6 +16,8 @@ pub(super) struct Unread {
     pub matches: Vec<Waiting>,
     /// Why others may match too.
     pub left_out: Vec<String>,
+    /// A sentence for each consumer that has gone past a loss. Nothing records which messages that took.
+    pub accepted_gaps: Vec<String>,
 }
 
 pub(super) struct Waiting {
@@ -55,6 +59,12 @@ impl Unread {
             }
             if !inbox.gaps.is_empty() {
                 self.left_out.push(format!("{title} is stopped at a gap in {name}, where messages may be lost"));
+            }
+            let sql = "select max(acted_at) from inbox.history
+                       where owner_id = $1 and action = 'accept' and new_value -> 'gapInPartitions' is not null";
+            if let Some(at) = inbox.database.value::<Option<DateTime<Utc>>>(sql!(sql, inbox.id)).await? {
+                let at = moment(at);
+                self.accepted_gaps.push(format!("{name} lost messages that {title} had not read, as accepted at {at}"));
             }
         }
         Ok(())

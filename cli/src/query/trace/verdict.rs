@@ -20,7 +20,12 @@ pub(super) fn qualify(overall: MessageStatus, searched: &[String], left_out: Opt
     State::NotChecked.because(format!("Not fully checked: in {places} {here}, but {why}."))
 }
 
-pub(super) fn of_nothing(search: &Search, queues: &[Queue], searched: &[String]) -> MessageStatus {
+pub(super) fn of_nothing(
+    search: &Search,
+    queues: &[Queue],
+    searched: &[String],
+    loss: Option<&String>,
+) -> MessageStatus {
     let (what, unsearched) = match search {
         Search::Id(id) => (
             format!("{id} as its message id, aggregate id or correlation id"),
@@ -28,6 +33,9 @@ pub(super) fn of_nothing(search: &Search, queues: &[Queue], searched: &[String])
         ),
         Search::Header(..) => (format!("the header {}", search.text()), " An erased message has no headers."),
     };
+    if let Some(loss) = loss {
+        return State::MayHaveBeenPruned.because(format!("May have been lost: nothing has {what}, but {loss}."));
+    }
     if searched.is_empty() {
         return State::NeverEnqueued.because(format!(
             "Not found: no consumer has had a message with {what}, or it is pruned, and none waits on a stream."
@@ -42,6 +50,11 @@ pub(super) fn of_nothing(search: &Search, queues: &[Queue], searched: &[String])
         Some(pruned) if made.is_none_or(|made| made <= pruned) => State::MayHaveBeenPruned.because(format!(
             "May have been pruned: nothing has {what}, but messages up to {} are no longer kept.{unsearched}",
             moment(pruned)
+        )),
+        _ if queues.iter().any(|queue| queue.is_foreign) => State::NeverEnqueued.because(format!(
+            "Not found: no committed message in {} has {what}. Nor has one from a foreign stream, unless it is pruned.\
+             {unsearched} If the producer has another database, give that with --database-url.",
+            searched.join(" or ")
         )),
         _ => State::NeverEnqueued.because(format!(
             "Never enqueued as such: no committed message in {} has {what}, and none can have been pruned.{unsearched} \
