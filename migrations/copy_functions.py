@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Copies the functions, views and triggers in schema/ that differ from the current release into the open migration.
+"""Copies the functions, views, rules and triggers in schema/ that differ from the current release into the open migration.
 
 The open migration is the one that no release has yet. The script rewrites the lines between its two markers, and says
 what must be written by hand around them. docs/contributing.md has the steps of a schema change.
@@ -24,10 +24,11 @@ TEXT = r"(?:(?!^create ).)*?"
 PATTERNS = {
     "function": rf"^create (?P<head>function (?P<name>[\w.]+)\({TEXT})\s+language\s{TEXT}^\$\$;\n",
     "view": rf"^create (?P<head>view (?P<name>[\w.]+)) as\s{TEXT};\n",
+    "rule": rf"^create (?P<head>rule (?P<name>\w+)) as\s{TEXT};\n",
     "trigger": rf"^create (?P<head>(?:constraint )?trigger (?P<name>\w+) {TEXT});\n",
 }
 # The first line of anything that one of the patterns must match.
-FIRST_LINE = r"^ *create\s+(?:or\s+replace\s+)?(?:function|view|(?:constraint\s+)?trigger)\s.*"
+FIRST_LINE = r"^ *create\s+(?:or\s+replace\s+)?(?:function|view|rule|(?:constraint\s+)?trigger)\s.*"
 # The `do` block that follows the copies. Whoever applies a migration would otherwise own what it creates.
 OWNERSHIP = """\
 -- What is new belongs to the schema's owner, whoever applies this.
@@ -140,7 +141,7 @@ def definitions(sql: str) -> dict[str, Definition]:
 
 
 def tables(sql: str) -> set[str]:
-    return set(re.findall(r"^create (table [\w.]+)", sql, re.M))
+    return set(re.findall(r"^create (?:unlogged )?(table [\w.]+)", sql, re.M))
 
 
 def names_in(statement: str, sql: str) -> set[str]:
@@ -166,7 +167,8 @@ def generate(schema: str, above: str) -> tuple[str, list[str]]:
     ]
 
     parts = [one.sql if one.kind == "trigger" else one.sql.replace("create", "create or replace", 1) for one in copied]
-    owned = sorted(tables(sql) - tables(released_sql)) + [new.signature() for new in added if new.kind != "trigger"]
+    owned = sorted(tables(sql) - tables(released_sql))
+    owned += [new.signature() for new in added if new.kind in ("function", "view")]
     if owned:
         parts.append(OWNERSHIP.format(schema=schema, objects=",\n".join(f"        '{one}'" for one in owned)))
     access = "".join(new.access.format(new.signature()) for new in added)

@@ -28,6 +28,10 @@ enum Command {
     Reports,
     /// Times an operator's jobs with 1,000,000 messages and 200 queues
     Jobs,
+    /// Times the erasure of large aggregates, and the discarding of 100,000 dead letters
+    Bulk,
+    /// Migrates 10,000,000 messages and outcomes of the current release, while a producer writes
+    Migration(measure::MigrationFlags),
     /// The consumer that the others start
     #[command(hide = true)]
     Worker(Box<worker::Flags>),
@@ -55,6 +59,8 @@ async fn main() -> anyhow::Result<ExitCode> {
         Command::CatchUp => measure::catch_up().await,
         Command::Reports => measure::reports().await,
         Command::Jobs => measure::jobs().await,
+        Command::Bulk => measure::bulk().await,
+        Command::Migration(flags) => measure::migration(&flags).await,
         Command::Worker(flags) => worker::run(*flags).await.map(|()| true)?,
         Command::Application(flags) => campaign::push::application::run(flags).await.map(|()| true)?,
         Command::SpeedApplication(flags) => speed::serve(flags).await.map(|()| true)?,

@@ -123,7 +123,7 @@ impl Rig {
             let published = "select anchor_sequence, 0 from outbox.relay_state
                              where queue_id = 1 and not repairing
                                  and floor_position >= (select max(position) from outbox.message where queue_id = 1)";
-            let read = "select min(coalesce(sequence, 0)), (select count(*) from inbox.parked) from inbox.partition";
+            let read = "select min(coalesce(sequence, 0)), (select count(*) from inbox.parked) from inbox.place";
             let (published, read) = (ask(&self.producer, published).await, ask(&self.consumer, read).await);
             let committed = ask(&self.producer, "select sum(number) from counter").await;
             let sequence = |answer: &str| answer.strip_suffix("|0").and_then(|sequence| sequence.parse::<i64>().ok());

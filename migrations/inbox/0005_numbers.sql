@@ -1,5 +1,5 @@
 -- A partition keeps the number up to which it has settled everything, and stops at a gap. A claim needs a transaction,
--- and the dead letters of an outage come back. Older consumers are shut out.
+-- and the dead letters of an outage come back. Outcomes are packed. Older consumers are shut out.
 
 do $$
 declare
@@ -10,7 +10,7 @@ begin
         begin
             perform set_config('lock_timeout', '200ms', true);
             lock inbox.schema_version, inbox.consumer, inbox.partition, inbox.instance, inbox.delivery, inbox.outcome,
-                inbox.parked, inbox.attempt, inbox.message_status;
+                inbox.parked, inbox.attempt, inbox.message_status, inbox.processed_message;
             perform set_config('lock_timeout', own_timeout, true);
             return;
         exception when lock_not_available or deadlock_detected then
@@ -40,24 +40,94 @@ alter table inbox.consumer
     add column tenant_header text;
 update inbox.consumer set identity = gen_random_uuid();
 alter table inbox.consumer alter identity set not null, alter identity set default gen_random_uuid();
+
+-- Each start of a consumer used up an id, so some may not fit in two bytes. Those consumers get the lowest free ones.
+alter table inbox.consumer alter id drop identity;
+create table inbox.renumbered as
+select high.id as former, free.id
+from (select id, row_number() over (order by id) as n from inbox.consumer where id > 32767) high
+join (select id, row_number() over (order by id) as n from generate_series(1, 32767) id
+      where id not in (select id from inbox.consumer)) free using (n);
+with partitions as (update inbox.partition set consumer_id = r.id from inbox.renumbered r where consumer_id = r.former),
+    parked as (update inbox.parked set consumer_id = r.id from inbox.renumbered r where consumer_id = r.former),
+    attempts as (update inbox.attempt set consumer_id = r.id from inbox.renumbered r where consumer_id = r.former),
+    tokens as (update inbox.delivery set consumer_id = r.id from inbox.renumbered r where consumer_id = r.former),
+    actions as (update inbox.action set consumer_id = r.id from inbox.renumbered r where consumer_id = r.former)
+update inbox.consumer c set id = r.id from inbox.renumbered r where c.id = r.former;
+alter table inbox.consumer alter id add generated always as identity (maxvalue 32767 cycle);
+select setval(pg_get_serial_sequence('inbox.consumer', 'id'), max(id)) from inbox.consumer;
+
+alter table inbox.instance drop constraint instance_pkey, add primary key (id, beat), reset (fillfactor);
+create index instance_live on inbox.instance (consumer_id, expires_at);
+create table inbox.checkpoint (
+    consumer_id integer not null,
+    partition integer not null,
+    writes bigint not null default 0,
+    revision bigint not null default 0,
+    generation integer,
+    sequence bigint,
+    stored_at_nanos bigint,
+    rewound_to timestamptz,
+    number bigint default 0,
+    reached bigint,
+    primary key (consumer_id, partition, revision),
+    foreign key (consumer_id, partition) references inbox.partition on delete cascade
+) with (fillfactor = 50);
+insert into inbox.checkpoint (consumer_id, partition, generation, sequence, stored_at_nanos, rewound_to, number, reached)
+select consumer_id, partition, generation, sequence, stored_at_nanos, rewound_to, case when generation is null then 0 end,
+    sequence
+from inbox.partition;
 alter table inbox.partition
     drop column expired_from,
     drop column expired_through,
     drop column expired_at,
-    add column number bigint default 0,
-    add column reached bigint,
+    drop column generation,
+    drop column sequence,
+    drop column stored_at_nanos,
+    drop column rewound_to,
     add column gap_through bigint,
     add column gap_at timestamptz;
-update inbox.partition set number = case when generation is null then 0 end, reached = sequence;
 
-alter table inbox.outcome add column is_erased boolean;
+-- The outcomes are copied over below, once the view that packs them is there.
+alter table inbox.outcome rename to former_outcome;
+drop index inbox.outcome_age, inbox.outcome_aggregate, inbox.outcome_correlation;
+create table inbox.kind (
+    code text collate "C" primary key,
+    facts text[] collate "C" not null unique
+);
+create table inbox.packed_outcome (
+    enqueued_at timestamptz not null,
+    delivered_at timestamptz not null,
+    resolved_at timestamptz not null,
+    stream_sequence bigint not null,
+    fingerprint bigint,
+    consumer_id smallint not null,
+    status "char" not null,
+    kind text collate "C" not null,
+    message_id text collate "C" not null,
+    aggregate_id text collate "C",
+    correlation_id text collate "C"
+);
+create unlogged table inbox.cleared (
+    consumer_id integer not null,
+    rank bigint not null,
+    arrival bigint not null,
+    noted_at timestamptz not null default now(),
+    aggregate_type text collate "C" not null,
+    aggregate_id text collate "C" not null,
+    primary key (aggregate_id, aggregate_type, consumer_id, rank, arrival)
+);
+create index cleared_age on inbox.cleared (noted_at);
+
 alter table inbox.parked
     add column is_reused boolean not null default false,
     add column failed_handler text collate "C",
     add column awaited_since timestamptz,
     add column is_revived boolean not null default false,
     add column tenant text collate "C";
-drop index inbox.parked_next;
+drop index inbox.parked_order, inbox.parked_next;
+create index parked_order on inbox.parked (aggregate_id, aggregate_type, consumer_id, rank, arrival)
+where aggregate_id is not null;
 create index parked_next on inbox.parked (
     consumer_id,
     (coalesce('tenant ' || to_hex(hashtextextended(tenant, 0)) || ' ', '')
@@ -104,7 +174,7 @@ $$;
 alter function inbox.claim_delivery rename to former_claim_delivery;
 drop function inbox.fail, inbox.begin_import, inbox.continue_import, inbox.finalize,
     inbox.require_version, inbox.allow_growth, inbox.parked_alias, inbox.forget_some,
-    inbox.continue_reset, inbox.known(integer, text[]),
+    inbox.continue_reset, inbox.due, inbox.prune, inbox.claim_next, inbox.known(integer, text[]),
     inbox.claim(integer, text, integer, text, text, text, text, text, timestamptz, timestamptz, bigint, bigint),
     inbox.claim_all(integer, text[], text[], text[], text[], text[], timestamptz[], timestamptz[], bigint[]),
     inbox.park(uuid, integer, boolean, boolean, text, text, text, text, text, timestamptz, timestamptz, bigint, bigint,
@@ -113,6 +183,12 @@ drop function inbox.fail, inbox.begin_import, inbox.continue_import, inbox.final
         text, bytea, bigint);
 
 -- BEGIN functions, generated from schema/ by migrations/copy_functions.py
+
+create or replace view inbox.place as
+select p.*, c.revision, c.generation, c.sequence, c.stored_at_nanos, c.rewound_to, c.number, c.reached
+from inbox.partition p cross join lateral (
+    select * from inbox.checkpoint c where (c.consumer_id, c.partition) = (p.consumer_id, p.partition)
+    order by c.revision desc limit 1) c;
 
 create or replace function inbox.home() returns integer
 language sql stable security definer set search_path = pg_catalog, pg_temp as $$
@@ -132,15 +208,60 @@ begin
     end if;
     delete from inbox.instance i where i.consumer_id = $1 and i.expires_at <= now();
     update inbox.partition p set lease = null where p.consumer_id = $1;
-    insert into inbox.partition
-        (consumer_id, partition, owner, generation, sequence, stored_at_nanos, rewound_to, number, reached)
-    select $1, child, p.owner, p.generation, p.sequence, p.stored_at_nanos, p.rewound_to, p.number, p.reached
-    from generate_series(former, $2 - 1) child join inbox.partition p on p.partition = child % former
-    where p.consumer_id = $1;
+    with children as materialized (
+        select child, p.* from generate_series(former, $2 - 1) child join inbox.place p on p.partition = child % former
+        where p.consumer_id = $1
+    ), added as (
+        insert into inbox.partition (consumer_id, partition, owner) select $1, c.child, c.owner from children c
+    )
+    insert into inbox.checkpoint (consumer_id, partition, generation, sequence, stored_at_nanos, rewound_to, number, reached)
+    select $1, c.child, c.generation, c.sequence, c.stored_at_nanos, c.rewound_to, c.number, c.reached from children c;
     update inbox.consumer c set has_grown = true where c.id = $1;
     return former;
 end
 $$;
+
+create or replace function inbox.add_kind(consumer_id integer, facts text[]) returns text
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    code text;
+begin
+    if $2[3] in ('0', '1') and current_setting('transaction_isolation') = 'read committed'
+        and not exists (select from inbox.consumer c where c.id = $1 and starts_with(c.queue, 'stream:'))
+        and not exists (select from inbox.kind k where k.code = 'fff')
+        and pg_try_advisory_xact_lock(x'4a42584b'::integer, 0)
+    then
+        code := (select k.code from inbox.kind k where k.facts = $2 collate "C");
+        if code is null then
+            insert into inbox.kind select to_hex(count(*)), $2 from inbox.kind returning kind.code into code;
+        end if;
+    end if;
+    return coalesce(code, $2::text);
+end
+$$;
+
+create or replace view inbox.outcome as
+select o.enqueued_at, o.delivered_at, o.resolved_at, o.stream_sequence, o.consumer_id,
+    (coalesce((select k.facts from inbox.kind k where k.code = o.kind), o.kind::text[]))[3]::integer as attempts,
+    o.message_id,
+    case o.status when 'i' then 'ignored' when 'd' then 'discarded' when 'e' then 'erased' else 'processed' end as status,
+    (coalesce((select k.facts from inbox.kind k where k.code = o.kind), o.kind::text[]))[1] as event_type,
+    (coalesce((select k.facts from inbox.kind k where k.code = o.kind), o.kind::text[]))[2] as aggregate_type,
+    o.aggregate_id, o.correlation_id, o.fingerprint, o.status = 'P' as is_erased,
+    date_bin('1s', o.resolved_at, '2000-01-01Z') as resolved_second, hashtext(o.correlation_id) & 65535 as correlation_hash
+from inbox.packed_outcome o;
+
+create or replace rule pack as on insert to inbox.outcome do instead
+insert into inbox.packed_outcome
+values (new.enqueued_at, new.delivered_at, coalesce(new.resolved_at, clock_timestamp()), new.stream_sequence,
+    new.fingerprint, new.consumer_id, case when new.is_erased then 'P' else new.status::"char" end,
+    coalesce(
+        (select k.code from inbox.kind k where k.facts = array[new.event_type, new.aggregate_type, new.attempts::text]),
+        inbox.add_kind(new.consumer_id, array[new.event_type, new.aggregate_type, new.attempts::text])),
+    new.message_id, new.aggregate_id, new.correlation_id)
+on conflict do nothing
+returning enqueued_at, delivered_at, resolved_at, stream_sequence, consumer_id, null::integer, message_id, null::text,
+    null::text, null::text, aggregate_id, correlation_id, fingerprint, null::boolean, null::timestamptz, null::integer;
 
 create or replace view inbox.message_status as
 select c.name as consumer, c.queue, o.message_id, o.event_type, o.aggregate_type, o.aggregate_id, o.correlation_id,
@@ -150,7 +271,7 @@ select c.name as consumer, c.queue, o.message_id, o.event_type, o.aggregate_type
          and (o.attempts > 1 or o.status = 'discarded')
      order by a.number desc limit 1) as last_error,
     o.resolved_at as updated_at, o.enqueued_at, o.delivered_at, o.stream_sequence, null::timestamptz as due_at,
-    o.consumer_id
+    o.consumer_id::integer
 from inbox.outcome o join inbox.consumer c on c.id = o.consumer_id
 union all
 select c.name, c.queue, p.message_id, p.event_type, p.aggregate_type, p.aggregate_id, p.correlation_id,
@@ -159,13 +280,70 @@ select c.name, c.queue, p.message_id, p.event_type, p.aggregate_type, p.aggregat
         when (select true from inbox.parked e
               where (e.aggregate_id, e.aggregate_type) = (p.aggregate_id, p.aggregate_type)
                   and e.consumer_id = p.consumer_id and e.holds and (e.rank, e.arrival) < (p.rank, p.arrival)
-              order by e.rank, e.arrival limit 1) then 'held'
+              order by e.rank desc, e.arrival desc limit 1) then 'held'
         else 'retrying'
     end,
     p.attempts, p.last_error, p.updated_at, p.enqueued_at, p.delivered_at, p.stream_sequence,
     nullif(p.due_at, 'infinity'), p.consumer_id
 from inbox.parked p join inbox.consumer c on c.id = p.consumer_id
 where not exists (select from inbox.outcome o where o.message_id = p.message_id and o.consumer_id = p.consumer_id);
+
+create or replace view inbox.processed_message as
+select c.name as consumer, c.queue, o.message_id, o.resolved_at as processed_at
+from inbox.packed_outcome o join inbox.consumer c on c.id = o.consumer_id
+where o.status in ('p', 'P');
+
+create or replace function inbox.holders(consumer_id integer, aggregate_type text, aggregate_id text) returns setof inbox.parked
+language sql stable as $$
+    select p.* from inbox.parked p
+    where (p.aggregate_id, p.aggregate_type, p.consumer_id) = ($3 collate "C", $2 collate "C", $1) and p.holds
+        and (p.rank, p.arrival) >= (
+            (select c.rank, c.arrival from inbox.cleared c
+             where (c.aggregate_id, c.aggregate_type, c.consumer_id) = ($3 collate "C", $2 collate "C", $1)
+             order by c.rank desc, c.arrival desc limit 1)
+            union all
+            select (-9223372036854775808)::bigint, 0::bigint
+            limit 1)
+$$;
+
+create or replace function inbox.first_holder(
+    consumer_id integer, aggregate_type text, aggregate_id text, out rank bigint, out arrival bigint
+)
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+begin
+    select p.rank, p.arrival into rank, arrival from inbox.holders($1, $2, $3) p order by p.rank, p.arrival limit 1;
+end
+$$;
+
+create or replace function inbox.note_cleared(consumer_id integer, aggregate_type text, aggregate_id text, rank bigint, arrival bigint)
+returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+begin
+    insert into inbox.cleared (consumer_id, aggregate_type, aggregate_id, rank, arrival)
+    select $1, $2, $3, $4, $5 from inbox.first_holder($1, $2, $3) h
+    where ((h.rank, h.arrival) < ($4, $5)) is not true
+        and (exists (select from inbox.holders($1, $2, $3) offset 64) or exists (
+            select from inbox.cleared c
+            where (c.aggregate_id, c.aggregate_type, c.consumer_id) = ($3 collate "C", $2 collate "C", $1)))
+    on conflict do nothing;
+    delete from inbox.cleared where ctid = any(array(
+        select c.ctid from inbox.cleared c where c.noted_at < now() - interval '1 day'
+        order by c.noted_at desc limit 2 for update skip locked));
+end
+$$;
+
+create or replace function inbox.forget_cleared() returns trigger
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+begin
+    delete from inbox.cleared c
+    where (c.aggregate_id, c.aggregate_type, c.consumer_id) = (new.aggregate_id, new.aggregate_type, new.consumer_id)
+        and (c.rank, c.arrival) > (new.rank, new.arrival);
+    return null;
+end
+$$;
+
+create trigger forget_cleared after insert or update of holds on inbox.parked
+for each row when (new.holds and (new.due_at is not null or new.dead)) execute function inbox.forget_cleared();
 
 create or replace function inbox.make_way(consumer_id integer, message_id text, fingerprint bigint) returns boolean
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
@@ -178,7 +356,7 @@ begin
         return false;
     end if;
     other.message_id := inbox.alias($2, other.fingerprint);
-    insert into inbox.outcome values (other.*) on conflict do nothing;
+    insert into inbox.outcome values (other.*);
     with moved as (delete from inbox.attempt a where a.message_id = $2 and a.consumer_id = $1 returning a.*)
     insert into inbox.attempt
     select $1, other.message_id, m.number, m.started_at, m.finished_at, m.instance, m.error, m.answer
@@ -205,8 +383,7 @@ begin
         insert into inbox.outcome (enqueued_at, delivered_at, stream_sequence, consumer_id, attempts, message_id,
             status, event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
         values (enqueued_at, delivered_at, stream_sequence, consumer_id, attempts, message_id,
-            status, event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
-        on conflict do nothing;
+            status, event_type, aggregate_type, aggregate_id, correlation_id, fingerprint);
         exit when found;
         perform from inbox.outcome o
         where o.message_id = message_id and o.consumer_id = consumer_id and o.fingerprint <> fingerprint;
@@ -227,9 +404,7 @@ begin
         (select case when p.fingerprint <> fingerprint and status <> 'ignored' then 'held' else 'duplicate' end
          from inbox.parked p where p.message_id = message_id and p.consumer_id = consumer_id),
         (select 'held' where exists (
-             select from inbox.parked p
-             where (p.aggregate_id, p.aggregate_type) = (aggregate_id, aggregate_type)
-                 and p.consumer_id = consumer_id and p.holds and p.rank <= rank)));
+             select from inbox.holders(consumer_id, aggregate_type, aggregate_id) p where p.rank <= rank)));
     if verdict is null then
         return 'claimed';
     end if;
@@ -241,11 +416,12 @@ $$;
 create or replace function inbox.claim_next(
     consumer_id integer, message_id text, event_type text, aggregate_type text, aggregate_id text,
     correlation_id text, enqueued_at timestamptz, delivered_at timestamptz, stream_sequence bigint, rank bigint,
-    fingerprint bigint, instance uuid, beat bigint, name text, statement_limit text, idle_limit text
+    fingerprint bigint, instance uuid, beat bigint, name text, statement_limit text, idle_limit text, has_cleared boolean
 ) returns boolean
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set lock_timeout = '50ms' as $$
 #variable_conflict use_variable
 declare
+    facts text[] collate "C" := array[event_type, aggregate_type, '1'];
     ignored text;
 begin
     ignored := set_config('application_name', name, true) || set_config('statement_timeout', statement_limit, true)
@@ -253,13 +429,17 @@ begin
     if current_setting('synchronous_commit') = 'off' then
         perform set_config('synchronous_commit', 'on', true);
     end if;
-    insert into inbox.outcome (enqueued_at, delivered_at, stream_sequence, consumer_id, attempts, message_id,
-        status, event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
-    values (enqueued_at, delivered_at, stream_sequence, consumer_id, 1, message_id,
-        'processed', event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
+    insert into inbox.packed_outcome
+    values (enqueued_at, delivered_at, clock_timestamp(), stream_sequence, fingerprint, consumer_id, 'p',
+        coalesce((select k.code from inbox.kind k where k.facts = facts), facts::text), message_id, aggregate_id,
+        correlation_id)
     on conflict do nothing;
-    if found then
-        -- A separate statement, to see what was parked while the insert waited.
+    -- A separate statement, to see what was parked while the insert waited.
+    if found and has_cleared then
+        perform from inbox.instance i where i.id = instance and i.beat >= beat
+            and not exists (select from inbox.parked p where p.message_id = message_id and p.consumer_id = consumer_id)
+            and not exists (select from inbox.holders(consumer_id, aggregate_type, aggregate_id) p where p.rank <= rank);
+    elsif found then
         perform from inbox.instance i where i.id = instance and i.beat >= beat
             and not exists (select from inbox.parked p where p.message_id = message_id and p.consumer_id = consumer_id)
             and not exists (
@@ -268,6 +448,30 @@ begin
                     and p.consumer_id = consumer_id and p.holds and p.rank <= rank);
     end if;
     return found;
+end
+$$;
+
+create or replace function inbox.claim_all(
+    consumer_id integer, message_ids text[], event_types text[], aggregate_types text[], aggregate_ids text[],
+    correlation_ids text[], enqueued_at timestamptz[], delivered_at timestamptz[], stream_sequences bigint[],
+    fingerprints bigint[]
+) returns boolean
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off
+    set plan_cache_mode = force_generic_plan as $$
+declare
+    claimed integer;
+begin
+    if current_setting('synchronous_commit') = 'off' then
+        perform set_config('synchronous_commit', 'on', true);
+    end if;
+    insert into inbox.outcome (consumer_id, attempts, status, message_id, event_type, aggregate_type, aggregate_id,
+        correlation_id, enqueued_at, delivered_at, stream_sequence, fingerprint)
+    select $1, 1, 'processed', unnest($2), unnest($3), unnest($4), unnest($5),
+        unnest($6), unnest($7), unnest($8), unnest($9), unnest($10);
+    get diagnostics claimed = row_count;
+    return claimed = cardinality($2)
+        and not exists (select from inbox.parked p where p.message_id = any($2) and p.consumer_id = $1)
+        and not exists (select from unnest($4, $5) m (type, id) where (select true from inbox.holders($1, m.type, m.id) limit 1));
 end
 $$;
 
@@ -287,8 +491,7 @@ begin
             status, event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
         select p.enqueued_at, p.delivered_at, p.stream_sequence, $1, p.attempts + ($2 = 'processed')::integer,
             p.message_id, $2, p.event_type, p.aggregate_type, p.aggregate_id, p.correlation_id, p.fingerprint
-        from inbox.parked p where p.message_id = any(message_ids) and p.consumer_id = $1
-        on conflict do nothing returning message_id
+        from inbox.parked p where p.message_id = any(message_ids) and p.consumer_id = $1 returning message_id
     )
     select array(table inserted) into claimed;
 
@@ -297,9 +500,8 @@ begin
     return array(
         select coalesce((
             select case
-                when m.lead and (select true from inbox.parked h
-                                 where (h.aggregate_id, h.aggregate_type) = (p.aggregate_id, p.aggregate_type)
-                                     and h.consumer_id = $1 and h.holds and (h.rank, h.arrival) < (p.rank, p.arrival)
+                when m.lead and (select (h.rank, h.arrival) < (p.rank, p.arrival)
+                                 from inbox.holders($1, p.aggregate_type, p.aggregate_id) h
                                  order by h.rank, h.arrival limit 1) then 'held'
                 when case when p.dead or p.is_revived then inbox.is_overtaken(p, message_ids) end then 'held'
                 when cardinality(claimed) = cardinality(message_ids) or m.id = any(claimed) then 'claimed'
@@ -409,9 +611,8 @@ begin
                 case when not $3 or m.aggregate_id is null then clock_timestamp()
                      when row_number() over (partition by m.aggregate_id collate "C", m.aggregate_type collate "C"
                                              order by m.rank, m.n) > 1 then null
-                     when (select true from inbox.parked h
-                           where (h.aggregate_id, h.aggregate_type, h.consumer_id) = (m.aggregate_id, m.aggregate_type, $2)
-                               and h.holds and h.rank <= coalesce(m.rank, 9223372036854775807) limit 1) then null
+                     when (select true from inbox.holders($2, m.aggregate_type, m.aggregate_id) h
+                           where h.rank <= coalesce(m.rank, 9223372036854775807) limit 1) then null
                      -- Spaced out, so that they become due in the order given.
                      else now() - (cardinality($4) - m.n) * interval '1 microsecond' end
             from unnest($4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16) with ordinality m (id, event_type,
@@ -436,18 +637,33 @@ begin
 end
 $$;
 
-create or replace function inbox.due(consumer_id integer, partitions integer[], skipped_kinds text[], most integer)
+create or replace function inbox.due(consumer_id integer, partitions integer[], skipped_kinds text[], most integer, since timestamptz)
 returns table (kind text, message_id text, partition integer, aggregate_type text, aggregate_id text, bytes integer)
-language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set enable_sort = off as $$
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set enable_sort = off
+    set plan_cache_mode = force_generic_plan as $$
 #variable_conflict use_column
 declare
     this text collate "C" := '';
 begin
+    -- Usually few are due, and the kinds need not be searched one by one.
+    if (select count(*) < most from (
+            select from inbox.parked where consumer_id = $1 and due_at between since and now() limit most) few)
+    then
+        return query
+        select * from (
+            select case when attempts > 0 then 'retry ' else 'first ' end || coalesce(event_type, '') collate "default" as kind,
+                message_id, partition, aggregate_type, aggregate_id, octet_length(body)
+            from inbox.parked
+            where consumer_id = $1 and due_at between since and now() and partition = any(partitions) and tenant is null
+            order by due_at limit most) few
+        where few.kind <> all(skipped_kinds);
+        return;
+    end if;
     loop
         select (coalesce('tenant ' || to_hex(hashtextextended(tenant, 0)) || ' ', '')
                 || case when attempts > 0 then 'retry ' else 'first ' end || coalesce(event_type, '')) into this
         from inbox.parked
-        where consumer_id = $1 and nullif(due_at, 'infinity') is not null
+        where consumer_id = $1 and nullif(due_at, 'infinity') >= since
             and (coalesce('tenant ' || to_hex(hashtextextended(tenant, 0)) || ' ', '')
                 || case when attempts > 0 then 'retry ' else 'first ' end || coalesce(event_type, '')) > this
         order by 1 limit 1;
@@ -455,7 +671,7 @@ begin
         continue when this = any(skipped_kinds);
         return query
         select this, message_id, partition, aggregate_type, aggregate_id, octet_length(body) from inbox.parked
-        where consumer_id = $1 and nullif(due_at, 'infinity') <= now() and partition = any(partitions)
+        where consumer_id = $1 and nullif(due_at, 'infinity') between since and now() and partition = any(partitions)
             and (coalesce('tenant ' || to_hex(hashtextextended(tenant, 0)) || ' ', '')
                 || case when attempts > 0 then 'retry ' else 'first ' end || coalesce(event_type, '')) = this
         order by nullif(due_at, 'infinity') limit most;
@@ -464,7 +680,8 @@ end
 $$;
 
 create or replace function inbox.due_of_tenants(
-    consumer_id integer, partitions integer[], skipped_kinds text[], after text, most_kinds integer, most integer
+    consumer_id integer, partitions integer[], skipped_kinds text[], after text, most_kinds integer, most integer,
+    since timestamptz
 ) returns table (
     kind text, message_id text, partition integer, aggregate_type text, aggregate_id text, bytes integer, sharing integer
 )
@@ -481,7 +698,7 @@ begin
         select (coalesce('tenant ' || to_hex(hashtextextended(tenant, 0)) || ' ', '')
                 || case when attempts > 0 then 'retry ' else 'first ' end || coalesce(event_type, '')) into this
         from inbox.parked
-        where consumer_id = $1 and nullif(due_at, 'infinity') <= now() and partition = any(partitions)
+        where consumer_id = $1 and nullif(due_at, 'infinity') between since and now() and partition = any(partitions)
             and (coalesce('tenant ' || to_hex(hashtextextended(tenant, 0)) || ' ', '')
                 || case when attempts > 0 then 'retry ' else 'first ' end || coalesce(event_type, '')) > this
         order by 1 limit 1;
@@ -497,7 +714,7 @@ begin
         return query
         select this, message_id, partition, aggregate_type, aggregate_id, octet_length(body), cardinality(kinds)
         from inbox.parked
-        where consumer_id = $1 and nullif(due_at, 'infinity') <= now() and partition = any(partitions)
+        where consumer_id = $1 and nullif(due_at, 'infinity') between since and now() and partition = any(partitions)
             and (coalesce('tenant ' || to_hex(hashtextextended(tenant, 0)) || ' ', '')
                 || case when attempts > 0 then 'retry ' else 'first ' end || coalesce(event_type, '')) = this
         order by nullif(due_at, 'infinity') limit most / cardinality(kinds);
@@ -628,9 +845,13 @@ begin
             where ran_for is not null and d.attempts > 0
             on conflict do nothing
         )
-        select distinct on (d.aggregate_id, d.aggregate_type) d.aggregate_id, d.aggregate_type, d.rank, d.arrival
+        select distinct on (d.aggregate_id, d.aggregate_type) d.aggregate_id, d.aggregate_type, d.rank, d.arrival,
+            bool_or(hashint8(d.arrival) % 64 = 0) over (partition by d.aggregate_id, d.aggregate_type) as is_noted
         from deleted d where d.holds order by d.aggregate_id, d.aggregate_type, d.rank, d.arrival
     loop
+        if gone.is_noted and gone.aggregate_id is not null then
+            perform inbox.note_cleared($1, gone.aggregate_type, gone.aggregate_id, gone.rank, gone.arrival);
+        end if;
         -- Search from the deleted messages' place. A search from the aggregate's start would step over the index
         -- entries of all the rows deleted so far.
         select p.message_id, p.holds, p.due_at is null and not p.dead as is_held into follower from inbox.parked p
@@ -707,8 +928,7 @@ begin
         event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
     values (offered.enqueued_at, offered.delivered_at, offered.stream_sequence, offered.consumer_id, offered.attempts,
         offered.message_id, 'processed', offered.event_type, offered.aggregate_type, offered.aggregate_id,
-        offered.correlation_id, offered.fingerprint)
-    on conflict do nothing;
+        offered.correlation_id, offered.fingerprint);
     return found;
 end
 $$;
@@ -755,8 +975,7 @@ begin
                 status, event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
             values (offered.enqueued_at, offered.delivered_at, offered.stream_sequence, offered.consumer_id,
                 offered.attempts, offered.message_id, 'processed', offered.event_type, offered.aggregate_type,
-                offered.aggregate_id, offered.correlation_id, offered.fingerprint)
-            on conflict do nothing;
+                offered.aggregate_id, offered.correlation_id, offered.fingerprint);
         end if;
         is_claimed := found;
         idle_limit := offered.timeout;
@@ -771,8 +990,7 @@ begin
                 status, event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
             select d.enqueued_at, d.delivered_at, d.stream_sequence, d.consumer_id, d.attempts, d.message_id,
                 'processed', d.event_type, d.aggregate_type, d.aggregate_id, d.correlation_id, d.fingerprint
-            from deleted d order by d.stream_sequence
-            on conflict do nothing returning 1
+            from deleted d order by d.stream_sequence returning 1
         )
         select count(*) = cardinality(keys), (select d.timeout from deleted d limit 1) into is_claimed, idle_limit
         from inserted;
@@ -843,9 +1061,7 @@ begin
             when m.step = 'offer' and coalesce(
                 (select true from inbox.outcome o where o.message_id = m.id and o.consumer_id = $1),
                 (select true from inbox.parked p where p.message_id = m.id and p.consumer_id = $1),
-                (select true from inbox.parked p
-                 where (p.aggregate_id, p.aggregate_type, p.consumer_id) = (m.aggregate_id, m.aggregate_type, $1)
-                     and p.holds limit 1)) then 'known'
+                (select true from inbox.holders($1, m.aggregate_type, m.aggregate_id) limit 1)) then 'known'
         end as standing
         from unnest(steps, leases, partitions, $5, message_ids, event_types, aggregate_types, aggregate_ids,
             correlation_ids, $12, $13, stream_sequences, fingerprints)
@@ -879,7 +1095,7 @@ language plpgsql security definer set search_path = pg_catalog, pg_temp set enab
 declare
     attempt integer := (
         select o.attempts from inbox.outcome o
-        where o.message_id = $2 collate "C" and o.consumer_id = $1 and o.status = 'processed' and o.is_erased is null
+        where o.message_id = $2 collate "C" and o.consumer_id = $1 and o.status = 'processed' and not o.is_erased
         for share);
 begin
     if attempt is null then
@@ -962,24 +1178,29 @@ begin
 end
 $$;
 
-create or replace function inbox.prune(consumer_id integer, retention interval, batch integer) returns integer
-language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+create or replace function inbox.prune(consumer_id integer, retention interval, batch integer, is_thorough boolean default true)
+returns integer
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off
+    set plan_cache_mode = force_generic_plan as $$
 declare
+    start timestamptz := coalesce(
+        (select c.pruned_before - interval '1s' from inbox.consumer c where c.id = $1 and not is_thorough), '-infinity');
     horizon timestamptz;
     expired text[];
     newest timestamptz;
 begin
     select least(now(), to_timestamp(min(t.stored_at_nanos) / 1e9), (
         select o.enqueued_at from inbox.outcome o where o.consumer_id = $1 and o.resolved_at > '-infinity'
-        order by o.resolved_at desc limit 1)) - retention into horizon
-    from inbox.partition t where t.consumer_id = $1 having count(t.stored_at_nanos) = count(*);
+        order by o.resolved_second desc, o.resolved_at desc limit 1)) - retention into horizon
+    from inbox.place t where t.consumer_id = $1 having count(t.stored_at_nanos) = count(*);
     select array_agg(old.message_id), max(old.resolved_at) into expired, newest
     from (select o.message_id, o.resolved_at from inbox.outcome o
-          where o.consumer_id = $1 and o.resolved_at < horizon and o.resolved_at > '-infinity'
+          where o.consumer_id = $1 and o.resolved_second between start and horizon
+              and o.resolved_at < horizon and o.resolved_at > '-infinity'
               -- This database's clock may have been behind when it wrote resolved_at.
               and greatest(o.enqueued_at, o.delivered_at) < horizon
               -- A stale parked row would run again without its outcome.
-              and not exists (select from inbox.parked p where p.message_id = o.message_id and p.consumer_id = $1)
+              and not exists (select from inbox.parked p where p.message_id = o.message_id and p.consumer_id = $1 offset 0)
               and not exists (select from inbox.failed_claim f where f.message_id = o.message_id and f.consumer_id = $1)
               -- This repeats inbox.is_shared, because a call for each row would take most of the time. `offset 0` keeps
               -- the planner from turning it into a join.
@@ -989,7 +1210,7 @@ begin
               and not exists (select from inbox.parked a
                               where a.message_id > o.message_id || ' #' and a.message_id < o.message_id || ' $'
                                   and a.consumer_id + 0 = $1 offset 0)
-          order by o.resolved_at limit batch) old;
+          order by o.resolved_second limit batch) old;
     if expired is null then
         return 0;
     end if;
@@ -1013,7 +1234,7 @@ begin
     -- Claim before locking the partitions, in the same order as a handler, to avoid a deadlock. A claim waits for a
     -- handler that is running the message.
     with added as (
-        insert into inbox.outcome as o (consumer_id, status, message_id, event_type, aggregate_type, aggregate_id,
+        insert into inbox.outcome (consumer_id, status, message_id, event_type, aggregate_type, aggregate_id,
             correlation_id, enqueued_at, delivered_at, stream_sequence, attempts, fingerprint)
         select $1, 'erased', m.id, m.event_type, m.aggregate_type, m.aggregate_id, p.correlation_id, m.enqueued_at,
             coalesce(p.delivered_at, now()), coalesce(p.stream_sequence, 0), coalesce(p.attempts, 0),
@@ -1027,12 +1248,13 @@ begin
             when p.message_id is not null then (p.aggregate_type, p.aggregate_id) = (m.aggregate_type, m.aggregate_id)
             else m.enqueued_at >= greatest(c.start_at, c.pruned_before, '-infinity')
         end
-        on conflict do nothing returning o.aggregate_type, o.aggregate_id
+        returning message_id
     ), recorded as (
         insert into inbox.action (consumer_id, action, actor, reason, acted_at, old_value)
         select $1, 'erase', $8, $9, clock_timestamp(),
-            json_build_object('aggregate', a.aggregate_type || ':' || a.aggregate_id, 'unprocessed', count(*))
-        from added a group by a.aggregate_type, a.aggregate_id
+            json_build_object('aggregate', m.aggregate_type || ':' || m.aggregate_id, 'unprocessed', count(distinct m.id))
+        from unnest($2, $4, $5) m (id, aggregate_type, aggregate_id)
+        where (m.id collate "C" in (table added)) is true group by m.aggregate_type, m.aggregate_id
     )
     select count(*) into unprocessed from added;
     update inbox.outcome o set fingerprint = m.fingerprint from unnest($2, $7) m (id, fingerprint)
@@ -1064,9 +1286,10 @@ declare
 begin
     -- Do this first. Then a jetbox-push that is about to record an answer either sees the mark, or has committed before
     -- the next statement erases the answers.
-    update inbox.outcome o set is_erased = true from unnest($2, $3) g (type, id)
-    where (o.aggregate_id, o.aggregate_type) = (g.id collate "C", g.type collate "C") and o.consumer_id + 0 = $1
-        and o.status = 'processed' and o.is_erased is null;
+    update inbox.packed_outcome p set status = 'P' from unnest($2, $3) g (type, id)
+    where p.aggregate_id = g.id collate "C" and p.consumer_id + 0 = $1 and p.status = 'p'
+        and (select o.aggregate_type = g.type collate "C" from inbox.outcome o
+             where o.message_id = p.message_id and o.consumer_id = $1);
     with errors as (
         update inbox.attempt a
         set error = case when a.error is not null then '(erased)' end, answer = null
@@ -1106,25 +1329,33 @@ begin
 end
 $$;
 
-create or replace function inbox.retry(consumer text, queue text, message_id text, actor text, reason text) returns boolean
-language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+create or replace function inbox.retry_all(consumer text, queue text, message_ids text[], actor text, reason text) returns text[]
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 #variable_conflict use_variable
 declare
     known inbox.consumer := inbox.find_consumer(consumer, queue);
-    message_id text collate "C" := $3;
+    ids text[] collate "C" := $3;
 begin
-    perform from inbox.partition t join inbox.parked p using (consumer_id, partition)
-    where p.message_id = message_id and p.consumer_id = known.id for no key update of t;
-    update inbox.parked p
-    set dead = false, holds = known.ordering <> 'none', strikes = 0, crashes = 0, due_at = clock_timestamp(),
-        updated_at = clock_timestamp(), failed_handler = null, awaited_since = null, is_revived = false
-    where p.message_id = message_id and p.consumer_id = known.id;
-    if found then
-        insert into inbox.action (consumer_id, message_id, action, actor, reason)
-        values (known.id, message_id, 'retry', actor, reason);
-    end if;
-    return found;
+    perform from inbox.partition t
+    where t.consumer_id = known.id and t.partition in (
+        select p.partition from inbox.parked p where p.message_id = any(ids) and p.consumer_id + 0 = known.id)
+    order by t.lease for no key update;
+    with retried as (
+        update inbox.parked p
+        set dead = false, holds = known.ordering <> 'none', strikes = 0, crashes = 0, due_at = clock_timestamp(),
+            updated_at = clock_timestamp(), failed_handler = null, awaited_since = null, is_revived = false
+        where p.message_id = any(ids) and p.consumer_id + 0 = known.id returning p.message_id
+    )
+    select array(table retried) into ids;
+    insert into inbox.action (consumer_id, message_id, action, actor, reason)
+    select known.id, unnest(ids), 'retry', actor, reason;
+    return ids;
 end
+$$;
+
+create or replace function inbox.retry(consumer text, queue text, message_id text, actor text, reason text) returns boolean
+language sql security definer set search_path = pg_catalog, pg_temp as $$
+    select inbox.retry_all($1, $2, array[$3], $4, $5) <> '{}'
 $$;
 
 create or replace function inbox.correct(
@@ -1161,38 +1392,49 @@ begin
 end
 $$;
 
-create or replace function inbox.discard(consumer text, queue text, message_id text, actor text, reason text) returns boolean
-language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+create or replace function inbox.discard_all(consumer text, queue text, message_ids text[], actor text, reason text) returns text[]
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 #variable_conflict use_variable
 declare
     known inbox.consumer := inbox.find_consumer(consumer, queue);
-    message_id text collate "C" := $3;
-    gone inbox.parked;
-begin
-    select * into gone from inbox.parked p where p.message_id = message_id and p.consumer_id = known.id;
-    -- Claim before locking the partition, in the same order as a handler, to avoid a deadlock. The claim waits for a
+    -- Claim before locking the partitions, in the same order as a handler, to avoid a deadlock. A claim waits for a
     -- handler that is running the message.
-    if not found or inbox.claim(known.id, 'discarded', gone.attempts, message_id, gone.event_type, gone.aggregate_type,
-        gone.aggregate_id, gone.correlation_id, gone.enqueued_at, gone.delivered_at, gone.stream_sequence, null,
-        gone.fingerprint) <> 'claimed'
-    then
-        return false;
-    end if;
+    ids text[] collate "C" := array(
+        select p.message_id
+        from (select * from inbox.parked p where p.message_id = any($3 collate "C") and p.consumer_id + 0 = known.id offset 0) p
+        where inbox.claim(known.id, 'discarded', p.attempts, p.message_id, p.event_type, p.aggregate_type, p.aggregate_id,
+            p.correlation_id, p.enqueued_at, p.delivered_at, p.stream_sequence, null, p.fingerprint) = 'claimed');
+    gone record;
+begin
     if current_setting('transaction_isolation') in ('repeatable read', 'serializable') then
-        -- This snapshot may lack a message that has just been parked behind it, which nothing would ever make due.
-        -- So the row is left for the consumer, which removes any due row that has an outcome.
+        -- This snapshot may lack a message that has just been parked behind one, which nothing would ever make due.
+        -- So the rows are left for the consumer, which removes any due row that has an outcome.
         update inbox.parked p set dead = false, last_error = null, due_at = clock_timestamp()
-        where p.message_id = message_id and p.consumer_id = known.id;
+        where p.message_id = any(ids) and p.consumer_id + 0 = known.id;
     else
         perform from inbox.partition t
-        where t.consumer_id = known.id and t.partition = gone.partition for no key update;
-        delete from inbox.parked p where p.message_id = message_id and p.consumer_id = known.id;
-        perform inbox.wake(known.id, gone.aggregate_type, gone.aggregate_id);
+        where t.consumer_id = known.id and t.partition in (
+            select p.partition from inbox.parked p where p.message_id = any(ids) and p.consumer_id + 0 = known.id)
+        order by t.lease for no key update;
+        for gone in
+            with deleted as (
+                delete from inbox.parked p where p.message_id = any(ids) and p.consumer_id + 0 = known.id
+                returning p.aggregate_type, p.aggregate_id
+            )
+            select distinct * from deleted
+        loop
+            perform inbox.wake(known.id, gone.aggregate_type, gone.aggregate_id);
+        end loop;
     end if;
     insert into inbox.action (consumer_id, message_id, action, actor, reason)
-    values (known.id, message_id, 'discard', actor, reason);
-    return true;
+    select known.id, unnest(ids), 'discard', actor, reason;
+    return ids;
 end
+$$;
+
+create or replace function inbox.discard(consumer text, queue text, message_id text, actor text, reason text) returns boolean
+language sql security definer set search_path = pg_catalog, pg_temp as $$
+    select inbox.discard_all($1, $2, array[$3], $4, $5) <> '{}'
 $$;
 
 create or replace function inbox.rewind(
@@ -1214,8 +1456,9 @@ begin
     get diagnostics forgotten = row_count;
     -- Clearing the lease stops the owner from writing its next checkpoint, which would undo this. The owner hands the
     -- partition over once its handlers end.
-    update inbox.partition t
-    set lease = null, generation = null, sequence = null, stored_at_nanos = null,
+    update inbox.partition t set lease = null where t.consumer_id = known.id;
+    update inbox.checkpoint t
+    set generation = null, sequence = null, stored_at_nanos = null,
         number = 0, reached = greatest(t.reached, nullif(t.number, 0)),
         -- A partition that is further behind than `since` must not be moved forward.
         rewound_to = case
@@ -1294,7 +1537,7 @@ begin
     ), forgotten as (
         delete from inbox.outcome o
         where o.message_id = any(array(select a.id from asked a where a.body is not null)) and o.consumer_id + 0 = known.id
-            and o.status = 'processed' and o.is_erased is null
+            and o.status = 'processed' and not o.is_erased
             -- Skip a message that is still parked: its handler has only just committed, and is about to delete that
             -- row.
             and not exists (select from inbox.parked p where p.message_id = o.message_id and p.consumer_id = known.id)
@@ -1363,9 +1606,9 @@ declare
     ids text[] collate "C";
 begin
     with outcomes as (
-        delete from inbox.outcome where ctid = any(array(
-            select o.ctid from inbox.outcome o
-            where o.consumer_id = $1 and o.resolved_at > '-infinity' and o.status <> all(kept) limit 20000))
+        delete from inbox.packed_outcome where ctid = any(array(
+            select o.ctid from inbox.packed_outcome o
+            where o.consumer_id = $1 and o.resolved_at > '-infinity' and o.status <> all(kept::"char"[]) limit 20000))
         returning message_id
     ), parked as (
         delete from inbox.parked where ctid = any(array(
@@ -1415,10 +1658,10 @@ begin
     end if;
     forgotten := inbox.forget_some($1, '{discarded, erased}', gone_through);
     if forgotten = 0 then
-        update inbox.partition p
-        set (lease, generation, sequence, stored_at_nanos, rewound_to, number, reached, gap_through, gap_at)
-            = (null, null, null, null, null, 0, null, null, null)
-        where p.consumer_id = $1;
+        update inbox.partition p set (lease, gap_through, gap_at) = (null, null, null) where p.consumer_id = $1;
+        update inbox.checkpoint c
+        set (generation, sequence, stored_at_nanos, rewound_to, number, reached) = (null, null, null, null, 0, null)
+        where c.consumer_id = $1;
         update inbox.consumer c set unfinished = null, pruned_before = null, history_from = null where c.id = $1;
     end if;
     return forgotten;
@@ -1503,7 +1746,7 @@ begin
     set imports = array_remove(c.imports, $2), unfinished = case when c.imports <> array[$2] then 'import' end
     where c.id = $1 and message_ids = '{}';
     insert into inbox.outcome (consumer_id, message_id, status, attempts, stream_sequence, enqueued_at, delivered_at)
-    select $1, unnest(message_ids), 'processed', 0, 0, now(), now() on conflict do nothing;
+    select $1, unnest(message_ids), 'processed', 0, 0, now(), now();
     get diagnostics added = row_count;
     return added;
 end
@@ -1526,6 +1769,7 @@ create or replace function inbox.mend() returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
     arrivals regclass := pg_get_serial_sequence('inbox.parked', 'arrival');
+    consumers regclass := pg_get_serial_sequence('inbox.consumer', 'id');
 begin
     if current_setting('transaction_read_only')::boolean then
         return;
@@ -1534,11 +1778,14 @@ begin
         lock inbox.schema_version in share row exclusive mode;
         insert into inbox.schema_version (works_from) select 5 where not exists (select from inbox.schema_version);
     end if;
-    perform setval(ids, highest)
-    from (values ('inbox.consumer', (select max(id) from inbox.consumer)),
-        ('inbox.action', (select max(id) from inbox.action))) used (name, highest),
-        pg_get_serial_sequence(name, 'id') ids
+    perform setval(ids, highest) from pg_get_serial_sequence('inbox.action', 'id') ids, (select max(id) from inbox.action) used (highest)
     where highest > coalesce(pg_sequence_last_value(ids), 0);
+    -- Consumers' ids start over after the highest, so this skips those that are in use.
+    while exists (select from inbox.consumer c where c.id = coalesce(pg_sequence_last_value(consumers), 0) % 32767 + 1)
+        and (select count(*) from inbox.consumer) < 32767
+    loop
+        perform setval(consumers, coalesce(pg_sequence_last_value(consumers), 0) % 32767 + 1);
+    end loop;
     -- Only failed messages are indexed by arrival. So check those first, and scan the whole table only if the sequence
     -- is behind them or has never been used.
     if coalesce((select max(p.arrival) from inbox.parked p where p.last_error is not null), 1)
@@ -1556,9 +1803,10 @@ declare
     privilege text;
     privileges text[] := case lower(trim(job))
         when 'consumer' then array[
-            'insert, update on inbox.consumer, inbox.partition',
+            'insert, update on inbox.consumer, inbox.partition, inbox.checkpoint',
             'insert, update, delete on inbox.instance, inbox.parked, inbox.trouble',
             'insert, delete on inbox.outcome, inbox.attempt',
+            'insert on inbox.packed_outcome',
             'update (answer) on inbox.attempt',
             'update (message_id) on inbox.failed_claim',
             'execute on function ' || (
@@ -1567,7 +1815,8 @@ declare
                     'fence', 'first_holder', 'wake', 'claim', 'claim_all', 'claim_parked', 'park', 'unpark', 'unpark_all',
                     'take', 'due', 'begin_attempt', 'fail', 'known', 'prune', 'alias', 'has_alias', 'is_shared',
                     'make_way', 'exchange_tokens', 'revoke_tokens', 'split_partitions', 'claim_next', 'revive',
-                    'is_overtaken', 'note_failed_claim', 'pause_for_target', 'park_all', 'due_of_tenants'))]
+                    'is_overtaken', 'note_failed_claim', 'pause_for_target', 'park_all', 'due_of_tenants',
+                    'add_kind', 'holders', 'note_cleared'))]
         when 'application' then array[
             'execute on function inbox.claim_delivery, inbox.claim_deliveries']
         when 'reader' then array[]::text[]
@@ -1576,7 +1825,7 @@ declare
             'execute on function inbox.retry, inbox.discard, inbox.rewind, inbox.correct, inbox.set_paused, '
                 'inbox.begin_reset, inbox.continue_reset, inbox.delete_consumer, inbox.sweep_consumers, '
                 'inbox.begin_import, inbox.continue_import, inbox.accept_gap, inbox.erase_messages, inbox.erase_texts, '
-                'inbox.stop_work, inbox.rerun, inbox.accept_failed_claims']
+                'inbox.stop_work, inbox.rerun, inbox.accept_failed_claims, inbox.retry_all, inbox.discard_all']
     end;
 begin
     if privileges is null then
@@ -1611,7 +1860,7 @@ lateral (
         coalesce(array_agg(p.partition order by p.partition) filter (where p.gap_at is not null), '{}') as gaps,
         extract(epoch from now() - min(p.gap_at))::float8 as seconds_at_gap,
         coalesce(array_agg(distinct i.name), '{}') as owners, coalesce(bool_or(p.epoch > 0), false) as has_read
-    from inbox.partition p left join inbox.instance i on i.id = p.owner and i.expires_at > now()
+    from inbox.place p left join inbox.instance i on i.id = p.owner and i.expires_at > now()
     where p.consumer_id = c.id) p,
 lateral (
     select count(*) as failed_claims, max(f.noted_at) as last_failed_claim
@@ -1725,7 +1974,8 @@ begin
          order by l.updated_at desc limit 1),
         (select left(f.answer, 300) from inbox.failed_claim f where f.consumer_id = $1 order by f.noted_at desc limit 1),
         (select count(*) / 10.0::float8 from inbox.outcome o
-         where o.consumer_id = $1 and o.resolved_at between now() - interval '10s' and now() and o.resolved_at > '-infinity')
+         where o.consumer_id = $1 and o.resolved_second between now() - interval '11s' and now()
+             and o.resolved_at between now() - interval '10s' and now() and o.resolved_at > '-infinity')
     from inbox.parked p where p.consumer_id = $1;
 end
 $$;
@@ -1737,7 +1987,7 @@ language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = o
     ), latest as materialized (
         (select o.event_type, o.status from inbox.outcome o
          where o.consumer_id = $1 and o.resolved_at > '-infinity' and exists (table said)
-         order by o.resolved_at desc limit 1000)
+         order by o.resolved_second desc limit 1000)
         union
         select p.event_type, 'parked' from inbox.parked p where p.consumer_id = $1 and exists (table said)
     )
@@ -1757,7 +2007,9 @@ begin
             case when exists (select from inbox.failed_claim f where (f.consumer_id, f.message_id) = (o.consumer_id, o.message_id))
                 then 4 when o.status <> 'processed' then 1 else 0 end as concern
         from inbox.outcome o
-        where o.message_id = any($1 collate "C") or o.aggregate_id = any($1 collate "C") or o.correlation_id = any($1 collate "C")
+        where o.message_id = any($1 collate "C") or o.aggregate_id = any($1 collate "C")
+            or o.correlation_id = any($1 collate "C")
+                and o.correlation_hash = any(array(select hashtext(id collate "C") & 65535 from unnest($1) id))
         union all
         select p.consumer_id, p.message_id, p.enqueued_at, case when p.dead then 4 else 3 end from inbox.parked p
         where p.message_id = any($1 collate "C") or p.aggregate_id = any($1 collate "C") or p.correlation_id = any($1 collate "C")
@@ -1775,7 +2027,7 @@ language plpgsql stable set search_path = pg_catalog, pg_temp set plan_cache_mod
 begin
     return query
     select o.message_id, o.event_type, o.aggregate_type, o.aggregate_id, left(f.answer, 200), o.stream_sequence,
-        o.fingerprint, o.is_erased is not null
+        o.fingerprint, o.is_erased
     from inbox.outcome o left join inbox.failed_claim f on (f.consumer_id, f.message_id) = (o.consumer_id, o.message_id)
     where case when $2 = '{}' then f.consumer_id = $1
         else (o.message_id = any($2 collate "C") or o.aggregate_id = any($2 collate "C")) and o.consumer_id + 0 = $1
@@ -1819,31 +2071,33 @@ $$;
 create or replace function inbox.busiest_second(consumer_id integer) returns table (messages bigint, commits bigint)
 language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
     select count(*), count(distinct transaction) from (
-        select o.resolved_at, o.xmin::text as transaction from inbox.outcome o
-        where o.consumer_id = $1 and o.resolved_at > '-infinity' order by o.resolved_at desc limit 100000
-    ) latest group by date_trunc('second', resolved_at) order by 1 desc limit 1
+        select date_bin('1s', o.resolved_at, '2000-01-01Z') as second, o.xmin::text as transaction from inbox.packed_outcome o
+        where o.consumer_id = $1 and o.resolved_at > '-infinity' order by 1 desc limit 100000
+    ) latest group by second order by 1 desc limit 1
 $$;
 
 create or replace function inbox.resolve_shown(
-    action text, consumer text, queue text, message_id text, last_action bigint, actor text, reason text
-) returns boolean
-language plpgsql set search_path = pg_catalog, pg_temp as $$
+    action text, consumer text, queue text, message_ids text[], last_actions bigint[], actor text, reason text
+) returns text[]
+language plpgsql set search_path = pg_catalog, pg_temp set lock_timeout = '500ms' as $$
 declare
     -- Act first and check afterwards, because the action waits for a correction that is in progress. The error rolls it
     -- back.
-    is_done boolean := case $1
-        when 'retry' then inbox.retry($2, $3, $4, $6, $7)
-        when 'discard' then inbox.discard($2, $3, $4, $6, $7) end;
-    corrector text := (
-        select h.actor from inbox.history h
-        where h.message_id = $4 collate "C" and (h.consumer, h.queue) = ($2 collate "C", $3 collate "C")
-            and h.action = 'correct' and h.id + 0 > $5
-        limit 1);
+    done text[] := case $1
+        when 'retry' then inbox.retry_all($2, $3, $4, $6, $7)
+        when 'discard' then inbox.discard_all($2, $3, $4, $6, $7) end;
+    corrected record;
 begin
-    if corrector is not null then
-        raise using errcode = 'JB002', message = format('%s has corrected message %s since it was shown', corrector, $4);
+    select h.actor, m.id into corrected from unnest($4, $5) m (id, last_action) cross join lateral (
+        select h.actor from inbox.history h
+        where h.message_id = m.id collate "C" and (h.consumer, h.queue) = ($2 collate "C", $3 collate "C")
+            and h.action = 'correct' and h.id + 0 > m.last_action
+        limit 1) h;
+    if found then
+        raise using errcode = 'JB002',
+            message = format('%s has corrected message %s since it was shown', corrected.actor, corrected.id);
     end if;
-    return is_done;
+    return done;
 end
 $$;
 
@@ -1863,11 +2117,23 @@ declare
     added text;
 begin
     foreach added in array array[
+        'table inbox.checkpoint',
+        'table inbox.cleared',
         'table inbox.failed_claim',
+        'table inbox.kind',
+        'table inbox.packed_outcome',
+        'view inbox.place',
         'function inbox.home()',
+        'function inbox.add_kind(consumer_id integer, facts text[])',
+        'view inbox.outcome',
+        'function inbox.holders(consumer_id integer, aggregate_type text, aggregate_id text)',
+        'function inbox.note_cleared(consumer_id integer, aggregate_type text, aggregate_id text, rank bigint, arrival bigint)',
+        'function inbox.forget_cleared()',
+        'function inbox.claim_next(consumer_id integer, message_id text, event_type text, aggregate_type text, aggregate_id text, correlation_id text, enqueued_at timestamptz, delivered_at timestamptz, stream_sequence bigint, rank bigint, fingerprint bigint, instance uuid, beat bigint, name text, statement_limit text, idle_limit text, has_cleared boolean)',
         'function inbox.park(lease uuid, consumer_id integer, wait boolean, holds boolean, message_id text, event_type text, aggregate_type text, aggregate_id text, correlation_id text, enqueued_at timestamptz, delivered_at timestamptz, stream_sequence bigint, outbox_position bigint, traceparent text, body bytea, fingerprint bigint, tenant text)',
         'function inbox.park_all(lease uuid, consumer_id integer, holds boolean, message_ids text[], event_types text[], aggregate_types text[], aggregate_ids text[], correlation_ids text[], enqueued_at timestamptz[], delivered_at timestamptz[], stream_sequences bigint[], fingerprints bigint[], positions bigint[], traceparents text[], bodies bytea[], tenants text[])',
-        'function inbox.due_of_tenants(consumer_id integer, partitions integer[], skipped_kinds text[], after text, most_kinds integer, most integer)',
+        'function inbox.due(consumer_id integer, partitions integer[], skipped_kinds text[], most integer, since timestamptz)',
+        'function inbox.due_of_tenants(consumer_id integer, partitions integer[], skipped_kinds text[], after text, most_kinds integer, most integer, since timestamptz)',
         'function inbox.fail(lease uuid, message_id text, error text, ran_for interval, instance text, strike boolean, crash boolean, dead boolean, holds boolean, retry_in interval, handler text, is_outage boolean, tenant text)',
         'function inbox.token_mark(message_id text)',
         'function inbox.check_token(token text)',
@@ -1878,6 +2144,9 @@ begin
         'function inbox.pause_for_target(consumer_id integer, reason text)',
         'function inbox.is_overtaken(letter inbox.parked, except_ids text[])',
         'function inbox.revive(consumer_id integer, leases uuid[], handler text, suspect_for interval, worked_ago interval, outage_limit interval)',
+        'function inbox.prune(consumer_id integer, retention interval, batch integer, is_thorough boolean)',
+        'function inbox.retry_all(consumer text, queue text, message_ids text[], actor text, reason text)',
+        'function inbox.discard_all(consumer text, queue text, message_ids text[], actor text, reason text)',
         'function inbox.accept_gap(consumer text, queue text, actor text, reason text)',
         'function inbox.accept_failed_claims(consumer text, queue text, actor text, reason text, through timestamptz)',
         'function inbox.rerun(consumer text, queue text, actor text, reason text, message_ids text[], bodies bytea[], traceparents text[], aggregate_hashes bigint[])',
@@ -1904,7 +2173,7 @@ begin
         'function inbox.count_unprocessed(consumer_id integer, message_ids text[], enqueued_at timestamptz[])',
         'function inbox.count_texts(consumer_id integer, aggregate_types text[], aggregate_ids text[])',
         'function inbox.busiest_second(consumer_id integer)',
-        'function inbox.resolve_shown(action text, consumer text, queue text, message_id text, last_action bigint, actor text, reason text)',
+        'function inbox.resolve_shown(action text, consumer text, queue text, message_ids text[], last_actions bigint[], actor text, reason text)',
         'function inbox.retire(consumer_id integer)',
         'function inbox.renew_identities()'
     ] loop
@@ -1915,9 +2184,15 @@ end
 $$;
 
 grant execute on function inbox.home() to public;
+revoke execute on function inbox.add_kind(consumer_id integer, facts text[]) from public;
+revoke execute on function inbox.holders(consumer_id integer, aggregate_type text, aggregate_id text) from public;
+revoke execute on function inbox.note_cleared(consumer_id integer, aggregate_type text, aggregate_id text, rank bigint, arrival bigint) from public;
+revoke execute on function inbox.forget_cleared() from public;
+revoke execute on function inbox.claim_next(consumer_id integer, message_id text, event_type text, aggregate_type text, aggregate_id text, correlation_id text, enqueued_at timestamptz, delivered_at timestamptz, stream_sequence bigint, rank bigint, fingerprint bigint, instance uuid, beat bigint, name text, statement_limit text, idle_limit text, has_cleared boolean) from public;
 revoke execute on function inbox.park(lease uuid, consumer_id integer, wait boolean, holds boolean, message_id text, event_type text, aggregate_type text, aggregate_id text, correlation_id text, enqueued_at timestamptz, delivered_at timestamptz, stream_sequence bigint, outbox_position bigint, traceparent text, body bytea, fingerprint bigint, tenant text) from public;
 revoke execute on function inbox.park_all(lease uuid, consumer_id integer, holds boolean, message_ids text[], event_types text[], aggregate_types text[], aggregate_ids text[], correlation_ids text[], enqueued_at timestamptz[], delivered_at timestamptz[], stream_sequences bigint[], fingerprints bigint[], positions bigint[], traceparents text[], bodies bytea[], tenants text[]) from public;
-revoke execute on function inbox.due_of_tenants(consumer_id integer, partitions integer[], skipped_kinds text[], after text, most_kinds integer, most integer) from public;
+revoke execute on function inbox.due(consumer_id integer, partitions integer[], skipped_kinds text[], most integer, since timestamptz) from public;
+revoke execute on function inbox.due_of_tenants(consumer_id integer, partitions integer[], skipped_kinds text[], after text, most_kinds integer, most integer, since timestamptz) from public;
 revoke execute on function inbox.fail(lease uuid, message_id text, error text, ran_for interval, instance text, strike boolean, crash boolean, dead boolean, holds boolean, retry_in interval, handler text, is_outage boolean, tenant text) from public;
 revoke execute on function inbox.token_mark(message_id text) from public;
 revoke execute on function inbox.check_token(token text) from public;
@@ -1928,6 +2203,9 @@ revoke execute on function inbox.note_failed_claim(consumer_id integer, message_
 revoke execute on function inbox.pause_for_target(consumer_id integer, reason text) from public;
 revoke execute on function inbox.is_overtaken(letter inbox.parked, except_ids text[]) from public;
 revoke execute on function inbox.revive(consumer_id integer, leases uuid[], handler text, suspect_for interval, worked_ago interval, outage_limit interval) from public;
+revoke execute on function inbox.prune(consumer_id integer, retention interval, batch integer, is_thorough boolean) from public;
+revoke execute on function inbox.retry_all(consumer text, queue text, message_ids text[], actor text, reason text) from public;
+revoke execute on function inbox.discard_all(consumer text, queue text, message_ids text[], actor text, reason text) from public;
 revoke execute on function inbox.accept_gap(consumer text, queue text, actor text, reason text) from public;
 revoke execute on function inbox.accept_failed_claims(consumer text, queue text, actor text, reason text, through timestamptz) from public;
 revoke execute on function inbox.rerun(consumer text, queue text, actor text, reason text, message_ids text[], bodies bytea[], traceparents text[], aggregate_hashes bigint[]) from public;
@@ -1938,6 +2216,41 @@ revoke execute on function inbox.begin_import(consumer text, queue text, import 
 revoke execute on function inbox.continue_import(consumer_id integer, import text, message_ids text[]) from public;
 
 -- END functions
+
+-- This takes minutes for millions of outcomes, so it then says how far it is. No producer waits for it.
+do $$
+declare
+    pages bigint := pg_relation_size('inbox.former_outcome') / current_setting('block_size')::integer;
+    step bigint := greatest(pages / 20 + 1, 1000);
+    statements text[] := array[
+        'alter table inbox.packed_outcome add primary key (message_id, consumer_id)',
+        'create index outcome_aggregate on inbox.packed_outcome (aggregate_id)',
+        'create index outcome_age on inbox.packed_outcome (consumer_id, date_bin(''1s'', resolved_at, ''2000-01-01Z''))
+         where resolved_at > ''-infinity''',
+        'create index outcome_correlation on inbox.packed_outcome ((hashtext(correlation_id) & 65535))
+         where correlation_id is not null'];
+    page bigint;
+begin
+    for page in select generate_series(0, pages - 1, step) loop
+        if pages > step then
+            raise info 'packing outcomes: % %%', 100 * page / pages;
+        end if;
+        insert into inbox.outcome (enqueued_at, delivered_at, resolved_at, stream_sequence, consumer_id, attempts, message_id,
+            status, event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
+        select o.enqueued_at, o.delivered_at, o.resolved_at, o.stream_sequence, coalesce(r.id, o.consumer_id), o.attempts,
+            o.message_id, o.status, o.event_type, o.aggregate_type, o.aggregate_id, o.correlation_id, o.fingerprint
+        from inbox.former_outcome o left join inbox.renumbered r on r.former = o.consumer_id
+        where o.ctid >= format('(%s,0)', page)::tid and o.ctid < format('(%s,0)', page + step)::tid
+            and coalesce(r.id, o.consumer_id) <= 32767;
+    end loop;
+    for number in 1..cardinality(statements) loop
+        if pages > step then
+            raise info 'indexing outcomes: % of %', number, cardinality(statements);
+        end if;
+        execute statements[number];
+    end loop;
+end
+$$;
 
 -- Each role that has the privilege `held` on `object` has the job that needs the new `privilege`, and so gets it.
 do $$
@@ -1950,7 +2263,15 @@ begin
         from (values
             ('inbox.parked', 'SELECT', 'select on inbox.consumer_report, inbox.contract_report, inbox.trouble_report, '
                 'inbox.history, inbox.failed_message, inbox.attempt_report, inbox.message_report'),
-            ('inbox.parked', 'SELECT', 'select on inbox.failed_claim'),
+            ('inbox.parked', 'SELECT', 'select on inbox.failed_claim, inbox.cleared'),
+            ('inbox.partition', 'SELECT', 'select on inbox.checkpoint, inbox.place'),
+            ('inbox.partition', 'UPDATE', 'insert, update on inbox.checkpoint'),
+            ('inbox.former_outcome', 'SELECT', 'select on inbox.outcome, inbox.packed_outcome, inbox.kind'),
+            ('inbox.former_outcome', 'INSERT', 'insert, delete on inbox.outcome'),
+            ('inbox.former_outcome', 'INSERT', 'insert on inbox.packed_outcome'),
+            ('inbox.begin_attempt', 'EXECUTE', 'execute on function inbox.due, inbox.prune, inbox.add_kind, inbox.holders, '
+                'inbox.note_cleared, inbox.claim_next'),
+            ('inbox.discard', 'EXECUTE', 'execute on function inbox.retry_all, inbox.discard_all'),
             ('inbox.former_claim_delivery', 'EXECUTE', 'execute on function inbox.claim_delivery, '
                 'inbox.claim_deliveries'),
             ('inbox.begin_attempt', 'EXECUTE', 'update (message_id) on inbox.failed_claim'),
@@ -1969,5 +2290,6 @@ begin
 end
 $$;
 drop function inbox.former_claim_delivery;
+drop table inbox.former_outcome, inbox.renumbered;
 
 update inbox.schema_version set version = 5, works_from = 5;

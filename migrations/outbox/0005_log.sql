@@ -1,5 +1,6 @@
 -- The outbox gets a log of first publications, from which a consumer fetches what it has missed. Pruning waits for the
--- consumers. A copy of the database is told from its original. Older relays are shut out; producers of any release go on.
+-- consumers. A copy of the database is told from its original. Receipts are packed. Older relays are shut out; producers of
+-- any release go on.
 
 create table outbox.log (
     number bigint not null,
@@ -21,20 +22,49 @@ create index log_pruned on outbox.log (queue_id, last_sequence) where last_seque
 
 -- The steps that read every receipt come first, under locks that stop only the relay.
 lock outbox.receipt, outbox.taken_back in share mode;
-create index receipt_unsent on outbox.receipt (queue_id, recorded_at) where stream_sequence is null;
+create table outbox.packed_receipt (
+    first_position bigint not null,
+    sequence_block bigint,
+    recorded_at timestamptz not null,
+    queue_id integer not null,
+    tag_offset integer,
+    positions smallint[] not null,
+    sequences smallint[] not null,
+    primary key (queue_id, first_position)
+);
+create index receipt_block on outbox.packed_receipt (queue_id, sequence_block) where tag_offset > 0;
+create index receipt_unsent on outbox.packed_receipt (queue_id, recorded_at) where sequence_block is null;
+
+-- This takes a while for millions of receipts, so it then says how far it is.
+do $$
+declare
+    pages bigint := pg_relation_size('outbox.receipt') / current_setting('block_size')::integer;
+    step bigint := greatest(pages / 20 + 1, 1000);
+    page bigint;
+begin
+    for page in select generate_series(0, pages - 1, step) loop
+        if pages > step then
+            raise info 'packing receipts: % %%', 100 * page / pages;
+        end if;
+        insert into outbox.packed_receipt
+        select min(position), stream_sequence & ~255, recorded_at, queue_id,
+            case when tag > 0 then (tag + 2147483646::bigint - position % 2147483647) % 2147483647 + 1 else tag end,
+            array_agg((position & 63)::smallint), array_agg((stream_sequence & 255)::smallint)
+        from outbox.receipt where ctid >= format('(%s,0)', page)::tid and ctid < format('(%s,0)', page + step)::tid
+        group by position >> 6, 2, 3, 4, 5;
+    end loop;
+    if pages > step then
+        raise info 'numbering the published messages';
+    end if;
+end
+$$;
 
 -- An index that an operator began to build ahead of an earlier step, and that was cancelled, is there but invalid.
 do $$
-declare
-    broken regclass;
 begin
-    for broken in
-        select i.indexrelid from pg_index i
-        where i.indexrelid in (to_regclass('outbox.message_causation'), to_regclass('outbox.receipt_sequence'))
-            and not i.indisvalid
-    loop
-        execute format('reindex index %s', broken);
-    end loop;
+    if exists (select from pg_index i where i.indexrelid = to_regclass('outbox.message_causation') and not i.indisvalid) then
+        reindex index outbox.message_causation;
+    end if;
 end
 $$;
 
@@ -62,7 +92,8 @@ begin
     for attempt in 1..60 loop
         begin
             perform set_config('lock_timeout', '200ms', true);
-            lock outbox.schema_version, outbox.queue, outbox.message, outbox.relay_state, outbox.consumer, outbox.replay;
+            lock outbox.schema_version, outbox.queue, outbox.message, outbox.relay_state, outbox.consumer, outbox.replay,
+                outbox.receipt, outbox.message_status;
             perform set_config('lock_timeout', own_timeout, true);
             return;
         exception when lock_not_available or deadlock_detected then
@@ -103,7 +134,13 @@ alter table outbox.relay_state
     add column rival text,
     add column rival_seen_at timestamptz,
     add column applied_retention interval,
-    add column expired_before timestamptz;
+    add column expired_before timestamptz,
+    add column writes bigint not null default 0,
+    add column revision bigint not null default 0,
+    drop constraint relay_state_pkey,
+    add primary key (queue_id, revision);
+-- Until its grants have been copied to the table that replaces it.
+alter table outbox.receipt rename to former_receipt;
 alter table outbox.consumer
     alter backlog set default 0,
     add column identity uuid not null default '00000000-0000-0000-0000-000000000000',
@@ -123,6 +160,72 @@ alter function outbox.create_queue rename to former_create_queue;
 drop function outbox.finalize, outbox.require_version, outbox.may_append, outbox.erase, outbox.is_repeat;
 
 -- BEGIN functions, generated from schema/ by migrations/copy_functions.py
+
+create or replace view outbox.receipt as
+select (r.first_position & ~63) + e.position as position, r.sequence_block + e.sequence as stream_sequence, r.recorded_at,
+    r.queue_id,
+    case when r.tag_offset > 0 then ((r.tag_offset - 1 + (r.first_position & ~63) + e.position) % 2147483647 + 1)::integer
+        else r.tag_offset end as tag,
+    r.first_position, r.sequence_block, r.tag_offset
+from outbox.packed_receipt r, unnest(r.positions, r.sequences) e (position, sequence);
+
+create or replace view outbox.message_status as
+select q.name as queue, m.message_id, m.event_type, m.aggregate_type, m.aggregate_id, m.correlation_id, m.enqueued_at,
+    case
+        when r.stream_sequence is not null then 'published'
+        when m.erased_at is not null then 'erased'
+        when r.position is not null or d.cancelled_at is not null then 'discarded'
+        when m.position < 0 then 'scheduled'
+        when f.position = m.position then 'failed'
+        when f.position is not null then 'held'
+        else 'pending'
+    end as status,
+    case when r.stream_sequence is not null then r.recorded_at end as published_at,
+    r.stream_sequence,
+    case
+        when r.position is not null or m.position < 0 then null
+        when f.position = m.position then f.error
+        when f.position is null then (
+            select s.last_error from outbox.relay_state s where s.queue_id = m.queue_id order by s.revision desc limit 1)
+    end as last_error,
+    d.deliver_at, d.cancelled_at, m.queue_id, m.position, m.erased_at
+from outbox.message m
+join outbox.queue q on q.id = m.queue_id
+-- This repeats outbox.receipt_at, which would need the reader's own right to the table.
+left join lateral (
+    select m.position, r.recorded_at,
+        r.sequence_block + r.sequences[array_position(r.positions, (m.position & 63)::smallint)] as stream_sequence
+    from outbox.packed_receipt r
+    where r.queue_id = m.queue_id and r.first_position between m.position & ~63 and m.position
+        and (m.position & 63)::smallint = any(r.positions)
+    order by r.first_position desc limit 1) r on true
+left join outbox.schedule d on d.position = m.position
+left join outbox.failure f
+    on f.queue_id = m.queue_id and f.aggregate_id = m.aggregate_id and f.aggregate_type = m.aggregate_type
+    and f.position <= m.position and not f.released;
+
+create or replace function outbox.state_of(queue_id integer) returns setof outbox.relay_state
+language sql stable rows 1 as $$
+    select * from outbox.relay_state s where s.queue_id = $1 order by s.revision desc limit 1
+$$;
+
+create or replace function outbox.revision(queue_id integer) returns bigint
+language plpgsql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+begin
+    return (select s.revision from outbox.state_of($1) s);
+end
+$$;
+
+create or replace function outbox.revise() returns trigger
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    new.writes := old.writes + 1;
+    new.revision := new.writes / 8;
+    return new;
+end
+$$;
+
+create trigger revise before update on outbox.relay_state for each row execute function outbox.revise();
 
 create or replace function outbox.create_queue(
     name text,
@@ -288,7 +391,7 @@ begin
     select count(*), coalesce(max(b.position), 9223372036854775807) into swept, through
     from (select m.position from outbox.message m where m.queue_id = $1 order by m.position limit 20000) b;
     delete from outbox.message m where m.queue_id = $1 and m.position <= through;
-    delete from outbox.receipt r where r.queue_id = $1 and r.position <= through;
+    delete from outbox.packed_receipt r where r.queue_id = $1 and r.first_position <= through;
     delete from outbox.taken_back t where t.queue_id = $1 and t.position <= through;
     if swept = 0 then
         with gone as (
@@ -310,6 +413,130 @@ language plpgsql set search_path = pg_catalog, pg_temp set intervalstyle = postg
 begin
     return (select to_jsonb(q) - '{id, name, source_id, created_at, former_partitions}'::text[]
             from outbox.queue q where q.id = $1);
+end
+$$;
+
+create or replace function outbox.receipt_at(queue_id integer, "position" bigint) returns setof outbox.receipt
+language sql stable rows 1 as $$
+    select $2, r.sequence_block + r.sequences[array_position(r.positions, ($2 & 63)::smallint)], r.recorded_at, r.queue_id,
+        case when r.tag_offset > 0 then ((r.tag_offset - 1 + $2) % 2147483647 + 1)::integer else r.tag_offset end,
+        r.first_position, r.sequence_block, r.tag_offset
+    from outbox.packed_receipt r
+    where r.queue_id = $1 and r.first_position between $2 & ~63 and $2 and ($2 & 63)::smallint = any(r.positions)
+    order by r.first_position desc limit 1
+$$;
+
+create or replace function outbox.receipts_between(
+    queue_id integer, lowest bigint, highest bigint, most integer, is_falling boolean default false
+) returns setof outbox.receipt
+language plpgsql stable rows 1 set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off
+    set plan_cache_mode = force_generic_plan as $$
+declare
+    block bigint;
+    taken integer;
+begin
+    while most > 0 loop
+        block := case when is_falling
+            then (select r.sequence_block from outbox.packed_receipt r
+                  where r.queue_id = $1 and r.tag_offset > 0 and r.sequence_block between lowest & ~255 and highest
+                  order by 1 desc limit 1)
+            else (select r.sequence_block from outbox.packed_receipt r
+                  where r.queue_id = $1 and r.tag_offset > 0 and r.sequence_block between lowest & ~255 and highest
+                  order by 1 limit 1) end;
+        exit when block is null;
+        return query
+        select * from outbox.receipt r
+        where r.queue_id = $1 and r.tag_offset > 0 and r.sequence_block = block and r.stream_sequence between lowest and highest
+        order by case when is_falling then -r.stream_sequence else r.stream_sequence end limit most;
+        get diagnostics taken = row_count;
+        most := most - taken;
+        if is_falling then
+            highest := block - 1;
+        else
+            lowest := block + 256;
+        end if;
+    end loop;
+end
+$$;
+
+create or replace function outbox.last_receipt(queue_id integer, after bigint, skips_gone boolean) returns bigint
+language plpgsql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
+begin
+    return (
+        select max(r.position) from outbox.receipt r
+        where r.queue_id = $1 and r.position > $2 and (r.tag_offset = 0 and $3) is not true and r.first_position >= (
+            select l.first_position & ~63 from outbox.packed_receipt l
+            where l.queue_id = $1 and l.first_position >= $2 & ~63 and (l.tag_offset = 0 and $3) is not true
+            order by l.first_position desc limit 1));
+end
+$$;
+
+create or replace function outbox.add_receipts(queue_id integer, positions bigint[], sequences bigint[], tags integer[], times timestamptz[])
+returns integer
+language plpgsql set search_path = pg_catalog, pg_temp set plan_cache_mode = force_generic_plan as $$
+begin
+    -- In a select list, `unnest` streams its rows. In a `from` clause it would first copy each array to a buffer.
+    insert into outbox.packed_receipt
+    select min(e.position), e.sequence & ~255, coalesce(e.time, now()), $1,
+        case when e.tag > 0 then (e.tag + 2147483646::bigint - e.position % 2147483647) % 2147483647 + 1 else e.tag end,
+        array_agg((e.position & 63)::smallint), array_agg((e.sequence & 255)::smallint)
+    from (select unnest($2), unnest($3), unnest($4), unnest($5)) e (position, sequence, tag, time)
+    group by e.position >> 6, 2, 3, 5;
+    return coalesce(cardinality($2), 0);
+end
+$$;
+
+create or replace function outbox.take_receipts(queue_id integer, positions bigint[]) returns setof outbox.receipt
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off
+    set plan_cache_mode = force_generic_plan as $$
+begin
+    -- The rest of a row is written anew, where another transaction that waited for the row would not find it.
+    perform pg_advisory_xact_lock(x'4a425854'::integer, $1);
+    return query
+    with wanted as materialized (
+        select r.first_position, w.offsets
+        from (select one & ~63 as block, array_agg((one & 63)::smallint) as offsets from unnest($2) one group by 1) w
+        cross join lateral (
+            select r.first_position from outbox.packed_receipt r
+            where r.queue_id = $1 and r.first_position between w.block and w.block + 63 and r.positions && w.offsets
+            offset 0) r
+    ), deleted as (
+        delete from outbox.packed_receipt r using wanted w
+        where r.ctid = (select ctid from outbox.packed_receipt k where (k.queue_id, k.first_position) = ($1, w.first_position))
+        returning true
+    ), entries as materialized (
+        select r.*, (r.position & 63)::smallint = any(w.offsets) as is_taken
+        from wanted w cross join lateral (
+            select * from outbox.receipt r where (r.queue_id, r.first_position) = ($1, w.first_position) offset 0) r
+    )
+    select e.position, e.stream_sequence, e.recorded_at, $1, e.tag, e.first_position, e.sequence_block, e.tag_offset
+    from entries e
+    where e.is_taken and (
+        -- The others go back in, once their rows have been deleted.
+        select outbox.add_receipts($1, array_agg(k.position), array_agg(k.stream_sequence), array_agg(k.tag),
+            array_agg(k.recorded_at))
+        from entries k where not k.is_taken having (select count(*) from deleted) > 0) >= 0;
+end
+$$;
+
+create or replace function outbox.move_receipts(queue_id integer, positions bigint[], sequences bigint[] default null, tags integer[] default null)
+returns integer
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    if coalesce(cardinality($2), 0) = 0 then
+        return 0;
+    end if;
+    -- A union and a group, not a join: the planner would pick nested loops.
+    return (
+        select outbox.add_receipts($1, array_agg(m.position), array_agg(m.sequence), array_agg(m.tag), array_agg(m.time))
+        from (select u.position, coalesce(max(u.sequence), max(u.former)) as sequence,
+                  coalesce((array_agg(u.tag order by u.sequence desc nulls last))[1], 0) as tag, max(u.time) as time
+              from (select t.position, t.stream_sequence as former, t.recorded_at as time, null::bigint as sequence,
+                        null::integer as tag
+                    from outbox.take_receipts($1, $2) t
+                    union all
+                    select c.position, null, null, c.sequence, c.tag from unnest($2, $3, $4) c (position, sequence, tag)) u
+              group by u.position having max(u.time) is not null) m);
 end
 $$;
 
@@ -895,11 +1122,7 @@ declare
 begin
     -- Receipts with the tag 0 do not count, because an erasure writes those for messages that the relay has not
     -- reached.
-    select greatest(s.floor_position, (
-        select r.position from outbox.receipt r
-        where r.queue_id = $1 and r.position > s.floor_position and r.tag is distinct from 0
-        order by r.position desc limit 1))
-    into sent from outbox.relay_state s where s.queue_id = $1;
+    select greatest(s.floor_position, outbox.last_receipt($1, s.floor_position, skips_gone => true)) into sent from outbox.state_of($1) s;
     select (select max(l.position) from outbox.message l where l.queue_id = $1) - m.position + 1,
         clock_timestamp() - m.enqueued_at
     into backlog, age
@@ -925,7 +1148,7 @@ begin
                  where d.queue_id = q.id and d.cancelled_at is null and d.deliver_at < now() + '2 s' limit 1) is null
             and (select true from outbox.schedule d
                  where d.queue_id = q.id and d.cancelled_at < now() - q.outbox_retention limit 1) is null
-            and (select true from outbox.receipt r where r.queue_id = q.id and r.stream_sequence is null
+            and (select true from outbox.packed_receipt r where r.queue_id = q.id and r.sequence_block is null
                      and r.recorded_at < now() - q.outbox_retention limit 1) is null
             and (select l.recorded_at < now() - q.outbox_retention
                      and not exists (select from outbox.consumer c where c.queue_id = q.id and l.number > any(c.numbers))
@@ -934,7 +1157,7 @@ begin
         then hashtextextended(concat_ws(' ', q.xmin, (select v.xmin from outbox.schema_version v),
             pg_sequence_last_value(to_regclass('outbox.position_' || q.id)), s.floor_position, s.namespace,
             s.generation, s.repairing, s.anchor_sequence, s.accounted_through, s.holes, s.is_adopting), 0) end
-    from outbox.queue q join outbox.relay_state s on s.queue_id = q.id where q.id = any(queue_ids);
+    from outbox.queue q, outbox.state_of(q.id) s where q.id = any(queue_ids);
 end
 $$;
 
@@ -962,6 +1185,17 @@ $$;
 
 create trigger admit_program before update on outbox.relay_state for each row execute function outbox.admit_program();
 
+create or replace function outbox.lower_anchor(queue_id integer) returns void
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+begin
+    update outbox.relay_state s set (anchor_sequence, anchor_id) = (
+        select r.stream_sequence, lpad(to_hex(r.tag), 8, '0') || ':' || m.message_id
+        from outbox.receipts_between($1, 0, s.anchor_sequence - 1, 1, is_falling => true) r
+        join outbox.message m on m.queue_id = $1 and m.position = r.position)
+    where s.queue_id = $1;
+end
+$$;
+
 create or replace function outbox.begin_erasure(queue_id integer, aggregate_types text[], aggregate_ids text[]) returns bigint
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 begin
@@ -978,6 +1212,7 @@ returns integer
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 declare
     erased integer;
+    recorded integer;
 begin
     perform outbox.hold_relay($1);
     with emptied as (
@@ -990,24 +1225,29 @@ begin
         returning m.position, m.aggregate_type, m.aggregate_id
     ), waiting as (
         delete from outbox.taken_back t where t.queue_id = $1 and t.position = any(positions) returning t.*
+    ), former as materialized (
+        select w.position, w.stream_sequence, w.recorded_at from waiting w
+        union all
+        select t.position, t.stream_sequence, t.recorded_at
+        from outbox.take_receipts($1, array(select e.position from emptied e)) t
+        union all
+        select e.position, null, null from emptied e where e.position > 0
     ), receipts as (
         -- The tag 0 tells the relay not to treat the missing copy as a loss.
-        insert into outbox.receipt (queue_id, position, stream_sequence, recorded_at, tag)
-        select $1, e.position, w.stream_sequence, coalesce(w.recorded_at, now()), 0
-        from emptied e left join waiting w on w.position = e.position where e.position > 0
-        on conflict on constraint receipt_pkey do update set tag = 0
-    ), recorded as (
+        select outbox.add_receipts($1, array_agg(f.position), array_agg(f.sequence), array_agg(0), array_agg(f.time))
+        from (select f.position, max(f.stream_sequence) as sequence, max(f.recorded_at) as time from former f group by 1) f
+    ), noted as (
         insert into outbox.action (queue_id, action, actor, reason, acted_at, old_value)
         select $1, 'erase', $4, $5, clock_timestamp(),
             json_build_object('aggregate', e.aggregate_type || ':' || e.aggregate_id, 'messages', count(*))
         from emptied e group by e.aggregate_type, e.aggregate_id
     )
-    select count(*) into erased from emptied;
+    select count(*), (table receipts) into erased, recorded from emptied;
     delete from outbox.replay r where r.queue_id = $1 and r.position = any(positions);
     update outbox.failure f set released = true where f.queue_id = $1 and f.position = any(positions);
     perform outbox.lower_anchor($1) from outbox.relay_state s
     where s.queue_id = $1 and s.anchor_sequence in (
-        select r.stream_sequence from outbox.receipt r where r.queue_id = $1 and r.position = any(positions));
+        select r.stream_sequence from unnest(positions) one, outbox.receipt_at($1, one) r);
     return erased;
 end
 $$;
@@ -1036,7 +1276,7 @@ create or replace function outbox.prune(queue_id integer, through bigint) return
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off
     set plan_cache_mode = force_generic_plan set jit = off as $$
 declare
-    state outbox.relay_state := (select s from outbox.relay_state s where s.queue_id = $1);
+    state outbox.relay_state := (select s from outbox.state_of($1) s);
     deleted bigint;
     newest timestamptz;
 begin
@@ -1047,8 +1287,7 @@ begin
         delete from outbox.message m where m.queue_id = $1 and m.position = any(array(select position from entries))
         returning m.position, m.message_id, m.enqueued_at, m.erased_at
     ), receipts as (
-        delete from outbox.receipt r where r.queue_id = $1 and r.position = any(array(select position from entries))
-        returning r.position, r.stream_sequence, r.tag
+        select * from outbox.take_receipts($1, array(select position from entries))
     ), kept as (
         -- A union and a group, not a join: the planner expects a handful of rows from each input, and would pick nested
         -- loops.
@@ -1071,7 +1310,7 @@ begin
     )
     select count(*), max(enqueued_at) into deleted, newest from messages;
     update outbox.relay_state s set pruned_number = through, pruned_through = greatest(s.pruned_through, newest)
-    where s.queue_id = $1;
+    where s.queue_id = $1 and s.revision >= outbox.revision($1);
     return deleted;
 end
 $$;
@@ -1081,7 +1320,7 @@ language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off 
 begin
     with gone as (delete from outbox.message m where m.queue_id = $1 and m.position = any($2) returning m.enqueued_at)
     update outbox.relay_state s
-    set pruned_through = greatest(s.pruned_through, (select max(g.enqueued_at) from gone g)) where s.queue_id = $1;
+    set pruned_through = greatest(s.pruned_through, (select max(g.enqueued_at) from gone g)) where s.queue_id = $1 and s.revision >= outbox.revision($1);
 end
 $$;
 
@@ -1090,13 +1329,13 @@ language plpgsql security definer set search_path = pg_catalog, pg_temp set enab
 declare
     expired bigint[] := array(
         select r.position from outbox.receipt r
-        where r.queue_id = $1 and r.stream_sequence is null
+        where r.queue_id = $1 and r.sequence_block is null
             and r.recorded_at < (select now() - q.outbox_retention from outbox.queue q where q.id = $1)
-            and r.position + 0 <= (select s.floor_position from outbox.relay_state s where s.queue_id = $1)
+            and r.position + 0 <= (select s.floor_position from outbox.state_of($1) s)
         limit 1000);
 begin
     if expired <> '{}' then
-        delete from outbox.receipt r where r.queue_id = $1 and r.position = any(expired);
+        perform outbox.take_receipts($1, expired);
         perform outbox.delete_unsent($1, expired);
     end if;
     return cardinality(expired);
@@ -1131,7 +1370,7 @@ $$;
 create or replace function outbox.forget_pruned(queue_id integer, young_since timestamptz, out forgotten bigint, out young bigint)
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
 declare
-    state outbox.relay_state := (select s from outbox.relay_state s where s.queue_id = $1);
+    state outbox.relay_state := (select s from outbox.state_of($1) s);
     partitions integer := (select q.partitions from outbox.queue q where q.id = $1);
     highest bigint[];
     newest timestamptz;
@@ -1153,7 +1392,7 @@ begin
         from generate_series(0, partitions - 1) p)
     into forgotten, young, newest, highest from by_partition b;
     update outbox.relay_state s set forgotten_numbers = highest, forgotten_at = greatest(s.forgotten_at, newest)
-    where s.queue_id = $1 and newest is not null;
+    where s.queue_id = $1 and s.revision >= outbox.revision($1) and newest is not null;
 end
 $$;
 
@@ -1162,8 +1401,16 @@ language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
     update outbox.relay_state s
     set lost = messages + case when s.lost_at > now() - interval '1 day' then s.lost else 0 end, lost_at = now()
-    where s.queue_id = $1 and messages > 0;
+    where s.queue_id = $1 and s.revision >= outbox.revision($1) and messages > 0;
     return messages;
+end
+$$;
+
+create or replace function outbox.may_resend(queue_id integer, "position" bigint, recorded_at timestamptz) returns boolean
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+begin
+    return (select $3 >= now() - q.outbox_retention and ($3 >= s.sealed_before or $2 > s.sealed_position)
+            from outbox.queue q, outbox.state_of($1) s where q.id = $1);
 end
 $$;
 
@@ -1174,18 +1421,19 @@ language sql security definer set search_path = pg_catalog, pg_temp as $$
     update outbox.log l set recorded_at = now()
     where l.queue_id = $1 and l.recorded_at > now() and l.recorded_at > '-infinity'
         and (select f.recorded_at > now() + '1 hour' from outbox.log f
-             where f.queue_id = $1 and f.number > (select s.pruned_number from outbox.relay_state s where s.queue_id = $1)
+             where f.queue_id = $1 and f.number > (select s.pruned_number from outbox.state_of($1) s)
              order by f.number limit 1);
     update outbox.relay_state s
     set sealed_before = now() - q.outbox_retention,
         sealed_position = greatest(s.sealed_position, pg_sequence_last_value(outbox.positions(q.id)))
-    from outbox.queue q where q.id = $1 and s.queue_id = $1 and s.sealed_before < now() - q.outbox_retention
+    from outbox.queue q where q.id = $1 and s.queue_id = $1 and s.revision >= outbox.revision($1)
+        and s.sealed_before < now() - q.outbox_retention
 $$;
 
 create or replace function outbox.young_since(queue_id integer) returns timestamptz
 language sql stable set search_path = pg_catalog, pg_temp as $$
     select greatest(s.expired_before, now() - greatest(retention - greatest(retention / 20, '10s'), '0'))
-    from outbox.queue q join outbox.relay_state s on s.queue_id = q.id, least(q.stream_retention, s.applied_retention) retention
+    from outbox.queue q, outbox.state_of($1) s, least(q.stream_retention, s.applied_retention) retention
     where q.id = $1
 $$;
 
@@ -1201,7 +1449,7 @@ begin
     perform setval('outbox.schedule_position', min(d.position)) from outbox.schedule d
     having min(d.position) < coalesce(pg_sequence_last_value('outbox.schedule_position'), 0);
     for is_locked in 0..1 loop
-        select s.floor_position into strict base from outbox.relay_state s where s.queue_id = queue_id;
+        select s.floor_position into strict base from outbox.state_of(queue_id) s;
         -- Look only at positions above the sequence's value. Otherwise the scan would step over every row that an open
         -- transaction has added.
         drawn := coalesce(pg_sequence_last_value(positions), 0);
@@ -1222,7 +1470,7 @@ begin
     base := greatest(base, drawn);
     update outbox.message m set position = m.position + base
     where m.queue_id = queue_id and m.position between 1 and drawn and m.enqueued_at > coalesce(last_sound, '-infinity')
-        and not exists (select from outbox.receipt r where r.queue_id = queue_id and r.position = m.position)
+        and not exists (select from outbox.receipt_at(queue_id, m.position))
         and not exists (select from outbox.failure f where f.queue_id = queue_id and f.position = m.position);
     -- Unlike setval, this is rolled back if the transaction fails.
     execute format('alter sequence %s restart with %s', positions, base + drawn + 1);
@@ -1306,8 +1554,8 @@ declare
         when 'relay' then array[
             'select on all tables in schema outbox',
             'update on outbox.relay_state',
-            'insert, update, delete on outbox.receipt, outbox.failure, outbox.trouble, outbox.replay',
-            'insert, delete on outbox.taken_back, outbox.hole',
+            'insert, update, delete on outbox.failure, outbox.trouble, outbox.replay',
+            'insert, delete on outbox.packed_receipt, outbox.taken_back, outbox.hole',
             'insert on outbox.log, outbox.action',
             'execute on function outbox.realign_positions, outbox.release_due, outbox.unsent, outbox.seal, '
                 'outbox.survey, outbox.report_place, outbox.measure_consumers, outbox.prune, outbox.prune_unsent, '
@@ -1315,7 +1563,7 @@ declare
         when 'reader' then array['select on all tables in schema outbox', 'execute on function outbox.pressure']
         when 'operator' then array[
             'select on all tables in schema outbox',
-            'insert on outbox.receipt, outbox.action, outbox.replay',
+            'insert on outbox.packed_receipt, outbox.action, outbox.replay',
             'update (released) on outbox.failure',
             'update (paused) on outbox.queue',
             'delete on outbox.consumer',
@@ -1354,7 +1602,8 @@ select q.id, q.source_id, q.name, q.owner, q.partitions, q.replicas, q.paused, q
     array(select distinct c.name from outbox.consumer c where c.queue_id = q.id order by 1) as seen_consumers,
     (select coalesce(json_agg(c), '[]')
      from (select name, identity, is_shared, kept, numbers from outbox.consumer where queue_id = q.id) c) as known
-from outbox.queue q join outbox.relay_state s on s.queue_id = q.id;
+from outbox.queue q
+cross join lateral (select * from outbox.relay_state s where s.queue_id = q.id order by s.revision desc limit 1) s;
 
 create or replace view outbox.deleted_queue_report as
 select id, name, source_id, namespace from outbox.deleted_queue;
@@ -1370,10 +1619,9 @@ from outbox.action a left join outbox.queue q on q.id = a.queue_id;
 create or replace view outbox.failed_message as
 select f.id as cursor, 'failedPublish' as kind, q.name as queue, null::text as consumer, m.message_id, m.event_type,
     outbox.legible(m.aggregate_type) as aggregate_type, outbox.legible(m.aggregate_id) as aggregate_id, f.error, f.failed_at,
-    (select count(*) from outbox.message h
+    (select count(*) from outbox.message_status h
      where (h.aggregate_id, h.aggregate_type, h.queue_id) = (f.aggregate_id, f.aggregate_type, f.queue_id)
-         and h.position > f.position
-         and not exists (select from outbox.receipt r where r.queue_id = h.queue_id and r.position = h.position)) as held,
+         and h.status = 'held') as held,
     array(select h.message_id from outbox.message_status h
           where (h.aggregate_id, h.aggregate_type, h.queue_id) = (f.aggregate_id, f.aggregate_type, f.queue_id)
               and h.status = 'held'
@@ -1408,7 +1656,7 @@ language plpgsql stable set search_path = pg_catalog, pg_temp set plan_cache_mod
 #variable_conflict use_column
 declare
     most constant integer := 100000;
-    settled bigint := (select s.floor_position from outbox.relay_state s where s.queue_id = $1);
+    settled bigint := (select s.floor_position from outbox.state_of($1) s);
     top bigint := (select greatest(max(position), 0) from outbox.message where queue_id = $1);
 begin
     return query
@@ -1422,7 +1670,7 @@ begin
             select enqueued_at, position = f.position as is_failed from outbox.message m
             where (m.aggregate_id, m.aggregate_type) = (f.aggregate_id, f.aggregate_type)
                 and m.queue_id + 0 = $1 and m.position >= f.position
-                and not exists (select from outbox.receipt r where r.queue_id = $1 and r.position = m.position)
+                and not exists (select from outbox.receipt_at($1, m.position))
             offset 0) m
         where f.queue_id = $1 limit most
     )
@@ -1436,8 +1684,7 @@ begin
         (select count(*) = most from behind), greatest(top, settled)
     from (select position, enqueued_at from outbox.message m
           where queue_id = $1 and position > settled
-              and not exists (select from outbox.receipt r
-                              where r.queue_id = $1 and r.position > settled and r.position = m.position)
+              and not exists (select from outbox.receipt_at($1, m.position))
               and not exists (select from outbox.failure f where f.queue_id = $1 and f.position <= m.position
                               and (f.aggregate_id, f.aggregate_type) = (m.aggregate_id, m.aggregate_type))
           order by position limit most) m;
@@ -1544,17 +1791,15 @@ create or replace function outbox.copies_after(queue_id integer, sequence bigint
 returns table (positions bigint[], sequences bigint[])
 language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
     select coalesce(array_agg(c.position), '{}'), coalesce(array_agg(c.stream_sequence), '{}') from (
-        (select r.position, r.stream_sequence from outbox.receipt r
-         where r.queue_id = $1 and r.tag > 0 and r.stream_sequence > $2 order by r.stream_sequence limit $3)
+        select r.position, r.stream_sequence from outbox.receipts_between($1, $2 + 1, 9223372036854775807, $3) r
         union all
         (select r.position, null from outbox.replay r where r.queue_id = $1 order by r.position desc limit $3)) c
 $$;
 
 create or replace function outbox.resendable(queue_id integer, positions bigint[]) returns bigint[]
 language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
-    select array(select r.position from outbox.receipt r
-                 where r.queue_id = $1 and r.position = any($2) and r.stream_sequence is not null
-                     and outbox.may_resend($1, r.position, r.recorded_at)
+    select array(select distinct r.position from unnest($2) one, outbox.receipt_at($1, one) r
+                 where r.stream_sequence is not null and outbox.may_resend($1, r.position, r.recorded_at)
                  order by 1)
 $$;
 
@@ -1588,15 +1833,18 @@ language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = o
 $$;
 
 create or replace function outbox.traffic(queue_id integer)
-returns table (sampled bigint, peak_per_second bigint, hottest_aggregate text, hot_share float8)
+returns table (sampled bigint, peak_per_second bigint, hottest_aggregate text, hot_share float8, payload_bytes float8)
 language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
     with latest as (
-        select m.enqueued_at, m.aggregate_type, m.aggregate_id from outbox.message m
+        select m.enqueued_at, m.aggregate_type, m.aggregate_id,
+            coalesce(octet_length(m.payload), 0) + coalesce(octet_length(m.headers), 0) as bytes
+        from outbox.message m
         where m.queue_id = $1 and m.position > 0 order by m.position desc limit 100000
     )
     select (select count(*) from latest),
         (select count(*) from latest group by date_trunc('second', enqueued_at) order by 1 desc limit 1),
-        outbox.legible(aggregate_type || ':' || aggregate_id), count(*)::float8 / (select count(*) from latest)
+        outbox.legible(aggregate_type || ':' || aggregate_id), count(*)::float8 / (select count(*) from latest),
+        (select avg(bytes)::float8 from latest)
     from latest group by aggregate_type, aggregate_id order by count(*) desc limit 1
 $$;
 
@@ -1614,19 +1862,21 @@ $$;
 
 create or replace function outbox.resolve_failure(action text, queue text, message_id text, actor text, reason text) returns boolean
 language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    failed record;
 begin
-    with released as (
-        update outbox.failure f set released = true
-        from outbox.message m
-        where m.message_id = $3 collate "C" and m.queue_id = (select outbox.queue_id($2))
-            and f.queue_id = m.queue_id and f.position = m.position and not f.released
-        returning f.queue_id, f.position
-    ), discarded as (
-        insert into outbox.receipt (queue_id, position) select * from released where $1 = 'discard'
-    )
-    insert into outbox.action (queue_id, message_id, action, actor, reason)
-    select r.queue_id, $3, $1, $4, $5 from released r;
-    return found;
+    update outbox.failure f set released = true
+    from outbox.message m
+    where m.message_id = $3 collate "C" and m.queue_id = (select outbox.queue_id($2))
+        and f.queue_id = m.queue_id and f.position = m.position and not f.released
+    returning f.queue_id, f.position into failed;
+    if not found then
+        return false;
+    elsif $1 = 'discard' then
+        perform outbox.add_receipts(failed.queue_id, array[failed.position], null, null, null);
+    end if;
+    insert into outbox.action (queue_id, message_id, action, actor, reason) values (failed.queue_id, $3, $1, $4, $5);
+    return true;
 end
 $$;
 
@@ -1651,7 +1901,18 @@ declare
 begin
     foreach added in array array[
         'table outbox.log',
+        'table outbox.packed_receipt',
+        'view outbox.receipt',
+        'function outbox.state_of(queue_id integer)',
+        'function outbox.revision(queue_id integer)',
+        'function outbox.revise()',
         'function outbox.create_queue(name text, partitions integer, replicas integer, owner text, max_payload_bytes integer, outbox_retention interval, stream_retention interval, stream_max_bytes bigint, max_backlog bigint, max_age interval, max_retention interval)',
+        'function outbox.receipt_at(queue_id integer, "position" bigint)',
+        'function outbox.receipts_between(queue_id integer, lowest bigint, highest bigint, most integer, is_falling boolean)',
+        'function outbox.last_receipt(queue_id integer, after bigint, skips_gone boolean)',
+        'function outbox.add_receipts(queue_id integer, positions bigint[], sequences bigint[], tags integer[], times timestamptz[])',
+        'function outbox.take_receipts(queue_id integer, positions bigint[])',
+        'function outbox.move_receipts(queue_id integer, positions bigint[], sequences bigint[], tags integer[])',
         'function outbox.is_repeat(queue_id integer, message_id text, event_type text, event_version integer, aggregate_type text, aggregate_id text, payload text, content_type text)',
         'function outbox.add_message(queue text, event_type text, aggregate_type text, aggregate_id text, payload text, event_version integer, message_id text, occurred_at timestamptz, correlation_id text, causation_id text, traceparent text, deliver_at timestamptz, headers text, content_type text)',
         'function outbox.may_append(aggregate_ids text[])',
@@ -1705,7 +1966,16 @@ begin
 end
 $$;
 
+grant execute on function outbox.state_of(queue_id integer) to public;
+grant execute on function outbox.revision(queue_id integer) to public;
+revoke execute on function outbox.revise() from public;
 revoke execute on function outbox.create_queue(name text, partitions integer, replicas integer, owner text, max_payload_bytes integer, outbox_retention interval, stream_retention interval, stream_max_bytes bigint, max_backlog bigint, max_age interval, max_retention interval) from public;
+grant execute on function outbox.receipt_at(queue_id integer, "position" bigint) to public;
+grant execute on function outbox.receipts_between(queue_id integer, lowest bigint, highest bigint, most integer, is_falling boolean) to public;
+grant execute on function outbox.last_receipt(queue_id integer, after bigint, skips_gone boolean) to public;
+grant execute on function outbox.add_receipts(queue_id integer, positions bigint[], sequences bigint[], tags integer[], times timestamptz[]) to public;
+grant execute on function outbox.take_receipts(queue_id integer, positions bigint[]) to public;
+grant execute on function outbox.move_receipts(queue_id integer, positions bigint[], sequences bigint[], tags integer[]) to public;
 revoke execute on function outbox.is_repeat(queue_id integer, message_id text, event_type text, event_version integer, aggregate_type text, aggregate_id text, payload text, content_type text) from public;
 revoke execute on function outbox.add_message(queue text, event_type text, aggregate_type text, aggregate_id text, payload text, event_version integer, message_id text, occurred_at timestamptz, correlation_id text, causation_id text, traceparent text, deliver_at timestamptz, headers text, content_type text) from public;
 revoke execute on function outbox.may_append(aggregate_ids text[]) from public;
@@ -1809,9 +2079,11 @@ begin
     for needed in
         select n.privilege, case a.grantee when 0 then 'public' else a.grantee::regrole::text end as role
         from (values
-            ('outbox.receipt', 'SELECT', 'select on outbox.queue_report, outbox.deleted_queue_report, outbox.trouble_report, '
+            ('outbox.former_receipt', 'SELECT', 'select on outbox.queue_report, outbox.deleted_queue_report, outbox.trouble_report, '
                 'outbox.history, outbox.failed_message, outbox.message_report'),
-            ('outbox.receipt', 'SELECT', 'select on outbox.log'),
+            ('outbox.former_receipt', 'SELECT', 'select on outbox.log, outbox.receipt, outbox.packed_receipt'),
+            ('outbox.former_receipt', 'INSERT', 'insert on outbox.packed_receipt'),
+            ('outbox.former_receipt', 'DELETE', 'delete on outbox.packed_receipt'),
             ('outbox.relay_state', 'UPDATE', 'insert on outbox.log, outbox.action'),
             ('outbox.relay_state', 'UPDATE', 'update on outbox.replay'),
             ('outbox.relay_state', 'UPDATE', 'execute on function outbox.report_place, outbox.measure_consumers, '
@@ -1829,5 +2101,6 @@ begin
 end
 $$;
 drop function outbox.former_create_queue;
+drop table outbox.former_receipt;
 
 update outbox.schema_version set version = 5, works_from = 1;

@@ -66,7 +66,7 @@ def measure(database: psycopg.Connection, row: Row, count: int, concurrency: int
     if row.reads_queue:
         fill(database, queue, count)
     # With the statistics of empty tables, the dashboard's queries would take a large part of the processor.
-    database.execute("analyze outbox.message, outbox.receipt; checkpoint")
+    database.execute("analyze outbox.message, outbox.packed_receipt; checkpoint")
 
     def is_done() -> bool:
         has_ended = process.poll() is not None

@@ -1,4 +1,4 @@
-//! Delays between retries, and the deadline of a shutdown.
+//! Delays between retries and between searches, and the deadline of a shutdown.
 
 use std::time::{Duration, Instant};
 
@@ -36,6 +36,31 @@ impl Backoff {
         self.failures = self.failures.saturating_add(1);
         tokio::time::sleep(delay(Self::FIRST, Self::LONGEST, self.failures)).await;
         self.resumed = Some(Instant::now());
+    }
+}
+
+/// Says when a repeated search should start over from the beginning of its index, rather than from where it has reached.
+///
+/// While an old transaction is open, the beginning fills with entries of deleted rows. So the longer that search takes, the
+/// more rarely it is made.
+#[derive(Debug, Default)]
+pub struct Rescan {
+    next: Option<Instant>,
+}
+
+impl Rescan {
+    const SHORTEST_PAUSE: Duration = Duration::from_secs(5);
+    const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+
+    /// Runs the search, and tells it whether to start over.
+    pub async fn run<F: Future>(&mut self, search: impl FnOnce(bool) -> F) -> F::Output {
+        let began = Instant::now();
+        let is_due = self.next.is_none_or(|next| began >= next);
+        let found = search(is_due).await;
+        if is_due {
+            self.next = Some(Instant::now() + (began.elapsed() * 100).clamp(Self::SHORTEST_PAUSE, Self::LONGEST_PAUSE));
+        }
+        found
     }
 }
 

@@ -4,7 +4,8 @@
 -- of first publication, and never changes. Its sequence is the place of a copy in the NATS stream.
 
 create table inbox.consumer (
-    id integer generated always as identity primary key,
+    -- Each outcome stores it in two bytes.
+    id integer generated always as identity (maxvalue 32767 cycle) primary key,
     name text collate "C" not null,
     -- A queue's name, or stream:NAME for a foreign stream, which is one that Jetbox does not feed.
     queue text collate "C" not null,
@@ -49,8 +50,11 @@ create table inbox.consumer (
 
 -- A running process of a consumer. It renews `expires_at` here, rather than in each partition, so that one update
 -- covers all of its partitions and never waits for a lock on one.
+--
+-- An instance has one row. `beat` is in the key so that a lookup goes straight to the row's latest version, and not
+-- through all those that an old transaction keeps from being cleaned up.
 create table inbox.instance (
-    id uuid primary key,
+    id uuid not null,
     consumer_id integer not null references inbox.consumer on delete cascade,
     name text not null,
     -- Counts renewals. If it is lower than the instance remembers, the database has lost commits, as after a failover
@@ -59,8 +63,10 @@ create table inbox.instance (
     leaving boolean not null default false,
     joined_at timestamptz not null default now(),
     expires_at timestamptz not null,
-    contract json not null
-) with (fillfactor = 50);
+    contract json not null,
+    primary key (id, beat)
+);
+create index instance_live on inbox.instance (consumer_id, expires_at);
 
 create table inbox.partition (
     consumer_id integer not null references inbox.consumer on delete cascade,
@@ -72,8 +78,24 @@ create table inbox.partition (
     -- same epoch a second time.
     lease uuid unique,
     epoch bigint not null default 0,
-    -- The checkpoint: in this generation of the stream, every message up to this sequence is settled. The time at which
-    -- the broker stored that message shows whether the stream still has the same one there.
+    -- Set while the partition is stopped at a gap: a message that neither the stream nor the outbox has. Others may be
+    -- missing too, up to this number.
+    gap_through bigint,
+    gap_at timestamptz,
+    primary key (consumer_id, partition)
+) with (fillfactor = 50);
+
+-- How far each partition has been read. Whoever writes here has locked the partition's row.
+--
+-- A partition has one row, which changes every second. `revision` rises with every eighth write, and is in the key for the
+-- same reason as an instance's `beat`.
+create table inbox.checkpoint (
+    consumer_id integer not null,
+    partition integer not null,
+    writes bigint not null default 0,
+    revision bigint not null default 0,
+    -- In this generation of the stream, every message up to this sequence is settled. The time at which the
+    -- broker stored that message shows whether the stream still has the same one there.
     generation integer,
     sequence bigint,
     stored_at_nanos bigint,
@@ -84,12 +106,16 @@ create table inbox.partition (
     number bigint default 0,
     -- The highest `number` from before a rewind. A missing message up to there was settled once, so it is not a gap.
     reached bigint,
-    -- Set while the partition is stopped at a gap: a message that neither the stream nor the outbox has. Others may be
-    -- missing too, up to this number.
-    gap_through bigint,
-    gap_at timestamptz,
-    primary key (consumer_id, partition)
+    primary key (consumer_id, partition, revision),
+    foreign key (consumer_id, partition) references inbox.partition on delete cascade
 ) with (fillfactor = 50);
+
+-- Each partition with its checkpoint.
+create view inbox.place as
+select p.*, c.revision, c.generation, c.sequence, c.stored_at_nanos, c.rewound_to, c.number, c.reached
+from inbox.partition p cross join lateral (
+    select * from inbox.checkpoint c where (c.consumer_id, c.partition) = (p.consumer_id, p.partition)
+    order by c.revision desc limit 1) c;
 
 -- Each running consumer's recurring errors, for `jetbox status`. A consumer that has had none has no row.
 create table inbox.trouble (
@@ -166,11 +192,14 @@ begin
     end if;
     delete from inbox.instance i where i.consumer_id = $1 and i.expires_at <= now();
     update inbox.partition p set lease = null where p.consumer_id = $1;
-    insert into inbox.partition
-        (consumer_id, partition, owner, generation, sequence, stored_at_nanos, rewound_to, number, reached)
-    select $1, child, p.owner, p.generation, p.sequence, p.stored_at_nanos, p.rewound_to, p.number, p.reached
-    from generate_series(former, $2 - 1) child join inbox.partition p on p.partition = child % former
-    where p.consumer_id = $1;
+    with children as materialized (
+        select child, p.* from generate_series(former, $2 - 1) child join inbox.place p on p.partition = child % former
+        where p.consumer_id = $1
+    ), added as (
+        insert into inbox.partition (consumer_id, partition, owner) select $1, c.child, c.owner from children c
+    )
+    insert into inbox.checkpoint (consumer_id, partition, generation, sequence, stored_at_nanos, rewound_to, number, reached)
+    select $1, c.child, c.generation, c.sequence, c.stored_at_nanos, c.rewound_to, c.number, c.reached from children c;
     update inbox.consumer c set has_grown = true where c.id = $1;
     return former;
 end

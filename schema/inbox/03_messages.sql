@@ -1,33 +1,4 @@
--- What became of each message.
-
--- The final state of each message. Inserting the row is called claiming the message. That happens in the handler's
--- transaction, so the primary key lets a message take effect only once.
-create table inbox.outcome (
-    enqueued_at timestamptz not null,
-    delivered_at timestamptz not null,
-    resolved_at timestamptz not null default clock_timestamp(),
-    stream_sequence bigint not null,
-    consumer_id integer not null,
-    attempts integer not null,
-    message_id text collate "C" not null,
-    -- processed, ignored, discarded or erased
-    status text not null,
-    event_type text collate "C",
-    aggregate_type text collate "C",
-    aggregate_id text collate "C",
-    correlation_id text collate "C",
-    -- A hash of the event, which tells a copy from another event with the same id. If it is null, every event with this
-    -- id counts as a copy.
-    fingerprint bigint,
-    -- Set on a processed message whose aggregate has been erased, so that nothing brings its content back.
-    is_erased boolean,
-    primary key (message_id, consumer_id)
-);
--- The condition is true for every row. It keeps a lookup by key from choosing this index, if it was planned while the
--- table was empty, and then scanning all of a consumer's rows for each message.
-create index outcome_age on inbox.outcome (consumer_id, resolved_at) where resolved_at > '-infinity';
-create index outcome_aggregate on inbox.outcome (aggregate_id);
-create index outcome_correlation on inbox.outcome (correlation_id) where correlation_id is not null;
+-- Messages without an outcome, the history of attempts, and the status of each message.
 
 -- Parked messages: acknowledged to the broker, but without an outcome yet. Each waits for a retry, is a dead letter, or
 -- is held behind an earlier message of its aggregate.
@@ -87,13 +58,14 @@ create table inbox.parked (
 create index parked_revivable on inbox.parked (consumer_id, failed_handler, updated_at)
 where failed_handler is not null and awaited_since is null;
 create index parked_awaited on inbox.parked (consumer_id, failed_handler, updated_at) where awaited_since is not null;
-create index parked_order on inbox.parked (aggregate_id, aggregate_type, consumer_id, rank, arrival);
 create index parked_due on inbox.parked (consumer_id, due_at) where due_at is not null;
 create index parked_failed on inbox.parked (arrival) where last_error is not null;
 create index parked_correlation on inbox.parked (correlation_id) where correlation_id is not null;
 
--- The next two indexes are written so that only the queries they are meant for can use them. A lookup by key that was
+-- The next three indexes are written so that only the queries they are meant for can use them. A lookup by key that was
 -- planned on an empty table could otherwise choose one, and scan all of a consumer's rows for each message.
+create index parked_order on inbox.parked (aggregate_id, aggregate_type, consumer_id, rank, arrival)
+where aggregate_id is not null;
 create index parked_next on inbox.parked (
     consumer_id,
     (coalesce('tenant ' || to_hex(hashtextextended(tenant, 0)) || ' ', '')
@@ -144,7 +116,7 @@ select c.name as consumer, c.queue, o.message_id, o.event_type, o.aggregate_type
          and (o.attempts > 1 or o.status = 'discarded')
      order by a.number desc limit 1) as last_error,
     o.resolved_at as updated_at, o.enqueued_at, o.delivered_at, o.stream_sequence, null::timestamptz as due_at,
-    o.consumer_id
+    o.consumer_id::integer
 from inbox.outcome o join inbox.consumer c on c.id = o.consumer_id
 union all
 select c.name, c.queue, p.message_id, p.event_type, p.aggregate_type, p.aggregate_id, p.correlation_id,
@@ -153,7 +125,7 @@ select c.name, c.queue, p.message_id, p.event_type, p.aggregate_type, p.aggregat
         when (select true from inbox.parked e
               where (e.aggregate_id, e.aggregate_type) = (p.aggregate_id, p.aggregate_type)
                   and e.consumer_id = p.consumer_id and e.holds and (e.rank, e.arrival) < (p.rank, p.arrival)
-              order by e.rank, e.arrival limit 1) then 'held'
+              order by e.rank desc, e.arrival desc limit 1) then 'held'
         else 'retrying'
     end,
     p.attempts, p.last_error, p.updated_at, p.enqueued_at, p.delivered_at, p.stream_sequence,
@@ -163,5 +135,5 @@ where not exists (select from inbox.outcome o where o.message_id = p.message_id 
 
 create view inbox.processed_message as
 select c.name as consumer, c.queue, o.message_id, o.resolved_at as processed_at
-from inbox.outcome o join inbox.consumer c on c.id = o.consumer_id
-where o.status = 'processed';
+from inbox.packed_outcome o join inbox.consumer c on c.id = o.consumer_id
+where o.status in ('p', 'P');

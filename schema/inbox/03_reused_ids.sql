@@ -45,7 +45,7 @@ begin
         return false;
     end if;
     other.message_id := inbox.alias($2, other.fingerprint);
-    insert into inbox.outcome values (other.*) on conflict do nothing;
+    insert into inbox.outcome values (other.*);
     with moved as (delete from inbox.attempt a where a.message_id = $2 and a.consumer_id = $1 returning a.*)
     insert into inbox.attempt
     select $1, other.message_id, m.number, m.started_at, m.finished_at, m.instance, m.error, m.answer

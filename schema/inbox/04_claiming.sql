@@ -25,8 +25,7 @@ begin
         insert into inbox.outcome (enqueued_at, delivered_at, stream_sequence, consumer_id, attempts, message_id,
             status, event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
         values (enqueued_at, delivered_at, stream_sequence, consumer_id, attempts, message_id,
-            status, event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
-        on conflict do nothing;
+            status, event_type, aggregate_type, aggregate_id, correlation_id, fingerprint);
         exit when found;
         perform from inbox.outcome o
         where o.message_id = message_id and o.consumer_id = consumer_id and o.fingerprint <> fingerprint;
@@ -47,9 +46,7 @@ begin
         (select case when p.fingerprint <> fingerprint and status <> 'ignored' then 'held' else 'duplicate' end
          from inbox.parked p where p.message_id = message_id and p.consumer_id = consumer_id),
         (select 'held' where exists (
-             select from inbox.parked p
-             where (p.aggregate_id, p.aggregate_type) = (aggregate_id, aggregate_type)
-                 and p.consumer_id = consumer_id and p.holds and p.rank <= rank)));
+             select from inbox.holders(consumer_id, aggregate_type, aggregate_id) p where p.rank <= rank)));
     if verdict is null then
         return 'claimed';
     end if;
@@ -65,14 +62,18 @@ $$;
 -- waits for it, hence the short lock timeout. Such a query cannot be prepared, so the remaining work is done in here:
 -- the new transaction's settings, and the check of `beat`, which shows that the database has lost no commits. A
 -- procedure would need no plan, but each call would get its own entry in pg_stat_statements.
+--
+-- Each step here is paid for every message. So it packs the outcome itself, and looks at inbox.cleared only if the SDK has
+-- seen that table in use.
 create function inbox.claim_next(
     consumer_id integer, message_id text, event_type text, aggregate_type text, aggregate_id text,
     correlation_id text, enqueued_at timestamptz, delivered_at timestamptz, stream_sequence bigint, rank bigint,
-    fingerprint bigint, instance uuid, beat bigint, name text, statement_limit text, idle_limit text
+    fingerprint bigint, instance uuid, beat bigint, name text, statement_limit text, idle_limit text, has_cleared boolean
 ) returns boolean
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set lock_timeout = '50ms' as $$
 #variable_conflict use_variable
 declare
+    facts text[] collate "C" := array[event_type, aggregate_type, '1'];
     ignored text;
 begin
     ignored := set_config('application_name', name, true) || set_config('statement_timeout', statement_limit, true)
@@ -80,13 +81,17 @@ begin
     if current_setting('synchronous_commit') = 'off' then
         perform set_config('synchronous_commit', 'on', true);
     end if;
-    insert into inbox.outcome (enqueued_at, delivered_at, stream_sequence, consumer_id, attempts, message_id,
-        status, event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
-    values (enqueued_at, delivered_at, stream_sequence, consumer_id, 1, message_id,
-        'processed', event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
+    insert into inbox.packed_outcome
+    values (enqueued_at, delivered_at, clock_timestamp(), stream_sequence, fingerprint, consumer_id, 'p',
+        coalesce((select k.code from inbox.kind k where k.facts = facts), facts::text), message_id, aggregate_id,
+        correlation_id)
     on conflict do nothing;
-    if found then
-        -- A separate statement, to see what was parked while the insert waited.
+    -- A separate statement, to see what was parked while the insert waited.
+    if found and has_cleared then
+        perform from inbox.instance i where i.id = instance and i.beat >= beat
+            and not exists (select from inbox.parked p where p.message_id = message_id and p.consumer_id = consumer_id)
+            and not exists (select from inbox.holders(consumer_id, aggregate_type, aggregate_id) p where p.rank <= rank);
+    elsif found then
         perform from inbox.instance i where i.id = instance and i.beat >= beat
             and not exists (select from inbox.parked p where p.message_id = message_id and p.consumer_id = consumer_id)
             and not exists (
@@ -116,12 +121,11 @@ begin
     insert into inbox.outcome (consumer_id, attempts, status, message_id, event_type, aggregate_type, aggregate_id,
         correlation_id, enqueued_at, delivered_at, stream_sequence, fingerprint)
     select $1, 1, 'processed', unnest($2), unnest($3), unnest($4), unnest($5),
-        unnest($6), unnest($7), unnest($8), unnest($9), unnest($10)
-    on conflict do nothing;
+        unnest($6), unnest($7), unnest($8), unnest($9), unnest($10);
     get diagnostics claimed = row_count;
     return claimed = cardinality($2)
         and not exists (select from inbox.parked p where p.message_id = any($2) and p.consumer_id = $1)
-        and not exists (select from inbox.parked p where p.aggregate_id = any($5) and p.consumer_id = $1 and p.holds);
+        and not exists (select from unnest($4, $5) m (type, id) where (select true from inbox.holders($1, m.type, m.id) limit 1));
 end
 $$;
 
@@ -144,8 +148,7 @@ begin
             status, event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
         select p.enqueued_at, p.delivered_at, p.stream_sequence, $1, p.attempts + ($2 = 'processed')::integer,
             p.message_id, $2, p.event_type, p.aggregate_type, p.aggregate_id, p.correlation_id, p.fingerprint
-        from inbox.parked p where p.message_id = any(message_ids) and p.consumer_id = $1
-        on conflict do nothing returning message_id
+        from inbox.parked p where p.message_id = any(message_ids) and p.consumer_id = $1 returning message_id
     )
     select array(table inserted) into claimed;
 
@@ -154,9 +157,8 @@ begin
     return array(
         select coalesce((
             select case
-                when m.lead and (select true from inbox.parked h
-                                 where (h.aggregate_id, h.aggregate_type) = (p.aggregate_id, p.aggregate_type)
-                                     and h.consumer_id = $1 and h.holds and (h.rank, h.arrival) < (p.rank, p.arrival)
+                when m.lead and (select (h.rank, h.arrival) < (p.rank, p.arrival)
+                                 from inbox.holders($1, p.aggregate_type, p.aggregate_id) h
                                  order by h.rank, h.arrival limit 1) then 'held'
                 when case when p.dead or p.is_revived then inbox.is_overtaken(p, message_ids) end then 'held'
                 when cardinality(claimed) = cardinality(message_ids) or m.id = any(claimed) then 'claimed'

@@ -1,17 +1,5 @@
 -- Parking: storing a message that cannot run yet, so that it can be acknowledged, and running it later.
 
--- The earliest parked message of an aggregate that holds back the later ones. Null if there is none.
-create function inbox.first_holder(
-    consumer_id integer, aggregate_type text, aggregate_id text, out rank bigint, out arrival bigint
-)
-language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
-begin
-    select p.rank, p.arrival into rank, arrival from inbox.parked p
-    where (p.aggregate_id, p.aggregate_type, p.consumer_id) = ($3, $2, $1) and p.holds
-    order by p.rank, p.arrival limit 1;
-end
-$$;
-
 -- Makes due the aggregate's parked messages that nothing holds back any more, and returns their ids.
 create function inbox.wake(consumer_id integer, aggregate_type text, aggregate_id text) returns text[]
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
@@ -128,9 +116,8 @@ begin
                 case when not $3 or m.aggregate_id is null then clock_timestamp()
                      when row_number() over (partition by m.aggregate_id collate "C", m.aggregate_type collate "C"
                                              order by m.rank, m.n) > 1 then null
-                     when (select true from inbox.parked h
-                           where (h.aggregate_id, h.aggregate_type, h.consumer_id) = (m.aggregate_id, m.aggregate_type, $2)
-                               and h.holds and h.rank <= coalesce(m.rank, 9223372036854775807) limit 1) then null
+                     when (select true from inbox.holders($2, m.aggregate_type, m.aggregate_id) h
+                           where h.rank <= coalesce(m.rank, 9223372036854775807) limit 1) then null
                      -- Spaced out, so that they become due in the order given.
                      else now() - (cardinality($4) - m.n) * interval '1 microsecond' end
             from unnest($4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16) with ordinality m (id, event_type,
@@ -158,18 +145,35 @@ $$;
 -- The messages that are due, up to `most` of each kind, so that no flood of one kind hides the others. A kind is an
 -- event type, on its first try or on a later one. Neither held messages nor those of a skipped kind are read.
 -- Messages that have a tenant are left to inbox.due_of_tenants. Their kinds sort after all others.
-create function inbox.due(consumer_id integer, partitions integer[], skipped_kinds text[], most integer)
+--
+-- It does not look at messages that fell due before `since`.
+create function inbox.due(consumer_id integer, partitions integer[], skipped_kinds text[], most integer, since timestamptz)
 returns table (kind text, message_id text, partition integer, aggregate_type text, aggregate_id text, bytes integer)
-language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set enable_sort = off as $$
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set enable_sort = off
+    set plan_cache_mode = force_generic_plan as $$
 #variable_conflict use_column
 declare
     this text collate "C" := '';
 begin
+    -- Usually few are due, and the kinds need not be searched one by one.
+    if (select count(*) < most from (
+            select from inbox.parked where consumer_id = $1 and due_at between since and now() limit most) few)
+    then
+        return query
+        select * from (
+            select case when attempts > 0 then 'retry ' else 'first ' end || coalesce(event_type, '') collate "default" as kind,
+                message_id, partition, aggregate_type, aggregate_id, octet_length(body)
+            from inbox.parked
+            where consumer_id = $1 and due_at between since and now() and partition = any(partitions) and tenant is null
+            order by due_at limit most) few
+        where few.kind <> all(skipped_kinds);
+        return;
+    end if;
     loop
         select (coalesce('tenant ' || to_hex(hashtextextended(tenant, 0)) || ' ', '')
                 || case when attempts > 0 then 'retry ' else 'first ' end || coalesce(event_type, '')) into this
         from inbox.parked
-        where consumer_id = $1 and nullif(due_at, 'infinity') is not null
+        where consumer_id = $1 and nullif(due_at, 'infinity') >= since
             and (coalesce('tenant ' || to_hex(hashtextextended(tenant, 0)) || ' ', '')
                 || case when attempts > 0 then 'retry ' else 'first ' end || coalesce(event_type, '')) > this
         order by 1 limit 1;
@@ -177,7 +181,7 @@ begin
         continue when this = any(skipped_kinds);
         return query
         select this, message_id, partition, aggregate_type, aggregate_id, octet_length(body) from inbox.parked
-        where consumer_id = $1 and nullif(due_at, 'infinity') <= now() and partition = any(partitions)
+        where consumer_id = $1 and nullif(due_at, 'infinity') between since and now() and partition = any(partitions)
             and (coalesce('tenant ' || to_hex(hashtextextended(tenant, 0)) || ' ', '')
                 || case when attempts > 0 then 'retry ' else 'first ' end || coalesce(event_type, '')) = this
         order by nullif(due_at, 'infinity') limit most;
@@ -189,7 +193,8 @@ $$;
 -- this visits up to `most_kinds` kinds that have something due: those after `after`, and then those from the start. They
 -- share `most` messages, and `sharing` says how many they are.
 create function inbox.due_of_tenants(
-    consumer_id integer, partitions integer[], skipped_kinds text[], after text, most_kinds integer, most integer
+    consumer_id integer, partitions integer[], skipped_kinds text[], after text, most_kinds integer, most integer,
+    since timestamptz
 ) returns table (
     kind text, message_id text, partition integer, aggregate_type text, aggregate_id text, bytes integer, sharing integer
 )
@@ -206,7 +211,7 @@ begin
         select (coalesce('tenant ' || to_hex(hashtextextended(tenant, 0)) || ' ', '')
                 || case when attempts > 0 then 'retry ' else 'first ' end || coalesce(event_type, '')) into this
         from inbox.parked
-        where consumer_id = $1 and nullif(due_at, 'infinity') <= now() and partition = any(partitions)
+        where consumer_id = $1 and nullif(due_at, 'infinity') between since and now() and partition = any(partitions)
             and (coalesce('tenant ' || to_hex(hashtextextended(tenant, 0)) || ' ', '')
                 || case when attempts > 0 then 'retry ' else 'first ' end || coalesce(event_type, '')) > this
         order by 1 limit 1;
@@ -222,7 +227,7 @@ begin
         return query
         select this, message_id, partition, aggregate_type, aggregate_id, octet_length(body), cardinality(kinds)
         from inbox.parked
-        where consumer_id = $1 and nullif(due_at, 'infinity') <= now() and partition = any(partitions)
+        where consumer_id = $1 and nullif(due_at, 'infinity') between since and now() and partition = any(partitions)
             and (coalesce('tenant ' || to_hex(hashtextextended(tenant, 0)) || ' ', '')
                 || case when attempts > 0 then 'retry ' else 'first ' end || coalesce(event_type, '')) = this
         order by nullif(due_at, 'infinity') limit most / cardinality(kinds);
@@ -372,9 +377,13 @@ begin
             where ran_for is not null and d.attempts > 0
             on conflict do nothing
         )
-        select distinct on (d.aggregate_id, d.aggregate_type) d.aggregate_id, d.aggregate_type, d.rank, d.arrival
+        select distinct on (d.aggregate_id, d.aggregate_type) d.aggregate_id, d.aggregate_type, d.rank, d.arrival,
+            bool_or(hashint8(d.arrival) % 64 = 0) over (partition by d.aggregate_id, d.aggregate_type) as is_noted
         from deleted d where d.holds order by d.aggregate_id, d.aggregate_type, d.rank, d.arrival
     loop
+        if gone.is_noted and gone.aggregate_id is not null then
+            perform inbox.note_cleared($1, gone.aggregate_type, gone.aggregate_id, gone.rank, gone.arrival);
+        end if;
         -- Search from the deleted messages' place. A search from the aggregate's start would step over the index
         -- entries of all the rows deleted so far.
         select p.message_id, p.holds, p.due_at is null and not p.dead as is_held into follower from inbox.parked p

@@ -94,8 +94,7 @@ begin
         event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
     values (offered.enqueued_at, offered.delivered_at, offered.stream_sequence, offered.consumer_id, offered.attempts,
         offered.message_id, 'processed', offered.event_type, offered.aggregate_type, offered.aggregate_id,
-        offered.correlation_id, offered.fingerprint)
-    on conflict do nothing;
+        offered.correlation_id, offered.fingerprint);
     return found;
 end
 $$;
@@ -150,8 +149,7 @@ begin
                 status, event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
             values (offered.enqueued_at, offered.delivered_at, offered.stream_sequence, offered.consumer_id,
                 offered.attempts, offered.message_id, 'processed', offered.event_type, offered.aggregate_type,
-                offered.aggregate_id, offered.correlation_id, offered.fingerprint)
-            on conflict do nothing;
+                offered.aggregate_id, offered.correlation_id, offered.fingerprint);
         end if;
         is_claimed := found;
         idle_limit := offered.timeout;
@@ -166,8 +164,7 @@ begin
                 status, event_type, aggregate_type, aggregate_id, correlation_id, fingerprint)
             select d.enqueued_at, d.delivered_at, d.stream_sequence, d.consumer_id, d.attempts, d.message_id,
                 'processed', d.event_type, d.aggregate_type, d.aggregate_id, d.correlation_id, d.fingerprint
-            from deleted d order by d.stream_sequence
-            on conflict do nothing returning 1
+            from deleted d order by d.stream_sequence returning 1
         )
         select count(*) = cardinality(keys), (select d.timeout from deleted d limit 1) into is_claimed, idle_limit
         from inserted;
@@ -249,9 +246,7 @@ begin
             when m.step = 'offer' and coalesce(
                 (select true from inbox.outcome o where o.message_id = m.id and o.consumer_id = $1),
                 (select true from inbox.parked p where p.message_id = m.id and p.consumer_id = $1),
-                (select true from inbox.parked p
-                 where (p.aggregate_id, p.aggregate_type, p.consumer_id) = (m.aggregate_id, m.aggregate_type, $1)
-                     and p.holds limit 1)) then 'known'
+                (select true from inbox.holders($1, m.aggregate_type, m.aggregate_id) limit 1)) then 'known'
         end as standing
         from unnest(steps, leases, partitions, $5, message_ids, event_types, aggregate_types, aggregate_ids,
             correlation_ids, $12, $13, stream_sequences, fingerprints)
@@ -298,7 +293,7 @@ language plpgsql security definer set search_path = pg_catalog, pg_temp set enab
 declare
     attempt integer := (
         select o.attempts from inbox.outcome o
-        where o.message_id = $2 collate "C" and o.consumer_id = $1 and o.status = 'processed' and o.is_erased is null
+        where o.message_id = $2 collate "C" and o.consumer_id = $1 and o.status = 'processed' and not o.is_erased
         for share);
 begin
     if attempt is null then

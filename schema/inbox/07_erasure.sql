@@ -21,7 +21,7 @@ begin
     -- Claim before locking the partitions, in the same order as a handler, to avoid a deadlock. A claim waits for a
     -- handler that is running the message.
     with added as (
-        insert into inbox.outcome as o (consumer_id, status, message_id, event_type, aggregate_type, aggregate_id,
+        insert into inbox.outcome (consumer_id, status, message_id, event_type, aggregate_type, aggregate_id,
             correlation_id, enqueued_at, delivered_at, stream_sequence, attempts, fingerprint)
         select $1, 'erased', m.id, m.event_type, m.aggregate_type, m.aggregate_id, p.correlation_id, m.enqueued_at,
             coalesce(p.delivered_at, now()), coalesce(p.stream_sequence, 0), coalesce(p.attempts, 0),
@@ -35,12 +35,13 @@ begin
             when p.message_id is not null then (p.aggregate_type, p.aggregate_id) = (m.aggregate_type, m.aggregate_id)
             else m.enqueued_at >= greatest(c.start_at, c.pruned_before, '-infinity')
         end
-        on conflict do nothing returning o.aggregate_type, o.aggregate_id
+        returning message_id
     ), recorded as (
         insert into inbox.action (consumer_id, action, actor, reason, acted_at, old_value)
         select $1, 'erase', $8, $9, clock_timestamp(),
-            json_build_object('aggregate', a.aggregate_type || ':' || a.aggregate_id, 'unprocessed', count(*))
-        from added a group by a.aggregate_type, a.aggregate_id
+            json_build_object('aggregate', m.aggregate_type || ':' || m.aggregate_id, 'unprocessed', count(distinct m.id))
+        from unnest($2, $4, $5) m (id, aggregate_type, aggregate_id)
+        where (m.id collate "C" in (table added)) is true group by m.aggregate_type, m.aggregate_id
     )
     select count(*) into unprocessed from added;
     update inbox.outcome o set fingerprint = m.fingerprint from unnest($2, $7) m (id, fingerprint)
@@ -74,9 +75,10 @@ declare
 begin
     -- Do this first. Then a jetbox-push that is about to record an answer either sees the mark, or has committed before
     -- the next statement erases the answers.
-    update inbox.outcome o set is_erased = true from unnest($2, $3) g (type, id)
-    where (o.aggregate_id, o.aggregate_type) = (g.id collate "C", g.type collate "C") and o.consumer_id + 0 = $1
-        and o.status = 'processed' and o.is_erased is null;
+    update inbox.packed_outcome p set status = 'P' from unnest($2, $3) g (type, id)
+    where p.aggregate_id = g.id collate "C" and p.consumer_id + 0 = $1 and p.status = 'p'
+        and (select o.aggregate_type = g.type collate "C" from inbox.outcome o
+             where o.message_id = p.message_id and o.consumer_id = $1);
     with errors as (
         update inbox.attempt a
         set error = case when a.error is not null then '(erased)' end, answer = null

@@ -20,27 +20,36 @@ create table inbox.action (
 create index action_message on inbox.action (message_id);
 create index action_aggregate on inbox.action (aggregate_id) where aggregate_id is not null;
 
--- Lets a parked message run as soon as its aggregate's order allows, with a full set of attempts. Returns false if it
--- is not parked.
-create function inbox.retry(consumer text, queue text, message_id text, actor text, reason text) returns boolean
-language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+-- Lets parked messages run as soon as their aggregates' order allows, with a full set of attempts. Returns the ids of
+-- those that are parked.
+create function inbox.retry_all(consumer text, queue text, message_ids text[], actor text, reason text) returns text[]
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 #variable_conflict use_variable
 declare
     known inbox.consumer := inbox.find_consumer(consumer, queue);
-    message_id text collate "C" := $3;
+    ids text[] collate "C" := $3;
 begin
-    perform from inbox.partition t join inbox.parked p using (consumer_id, partition)
-    where p.message_id = message_id and p.consumer_id = known.id for no key update of t;
-    update inbox.parked p
-    set dead = false, holds = known.ordering <> 'none', strikes = 0, crashes = 0, due_at = clock_timestamp(),
-        updated_at = clock_timestamp(), failed_handler = null, awaited_since = null, is_revived = false
-    where p.message_id = message_id and p.consumer_id = known.id;
-    if found then
-        insert into inbox.action (consumer_id, message_id, action, actor, reason)
-        values (known.id, message_id, 'retry', actor, reason);
-    end if;
-    return found;
+    perform from inbox.partition t
+    where t.consumer_id = known.id and t.partition in (
+        select p.partition from inbox.parked p where p.message_id = any(ids) and p.consumer_id + 0 = known.id)
+    order by t.lease for no key update;
+    with retried as (
+        update inbox.parked p
+        set dead = false, holds = known.ordering <> 'none', strikes = 0, crashes = 0, due_at = clock_timestamp(),
+            updated_at = clock_timestamp(), failed_handler = null, awaited_since = null, is_revived = false
+        where p.message_id = any(ids) and p.consumer_id + 0 = known.id returning p.message_id
+    )
+    select array(table retried) into ids;
+    insert into inbox.action (consumer_id, message_id, action, actor, reason)
+    select known.id, unnest(ids), 'retry', actor, reason;
+    return ids;
 end
+$$;
+
+-- The same for one message. Returns false if it is not parked.
+create function inbox.retry(consumer text, queue text, message_id text, actor text, reason text) returns boolean
+language sql security definer set search_path = pg_catalog, pg_temp as $$
+    select inbox.retry_all($1, $2, array[$3], $4, $5) <> '{}'
 $$;
 
 -- Like inbox.retry, but first replaces the body. Returns false if the message is not parked, or its body is no longer
@@ -79,39 +88,52 @@ begin
 end
 $$;
 
--- Discards a parked message for good, and makes due the messages that it held back. Returns false if it is not parked.
-create function inbox.discard(consumer text, queue text, message_id text, actor text, reason text) returns boolean
-language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+-- Discards parked messages for good, and makes due the messages that they held back. Returns the ids of those that were
+-- parked.
+create function inbox.discard_all(consumer text, queue text, message_ids text[], actor text, reason text) returns text[]
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 #variable_conflict use_variable
 declare
     known inbox.consumer := inbox.find_consumer(consumer, queue);
-    message_id text collate "C" := $3;
-    gone inbox.parked;
-begin
-    select * into gone from inbox.parked p where p.message_id = message_id and p.consumer_id = known.id;
-    -- Claim before locking the partition, in the same order as a handler, to avoid a deadlock. The claim waits for a
+    -- Claim before locking the partitions, in the same order as a handler, to avoid a deadlock. A claim waits for a
     -- handler that is running the message.
-    if not found or inbox.claim(known.id, 'discarded', gone.attempts, message_id, gone.event_type, gone.aggregate_type,
-        gone.aggregate_id, gone.correlation_id, gone.enqueued_at, gone.delivered_at, gone.stream_sequence, null,
-        gone.fingerprint) <> 'claimed'
-    then
-        return false;
-    end if;
+    ids text[] collate "C" := array(
+        select p.message_id
+        from (select * from inbox.parked p where p.message_id = any($3 collate "C") and p.consumer_id + 0 = known.id offset 0) p
+        where inbox.claim(known.id, 'discarded', p.attempts, p.message_id, p.event_type, p.aggregate_type, p.aggregate_id,
+            p.correlation_id, p.enqueued_at, p.delivered_at, p.stream_sequence, null, p.fingerprint) = 'claimed');
+    gone record;
+begin
     if current_setting('transaction_isolation') in ('repeatable read', 'serializable') then
-        -- This snapshot may lack a message that has just been parked behind it, which nothing would ever make due.
-        -- So the row is left for the consumer, which removes any due row that has an outcome.
+        -- This snapshot may lack a message that has just been parked behind one, which nothing would ever make due.
+        -- So the rows are left for the consumer, which removes any due row that has an outcome.
         update inbox.parked p set dead = false, last_error = null, due_at = clock_timestamp()
-        where p.message_id = message_id and p.consumer_id = known.id;
+        where p.message_id = any(ids) and p.consumer_id + 0 = known.id;
     else
         perform from inbox.partition t
-        where t.consumer_id = known.id and t.partition = gone.partition for no key update;
-        delete from inbox.parked p where p.message_id = message_id and p.consumer_id = known.id;
-        perform inbox.wake(known.id, gone.aggregate_type, gone.aggregate_id);
+        where t.consumer_id = known.id and t.partition in (
+            select p.partition from inbox.parked p where p.message_id = any(ids) and p.consumer_id + 0 = known.id)
+        order by t.lease for no key update;
+        for gone in
+            with deleted as (
+                delete from inbox.parked p where p.message_id = any(ids) and p.consumer_id + 0 = known.id
+                returning p.aggregate_type, p.aggregate_id
+            )
+            select distinct * from deleted
+        loop
+            perform inbox.wake(known.id, gone.aggregate_type, gone.aggregate_id);
+        end loop;
     end if;
     insert into inbox.action (consumer_id, message_id, action, actor, reason)
-    values (known.id, message_id, 'discard', actor, reason);
-    return true;
+    select known.id, unnest(ids), 'discard', actor, reason;
+    return ids;
 end
+$$;
+
+-- The same for one message. Returns false if it is not parked.
+create function inbox.discard(consumer text, queue text, message_id text, actor text, reason text) returns boolean
+language sql security definer set search_path = pg_catalog, pg_temp as $$
+    select inbox.discard_all($1, $2, array[$3], $4, $5) <> '{}'
 $$;
 
 -- Makes a consumer read its queue again from a time, or from its start if that is null. Only messages without an
@@ -136,8 +158,9 @@ begin
     get diagnostics forgotten = row_count;
     -- Clearing the lease stops the owner from writing its next checkpoint, which would undo this. The owner hands the
     -- partition over once its handlers end.
-    update inbox.partition t
-    set lease = null, generation = null, sequence = null, stored_at_nanos = null,
+    update inbox.partition t set lease = null where t.consumer_id = known.id;
+    update inbox.checkpoint t
+    set generation = null, sequence = null, stored_at_nanos = null,
         number = 0, reached = greatest(t.reached, nullif(t.number, 0)),
         -- A partition that is further behind than `since` must not be moved forward.
         rewound_to = case
@@ -221,7 +244,7 @@ begin
     ), forgotten as (
         delete from inbox.outcome o
         where o.message_id = any(array(select a.id from asked a where a.body is not null)) and o.consumer_id + 0 = known.id
-            and o.status = 'processed' and o.is_erased is null
+            and o.status = 'processed' and not o.is_erased
             -- Skip a message that is still parked: its handler has only just committed, and is about to delete that
             -- row.
             and not exists (select from inbox.parked p where p.message_id = o.message_id and p.consumer_id = known.id)

@@ -66,9 +66,9 @@ declare
     ids text[] collate "C";
 begin
     with outcomes as (
-        delete from inbox.outcome where ctid = any(array(
-            select o.ctid from inbox.outcome o
-            where o.consumer_id = $1 and o.resolved_at > '-infinity' and o.status <> all(kept) limit 20000))
+        delete from inbox.packed_outcome where ctid = any(array(
+            select o.ctid from inbox.packed_outcome o
+            where o.consumer_id = $1 and o.resolved_at > '-infinity' and o.status <> all(kept::"char"[]) limit 20000))
         returning message_id
     ), parked as (
         delete from inbox.parked where ctid = any(array(
@@ -124,10 +124,10 @@ begin
     end if;
     forgotten := inbox.forget_some($1, '{discarded, erased}', gone_through);
     if forgotten = 0 then
-        update inbox.partition p
-        set (lease, generation, sequence, stored_at_nanos, rewound_to, number, reached, gap_through, gap_at)
-            = (null, null, null, null, null, 0, null, null, null)
-        where p.consumer_id = $1;
+        update inbox.partition p set (lease, gap_through, gap_at) = (null, null, null) where p.consumer_id = $1;
+        update inbox.checkpoint c
+        set (generation, sequence, stored_at_nanos, rewound_to, number, reached) = (null, null, null, null, 0, null)
+        where c.consumer_id = $1;
         update inbox.consumer c set unfinished = null, pruned_before = null, history_from = null where c.id = $1;
     end if;
     return forgotten;
@@ -220,7 +220,7 @@ begin
     set imports = array_remove(c.imports, $2), unfinished = case when c.imports <> array[$2] then 'import' end
     where c.id = $1 and message_ids = '{}';
     insert into inbox.outcome (consumer_id, message_id, status, attempts, stream_sequence, enqueued_at, delivered_at)
-    select $1, unnest(message_ids), 'processed', 0, 0, now(), now() on conflict do nothing;
+    select $1, unnest(message_ids), 'processed', 0, 0, now(), now();
     get diagnostics added = row_count;
     return added;
 end

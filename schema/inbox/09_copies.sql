@@ -7,6 +7,7 @@ create function inbox.mend() returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
     arrivals regclass := pg_get_serial_sequence('inbox.parked', 'arrival');
+    consumers regclass := pg_get_serial_sequence('inbox.consumer', 'id');
 begin
     if current_setting('transaction_read_only')::boolean then
         return;
@@ -15,11 +16,14 @@ begin
         lock inbox.schema_version in share row exclusive mode;
         insert into inbox.schema_version (works_from) select 5 where not exists (select from inbox.schema_version);
     end if;
-    perform setval(ids, highest)
-    from (values ('inbox.consumer', (select max(id) from inbox.consumer)),
-        ('inbox.action', (select max(id) from inbox.action))) used (name, highest),
-        pg_get_serial_sequence(name, 'id') ids
+    perform setval(ids, highest) from pg_get_serial_sequence('inbox.action', 'id') ids, (select max(id) from inbox.action) used (highest)
     where highest > coalesce(pg_sequence_last_value(ids), 0);
+    -- Consumers' ids start over after the highest, so this skips those that are in use.
+    while exists (select from inbox.consumer c where c.id = coalesce(pg_sequence_last_value(consumers), 0) % 32767 + 1)
+        and (select count(*) from inbox.consumer) < 32767
+    loop
+        perform setval(consumers, coalesce(pg_sequence_last_value(consumers), 0) % 32767 + 1);
+    end loop;
     -- Only failed messages are indexed by arrival. So check those first, and scan the whole table only if the sequence
     -- is behind them or has never been used.
     if coalesce((select max(p.arrival) from inbox.parked p where p.last_error is not null), 1)

@@ -8,9 +8,10 @@ declare
     privilege text;
     privileges text[] := case lower(trim(job))
         when 'consumer' then array[
-            'insert, update on inbox.consumer, inbox.partition',
+            'insert, update on inbox.consumer, inbox.partition, inbox.checkpoint',
             'insert, update, delete on inbox.instance, inbox.parked, inbox.trouble',
             'insert, delete on inbox.outcome, inbox.attempt',
+            'insert on inbox.packed_outcome',
             'update (answer) on inbox.attempt',
             'update (message_id) on inbox.failed_claim',
             'execute on function ' || (
@@ -19,7 +20,8 @@ declare
                     'fence', 'first_holder', 'wake', 'claim', 'claim_all', 'claim_parked', 'park', 'unpark', 'unpark_all',
                     'take', 'due', 'begin_attempt', 'fail', 'known', 'prune', 'alias', 'has_alias', 'is_shared',
                     'make_way', 'exchange_tokens', 'revoke_tokens', 'split_partitions', 'claim_next', 'revive',
-                    'is_overtaken', 'note_failed_claim', 'pause_for_target', 'park_all', 'due_of_tenants'))]
+                    'is_overtaken', 'note_failed_claim', 'pause_for_target', 'park_all', 'due_of_tenants',
+                    'add_kind', 'holders', 'note_cleared'))]
         when 'application' then array[
             'execute on function inbox.claim_delivery, inbox.claim_deliveries']
         when 'reader' then array[]::text[]
@@ -28,7 +30,7 @@ declare
             'execute on function inbox.retry, inbox.discard, inbox.rewind, inbox.correct, inbox.set_paused, '
                 'inbox.begin_reset, inbox.continue_reset, inbox.delete_consumer, inbox.sweep_consumers, '
                 'inbox.begin_import, inbox.continue_import, inbox.accept_gap, inbox.erase_messages, inbox.erase_texts, '
-                'inbox.stop_work, inbox.rerun, inbox.accept_failed_claims']
+                'inbox.stop_work, inbox.rerun, inbox.accept_failed_claims, inbox.retry_all, inbox.discard_all']
     end;
 begin
     if privileges is null then

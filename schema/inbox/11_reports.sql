@@ -23,7 +23,7 @@ lateral (
         coalesce(array_agg(p.partition order by p.partition) filter (where p.gap_at is not null), '{}') as gaps,
         extract(epoch from now() - min(p.gap_at))::float8 as seconds_at_gap,
         coalesce(array_agg(distinct i.name), '{}') as owners, coalesce(bool_or(p.epoch > 0), false) as has_read
-    from inbox.partition p left join inbox.instance i on i.id = p.owner and i.expires_at > now()
+    from inbox.place p left join inbox.instance i on i.id = p.owner and i.expires_at > now()
     where p.consumer_id = c.id) p,
 lateral (
     select count(*) as failed_claims, max(f.noted_at) as last_failed_claim
@@ -148,7 +148,8 @@ begin
          order by l.updated_at desc limit 1),
         (select left(f.answer, 300) from inbox.failed_claim f where f.consumer_id = $1 order by f.noted_at desc limit 1),
         (select count(*) / 10.0::float8 from inbox.outcome o
-         where o.consumer_id = $1 and o.resolved_at between now() - interval '10s' and now() and o.resolved_at > '-infinity')
+         where o.consumer_id = $1 and o.resolved_second between now() - interval '11s' and now()
+             and o.resolved_at between now() - interval '10s' and now() and o.resolved_at > '-infinity')
     from inbox.parked p where p.consumer_id = $1;
 end
 $$;
@@ -162,7 +163,7 @@ language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = o
     ), latest as materialized (
         (select o.event_type, o.status from inbox.outcome o
          where o.consumer_id = $1 and o.resolved_at > '-infinity' and exists (table said)
-         order by o.resolved_at desc limit 1000)
+         order by o.resolved_second desc limit 1000)
         union
         select p.event_type, 'parked' from inbox.parked p where p.consumer_id = $1 and exists (table said)
     )
@@ -185,7 +186,9 @@ begin
             case when exists (select from inbox.failed_claim f where (f.consumer_id, f.message_id) = (o.consumer_id, o.message_id))
                 then 4 when o.status <> 'processed' then 1 else 0 end as concern
         from inbox.outcome o
-        where o.message_id = any($1 collate "C") or o.aggregate_id = any($1 collate "C") or o.correlation_id = any($1 collate "C")
+        where o.message_id = any($1 collate "C") or o.aggregate_id = any($1 collate "C")
+            or o.correlation_id = any($1 collate "C")
+                and o.correlation_hash = any(array(select hashtext(id collate "C") & 65535 from unnest($1) id))
         union all
         select p.consumer_id, p.message_id, p.enqueued_at, case when p.dead then 4 else 3 end from inbox.parked p
         where p.message_id = any($1 collate "C") or p.aggregate_id = any($1 collate "C") or p.correlation_id = any($1 collate "C")
@@ -205,7 +208,7 @@ language plpgsql stable set search_path = pg_catalog, pg_temp set plan_cache_mod
 begin
     return query
     select o.message_id, o.event_type, o.aggregate_type, o.aggregate_id, left(f.answer, 200), o.stream_sequence,
-        o.fingerprint, o.is_erased is not null
+        o.fingerprint, o.is_erased
     from inbox.outcome o left join inbox.failed_claim f on (f.consumer_id, f.message_id) = (o.consumer_id, o.message_id)
     where case when $2 = '{}' then f.consumer_id = $1
         else (o.message_id = any($2 collate "C") or o.aggregate_id = any($2 collate "C")) and o.consumer_id + 0 = $1
@@ -252,7 +255,7 @@ $$;
 create function inbox.busiest_second(consumer_id integer) returns table (messages bigint, commits bigint)
 language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
     select count(*), count(distinct transaction) from (
-        select o.resolved_at, o.xmin::text as transaction from inbox.outcome o
-        where o.consumer_id = $1 and o.resolved_at > '-infinity' order by o.resolved_at desc limit 100000
-    ) latest group by date_trunc('second', resolved_at) order by 1 desc limit 1
+        select date_bin('1s', o.resolved_at, '2000-01-01Z') as second, o.xmin::text as transaction from inbox.packed_outcome o
+        where o.consumer_id = $1 and o.resolved_at > '-infinity' order by 1 desc limit 100000
+    ) latest group by second order by 1 desc limit 1
 $$;

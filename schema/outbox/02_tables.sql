@@ -30,8 +30,11 @@ create table outbox.queue (
 
 -- The relay's progress in each queue. It is a separate table because its row changes with every batch, while every
 -- enqueue reads outbox.queue.
+--
+-- A queue has one row. While an old transaction is open, a lookup by `queue_id` alone steps over all of its versions
+-- since. So what runs often reads outbox.state_of, and updates `where revision >= outbox.revision(queue_id)`.
 create table outbox.relay_state (
-    queue_id integer primary key references outbox.queue on delete cascade,
+    queue_id integer not null references outbox.queue on delete cascade,
     -- The floor: every message up to this position has a receipt, or its aggregate is in outbox.failure. The relay
     -- looks for new messages only above it.
     floor_position bigint not null default 0,
@@ -93,7 +96,11 @@ create table outbox.relay_state (
     -- The retention that the relay last gave the stream, and the time before which messages may have expired under an
     -- earlier one.
     applied_retention interval,
-    expired_before timestamptz
+    expired_before timestamptz,
+    -- The trigger `revise` counts the updates, and raises the revision with every eighth.
+    writes bigint not null default 0,
+    revision bigint not null default 0,
+    primary key (queue_id, revision)
 ) with (fillfactor = 50);
 
 -- The messages. There is no foreign key to outbox.queue, because it would make all producers share a lock on one row.
@@ -149,22 +156,39 @@ create index schedule_due on outbox.schedule (queue_id, deliver_at, (-position))
 create index schedule_aggregate on outbox.schedule (aggregate_id, deliver_at) where cancelled_at is null;
 create index schedule_cancelled on outbox.schedule (queue_id, cancelled_at) where cancelled_at is not null;
 
--- The record that a message was published, or was discarded. A message without a receipt is pending.
-create table outbox.receipt (
-    position bigint not null,
-    -- Null for a message that an operator discarded.
-    stream_sequence bigint,
+-- A receipt is the record that a message was published, or was discarded. A message without one is pending.
+--
+-- A row has the receipts that were written together, whose positions are in one block of 64, and whose sequences are in
+-- one block of 256. The view outbox.receipt unpacks them, and 03_receipts.sql has the functions that find and change them.
+create table outbox.packed_receipt (
+    first_position bigint not null,
+    -- The lowest sequence of the block. Null for messages that were never published, since an operator discarded or
+    -- erased them.
+    sequence_block bigint,
     -- The time of the first publication. Retention counts from here, so no repair or replay changes it.
-    recorded_at timestamptz not null default now(),
+    recorded_at timestamptz not null,
     queue_id integer not null,
-    -- The prefix of the stored copy's Nats-Msg-Id, new with each repair and replay. 0 if the copy is gone for good.
-    tag integer,
-    primary key (queue_id, position)
+    -- A receipt's tag is the prefix of the stored copy's Nats-Msg-Id, new with each repair and replay, or 0 if the copy is
+    -- gone for good. Other tags rise with the position, from 1 to 2147483647 and round again, so this is that of position 0.
+    tag_offset integer,
+    -- Parallel arrays, of offsets within the two blocks.
+    positions smallint[] not null,
+    sequences smallint[] not null,
+    primary key (queue_id, first_position)
 );
 -- The condition also keeps a lookup by position from choosing this index, if it was planned while the table was empty.
-create index receipt_sequence on outbox.receipt (queue_id, stream_sequence) where tag > 0;
+create index receipt_block on outbox.packed_receipt (queue_id, sequence_block) where tag_offset > 0;
 -- A message that was never published has no entry in the log, so pruning finds it through this index.
-create index receipt_unsent on outbox.receipt (queue_id, recorded_at) where stream_sequence is null;
+create index receipt_unsent on outbox.packed_receipt (queue_id, recorded_at) where sequence_block is null;
+
+-- A condition on `position` or `stream_sequence` uses no index, unlike one on the last three columns.
+create view outbox.receipt as
+select (r.first_position & ~63) + e.position as position, r.sequence_block + e.sequence as stream_sequence, r.recorded_at,
+    r.queue_id,
+    case when r.tag_offset > 0 then ((r.tag_offset - 1 + (r.first_position & ~63) + e.position) % 2147483647 + 1)::integer
+        else r.tag_offset end as tag,
+    r.first_position, r.sequence_block, r.tag_offset
+from outbox.packed_receipt r, unnest(r.positions, r.sequences) e (position, sequence);
 
 -- The log: an entry for each message's first publication, in the order of sending. The relay uses it to find the
 -- messages that a consumer has missed on the stream.
@@ -314,13 +338,20 @@ select q.name as queue, m.message_id, m.event_type, m.aggregate_type, m.aggregat
     case
         when r.position is not null or m.position < 0 then null
         when f.position = m.position then f.error
-        when f.position is null then s.last_error
+        when f.position is null then (
+            select s.last_error from outbox.relay_state s where s.queue_id = m.queue_id order by s.revision desc limit 1)
     end as last_error,
     d.deliver_at, d.cancelled_at, m.queue_id, m.position, m.erased_at
 from outbox.message m
 join outbox.queue q on q.id = m.queue_id
-left join outbox.relay_state s on s.queue_id = m.queue_id
-left join outbox.receipt r on r.queue_id = m.queue_id and r.position = m.position
+-- This repeats outbox.receipt_at, which would need the reader's own right to the table.
+left join lateral (
+    select m.position, r.recorded_at,
+        r.sequence_block + r.sequences[array_position(r.positions, (m.position & 63)::smallint)] as stream_sequence
+    from outbox.packed_receipt r
+    where r.queue_id = m.queue_id and r.first_position between m.position & ~63 and m.position
+        and (m.position & 63)::smallint = any(r.positions)
+    order by r.first_position desc limit 1) r on true
 left join outbox.schedule d on d.position = m.position
 left join outbox.failure f
     on f.queue_id = m.queue_id and f.aggregate_id = m.aggregate_id and f.aggregate_type = m.aggregate_type

@@ -216,7 +216,7 @@ begin
     select count(*), coalesce(max(b.position), 9223372036854775807) into swept, through
     from (select m.position from outbox.message m where m.queue_id = $1 order by m.position limit 20000) b;
     delete from outbox.message m where m.queue_id = $1 and m.position <= through;
-    delete from outbox.receipt r where r.queue_id = $1 and r.position <= through;
+    delete from outbox.packed_receipt r where r.queue_id = $1 and r.first_position <= through;
     delete from outbox.taken_back t where t.queue_id = $1 and t.position <= through;
     if swept = 0 then
         with gone as (

@@ -16,7 +16,7 @@ begin
                  where d.queue_id = q.id and d.cancelled_at is null and d.deliver_at < now() + '2 s' limit 1) is null
             and (select true from outbox.schedule d
                  where d.queue_id = q.id and d.cancelled_at < now() - q.outbox_retention limit 1) is null
-            and (select true from outbox.receipt r where r.queue_id = q.id and r.stream_sequence is null
+            and (select true from outbox.packed_receipt r where r.queue_id = q.id and r.sequence_block is null
                      and r.recorded_at < now() - q.outbox_retention limit 1) is null
             and (select l.recorded_at < now() - q.outbox_retention
                      and not exists (select from outbox.consumer c where c.queue_id = q.id and l.number > any(c.numbers))
@@ -25,6 +25,6 @@ begin
         then hashtextextended(concat_ws(' ', q.xmin, (select v.xmin from outbox.schema_version v),
             pg_sequence_last_value(to_regclass('outbox.position_' || q.id)), s.floor_position, s.namespace,
             s.generation, s.repairing, s.anchor_sequence, s.accounted_through, s.holes, s.is_adopting), 0) end
-    from outbox.queue q join outbox.relay_state s on s.queue_id = q.id where q.id = any(queue_ids);
+    from outbox.queue q, outbox.state_of(q.id) s where q.id = any(queue_ids);
 end
 $$;

@@ -8,8 +8,7 @@ language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off 
 begin
     update outbox.relay_state s set (anchor_sequence, anchor_id) = (
         select r.stream_sequence, lpad(to_hex(r.tag), 8, '0') || ':' || m.message_id
-        from (select * from outbox.receipt r where r.queue_id = $1 and r.tag > 0 and r.stream_sequence < s.anchor_sequence
-              order by r.stream_sequence desc limit 1) r
+        from outbox.receipts_between($1, 0, s.anchor_sequence - 1, 1, is_falling => true) r
         join outbox.message m on m.queue_id = $1 and m.position = r.position)
     where s.queue_id = $1;
 end
@@ -34,6 +33,7 @@ returns integer
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 declare
     erased integer;
+    recorded integer;
 begin
     perform outbox.hold_relay($1);
     with emptied as (
@@ -46,24 +46,29 @@ begin
         returning m.position, m.aggregate_type, m.aggregate_id
     ), waiting as (
         delete from outbox.taken_back t where t.queue_id = $1 and t.position = any(positions) returning t.*
+    ), former as materialized (
+        select w.position, w.stream_sequence, w.recorded_at from waiting w
+        union all
+        select t.position, t.stream_sequence, t.recorded_at
+        from outbox.take_receipts($1, array(select e.position from emptied e)) t
+        union all
+        select e.position, null, null from emptied e where e.position > 0
     ), receipts as (
         -- The tag 0 tells the relay not to treat the missing copy as a loss.
-        insert into outbox.receipt (queue_id, position, stream_sequence, recorded_at, tag)
-        select $1, e.position, w.stream_sequence, coalesce(w.recorded_at, now()), 0
-        from emptied e left join waiting w on w.position = e.position where e.position > 0
-        on conflict on constraint receipt_pkey do update set tag = 0
-    ), recorded as (
+        select outbox.add_receipts($1, array_agg(f.position), array_agg(f.sequence), array_agg(0), array_agg(f.time))
+        from (select f.position, max(f.stream_sequence) as sequence, max(f.recorded_at) as time from former f group by 1) f
+    ), noted as (
         insert into outbox.action (queue_id, action, actor, reason, acted_at, old_value)
         select $1, 'erase', $4, $5, clock_timestamp(),
             json_build_object('aggregate', e.aggregate_type || ':' || e.aggregate_id, 'messages', count(*))
         from emptied e group by e.aggregate_type, e.aggregate_id
     )
-    select count(*) into erased from emptied;
+    select count(*), (table receipts) into erased, recorded from emptied;
     delete from outbox.replay r where r.queue_id = $1 and r.position = any(positions);
     update outbox.failure f set released = true where f.queue_id = $1 and f.position = any(positions);
     perform outbox.lower_anchor($1) from outbox.relay_state s
     where s.queue_id = $1 and s.anchor_sequence in (
-        select r.stream_sequence from outbox.receipt r where r.queue_id = $1 and r.position = any(positions));
+        select r.stream_sequence from unnest(positions) one, outbox.receipt_at($1, one) r);
     return erased;
 end
 $$;

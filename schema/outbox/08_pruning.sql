@@ -7,7 +7,7 @@ create function outbox.prune(queue_id integer, through bigint) returns bigint
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off
     set plan_cache_mode = force_generic_plan set jit = off as $$
 declare
-    state outbox.relay_state := (select s from outbox.relay_state s where s.queue_id = $1);
+    state outbox.relay_state := (select s from outbox.state_of($1) s);
     deleted bigint;
     newest timestamptz;
 begin
@@ -18,8 +18,7 @@ begin
         delete from outbox.message m where m.queue_id = $1 and m.position = any(array(select position from entries))
         returning m.position, m.message_id, m.enqueued_at, m.erased_at
     ), receipts as (
-        delete from outbox.receipt r where r.queue_id = $1 and r.position = any(array(select position from entries))
-        returning r.position, r.stream_sequence, r.tag
+        select * from outbox.take_receipts($1, array(select position from entries))
     ), kept as (
         -- A union and a group, not a join: the planner expects a handful of rows from each input, and would pick nested
         -- loops.
@@ -42,7 +41,7 @@ begin
     )
     select count(*), max(enqueued_at) into deleted, newest from messages;
     update outbox.relay_state s set pruned_number = through, pruned_through = greatest(s.pruned_through, newest)
-    where s.queue_id = $1;
+    where s.queue_id = $1 and s.revision >= outbox.revision($1);
     return deleted;
 end
 $$;
@@ -54,7 +53,7 @@ language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off 
 begin
     with gone as (delete from outbox.message m where m.queue_id = $1 and m.position = any($2) returning m.enqueued_at)
     update outbox.relay_state s
-    set pruned_through = greatest(s.pruned_through, (select max(g.enqueued_at) from gone g)) where s.queue_id = $1;
+    set pruned_through = greatest(s.pruned_through, (select max(g.enqueued_at) from gone g)) where s.queue_id = $1 and s.revision >= outbox.revision($1);
 end
 $$;
 
@@ -64,13 +63,13 @@ language plpgsql security definer set search_path = pg_catalog, pg_temp set enab
 declare
     expired bigint[] := array(
         select r.position from outbox.receipt r
-        where r.queue_id = $1 and r.stream_sequence is null
+        where r.queue_id = $1 and r.sequence_block is null
             and r.recorded_at < (select now() - q.outbox_retention from outbox.queue q where q.id = $1)
-            and r.position + 0 <= (select s.floor_position from outbox.relay_state s where s.queue_id = $1)
+            and r.position + 0 <= (select s.floor_position from outbox.state_of($1) s)
         limit 1000);
 begin
     if expired <> '{}' then
-        delete from outbox.receipt r where r.queue_id = $1 and r.position = any(expired);
+        perform outbox.take_receipts($1, expired);
         perform outbox.delete_unsent($1, expired);
     end if;
     return cardinality(expired);
@@ -111,7 +110,7 @@ $$;
 create function outbox.forget_pruned(queue_id integer, young_since timestamptz, out forgotten bigint, out young bigint)
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
 declare
-    state outbox.relay_state := (select s from outbox.relay_state s where s.queue_id = $1);
+    state outbox.relay_state := (select s from outbox.state_of($1) s);
     partitions integer := (select q.partitions from outbox.queue q where q.id = $1);
     highest bigint[];
     newest timestamptz;
@@ -133,7 +132,7 @@ begin
         from generate_series(0, partitions - 1) p)
     into forgotten, young, newest, highest from by_partition b;
     update outbox.relay_state s set forgotten_numbers = highest, forgotten_at = greatest(s.forgotten_at, newest)
-    where s.queue_id = $1 and newest is not null;
+    where s.queue_id = $1 and s.revision >= outbox.revision($1) and newest is not null;
 end
 $$;
 
@@ -143,7 +142,7 @@ language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
     update outbox.relay_state s
     set lost = messages + case when s.lost_at > now() - interval '1 day' then s.lost else 0 end, lost_at = now()
-    where s.queue_id = $1 and messages > 0;
+    where s.queue_id = $1 and s.revision >= outbox.revision($1) and messages > 0;
     return messages;
 end
 $$;

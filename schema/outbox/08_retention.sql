@@ -7,7 +7,7 @@ create function outbox.may_resend(queue_id integer, "position" bigint, recorded_
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 begin
     return (select $3 >= now() - q.outbox_retention and ($3 >= s.sealed_before or $2 > s.sealed_position)
-            from outbox.queue q join outbox.relay_state s on s.queue_id = q.id where q.id = $1);
+            from outbox.queue q, outbox.state_of($1) s where q.id = $1);
 end
 $$;
 
@@ -21,12 +21,13 @@ language sql security definer set search_path = pg_catalog, pg_temp as $$
     update outbox.log l set recorded_at = now()
     where l.queue_id = $1 and l.recorded_at > now() and l.recorded_at > '-infinity'
         and (select f.recorded_at > now() + '1 hour' from outbox.log f
-             where f.queue_id = $1 and f.number > (select s.pruned_number from outbox.relay_state s where s.queue_id = $1)
+             where f.queue_id = $1 and f.number > (select s.pruned_number from outbox.state_of($1) s)
              order by f.number limit 1);
     update outbox.relay_state s
     set sealed_before = now() - q.outbox_retention,
         sealed_position = greatest(s.sealed_position, pg_sequence_last_value(outbox.positions(q.id)))
-    from outbox.queue q where q.id = $1 and s.queue_id = $1 and s.sealed_before < now() - q.outbox_retention
+    from outbox.queue q where q.id = $1 and s.queue_id = $1 and s.revision >= outbox.revision($1)
+        and s.sealed_before < now() - q.outbox_retention
 $$;
 
 -- A message that was first published after this time cannot have expired from the stream, so it is lost if it is gone.
@@ -36,6 +37,6 @@ $$;
 create function outbox.young_since(queue_id integer) returns timestamptz
 language sql stable set search_path = pg_catalog, pg_temp as $$
     select greatest(s.expired_before, now() - greatest(retention - greatest(retention / 20, '10s'), '0'))
-    from outbox.queue q join outbox.relay_state s on s.queue_id = q.id, least(q.stream_retention, s.applied_retention) retention
+    from outbox.queue q, outbox.state_of($1) s, least(q.stream_retention, s.applied_retention) retention
     where q.id = $1
 $$;

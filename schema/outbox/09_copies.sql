@@ -25,7 +25,7 @@ begin
     perform setval('outbox.schedule_position', min(d.position)) from outbox.schedule d
     having min(d.position) < coalesce(pg_sequence_last_value('outbox.schedule_position'), 0);
     for is_locked in 0..1 loop
-        select s.floor_position into strict base from outbox.relay_state s where s.queue_id = queue_id;
+        select s.floor_position into strict base from outbox.state_of(queue_id) s;
         -- Look only at positions above the sequence's value. Otherwise the scan would step over every row that an open
         -- transaction has added.
         drawn := coalesce(pg_sequence_last_value(positions), 0);
@@ -46,7 +46,7 @@ begin
     base := greatest(base, drawn);
     update outbox.message m set position = m.position + base
     where m.queue_id = queue_id and m.position between 1 and drawn and m.enqueued_at > coalesce(last_sound, '-infinity')
-        and not exists (select from outbox.receipt r where r.queue_id = queue_id and r.position = m.position)
+        and not exists (select from outbox.receipt_at(queue_id, m.position))
         and not exists (select from outbox.failure f where f.queue_id = queue_id and f.position = m.position);
     -- Unlike setval, this is rolled back if the transaction fails.
     execute format('alter sequence %s restart with %s', positions, base + drawn + 1);

@@ -14,8 +14,8 @@ declare
         when 'relay' then array[
             'select on all tables in schema outbox',
             'update on outbox.relay_state',
-            'insert, update, delete on outbox.receipt, outbox.failure, outbox.trouble, outbox.replay',
-            'insert, delete on outbox.taken_back, outbox.hole',
+            'insert, update, delete on outbox.failure, outbox.trouble, outbox.replay',
+            'insert, delete on outbox.packed_receipt, outbox.taken_back, outbox.hole',
             'insert on outbox.log, outbox.action',
             'execute on function outbox.realign_positions, outbox.release_due, outbox.unsent, outbox.seal, '
                 'outbox.survey, outbox.report_place, outbox.measure_consumers, outbox.prune, outbox.prune_unsent, '
@@ -23,7 +23,7 @@ declare
         when 'reader' then array['select on all tables in schema outbox', 'execute on function outbox.pressure']
         when 'operator' then array[
             'select on all tables in schema outbox',
-            'insert on outbox.receipt, outbox.action, outbox.replay',
+            'insert on outbox.packed_receipt, outbox.action, outbox.replay',
             'update (released) on outbox.failure',
             'update (paused) on outbox.queue',
             'delete on outbox.consumer',
@@ -43,4 +43,5 @@ $$;
 revoke execute on all functions in schema outbox from public;
 grant execute on function outbox.refuse, outbox.refuse_queue, outbox.queue_id, outbox.id_text, outbox.legible,
     outbox.may_resend, outbox.mend, outbox.number_before, outbox.backlog, outbox.home, outbox.is_behind,
-    outbox.young_since to public;
+    outbox.young_since, outbox.state_of, outbox.revision, outbox.receipt_at, outbox.receipts_between,
+    outbox.last_receipt, outbox.add_receipts, outbox.take_receipts, outbox.move_receipts to public;

@@ -25,7 +25,8 @@ select q.id, q.source_id, q.name, q.owner, q.partitions, q.replicas, q.paused, q
     array(select distinct c.name from outbox.consumer c where c.queue_id = q.id order by 1) as seen_consumers,
     (select coalesce(json_agg(c), '[]')
      from (select name, identity, is_shared, kept, numbers from outbox.consumer where queue_id = q.id) c) as known
-from outbox.queue q join outbox.relay_state s on s.queue_id = q.id;
+from outbox.queue q
+cross join lateral (select * from outbox.relay_state s where s.queue_id = q.id order by s.revision desc limit 1) s;
 
 create view outbox.deleted_queue_report as
 select id, name, source_id, namespace from outbox.deleted_queue;
@@ -45,10 +46,9 @@ from outbox.action a left join outbox.queue q on q.id = a.queue_id;
 create view outbox.failed_message as
 select f.id as cursor, 'failedPublish' as kind, q.name as queue, null::text as consumer, m.message_id, m.event_type,
     outbox.legible(m.aggregate_type) as aggregate_type, outbox.legible(m.aggregate_id) as aggregate_id, f.error, f.failed_at,
-    (select count(*) from outbox.message h
+    (select count(*) from outbox.message_status h
      where (h.aggregate_id, h.aggregate_type, h.queue_id) = (f.aggregate_id, f.aggregate_type, f.queue_id)
-         and h.position > f.position
-         and not exists (select from outbox.receipt r where r.queue_id = h.queue_id and r.position = h.position)) as held,
+         and h.status = 'held') as held,
     array(select h.message_id from outbox.message_status h
           where (h.aggregate_id, h.aggregate_type, h.queue_id) = (f.aggregate_id, f.aggregate_type, f.queue_id)
               and h.status = 'held'
@@ -86,7 +86,7 @@ language plpgsql stable set search_path = pg_catalog, pg_temp set plan_cache_mod
 #variable_conflict use_column
 declare
     most constant integer := 100000;
-    settled bigint := (select s.floor_position from outbox.relay_state s where s.queue_id = $1);
+    settled bigint := (select s.floor_position from outbox.state_of($1) s);
     top bigint := (select greatest(max(position), 0) from outbox.message where queue_id = $1);
 begin
     return query
@@ -100,7 +100,7 @@ begin
             select enqueued_at, position = f.position as is_failed from outbox.message m
             where (m.aggregate_id, m.aggregate_type) = (f.aggregate_id, f.aggregate_type)
                 and m.queue_id + 0 = $1 and m.position >= f.position
-                and not exists (select from outbox.receipt r where r.queue_id = $1 and r.position = m.position)
+                and not exists (select from outbox.receipt_at($1, m.position))
             offset 0) m
         where f.queue_id = $1 limit most
     )
@@ -114,8 +114,7 @@ begin
         (select count(*) = most from behind), greatest(top, settled)
     from (select position, enqueued_at from outbox.message m
           where queue_id = $1 and position > settled
-              and not exists (select from outbox.receipt r
-                              where r.queue_id = $1 and r.position > settled and r.position = m.position)
+              and not exists (select from outbox.receipt_at($1, m.position))
               and not exists (select from outbox.failure f where f.queue_id = $1 and f.position <= m.position
                               and (f.aggregate_id, f.aggregate_type) = (m.aggregate_id, m.aggregate_type))
           order by position limit most) m;
@@ -236,8 +235,7 @@ create function outbox.copies_after(queue_id integer, sequence bigint, most inte
 returns table (positions bigint[], sequences bigint[])
 language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
     select coalesce(array_agg(c.position), '{}'), coalesce(array_agg(c.stream_sequence), '{}') from (
-        (select r.position, r.stream_sequence from outbox.receipt r
-         where r.queue_id = $1 and r.tag > 0 and r.stream_sequence > $2 order by r.stream_sequence limit $3)
+        select r.position, r.stream_sequence from outbox.receipts_between($1, $2 + 1, 9223372036854775807, $3) r
         union all
         (select r.position, null from outbox.replay r where r.queue_id = $1 order by r.position desc limit $3)) c
 $$;
@@ -246,9 +244,8 @@ $$;
 -- ones may still exist, if pruning has not reached them.
 create function outbox.resendable(queue_id integer, positions bigint[]) returns bigint[]
 language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
-    select array(select r.position from outbox.receipt r
-                 where r.queue_id = $1 and r.position = any($2) and r.stream_sequence is not null
-                     and outbox.may_resend($1, r.position, r.recorded_at)
+    select array(select distinct r.position from unnest($2) one, outbox.receipt_at($1, one) r
+                 where r.stream_sequence is not null and outbox.may_resend($1, r.position, r.recorded_at)
                  order by 1)
 $$;
 
@@ -285,16 +282,19 @@ language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = o
           from outbox.message m where m.queue_id = $1 and m.position < $4 order by m.position desc limit 50000) m
 $$;
 
--- The peak rate and the busiest aggregate among the queue's latest 100,000 messages. No row if it has none.
+-- The peak rate, the busiest aggregate and the mean size among the queue's latest 100,000 messages. No row if it has none.
 create function outbox.traffic(queue_id integer)
-returns table (sampled bigint, peak_per_second bigint, hottest_aggregate text, hot_share float8)
+returns table (sampled bigint, peak_per_second bigint, hottest_aggregate text, hot_share float8, payload_bytes float8)
 language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
     with latest as (
-        select m.enqueued_at, m.aggregate_type, m.aggregate_id from outbox.message m
+        select m.enqueued_at, m.aggregate_type, m.aggregate_id,
+            coalesce(octet_length(m.payload), 0) + coalesce(octet_length(m.headers), 0) as bytes
+        from outbox.message m
         where m.queue_id = $1 and m.position > 0 order by m.position desc limit 100000
     )
     select (select count(*) from latest),
         (select count(*) from latest group by date_trunc('second', enqueued_at) order by 1 desc limit 1),
-        outbox.legible(aggregate_type || ':' || aggregate_id), count(*)::float8 / (select count(*) from latest)
+        outbox.legible(aggregate_type || ':' || aggregate_id), count(*)::float8 / (select count(*) from latest),
+        (select avg(bytes)::float8 from latest)
     from latest group by aggregate_type, aggregate_id order by count(*) desc limit 1
 $$;

@@ -15,19 +15,21 @@ $$;
 -- Retries or discards a message that the broker has refused. Returns false if there is no such message.
 create function outbox.resolve_failure(action text, queue text, message_id text, actor text, reason text) returns boolean
 language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    failed record;
 begin
-    with released as (
-        update outbox.failure f set released = true
-        from outbox.message m
-        where m.message_id = $3 collate "C" and m.queue_id = (select outbox.queue_id($2))
-            and f.queue_id = m.queue_id and f.position = m.position and not f.released
-        returning f.queue_id, f.position
-    ), discarded as (
-        insert into outbox.receipt (queue_id, position) select * from released where $1 = 'discard'
-    )
-    insert into outbox.action (queue_id, message_id, action, actor, reason)
-    select r.queue_id, $3, $1, $4, $5 from released r;
-    return found;
+    update outbox.failure f set released = true
+    from outbox.message m
+    where m.message_id = $3 collate "C" and m.queue_id = (select outbox.queue_id($2))
+        and f.queue_id = m.queue_id and f.position = m.position and not f.released
+    returning f.queue_id, f.position into failed;
+    if not found then
+        return false;
+    elsif $1 = 'discard' then
+        perform outbox.add_receipts(failed.queue_id, array[failed.position], null, null, null);
+    end if;
+    insert into outbox.action (queue_id, message_id, action, actor, reason) values (failed.queue_id, $3, $1, $4, $5);
+    return true;
 end
 $$;
 

@@ -101,7 +101,7 @@ impl Cast {
             let member = cast.member(side, workers, has_tenants).await;
             if side == Side::Producer { cast.relays.push(member) } else { cast.consumers.push(member) }
         }
-        cast.rig.consumer.wait_for("select count(distinct owner), count(sequence) from inbox.partition", "3|16").await;
+        cast.rig.consumer.wait_for("select count(distinct owner), count(sequence) from inbox.place", "3|16").await;
         cast.losses = Losses::start(&mut cast.rig).await;
         cast
     }

@@ -200,7 +200,8 @@ async fn leg(flags: &Flags, topology: Topology, workers: Workers, seed: u64, mes
     println!("  liveness failed {not_live} times");
     println!("  {verdict}");
     let grouped = "select coalesce(sum(n), 0) from (
-        select count(*) n from inbox.outcome where event_type = 'Single' and status = 'processed' group by xmin::text
+        select count(*) n from inbox.outcome o join inbox.packed_outcome p using (message_id, consumer_id)
+        where event_type = 'Single' and o.status = 'processed' group by p.xmin::text
     ) transactions where n > 1";
     let grouped = cast.rig.consumer.number(grouped).await;
     println!("  {grouped} messages committed in groups");

@@ -66,8 +66,8 @@ impl Cast {
         let effects = async || self.rig.consumer.number("select count(*) from effect").await;
         let before = effects().await;
         // All at once, or `status` could take them in another order, and the restore end in a deadlock.
-        let lock = "lock inbox.schema_version, inbox.trouble, inbox.consumer, inbox.instance, inbox.partition, inbox.parked, \
-                    inbox.outcome, effect;";
+        let lock = "lock inbox.schema_version, inbox.trouble, inbox.consumer, inbox.instance, inbox.place, inbox.parked, \
+                    inbox.cleared, inbox.outcome, effect;";
         let patient = "set deadlock_timeout = '1min';";
         block_in_place(|| self.rig.servers[1].restore(&format!("{patient}{lock}{backup}"), "consumer"));
         let undone = before - effects().await;

@@ -45,7 +45,7 @@ pub(super) async fn measure(rig: &Rig) -> Recovery {
             break;
         }
         let published = ask(&rig.producer, "select floor_position from outbox.relay_state").await;
-        let read = ask(&rig.consumer, "select sum(sequence), (select max(id) from effect) from inbox.partition").await;
+        let read = ask(&rig.consumer, "select sum(sequence), (select max(id) from effect) from inbox.place").await;
         if let Some(now) = published.zip(read).map(|(published, read)| format!("{published} {read}"))
             && now != state
         {

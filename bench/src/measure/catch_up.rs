@@ -28,7 +28,7 @@ pub async fn catch_up() -> bool {
     eventually(true, dropped).await;
     let accounted = format!("select accounted_through >= {MESSAGES} from outbox.relay_state");
     rig.producer.wait_for(&accounted, "t").await;
-    rig.consumer.run("truncate effect, inbox.outcome, inbox.consumer cascade").await;
+    rig.consumer.run("truncate effect, inbox.packed_outcome, inbox.consumer cascade").await;
     let (from_outbox, is_bounded) = work_off(&rig, &mut relay, "the outbox").await;
     let (ratio, verdict) = (from_outbox / from_stream, rig.verdict().await);
     println!("ratio {ratio:.2} (at least 0.5); {verdict}");

@@ -33,7 +33,7 @@ pub async fn jobs() -> bool {
         "insert into inbox.outcome (consumer_id, status, attempts, stream_sequence, enqueued_at, delivered_at, {names})
          select 1, 'processed', 1, n, now(), now(), {ids} {rows};
          insert into inbox.action (consumer_id, action, actor, reason) select 1, 'retry', 'sam', 'why' {rows};
-         update inbox.partition set sequence = {MESSAGES}"
+         update inbox.checkpoint set sequence = {MESSAGES}"
     );
     tokio::join!(rig.producer.run(&producer), rig.consumer.run(&consumer));
     relay.restart();

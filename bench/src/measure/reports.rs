@@ -26,8 +26,8 @@ pub async fn reports() -> bool {
          select setval('outbox.position_1', {MESSAGES})"
     );
     let receipts = format!(
-        "insert into outbox.receipt (queue_id, position, stream_sequence, tag, recorded_at)
-         select 1, n, 1, 1, at {rows}"
+        "select outbox.add_receipts(1, array_agg(n), array_agg(1), array_agg(n), array_agg(date_trunc('second', at)))
+         {rows} group by n / 5000"
     );
     let consumer = format!(
         "insert into inbox.outcome (consumer_id, status, attempts, stream_sequence, enqueued_at, delivered_at,

@@ -1,8 +1,10 @@
-//! Bar charts as SVG, readable on a light or a dark page.
+//! Bar charts as SVG, readable on a light or a dark page. A bar is a median, and the line over it is the spread.
+
+use crate::statistics::Spread;
 
 pub(super) struct Panel {
     pub title: &'static str,
-    pub bars: Vec<(&'static str, f64)>,
+    pub bars: Vec<(&'static str, Spread)>,
 }
 
 const ROW: usize = 24;
@@ -13,17 +15,20 @@ pub(super) fn draw(panels: &[Panel]) -> String {
     for Panel { title, bars } in panels {
         y += ROW + 8;
         shapes += &format!("<text x=\"16\" y=\"{y}\" font-weight=\"bold\">{title}</text>\n");
-        let largest = bars.iter().map(|(_, value)| *value).fold(f64::MIN_POSITIVE, f64::max);
-        for (name, value) in bars {
+        let largest = bars.iter().map(|(_, spread)| spread.highest).fold(f64::MIN_POSITIVE, f64::max);
+        for (name, Spread { median: value, lowest, highest }) in bars {
             y += ROW;
             let (width, decimals) = (LONGEST_BAR * value / largest, usize::from(*value < 100.0));
+            let [from, to] = [lowest, highest].map(|end| 180.0 + LONGEST_BAR * end / largest);
             let colour = if name.starts_with("Jetbox") { "#1f6feb" } else { "#9aa4af" };
             shapes += &format!(
                 "<text x=\"170\" y=\"{y}\" text-anchor=\"end\">{name}</text>\
                  <rect x=\"180\" y=\"{}\" width=\"{width:.0}\" height=\"17\" fill=\"{colour}\"/>\
+                 <path d=\"M{from:.0} {}H{to:.0}\" stroke=\"black\"/>\
                  <text x=\"{:.0}\" y=\"{y}\">{value:.decimals$}</text>\n",
                 y - 13,
-                186.0 + width
+                y - 4,
+                to + 6.0
             );
         }
     }

@@ -25,6 +25,15 @@ pub(super) const EFFECT: &str = "insert into effect (aggregate_id, n, enqueued_a
 const SHARED_EFFECT: &str = "with granted as (update account set points = points + 1 where id = $4 returning id)
     insert into effect (aggregate_id, n, enqueued_at) select $1, $2, $3 from granted";
 
+/// The bare loop's table, which has what an outcome says in plain columns, and finds it in the same ways.
+const PLAIN_INBOX: &str = r#"create table plain_inbox (enqueued_at timestamptz, delivered_at timestamptz,
+        resolved_at timestamptz default clock_timestamp(), stream_sequence bigint, consumer_id integer, attempts integer,
+        message_id text collate "C", status text, event_type text, aggregate_type text, aggregate_id text collate "C",
+        correlation_id text collate "C", primary key (message_id, consumer_id));
+    create index on plain_inbox (consumer_id, resolved_at);
+    create index on plain_inbox (aggregate_id);
+    create index on plain_inbox (correlation_id)"#;
+
 /// How the measured consumer is started.
 #[derive(clap::Args)]
 pub struct WorkerFlags {
@@ -43,6 +52,12 @@ pub struct WorkerFlags {
     shared_rows: i64,
     #[arg(long, value_parser = humantime::parse_duration)]
     retention: Option<Duration>,
+    /// One in this many messages fails its first attempt
+    #[arg(long)]
+    fail_one_in: Option<i64>,
+    /// This message is a dead letter at its first attempt
+    #[arg(long)]
+    reject: Option<i64>,
 }
 
 #[derive(Deserialize)]
@@ -79,7 +94,13 @@ async fn many(mut tx: Transaction, batch: Vec<Message<OrderPaid>>) -> Result<(),
 /// Runs the measured consumer until SIGTERM.
 pub async fn work(flags: WorkerFlags) -> anyhow::Result<()> {
     let _logs = flags.log.install()?;
-    let single = Handler::ack_after_commit(move |tx, paid| one(tx, paid, flags.shared_rows));
+    let single = Handler::ack_after_commit(move |tx, paid: Message<OrderPaid>| async move {
+        match Some(paid.event.n).filter(|_| paid.attempt == 1) {
+            Some(n) if flags.reject == Some(n) => Err(Failure::reject("as asked")),
+            Some(n) if flags.fail_one_in.is_some_and(|every| n % every == 0) => Err(Failure::retry("as asked")),
+            _ => one(tx, paid, flags.shared_rows).await,
+        }
+    });
     let handler = flags.batch.map_or(single, |size| Handler::batch_ack_after_commit(size, many));
     let mut consumer = Consumer::new("points", lab::QUEUE, Start::Beginning).handler(handler).group_commit(flags.group);
     if let Some(retention) = flags.retention {
@@ -105,9 +126,10 @@ impl Stock {
         Self { nats, messages }
     }
 
-    /// The rate of a consumer with this flag, or without one of the bare loop. Also the bytes of table and of WAL.
-    async fn measure(&self, server: &Postgres, flag: Option<&str>, shared_rows: i64) -> [f64; 3] {
+    /// The rate of a consumer with this flag, or without one of the bare loop. Also the bytes of WAL for each message.
+    async fn measure(&self, server: &Postgres, flag: Option<&str>, shared_rows: i64) -> [f64; 2] {
         let database = lab::inbox(server, &format!("points{}", fastrand::u32(..))).await;
+        database.run(PLAIN_INBOX).await;
         lab::flush_disk();
         let before = lab::wal_bytes(&database).await;
         let rows = format!("--shared-rows={shared_rows}");
@@ -119,11 +141,11 @@ impl Stock {
         if let Some(mut consumer) = consumer {
             consumer.terminate().await;
         }
-        let bytes = [lab::table_bytes(&database, "inbox.outcome").await, lab::wal_bytes(&database).await - before];
+        let wal = lab::wal_bytes(&database).await - before;
         // Or autovacuum would visit it during the next run.
         database.run("vacuum analyze").await;
         database.pool().close().await;
-        [rate, bytes[0] / self.messages as f64, bytes[1] / self.messages as f64]
+        [rate, wal / self.messages as f64]
     }
 }
 
@@ -143,10 +165,10 @@ pub(super) async fn run(flags: &Flags, figures: &mut Figures) {
             ("groups of up to 32", Some(GROUPS), grouped),
         ];
         variants.extend((shared_rows == 0).then_some(("batches of up to 100", Some("--batch=100"), &lots)));
-        let mut bytes = [0.0; 2];
+        let mut wals = Vec::new();
         let turn = async |n: usize| {
-            let [rate, table, wal] = variants[n].2.measure(&server, variants[n].1, shared_rows).await;
-            bytes = if n == 1 { [table, wal] } else { bytes };
+            let [rate, wal] = variants[n].2.measure(&server, variants[n].1, shared_rows).await;
+            wals.extend((n == 1).then_some(wal));
             rate
         };
         let rates = in_turns(variants.len(), if shared_rows == 0 { 3 } else { 1 } * flags.rounds, turn).await;
@@ -157,9 +179,8 @@ pub(super) async fn run(flags: &Flags, figures: &mut Figures) {
             figures.judge("groups / bare loop, with shared rows", ratio(groups, bare), AtLeast(1.2));
         } else if shared_rows == 0 {
             figures.judge("groups / bare loop", ratio(groups, bare), AtLeast(2.5));
-            figures.judge("one to a transaction / bare loop", ratio(single, bare), AtLeast(0.7));
-            figures.note("inbox.outcome with its indexes", format!("{:.0} bytes a message", bytes[0]));
-            figures.note("WAL, with the handler's row and the commit", format!("{:.0} bytes a message", bytes[1]));
+            figures.judge("one to a transaction / bare loop", ratio(single, bare), AtLeast(0.9));
+            figures.runs("WAL, with the handler's row and the commit", "bytes a message", wals);
         }
     }
 }
@@ -170,7 +191,7 @@ async fn bare_loop(pool: PgPool, lane: i64, messages: i64, shared_rows: i64) {
         let (order, now) = (format!("ord-{}", n % AGGREGATES), Utc::now());
         let mut tx = connection.begin().await.unwrap();
         let claim = sqlx::query(
-            "insert into inbox.outcome (enqueued_at, delivered_at, stream_sequence, consumer_id, attempts, message_id,
+            "insert into plain_inbox (enqueued_at, delivered_at, stream_sequence, consumer_id, attempts, message_id,
                  status, event_type, aggregate_type, aggregate_id, correlation_id)
              values ($1, $1, $2, 1, 1, $3, 'processed', 'OrderPaid', 'Order', $4, $5) on conflict do nothing",
         );

@@ -9,10 +9,12 @@ use super::arrivals::{self, Arrivals};
 use super::chart::Panel;
 use super::figures::Figures;
 use super::figures::Target::{AtLeast, AtMost};
-use super::lab::{self, table_bytes, wal_bytes};
+use super::lab::{self, wal_bytes};
 use super::peers::debezium::Debezium;
 use super::peers::{self, ceiling, usual};
 use super::traffic::{Backlog, HEADERS};
+use super::turns::ratio;
+use crate::statistics::Spread;
 use crate::usage::peak_megabytes;
 
 const RATE: &str = "messages/s";
@@ -55,7 +57,7 @@ impl Stocked {
 
     async fn drain(&mut self) {
         let Self { database, backlog, .. } = self;
-        let forget = "truncate outbox.receipt, outbox.log;
+        let forget = "truncate outbox.packed_receipt, outbox.log;
             update outbox.relay_state
             set floor_position = 0, generation = null, anchor_sequence = null, anchor_id = null";
         database.run(forget).await;
@@ -65,15 +67,21 @@ impl Stocked {
         let before = wal_bytes(database).await;
         let mut relay = lab::relay(database, &nats);
         arrivals::wait_for(&nats[0], &streams, backlog.messages).await;
-        database.wait_for("select count(stream_sequence) from outbox.receipt", &backlog.messages.to_string()).await;
+        database
+            .wait_for("select sum(cardinality(positions)) from outbox.packed_receipt", &backlog.messages.to_string())
+            .await;
         let (megabytes, wal) = (peak_megabytes(&relay), (wal_bytes(database).await - before) / backlog.messages as f64);
         relay.terminate().await;
         let rate = Arrivals::check(&nats[0], &streams, backlog.messages).await.rate();
         self.runs.push(Run { rate, megabytes, wal });
     }
 
-    fn rate(&self, figures: &Figures, name: &str) -> f64 {
-        figures.runs(name, RATE, self.runs.iter().map(|run| run.rate))
+    fn rates(&self) -> Vec<f64> {
+        self.runs.iter().map(|run| run.rate).collect()
+    }
+
+    fn rate(&self, figures: &Figures, name: &str) -> Spread {
+        figures.runs(name, RATE, self.rates())
     }
 
     fn megabytes(&self) -> f64 {
@@ -122,28 +130,28 @@ pub(super) async fn beside_peers(flags: &Flags, figures: &mut Figures) {
         }
     }
 
-    let ceiling = figures.runs("the ceiling, with no database", RATE, ceilings);
-    let ours = jetbox.rate(figures, "Jetbox");
-    let usual = figures.runs("the usual design", RATE, usuals);
-    let mut bars = vec![("No database (ceiling)", ceiling), ("Jetbox", ours), ("Status column", usual)];
-    figures.judge("Jetbox / ceiling", ours / ceiling, AtLeast(0.8));
-    let header_ceiling = figures.runs("the ceiling, with two headers", RATE, header_ceilings);
-    let ratio = with_headers.rate(figures, "Jetbox, with two headers") / header_ceiling;
-    figures.judge("Jetbox / ceiling, with two headers", ratio, AtLeast(0.8));
-    figures.judge("Jetbox / usual design", ours / usual, AtLeast(2.0));
+    let mut bars = vec![
+        ("No database (ceiling)", figures.runs("the ceiling, with no database", RATE, ceilings.clone())),
+        ("Jetbox", jetbox.rate(figures, "Jetbox")),
+        ("Status column", figures.runs("the usual design", RATE, usuals.clone())),
+    ];
+    figures.judge("Jetbox / ceiling", ratio(&jetbox.rates(), &ceilings), AtLeast(0.85));
+    with_headers.rate(figures, "Jetbox, with two headers");
+    figures.judge("Jetbox / ceiling, with two headers", ratio(&with_headers.rates(), &header_ceilings), AtLeast(0.8));
+    figures.judge("Jetbox / usual design", ratio(&jetbox.rates(), &usuals), AtLeast(2.0));
     if let Some(debezium) = &debezium {
-        let theirs = figures.runs("Debezium", RATE, debeziums);
-        figures.note("Jetbox / Debezium", format!("{:.2}", ours / theirs));
+        figures.note("Jetbox / Debezium", ratio(&jetbox.rates(), &debeziums));
+        bars.push(("Debezium", figures.runs("Debezium", RATE, debeziums)));
         figures.note("Debezium's memory, MB", format!("{:.0}", peak_megabytes(&debezium.engine)));
-        bars.push(("Debezium", theirs));
     }
-    figures.judge("relay's memory, MB", jetbox.megabytes().max(with_headers.megabytes()), AtMost(30.0));
+    figures.judge("relay's memory, MB", jetbox.megabytes().max(with_headers.megabytes()), AtMost(25.0));
     figures.panels.push(Panel { title: "Draining a backlog, messages a second (more is better)", bars });
 
-    for table in ["outbox.message", "outbox.receipt"] {
-        let bytes = table_bytes(&jetbox.database, table).await / messages as f64;
-        figures.note(&format!("{table} with its indexes"), format!("{bytes:.0} bytes a message"));
-    }
+    figures.judge(
+        "a message with its receipt, bytes",
+        lab::outbox_bytes(&jetbox.database).await / messages as f64,
+        AtMost(520.0),
+    );
     figures.note("WAL of enqueue", format!("{:.0} bytes a message", jetbox.enqueue_wal));
     figures.runs("WAL of the relay", "bytes a message", jetbox.runs.iter().map(|run| run.wal));
     figures.runs("WAL of the usual design's relay", "bytes a message", usual_wal);
@@ -158,8 +166,9 @@ pub(super) async fn scale(flags: &Flags, figures: &mut Figures) {
         small.drain().await;
         large.drain().await;
     }
-    let (small_rate, large_rate) = (small.rate(figures, "the small backlog"), large.rate(figures, "the large one"));
-    figures.judge("large / small, rate", large_rate / small_rate, AtLeast(0.85));
+    small.rate(figures, "the small backlog");
+    large.rate(figures, "the large one");
+    figures.judge("large / small, rate", ratio(&large.rates(), &small.rates()), AtLeast(0.85));
     figures.note("relay's memory, MB", format!("{:.1} and {:.1}", small.megabytes(), large.megabytes()));
     figures.judge("large / small, memory", large.megabytes() / small.megabytes(), AtMost(1.15));
 }
@@ -191,8 +200,8 @@ pub(super) async fn shapes(flags: &Flags, figures: &mut Figures) {
             shape.drain().await;
         }
     }
-    let rates: Vec<_> = shapes.iter().map(|(name, shape)| shape.rate(figures, name)).collect();
-    figures.judge("with / without delayed messages", rates[1] / rates[0], AtLeast(0.9));
+    shapes.iter().for_each(|(name, shape)| _ = shape.rate(figures, name));
+    figures.judge("with / without delayed messages", ratio(&shapes[1].1.rates(), &shapes[0].1.rates()), AtLeast(0.9));
     for (name, shape) in &shapes[2..] {
         figures.judge(&format!("relay's memory, MB: {name}"), shape.megabytes(), AtMost(30.0));
     }

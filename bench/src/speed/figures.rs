@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use super::chart::Panel;
-use crate::statistics::median;
+use crate::statistics::Spread;
 
 pub(super) struct Figures {
     judges: bool,
@@ -29,17 +29,17 @@ impl Figures {
         println!("  {name:<52} {value}");
     }
 
-    /// Prints the median with every run beside it, and returns the median.
-    pub fn runs(&self, name: &str, unit: &str, runs: impl IntoIterator<Item = f64>) -> f64 {
-        let runs: Vec<f64> = runs.into_iter().collect();
-        let middle = median(runs.clone());
-        let decimals = if middle < 100.0 { 2 } else { 0 };
-        let each: Vec<_> = runs.iter().map(|run| format!("{run:.decimals$}")).collect();
-        self.note(name, format!("{middle:.decimals$} {unit}  ({})", each.join(", ")));
-        middle
+    /// Prints the median and the spread, and returns them.
+    pub fn runs(&self, name: &str, unit: &str, runs: impl IntoIterator<Item = f64>) -> Spread {
+        let spread = Spread::of(runs);
+        self.note(name, format!("{spread} {unit}"));
+        spread
     }
 
-    pub fn judge(&mut self, name: &str, value: f64, target: Target) {
+    /// The target is for the median.
+    pub fn judge(&mut self, name: &str, spread: impl Into<Spread>, target: Target) {
+        let spread = spread.into();
+        let value = spread.median;
         let (met, rule) = match target {
             Target::AtLeast(limit) => (value >= limit, format!("at least {limit}")),
             Target::AtMost(limit) => (value <= limit, format!("at most {limit}")),
@@ -52,7 +52,7 @@ impl Figures {
                 "MISSED"
             }
         };
-        self.note(name, format!("{value:.2}  (target {rule}: {verdict})"));
+        self.note(name, format!("{spread}  (target {rule}: {verdict})"));
     }
 
     pub fn conclude(&self) -> bool {

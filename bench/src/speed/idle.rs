@@ -68,7 +68,7 @@ async fn many_queues(flags: &Flags, figures: &mut Figures) {
     figures.judge("statements/s", statements, AtMost(50.0));
     let shares = [in_relay, in_database, in_broker].map(|share| 100.0 * share);
     figures.note("% of a core: relay, PostgreSQL, NATS", format!("{shares:.1?}"));
-    figures.judge("% of a core, in all", shares.iter().sum(), AtMost(5.0));
+    figures.judge("% of a core, in all", shares.iter().sum::<f64>(), AtMost(5.0));
 
     let [mut rested, mut awake, mut unwoken, mut lost] = [const { Vec::new() }; 4];
     for queue in 1..=9 {

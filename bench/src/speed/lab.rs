@@ -4,6 +4,8 @@ use std::process::Command;
 
 use jetbox_testkit::{Database, Nats, Postgres, Process, sibling_binary};
 
+use sqlx::{Executor, PgConnection};
+
 use super::traffic;
 
 pub(super) const QUEUE: &str = "orders";
@@ -31,7 +33,7 @@ pub(super) async fn outbox_with(server: &Postgres, name: &str, options: &str, ar
 }
 
 pub(super) async fn wait_until_reading(inbox: &Database) {
-    inbox.wait_for("select count(generation) from inbox.partition", "16").await;
+    inbox.wait_for("select count(generation) from inbox.place", "16").await;
 }
 
 pub(super) async fn inbox(server: &Postgres, name: &str) -> Database {
@@ -71,7 +73,24 @@ pub(super) async fn wal_bytes(database: &Database) -> f64 {
     database.number("select pg_current_wal_insert_lsn() - '0/0'").await as f64
 }
 
-/// With indexes.
-pub(super) async fn table_bytes(database: &Database, table: &str) -> f64 {
-    database.number(&format!("select pg_total_relation_size('{table}')")).await as f64
+/// The messages, their receipts and the log, with their indexes.
+pub(super) async fn outbox_bytes(database: &Database) -> f64 {
+    table_bytes(database, "{outbox.message, outbox.packed_receipt, outbox.log}").await
+}
+
+/// The outcomes, with their indexes.
+pub(super) async fn inbox_bytes(database: &Database) -> f64 {
+    table_bytes(database, "{inbox.packed_outcome, inbox.kind}").await
+}
+
+async fn table_bytes(database: &Database, tables: &str) -> f64 {
+    database.number(&format!("select sum(pg_total_relation_size(name)) from unnest('{tables}'::regclass[]) name")).await
+        as f64
+}
+
+/// A transaction that keeps the database from cleaning up, until it is dropped.
+pub(super) async fn old_transaction(database: &Database) -> PgConnection {
+    let mut connection = database.pool().acquire().await.unwrap().detach();
+    connection.execute("begin isolation level repeatable read; select from pg_class").await.unwrap();
+    connection
 }

@@ -80,8 +80,8 @@ pub(super) async fn beside_debezium(flags: &Flags, figures: &mut Figures) {
     let mut bars = vec![("Jetbox p50", p50), ("Jetbox p99", p99)];
     if debezium.is_some() {
         let (their_p50, their_p99) = medians("Debezium", &theirs);
-        figures.judge("Jetbox / Debezium, p50", p50 / their_p50, AtMost(1.0));
-        figures.judge("Jetbox / Debezium, p99", p99 / their_p99, AtMost(1.0));
+        figures.judge("Jetbox / Debezium, p50", p50.median / their_p50.median, AtMost(1.0));
+        figures.judge("Jetbox / Debezium, p99", p99.median / their_p99.median, AtMost(1.0));
         bars = vec![bars[0], ("Debezium p50", their_p50), bars[1], ("Debezium p99", their_p99)];
     }
     figures.panels.push(Panel { title: "From enqueue to stored, milliseconds (less is better)", bars });

@@ -1,6 +1,7 @@
 //! Jetbox beside its peers. Variants run in turn on private servers, and every run checks that each message arrived.
 
 mod arrivals;
+mod bytes;
 mod chart;
 mod consumer;
 mod drain;
@@ -9,10 +10,12 @@ mod figures;
 mod idle;
 mod lab;
 mod latency;
+mod old_transaction;
 mod peers;
 mod producer;
 mod push;
 mod soak;
+mod stack;
 mod traffic;
 pub(crate) mod turns;
 
@@ -48,6 +51,10 @@ pub struct Flags {
 enum Part {
     /// The highest steady rate from the business transaction to the committed effect, beside the usual stack
     EndToEnd,
+    /// The same with one message to a producer's transaction
+    Singly,
+    /// The same with 2 ms to the database and back
+    Zones,
     /// A backlog of 1,000,000, beside the ceiling, the usual design and Debezium
     Drain,
     /// A backlog of 200,000, and one ten times that
@@ -66,6 +73,14 @@ enum Part {
     Push,
     /// The whole path for ten minutes, with pruning on
     Soak,
+    /// Bytes on disk for each message, and how fast pruning is
+    Bytes,
+    /// Working off 100,000 held messages beside an old transaction
+    Held,
+    /// The buffers that a trickle reads, for four minutes beside old transactions
+    Buffers,
+    /// Full speed for an hour beside old transactions
+    Hour,
     /// What 200 idle queues cost, and how soon they notice a change
     Idle,
 }
@@ -90,6 +105,8 @@ pub async fn run(flags: &Flags) -> anyhow::Result<bool> {
         let figures = &mut figures;
         match part {
             Part::EndToEnd => end_to_end::run(flags, figures).await,
+            Part::Singly => end_to_end::singly(flags, figures).await,
+            Part::Zones => end_to_end::across_zones(flags, figures).await,
             Part::Drain => drain::beside_peers(flags, figures).await,
             Part::Scale => drain::scale(flags, figures).await,
             Part::Shapes => drain::shapes(flags, figures).await,
@@ -99,6 +116,10 @@ pub async fn run(flags: &Flags) -> anyhow::Result<bool> {
             Part::Consumer => consumer::run(flags, figures).await,
             Part::Push => push::run(flags, figures).await,
             Part::Soak => soak::run(flags, figures).await,
+            Part::Bytes => bytes::run(flags, figures).await,
+            Part::Held => old_transaction::held(flags, figures).await,
+            Part::Buffers => old_transaction::buffers(flags, figures).await,
+            Part::Hour => old_transaction::hour(flags, figures).await,
             Part::Idle => idle::run(flags, figures).await,
         }
     }

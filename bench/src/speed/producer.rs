@@ -17,7 +17,6 @@ use super::figures::Target::AtLeast;
 use super::traffic::OrderPaid;
 use super::turns::{in_turns, ratio};
 use super::{Flags, lab};
-use crate::statistics::median;
 
 const WRITERS: i64 = 32;
 const PLAIN: &str = "insert into outbox.message (position, enqueued_at, occurred_at, queue_id, event_version,
@@ -55,7 +54,7 @@ pub(super) async fn run(flags: &Flags, figures: &mut Figures) {
     Arrivals::check(&nats[0], &[lab::STREAM.to_owned()], next.load(Ordering::Relaxed)).await;
 
     for ((name, ..), rates) in variants.iter().zip(&rates) {
-        figures.note(name, format!("{:.0} transactions/s", median(rates.clone())));
+        figures.runs(name, "transactions/s", rates.clone());
     }
     for ((name, way, _), ours) in variants.iter().zip(&rates).skip(1) {
         let ratio = ratio(ours, &rates[0]);

@@ -110,10 +110,10 @@ pub(super) async fn run(flags: &Flags, figures: &mut Figures) {
         sidecar.terminate().await;
         database.run("vacuum analyze").await;
     }
-    let direct = figures.runs("the load generator", "messages/s", direct);
-    let pushed = figures.runs("jetbox-push", "messages/s", pushed);
+    figures.runs("the load generator", "messages/s", direct.clone());
+    figures.runs("jetbox-push", "messages/s", pushed.clone());
     figures.runs("its own processor time", "µs a message", cost);
-    figures.judge("jetbox-push / the load generator", pushed / direct, AtLeast(0.7));
+    figures.judge("jetbox-push / the load generator", super::turns::ratio(&pushed, &direct), AtLeast(0.7));
     figures.judge("its peak memory, in MB", memory.into_iter().fold(0.0, f64::max), AtMost(40.0));
 }
 

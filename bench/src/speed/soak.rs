@@ -26,9 +26,7 @@ pub(super) async fn run(flags: &Flags, figures: &mut Figures) {
     for _ in 0..SAMPLES {
         written += traffic::pace(&outbox, written, lasts / SAMPLES).await.messages;
         let lag = written - inbox.number("select coalesce(max(id), 0) from effect").await;
-        let kept =
-            lab::table_bytes(&outbox, "outbox.message").await + lab::table_bytes(&outbox, "outbox.receipt").await;
-        let sample = [lag as f64, kept / 1e6, lab::table_bytes(&inbox, "inbox.outcome").await / 1e6];
+        let sample = [lag as f64, lab::outbox_bytes(&outbox).await / 1e6, lab::inbox_bytes(&inbox).await / 1e6];
         samples.iter_mut().zip(sample).for_each(|(series, value)| series.push(value));
     }
     check_effects(&inbox, written).await;

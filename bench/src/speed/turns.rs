@@ -1,6 +1,6 @@
 //! Variants take many short turns, for they differ by less than a shared machine's speed drifts in a minute.
 
-use crate::statistics::median;
+use crate::statistics::Spread;
 
 /// Each variant's figure in each round. A further round comes first, as a warm-up.
 pub(crate) async fn in_turns(variants: usize, rounds: u8, mut measure: impl AsyncFnMut(usize) -> f64) -> Vec<Vec<f64>> {
@@ -14,7 +14,7 @@ pub(crate) async fn in_turns(variants: usize, rounds: u8, mut measure: impl Asyn
     figures
 }
 
-/// The median of the ratios within each round.
-pub(crate) fn ratio(ours: &[f64], theirs: &[f64]) -> f64 {
-    median(ours.iter().zip(theirs).map(|(ours, theirs)| ours / theirs).collect())
+/// The ratios within each round.
+pub(crate) fn ratio(ours: &[f64], theirs: &[f64]) -> Spread {
+    Spread::of(ours.iter().zip(theirs).map(|(ours, theirs)| ours / theirs))
 }

@@ -63,7 +63,7 @@ async fn once_and_order_three_instances_are_killed_and_frozen_while_one_call_in_
 async fn once_a_crash_between_publish_and_receipt_gives_one_effect() {
     let rig = Rig::start(Topology::Single).await;
     let (mut relay, _worker) = (rig.relay(), rig.worker(&[]));
-    rig.consumer.wait_for("select count(sequence) from inbox.partition", "16").await;
+    rig.consumer.wait_for("select count(sequence) from inbox.place", "16").await;
     let stream = rig.stream().await.unwrap();
     let stored = async || stream.info().await.ok().flatten().map(|info| info.state.messages);
 

@@ -7,9 +7,11 @@ use tokio::sync::oneshot;
 
 const ROLES: &str = "create role shop login password 'pw'; create role relay login password 'pw';
                      create role points login password 'pw'; create role on_call login password 'pw'";
+/// The receipts and the outcomes are packed into new tables, for which no producer waits. No other table may be rewritten.
 const FILES: &str = "select relname, pg_relation_filenode(oid) from pg_class
                      where relkind = 'r' and relnamespace::regnamespace::text in ('outbox', 'inbox') order by 1";
 const GRANTS: &str = "select oid::regclass::text, (aclexplode(relacl)).* from pg_class
+                      where relname <> 'receipt'
                       union all select oid::regprocedure::text, (aclexplode(proacl)).* from pg_proc
                       union all select attrelid::regclass || attname, (aclexplode(attacl)).* from pg_attribute";
 
@@ -48,7 +50,7 @@ async fn an_upgrade_under_load_loses_nothing_and_keeps_no_producer_waiting_and_n
                   update outbox.queue set paused = true where name = 'archive';
                   insert into outbox.message
                   select n, now(), now(), 2, 1, 'm' || n, 'Kept', 'Order', n::text from generate_series(1, 1000000) n;
-                  insert into outbox.receipt select n, n, now(), 2, 1 from generate_series(1, 1000000) n";
+                  insert into outbox.receipt select n, n, now(), 2, n from generate_series(1, 1000000) n";
     producer.run(&format!("{ROLES}; {outbox}")).await;
     let inbox = "select inbox.grant_access('points', 'consumer'), inbox.grant_access('on_call', 'reader');
                  grant all on effect, effect_id_seq to points";
@@ -91,6 +93,9 @@ async fn an_upgrade_under_load_loses_nothing_and_keeps_no_producer_waiting_and_n
         assert_eq!(Vec::from_iter(before.lines().filter(is_changed)), [""; 0], "rewritten or revoked");
     }
 
+    let receipts =
+        "select count(*) from outbox.receipt where queue_id = 2 and (stream_sequence, tag) = (position, position)";
+    assert_eq!(producer.number(receipts).await, 1_000_000);
     flow(&rig, &load).await;
 
     drop(stop_producing);

@@ -68,20 +68,44 @@ impl Chosen {
         let mut unseen: HashSet<_> = self.named.iter().map(Entry::key).collect();
         let act = async {
             while let Some(entries) = walk.next().await? {
+                let (mut unchanged, mut settled) = (Vec::new(), Vec::new());
                 for mut entry in entries {
                     let Ok(at) = self.shown.binary_search_by_key(&entry.key(), |shown| shown.key) else { continue };
-                    let (shown, database, now) = (self.shown[at], entry.home(deployment), entry.error_hashes());
-                    // While a message is being retried, the numbers in its error may change with each attempt.
-                    let is_same = shown.error_hashes == now || (shown.is_retrying && shown.error_hashes.1 == now.1);
+                    let (shown, now) = (self.shown[at], entry.error_hashes());
                     entry.last_action = shown.last_action;
-                    let resolved = if is_same { resolve(database, &entry, action, author).await? } else { None };
-                    changed += u64::from(resolved == Some(true));
+                    // While a message is being retried, the numbers in its error may change with each attempt.
+                    match shown.error_hashes == now || (shown.is_retrying && shown.error_hashes.1 == now.1) {
+                        true => unchanged.push(entry),
+                        false => settled.push((entry, None)),
+                    }
+                }
+                unchanged.sort_by(|a, b| (&a.queue, &a.consumer).cmp(&(&b.queue, &b.consumer)));
+                for batch in unchanged
+                    .chunk_by(|a, b| a.consumer.is_some() && (&a.queue, &a.consumer) == (&b.queue, &b.consumer))
+                {
+                    let database = batch[0].home(deployment);
+                    // A correction fails the whole batch, which then goes one by one.
+                    let mut parts = vec![batch];
+                    while let Some(part) = parts.pop() {
+                        let done = resolve(database, part, action, author).await?;
+                        if done.is_none() && part.len() > 1 {
+                            parts.extend(part.chunks(1).rev());
+                            continue;
+                        }
+                        changed += done.as_ref().map_or(0, HashSet::len) as u64;
+                        let is_done = |entry: &Entry| done.as_ref().map(|done| done.contains(&entry.message_id));
+                        settled.extend(part.iter().map(|entry| (entry.clone(), is_done(entry))));
+                    }
+                }
+                for (entry, resolved) in settled {
                     if resolved.is_none() && reasons.len() < MOST_EXPLAINED {
                         let other =
                             format!("message {} now has another error: {}", entry.message_id, brief(&entry.error));
-                        reasons.push(who_changed(database, &entry, shown.last_action).await?.unwrap_or(other));
+                        reasons.push(
+                            who_changed(entry.home(deployment), &entry, entry.last_action).await?.unwrap_or(other),
+                        );
                     }
-                    unseen.retain(|key| *key != shown.key || resolved == Some(false));
+                    unseen.retain(|key| *key != entry.key() || resolved == Some(false));
                     progress(1);
                 }
             }
@@ -101,18 +125,25 @@ impl Chosen {
     }
 }
 
-/// Retries or discards one message. Returns false if somebody else has done so meanwhile, and `None` if its payload has
-/// been corrected since it was shown.
-async fn resolve(database: &Database, entry: &Entry, action: Action, author: &Author) -> anyhow::Result<Option<bool>> {
-    let sql = match entry.consumer {
+/// Retries or discards messages of one consumer in one transaction, or one message that the broker has refused. Returns their
+/// ids, without those that somebody else has resolved meanwhile. `None` if a payload has been corrected since it was shown.
+async fn resolve(
+    database: &Database,
+    entries: &[Entry],
+    action: Action,
+    author: &Author,
+) -> anyhow::Result<Option<HashSet<String>>> {
+    let (Entry { queue, consumer, .. }, verb) = (&entries[0], action.words().0.to_lowercase());
+    let sql = match consumer {
         Some(_) => "select inbox.resolve_shown($1, $6, $2, $3, $7, $4, $5)",
-        None => "select outbox.resolve_failure($1, $2, $3, $4, $5)",
+        None => "select array(select id from unnest($3) id where outbox.resolve_failure($1, $2, id, $4, $5))",
     };
-    let (Entry { queue, message_id, consumer, last_action, .. }, verb) = (entry, action.words().0.to_lowercase());
-    let query = || sql!(sql, &verb, queue, message_id, &author.actor, &author.reason, consumer, last_action);
-    match database.with_retries(query).await {
+    let (ids, last_actions): (Vec<_>, Vec<_>) =
+        entries.iter().map(|entry| (&entry.message_id, entry.last_action)).unzip();
+    let query = || sql!(sql, &verb, queue, &ids, &author.actor, &author.reason, consumer, &last_actions);
+    match database.with_retries::<Vec<String>>(query).await {
         Err(error) if super::code_of(&error).as_deref() == Some("JB002") => Ok(None),
-        answer => answer.map(Some),
+        answer => answer.map(|done| Some(HashSet::from_iter(done))),
     }
 }
 

@@ -1,10 +1,12 @@
 use std::time::Duration;
 
 use anyhow::Context;
+use indicatif::DecimalBytes;
 
 use super::{Terminal, Urls};
-use crate::output::{counted, rounded};
+use crate::output::{counted, rounded, span};
 use crate::query::capacity::{self, Inputs, Plan};
+use crate::query::disk::{self, Retentions};
 use crate::query::{Verdict, queues};
 use crate::typed;
 
@@ -43,6 +45,12 @@ pub struct Flags {
     /// The hottest aggregate's share of all messages, as 0.05 or 5%
     #[arg(long, value_name = "SHARE", value_parser = typed::share)]
     hot_share: Option<f64>,
+    /// For the disk: messages per second, on average over days [default: the peak]
+    #[arg(long, value_name = "RATE", value_parser = typed::positive)]
+    average_rate: Option<f64>,
+    /// For the disk: the mean size of a payload with its headers [default: 150]
+    #[arg(long, value_name = "BYTES", value_parser = typed::positive)]
+    payload_bytes: Option<f64>,
     /// Take what is not given from this queue's latest 100,000 messages; exit with 1 if a limit is too low
     #[arg(long, value_name = "NAME", value_parser = typed::name)]
     queue: Option<String>,
@@ -54,10 +62,14 @@ pub struct Flags {
 pub async fn run(urls: &Urls, out: &Terminal, mut flags: Flags) -> anyhow::Result<Verdict> {
     let mut load = flags.peak_tps.map(|transactions| transactions * flags.fanout);
     let (is_observed, mut messages_per_commit) = (flags.consumer_rate.is_none(), 1.0);
+    let mut retentions = Retentions::of(None, None);
     if let Some(name) = &flags.queue {
         let (deployment, queue) = queues::named(&urls.open_databases().await?, name).await?;
         let traffic = capacity::traffic(deployment.outbox()?, &queue).await?;
         load = load.or(traffic.as_ref().map(|traffic| traffic.peak_per_second as f64));
+        flags.payload_bytes = flags.payload_bytes.or(traffic.as_ref().map(|traffic| traffic.payload_bytes));
+        let of_inbox = capacity::inbox_retention(&deployment, &queue, flags.consumer.as_deref()).await?;
+        retentions = Retentions::of(Some(&queue), of_inbox);
         flags.hot_share = flags.hot_share.or(traffic.map(|traffic| traffic.hot_share));
         flags.partitions = flags.partitions.or(Some(queue.partitions.unsigned_abs()));
         if is_observed {
@@ -65,8 +77,10 @@ pub async fn run(urls: &Urls, out: &Terminal, mut flags: Flags) -> anyhow::Resul
             (flags.consumer_rate, messages_per_commit) = (Some(rate), sharing);
         }
     }
-    let plan = capacity::plan(Inputs {
-        messages_per_second: load.context("the queue has no messages to take a rate from; give --peak-tps")?,
+    let load = load.context("the queue has no messages to take a rate from; give --peak-tps")?;
+    let disk = disk::needed(flags.average_rate.unwrap_or(load), flags.payload_bytes.unwrap_or(150.0), &retentions);
+    let inputs = Inputs {
+        messages_per_second: load,
         consumer_rate: flags.consumer_rate.context("give --consumer-rate")?,
         headroom: flags.headroom,
         partitions: flags.partitions.unwrap_or(16),
@@ -77,14 +91,15 @@ pub async fn run(urls: &Urls, out: &Terminal, mut flags: Flags) -> anyhow::Resul
         messages_per_commit,
         group_commit: flags.group_commit,
         commit_seconds: flags.commit_time.as_secs_f64(),
-    })?;
+    };
+    let plan = capacity::plan(inputs, disk)?;
     out.report(&plan, |out, plan| write(out, plan, is_observed));
     Ok(Verdict::Problem.when(flags.queue.is_some() && !plan.limits[0].suffices))
 }
 
 fn write(out: &Terminal, plan: &Plan, is_observed: bool) {
     let rate = |number: f64| format!("{} messages/s", rounded(number));
-    let Plan { inputs, planned_rate, consumers, consumers_with_headroom, limits } = plan;
+    let Plan { inputs, planned_rate, consumers, consumers_with_headroom, limits, disk } = plan;
     out.line(format!(
         "{} need {} at {} each, and {consumers_with_headroom} with {:.0}% headroom.",
         rate(inputs.messages_per_second),
@@ -120,5 +135,24 @@ fn write(out: &Terminal, plan: &Plan, is_observed: bool) {
     let unknown: Vec<_> = unknown.into_iter().filter_map(|(is_unknown, flag)| is_unknown.then_some(flag)).collect();
     if !unknown.is_empty() {
         out.line(format!("Not considered, for want of {}.", unknown.join(", ")));
+    }
+    out.gap();
+    let load = rate(disk.messages_per_second);
+    out.line(format!("On disk, at {load} all day, with payloads of {:.0} bytes:", disk.payload_bytes));
+    let places = [
+        ("outbox", &disk.outbox),
+        ("stream, for each replica", &disk.stream),
+        ("inbox, for each consumer", &disk.inbox),
+    ];
+    let row = |(name, place): (&str, &disk::Place)| {
+        vec![
+            name.to_owned(),
+            DecimalBytes(place.bytes).to_string(),
+            format!("kept for {}", span(place.retention_seconds)),
+        ]
+    };
+    out.table(&[], places.map(row));
+    if disk.messages_per_second >= inputs.messages_per_second {
+        out.line("If the load is lower for most of the day, give --average-rate.");
     }
 }

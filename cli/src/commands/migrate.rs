@@ -2,6 +2,10 @@ use anyhow::{Context, ensure};
 use jetbox_consumer::INBOX;
 use jetbox_core::OUTBOX;
 use serde_json::json;
+use tracing::instrument::WithSubscriber;
+use tracing::{Level, Subscriber};
+use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::layer::SubscriberExt;
 
 use super::{Terminal, Urls};
 use crate::query::Verdict;
@@ -33,7 +37,8 @@ pub async fn run(urls: &Urls, out: &Terminal, flags: Flags) -> anyhow::Result<Ve
     let (name, version) = (schema.name(), schema.version());
     for database in databases {
         database.connect().await?;
-        let found = schema.migrate(&database.pool).await.with_context(|| database.label.clone())?;
+        let migration = schema.migrate(&database.pool).with_subscriber(progress());
+        let found = migration.await.with_context(|| database.label.clone())?;
         let label = &database.label;
         out.json(&json!({ "database": label, "schema": name, "from": found, "to": version.max(found) }), true);
         out.line(match found < version {
@@ -42,4 +47,12 @@ pub async fn run(urls: &Urls, out: &Terminal, flags: Flags) -> anyhow::Result<Ve
         });
     }
     Ok(Verdict::Fine)
+}
+
+/// Prints how far a long migration is, and its warnings. sqlx logs the server's severity `info` at the level `trace`.
+fn progress() -> impl Subscriber + Send + Sync {
+    let lines = tracing_subscriber::fmt::layer().without_time().with_level(false).with_target(false).with_ansi(false);
+    tracing_subscriber::registry().with(lines.with_writer(std::io::stderr)).with(filter_fn(|event| {
+        event.target() == "sqlx::postgres::notice" && [Level::TRACE, Level::WARN].contains(event.level())
+    }))
 }

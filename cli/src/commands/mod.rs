@@ -58,7 +58,7 @@ enum Command {
     Reconcile(reconcile::Flags),
     /// Check a deployment, with a remedy for each finding
     Doctor(doctor::Flags),
-    /// How many consumers a load needs, and what limits them
+    /// How many consumers and how much disk a load needs, and what limits them
     Capacity(capacity::Flags),
     /// Would a change to an event break a consumer?
     #[command(subcommand)]

@@ -3,6 +3,7 @@
 use anyhow::{Context, ensure};
 use serde::Serialize;
 
+use super::disk::Disk;
 use super::queues::Queue;
 use super::{Database, Deployment, consumers};
 
@@ -59,6 +60,7 @@ pub struct Plan {
     pub consumers_with_headroom: u32,
     /// Lowest first. The first is the real limit.
     pub limits: Vec<Limit>,
+    pub disk: Disk,
 }
 
 #[derive(Serialize)]
@@ -76,7 +78,7 @@ fn round_up(number: f64) -> u32 {
     (number - 1e-9).ceil().max(1.0) as u32
 }
 
-pub fn plan(inputs: Inputs) -> anyhow::Result<Plan> {
+pub fn plan(inputs: Inputs, disk: Disk) -> anyhow::Result<Plan> {
     let Inputs { messages_per_second: load, partitions, concurrency, .. } = inputs;
     let rate = inputs.planned_rate()?;
     let consumers = round_up(load / rate);
@@ -116,7 +118,7 @@ pub fn plan(inputs: Inputs) -> anyhow::Result<Plan> {
         limit("hottest aggregate", lane / share, advice);
     }
     limits.sort_by(|a, b| a.messages_per_second.total_cmp(&b.messages_per_second));
-    Ok(Plan { inputs, planned_rate: rate, consumers, consumers_with_headroom: wanted, limits })
+    Ok(Plan { inputs, planned_rate: rate, consumers, consumers_with_headroom: wanted, limits, disk })
 }
 
 #[derive(sqlx::FromRow)]
@@ -125,11 +127,24 @@ pub struct Traffic {
     pub peak_per_second: i64,
     pub hottest_aggregate: String,
     pub hot_share: f64,
+    /// The mean size of a payload with its headers.
+    pub payload_bytes: f64,
 }
 
 /// The traffic among the queue's latest messages. `None` if it has none.
 pub async fn traffic(outbox: &Database, queue: &Queue) -> anyhow::Result<Option<Traffic>> {
     Ok(outbox.sql.optional(sql!("select * from outbox.traffic($1)", queue.id)).await?)
+}
+
+/// The longest retention among the queue's consumers of that name, or among all. `None` if no inbox is at hand.
+pub async fn inbox_retention(
+    deployment: &Deployment,
+    queue: &Queue,
+    name: Option<&str>,
+) -> anyhow::Result<Option<f64>> {
+    let consumers = consumers::of(deployment, queue).await?;
+    let fitting = consumers.iter().filter(|consumer| name.is_none_or(|name| consumer.name == name));
+    Ok(fitting.filter_map(|consumer| Some(consumer.inbox.as_ref()?.retention)).reduce(f64::max))
 }
 
 /// The rate per instance in the consumer's busiest second, and how many messages shared a commit in that second. The

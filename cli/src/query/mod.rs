@@ -11,6 +11,7 @@ pub mod contract;
 pub mod dead;
 mod deployment;
 pub mod diagnosis;
+pub mod disk;
 pub mod doctor;
 pub mod fate;
 pub mod finding;

@@ -65,7 +65,7 @@ async fn audit_takes_what_the_stream_has_lost_for_in_flight_and_catches_what_a_c
         .wait_for("select repairs > 0, (select count(*) from outbox.replay) from outbox.relay_state", "t|0")
         .await;
     let last = world.shop.rows("select anchor_sequence from outbox.relay_state").await;
-    world.points.wait_for("select min(sequence) from inbox.partition", &last).await;
+    world.points.wait_for("select min(sequence) from inbox.place", &last).await;
     world.wait_until_reported().await;
 
     // Somebody deletes rows by hand.
@@ -97,7 +97,7 @@ async fn replay_selects_by_id_or_aggregate_rewinds_a_consumer_and_refuses_what_c
         .says(2, &["not checked", "nothing was changed", "--unchecked"]);
     world.jetbox("replay nothing --reason x").await.says(2, &["no published message"]);
     world.jetbox("replay b.1 --reason 'a look'").await.says(0, &["send 1 message again"]);
-    world.points.wait_for("select min(sequence), (select count(*) from effect) from inbox.partition", "5|3").await;
+    world.points.wait_for("select min(sequence), (select count(*) from effect) from inbox.place", "5|3").await;
 
     consumer.stop().await;
     let consumer = world.consumer_with(|consumer| consumer);

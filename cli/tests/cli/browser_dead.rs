@@ -124,7 +124,7 @@ async fn a_discard_is_refused_if_another_has_corrected_the_message_since_or_its_
     assert_eq!(world.points.rows(LEFT).await, "m1 m3");
 
     // A correction that comes between the look at the message and its discard.
-    let late = "select inbox.resolve_shown('discard', 'points', 'orders', 'm1', 0, 'sam', 'junk')";
+    let late = "select inbox.resolve_shown('discard', 'points', 'orders', '{m1}', '{0}', 'sam', 'junk')";
     assert!(world.points.refusal(late).await.contains("has corrected message m1"));
 }
 

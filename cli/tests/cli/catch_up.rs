@@ -75,7 +75,7 @@ async fn order_a_consumer_that_is_down_past_the_outboxs_retention_while_the_brok
     consumer.stop().await;
     enqueue_steps(&world, 20, 10, 0).await;
     let old = "recorded_at = now() - interval '4 days'";
-    world.shop.run(&format!("update outbox.receipt set {old}; update outbox.log set {old}")).await;
+    world.shop.run(&format!("update outbox.packed_receipt set {old}; update outbox.log set {old}")).await;
     world.nats.replace_store(None);
     world.nats.restart().await;
     world.shop.wait_for("select repairs, lost from outbox.relay_state", "1|200").await;

@@ -121,7 +121,7 @@ async fn honest_status_a_consumer_that_has_started_late_and_fails_is_blamed_with
     world.enqueue("one", r#"{"postpone": "the ledger is busy"}"#).await;
     world.wait_until_published().await;
     let hour = "now() - interval '1h'";
-    world.shop.run(&format!("update outbox.receipt set recorded_at = {hour}")).await;
+    world.shop.run(&format!("update outbox.packed_receipt set recorded_at = {hour}")).await;
     let _consumer = world.consumer_with(|consumer| consumer.latency_objective(Duration::from_secs(600)));
     world.points.wait_for("select attempts from inbox.parked", "1").await;
     world.points.run(&format!("update inbox.parked set enqueued_at = {hour}")).await;

@@ -93,7 +93,7 @@ async fn copies_that_the_outbox_has_pruned_go_too_and_the_relay_sees_no_loss() {
     let _relay = world.relay();
     world.consumer().stop().await;
     let consumer = world.consumer();
-    world.points.wait_for("select count(sequence) from inbox.partition", "16").await;
+    world.points.wait_for("select count(sequence) from inbox.place", "16").await;
     consumer.stop().await;
     // The first, one in the middle, and the last, which is the relay's anchor.
     for id in ["c.1", "a", "c.2", "b", "c.3"] {

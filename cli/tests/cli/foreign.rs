@@ -105,13 +105,13 @@ async fn every_command_serves_it_without_an_outbox_and_leaves_its_stream_alone()
 async fn every_report_shows_a_gap_until_it_is_accepted() {
     let world = World::start().await;
     let (stream, consumer) = (ForeignStream::create(&world.nats, json!({})).await, world.foreign_consumer());
-    world.points.wait_for("select generation > 0 from inbox.partition", "t").await;
+    world.points.wait_for("select generation > 0 from inbox.place", "t").await;
     consumer.stop().await;
     send(stream, "lost", "a", "{}").await;
     stream.call("STREAM.PURGE", Value::Null).await;
     send(stream, "later", "a", "{}").await;
     let _consumer = world.foreign_consumer();
-    world.points.wait_for("select gap_at is not null, sequence from inbox.partition", "t|1").await;
+    world.points.wait_for("select gap_at is not null, sequence from inbox.place", "t|1").await;
 
     let remedy = "jetbox consumer accept points --queue stream:ORDERS";
     for report in ["status", "doctor", "trace later"] {

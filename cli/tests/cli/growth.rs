@@ -129,7 +129,7 @@ async fn a_deposed_leaders_late_publish_on_an_old_subject_neither_runs_nor_swall
     headers.insert("Nats-Msg-Id", format!("{:08x}:{id}", (old_generation + 1) % i64::from(i32::MAX) + 1));
     let subject = format!("outbox.orders.{}.OrderPaid", partition("Order", &aggregate, 16));
     stream.jetstream.client.request_with_headers(subject, headers, late.to_string().into()).await.unwrap();
-    world.points.wait_for("select min(sequence), (select count(*) from effect) from inbox.partition", "1|0").await;
+    world.points.wait_for("select min(sequence), (select count(*) from effect) from inbox.place", "1|0").await;
 
     let _relay = world.relay();
     world.points.wait_for("select stream_sequence from inbox.outcome", "2").await;

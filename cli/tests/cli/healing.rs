@@ -204,7 +204,8 @@ async fn progress_a_lock_on_either_side_is_named_with_its_session() {
     let world = World::start().await;
     let _running = (world.relay(), world.consumer());
     world.wait_for_causes("").await;
-    let locks = [(&world.shop, "outbox.receipt", "producer"), (&world.points, "inbox.outcome", "consumer")];
+    let locks =
+        [(&world.shop, "outbox.packed_receipt", "producer"), (&world.points, "inbox.packed_outcome", "consumer")];
     for (effects, (database, table, stage)) in (1..).zip(locks) {
         let mut holder = database.pool().begin().await.unwrap();
         sqlx::raw_sql(sqlx::AssertSqlSafe(format!("lock {table}"))).execute(&mut *holder).await.unwrap();

@@ -104,7 +104,7 @@ async fn honest_status_lag_is_counted_when_a_stopped_consumers_durables_have_exp
     let world = World::start().await;
     let (_relay, consumer) = (world.relay(), world.consumer());
     world.enqueue_many("before", 50, "n").await;
-    world.points.wait_for("select min(sequence) from inbox.partition", "50").await;
+    world.points.wait_for("select min(sequence) from inbox.place", "50").await;
     consumer.stop().await;
     let stream = world.stream().await;
     for name in stream.durable_names().await.unwrap() {
@@ -119,10 +119,10 @@ async fn honest_status_lag_is_counted_when_a_stopped_consumers_durables_have_exp
     assert_eq!(lag().await, json!([1600, false]));
     // As if it had stopped while it was behind in that partition only.
     let hot = jetbox_core::wire::partition("Order", "one", 16);
-    world.points.run(&format!("update inbox.partition set sequence = 1650 where partition <> {hot}")).await;
+    world.points.run(&format!("update inbox.checkpoint set sequence = 1650 where partition <> {hot}")).await;
     assert_eq!(lag().await, json!([1600, false]));
     world.enqueue_many("more", 500, "'one'").await;
-    world.points.run(&format!("update inbox.partition set sequence = 2150 where partition <> {hot}")).await;
+    world.points.run(&format!("update inbox.checkpoint set sequence = 2150 where partition <> {hot}")).await;
     assert_eq!(lag().await, json!([2000, true]));
     world.read("status").await.says(1, &["points", "at least 2000"]);
 }
@@ -166,7 +166,7 @@ async fn honest_status_a_copy_is_not_late_and_a_lost_message_that_waits_to_be_re
     let world = World::start().await;
     let (relay, consumer) = (world.relay(), world.consumer());
     world.enqueue("done", "{}").await;
-    world.points.wait_for("select min(sequence) from inbox.partition", "1").await;
+    world.points.wait_for("select min(sequence) from inbox.place", "1").await;
     consumer.stop().await;
     let grow_old = "update outbox.message set enqueued_at = now() - interval '1h'";
     world.shop.run(&format!("{grow_old}; insert into outbox.replay values (1, 1, 7)")).await;
@@ -182,8 +182,7 @@ async fn honest_status_a_copy_is_not_late_and_a_lost_message_that_waits_to_be_re
     relay.stop().await;
     let client = world.stream().await.jetstream.client;
     client.request("$JS.API.STREAM.MSG.DELETE.outbox_orders", r#"{"seq": 3}"#.into()).await.unwrap();
-    let asked =
-        "update outbox.receipt set stream_sequence = 1 where position = 2; insert into outbox.replay values (1, 2, 7)";
+    let asked = "select outbox.move_receipts(1, '{2}', '{1}', array[tag]) from outbox.receipt_at(1, 2); insert into outbox.replay values (1, 2, 7)";
     world.shop.run(&format!("{grow_old}; {asked}")).await;
     assert_eq!(hours_waited().await, 1);
 }
@@ -221,7 +220,7 @@ async fn honest_status_a_loss_that_the_outbox_cannot_make_good_is_a_problem() {
     let world = World::start().await;
     let _running = (world.relay(), world.consumer());
     world.enqueue_many("m", 10, "n").await;
-    world.points.wait_for("select min(sequence) from inbox.partition", "10").await;
+    world.points.wait_for("select min(sequence) from inbox.place", "10").await;
     world.wait_until_published().await;
     world.shop.run("update outbox.log set recorded_at = now() - interval '4 days'").await;
     world.shop.wait_for("select count(*) from outbox.message", "0").await;
@@ -270,9 +269,9 @@ async fn honest_status_a_processed_message_is_not_late_because_its_checkpoint_tr
     let world = World::start().await;
     let (_relay, consumer) = (world.relay(), world.consumer());
     world.enqueue_many("m", 50, "n").await;
-    world.points.wait_for("select min(sequence) from inbox.partition", "50").await;
+    world.points.wait_for("select min(sequence) from inbox.place", "50").await;
     consumer.stop().await;
-    world.points.run("update inbox.partition set number = 0").await;
+    world.points.run("update inbox.checkpoint set number = 0").await;
     let age = "update outbox.message set enqueued_at = enqueued_at - interval '1h';
                update outbox.log set recorded_at = recorded_at - interval '1h'";
     world.shop.run(age).await;

@@ -126,6 +126,35 @@ async fn at_version(postgres: &Postgres, name: &str, version: i64) -> jetbox_tes
 }
 
 #[tokio::test]
+async fn many_outcomes_are_packed_with_progress_and_a_consumer_whose_id_is_high_keeps_all_that_it_has() {
+    let postgres = Postgres::start().await;
+    let database = at_version(&postgres, "shop", 4).await;
+    let fill = "insert into inbox.consumer (id, name, queue, namespace, ordering, retention, contract) overriding system value
+        select id, 'c' || id, 'orders', '', 'strict', '0', '{}' from unnest('{1, 32767, 40000, 90000}'::integer[]) id;
+        insert into inbox.partition (consumer_id, partition, generation, sequence) select id, 0, 1, id from inbox.consumer;
+        insert into inbox.outcome (consumer_id, message_id, status, attempts, event_type, stream_sequence, enqueued_at, delivered_at)
+        select id, lpad(n::text, 100, '0'), 'processed', 1 + n % 2, name, id, now(), now() from inbox.consumer, generate_series(1, 15000) n;
+        insert into inbox.parked (consumer_id, message_id, partition, rank, event_type, stream_sequence, enqueued_at,
+            delivered_at, body, holds) select id, 'parked', 0, 0, name, id, now(), now(), '', false from inbox.consumer;
+        insert into inbox.attempt select id, lpad('1', 100, '0'), 1, now(), now(), '', name from inbox.consumer";
+    database.run(fill).await;
+    let summary =
+        "select consumer, event_type, stream_sequence, status, attempts, last_error, count(*) from inbox.message_status
+                   group by 1, 2, 3, 4, 5, 6 order by 1, 2, 3, 4, 5, 6";
+    let before = database.rows(summary).await;
+    let migrated = run(bare(&format!("migrate --inbox --database-url {}", database.url()))).await;
+    migrated.says(0, &["packing outcomes: 0 %", "indexing outcomes: 4 of 4"]);
+    assert_eq!(database.rows(summary).await, before);
+
+    // The ids start over after the highest, and skip those that are in use.
+    let add = "select inbox.mend(); insert into inbox.consumer (name, queue, namespace, ordering, retention, contract)
+               values ('new', 'orders', '', 'strict', '0', '{}')";
+    database.run(add).await;
+    let places = "select id, name, sequence from inbox.consumer left join inbox.place on consumer_id = id order by 1";
+    assert_eq!(database.rows(places).await, "1|c1|1\n2|c40000|40000\n3|c90000|90000\n4|new|\n32767|c32767|32767");
+}
+
+#[tokio::test]
 async fn erased_no_content_is_in_the_planners_statistics_or_else_an_erasure_says_so() {
     let postgres = Postgres::start().await;
     let fill = r#"select outbox.finalize();

@@ -43,6 +43,21 @@ async fn capacity_saves_a_group_its_commits_and_none_of_its_handlers_time() {
 }
 
 #[tokio::test]
+async fn capacity_gives_the_disk_for_both_databases_and_the_stream() {
+    let plan = async |flags| run(bare(&format!("capacity --peak-tps 1000 --consumer-rate 2000 {flags}"))).await;
+    plan("")
+        .await
+        .says(0, &["outbox 134.78 GB kept for 3d", "stream, for each replica", "inbox, for each consumer 596.16 GB"]);
+    let bytes = async |flags| {
+        let disk = &plan(flags).await.json()["disk"];
+        ["outbox", "stream", "inbox"].map(|place| disk[place]["bytes"].as_u64().unwrap())
+    };
+    let (usual, larger) = (bytes("--json").await, bytes("--json --payload-bytes 1150").await);
+    assert_eq!([0, 1, 2].map(|place| (larger[place] - usual[place]) / 86_400_000_000), [3, 7, 0]);
+    assert_eq!(bytes("--json --average-rate 100").await, usual.map(|bytes| bytes / 10));
+}
+
+#[tokio::test]
 async fn capacity_takes_its_rates_from_a_live_queue() {
     let world = World::start().await;
     let (_relay, consumer) = (world.relay(), world.consumer());
@@ -62,10 +77,14 @@ async fn capacity_takes_its_rates_from_a_live_queue() {
         .points
         .run("update inbox.outcome set resolved_at = date_trunc('hour', now()) - stream_sequence % 5 * interval '1s'")
         .await;
-    world
-        .read("capacity --queue orders")
-        .await
-        .says(1, &["100 messages/s need 3 consumers at 40.0 messages/s each", "the hottest aggregate: 20.0"]);
+    world.read("capacity --queue orders").await.says(
+        1,
+        &[
+            "100 messages/s need 3 consumers at 40.0 messages/s each",
+            "the hottest aggregate: 20.0",
+            "payloads of 2 bytes",
+        ],
+    );
 }
 
 #[tokio::test]

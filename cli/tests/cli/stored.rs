@@ -119,11 +119,11 @@ async fn write_old_stream(world: &World, fate: Stream) {
         let nanos = stream.message(sequence).await.unwrap().unwrap().time.timestamp_nanos_opt().unwrap();
         world
             .points
-            .run(&format!("update inbox.partition set stored_at_nanos = {nanos} where sequence = {sequence}"))
+            .run(&format!("update inbox.checkpoint set stored_at_nanos = {nanos} where sequence = {sequence}"))
             .await;
     }
     if fate == Stream::Expired {
-        world.shop.run("update outbox.receipt set recorded_at = recorded_at - interval '8 days'").await;
+        world.shop.run("update outbox.packed_receipt set recorded_at = recorded_at - interval '8 days'").await;
         let purge = json!({ "keep": 1 }).to_string();
         stream.jetstream.client.request("$JS.API.STREAM.PURGE.outbox_orders", purge.into()).await.unwrap();
     } else if fate == Stream::Holed {

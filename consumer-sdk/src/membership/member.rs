@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use jetbox_runtime::postgres::Connections;
 use jetbox_runtime::recovery::Recovery;
+use jetbox_runtime::timing::Rescan;
 use jetbox_runtime::trouble::{Cause, STEP_DOWN_AFTER, Server, Work};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -51,6 +52,9 @@ pub(super) async fn run(
         previous.connection = Arc::downgrade(session.connection());
         recovery.write_through(session.connection());
         session.evict(previous.id).await?;
+        if routes.handlers.iter().any(|handler| handler.group.is_some() && handler.borrows_transaction()) {
+            pool.guard();
+        }
         pool.open().await.map(|()| session)
     };
     let Some(session) = stop.run_until_cancelled(connect).await.transpose()? else { return Ok(()) };
@@ -67,7 +71,7 @@ pub(super) async fn run(
     member.tasks.shutdown().await;
     member.readers.shutdown().await;
     instance.acks.flush().await;
-    if let Some(roster) = session.renew(true).await?.filter(|_| settings.stream().is_none()) {
+    if let Some(roster) = session.renew(true, false).await?.filter(|_| settings.stream().is_none()) {
         poll_before_leaving(&member.context, &roster).await;
     }
     session.evict(Some(session.id)).await
@@ -78,7 +82,7 @@ impl Member {
     async fn stay(&mut self, recovery: &Recovery, work: &Work, stop: &CancellationToken) -> sqlx::Result<()> {
         let Context { instance, store: Store { session, pool, .. }, partitions, polls, .. } = &*self.context.clone();
         let (settings, Recovery { troubles, pulse, .. }) = (&instance.settings, recovery);
-        let (mut connected_at, mut stopping_since) = (Instant::now(), None);
+        let (mut connected_at, mut stopping_since, mut rescan) = (Instant::now(), None, Rescan::default());
         loop {
             pulse.beat();
             if troubles.wants_reconnect(Server::Database, connected_at) {
@@ -97,7 +101,7 @@ impl Member {
             let failing_for = troubles.longest().max(instance.breakers.broken_for(Instant::now()));
             let leaving = stop.is_cancelled() || failing_for >= STEP_DOWN_AFTER.min(settings.lease);
             let lapsed = || io::Error::other("its lease has lapsed, or the database was restored");
-            let roster = session.renew(leaving).await?.ok_or_else(lapsed)?;
+            let roster = rescan.run(|is_due| session.renew(leaving, is_due)).await?.ok_or_else(lapsed)?;
             if roster.has_lapsed {
                 session.evict(None).await?;
             }

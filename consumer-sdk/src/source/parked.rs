@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use chrono::TimeDelta;
+use chrono::{DateTime, TimeDelta, Utc};
 use jetbox_runtime::recovery::PATIENCE;
-use jetbox_runtime::timing::Backoff;
+use jetbox_runtime::timing::{Backoff, Rescan};
 
 use super::context::Context;
 use crate::api::Order;
@@ -27,17 +27,26 @@ const CLOCK_CHECK: Duration = Duration::from_secs(5);
 /// How many kinds that have a tenant one search visits. The next search goes on after the last of them.
 const KINDS_AT_ONCE: usize = 256;
 
+/// Where the next search goes on.
+#[derive(Default)]
+struct Search {
+    last_kind: String,
+    /// No message is known to have fallen due before this. One whose commit was slow is found by the next rescan.
+    since: Option<DateTime<Utc>>,
+    rescan: Rescan,
+}
+
 pub(crate) async fn load_due(context: Arc<Context>) {
     let Context { instance, runs, .. } = &*context;
     let work = instance.work("looking for due retries");
     let pulse = instance.settings.health.watch("the search for due retries", PATIENCE);
     let mut backoff = Backoff::default();
     let mut clock = ClockCheck { followed: TimeDelta::zero(), next: Instant::now() };
-    let mut last_kind = String::new();
+    let mut search = Search::default();
     loop {
         pulse.beat();
         let began = Instant::now();
-        match pass(&context, &mut clock, &mut last_kind).await.inspect(|_| work.succeeded()) {
+        match pass(&context, &mut clock, &mut search).await.inspect(|_| work.succeeded()) {
             // With little memory free, the next search would load too few messages to be worth its cost.
             Ok(loaded) if loaded == 0 || runs.is_crowded() => tokio::time::sleep(SHORTEST_PAUSE).await,
             Ok(_) => {}
@@ -53,7 +62,8 @@ pub(crate) async fn load_due(context: Arc<Context>) {
 }
 
 /// Loads each due message that fits in memory, with the messages that it holds. Returns how many it has loaded.
-async fn pass(context: &Context, clock: &mut ClockCheck, last_kind: &mut String) -> sqlx::Result<usize> {
+async fn pass(context: &Context, clock: &mut ClockCheck, search: &mut Search) -> sqlx::Result<usize> {
+    let Search { last_kind, since, rescan } = search;
     let Context { instance, store, runs, .. } = context;
     let (partitions, order) = (context.partitions.active(), instance.settings.order);
     if partitions.is_empty() {
@@ -67,7 +77,10 @@ async fn pass(context: &Context, clock: &mut ClockCheck, last_kind: &mut String)
     let room = runs.room_for_tenants();
     let most_kinds = room.messages.min(KINDS_AT_ONCE);
     let page = TenantPage { after: last_kind, kinds: most_kinds, messages: room.messages };
-    let due = store.due(&numbers, &runs.full_kinds(), runs.limit.messages, page).await?;
+    let full = runs.full_kinds();
+    let find = |is_due: bool| store.due(&numbers, &full, runs.limit.messages, page, since.filter(|_| !is_due));
+    let due;
+    (due, *since) = rescan.run(find).await?;
     let begin_run = |head: DueRow| {
         let partition = partitions.iter().find(|partition| partition.number == head.partition)?;
         let aggregate = head.aggregate_type.as_deref().zip(head.aggregate_id.as_deref());

@@ -51,7 +51,7 @@ impl Connection {
     }
 
     /// The arguments of `inbox.claim_next`, by position, because the server would parse their names for each message.
-    fn arguments(&self, next: &Received, claim: Claim) -> Option<[String; 16]> {
+    fn arguments(&self, next: &Received, claim: Claim) -> Option<[String; 17]> {
         let time = |time: DateTime<Utc>| format!("'{}'", time.to_rfc3339_opts(SecondsFormat::Micros, true));
         let number = |number: Option<i64>| number.map_or("null".to_owned(), |number| format!("'{number}'"));
         Some([
@@ -71,6 +71,7 @@ impl Connection {
             literal(Some(&self.name))?,
             literal(Some(&self.held.as_ref()?.statement_limit(next)))?,
             format!("'{}'", self.idle_limit.as_millis()),
+            format!("'{}'", self.session.has_cleared()),
         ])
     }
 }

@@ -33,10 +33,6 @@ pub(crate) struct Connection {
     pub(super) name: String,
     /// The `idle_in_transaction_session_timeout` of its transactions.
     pub(super) idle_limit: Duration,
-    /// The SQL of these three commands. Each leaves a new, empty transaction open.
-    begin: Arc<str>,
-    commit: Arc<str>,
-    rollback: Arc<str>,
     /// The connection taken from the pool, if any. It always has a transaction open.
     pub(super) held: Option<Pooled>,
     /// The delivery that was claimed with the last commit. While this is set, the open transaction serves nothing but
@@ -49,25 +45,22 @@ impl Connection {
         let name = format!("jetbox {} {:08x}", session.id, Uuid::new_v4().as_fields().0);
         // Longer than a handler may run, so it only ever fires for a process that is frozen or cut off.
         let idle_limit = *longest_handler + Duration::from_secs(5);
+        Self { pool: pool.clone(), session: session.clone(), name, idle_limit, held: None, ahead: None }
+    }
+
+    /// Runs the statements `first`, and then begins a new, empty transaction.
+    async fn begin_after(&mut self, first: &str) -> sqlx::Result<()> {
+        let held = self.held.as_mut().ok_or_else(no_transaction)?;
         // Read committed, because a claim must see what was committed while it waited.
-        let begin = format!(
-            "begin isolation level read committed; set local application_name = '{name}'; \
+        let sql = format!(
+            "{first} begin isolation level read committed{}; set local application_name = '{}'; \
              set local statement_timeout = {}; set local idle_in_transaction_session_timeout = {}",
+            if held.is_guarded { ", read write" } else { "" },
+            self.name,
             STATEMENT_LIMIT.as_millis(),
-            idle_limit.as_millis()
+            self.idle_limit.as_millis()
         );
-        Self {
-            pool: pool.clone(),
-            session: session.clone(),
-            name,
-            idle_limit,
-            // A bare COMMIT reports success even if the transaction has failed or ended. The savepoint raises an error then.
-            commit: format!("savepoint alive; commit; {begin}").into(),
-            rollback: format!("rollback; {begin}").into(),
-            begin: begin.into(),
-            held: None,
-            ahead: None,
-        }
+        in_time(held.raw()?.execute(AssertSqlSafe(sql))).await.map(drop)
     }
 
     pub fn is_held(&self) -> bool {
@@ -95,9 +88,8 @@ impl Connection {
             self.rollback().await?;
         }
         if self.held.is_none() {
-            let pooled = self.held.insert(self.pool.get().await?);
-            let begin = AssertSqlSafe(self.begin.clone());
-            if let Err(error) = in_time(pooled.raw()?.execute(begin)).await {
+            self.held = Some(self.pool.get().await?);
+            if let Err(error) = self.begin_after("").await {
                 // Whatever ended this connection has probably ended the idle ones too.
                 self.held = None;
                 self.pool.close_idle(|_| true);
@@ -144,14 +136,15 @@ impl Connection {
 
     /// Also begins the next transaction, in the same round trip.
     pub async fn commit(&mut self) -> sqlx::Result<Committed> {
-        let commit = AssertSqlSafe(self.commit.clone());
-        in_time(self.transaction()?.raw()?.execute(commit)).await.map(|_| Committed(()))
+        self.transaction()?;
+        // A bare COMMIT reports success even if the transaction has failed or ended. The savepoint raises an error then.
+        self.begin_after("savepoint alive; commit;").await.map(Committed)
     }
 
     /// Also begins the next transaction.
     pub async fn rollback(&mut self) -> sqlx::Result<()> {
-        if let Some(held) = &mut self.held {
-            in_time(held.raw()?.execute(AssertSqlSafe(self.rollback.clone()))).await?;
+        if self.is_held() {
+            self.begin_after("rollback;").await?;
         }
         self.ahead = None;
         Ok(())

@@ -6,14 +6,14 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use jetbox_runtime::postgres::{Need, begin_sql, dial, row_security_sql};
+use jetbox_runtime::postgres::{Need, begin_sql, dial, is_pooled, row_security_sql};
 use jetbox_runtime::timing::Backoff;
 use jetbox_runtime::trouble::Work;
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, PgPool, Row};
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, SemaphorePermit};
+use tokio::sync::{Notify, OnceCell, OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
@@ -41,6 +41,8 @@ pub(crate) struct Pool {
     wanted: Notify,
     /// No connection that was opened before this is used again.
     renewed_at: Mutex<Instant>,
+    /// Set once a consumer commits in groups. It then remembers whether a pooler is in between.
+    guarding: OnceLock<OnceCell<bool>>,
 }
 
 /// A connection of the pool. Dropping it closes it; only [`Pool::put`] returns it.
@@ -51,6 +53,9 @@ pub(super) struct Pooled {
     pub begin_query: Arc<str>,
     /// The `statement_timeout` that the application has given its sessions, if it has.
     pub own_timeout: Option<String>,
+    /// Its session is read-only, apart from the transactions that we begin. So a handler that has ended its transaction can
+    /// write nothing more.
+    pub is_guarded: bool,
     opened_at: Instant,
     returned_at: Instant,
     _slot: OwnedSemaphorePermit,
@@ -75,7 +80,26 @@ impl Pool {
             waiting: TaskTracker::new(),
             wanted: Notify::new(),
             renewed_at: Mutex::new(Instant::now()),
+            guarding: OnceLock::new(),
         })
+    }
+
+    /// Guards the connections that are opened from now on, where that is possible.
+    pub fn guard(&self) {
+        self.guarding.get_or_init(OnceCell::new);
+    }
+
+    /// Returns whether the connection is guarded now. Through a pooler it is not, since the setting would pass to other
+    /// clients.
+    async fn add_guard(&self, raw: &mut PgConnection) -> sqlx::Result<bool> {
+        let Some(has_pooler) = self.guarding.get() else { return Ok(false) };
+        if *has_pooler.get_or_try_init(|| is_pooled(raw, &self.like, Need::Write)).await? {
+            return Ok(false);
+        }
+        // sqlx sends its DateStyle when it connects, so another source shows that the session was opened by somebody else.
+        let guard = "select set_config('default_transaction_read_only', 'on', false) from pg_settings
+                     where name = 'DateStyle' and source = 'client'";
+        Ok(in_time(raw.fetch_optional(guard)).await?.is_some())
     }
 
     /// Opens the first connection, so that an instance that can get none takes no partitions.
@@ -123,6 +147,7 @@ impl Pool {
             return Ok(());
         };
         let mut raw = dial(&self.like, Need::Write).await?;
+        let is_guarded = self.add_guard(&mut raw).await?;
         let prepare = async {
             let own_timeout: String = raw.fetch_one("show statement_timeout").await?.try_get_unchecked(0)?;
             // From here on sqlx takes the connection to be in a transaction, so a handler's `begin` makes a savepoint.
@@ -135,13 +160,15 @@ impl Pool {
         // Sequential scans are off, because `inbox.parked` can grow in seconds while the planner still takes it to be
         // empty. Each query has an index to use.
         let begin_query = format!(
-            "{} set local enable_seqscan = off; set local jit = off; set local row_security = {row_security}",
-            begin_sql(STATEMENT_LIMIT)
+            "{} {} set local enable_seqscan = off; set local jit = off; set local row_security = {row_security}",
+            begin_sql(STATEMENT_LIMIT),
+            if is_guarded { "set transaction read write;" } else { "" }
         );
         self.put(Pooled {
             raw: Some(raw),
             begin_query: begin_query.into(),
             own_timeout,
+            is_guarded,
             opened_at: Instant::now(),
             returned_at: Instant::now(),
             _slot: slot,

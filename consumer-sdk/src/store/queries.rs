@@ -7,14 +7,14 @@ use std::time::Duration;
 use chrono::{DateTime, TimeDelta, Utc};
 use jetbox_runtime::postgres::{Query, is_connection_lost};
 use sqlx::postgres::PgRow;
-use sqlx::{AssertSqlSafe, Executor, FromRow};
+use sqlx::{AssertSqlSafe, Executor, FromRow, Row};
 use uuid::Uuid;
 
 use super::connection::Store;
 use super::sql::{Committed, column, in_time, seconds};
 use crate::inbound::Received;
 
-const PRUNE_BATCH: i32 = 1000;
+const PRUNE_BATCH: i32 = 5000;
 
 /// A parked message that is due, without its body.
 #[derive(FromRow)]
@@ -104,22 +104,35 @@ impl Store {
     }
 
     /// Up to `most` due messages of each kind that has no tenant, and a page of the others. The longest due come first.
+    ///
+    /// It leaves out messages that fell due before `since`, and also returns the `since` for the next search. That allows
+    /// two seconds for a message's commit.
     pub async fn due(
         &self,
         partitions: &[i32],
         skipped_kinds: &[String],
         most: usize,
         page: TenantPage<'_>,
-    ) -> sqlx::Result<Vec<DueRow>> {
+        since: Option<DateTime<Utc>>,
+    ) -> sqlx::Result<(Vec<DueRow>, Option<DateTime<Utc>>)> {
         let query = self.session.query(
-            "select *, null::integer as sharing
-             from inbox.due(consumer_id => $1, partitions => $2, skipped_kinds => $3, most => $4)
-             union all
-             select * from inbox.due_of_tenants(consumer_id => $1, partitions => $2, skipped_kinds => $3, after => $5,
-                 most_kinds => $6, most => $7)",
+            "with first as materialized (
+                 select min(due_at) as due_at from inbox.parked
+                 where consumer_id = $1 and due_at >= least(coalesce($8, '-infinity'), now() - interval '2s')
+             )
+             select least(first.due_at, now() - interval '2s') as since, due.* from first left join lateral (
+                 select *, null::integer as sharing
+                 from inbox.due(consumer_id => $1, partitions => $2, skipped_kinds => $3, most => $4, since => first.due_at)
+                 where first.due_at <= now()
+                 union all
+                 select * from inbox.due_of_tenants(consumer_id => $1, partitions => $2, skipped_kinds => $3, after => $5,
+                     most_kinds => $6, most => $7, since => first.due_at)
+                 where first.due_at <= now()) due on true",
         );
         let query = query.bind(partitions).bind(skipped_kinds).bind(most as i32).bind(page.after);
-        self.all(query.bind(page.kinds as i32).bind(page.messages as i32)).await
+        let rows = self.rows(query.bind(page.kinds as i32).bind(page.messages as i32).bind(since)).await?;
+        let due = rows.iter().filter(|row| row.get::<Option<&str>, _>("kind").is_some()).map(DueRow::from_row);
+        Ok((due.collect::<sqlx::Result<_>>()?, rows.first().map(|row| row.get("since"))))
     }
 
     /// Loads the messages `ids`, each with up to `followers` messages and `follower_bytes` of those that it holds. The
@@ -256,9 +269,9 @@ impl Store {
         Ok(!self.rows(query.bind(from)).await?.is_empty())
     }
 
-    /// Deletes one batch of outcomes, and returns whether there may be more.
-    pub async fn prune(&self, retention: Duration) -> sqlx::Result<bool> {
-        let query = self.session.query("select inbox.prune($1, make_interval(secs => $2), $3) = $3");
-        self.one(query.bind(seconds(retention)).bind(PRUNE_BATCH)).await.map(|(more,)| more)
+    /// Deletes one batch of outcomes, and returns whether there may be more. `inbox.prune` explains `is_thorough`.
+    pub async fn prune(&self, retention: Duration, is_thorough: bool) -> sqlx::Result<bool> {
+        let query = self.session.query("select inbox.prune($1, make_interval(secs => $2), $3, $4) = $3");
+        self.one(query.bind(seconds(retention)).bind(PRUNE_BATCH).bind(is_thorough)).await.map(|(more,)| more)
     }
 }

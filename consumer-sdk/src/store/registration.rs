@@ -36,7 +36,7 @@ pub(crate) async fn register(pool: &PgPool, consumer: &Consumer, namespace: &str
              excluded.ordering, excluded.owner, excluded.latency_objective, excluded.dead_letter_objective,
              excluded.retention, excluded.contract, excluded.tenant_header, false),
              subject = excluded.subject,
-             key_header = case when exists (select from inbox.partition
+             key_header = case when exists (select from inbox.place
                                             where consumer_id = c.id and greatest(sequence, reached) > 0)
                  then c.key_header else excluded.key_header end,
              start_at = case c.namespace when '' then excluded.start_at else c.start_at end,
@@ -73,8 +73,12 @@ pub(crate) async fn register(pool: &PgPool, consumer: &Consumer, namespace: &str
 pub(crate) async fn add_partitions(pool: &PgPool, consumer_id: i32, partitions: u16) -> sqlx::Result<i64> {
     let session = Connections::session(pool, Setup::EachStatement(""), STATEMENT_LIMIT).await?;
     let add = sqlx::query(
-        "insert into inbox.partition (consumer_id, partition) select $1, generate_series(0, $2 - 1)
-         where not exists (select from inbox.partition where consumer_id = $1) on conflict do nothing",
+        "with added as (
+             insert into inbox.partition (consumer_id, partition) select $1, generate_series(0, $2 - 1)
+             where not exists (select from inbox.partition where consumer_id = $1)
+             on conflict do nothing returning consumer_id, partition
+         )
+         insert into inbox.checkpoint (consumer_id, partition) table added",
     );
     session.execute(add.bind(consumer_id).bind(i32::from(partitions))).await?;
     let count = sqlx::query("select count(*) from inbox.partition where consumer_id = $1").bind(consumer_id);

@@ -1,6 +1,6 @@
 //! The connection that keeps an instance a member: its row, its leases and its checkpoints.
 
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
@@ -14,9 +14,14 @@ use super::sql::{STATEMENT_LIMIT, seconds};
 use crate::api::INBOX;
 use crate::inbound::Mark;
 
-/// The database refuses an instance that declares no schema version, or one that is too old.
-static DECLARE_VERSION: LazyLock<String> =
-    LazyLock::new(|| format!("set local jetbox.schema_version = {};", INBOX.version()));
+/// The database refuses an instance that declares no schema version, or one that is too old. Sequential scans are off,
+/// because beside an old transaction these small tables fill with old versions of their rows.
+static DECLARE_VERSION: LazyLock<String> = LazyLock::new(|| {
+    format!(
+        "set local jetbox.schema_version = {}; set local enable_seqscan = off; set local jit = off;",
+        INBOX.version()
+    )
+});
 static WITHOUT_ROW_SECURITY: LazyLock<String> =
     LazyLock::new(|| DECLARE_VERSION.clone() + "set local row_security = off");
 
@@ -30,6 +35,8 @@ pub(crate) struct Session {
     lease: Duration,
     /// How many renewals have succeeded. The row has the same count, so a lower one there shows a restored database.
     beat: AtomicI64,
+    /// From the latest [`Roster`].
+    has_cleared: AtomicBool,
     /// This connection is never replaced, so a checkpoint is never written across a restart of the database.
     connection: Arc<Connections>,
     /// The database's time at the last renewal, and how far it has been seen to go back.
@@ -59,6 +66,8 @@ pub(crate) struct Roster {
     pub numbers: Vec<i64>,
     /// The lowest number among the partitions' checkpoints.
     pub lowest_number: i64,
+    /// Whether a long line of held messages has been worked off in the last day: see `inbox.cleared`.
+    has_cleared: bool,
 }
 
 /// A partition's row, as it was when this instance took the lease on it.
@@ -104,7 +113,7 @@ impl Session {
 
     pub fn new(connection: Arc<Connections>, consumer_id: i32, lease: Duration) -> Arc<Self> {
         let (beat, clock) = (AtomicI64::new(0), Mutex::default());
-        Arc::new(Self { id: Uuid::new_v4(), consumer_id, lease, beat, connection, clock })
+        Arc::new(Self { id: Uuid::new_v4(), consumer_id, lease, beat, has_cleared: false.into(), connection, clock })
     }
 
     pub fn connection(&self) -> &Arc<Connections> {
@@ -124,6 +133,10 @@ impl Session {
         self.beat.load(Ordering::Relaxed)
     }
 
+    pub(super) fn has_cleared(&self) -> bool {
+        self.has_cleared.load(Ordering::Relaxed)
+    }
+
     /// A statement whose `$1` is the consumer.
     pub(super) fn query<'q>(&self, sql: &'static str) -> Query<'q> {
         sqlx::query(sql).bind(self.consumer_id)
@@ -140,37 +153,37 @@ impl Session {
             .await
     }
 
-    /// Renews the lease. Returns `None` if the instance's row is gone, or is not as the last renewal left it.
-    pub async fn renew(&self, leaving: bool) -> sqlx::Result<Option<Roster>> {
+    /// Renews the lease. Returns `None` if the instance's row is gone, or is not as the last renewal left it. Unless it
+    /// `is_thorough`, it notices only the leases that have lapsed in the last seconds.
+    pub async fn renew(&self, leaving: bool, is_thorough: bool) -> sqlx::Result<Option<Roster>> {
         let query = self.query(
-            "update inbox.instance set beat = beat + 1, leaving = $4, expires_at = now() + make_interval(secs => $5)
-             where id = $2 and beat = $3
-             returning
-                 array(select id from inbox.instance
-                       where consumer_id = $1
-                           and case when id = $2 then not $4 else not leaving and expires_at > now() end
-                       order by joined_at, id) as staying,
-                 exists (select from inbox.instance where consumer_id = $1 and id <> $2 and expires_at <= now())
-                     as has_lapsed,
-                 exists (select from inbox.instance
-                         where consumer_id = $1 and id <> $2 and expires_at > now() + make_interval(secs => $6 + 5))
-                     as is_ahead, now(),
-                 array(select lease from inbox.partition where consumer_id = $1 and owner = $2 and lease is not null)
-                     as leases,
-                 (select count(*) from inbox.partition where consumer_id = $1) as partitions,
+            "with places as materialized (select * from inbox.place where consumer_id = $1), others as materialized (
+                 select id, leaving, joined_at, expires_at from inbox.instance
+                 where consumer_id = $1 and id <> $2
+                     and expires_at > case when $7 then '-infinity' else now() - interval '5s' end
+             ), renewed as (
+                 update inbox.instance set beat = beat + 1, leaving = $4, expires_at = now() + make_interval(secs => $5)
+                 where id = $2 and beat = $3 returning id, leaving, joined_at, expires_at
+             ), live as materialized (table renewed union all select * from others where expires_at > now())
+             select array(select id from live where not leaving order by joined_at, id) as staying,
+                 exists (select from others where expires_at <= now()) as has_lapsed,
+                 exists (select from others where expires_at > now() + make_interval(secs => $6 + 5)) as is_ahead, now(),
+                 array(select lease from places where owner = $2 and lease is not null) as leases,
+                 (select count(*) from places) as partitions,
                  (select paused_at is not null or unfinished is not null from inbox.consumer where id = $1) is not false
                      as is_held,
-                 (select id from inbox.instance where consumer_id = $1 and (id = $2 or expires_at > now())
-                  order by joined_at, id limit 1) as witness,
-                 array(select greatest(number, reached, 0) from inbox.partition where consumer_id = $1 order by partition)
-                     as numbers,
-                 (select coalesce(min(coalesce(number, 0)), 0) from inbox.partition where consumer_id = $1) as lowest_number",
+                 (select id from live order by joined_at, id limit 1) as witness,
+                 array(select greatest(number, reached, 0) from places order by partition) as numbers,
+                 (select coalesce(min(coalesce(number, 0)), 0) from places) as lowest_number,
+                 exists (select from inbox.cleared where noted_at > now() - interval '1 day') as has_cleared
+             from renewed",
         );
         let query = query.bind(self.id).bind(self.beat()).bind(leaving).bind(seconds(self.lease));
-        let query = query.bind(seconds(self.lease.max(SHORTENED_LEASE)));
+        let query = query.bind(seconds(self.lease.max(SHORTENED_LEASE))).bind(is_thorough);
         let roster: Option<Roster> = self.connection.optional(query).await?;
         self.beat.fetch_add(roster.is_some().into(), Ordering::Relaxed);
-        if let Some(Roster { now, .. }) = roster {
+        if let Some(Roster { now, has_cleared, .. }) = roster {
+            self.has_cleared.store(has_cleared, Ordering::Relaxed);
             let mut clock = self.clock.lock().unwrap();
             *clock = (now, clock.1 + (clock.0 - now).max(TimeDelta::zero()));
         }
@@ -217,13 +230,22 @@ impl Session {
                  order by partition limit $3 for update skip locked
              )
              update inbox.partition p set owner = $2, lease = gen_random_uuid(), epoch = epoch + 1
-             from free, inbox.consumer c where c.id = $1 and p.consumer_id = $1 and p.partition = free.partition
-             returning p.partition, lease, epoch, unclean, generation, sequence, stored_at_nanos, rewound_to,
-                 number, reached, gap_through is not null as has_gap, accepted_through, pruned_before,
-                 clock_timestamp() as acquired_at,
-                 (select count(*) from inbox.partition where consumer_id = $1) as partitions",
+             from free where p.consumer_id = $1 and p.partition = free.partition
+             returning lease, unclean",
         );
-        self.connection.all(query.bind(self.id).bind(count as i64).bind(except)).await
+        let taken: Vec<(Uuid, bool)> = self.connection.all(query.bind(self.id).bind(count as i64).bind(except)).await?;
+        if taken.is_empty() {
+            return Ok(Vec::new());
+        }
+        // A separate statement, to see a checkpoint or a rewind that was committed while the first one ran.
+        let query = self.query(
+            "select p.partition, lease, epoch, unclean, generation, sequence, stored_at_nanos, rewound_to, number, reached,
+                 gap_through is not null as has_gap, accepted_through, pruned_before, clock_timestamp() as acquired_at,
+                 (select count(*) from inbox.partition where consumer_id = $1) as partitions
+             from unnest($2, $3) taken (lease, unclean) join inbox.place p using (lease), inbox.consumer c where c.id = $1",
+        );
+        let (leases, unclean): (Vec<_>, Vec<_>) = taken.into_iter().unzip();
+        self.connection.all(query.bind(leases).bind(unclean)).await
     }
 
     /// Gives a partition up. Returns false if its row is locked, because waiting for it would hold up the renewals.
@@ -245,9 +267,12 @@ impl Session {
     /// Stores a checkpoint. Returns false if the lease is gone or the row is locked; a wait would hold up the renewals.
     pub async fn checkpoint(&self, lease: Uuid, generation: i32, mark: Mark, number: i64) -> sqlx::Result<bool> {
         let query = self.query(
-            "update inbox.partition set generation = $3, sequence = $4, stored_at_nanos = $5, number = $6, rewound_to = null
-             where consumer_id = $1
-                 and partition = (select partition from inbox.partition where lease = $2 for no key update skip locked)
+            "with owned as materialized (select partition from inbox.partition where lease = $2 for no key update skip locked)
+             update inbox.checkpoint
+             set generation = $3, sequence = $4, stored_at_nanos = $5, number = $6, rewound_to = null, writes = writes + 1,
+                 revision = (writes + 1) / 8
+             where consumer_id = $1 and partition = (table owned)
+                 and revision >= (select revision from inbox.place where lease = $2)
              returning true",
         );
         let query = query.bind(lease).bind(generation).bind(mark.sequence.cast_signed()).bind(mark.stored_at_nanos);

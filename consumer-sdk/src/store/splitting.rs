@@ -15,7 +15,8 @@ impl Connection {
         loop {
             let page = self.query(
                 "select distinct aggregate_id, aggregate_type from inbox.parked
-                 where (aggregate_id, aggregate_type) > ($2, $3) and consumer_id + 0 = $1 order by 1, 2 limit 500",
+                 where (aggregate_id, aggregate_type) > ($2, $3) and aggregate_id is not null and consumer_id + 0 = $1
+                 order by 1, 2 limit 500",
             );
             let page = self.rows(page.bind(after.0).bind(after.1)).await?;
             let page = page.iter().map(<(String, String)>::from_row).collect::<sqlx::Result<Vec<_>>>()?;

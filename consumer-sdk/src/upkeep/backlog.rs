@@ -14,6 +14,7 @@ const TICK: Duration = Duration::from_secs(2);
 pub(crate) async fn measure_backlog(context: Arc<Context>) {
     let Context { instance, store, partitions, scheduler, polls, .. } = &*context;
     let (mut parked, mut next_count) = (ParkedBacklog::default(), Instant::now());
+    let (mut oldest_parked, mut next_look) = (None, Instant::now());
     let mut ticks = tokio::time::interval(TICK);
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     loop {
@@ -27,7 +28,12 @@ pub(crate) async fn measure_backlog(context: Arc<Context>) {
             next_count = began + began.elapsed() * 10;
         }
         // Other tasks report an outage. Until it is over, the gauges keep their last values.
-        let Ok(mut oldest) = store.oldest_parked(&numbers).await else { continue };
+        if began >= next_look {
+            let Ok(found) = store.oldest_parked(&numbers).await else { continue };
+            // Beside an old transaction, this steps over every message that has been parked since.
+            (oldest_parked, next_look) = (found, began + began.elapsed() * 20);
+        }
+        let mut oldest = oldest_parked;
         // The stream need not be asked: what is still there came later than what is in the lanes.
         scheduler.inspect(|_, lane| oldest = oldest.into_iter().chain([lane.jobs[0].message.enqueued_at]).min());
         let age = oldest.and_then(|oldest| (Utc::now() - oldest).to_std().ok());

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
+use jetbox_runtime::timing::Rescan;
 
 use crate::source::Context;
 
@@ -14,14 +15,14 @@ const BETWEEN_BATCHES: Duration = Duration::from_millis(10);
 type FirstMessage = ((i32, u64), Option<DateTime<Utc>>);
 
 pub(crate) async fn prune(context: Arc<Context>) {
-    let (report, mut first) = (&context.instance.report, FirstMessage::default());
+    let (report, mut first, mut rescan) = (&context.instance.report, FirstMessage::default(), Rescan::default());
     loop {
         tokio::time::sleep(BETWEEN_SWEEPS).await;
         // One instance is enough for this, and exactly one owns partition 0.
         while context.partitions.active().first().is_some_and(|partition| partition.number == 0)
             && let Some(age) = safe_age(&context, &mut first).await
         {
-            let more = context.store.prune(age).await;
+            let more = rescan.run(|is_due| context.store.prune(age, is_due)).await;
             if !more.inspect_err(|error| report.trouble("could not prune the inbox", error)).unwrap_or(false) {
                 break;
             }

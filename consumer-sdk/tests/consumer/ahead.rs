@@ -25,7 +25,7 @@ async fn watching_claims(queue: &str, also: &str) -> World {
              end if;
              return new;
          end $$;
-         create trigger watch before insert on inbox.outcome for each row execute function watch()"
+         create trigger watch before insert on inbox.packed_outcome for each row execute function watch()"
     );
     world.db.run(&watch).await;
     world
@@ -50,8 +50,7 @@ async fn a_backlog_is_claimed_with_the_commits_and_every_name_stays_as_it_is() {
     // A third of the names need no escaping.
     assert!((100..=200).contains(&world.db.number(CLAIMED_AHEAD).await));
     world.db.run("create extension pg_stat_statements").await;
-    let entries =
-        "select count(*) from pg_stat_statements where query like '%inbox.claim_next(%' and query !~ 'create'";
+    let entries = "select count(*) from pg_stat_statements where query like '%inbox.claim_next(%' and query !~ 'create|revoke|owner'";
     assert_eq!(world.db.number(entries).await, 1);
 }
 

@@ -40,7 +40,7 @@ impl Site {
     /// Until the checkpoint is at this sequence, with no gap.
     #[track_caller]
     pub fn wait_until_past(&self, sequence: u64) -> impl Future<Output = ()> {
-        let sql = "select sequence, gap_at is null from inbox.partition";
+        let sql = "select sequence, gap_at is null from inbox.place";
         async move { self.db.wait_for(sql, &format!("{sequence}|t")).await }
     }
 }

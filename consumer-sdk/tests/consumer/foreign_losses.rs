@@ -65,7 +65,7 @@ async fn a_gap_outlasts_a_restart_and_an_acceptance_covers_no_later_loss() {
     site.read_up_to(site.run(reader().on(apply)), 0).await;
     site.stream.publish("orders.paid", 1..=3).await;
     let running = site.run(reader().on(apply));
-    site.db.wait_for("select sequence, gap_at is null from inbox.partition", "1|f").await;
+    site.db.wait_for("select sequence, gap_at is null from inbox.place", "1|f").await;
     running.stop().await;
     let running = site.run(reader().on(apply));
     site.db.wait_for("select epoch, gap_at is null from inbox.partition where owner is not null", "3|f").await;
@@ -143,7 +143,7 @@ async fn a_stream_made_anew_is_a_gap_unless_it_was_seen_to_be_read_to_its_end() 
     site.wait_until_past(3).await;
 
     site.stream.call("STREAM.DELETE", Value::Null).await;
-    site.db.wait_for("select generation < 0 from inbox.partition", "t").await;
+    site.db.wait_for("select generation < 0 from inbox.place", "t").await;
     running.stop().await;
     let running = site.run(reader().on(apply));
     site.db.wait_for("select owner is not null from inbox.partition", "t").await;

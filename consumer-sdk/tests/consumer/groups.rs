@@ -93,6 +93,34 @@ async fn whatever_a_handler_does_to_its_group_each_message_takes_effect_once_and
 }
 
 #[tokio::test]
+async fn the_first_handler_ever_to_end_its_groups_transaction_does_no_harm_though_the_next_one_runs() {
+    let world = with_backlog(1).await;
+    for (round, misdeed) in (0..).zip(["rollback", "commit", "rollback; begin", "rollback and chain", "select 1 / 0"]) {
+        world.enqueue(round * 300 + 2..=round * 300 + 301, "n % 100").await;
+        world.wait_until_published().await;
+        let (done, in_group) = (Switch::off(), "select count(*) from effect where xmin = pg_current_xact_id()::xid");
+        let state = done.clone();
+        let consumer = world.run(grouped().concurrency(1).on(move |mut tx: Transaction, message: Message<Counted>| {
+            let state = state.clone();
+            async move {
+                record(&mut tx, &message).await?;
+                if sqlx::query_scalar::<_, i64>(in_group).fetch_one(&mut *tx).await? == 3 && !state.is_on() {
+                    state.turn_on();
+                    drop(tx.execute(misdeed).await);
+                    drop(record(&mut tx, &message).await);
+                }
+                Ok(())
+            }
+        }));
+        world.wait_for(&format!("processed {}", round * 300 + 301)).await;
+        assert!(done.is_on(), "{misdeed}");
+        world.assert_once_each_in_order((round * 300 + 301).into()).await;
+        consumer.stop().await;
+    }
+    assert_eq!(world.db.rows(CHARGED).await, "");
+}
+
+#[tokio::test]
 async fn groups_that_update_shared_rows_give_way_to_each_other_and_spend_no_attempt() {
     let world = with_backlog(1500).await;
     world.db.run("create table account as select generate_series(0, 4) as id, 0 as points").await;

@@ -53,7 +53,7 @@ async fn ack_after_commit_the_broker_gets_no_ack_while_the_commit_is_under_way()
         .wait_for("select count(*) from pg_locks where locktype = 'advisory' and objid = 7 and not granted", "1")
         .await;
     // By the time that the other partitions have moved on, an early ack would long have arrived.
-    world.db.wait_for("select count(*) from inbox.partition where sequence = 1", "15").await;
+    world.db.wait_for("select count(*) from inbox.place where sequence = 1", "15").await;
     assert_eq!(world.unacked().await, 1);
     gate.rollback().await.unwrap();
     eventually(0, async || world.unacked().await).await;
@@ -71,7 +71,7 @@ async fn once_a_crash_between_commit_and_ack_gives_one_effect() {
     eventually(1, async || proxy.silenced()).await;
     drop(crashed);
     assert_eq!((world.effects().await.as_str(), world.unacked().await), ("1", 1));
-    assert_eq!(world.db.number("select min(sequence) from inbox.partition").await, 0);
+    assert_eq!(world.db.number("select min(sequence) from inbox.place").await, 0);
 
     let _successor = world.run(points().on(apply));
     world.wait_until_caught_up().await;

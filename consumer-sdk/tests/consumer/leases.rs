@@ -140,7 +140,7 @@ async fn a_lock_left_on_one_partitions_row_holds_up_only_its_checkpoint() {
     let mut operator = world.db.pool().begin().await.unwrap();
     sqlx::query("select from inbox.partition where partition = 0 for update").execute(&mut *operator).await.unwrap();
     world.enqueue(1..=100, "n").await;
-    world.db.wait_for("select count(*) from inbox.partition where sequence = 100", "15").await;
+    world.db.wait_for("select count(*) from inbox.place where sequence = 100", "15").await;
     operator.rollback().await.unwrap();
     world.wait_until_caught_up().await;
     assert_eq!(world.db.rows("select id from inbox.instance").await, term);

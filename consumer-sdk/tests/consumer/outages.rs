@@ -62,7 +62,7 @@ async fn an_error_in_a_background_task_does_not_end_it() {
     // Breaks the search for due retries, and parking too.
     world.db.run("alter table inbox.parked rename column due_at to broken").await;
     world.enqueue(1..=1, "1").await;
-    world.db.wait_for("select count(*) from inbox.partition where sequence = 1", "15").await;
+    world.db.wait_for("select count(*) from inbox.place where sequence = 1", "15").await;
     world.db.run("alter table inbox.parked rename column broken to due_at").await;
     world.wait_for("processed 1").await;
     assert_eq!(health.live(), Ok(()));

@@ -141,7 +141,7 @@ async fn once_a_consumer_that_was_down_past_the_inboxs_retention_then_gets_a_cop
     world.publish_copy(1).await;
 
     // Forty days pass: the outcome and the checkpoints are that old, and the copy is still unread.
-    world.db.run("update inbox.partition set stored_at_nanos = stored_at_nanos - 40 * 86400e9::bigint").await;
+    world.db.run("update inbox.checkpoint set stored_at_nanos = stored_at_nanos - 40 * 86400e9::bigint").await;
     world.age_outcomes("message_id = 'm1'", "40 days").await;
     assert_eq!(world.db.number("select inbox.prune(1, '30 days', 1000)").await, 0);
 

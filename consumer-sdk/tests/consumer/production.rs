@@ -25,7 +25,7 @@ pub async fn assert_flows(world: &World, relay: (&Database, Broker), consumer: (
     world.enqueue(1..=200, "n % 30").await;
     world.wait_for("processed 200").await;
     world.assert_once_each_in_order(200).await;
-    world.db.wait_for("select min(sequence) from inbox.partition", "200").await;
+    world.db.wait_for("select min(sequence) from inbox.place", "200").await;
     world.shop.wait_for("select name, backlog from outbox.consumer", "points|0").await;
     running
 }
@@ -165,14 +165,16 @@ async fn the_documented_roles_and_nats_permissions_suffice_and_allow_no_more() {
         (&relay, enqueue),
         (&relay, "update outbox.message set payload = null"),
         (&reader, enqueue),
-        (&reader, "delete from outbox.receipt"),
+        (&reader, "delete from outbox.packed_receipt"),
         (&inbox_reader, "select inbox.retry('points', 'orders', 'm1', 'sam', 'no')"),
         (&consumer, "select inbox.discard('points', 'orders', 'm1', 'sam', 'no')"),
     ] {
         assert!(role.refusal(sql).await.starts_with("permission denied"), "{sql}");
     }
+    // A function with a setting cannot be inlined. Those three have no rights of their own.
     let loose =
-        "select count(*) filter (where proconfig is null or not 'search_path=pg_catalog, pg_temp' = any(proconfig)),
+        "select count(*) filter (where (proconfig is null or not 'search_path=pg_catalog, pg_temp' = any(proconfig))
+                         and (prosecdef or proname not in ('holders', 'receipt_at', 'state_of'))),
                      count(*) > 5, (select count(*) from pg_extension where extname <> 'plpgsql')
                  from pg_proc where pronamespace::regnamespace::text in ('outbox', 'inbox')";
     assert_eq!([world.shop.rows(loose).await, world.db.rows(loose).await], ["0|t|0", "0|t|0"]);

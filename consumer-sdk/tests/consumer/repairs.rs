@@ -96,7 +96,7 @@ async fn what_expired_unread_from_a_new_stream_is_caught_up_though_the_old_check
     let world = World::with_queue("'orders', stream_retention => '3s', outbox_retention => '1s'").await;
     let consumer = world.run(points().on(apply));
     world.enqueue(1..=50, "1").await;
-    world.db.wait_for("select min(sequence) from inbox.partition", "50").await;
+    world.db.wait_for("select min(sequence) from inbox.place", "50").await;
     world.shop.wait_for("select count(*) from outbox.message", "0").await;
     consumer.stop().await;
     let stream = world.stream().await;

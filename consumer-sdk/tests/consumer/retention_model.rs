@@ -60,11 +60,11 @@ impl Model<'_> {
         let [outbox, _, inbox] = hours.map(|hours| format!("interval '{hours} hours'"));
         let nanos = hours[INBOX] * 3_600_000_000_000;
         let shift = format!(
-            "update outbox.receipt set recorded_at = recorded_at - {outbox};
+            "update outbox.packed_receipt set recorded_at = recorded_at - {outbox};
              update outbox.relay_state set sealed_before = sealed_before - {outbox};
              update inbox.outcome set resolved_at = resolved_at - {inbox}, enqueued_at = enqueued_at - {inbox},
                  delivered_at = delivered_at - {inbox};
-             update inbox.partition set stored_at_nanos = stored_at_nanos - ({nanos});
+             update inbox.checkpoint set stored_at_nanos = stored_at_nanos - ({nanos});
              select outbox.seal(1)"
         );
         self.db.run(&shift).await;
@@ -78,7 +78,8 @@ impl Model<'_> {
 
     async fn publish(&mut self) {
         let id = self.enqueued.len();
-        let receipt = format!("insert into outbox.receipt values (nextval('outbox.position_1'), {id}, now(), 1, 1)");
+        let receipt =
+            format!("select outbox.add_receipts(1, array[nextval('outbox.position_1')], array[{id}], array[1], null)");
         self.db.run(&receipt).await;
         self.enqueued.push(self.clocks[OUTBOX]);
         self.store(id);
@@ -103,7 +104,7 @@ impl Model<'_> {
         for Stored { id, sequence, at } in unread.take(most).copied().collect::<Vec<_>>() {
             let (enqueued, stored) = (self.in_inbox(self.enqueued[id]), self.in_inbox(at));
             let claim = format!(
-                "update inbox.partition set stored_at_nanos = extract(epoch from {stored}) * 1e9;
+                "update inbox.checkpoint set stored_at_nanos = extract(epoch from {stored}) * 1e9;
                  select inbox.claim(1, 'processed', 1, 'm{id}', 'T', 'A', '1', null, {enqueued}, now(), 1, null, 1)"
             );
             match &*self.db.rows(&claim).await {
@@ -125,7 +126,7 @@ impl Model<'_> {
 
 async fn run(db: &Database, seed: u64, share: f64, tally: &mut Tally) {
     let reset =
-        "delete from outbox.receipt; delete from inbox.outcome; update inbox.partition set stored_at_nanos = null;
+        "delete from outbox.packed_receipt; delete from inbox.outcome; update inbox.checkpoint set stored_at_nanos = null;
                  update outbox.queue set outbox_retention = '72 hours';
                  update outbox.relay_state set sealed_before = default, sealed_position = default";
     db.run(reset).await;
@@ -168,7 +169,8 @@ async fn once_no_stalled_pruning_changed_setting_or_stepped_clock_lets_a_copy_ou
     let set_up = "select outbox.create_queue('orders');
                   insert into inbox.consumer (name, queue, namespace, ordering, retention, contract)
                   values ('points', 'orders', 'outbox', 'strict', '1s', '{}');
-                  insert into inbox.partition (consumer_id, partition) values (1, 0)";
+                  insert into inbox.partition (consumer_id, partition) values (1, 0);
+                  insert into inbox.checkpoint (consumer_id, partition) values (1, 0)";
     db.run(set_up).await;
     let seeds = std::env::var("JETBOX_MODEL_SEEDS").map_or(30, |seeds| seeds.parse().unwrap());
     let mut tally = Tally::default();

@@ -287,8 +287,7 @@ impl World {
     pub async fn wait_until_caught_up(&self) {
         self.wait_until_published().await;
         let last = self.stream().await.info().await.unwrap().unwrap().state.last_seq;
-        let sql =
-            "select min(case when generation is null then -1 else sequence end), max(sequence) from inbox.partition";
+        let sql = "select min(case when generation is null then -1 else sequence end), max(sequence) from inbox.place";
         self.db.wait_for(sql, &format!("{last}|{last}")).await;
     }
 

@@ -8,6 +8,7 @@ mod equivalence;
 mod headers;
 mod migrations;
 mod queues;
+mod receipts;
 mod rust_api;
 mod sql_api;
 mod wire;

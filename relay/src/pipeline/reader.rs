@@ -24,6 +24,10 @@ const LINGER: Duration = Duration::from_millis(15);
 const WAKEFUL_PAUSE: Duration = Duration::from_millis(50);
 /// After a read that takes longer than this, the reader pauses for at least the excess.
 const QUICK_READ: Duration = Duration::from_millis(5);
+/// A read that is slower than usual shows a busy machine. The reader then pauses for this many times the excess, up to a
+/// limit, because fewer and fuller pages cost the database, the broker and the consumers less.
+const BUSY_FACTOR: u32 = 8;
+const BUSY_PAUSE: Duration = Duration::from_millis(10);
 const PULSE_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(crate) struct Page {
@@ -55,7 +59,7 @@ pub(crate) async fn read(
     let skip = store.skippable().await?;
     let mut gaps = Gaps::above(floor);
     let mut size = PageSize::new(&pace.busy);
-    let mut active_at = Instant::now();
+    let (mut active_at, mut quickest) = (Instant::now(), Duration::MAX);
     let mut asleep: Option<Sleep> = None;
     loop {
         pulse.beat();
@@ -91,6 +95,8 @@ pub(crate) async fn read(
         let quiet = active_at.elapsed();
         // With many open gaps a read is slow, and reading without a pause would take a whole core of the database's.
         let pause = if quiet < LINGER { SHORTEST_PAUSE } else { quiet / 2 }.max(took.saturating_sub(QUICK_READ));
+        quickest = quickest.min(took);
+        let pause = pause.max(((took - quickest) * BUSY_FACTOR).min(BUSY_PAUSE));
         if let Some(sleeping) = &asleep {
             // The safety poll finds a message whose notification was lost. While the queue is idle, the survey does.
             let safety_poll = async {

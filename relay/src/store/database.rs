@@ -100,7 +100,7 @@ impl Database {
             "select q.id, q.name, s.namespace,
                  case when not $4 or q.id = any($2) or s.namespace <> $3 then false
                       else pg_try_advisory_lock(x'4a42584c'::integer, q.id) end as won
-             from outbox.queue q join outbox.relay_state s on s.queue_id = q.id
+             from outbox.queue q, outbox.state_of(q.id) s
              where cardinality($1) = 0 or q.name = any($1)",
         );
         self.session.all(query.bind(names).bind(except).bind(namespace).bind(may_lead)).await
@@ -122,8 +122,11 @@ impl Database {
     /// Writes the heartbeat of these queues. It skips a locked row, so that one queue cannot block the others.
     pub async fn beat_for(&self, queues: &[i32]) -> sqlx::Result<()> {
         let query = sqlx::query(
-            "update outbox.relay_state set heartbeat_at = now() where queue_id = any(array(
-                 select queue_id from outbox.relay_state where queue_id = any($1) for no key update skip locked))",
+            "update outbox.relay_state s set heartbeat_at = now()
+             from unnest($1) id cross join lateral (
+                 select ctid from outbox.relay_state where queue_id = id and revision >= outbox.revision(id)
+                 for update skip locked) free
+             where s.ctid = free.ctid",
         );
         self.session.execute(query.bind(queues)).await
     }

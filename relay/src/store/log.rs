@@ -51,7 +51,7 @@ impl Store {
             "select forgotten_numbers, forgotten_through, forgotten_at, pruned_number,
                  coalesce(lower(adopted_numbers) - 1, 0) as adopted_after,
                  coalesce(upper(adopted_numbers) - 1, 0) as adopted_through
-             from outbox.relay_state where queue_id = $1",
+             from outbox.state_of($1)",
         );
         self.readers().one(query).await
     }

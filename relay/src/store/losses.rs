@@ -9,7 +9,7 @@ use jetbox_core::wire::Namespace;
 use jetbox_runtime::postgres::Query;
 use sqlx::AssertSqlSafe;
 
-use super::database::{Store, rows_at};
+use super::database::Store;
 use crate::wire::{Anchor, nats_message_id};
 
 const BATCH: i32 = 5000;
@@ -66,8 +66,7 @@ impl Store {
     /// Whether the message whose receipt has this sequence is young.
     pub async fn is_young(&self, sequence: i64) -> sqlx::Result<bool> {
         let query = self.query(
-            "select exists (select from outbox.receipt where queue_id = $1 and tag > 0 and stream_sequence = $2
-                                and recorded_at > (select outbox.young_since($1)))",
+            "select exists (select from outbox.receipts_between($1, $2, $2, 1) where recorded_at > outbox.young_since($1))",
         );
         self.session().one(query.bind(sequence)).await.map(|(is_young,)| is_young)
     }
@@ -76,9 +75,7 @@ impl Store {
     pub async fn first_receipt_in(&self, sequences: Range<i64>) -> sqlx::Result<Option<Anchor>> {
         let query = self.query(
             "select r.stream_sequence, r.tag, m.message_id
-             from (select * from outbox.receipt
-                   where queue_id = $1 and tag > 0 and stream_sequence >= $2 and stream_sequence < $3
-                   order by stream_sequence limit 1) r
+             from outbox.receipts_between($1, $2, $3 - 1, 1) r
              cross join lateral (
                  select message_id from outbox.message where queue_id = $1 and position = r.position offset 0) m",
         );
@@ -104,33 +101,29 @@ impl Store {
     /// their messages. If a message has expired or is past the outbox's retention, its receipt stays and gets the tag
     /// 0.
     pub async fn take_back(&self, survivors: &Survivors, from: i64) -> sqlx::Result<Losses> {
-        let query = self.counting_losses(&format!(
+        let query = self.counting_losses(
             "with batch as materialized (
                  select position, stream_sequence, recorded_at, is_young,
                      (is_young or stream_sequence >= $4) and outbox.may_resend($1, position, recorded_at) as is_resent
-                 from (select *, recorded_at > (select outbox.young_since($1)) as is_young from outbox.receipt
-                       where queue_id = $1 and tag > 0 and stream_sequence > $2 and stream_sequence <= $3
-                       order by stream_sequence desc limit $5) r
-             ), deleted as (
-                 delete from outbox.receipt where {}
+                 from (select *, recorded_at > (select outbox.young_since($1)) as is_young
+                       from outbox.receipts_between($1, $2 + 1, $3, $5, is_falling => true)) r
              ), remembered as (
                  insert into outbox.taken_back (queue_id, position, stream_sequence, recorded_at)
-                 select $1, position, stream_sequence, recorded_at from batch where is_resent on conflict do nothing
-             ), gone as (
-                 update outbox.receipt set tag = 0 where {}
+                 select $1, position, stream_sequence, recorded_at
+                 from outbox.take_receipts($1, array(select position from batch where is_resent))
+                 on conflict do nothing
              ), found as (
                  update outbox.relay_state set floor_position = least(floor_position, lowest - 1), heartbeat_at = now()
                  from (select count(*) filter (where is_resent) as to_resend,
                            count(*) filter (where is_young and not is_resent and stream_sequence > (
-                               select accounted_through from outbox.relay_state where queue_id = $1)) as past_saving,
+                               select accounted_through from outbox.state_of($1))) as past_saving,
                            min(position) filter (where is_resent) as lowest,
                            case when count(*) = $5 then min(stream_sequence) end as next
                        from batch) counts
-                 where queue_id = $1 returning counts.*
+                 where queue_id = $1 and revision >= outbox.revision($1)
+                 returning counts.*, outbox.move_receipts($1, array(select position from batch where not is_resent))
              )",
-            rows_at("outbox.receipt", "batch where is_resent"),
-            rows_at("outbox.receipt", "batch where not is_resent"),
-        ));
+        );
         let query = query.bind(survivors.kept_through()).bind(from).bind(survivors.first_sequence);
         self.session().one(query.bind(BATCH)).await
     }
@@ -179,14 +172,18 @@ impl Store {
                          order by recorded_at limit $2) oldest
                      where not outbox.may_resend($1, position, recorded_at)))
                  returning *
-             ), receipts as (
-                 insert into outbox.receipt (queue_id, position, stream_sequence, recorded_at, tag)
-                 select $1, position, stream_sequence, recorded_at, 0 from overdue o
+             ), kept as materialized (
+                 select * from overdue o
                  where (select true from outbox.message m where m.queue_id = $1 and m.position = o.position)
-                 on conflict do nothing returning position
+                     and (select true from outbox.receipt_at($1, o.position)) is null
              ), released as (
-                 update outbox.failure set released = true where queue_id = $1 and position = any(array(table receipts))
-             ), found as (select 0::bigint as to_resend, count(*) as past_saving, null::bigint as next from receipts)",
+                 update outbox.failure set released = true
+                 where queue_id = $1 and position = any(array(select position from kept))
+             ), found as materialized (
+                 select 0::bigint as to_resend, null::bigint as next, outbox.add_receipts($1, array_agg(position),
+                     array_agg(stream_sequence), array_agg(0), array_agg(recorded_at))::bigint as past_saving
+                 from kept
+             )",
         );
         self.session().one::<Losses>(query.bind(BATCH)).await.map(|losses| losses.past_saving)
     }
@@ -195,12 +192,8 @@ impl Store {
     /// and asks for copies of the young ones.
     pub async fn restore_head(&self, gone_through: i64, tag: i32) -> sqlx::Result<Losses> {
         let query = self.counting_losses(
-            "with state as materialized (select * from outbox.relay_state where queue_id = $1),
-             batch as materialized (
-                 select position, stream_sequence, recorded_at from outbox.receipt
-                 where queue_id = $1 and tag > 0 and stream_sequence > (select accounted_through from state)
-                     and stream_sequence <= $2
-                 order by stream_sequence limit $4
+            "with batch as materialized (
+                 select r.* from outbox.state_of($1) s, outbox.receipts_between($1, s.accounted_through + 1, $2, $4) r
              ), reached as materialized (
                  select case when count(*) = $4 then max(stream_sequence) else $2 end as through from batch
              ), missing as materialized (
@@ -214,7 +207,7 @@ impl Store {
                  delete from outbox.hole where queue_id = $1 and sequence <= (table reached) returning true
              ), found as (
                  update outbox.relay_state set accounted_through = through, holes = holes - (select count(*) from passed)
-                 from reached where queue_id = $1
+                 from reached where queue_id = $1 and revision >= outbox.revision($1)
                  returning (select count(*) from missing where may_resend) as to_resend,
                      (select count(*) from missing where not may_resend) as past_saving, nullif(through, $2) as next
              )",
@@ -225,23 +218,22 @@ impl Store {
     /// Asks for copies of the messages at these sequences, except for holes that are known already. If no receipt has a
     /// hole's sequence, the hole was a spare copy or a pruned message, and the log tells which.
     pub async fn restore_holes(&self, holes: &[i64], tag: i32) -> sqlx::Result<Losses> {
-        let query = self.counting_losses(&format!(
+        let query = self.counting_losses(
             "with new as (
                  insert into outbox.hole (queue_id, sequence) select $1, unnest($2::bigint[])
                  on conflict do nothing returning sequence
              ), missing as materialized (
                  select new.sequence, r.position, r.may_resend from new
                  left join lateral (
-                     select position, outbox.may_resend($1, position, recorded_at) from outbox.receipt
-                     where queue_id = $1 and tag > 0 and stream_sequence = new.sequence offset 0) r on true
+                     select position, outbox.may_resend($1, position, recorded_at)
+                     from outbox.receipts_between($1, new.sequence, new.sequence, 1) offset 0) r on true
              ), asked as (
                  insert into outbox.replay (queue_id, position, tag, restores)
                  select $1, position, $3, true from missing where may_resend
                  on conflict (queue_id, position) do update set restores = true
-             ), gone as (
-                 update outbox.receipt set tag = 0 where {}
              ), counts as materialized (
-                 select count(*) filter (where may_resend) as to_resend, count(*) filter (where not may_resend) as too_old,
+                 select count(*) filter (where may_resend) as to_resend,
+                     outbox.move_receipts($1, array_agg(position) filter (where not may_resend)) as too_old,
                      array_agg(sequence) filter (where position is null) as others,
                      min(sequence) filter (where position is null) as lowest
                  from missing
@@ -252,8 +244,7 @@ impl Store {
                      others, null, (select outbox.young_since($1))) as past_saving
                  from counts
              )",
-            rows_at("outbox.receipt", "missing where not may_resend"),
-        ));
+        );
         self.session().one(query.bind(holes).bind(tag)).await
     }
 
@@ -274,8 +265,7 @@ impl Store {
     pub async fn drop_stale_replays(&self) -> sqlx::Result<i64> {
         let condition = "ctid = any(array(
                  select ctid from (select ctid, position from outbox.replay where queue_id = $1 order by 2 limit $3) p
-                 where ((select outbox.may_resend($1, position, recorded_at) from outbox.receipt
-                         where queue_id = $1 and position = p.position)
+                 where ((select outbox.may_resend($1, position, recorded_at) from outbox.receipt_at($1, p.position))
                      and (select erased_at is null from outbox.message
                           where queue_id = $1 and position = p.position)) is not true))";
         self.drop_replays(condition, "past outbox_retention", 1000).await
@@ -292,17 +282,15 @@ impl Store {
                  select * from dropped d
                  where (select true from outbox.taken_back where queue_id = $1 and position = d.position) is null
                      and (select erased_at from outbox.message where queue_id = $1 and position = d.position) is null
-             ), gone as (
-                 update outbox.receipt set tag = 0 where {}
              ), recorded as (
                  insert into outbox.action (queue_id, action, actor, reason, old_value)
                  select $1, 'drop replay', 'jetbox-relay', $2, json_build_object('messages', count(*))
                  from unsent having count(*) > 0
-             ), found as (
-                 select 0::bigint as to_resend, count(*) filter (where restores) as past_saving, null::bigint as next
+             ), found as materialized (
+                 select 0::bigint as to_resend, count(*) filter (where restores) as past_saving, null::bigint as next,
+                     outbox.move_receipts($1, array_agg(position) filter (where restores))
                  from unsent
-             )",
-            rows_at("outbox.receipt", "unsent where restores"),
+             )"
         ));
         self.session().one::<Losses>(query.bind(reason).bind(parameter)).await.map(|losses| losses.past_saving)
     }

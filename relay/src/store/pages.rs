@@ -131,7 +131,7 @@ fn outbound<'a>(row: &'a PgRow, encoder: &mut Encoder<'a>) -> sqlx::Result<Outbo
 impl Store {
     pub async fn skippable(&self) -> sqlx::Result<Skippable> {
         let query = self.query(
-            "select coalesce((select max(position) from outbox.receipt where queue_id = $1), 0) as highest_receipt,
+            "select coalesce(outbox.last_receipt($1, 0, skips_gone => false), 0) as highest_receipt,
                  exists (select from outbox.failure where queue_id = $1) as has_failures",
         );
         self.session().one(query).await
@@ -150,8 +150,7 @@ impl Store {
         // Lateral joins are always nested loops, so rows come in the order of the gaps with no sort.
         let sql = format!(
             "with page as materialized (
-                 select m.*, ((m.position <= $7 and (select true from outbox.receipt r
-                          where r.queue_id = $1 and r.position = m.position))
+                 select m.*, ((m.position <= $7 and (select true from outbox.receipt_at($1, m.position)))
                      or ($8 and (select true from outbox.failure f where f.queue_id = $1
                           and f.aggregate_id = m.aggregate_id and f.aggregate_type = m.aggregate_type
                           and f.position <= m.position))) is true as is_skipped
@@ -222,7 +221,7 @@ impl Store {
                      select position from outbox.message m
                      where m.aggregate_id = f.aggregate_id and m.aggregate_type = f.aggregate_type
                          and m.queue_id + 0 = $1 and m.position between f.position and $3
-                         and (select true from outbox.receipt where queue_id = $1 and position = m.position) is null
+                         and (select true from outbox.receipt_at($1, m.position)) is null
                      offset 0
                  ) m
                  where f.id = any($2) order by 1 limit $4)",
@@ -242,8 +241,8 @@ impl Store {
         let sql = "select m.*, r.tag
              from (select * from outbox.replay where queue_id = $1 and position > $4 order by position limit $2) r
              cross join lateral (select * from outbox.message where queue_id = $1 and position = r.position offset 0) m
-             where m.erased_at is null and (select outbox.may_resend($1, position, recorded_at) from outbox.receipt
-                                            where queue_id = $1 and position = r.position)";
+             where m.erased_at is null
+                 and (select outbox.may_resend($1, position, recorded_at) from outbox.receipt_at($1, r.position))";
         self.outbound(self.page(sql, rows).bind(after), target).await
     }
 
@@ -257,8 +256,8 @@ impl Store {
                    from unnest($2::bigint[]) with ordinality asked (one, n)
                    left join lateral (select * from outbox.message where queue_id = $1 and position = one offset 0) m on true
                    left join lateral (
-                       select stream_sequence as sequence, stream_sequence is null as is_discarded from outbox.receipt
-                       where queue_id = $1 and position = one offset 0) r on true) m
+                       select stream_sequence as sequence, stream_sequence is null as is_discarded
+                       from outbox.receipt_at($1, one)) r on true) m
              where coalesce(bytes_before, 0) < $3 order by n"
         )));
         let rows = self.readers().rows(query.bind(positions).bind(most_bytes.max(1) as i64)).await?;

@@ -67,7 +67,6 @@ impl Store {
     /// before. Such a message keeps its entry in the log. It also keeps the time of its first receipt, or a copy of it
     /// could arrive after the inboxes have pruned its outcome. Without `is_resending`, these lookups are skipped.
     pub async fn record(&self, batch: &Confirmed, is_resending: bool) -> sqlx::Result<()> {
-        // In a select list, `unnest` streams its rows. In a `from` clause it would first copy each array to a buffer.
         let query = self.query(AssertSqlSafe(format!(
             "with entries (positions, numbers, hashes) as materialized (
                  select $2, $13, $14 where not $12
@@ -78,24 +77,12 @@ impl Store {
                  having count(*) > 0
              ), logged as (
                  insert into outbox.log (queue_id, number, total, numbers, positions, hashes)
-                 select $1, numbers[last], (select logged from outbox.relay_state where queue_id = $1) + last,
+                 select $1, numbers[last], (select logged from outbox.state_of($1)) + last,
                      numbers[first:last], positions[first:last], hashes[first:last]
                  from entries, generate_series(1, cardinality(numbers), 1000) first,
                      least(first + 999, cardinality(numbers)) last
-             ), receipts as (
-                 insert into outbox.receipt (queue_id, position, stream_sequence, tag, recorded_at)
-                 select $1, c.*, coalesce(case when $12 then (
-                     select recorded_at from outbox.taken_back t where t.queue_id = $1 and t.position = c.position
-                 ) end, (select now()))
-                 from (select unnest($2), unnest($3), unnest($4)) c (position, sequence, tag)
              ), resent as (
                  delete from outbox.taken_back where $12 and {resent}
-             ), copies as materialized (
-                 select *, (select ctid from outbox.receipt where queue_id = $1 and position = c.position) as receipt
-                 from unnest($5, $6, $7) c (position, sequence, tag)
-             ), moved as (
-                 update outbox.receipt r set stream_sequence = c.sequence, tag = c.tag
-                 from copies c where r.ctid = c.receipt
              ), replayed as (
                  delete from outbox.replay where {replayed}
              )
@@ -105,9 +92,12 @@ impl Store {
                  last_error = case when $8 is null then last_error end,
                  -- The stream may have dropped one of these messages before it had a receipt, so check them again.
                  accounted_through = least(accounted_through, $11 - 1)
-             where queue_id = $1",
+             where queue_id = $1 and revision >= outbox.revision($1)
+             returning outbox.move_receipts($1, $5, $6, $7), outbox.add_receipts($1, $2, $3, $4, case when $12 then array(
+                 select (select recorded_at from outbox.taken_back t where t.queue_id = $1 and t.position = one)
+                 from unnest($2) one) end)",
             resent = rows_at("outbox.taken_back", "unnest($2) p (position)"),
-            replayed = rows_at("outbox.replay", "copies"),
+            replayed = rows_at("outbox.replay", "unnest($5) p (position)"),
         )));
         let Confirmed { receipts, replays, chain, floor, heads, .. } = batch;
         let query = [receipts, replays].into_iter().fold(query, |query, list| {

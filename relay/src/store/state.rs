@@ -76,7 +76,7 @@ impl Store {
                       order by recorded_at limit 1) oldest) as is_resend_overdue,
                  exists (select from outbox.failure where queue_id = $1 and released)
                      or exists (select from outbox.replay where queue_id = $1) as has_requests
-             from outbox.queue q join outbox.relay_state s on s.queue_id = q.id where q.id = $1",
+             from outbox.queue q, outbox.state_of(q.id) s where q.id = $1",
         );
         self.session().optional(query).await
     }
@@ -116,7 +116,8 @@ impl Store {
 
     pub async fn heartbeat(&self, error: Option<&str>) -> sqlx::Result<()> {
         let query = self.query(
-            "update outbox.relay_state set leader = $2, heartbeat_at = now(), last_error = $3 where queue_id = $1",
+            "update outbox.relay_state set leader = $2, heartbeat_at = now(), last_error = $3
+             where queue_id = $1 and revision >= outbox.revision($1)",
         );
         self.session().execute(query.bind(process_name()).bind(error)).await
     }

@@ -165,7 +165,7 @@ async fn pruning_a_cancelled_message_makes_no_loss_of_what_has_expired() {
 #[tokio::test]
 async fn a_large_repair_looks_its_rows_up_even_with_plans_made_on_empty_tables() {
     let world = World::start().await;
-    for table in ["receipt", "taken_back", "replay"] {
+    for table in ["packed_receipt", "taken_back", "replay"] {
         world.db.run(&format!("alter table outbox.{table} set (autovacuum_enabled = off)")).await;
         world.db.run(&format!("vacuum analyze outbox.{table}")).await;
     }
@@ -194,6 +194,10 @@ async fn a_large_repair_looks_its_rows_up_even_with_plans_made_on_empty_tables()
         // Each round of copies first looks at a thousand requests. Scans of the queue come to over a million.
         assert!(read < 200_000, "{read} rows of {table}");
     }
+    // Each lookup of a receipt reads a row or two, and so does each poll of this test's for every message.
+    let scans = "select seq_tup_read + idx_tup_fetch < 10 * (seq_scan + idx_scan) from pg_stat_user_tables
+                 where relname = 'packed_receipt'";
+    assert_eq!(world.db.rows(scans).await, "t");
 }
 
 #[tokio::test]
@@ -208,7 +212,7 @@ async fn progress_a_copy_that_is_lost_before_its_receipt_while_the_broker_rememb
     relay.terminate().await;
 
     // As if the relay had ended before it recorded the copy.
-    let forget = "delete from outbox.receipt where position = 2; insert into outbox.receipt table first";
+    let forget = "select outbox.move_receipts(1, array[position], array[stream_sequence], array[tag]) from first";
     world.db.run(&format!("{forget}; {ask}")).await;
     world.damage_stream("MSG.DELETE", r#"{"seq": 4}"#).await;
     relay.restart();
@@ -233,7 +237,7 @@ async fn receipt_a_copy_for_a_hole_that_the_broker_refuses_or_that_comes_too_lat
 
     // The relay has asked itself for a copy, and is down until that is past the retention.
     relay.terminate().await;
-    world.db.run("insert into outbox.replay values (1, 2, 7, true); update outbox.receipt set recorded_at = now() - interval '4 days'").await;
+    world.db.run("insert into outbox.replay values (1, 2, 7, true); update outbox.packed_receipt set recorded_at = now() - interval '4 days'").await;
     relay.restart();
     world.db.wait_for(accounts, "2|0|2").await;
 }

@@ -1,7 +1,7 @@
 use crate::world::World;
 
 const AGE: &str = "update outbox.message set enqueued_at = enqueued_at - interval '4 days';
-                   update outbox.receipt set recorded_at = recorded_at - interval '4 days';
+                   update outbox.packed_receipt set recorded_at = recorded_at - interval '4 days';
                    update outbox.log set recorded_at = recorded_at - interval '4 days'";
 
 #[tokio::test]
@@ -68,7 +68,10 @@ async fn messages_that_were_held_for_long_and_then_released_do_not_keep_older_on
     world.wait_for("discarded 1, published 6000").await;
     world.db.run("update outbox.log set recorded_at = now() - interval '4 days' where positions[1] > 1001").await;
     world.wait_for("discarded 1, published 1000").await;
-    world.db.run("update outbox.receipt set recorded_at = now() - interval '4 days' where position = 1").await;
+    world
+        .db
+        .run("update outbox.packed_receipt set recorded_at = now() - interval '4 days' where first_position = 1")
+        .await;
     world.wait_for("published 1000").await;
 }
 

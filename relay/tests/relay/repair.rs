@@ -115,10 +115,10 @@ async fn a_crash_at_each_step_of_a_repair_is_made_good() {
         .await;
     let steps = [
         "update on outbox.relay_state for each row when (new.generation <> old.generation)",
-        "delete on outbox.receipt for each row when (old.position = 5100)",
-        "delete on outbox.receipt for each row when (old.position = 11)",
+        "delete on outbox.packed_receipt for each row when (old.first_position >> 6 = 5100 >> 6)",
+        "delete on outbox.packed_receipt for each row when (old.first_position < 64 and 11 = any(old.positions))",
         "update on outbox.relay_state for each row when (old.repairing and not new.repairing)",
-        "insert on outbox.receipt for each row when (new.position = 11)",
+        "insert on outbox.packed_receipt for each row when (new.first_position < 64 and 11 = any(new.positions))",
     ];
     let stalled = "from pg_locks where locktype = 'advisory' and objid = 7 and not granted";
     let older = world.nats.copy_store();
@@ -136,7 +136,7 @@ async fn a_crash_at_each_step_of_a_repair_is_made_good() {
         gate.rollback().await.unwrap();
         world
             .db
-            .run("drop trigger if exists stall on outbox.receipt; drop trigger if exists stall on outbox.relay_state")
+            .run("drop trigger if exists stall on outbox.packed_receipt; drop trigger if exists stall on outbox.relay_state")
             .await;
 
         relay.restart();
@@ -152,7 +152,7 @@ async fn receipt_a_backup_of_an_earlier_stream_does_not_pass_for_expiry() {
     let mut world = World::start().await;
     let _relay = world.relay(&[]);
     world.publish(1, 100).await;
-    world.db.run("delete from outbox.message; delete from outbox.receipt").await;
+    world.db.run("delete from outbox.message; delete from outbox.packed_receipt").await;
     world.wreck_stream("PURGE").await;
     let backup = world.nats.copy_store();
     world.wreck_stream("DELETE").await;

@@ -28,7 +28,7 @@ async fn a_sequence_behind_the_floor_is_moved_up_and_order_holds() {
     let mut relay = world.relay(&[]);
     world.publish(1, 100).await;
     relay.kill();
-    world.db.run("delete from outbox.message; delete from outbox.receipt").await;
+    world.db.run("delete from outbox.message; delete from outbox.packed_receipt").await;
     world.enqueue(101, 120).await;
     // What a migration that copies tables and not sequences leaves behind.
     world.db.run("alter sequence outbox.position_1 restart").await;

@@ -151,13 +151,14 @@ impl World {
 
     /// As if this much time had passed since the messages up to a position were enqueued and published.
     pub async fn age(&self, through: u32, time: &str) {
-        let shift = |table, column| {
-            format!("update outbox.{table} set {column} = {column} - interval '{time}' where position <= {through};")
-        };
-        let log = format!(
-            "update outbox.log set recorded_at = recorded_at - interval '{time}' where {through} >= all(positions)"
+        let shift = format!(
+            "update outbox.message set enqueued_at = enqueued_at - interval '{time}' where position <= {through};
+             select outbox.add_receipts(1, array_agg(position), array_agg(stream_sequence), array_agg(tag),
+                 array_agg(recorded_at - interval '{time}'))
+             from outbox.take_receipts(1, array(select generate_series(1, {through})));
+             update outbox.log set recorded_at = recorded_at - interval '{time}' where {through} >= all(positions)"
         );
-        self.db.run(&(shift("message", "enqueued_at") + &shift("receipt", "recorded_at") + &log)).await;
+        self.db.run(&shift).await;
     }
 
     /// The ids on the stream, in its order.

@@ -63,8 +63,8 @@ pub fn row_security_sql(schemas: &str, is_local: bool) -> String {
                                  where case r when 0 then true else pg_has_role(r, 'usage') end)
              ), false)), false)::text, {is_local})
          from pg_class c
-         where relname in ('queue', 'relay_state', 'message', 'schedule', 'receipt', 'failure', 'replay', 'consumer',
-                 'taken_back', 'hole', 'log', 'instance', 'partition', 'outcome', 'parked')
+         where relname in ('queue', 'relay_state', 'message', 'schedule', 'packed_receipt', 'failure', 'replay', 'consumer',
+                 'taken_back', 'hole', 'log', 'instance', 'partition', 'checkpoint', 'packed_outcome', 'parked')
              and relnamespace = any(array(select oid from pg_namespace where nspname in ({schemas})))
              and relrowsecurity and row_security_active(c.oid);"
     )

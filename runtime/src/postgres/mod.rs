@@ -10,6 +10,6 @@ pub use connections::{
 };
 pub(crate) use connections::{check_schema, is_transient};
 pub use dial::{Need, dial, single, timed_out};
-pub use pooler::{POOLED, has_pooler};
+pub use pooler::{POOLED, has_pooler, is_pooled};
 pub use statements::is_behind;
 pub(crate) use statements::write_trouble;

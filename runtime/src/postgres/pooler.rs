@@ -22,7 +22,7 @@ pub async fn has_pooler(like: &PgPool, need: Need) -> sqlx::Result<bool> {
 }
 
 /// Like [`has_pooler`], for a `connection` that was made like those of `like`. This sets no session state.
-pub(super) async fn is_pooled(connection: &mut PgConnection, like: &PgPool, need: Need) -> sqlx::Result<bool> {
+pub async fn is_pooled(connection: &mut PgConnection, like: &PgPool, need: Need) -> sqlx::Result<bool> {
     let mut second = match dial(like, need).await {
         // Only PostgreSQL itself refuses with this code. A pooler has another one for its own limit, so go on with one
         // connection.

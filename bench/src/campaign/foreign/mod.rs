@@ -154,7 +154,7 @@ impl Cast {
 
     /// Returns whether the consumer gets to the end of the stream, with nothing parked.
     async fn drain(&self, publishers: &mut Publishers) -> bool {
-        let sql = "select sequence, (select count(*) from inbox.parked) from inbox.partition where gap_at is null";
+        let sql = "select sequence, (select count(*) from inbox.parked) from inbox.place where gap_at is null";
         let end = format!("{}|0", publishers.read_stream().await);
         // A message through the present reader shows that it has found its place, after the fault before.
         let is_drained = self.reaches(sql, &end).await;

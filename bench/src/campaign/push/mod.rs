@@ -41,7 +41,7 @@ const WITHOUT_FENCE: &str = "create table made (like inbox.delivery, primary key
     begin
         insert into inbox.outcome (enqueued_at, delivered_at, stream_sequence, consumer_id, attempts, message_id, status)
         select enqueued_at, delivered_at, stream_sequence, consumer_id, attempts, message_id, 'processed'
-        from public.made where key = left(encode(sha256(textsend(token)), 'hex'), 32)::uuid on conflict do nothing;
+        from public.made where key = left(encode(sha256(textsend(token)), 'hex'), 32)::uuid;
         return found;
     end $$";
 

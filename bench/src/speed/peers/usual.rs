@@ -23,6 +23,8 @@ use crate::speed::{arrivals, peers, traffic};
 
 /// After a poll that has found nothing.
 const POLL_PAUSE: Duration = Duration::from_millis(10);
+/// The same as Jetbox's.
+const BETWEEN_SWEEPS: Duration = Duration::from_secs(3);
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -107,10 +109,22 @@ pub(in crate::speed) async fn enqueue(tx: &mut PgConnection, numbers: std::ops::
     insert.build().execute(tx).await.unwrap();
 }
 
-/// Starts its relay and its consumers, which run until the tasks are dropped.
-pub(in crate::speed) async fn start(outbox: &Database, inbox: &Database, nats: &Nats) -> JoinSet<()> {
+/// Starts its relay, its consumers and its pruning, which run until the tasks are dropped. `retentions` are those of the
+/// outbox and the stream.
+pub(in crate::speed) async fn start(
+    outbox: &Database,
+    inbox: &Database,
+    nats: &Nats,
+    retentions: [Duration; 2],
+) -> JoinSet<()> {
     inbox.run("create table seen (message_id uuid primary key, at timestamptz not null default now())").await;
     let mut tasks = JoinSet::new();
+    let mut stream =
+        arrivals::connect(nats).await.get_stream(peers::STREAM).await.unwrap().cached_info().config.clone();
+    (stream.max_age, stream.duplicate_window) = (retentions[1], retentions[1]);
+    arrivals::connect(nats).await.update_stream(stream).await.unwrap();
+    tasks.spawn(prune(outbox.pool().clone(), "delete from outbox where published_at < now() - $1", retentions[0]));
+    tasks.spawn(prune(inbox.pool().clone(), "delete from seen where at < now() - $1", retentions.iter().sum()));
     let (mut connection, broker) = (outbox.pool().acquire().await.unwrap().detach(), arrivals::connect(nats).await);
     tasks.spawn(async move {
         loop {
@@ -125,6 +139,14 @@ pub(in crate::speed) async fn start(outbox: &Database, inbox: &Database, nats: &
         tasks.spawn(consume(inbox.pool().clone(), deliveries.clone()));
     }
     tasks
+}
+
+/// The tables stay so small here that it needs no index, which spares every write.
+async fn prune(pool: PgPool, delete: &'static str, retention: Duration) {
+    loop {
+        tokio::time::sleep(BETWEEN_SWEEPS).await;
+        sqlx::query(delete).bind(retention).execute(&pool).await.unwrap();
+    }
 }
 
 async fn consume(pool: PgPool, deliveries: Arc<Mutex<pull::Stream>>) {

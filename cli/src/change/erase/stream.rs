@@ -18,6 +18,8 @@ use crate::query::stream::StreamView;
 /// The search reads this many ranges of sequences at once, because each message costs a round trip to the broker.
 const RANGES_AT_ONCE: u64 = 16;
 const RANGE_LENGTH: u64 = 1000;
+/// A broker rewrites a file of up to 8 MB for each deletion, one after another, and all must be done within a request's deadline.
+const DELETED_AT_ONCE: usize = 8;
 const REPLICA_PATIENCE: Duration = Duration::from_secs(5);
 /// The broker's clock and the database's may differ.
 const CLOCK_MARGIN: Duration = Duration::from_secs(60);
@@ -105,13 +107,19 @@ pub(super) async fn left_behind(
 /// Returns how many copies were deleted, or in a dry run would be.
 pub(super) async fn delete(job: &Job<'_>, view: &StreamView, copies: &[StreamCopy]) -> anyhow::Result<u64> {
     let mut deleted = 0;
-    for copy in copies.iter().filter(|_| job.author.is_some()) {
-        // A broker that has lost messages reuses their sequences, so check that this is still the same message.
-        let Some(there) = view.stream.message(copy.sequence).await? else { continue };
-        ensure!(there.time == copy.stored_at, "it has lost messages meanwhile; run this again");
-        view.stream.delete_message(copy.sequence, can_overwrite(view)).await?;
-        deleted += 1;
-        (job.progress)(1);
+    for some in copies.chunks(DELETED_AT_ONCE).filter(|_| job.author.is_some()) {
+        // A broker that has lost messages reuses their sequences, so check that these are still the same messages. All are
+        // checked first, because after each deletion the broker reads its file anew.
+        let found = try_join_all(some.iter().map(|copy| view.stream.message(copy.sequence))).await?;
+        let there = Vec::from_iter(some.iter().zip(found).filter_map(|(copy, found)| Some((copy, found?.time))));
+        ensure!(
+            there.iter().all(|(copy, time)| copy.stored_at == *time),
+            "it has lost messages meanwhile; run this again"
+        );
+        try_join_all(there.iter().map(|(copy, _)| view.stream.delete_message(copy.sequence, can_overwrite(view))))
+            .await?;
+        deleted += there.len() as u64;
+        (job.progress)(there.len() as u64);
     }
     Ok(if job.author.is_some() { deleted } else { copies.len() as u64 })
 }

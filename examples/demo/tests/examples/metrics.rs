@@ -213,7 +213,7 @@ async fn with_all_consumers_stopped_the_alert_fires_and_every_grafana_query_has_
 async fn a_gap_and_a_repair_from_before_the_first_scrape_fire_their_alerts() {
     let mut shop = Shop::start(&[]).await;
     shop.paid_order("cus-42", 1000).await;
-    shop.points_db.wait_for("select min(sequence) > 0 from inbox.partition", "t").await;
+    shop.points_db.wait_for("select min(sequence) > 0 from inbox.place", "t").await;
     shop.nats.replace_store(None);
     shop.nats.restart().await;
     eventually(Some(1.0), async || value(&shop.relay, r#"jetbox_relay_repairs_total{queue="orders"}"#).await).await;
