@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use jetbox_testkit::Nats;
+use futures_util::future::join;
+use jetbox_testkit::{DEADLINE, Database, Nats};
 
 use super::consumer::check_effects;
 use super::figures::Figures;
@@ -11,6 +12,7 @@ use super::{Flags, arrivals, lab, traffic};
 
 /// The rate by which the manual gives the disk.
 const USUAL_RATE: f64 = 1000.0;
+const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
 
 pub(super) async fn run(flags: &Flags, figures: &mut Figures) {
     figures.heading("Bytes for each message, with indexes, after steady traffic");
@@ -28,26 +30,32 @@ pub(super) async fn run(flags: &Flags, figures: &mut Figures) {
     figures.judge("an outcome", each(lab::inbox_bytes(&inbox).await), AtMost(230.0));
 
     outbox.run("select outbox.create_queue('orders', outbox_retention => '1 s', stream_retention => '1 s')").await;
-    // The rate from when a tenth is gone until a tenth is left, since the newest outcomes stay.
-    let prune = async |database: &jetbox_testkit::Database, table: &str| {
-        let (count, mut marks) = (format!("select count(*) from {table}"), Vec::new());
-        for goal in [messages * 9 / 10, messages / 10] {
-            marks.push(
-                jetbox_testkit::in_time(async {
-                    loop {
-                        tokio::time::sleep(Duration::from_millis(250)).await;
-                        match database.number(&count).await {
-                            left if left <= goal => break (left, Instant::now()),
-                            _ => {}
-                        }
-                    }
-                })
-                .await,
-            );
+    // An inbox counts its retention from the latest message, so a few more must come.
+    let trickle = async {
+        for n in messages.. {
+            outbox.run(&format!("select emit('orders', {n}, {n}, 150)")).await;
+            tokio::time::sleep(BETWEEN_LOOKS).await;
         }
-        (marks[0].0 - marks[1].0) as f64 / (marks[1].1 - marks[0].1).as_secs_f64()
     };
-    let (from_outbox, from_inbox) = tokio::join!(prune(&outbox, "outbox.message"), prune(&inbox, "inbox.outcome"));
+    let (from_outbox, from_inbox) = tokio::select! {
+        rates = join(pruning_rate(&outbox, "outbox.message", messages), pruning_rate(&inbox, "inbox.outcome", messages)) => rates,
+        () = trickle => unreachable!("the numbers do not end"),
+    };
     figures.judge("pruning the outbox, messages/s", from_outbox, AtLeast(10.0 * USUAL_RATE));
     figures.judge("pruning the inbox, messages/s", from_inbox, AtLeast(10.0 * USUAL_RATE));
+}
+
+/// The rate from the last look at which all `messages` were there, until a tenth of them is left.
+async fn pruning_rate(database: &Database, table: &str, messages: i64) -> f64 {
+    let (asked, mut began) = (Instant::now(), Instant::now());
+    loop {
+        let (now, left) = (Instant::now(), database.number(&format!("select count(*) from {table}")).await);
+        if left >= messages {
+            began = now;
+        } else if left <= messages / 10 {
+            return (messages - left) as f64 / began.elapsed().as_secs_f64();
+        }
+        assert!(asked.elapsed() < DEADLINE, "{table} still has {left} rows");
+        tokio::time::sleep(BETWEEN_LOOKS).await;
+    }
 }

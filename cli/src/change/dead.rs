@@ -76,7 +76,10 @@ impl Chosen {
                     // While a message is being retried, the numbers in its error may change with each attempt.
                     match shown.error_hashes == now || (shown.is_retrying && shown.error_hashes.1 == now.1) {
                         true => unchanged.push(entry),
-                        false => settled.push((entry, None)),
+                        false => {
+                            progress(1);
+                            settled.push((entry, None));
+                        }
                     }
                 }
                 unchanged.sort_by(|a, b| (&a.queue, &a.consumer).cmp(&(&b.queue, &b.consumer)));
@@ -84,17 +87,18 @@ impl Chosen {
                     .chunk_by(|a, b| a.consumer.is_some() && (&a.queue, &a.consumer) == (&b.queue, &b.consumer))
                 {
                     let database = batch[0].home(deployment);
-                    // A correction fails the whole batch, which then goes one by one.
+                    // One message that has been corrected, or whose handler runs, fails the whole batch. That is then halved.
                     let mut parts = vec![batch];
                     while let Some(part) = parts.pop() {
                         let done = resolve(database, part, action, author).await?;
                         if done.is_none() && part.len() > 1 {
-                            parts.extend(part.chunks(1).rev());
+                            parts.extend(part.chunks(part.len().div_ceil(2)).rev());
                             continue;
                         }
                         changed += done.as_ref().map_or(0, HashSet::len) as u64;
                         let is_done = |entry: &Entry| done.as_ref().map(|done| done.contains(&entry.message_id));
                         settled.extend(part.iter().map(|entry| (entry.clone(), is_done(entry))));
+                        progress(part.len() as u64);
                     }
                 }
                 for (entry, resolved) in settled {
@@ -106,7 +110,6 @@ impl Chosen {
                         );
                     }
                     unseen.retain(|key| *key != entry.key() || resolved == Some(false));
-                    progress(1);
                 }
             }
             for entry in self.named.iter().filter(|entry| unseen.contains(&entry.key())) {
@@ -126,7 +129,8 @@ impl Chosen {
 }
 
 /// Retries or discards messages of one consumer in one transaction, or one message that the broker has refused. Returns their
-/// ids, without those that somebody else has resolved meanwhile. `None` if a payload has been corrected since it was shown.
+/// ids, without those that somebody else has resolved meanwhile. `None` if a payload has been corrected since it was shown,
+/// or if one of several is locked.
 async fn resolve(
     database: &Database,
     entries: &[Entry],
@@ -141,9 +145,14 @@ async fn resolve(
     let (ids, last_actions): (Vec<_>, Vec<_>) =
         entries.iter().map(|entry| (&entry.message_id, entry.last_action)).unzip();
     let query = || sql!(sql, &verb, queue, &ids, &author.actor, &author.reason, consumer, &last_actions);
-    match database.with_retries::<Vec<String>>(query).await {
-        Err(error) if super::code_of(&error).as_deref() == Some("JB002") => Ok(None),
-        answer => answer.map(|done| Some(HashSet::from_iter(done))),
+    let answer: anyhow::Result<Vec<String>> = match entries {
+        [_] => database.with_retries(query).await,
+        _ => database.value(query()).await.with_context(|| database.label.clone()),
+    };
+    match answer.as_ref().err().and_then(super::code_of).as_deref() {
+        Some("JB002") => Ok(None),
+        Some("55P03" | "40P01") if entries.len() > 1 => Ok(None),
+        _ => answer.map(|done| Some(HashSet::from_iter(done))),
     }
 }
 

@@ -27,7 +27,8 @@ impl Flow {
                     "outbox.enqueue('orders', 'OrderPaid', 'Order', 'flow' || n, '{{}}', 1, 'flow' || n || '.{rounds}')"
                 );
                 shop.run(&format!("select count({enqueue}) from generate_series(1, {AGGREGATES}) n")).await;
-                tokio::time::sleep(Duration::from_millis(400)).await;
+                // On a busy machine a test takes longer, and must not get a backlog that grows as fast.
+                tokio::time::sleep(Duration::from_millis(if rounds < 50 { 400 } else { 2000 })).await;
             }
             rounds
         };

@@ -119,7 +119,7 @@ async fn write_old_stream(world: &World, fate: Stream) {
         let nanos = stream.message(sequence).await.unwrap().unwrap().time.timestamp_nanos_opt().unwrap();
         world
             .points
-            .run(&format!("update inbox.checkpoint set stored_at_nanos = {nanos} where sequence = {sequence}"))
+            .run(&format!("update inbox.partition set stored_at_nanos = {nanos} where sequence = {sequence}"))
             .await;
     }
     if fate == Stream::Expired {
