@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Copies the functions, views, rules and triggers in schema/ that differ from the current release into the open migration.
+"""Copies the functions, views, rules and triggers in schema/ that differ from the release into the open migration.
 
 The open migration is the one that no release has yet. The script rewrites the lines between its two markers, and says
 what must be written by hand around them. docs/contributing.md has the steps of a schema change.

@@ -123,7 +123,7 @@ async fn write_old_stream(world: &World, fate: Stream) {
             .await;
     }
     if fate == Stream::Expired {
-        world.shop.run("update outbox.packed_receipt set recorded_at = recorded_at - interval '8 days'").await;
+        world.shop.run("update outbox.receipt set recorded_at = recorded_at - interval '8 days'").await;
         let purge = json!({ "keep": 1 }).to_string();
         stream.jetstream.client.request("$JS.API.STREAM.PURGE.outbox_orders", purge.into()).await.unwrap();
     } else if fate == Stream::Holed {

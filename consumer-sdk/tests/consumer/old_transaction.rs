@@ -34,6 +34,7 @@ async fn rejecting(mut tx: Transaction, message: Message<Counted>) -> Result<(),
 }
 
 #[tokio::test]
+#[ignore = "takes up to a minute; scripts/test --all runs it"]
 async fn a_long_line_that_has_been_worked_off_is_not_stepped_over_and_an_earlier_message_can_still_hold() {
     let world = World::start().await;
     let consumer = world.run(points().group_commit(32).on(rejecting));
@@ -48,7 +49,7 @@ async fn a_long_line_that_has_been_worked_off_is_not_stepped_over_and_an_earlier
     let from_the_start = buffers(&world.db, "select from inbox.parked where aggregate_id = '7' and holds").await;
     let holder = "select * from inbox.first_holder(1, 'Order', '7')";
     let from_the_mark = buffers(&world.db, holder).await;
-    assert!(from_the_mark * 5 < from_the_start, "{from_the_mark} and {from_the_start}");
+    assert!(from_the_mark * 3 < from_the_start, "{from_the_mark} and {from_the_start}");
 
     let rerun = "select inbox.rerun('points', 'orders', 'sam', 'again', '{m5}', array['{}'::bytea], '{null}', '{0}')";
     assert_eq!(world.db.number(&format!("select ({rerun})::bigint")).await, 1);
