@@ -13,7 +13,7 @@ use uuid::Uuid;
 use super::handler::call;
 use crate::api::{Consumer, Delivery, Failure, Message};
 use crate::decide::Ran;
-use crate::inbound::{BoundHandler, GroupSize, Received};
+use crate::inbound::{BoundHandler, Received};
 use crate::store::{Claim, Committed, Connection, error_code};
 
 /// Runs a consumer's handlers.
@@ -56,12 +56,11 @@ impl Attempts {
         tokens: Vec<String>,
     ) -> sqlx::Result<Ran> {
         let (limit, began, mut times) = (handler.time_limit(claimed.len()), Instant::now(), Vec::new());
-        let result =
-            if let Some(size) = handler.group.as_ref().filter(|_| handler.borrows_transaction() && claimed.len() > 1) {
-                self.run_group(connection, handler, size, claimed, &mut times).await?
-            } else {
-                self.run_once(connection, handler, claimed, tokens, limit).await?
-            };
+        let result = if handler.group.is_some() && handler.borrows_transaction() && claimed.len() > 1 {
+            self.run_group(connection, handler, claimed, &mut times).await?
+        } else {
+            self.run_once(connection, handler, claimed, tokens, limit).await?
+        };
         let answer = result.clone().unwrap_or_default();
         Ok(Ran { result: result.map(drop), took: began.elapsed(), times, answer })
     }
@@ -72,7 +71,6 @@ impl Attempts {
         &self,
         connection: &mut Connection,
         handler: &BoundHandler,
-        size: &GroupSize,
         claimed: &[&Received],
         times: &mut Vec<Duration>,
     ) -> sqlx::Result<Result<Option<String>, Failure>> {
@@ -84,8 +82,7 @@ impl Attempts {
             let mut result = self.run_once(connection, handler, message, Vec::new(), limit).await?.map(drop);
             times.push(began.elapsed());
             if result.is_ok() {
-                let checked = connection.check_group(index + 1, claimed.len(), size.has_failed_lately()).await;
-                result = checked.map_err(Failure::from);
+                result = connection.check_group(index + 1, claimed.len()).await.map_err(Failure::from);
             }
             if let Err(failure) = result {
                 return Ok(Err(failure.at(Some(index))));

@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 
 /// The handlers of one group should take no longer than this.
 const SLOW: Duration = Duration::from_millis(100);
-const WARY_FOR: Duration = Duration::from_secs(60);
 const GROWTH: f64 = 0.25;
 const SHRINKAGE: f64 = 0.7;
 
@@ -22,12 +21,11 @@ struct State {
     size: f64,
     /// When the slow group that last shrank the size ended.
     slowed_at: Option<Instant>,
-    failed_at: Option<Instant>,
 }
 
 impl GroupSize {
     pub fn up_to(most: usize) -> Self {
-        Self { most: most as f64, state: Mutex::new(State { size: 1.0, slowed_at: None, failed_at: None }) }
+        Self { most: most as f64, state: Mutex::new(State { size: 1.0, slowed_at: None }) }
     }
 
     pub fn get(&self) -> usize {
@@ -35,14 +33,7 @@ impl GroupSize {
     }
 
     pub fn failed(&self) {
-        let mut state = self.state.lock().unwrap();
-        state.failed_at = Some(Instant::now());
-        state.shrink();
-    }
-
-    /// If so, a group checks its transaction after each handler, so that the blame falls on the right message.
-    pub fn has_failed_lately(&self) -> bool {
-        self.state.lock().unwrap().failed_at.is_some_and(|time| time.elapsed() < WARY_FOR)
+        self.state.lock().unwrap().shrink();
     }
 
     /// Learns from the handlers of one transaction that has committed.

@@ -3,9 +3,6 @@
 //! After a raw `rollback`, the next handler's writes would commit with no claim. After a raw `commit`, messages that
 //! have not run would count as processed. One cursor guards against both: it exists only in the group's transaction, and
 //! a commit fails while it is open.
-//!
-//! Looking for the cursor costs a round trip. On a guarded connection nothing can be written after a rollback, so there it
-//! is enough to look at the end.
 
 use super::connection::Connection;
 
@@ -15,17 +12,14 @@ impl Connection {
         self.execute("declare jetbox_group no scroll cursor with hold for select inbox.refuse_commit()").await
     }
 
-    /// Call it after each handler. It fails if a handler has ended or aborted the transaction, and with `is_eager` it finds
-    /// that out at once.
+    /// Call it after each handler. It fails if the handler has ended or aborted the transaction.
     ///
     /// Groups that update the same rows would deadlock, so all handlers but the first get a short lock timeout. The first
     /// may wait: it holds no more locks than it would alone, and its wait queues the groups for a row that all need.
-    pub async fn check_group(&mut self, done: usize, size: usize, is_eager: bool) -> sqlx::Result<()> {
-        let is_guarded = self.transaction()?.is_guarded;
+    pub async fn check_group(&mut self, done: usize, size: usize) -> sqlx::Result<()> {
         self.execute(match done {
             _ if done == size => "close jetbox_group; set local lock_timeout to default",
             1 => "move 0 in jetbox_group; set local lock_timeout = 10",
-            _ if is_guarded && !is_eager => return Ok(()),
             _ => "move 0 in jetbox_group",
         })
         .await
