@@ -68,38 +68,22 @@ impl Chosen {
         let mut unseen: HashSet<_> = self.named.iter().map(Entry::key).collect();
         let act = async {
             while let Some(entries) = walk.next().await? {
-                let (mut unchanged, mut settled) = (Vec::new(), Vec::new());
-                for mut entry in entries {
-                    let Ok(at) = self.shown.binary_search_by_key(&entry.key(), |shown| shown.key) else { continue };
-                    let (shown, now) = (self.shown[at], entry.error_hashes());
-                    entry.last_action = shown.last_action;
-                    // While a message is being retried, the numbers in its error may change with each attempt.
-                    match shown.error_hashes == now || (shown.is_retrying && shown.error_hashes.1 == now.1) {
-                        true => unchanged.push(entry),
-                        false => {
-                            progress(1);
-                            settled.push((entry, None));
-                        }
+                let (unchanged, others) = self.sort_out(entries);
+                progress(others.len() as u64);
+                let mut settled = Vec::from_iter(others.into_iter().map(|entry| (entry, None)));
+                let is_one_consumer = |a: &Entry, b: &Entry| a.consumer.is_some() && owner(a) == owner(b);
+                let mut batches = Vec::from_iter(unchanged.chunk_by(is_one_consumer).rev());
+                while let Some(batch) = batches.pop() {
+                    let done = resolve(batch[0].home(deployment), batch, action, author).await?;
+                    // One message that has been corrected, or whose handler runs, fails the whole batch.
+                    if done.is_none() && batch.len() > 1 {
+                        batches.extend(batch.chunks(batch.len().div_ceil(2)).rev());
+                        continue;
                     }
-                }
-                unchanged.sort_by(|a, b| (&a.queue, &a.consumer).cmp(&(&b.queue, &b.consumer)));
-                for batch in unchanged
-                    .chunk_by(|a, b| a.consumer.is_some() && (&a.queue, &a.consumer) == (&b.queue, &b.consumer))
-                {
-                    let database = batch[0].home(deployment);
-                    // One message that has been corrected, or whose handler runs, fails the whole batch. That is then halved.
-                    let mut parts = vec![batch];
-                    while let Some(part) = parts.pop() {
-                        let done = resolve(database, part, action, author).await?;
-                        if done.is_none() && part.len() > 1 {
-                            parts.extend(part.chunks(part.len().div_ceil(2)).rev());
-                            continue;
-                        }
-                        changed += done.as_ref().map_or(0, HashSet::len) as u64;
-                        let is_done = |entry: &Entry| done.as_ref().map(|done| done.contains(&entry.message_id));
-                        settled.extend(part.iter().map(|entry| (entry.clone(), is_done(entry))));
-                        progress(part.len() as u64);
-                    }
+                    changed += done.as_ref().map_or(0, HashSet::len) as u64;
+                    let is_done = |entry: &Entry| done.as_ref().map(|done| done.contains(&entry.message_id));
+                    settled.extend(batch.iter().map(|entry| (entry.clone(), is_done(entry))));
+                    progress(batch.len() as u64);
                 }
                 for (entry, resolved) in settled {
                     if resolved.is_none() && reasons.len() < MOST_EXPLAINED {
@@ -126,6 +110,26 @@ impl Chosen {
         })?;
         Ok(changed)
     }
+
+    /// Keeps the chosen ones among `entries`. Returns those that still have the error that was shown, by consumer, and
+    /// the others.
+    fn sort_out(&self, entries: Vec<Entry>) -> (Vec<Entry>, Vec<Entry>) {
+        let (mut unchanged, mut others) = (Vec::new(), Vec::new());
+        for mut entry in entries {
+            let Ok(at) = self.shown.binary_search_by_key(&entry.key(), |shown| shown.key) else { continue };
+            let (shown, now) = (self.shown[at], entry.error_hashes());
+            entry.last_action = shown.last_action;
+            // While a message is being retried, the numbers in its error may change with each attempt.
+            let is_same = shown.error_hashes == now || (shown.is_retrying && shown.error_hashes.1 == now.1);
+            if is_same { &mut unchanged } else { &mut others }.push(entry);
+        }
+        unchanged.sort_by(|a, b| owner(a).cmp(&owner(b)));
+        (unchanged, others)
+    }
+}
+
+fn owner(entry: &Entry) -> (&str, Option<&str>) {
+    (&entry.queue, entry.consumer.as_deref())
 }
 
 /// Retries or discards messages of one consumer in one transaction, or one message that the broker has refused. Returns their
@@ -151,7 +155,7 @@ async fn resolve(
     };
     match answer.as_ref().err().and_then(super::code_of).as_deref() {
         Some("JB002") => Ok(None),
-        Some("55P03" | "40P01") if entries.len() > 1 => Ok(None),
+        code if super::has_given_way(code) && entries.len() > 1 => Ok(None),
         _ => answer.map(|done| Some(HashSet::from_iter(done))),
     }
 }

@@ -35,8 +35,7 @@ impl Database {
         let began = Instant::now();
         loop {
             let answer = self.value(query()).await.with_context(|| self.label.clone());
-            let has_given_way = matches!(answer.as_ref().err().and_then(code_of).as_deref(), Some("55P03" | "40P01"));
-            if !has_given_way || began.elapsed() > PATIENCE {
+            if !has_given_way(answer.as_ref().err().and_then(code_of).as_deref()) || began.elapsed() > PATIENCE {
                 return answer;
             }
         }
@@ -60,4 +59,9 @@ impl Database {
 /// PostgreSQL's code for an error.
 fn code_of(error: &anyhow::Error) -> Option<String> {
     Some(error.downcast_ref::<sqlx::Error>()?.as_database_error()?.code()?.into_owned())
+}
+
+/// Whether the error's code is that of a lock timeout or a deadlock.
+fn has_given_way(code: Option<&str>) -> bool {
+    matches!(code, Some("55P03" | "40P01"))
 }
