@@ -20,7 +20,7 @@ pub(super) async fn run(flags: &Flags, figures: &mut Figures) {
     let (outbox, inbox) = (lab::outbox(&server, "shop", "").await, lab::inbox(&server, "points").await);
     let _programs = [lab::relay(&outbox, &nats), lab::consumer(&inbox, &nats, &["--retention=1s"])];
     lab::wait_until_reading(&inbox).await;
-    let messages = traffic::pace(&outbox, 0, flags.seconds(150)).await.messages;
+    let messages = traffic::pace(&outbox, 0, flags.seconds(500)).await.messages;
     check_effects(&inbox, messages).await;
     let stream = arrivals::connect(&nats[0]).await.get_stream(lab::STREAM).await.unwrap();
     let each = |bytes| bytes / messages as f64;

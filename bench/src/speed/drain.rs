@@ -39,6 +39,7 @@ async fn settle(database: &Database) {
     database.run("vacuum analyze").await;
     database.run("checkpoint").await;
     lab::flush_disk();
+    lab::warm_memory();
 }
 
 impl Stocked {
@@ -107,6 +108,7 @@ pub(super) async fn beside_peers(flags: &Flags, figures: &mut Figures) {
             stocked.drain().await;
             let nats = peers::broker().await;
             lab::flush_disk();
+            lab::warm_memory();
             ceiling::publish(&nats, messages, stocked.backlog.has_headers).await;
             ceilings.push(Arrivals::check(&nats, &peers::streams(), messages).await.rate());
         }

@@ -68,6 +68,12 @@ pub(super) fn flush_disk() {
     assert!(Command::new("sync").status().is_ok_and(|status| status.success()), "cannot run sync");
 }
 
+/// Uses memory and frees it. A virtual machine may get each page from its host only at the first use, which would
+/// slow a broker unless another had just freed its own.
+pub(super) fn warm_memory() {
+    std::hint::black_box(vec![1u8; 2 << 30]);
+}
+
 /// Counts for the whole server.
 pub(super) async fn wal_bytes(database: &Database) -> f64 {
     database.number("select pg_current_wal_insert_lsn() - '0/0'").await as f64

@@ -6,6 +6,7 @@ use async_nats::header::NATS_MESSAGE_ID;
 use async_nats::{HeaderMap, HeaderName, HeaderValue};
 use futures_util::StreamExt;
 use jetbox_core::wire::POSITION_HEADER;
+use jetbox_runtime::log::Stamp;
 use jetbox_testkit::Nats;
 
 use crate::speed::traffic::{AGGREGATES, HEADERS, PAYLOAD_BYTES};
@@ -49,6 +50,7 @@ async fn pipeline(url: String, messages: i64, has_headers: bool) {
             let mut headers = HeaderMap::new();
             headers.insert(NATS_MESSAGE_ID, HeaderValue::from_lossy(&format!("0badcafe:{id}")));
             headers.insert(HeaderName::from_static(POSITION_HEADER), HeaderValue::from(n));
+            Stamp { number: n + 1, previous: (n - 15).max(0), partitions: 16, is_replay: false }.write(&mut headers);
             own_headers.iter().for_each(|(name, value)| headers.insert(*name, *value));
             let (subject, reply) = (format!("bench.orders.{}.OrderPaid", n % 16), format!("{inbox}.{n}"));
             client.publish_with_reply_and_headers(subject, reply, headers, body.into()).await.unwrap();
