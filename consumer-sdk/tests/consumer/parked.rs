@@ -27,6 +27,7 @@ fn batches(mended: &Switch) -> Handler {
 }
 
 #[tokio::test]
+#[ignore = "takes up to a minute; scripts/test --all runs it"]
 async fn what_a_dead_letter_held_runs_in_batches_and_catches_up_with_a_busy_aggregate() {
     let world = World::start().await;
     let mended = Switch::off();

@@ -162,6 +162,7 @@ async fn run(db: &Database, seed: u64, share: f64, tally: &mut Tally) {
 }
 
 #[tokio::test]
+#[ignore = "takes up to a minute; scripts/test --all runs it"]
 async fn once_no_stalled_pruning_changed_setting_or_stepped_clock_lets_a_copy_outlive_its_outcome() {
     let postgres = Postgres::start().await;
     let db = postgres.outbox("both").await;
