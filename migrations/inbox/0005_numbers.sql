@@ -184,11 +184,21 @@ drop function inbox.fail, inbox.begin_import, inbox.continue_import, inbox.final
 
 -- BEGIN functions, generated from schema/ by migrations/copy_functions.py
 
+create or replace function inbox.revision(consumer_id integer, partition integer) returns bigint
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off
+    set enable_bitmapscan = off as $$
+begin
+    return (select c.revision from inbox.checkpoint c where (c.consumer_id, c.partition) = ($1, $2)
+            order by c.revision desc limit 1);
+end
+$$;
+
 create or replace view inbox.place as
-select p.*, c.revision, c.generation, c.sequence, c.stored_at_nanos, c.rewound_to, c.number, c.reached
+select p.*, c.generation, c.sequence, c.stored_at_nanos, c.rewound_to, c.number, c.reached
 from inbox.partition p cross join lateral (
     select * from inbox.checkpoint c where (c.consumer_id, c.partition) = (p.consumer_id, p.partition)
-    order by c.revision desc limit 1) c;
+        and c.revision >= (select inbox.revision(p.consumer_id, p.partition))
+    limit 1) c;
 
 create or replace function inbox.home() returns integer
 language sql stable security definer set search_path = pg_catalog, pg_temp as $$
@@ -248,7 +258,7 @@ select o.enqueued_at, o.delivered_at, o.resolved_at, o.stream_sequence, o.consum
     (coalesce((select k.facts from inbox.kind k where k.code = o.kind), o.kind::text[]))[1] as event_type,
     (coalesce((select k.facts from inbox.kind k where k.code = o.kind), o.kind::text[]))[2] as aggregate_type,
     o.aggregate_id, o.correlation_id, o.fingerprint, o.status = 'P' as is_erased,
-    date_bin('1s', o.resolved_at, '2000-01-01Z') as resolved_second, hashtext(o.correlation_id) & 65535 as correlation_hash
+    date_bin('100ms', o.resolved_at, '2000-01-01Z') as resolved_tenth, hashtext(o.correlation_id) & 65535 as correlation_hash
 from inbox.packed_outcome o;
 
 create or replace rule pack as on insert to inbox.outcome do instead
@@ -1191,11 +1201,11 @@ declare
 begin
     select least(now(), to_timestamp(min(t.stored_at_nanos) / 1e9), (
         select o.enqueued_at from inbox.outcome o where o.consumer_id = $1 and o.resolved_at > '-infinity'
-        order by o.resolved_second desc, o.resolved_at desc limit 1)) - retention into horizon
+        order by o.resolved_tenth desc, o.resolved_at desc limit 1)) - retention into horizon
     from inbox.place t where t.consumer_id = $1 having count(t.stored_at_nanos) = count(*);
     select array_agg(old.message_id), max(old.resolved_at) into expired, newest
     from (select o.message_id, o.resolved_at from inbox.outcome o
-          where o.consumer_id = $1 and o.resolved_second between start and horizon
+          where o.consumer_id = $1 and o.resolved_tenth between start and horizon
               and o.resolved_at < horizon and o.resolved_at > '-infinity'
               -- This database's clock may have been behind when it wrote resolved_at.
               and greatest(o.enqueued_at, o.delivered_at) < horizon
@@ -1210,7 +1220,7 @@ begin
               and not exists (select from inbox.parked a
                               where a.message_id > o.message_id || ' #' and a.message_id < o.message_id || ' $'
                                   and a.consumer_id + 0 = $1 offset 0)
-          order by o.resolved_second limit batch) old;
+          order by o.resolved_tenth limit batch) old;
     if expired is null then
         return 0;
     end if;
@@ -1974,7 +1984,7 @@ begin
          order by l.updated_at desc limit 1),
         (select left(f.answer, 300) from inbox.failed_claim f where f.consumer_id = $1 order by f.noted_at desc limit 1),
         (select count(*) / 10.0::float8 from inbox.outcome o
-         where o.consumer_id = $1 and o.resolved_second between now() - interval '11s' and now()
+         where o.consumer_id = $1 and o.resolved_tenth between now() - interval '11s' and now()
              and o.resolved_at between now() - interval '10s' and now() and o.resolved_at > '-infinity')
     from inbox.parked p where p.consumer_id = $1;
 end
@@ -1987,7 +1997,7 @@ language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = o
     ), latest as materialized (
         (select o.event_type, o.status from inbox.outcome o
          where o.consumer_id = $1 and o.resolved_at > '-infinity' and exists (table said)
-         order by o.resolved_second desc limit 1000)
+         order by o.resolved_tenth desc limit 1000)
         union
         select p.event_type, 'parked' from inbox.parked p where p.consumer_id = $1 and exists (table said)
     )
@@ -2072,7 +2082,8 @@ create or replace function inbox.busiest_second(consumer_id integer) returns tab
 language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
     select count(*), count(distinct transaction) from (
         select date_bin('1s', o.resolved_at, '2000-01-01Z') as second, o.xmin::text as transaction from inbox.packed_outcome o
-        where o.consumer_id = $1 and o.resolved_at > '-infinity' order by 1 desc limit 100000
+        where o.consumer_id = $1 and o.resolved_at > '-infinity'
+        order by date_bin('100ms', o.resolved_at, '2000-01-01Z') desc limit 100000
     ) latest group by second order by 1 desc limit 1
 $$;
 
@@ -2122,6 +2133,7 @@ begin
         'table inbox.failed_claim',
         'table inbox.kind',
         'table inbox.packed_outcome',
+        'function inbox.revision(consumer_id integer, partition integer)',
         'view inbox.place',
         'function inbox.home()',
         'function inbox.add_kind(consumer_id integer, facts text[])',
@@ -2183,6 +2195,7 @@ begin
 end
 $$;
 
+grant execute on function inbox.revision(consumer_id integer, partition integer) to public;
 grant execute on function inbox.home() to public;
 revoke execute on function inbox.add_kind(consumer_id integer, facts text[]) from public;
 revoke execute on function inbox.holders(consumer_id integer, aggregate_type text, aggregate_id text) from public;
@@ -2225,7 +2238,7 @@ declare
     statements text[] := array[
         'alter table inbox.packed_outcome add primary key (message_id, consumer_id)',
         'create index outcome_aggregate on inbox.packed_outcome (aggregate_id)',
-        'create index outcome_age on inbox.packed_outcome (consumer_id, date_bin(''1s'', resolved_at, ''2000-01-01Z''))
+        'create index outcome_age on inbox.packed_outcome (consumer_id, date_bin(''100ms'', resolved_at, ''2000-01-01Z''))
          where resolved_at > ''-infinity''',
         'create index outcome_correlation on inbox.packed_outcome ((hashtext(correlation_id) & 65535))
          where correlation_id is not null'];

@@ -205,14 +205,17 @@ left join outbox.failure f
     and f.position <= m.position and not f.released;
 
 create or replace function outbox.state_of(queue_id integer) returns setof outbox.relay_state
-language sql stable rows 1 as $$
-    select * from outbox.relay_state s where s.queue_id = $1 order by s.revision desc limit 1
+language plpgsql stable rows 1 set search_path = pg_catalog, pg_temp set enable_seqscan = off
+    set enable_bitmapscan = off as $$
+begin
+    return query select * from outbox.relay_state s where s.queue_id = $1 order by s.revision desc limit 1;
+end
 $$;
 
 create or replace function outbox.revision(queue_id integer) returns bigint
-language plpgsql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+language plpgsql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off set enable_bitmapscan = off as $$
 begin
-    return (select s.revision from outbox.state_of($1) s);
+    return (select s.revision from outbox.relay_state s where s.queue_id = $1 order by s.revision desc limit 1);
 end
 $$;
 
@@ -1122,7 +1125,8 @@ declare
 begin
     -- Receipts with the tag 0 do not count, because an erasure writes those for messages that the relay has not
     -- reached.
-    select greatest(s.floor_position, outbox.last_receipt($1, s.floor_position, skips_gone => true)) into sent from outbox.state_of($1) s;
+    select greatest(s.floor_position, outbox.last_receipt($1, s.floor_position, skips_gone => true)) into sent
+    from outbox.state_of($1) s;
     select (select max(l.position) from outbox.message l where l.queue_id = $1) - m.position + 1,
         clock_timestamp() - m.enqueued_at
     into backlog, age
@@ -1320,7 +1324,8 @@ language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off 
 begin
     with gone as (delete from outbox.message m where m.queue_id = $1 and m.position = any($2) returning m.enqueued_at)
     update outbox.relay_state s
-    set pruned_through = greatest(s.pruned_through, (select max(g.enqueued_at) from gone g)) where s.queue_id = $1 and s.revision >= outbox.revision($1);
+    set pruned_through = greatest(s.pruned_through, (select max(g.enqueued_at) from gone g))
+    where s.queue_id = $1 and s.revision >= outbox.revision($1);
 end
 $$;
 
@@ -1367,18 +1372,19 @@ begin
 end
 $$;
 
-create or replace function outbox.forget_pruned(queue_id integer, young_since timestamptz, out forgotten bigint, out young bigint)
+create or replace function outbox.forget_pruned(queue_id integer, young_since timestamptz, out is_full boolean, out young bigint)
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
 declare
     state outbox.relay_state := (select s from outbox.state_of($1) s);
     partitions integer := (select q.partitions from outbox.queue q where q.id = $1);
+    batch constant integer := 100;
     highest bigint[];
     newest timestamptz;
 begin
     with gone as (
         delete from outbox.log where ctid = any(array(
             select l.ctid from outbox.log l where l.queue_id = $1 and l.last_sequence <= state.accounted_through
-            order by l.last_sequence limit 100))
+            order by l.last_sequence limit batch))
         returning recorded_at, numbers, hashes, sequences
     ), by_partition as materialized (
         select e.hash % partitions as partition, max(e.number) as number, max(g.recorded_at) as recorded_at,
@@ -1386,11 +1392,11 @@ begin
         from gone g, unnest(g.numbers, g.hashes, g.sequences) e (number, hash, sequence)
         where e.sequence is not null group by 1
     )
-    select (select count(*) from gone), coalesce(sum(b.young), 0), max(b.recorded_at), array(
+    select (select count(*) = batch from gone), coalesce(sum(b.young), 0), max(b.recorded_at), array(
         select greatest(state.forgotten_numbers[p % cardinality(state.forgotten_numbers) + 1],
             (select max(o.number) from by_partition o where o.partition = p or o.partition is null))
         from generate_series(0, partitions - 1) p)
-    into forgotten, young, newest, highest from by_partition b;
+    into is_full, young, newest, highest from by_partition b;
     update outbox.relay_state s set forgotten_numbers = highest, forgotten_at = greatest(s.forgotten_at, newest)
     where s.queue_id = $1 and s.revision >= outbox.revision($1) and newest is not null;
 end
@@ -1928,7 +1934,7 @@ begin
         'function outbox.delete_unsent(queue_id integer, positions bigint[])',
         'function outbox.prune_unsent(queue_id integer)',
         'function outbox.note_gone(queue_id integer, numbers bigint[], sequences bigint[], after bigint, young_since timestamptz)',
-        'function outbox.forget_pruned(queue_id integer, young_since timestamptz, out forgotten bigint, out young bigint)',
+        'function outbox.forget_pruned(queue_id integer, young_since timestamptz, out is_full boolean, out young bigint)',
         'function outbox.count_lost(queue_id integer, messages bigint)',
         'function outbox.young_since(queue_id integer)',
         'function outbox.home()',
@@ -1991,7 +1997,7 @@ revoke execute on function outbox.prune(queue_id integer, through bigint) from p
 revoke execute on function outbox.delete_unsent(queue_id integer, positions bigint[]) from public;
 revoke execute on function outbox.prune_unsent(queue_id integer) from public;
 revoke execute on function outbox.note_gone(queue_id integer, numbers bigint[], sequences bigint[], after bigint, young_since timestamptz) from public;
-revoke execute on function outbox.forget_pruned(queue_id integer, young_since timestamptz, out forgotten bigint, out young bigint) from public;
+revoke execute on function outbox.forget_pruned(queue_id integer, young_since timestamptz, out is_full boolean, out young bigint) from public;
 revoke execute on function outbox.count_lost(queue_id integer, messages bigint) from public;
 grant execute on function outbox.young_since(queue_id integer) to public;
 grant execute on function outbox.home() to public;

@@ -43,14 +43,25 @@ impl Backoff {
 ///
 /// While an old transaction is open, the beginning fills with entries of deleted rows. So the longer that search takes, the
 /// more rarely it is made.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Rescan {
     next: Option<Instant>,
+    shortest_pause: Duration,
+}
+
+impl Default for Rescan {
+    fn default() -> Self {
+        Self::at_most_every(Duration::from_secs(5))
+    }
 }
 
 impl Rescan {
-    const SHORTEST_PAUSE: Duration = Duration::from_secs(5);
     const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+
+    /// The pause must not be over five minutes.
+    pub fn at_most_every(shortest_pause: Duration) -> Self {
+        Self { next: None, shortest_pause }
+    }
 
     /// Runs the search, and tells it whether to start over.
     pub async fn run<F: Future>(&mut self, search: impl FnOnce(bool) -> F) -> F::Output {
@@ -58,7 +69,7 @@ impl Rescan {
         let is_due = self.next.is_none_or(|next| began >= next);
         let found = search(is_due).await;
         if is_due {
-            self.next = Some(Instant::now() + (began.elapsed() * 100).clamp(Self::SHORTEST_PAUSE, Self::LONGEST_PAUSE));
+            self.next = Some(Instant::now() + (began.elapsed() * 100).clamp(self.shortest_pause, Self::LONGEST_PAUSE));
         }
         found
     }

@@ -110,12 +110,24 @@ create table inbox.checkpoint (
     foreign key (consumer_id, partition) references inbox.partition on delete cascade
 ) with (fillfactor = 50);
 
+-- The statistics count only live rows. So the planner would as soon fetch every version of a checkpoint and sort them,
+-- and the settings leave it only the index's own order. A view calls this with its reader's rights, hence the owner's.
+create function inbox.revision(consumer_id integer, partition integer) returns bigint
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off
+    set enable_bitmapscan = off as $$
+begin
+    return (select c.revision from inbox.checkpoint c where (c.consumer_id, c.partition) = ($1, $2)
+            order by c.revision desc limit 1);
+end
+$$;
+
 -- Each partition with its checkpoint.
 create view inbox.place as
-select p.*, c.revision, c.generation, c.sequence, c.stored_at_nanos, c.rewound_to, c.number, c.reached
+select p.*, c.generation, c.sequence, c.stored_at_nanos, c.rewound_to, c.number, c.reached
 from inbox.partition p cross join lateral (
     select * from inbox.checkpoint c where (c.consumer_id, c.partition) = (p.consumer_id, p.partition)
-    order by c.revision desc limit 1) c;
+        and c.revision >= (select inbox.revision(p.consumer_id, p.partition))
+    limit 1) c;
 
 -- Each running consumer's recurring errors, for `jetbox status`. A consumer that has had none has no row.
 create table inbox.trouble (

@@ -29,12 +29,12 @@ create table inbox.packed_outcome (
     primary key (message_id, consumer_id)
 );
 create index outcome_aggregate on inbox.packed_outcome (aggregate_id);
--- Rows with equal keys share an index entry, and then take 6 bytes each. So these two keys are coarse: a second, and 16
--- bits of a hash.
+-- Rows with equal keys share an index entry, and then take 6 bytes each. So these two keys are coarse: a tenth of a
+-- second, and 16 bits of a hash.
 --
 -- The first condition is true for every row. It keeps a lookup by key from choosing this index, if it was planned while
 -- the table was empty, and then scanning all of a consumer's rows for each message.
-create index outcome_age on inbox.packed_outcome (consumer_id, date_bin('1s', resolved_at, '2000-01-01Z'))
+create index outcome_age on inbox.packed_outcome (consumer_id, date_bin('100ms', resolved_at, '2000-01-01Z'))
 where resolved_at > '-infinity';
 create index outcome_correlation on inbox.packed_outcome ((hashtext(correlation_id) & 65535))
 where correlation_id is not null;
@@ -62,7 +62,7 @@ begin
 end
 $$;
 
--- To use the indexes, a query goes by `resolved_second` and has `resolved_at > '-infinity'`, or by `correlation_hash`
+-- To use the indexes, a query goes by `resolved_tenth` and has `resolved_at > '-infinity'`, or by `correlation_hash`
 -- and has a condition on `correlation_id`.
 create view inbox.outcome as
 select o.enqueued_at, o.delivered_at, o.resolved_at, o.stream_sequence, o.consumer_id,
@@ -72,7 +72,7 @@ select o.enqueued_at, o.delivered_at, o.resolved_at, o.stream_sequence, o.consum
     (coalesce((select k.facts from inbox.kind k where k.code = o.kind), o.kind::text[]))[1] as event_type,
     (coalesce((select k.facts from inbox.kind k where k.code = o.kind), o.kind::text[]))[2] as aggregate_type,
     o.aggregate_id, o.correlation_id, o.fingerprint, o.status = 'P' as is_erased,
-    date_bin('1s', o.resolved_at, '2000-01-01Z') as resolved_second, hashtext(o.correlation_id) & 65535 as correlation_hash
+    date_bin('100ms', o.resolved_at, '2000-01-01Z') as resolved_tenth, hashtext(o.correlation_id) & 65535 as correlation_hash
 from inbox.packed_outcome o;
 
 -- An insert into the view skips a message that has an outcome. This is a rule, because a trigger would slow every claim.

@@ -19,11 +19,11 @@ declare
 begin
     select least(now(), to_timestamp(min(t.stored_at_nanos) / 1e9), (
         select o.enqueued_at from inbox.outcome o where o.consumer_id = $1 and o.resolved_at > '-infinity'
-        order by o.resolved_second desc, o.resolved_at desc limit 1)) - retention into horizon
+        order by o.resolved_tenth desc, o.resolved_at desc limit 1)) - retention into horizon
     from inbox.place t where t.consumer_id = $1 having count(t.stored_at_nanos) = count(*);
     select array_agg(old.message_id), max(old.resolved_at) into expired, newest
     from (select o.message_id, o.resolved_at from inbox.outcome o
-          where o.consumer_id = $1 and o.resolved_second between start and horizon
+          where o.consumer_id = $1 and o.resolved_tenth between start and horizon
               and o.resolved_at < horizon and o.resolved_at > '-infinity'
               -- This database's clock may have been behind when it wrote resolved_at.
               and greatest(o.enqueued_at, o.delivered_at) < horizon
@@ -38,7 +38,7 @@ begin
               and not exists (select from inbox.parked a
                               where a.message_id > o.message_id || ' #' and a.message_id < o.message_id || ' $'
                                   and a.consumer_id + 0 = $1 offset 0)
-          order by o.resolved_second limit batch) old;
+          order by o.resolved_tenth limit batch) old;
     if expired is null then
         return 0;
     end if;

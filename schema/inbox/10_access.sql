@@ -47,4 +47,5 @@ end
 $$;
 
 revoke execute on all functions in schema inbox from public;
-grant execute on function inbox.mend, inbox.is_working, inbox.tally, inbox.refuse_commit, inbox.home to public;
+grant execute on function inbox.mend, inbox.is_working, inbox.tally, inbox.refuse_commit, inbox.home,
+    inbox.revision to public;

@@ -148,7 +148,7 @@ begin
          order by l.updated_at desc limit 1),
         (select left(f.answer, 300) from inbox.failed_claim f where f.consumer_id = $1 order by f.noted_at desc limit 1),
         (select count(*) / 10.0::float8 from inbox.outcome o
-         where o.consumer_id = $1 and o.resolved_second between now() - interval '11s' and now()
+         where o.consumer_id = $1 and o.resolved_tenth between now() - interval '11s' and now()
              and o.resolved_at between now() - interval '10s' and now() and o.resolved_at > '-infinity')
     from inbox.parked p where p.consumer_id = $1;
 end
@@ -163,7 +163,7 @@ language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = o
     ), latest as materialized (
         (select o.event_type, o.status from inbox.outcome o
          where o.consumer_id = $1 and o.resolved_at > '-infinity' and exists (table said)
-         order by o.resolved_second desc limit 1000)
+         order by o.resolved_tenth desc limit 1000)
         union
         select p.event_type, 'parked' from inbox.parked p where p.consumer_id = $1 and exists (table said)
     )
@@ -256,6 +256,7 @@ create function inbox.busiest_second(consumer_id integer) returns table (message
 language sql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
     select count(*), count(distinct transaction) from (
         select date_bin('1s', o.resolved_at, '2000-01-01Z') as second, o.xmin::text as transaction from inbox.packed_outcome o
-        where o.consumer_id = $1 and o.resolved_at > '-infinity' order by 1 desc limit 100000
+        where o.consumer_id = $1 and o.resolved_at > '-infinity'
+        order by date_bin('100ms', o.resolved_at, '2000-01-01Z') desc limit 100000
     ) latest group by second order by 1 desc limit 1
 $$;

@@ -9,7 +9,8 @@ declare
 begin
     -- Receipts with the tag 0 do not count, because an erasure writes those for messages that the relay has not
     -- reached.
-    select greatest(s.floor_position, outbox.last_receipt($1, s.floor_position, skips_gone => true)) into sent from outbox.state_of($1) s;
+    select greatest(s.floor_position, outbox.last_receipt($1, s.floor_position, skips_gone => true)) into sent
+    from outbox.state_of($1) s;
     select (select max(l.position) from outbox.message l where l.queue_id = $1) - m.position + 1,
         clock_timestamp() - m.enqueued_at
     into backlog, age

@@ -53,7 +53,8 @@ language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off 
 begin
     with gone as (delete from outbox.message m where m.queue_id = $1 and m.position = any($2) returning m.enqueued_at)
     update outbox.relay_state s
-    set pruned_through = greatest(s.pruned_through, (select max(g.enqueued_at) from gone g)) where s.queue_id = $1 and s.revision >= outbox.revision($1);
+    set pruned_through = greatest(s.pruned_through, (select max(g.enqueued_at) from gone g))
+    where s.queue_id = $1 and s.revision >= outbox.revision($1);
 end
 $$;
 
@@ -105,20 +106,21 @@ end
 $$;
 
 -- Deletes a batch of the pruned log rows whose copies the stream has dropped. It records each partition's highest
--- number among them, so that a consumer which is further behind learns of its gap. Returns how many rows it deleted,
--- and how many of their copies were published after `young_since`, and so are lost rather than expired.
-create function outbox.forget_pruned(queue_id integer, young_since timestamptz, out forgotten bigint, out young bigint)
+-- number among them, so that a consumer which is further behind learns of its gap. Returns whether the batch was full,
+-- and how many of its copies were published after `young_since`, and so are lost rather than expired.
+create function outbox.forget_pruned(queue_id integer, young_since timestamptz, out is_full boolean, out young bigint)
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
 declare
     state outbox.relay_state := (select s from outbox.state_of($1) s);
     partitions integer := (select q.partitions from outbox.queue q where q.id = $1);
+    batch constant integer := 100;
     highest bigint[];
     newest timestamptz;
 begin
     with gone as (
         delete from outbox.log where ctid = any(array(
             select l.ctid from outbox.log l where l.queue_id = $1 and l.last_sequence <= state.accounted_through
-            order by l.last_sequence limit 100))
+            order by l.last_sequence limit batch))
         returning recorded_at, numbers, hashes, sequences
     ), by_partition as materialized (
         select e.hash % partitions as partition, max(e.number) as number, max(g.recorded_at) as recorded_at,
@@ -126,11 +128,11 @@ begin
         from gone g, unnest(g.numbers, g.hashes, g.sequences) e (number, hash, sequence)
         where e.sequence is not null group by 1
     )
-    select (select count(*) from gone), coalesce(sum(b.young), 0), max(b.recorded_at), array(
+    select (select count(*) = batch from gone), coalesce(sum(b.young), 0), max(b.recorded_at), array(
         select greatest(state.forgotten_numbers[p % cardinality(state.forgotten_numbers) + 1],
             (select max(o.number) from by_partition o where o.partition = p or o.partition is null))
         from generate_series(0, partitions - 1) p)
-    into forgotten, young, newest, highest from by_partition b;
+    into is_full, young, newest, highest from by_partition b;
     update outbox.relay_state s set forgotten_numbers = highest, forgotten_at = greatest(s.forgotten_at, newest)
     where s.queue_id = $1 and s.revision >= outbox.revision($1) and newest is not null;
 end

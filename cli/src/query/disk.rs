@@ -5,9 +5,9 @@ use serde::Serialize;
 use super::queues::Queue;
 
 /// The bytes for each message, with indexes, as `scripts/bench speed bytes` measures them. The first two leave out the payload.
-const IN_OUTBOX: f64 = 356.0;
+const IN_OUTBOX: f64 = 354.0;
 const ON_STREAM: f64 = 483.0;
-const IN_INBOX: f64 = 250.0;
+const IN_INBOX: f64 = 233.0;
 const DAY: f64 = 86_400.0;
 
 /// For how many seconds each place keeps a message.

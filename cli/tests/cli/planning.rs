@@ -47,7 +47,7 @@ async fn capacity_gives_the_disk_for_both_databases_and_the_stream() {
     let plan = async |flags| run(bare(&format!("capacity --peak-tps 1000 --consumer-rate 2000 {flags}"))).await;
     plan("")
         .await
-        .says(0, &["outbox 131.16 GB kept for 3d", "stream, for each replica", "inbox, for each consumer 648.00 GB"]);
+        .says(0, &["outbox 130.64 GB kept for 3d", "stream, for each replica", "inbox, for each consumer 603.94 GB"]);
     let bytes = async |flags| {
         let disk = &plan(flags).await.json()["disk"];
         ["outbox", "stream", "inbox"].map(|place| disk[place]["bytes"].as_u64().unwrap())

@@ -272,7 +272,7 @@ impl Session {
              set generation = $3, sequence = $4, stored_at_nanos = $5, number = $6, rewound_to = null, writes = writes + 1,
                  revision = (writes + 1) / 8
              where consumer_id = $1 and partition = (table owned)
-                 and revision >= (select revision from inbox.place where lease = $2)
+                 and revision >= (select inbox.revision($1, partition) from owned)
              returning true",
         );
         let query = query.bind(lease).bind(generation).bind(mark.sequence.cast_signed()).bind(mark.stored_at_nanos);

@@ -10,24 +10,33 @@ use crate::source::Context;
 
 const BETWEEN_SWEEPS: Duration = Duration::from_secs(3);
 const BETWEEN_BATCHES: Duration = Duration::from_millis(10);
+/// A thorough sweep also looks at the outcomes that earlier ones had to leave.
+const BETWEEN_THOROUGH_SWEEPS: Duration = Duration::from_secs(60);
 
 /// The stream's generation and the sequence before its first message, and when that message was enqueued.
 type FirstMessage = ((i32, u64), Option<DateTime<Utc>>);
 
 pub(crate) async fn prune(context: Arc<Context>) {
-    let (report, mut first, mut rescan) = (&context.instance.report, FirstMessage::default(), Rescan::default());
+    let (mut first, mut rescan) = (FirstMessage::default(), Rescan::at_most_every(BETWEEN_THOROUGH_SWEEPS));
     loop {
         tokio::time::sleep(BETWEEN_SWEEPS).await;
-        // One instance is enough for this, and exactly one owns partition 0.
-        while context.partitions.active().first().is_some_and(|partition| partition.number == 0)
-            && let Some(age) = safe_age(&context, &mut first).await
+        rescan.run(|is_due| sweep(&context, &mut first, is_due)).await;
+    }
+}
+
+async fn sweep(context: &Context, first: &mut FirstMessage, is_thorough: bool) {
+    // One instance is enough for this, and exactly one owns partition 0.
+    while context.partitions.active().first().is_some_and(|partition| partition.number == 0)
+        && let Some(age) = safe_age(context, first).await
+    {
+        let more = context.store.prune(age, is_thorough).await;
+        if !more
+            .inspect_err(|error| context.instance.report.trouble("could not prune the inbox", error))
+            .unwrap_or(false)
         {
-            let more = rescan.run(|is_due| context.store.prune(age, is_due)).await;
-            if !more.inspect_err(|error| report.trouble("could not prune the inbox", error)).unwrap_or(false) {
-                break;
-            }
-            tokio::time::sleep(BETWEEN_BATCHES).await;
+            break;
         }
+        tokio::time::sleep(BETWEEN_BATCHES).await;
     }
 }
 

@@ -68,7 +68,7 @@ async fn the_latest_lease_checkpoint_and_relay_state_are_found_without_their_old
         "set jetbox.schema_version = 5; insert into inbox.instance (id, consumer_id, name, expires_at, contract)
                     values ('00000000-0000-0000-0000-000000000001', 1, 'other', now(), '{}')";
     world.db.run(instance).await;
-    let often = |update: &str| format!("do $$ begin for n in 1..3000 loop {update}; end loop; end $$");
+    let often = |update: &str| format!("do $$ begin for n in 1..5000 loop {update}; end loop; end $$");
     world
         .shop
         .run(&often("update outbox.relay_state set holes = n where queue_id = 1 and revision >= outbox.revision(1)"))
@@ -76,6 +76,8 @@ async fn the_latest_lease_checkpoint_and_relay_state_are_found_without_their_old
     let updates = "set local jetbox.schema_version = 5; update inbox.instance set beat = n;
                    update inbox.checkpoint set writes = writes + 1, revision = (writes + 1) / 8 where partition = 3";
     world.db.run(&often(updates)).await;
+    // The planner then expects one row, and sees little harm in sorting all of them.
+    tokio::join!(world.shop.run("analyze"), world.db.run("analyze"));
 
     for (database, every_version, latest) in [
         (
@@ -91,7 +93,7 @@ async fn the_latest_lease_checkpoint_and_relay_state_are_found_without_their_old
         (
             &world.db,
             "select name from inbox.instance where id = '00000000-0000-0000-0000-000000000001'",
-            "select name from inbox.instance where id = '00000000-0000-0000-0000-000000000001' and beat >= 3000",
+            "select name from inbox.instance where id = '00000000-0000-0000-0000-000000000001' and beat >= 5000",
         ),
     ] {
         let (few, many) = (buffers(database, latest).await, buffers(database, every_version).await);

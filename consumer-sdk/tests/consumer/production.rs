@@ -171,16 +171,17 @@ async fn the_documented_roles_and_nats_permissions_suffice_and_allow_no_more() {
     ] {
         assert!(role.refusal(sql).await.starts_with("permission denied"), "{sql}");
     }
-    // A function with a setting cannot be inlined. Those three have no rights of their own.
+    // A function with a setting cannot be inlined. Those two have no rights of their own.
     let loose =
         "select count(*) filter (where (proconfig is null or not 'search_path=pg_catalog, pg_temp' = any(proconfig))
-                         and (prosecdef or proname not in ('holders', 'receipt_at', 'state_of'))),
+                         and (prosecdef or proname not in ('holders', 'receipt_at'))),
                      count(*) > 5, (select count(*) from pg_extension where extname <> 'plpgsql')
                  from pg_proc where pronamespace::regnamespace::text in ('outbox', 'inbox')";
     assert_eq!([world.shop.rows(loose).await, world.db.rows(loose).await], ["0|t|0", "0|t|0"]);
 }
 
 #[tokio::test]
+#[ignore = "takes up to a minute; scripts/test --all runs it"]
 async fn a_three_node_cluster_with_three_replicas_and_several_urls_survives_each_node() {
     let (postgres, mut nodes) = tokio::join!(Postgres::start(), Nats::cluster());
     let broker = Broker::new(&nodes.iter().map(Nats::url).collect::<Vec<_>>().join(",")).unwrap();

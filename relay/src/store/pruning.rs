@@ -53,11 +53,10 @@ impl Store {
         self.session().one(self.query(sql).bind(through)).await.map(|(messages,)| messages)
     }
 
-    /// Deletes some rows of the log whose copies have left the stream. Returns how many, and how many of their messages the
-    /// stream had dropped before they could expire.
-    pub async fn forget_pruned(&self) -> sqlx::Result<(i64, i64)> {
-        let sql =
-            "select forgotten, outbox.count_lost($1, young) from outbox.forget_pruned($1, outbox.young_since($1))";
+    /// Deletes some rows of the log whose copies have left the stream. Returns whether there may be more, and how many of
+    /// their messages the stream had dropped before they could expire.
+    pub async fn forget_pruned(&self) -> sqlx::Result<(bool, i64)> {
+        let sql = "select is_full, outbox.count_lost($1, young) from outbox.forget_pruned($1, outbox.young_since($1))";
         self.session().one(self.query(sql)).await
     }
 

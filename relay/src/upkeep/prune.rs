@@ -51,8 +51,8 @@ impl Upkeep<'_> {
 
     /// Returns whether there may be more to forget.
     async fn forget_batch(&self) -> sqlx::Result<bool> {
-        let (rows, lost) = self.queue.store.forget_pruned().await?;
+        let (has_more, lost) = self.queue.store.forget_pruned().await?;
         self.queue.report_lost(lost);
-        Ok(rows > 0)
+        Ok(has_more)
     }
 }
