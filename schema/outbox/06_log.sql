@@ -43,13 +43,17 @@ language plpgsql stable set search_path = pg_catalog, pg_temp set enable_seqscan
 declare
     lowest bigint := (select min(one) from unnest($2) one);
     highest bigint := (select max(one) from unnest($2) one);
-    top bigint := outbox.number_before($1, $3);
+    top bigint;
     part record;
     waiting bigint[];
     examined integer := 0;
 begin
     messages := 0;
     first_positions := '{}';
+    -- Otherwise there may be no row that old, and the search for one would step over all that have been deleted.
+    if (select true from outbox.log l where l.queue_id = $1 and l.number > lowest and l.recorded_at < $3 limit 1) then
+        top := outbox.number_before($1, $3);
+    end if;
     for part in
         select l.* from outbox.log l where l.queue_id = $1 and l.number > lowest and l.number <= top order by l.number
     loop

@@ -46,7 +46,11 @@ async fn a_long_line_that_has_been_worked_off_is_not_stepped_over_and_an_earlier
     world.assert_once_each_in_order(4000).await;
     consumer.stop().await;
 
-    let from_the_start = buffers(&world.db, "select from inbox.parked where aggregate_id = '7' and holds").await;
+    // The same walk through the index. A bitmap scan would count each page once, however the rows' versions are spread.
+    let unmarked =
+        "select from inbox.parked where (aggregate_id, aggregate_type, consumer_id) = ('7', 'Order', 1) and holds
+                    order by rank, arrival limit 1";
+    let from_the_start = buffers(&world.db, unmarked).await;
     let holder = "select * from inbox.first_holder(1, 'Order', '7')";
     let from_the_mark = buffers(&world.db, holder).await;
     assert!(from_the_mark * 3 < from_the_start, "{from_the_mark} and {from_the_start}");
@@ -99,6 +103,24 @@ async fn the_latest_lease_checkpoint_and_relay_state_are_found_without_their_old
         let (few, many) = (buffers(database, latest).await, buffers(database, every_version).await);
         assert!(few * 5 < many, "{latest}: {few} and {many}");
     }
+}
+
+#[tokio::test]
+async fn a_backlog_is_measured_without_the_deleted_rows_of_the_log() {
+    let mut world = World::start().await;
+    world.relay.take().unwrap().stop().await;
+    let rows = "insert into outbox.log (queue_id, number, total, recorded_at, numbers, positions, hashes)
+                select 1, n, n, now() - (5000 - n) * interval '1s', array[n], array[n], '{0}' from generate_series(1, 5000) n";
+    world.shop.run(rows).await;
+    let _old = old_transaction(&world.shop).await;
+    world.shop.run("delete from outbox.log where number < 5000").await;
+
+    let waiting = |before: &str| format!("select messages from outbox.backlog(1, '{{4999}}', {before})");
+    let long_ago = "now() - interval '10min'";
+    let few = buffers(&world.shop, &waiting(long_ago)).await;
+    let many = buffers(&world.shop, &format!("select outbox.number_before(1, {long_ago})")).await;
+    assert!(few * 5 < many, "{few} and {many}");
+    assert_eq!([world.shop.number(&waiting(long_ago)).await, world.shop.number(&waiting("now()")).await], [0, 1]);
 }
 
 #[tokio::test]
