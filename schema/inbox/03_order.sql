@@ -34,7 +34,7 @@ $$;
 create function inbox.first_holder(
     consumer_id integer, aggregate_type text, aggregate_id text, out rank bigint, out arrival bigint
 )
-language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set enable_bitmapscan = off as $$
 begin
     select p.rank, p.arrival into rank, arrival from inbox.holders($1, $2, $3) p order by p.rank, p.arrival limit 1;
 end

@@ -8,7 +8,7 @@
 -- Unless it `is_thorough`, it goes on from where pruning has reached, and does not look at the outcomes that had to stay.
 create function inbox.prune(consumer_id integer, retention interval, batch integer, is_thorough boolean default true)
 returns integer
-language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set enable_bitmapscan = off set jit = off
     set plan_cache_mode = force_generic_plan as $$
 declare
     start timestamptz := coalesce(

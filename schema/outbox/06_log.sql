@@ -1,8 +1,8 @@
 -- Reading outbox.log, the record of first publications, and how far each consumer has come in it.
 
--- The highest number that was recorded before a time, or 0.
+-- The highest number that was recorded before a time, or 0. A bitmap scan would fetch every deleted row before it too.
 create function outbox.number_before(queue_id integer, moment timestamptz) returns bigint
-language plpgsql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+language plpgsql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off set enable_bitmapscan = off as $$
 begin
     return greatest((select l.number from outbox.log l
                      where l.queue_id = $1 and l.recorded_at < $2 and l.recorded_at > '-infinity'
@@ -39,7 +39,8 @@ create function outbox.backlog(
     queue_id integer, numbers bigint[], published_before timestamptz,
     out messages bigint, out first_published_at timestamptz, out first_enqueued_at timestamptz, out first_positions bigint[]
 )
-language plpgsql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
+language plpgsql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off set enable_bitmapscan = off
+    set jit = off as $$
 declare
     lowest bigint := (select min(one) from unnest($2) one);
     highest bigint := (select max(one) from unnest($2) one);

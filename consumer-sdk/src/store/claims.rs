@@ -122,7 +122,7 @@ impl Connection {
                  set_config('statement_timeout', $12, true)
              from unnest($2, $3, $4, $5, $6, $7, $8, $9, $10, $11) with ordinality m (id, event_type, aggregate_type,
                  aggregate_id, correlation_id, enqueued_at, delivered_at, sequence, fingerprint, rank, n)
-             where (select beat >= $14 from inbox.instance where id = $13)
+             where exists (select from inbox.instance where id = $13 and beat >= $14)
              order by n",
         );
         let each = bind_facts(each, messages).bind(column(messages, |message| claim.rank(message))).bind(limit);

@@ -43,7 +43,7 @@ impl Connection {
                  from unnest($5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17) with ordinality m (id, event_type,
                      aggregate_type, aggregate_id, correlation_id, enqueued_at, delivered_at, sequence, fingerprint,
                      position, traceparent, body, tenant, n)
-                 where (select beat >= $19 from inbox.instance where id = $18)
+                 where exists (select from inbox.instance where id = $18 and beat >= $19)
                  order by n",
             );
             let query = bind_rows(query.bind(lease).bind(wait == Wait::Yes).bind(holds), messages);

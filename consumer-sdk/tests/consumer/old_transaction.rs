@@ -114,13 +114,17 @@ async fn a_backlog_is_measured_without_the_deleted_rows_of_the_log() {
     world.shop.run(rows).await;
     let _old = old_transaction(&world.shop).await;
     world.shop.run("delete from outbox.log where number < 5000").await;
+    world.shop.run("vacuum analyze outbox.log").await;
 
     let waiting = |before: &str| format!("select messages from outbox.backlog(1, '{{4999}}', {before})");
     let long_ago = "now() - interval '10min'";
-    let few = buffers(&world.shop, &waiting(long_ago)).await;
+
     let many = buffers(&world.shop, &format!("select outbox.number_before(1, {long_ago})")).await;
-    assert!(few * 5 < many, "{few} and {many}");
-    assert_eq!([world.shop.number(&waiting(long_ago)).await, world.shop.number(&waiting("now()")).await], [0, 1]);
+    for (before, messages) in [(long_ago, 0), ("now()", 1)] {
+        let few = buffers(&world.shop, &waiting(before)).await;
+        assert!(few * 5 < many, "{before}: {few} and {many}");
+        assert_eq!(world.shop.number(&waiting(before)).await, messages);
+    }
 }
 
 #[tokio::test]
