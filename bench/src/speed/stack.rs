@@ -22,6 +22,8 @@ pub(super) const MOST_LAG: i64 = 2000;
 const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
 /// Those of the outbox and the stream. They are so short that each message is pruned while the writers still run.
 const RETENTIONS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(3)];
+/// With a delay, the lag alone can last 3 s, and the usual stack loses a message that the stream drops unread.
+const DISTANT_RETENTIONS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(8)];
 
 pub(super) struct Stack {
     pub outbox: Database,
@@ -44,8 +46,9 @@ impl Stack {
         let reach =
             |database: Database| if delay.is_zero() { database } else { Database::at(&proxy.reroute(database.url())) };
         let inbox = reach(lab::inbox(&server, "points").await);
+        let retentions = if delay.is_zero() { RETENTIONS } else { DISTANT_RETENTIONS };
         let (outbox, nats, _programs, _tasks) = if let Some(flags) = flags {
-            let [outbox, stream] = RETENTIONS.map(|time| time.as_secs());
+            let [outbox, stream] = retentions.map(|time| time.as_secs());
             let options = format!(", outbox_retention => '{outbox} s', stream_retention => '{stream} s'");
             let (outbox, nats) = (reach(lab::outbox(&server, "shop", &options).await), [Nats::start().await]);
             let programs =
@@ -54,7 +57,7 @@ impl Stack {
             (outbox, nats, programs, JoinSet::new())
         } else {
             let (outbox, nats) = (reach(usual::database(&server, "shop").await), peers::broker().await);
-            let tasks = usual::start(&outbox, &inbox, &nats, RETENTIONS).await;
+            let tasks = usual::start(&outbox, &inbox, &nats, retentions).await;
             (outbox, [nats], Vec::new(), tasks)
         };
         Self {
