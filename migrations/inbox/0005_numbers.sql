@@ -328,14 +328,18 @@ $$;
 create or replace function inbox.note_cleared(consumer_id integer, aggregate_type text, aggregate_id text, rank bigint, arrival bigint)
 returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+declare
+    -- No query can count deleted rows, but this session's statistics show the pages that were read for them.
+    pages_before bigint := pg_stat_get_xact_blocks_fetched('inbox.parked'::regclass);
+    holder record := inbox.first_holder($1, $2, $3);
 begin
+    if (holder.rank, holder.arrival) < ($4, $5)
+        or pg_stat_get_xact_blocks_fetched('inbox.parked'::regclass) - pages_before < 12
+    then
+        return;
+    end if;
     insert into inbox.cleared (consumer_id, aggregate_type, aggregate_id, rank, arrival)
-    select $1, $2, $3, $4, $5 from inbox.first_holder($1, $2, $3) h
-    where ((h.rank, h.arrival) < ($4, $5)) is not true
-        and (exists (select from inbox.holders($1, $2, $3) offset 64) or exists (
-            select from inbox.cleared c
-            where (c.aggregate_id, c.aggregate_type, c.consumer_id) = ($3 collate "C", $2 collate "C", $1)))
-    on conflict do nothing;
+    values ($1, $2, $3, $4, $5) on conflict do nothing;
     delete from inbox.cleared where ctid = any(array(
         select c.ctid from inbox.cleared c where c.noted_at < now() - interval '1 day'
         order by c.noted_at desc limit 2 for update skip locked));
@@ -381,7 +385,7 @@ create or replace function inbox.claim(
     aggregate_id text, correlation_id text, enqueued_at timestamptz, delivered_at timestamptz, stream_sequence bigint,
     rank bigint, fingerprint bigint
 ) returns text
-language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set enable_bitmapscan = off as $$
 #variable_conflict use_variable
 declare
     verdict text;
@@ -428,7 +432,8 @@ create or replace function inbox.claim_next(
     correlation_id text, enqueued_at timestamptz, delivered_at timestamptz, stream_sequence bigint, rank bigint,
     fingerprint bigint, instance uuid, beat bigint, name text, statement_limit text, idle_limit text, has_cleared boolean
 ) returns boolean
-language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set lock_timeout = '50ms' as $$
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set enable_bitmapscan = off
+    set lock_timeout = '50ms' as $$
 #variable_conflict use_variable
 declare
     facts text[] collate "C" := array[event_type, aggregate_type, '1'];
@@ -466,7 +471,7 @@ create or replace function inbox.claim_all(
     correlation_ids text[], enqueued_at timestamptz[], delivered_at timestamptz[], stream_sequences bigint[],
     fingerprints bigint[]
 ) returns boolean
-language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set enable_bitmapscan = off
     set plan_cache_mode = force_generic_plan as $$
 declare
     claimed integer;
@@ -488,7 +493,7 @@ $$;
 create or replace function inbox.claim_parked(
     consumer_id integer, status text, message_ids text[], versions timestamptz[], leads boolean[]
 ) returns text[]
-language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set enable_bitmapscan = off
     set plan_cache_mode = force_generic_plan as $$
 declare
     claimed text[];
@@ -596,8 +601,8 @@ create or replace function inbox.park_all(
     aggregate_ids text[], correlation_ids text[], enqueued_at timestamptz[], delivered_at timestamptz[],
     stream_sequences bigint[], fingerprints bigint[], positions bigint[], traceparents text[], bodies bytea[], tenants text[]
 ) returns void
-language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off
-    set plan_cache_mode = force_generic_plan as $$
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set enable_bitmapscan = off
+    set jit = off set plan_cache_mode = force_generic_plan as $$
 declare
     owned inbox.partition := inbox.fence($1);
     ids text[] := '{}';
@@ -834,7 +839,7 @@ create or replace function inbox.unpark_all(
     consumer_id integer, leases uuid[], message_ids text[], ran_for interval, instance text
 ) returns void
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set lock_timeout = '5s'
-    set plan_cache_mode = force_generic_plan as $$
+    set enable_bitmapscan = off set plan_cache_mode = force_generic_plan as $$
 declare
     gone record;
     follower record;
@@ -856,7 +861,7 @@ begin
             on conflict do nothing
         )
         select distinct on (d.aggregate_id, d.aggregate_type) d.aggregate_id, d.aggregate_type, d.rank, d.arrival,
-            bool_or(hashint8(d.arrival) % 64 = 0) over (partition by d.aggregate_id, d.aggregate_type) as is_noted
+            bool_or(hashint8(d.arrival) % 4 = 0) over (partition by d.aggregate_id, d.aggregate_type) as is_noted
         from deleted d where d.holds order by d.aggregate_id, d.aggregate_type, d.rank, d.arrival
     loop
         if gone.is_noted and gone.aggregate_id is not null then
@@ -1029,8 +1034,8 @@ create or replace function inbox.exchange_tokens(
     message_ids text[], event_types text[], aggregate_types text[], aggregate_ids text[], correlation_ids text[],
     enqueued_at timestamptz[], delivered_at timestamptz[], stream_sequences bigint[], fingerprints bigint[]
 ) returns text[]
-language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off
-    set plan_cache_mode = force_generic_plan as $$
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off
+    set enable_bitmapscan = off set jit = off set plan_cache_mode = force_generic_plan as $$
 declare
     -- The lock keeps a successor out until the commit, so that it sees these tokens.
     owned uuid[] := array(

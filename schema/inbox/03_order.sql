@@ -1,8 +1,8 @@
 -- Finding the parked messages that hold back the later ones of their aggregate.
 --
 -- While an old transaction is open, the index keeps the entries of deleted rows. A search from the aggregate's start would
--- step over those of all the messages that have been worked off. So in a long line, a place to start from is noted now
--- and then.
+-- step over those of all the messages that have been worked off. So once that search has become long, a place to
+-- start from is noted.
 
 -- No message of the aggregate before this place holds. A row may be deleted at any time, so the table is unlogged.
 create unlogged table inbox.cleared (
@@ -16,7 +16,8 @@ create unlogged table inbox.cleared (
 );
 create index cleared_age on inbox.cleared (noted_at);
 
--- The aggregate's parked messages that hold. It has no settings, so that the planner can inline it.
+-- The aggregate's parked messages that hold. It has no settings, so that the planner can inline it. Callers turn
+-- bitmap scans off, which would read a whole line to find its first message.
 create function inbox.holders(consumer_id integer, aggregate_type text, aggregate_id text) returns setof inbox.parked
 language sql stable as $$
     select p.* from inbox.parked p
@@ -40,19 +41,23 @@ begin
 end
 $$;
 
--- Notes that the aggregate is clear up to a place, if it is, and if its line is or has been long. The caller
--- has locked the partition's row.
+-- Notes that the aggregate is clear up to a place, if it is, and if it takes many pages to find that out. The caller has
+-- locked the partition's row.
 create function inbox.note_cleared(consumer_id integer, aggregate_type text, aggregate_id text, rank bigint, arrival bigint)
 returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+declare
+    -- No query can count deleted rows, but this session's statistics show the pages that were read for them.
+    pages_before bigint := pg_stat_get_xact_blocks_fetched('inbox.parked'::regclass);
+    holder record := inbox.first_holder($1, $2, $3);
 begin
+    if (holder.rank, holder.arrival) < ($4, $5)
+        or pg_stat_get_xact_blocks_fetched('inbox.parked'::regclass) - pages_before < 12
+    then
+        return;
+    end if;
     insert into inbox.cleared (consumer_id, aggregate_type, aggregate_id, rank, arrival)
-    select $1, $2, $3, $4, $5 from inbox.first_holder($1, $2, $3) h
-    where ((h.rank, h.arrival) < ($4, $5)) is not true
-        and (exists (select from inbox.holders($1, $2, $3) offset 64) or exists (
-            select from inbox.cleared c
-            where (c.aggregate_id, c.aggregate_type, c.consumer_id) = ($3 collate "C", $2 collate "C", $1)))
-    on conflict do nothing;
+    values ($1, $2, $3, $4, $5) on conflict do nothing;
     delete from inbox.cleared where ctid = any(array(
         select c.ctid from inbox.cleared c where c.noted_at < now() - interval '1 day'
         order by c.noted_at desc limit 2 for update skip locked));

@@ -13,7 +13,7 @@ create function inbox.claim(
     aggregate_id text, correlation_id text, enqueued_at timestamptz, delivered_at timestamptz, stream_sequence bigint,
     rank bigint, fingerprint bigint
 ) returns text
-language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set enable_bitmapscan = off as $$
 #variable_conflict use_variable
 declare
     verdict text;
@@ -70,7 +70,8 @@ create function inbox.claim_next(
     correlation_id text, enqueued_at timestamptz, delivered_at timestamptz, stream_sequence bigint, rank bigint,
     fingerprint bigint, instance uuid, beat bigint, name text, statement_limit text, idle_limit text, has_cleared boolean
 ) returns boolean
-language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set lock_timeout = '50ms' as $$
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set enable_bitmapscan = off
+    set lock_timeout = '50ms' as $$
 #variable_conflict use_variable
 declare
     facts text[] collate "C" := array[event_type, aggregate_type, '1'];
@@ -110,7 +111,7 @@ create function inbox.claim_all(
     correlation_ids text[], enqueued_at timestamptz[], delivered_at timestamptz[], stream_sequences bigint[],
     fingerprints bigint[]
 ) returns boolean
-language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set enable_bitmapscan = off
     set plan_cache_mode = force_generic_plan as $$
 declare
     claimed integer;
@@ -135,7 +136,7 @@ $$;
 create function inbox.claim_parked(
     consumer_id integer, status text, message_ids text[], versions timestamptz[], leads boolean[]
 ) returns text[]
-language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set enable_bitmapscan = off
     set plan_cache_mode = force_generic_plan as $$
 declare
     claimed text[];

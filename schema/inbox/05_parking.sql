@@ -91,8 +91,8 @@ create function inbox.park_all(
     aggregate_ids text[], correlation_ids text[], enqueued_at timestamptz[], delivered_at timestamptz[],
     stream_sequences bigint[], fingerprints bigint[], positions bigint[], traceparents text[], bodies bytea[], tenants text[]
 ) returns void
-language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off
-    set plan_cache_mode = force_generic_plan as $$
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set enable_bitmapscan = off
+    set jit = off set plan_cache_mode = force_generic_plan as $$
 declare
     owned inbox.partition := inbox.fence($1);
     ids text[] := '{}';
@@ -356,7 +356,7 @@ create function inbox.unpark_all(
     consumer_id integer, leases uuid[], message_ids text[], ran_for interval, instance text
 ) returns void
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set lock_timeout = '5s'
-    set plan_cache_mode = force_generic_plan as $$
+    set enable_bitmapscan = off set plan_cache_mode = force_generic_plan as $$
 declare
     gone record;
     follower record;
@@ -378,7 +378,7 @@ begin
             on conflict do nothing
         )
         select distinct on (d.aggregate_id, d.aggregate_type) d.aggregate_id, d.aggregate_type, d.rank, d.arrival,
-            bool_or(hashint8(d.arrival) % 64 = 0) over (partition by d.aggregate_id, d.aggregate_type) as is_noted
+            bool_or(hashint8(d.arrival) % 4 = 0) over (partition by d.aggregate_id, d.aggregate_type) as is_noted
         from deleted d where d.holds order by d.aggregate_id, d.aggregate_type, d.rank, d.arrival
     loop
         if gone.is_noted and gone.aggregate_id is not null then

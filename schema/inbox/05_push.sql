@@ -204,8 +204,8 @@ create function inbox.exchange_tokens(
     message_ids text[], event_types text[], aggregate_types text[], aggregate_ids text[], correlation_ids text[],
     enqueued_at timestamptz[], delivered_at timestamptz[], stream_sequences bigint[], fingerprints bigint[]
 ) returns text[]
-language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off
-    set plan_cache_mode = force_generic_plan as $$
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off
+    set enable_bitmapscan = off set jit = off set plan_cache_mode = force_generic_plan as $$
 declare
     -- The lock keeps a successor out until the commit, so that it sees these tokens.
     owned uuid[] := array(

@@ -66,7 +66,7 @@ pub(crate) struct Roster {
     pub numbers: Vec<i64>,
     /// The lowest number among the partitions' checkpoints.
     pub lowest_number: i64,
-    /// Whether a long line of held messages has been worked off in the last day: see `inbox.cleared`.
+    /// Whether a place has been noted in `inbox.cleared` in the last day.
     has_cleared: bool,
 }
 

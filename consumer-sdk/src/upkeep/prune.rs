@@ -20,28 +20,28 @@ pub(crate) async fn prune(context: Arc<Context>) {
     let (mut first, mut rescan) = (FirstMessage::default(), Rescan::at_most_every(BETWEEN_THOROUGH_SWEEPS));
     loop {
         tokio::time::sleep(BETWEEN_SWEEPS).await;
-        rescan.run(|is_due| sweep(&context, &mut first, is_due)).await;
-    }
-}
-
-async fn sweep(context: &Context, first: &mut FirstMessage, is_thorough: bool) {
-    // One instance is enough for this, and exactly one owns partition 0.
-    while context.partitions.active().first().is_some_and(|partition| partition.number == 0)
-        && let Some(age) = safe_age(context, first).await
-    {
-        let more = context.store.prune(age, is_thorough).await;
-        if !more
-            .inspect_err(|error| context.instance.report.trouble("could not prune the inbox", error))
-            .unwrap_or(false)
-        {
-            break;
+        if let Some(age) = safe_age(&context, &mut first).await {
+            rescan.run(|is_due| sweep(&context, &mut first, age, is_due)).await;
         }
-        tokio::time::sleep(BETWEEN_BATCHES).await;
     }
 }
 
-/// How old an outcome must be to be deleted. `None` if that is not known now, or if copies can come for ever.
+async fn sweep(context: &Context, first: &mut FirstMessage, mut age: Duration, is_thorough: bool) {
+    let complain = |error: &sqlx::Error| context.instance.report.trouble("could not prune the inbox", error);
+    while context.store.prune(age, is_thorough).await.inspect_err(complain).unwrap_or(false) {
+        tokio::time::sleep(BETWEEN_BATCHES).await;
+        let Some(now) = safe_age(context, first).await else { break };
+        age = now;
+    }
+}
+
+/// How old an outcome must be for this instance to delete it. `None` if pruning is another instance's work, if the age
+/// is not known now, or if copies can come for ever.
 async fn safe_age(context: &Context, first: &mut FirstMessage) -> Option<Duration> {
+    // One instance is enough for this, and exactly one owns partition 0.
+    if context.partitions.active().first()?.number != 0 {
+        return None;
+    }
     if context.instance.settings.stream().is_some() {
         // A foreign stream can deliver any message that it still has, so the retention counts from its oldest.
         let state = context.instance.stream.info().await.ok()??.state;

@@ -24,6 +24,17 @@ async fn buffers(database: &Database, sql: &str) -> i64 {
     ["Shared Hit Blocks", "Shared Read Blocks"].iter().map(|name| plan[0]["Plan"][name].as_i64().unwrap()).sum()
 }
 
+const HOLDER: &str = "select * from inbox.first_holder(1, 'Order', '7')";
+
+async fn assert_holder_is_found_from_a_mark(database: &Database) {
+    // The same walk through the index. A bitmap scan would count each page once, however the rows' versions are spread.
+    let unmarked =
+        "select from inbox.parked where (aggregate_id, aggregate_type, consumer_id) = ('7', 'Order', 1) and holds
+                    order by rank, arrival limit 1";
+    let (from_the_start, from_the_mark) = (buffers(database, unmarked).await, buffers(database, HOLDER).await);
+    assert!(from_the_mark * 3 < from_the_start, "{from_the_mark} and {from_the_start}");
+}
+
 /// Message 1 is a dead letter at its first attempt.
 async fn rejecting(mut tx: Transaction, message: Message<Counted>) -> Result<(), Failure> {
     if message.event.0 == 1 && message.attempt == 1 {
@@ -46,18 +57,35 @@ async fn a_long_line_that_has_been_worked_off_is_not_stepped_over_and_an_earlier
     world.assert_once_each_in_order(4000).await;
     consumer.stop().await;
 
-    // The same walk through the index. A bitmap scan would count each page once, however the rows' versions are spread.
-    let unmarked =
-        "select from inbox.parked where (aggregate_id, aggregate_type, consumer_id) = ('7', 'Order', 1) and holds
-                    order by rank, arrival limit 1";
-    let from_the_start = buffers(&world.db, unmarked).await;
-    let holder = "select * from inbox.first_holder(1, 'Order', '7')";
-    let from_the_mark = buffers(&world.db, holder).await;
-    assert!(from_the_mark * 3 < from_the_start, "{from_the_mark} and {from_the_start}");
+    assert_holder_is_found_from_a_mark(&world.db).await;
 
     let rerun = "select inbox.rerun('points', 'orders', 'sam', 'again', '{m5}', array['{}'::bytea], '{null}', '{0}')";
     assert_eq!(world.db.number(&format!("select ({rerun})::bigint")).await, 1);
-    assert_eq!(world.db.rows(&format!("select rank from ({holder}) h")).await, "0");
+    assert_eq!(world.db.rows(&format!("select rank from ({HOLDER}) h")).await, "0");
+}
+
+#[tokio::test]
+#[ignore = "takes a quarter of a minute; scripts/test --all runs it"]
+async fn many_short_lines_that_have_been_worked_off_are_not_stepped_over() {
+    const LINE: i32 = 20;
+    async fn flaky(mut tx: Transaction, message: Message<Counted>) -> Result<(), Failure> {
+        if message.event.0 % LINE == 1 && message.attempt == 1 {
+            Err(Failure::retry("not yet"))
+        } else {
+            record(&mut tx, &message).await
+        }
+    }
+    let world = World::start().await;
+    let consumer = world.run(points().on(flaky));
+    let _old = old_transaction(&world.db).await;
+    for last in (1..=30).map(|line| line * LINE) {
+        world.enqueue(last - LINE + 1..=last, "7").await;
+        world.wait_for(&format!("processed {last}")).await;
+    }
+    world.assert_once_each_in_order((30 * LINE).into()).await;
+    consumer.stop().await;
+
+    assert_holder_is_found_from_a_mark(&world.db).await;
 }
 
 #[tokio::test]
