@@ -1,8 +1,9 @@
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use jetbox_consumer::{Message, Transaction};
 use jetbox_runtime::trouble::Cause;
-use jetbox_testkit::{Database, Proxy, eventually};
+use jetbox_testkit::{Database, Nats, Postgres, Proxy, eventually};
 use serde_json::json;
 
 use crate::world::{Counted, Running, Switch, World, apply, points, quick};
@@ -83,6 +84,22 @@ async fn a_deleted_durable_is_replaced() {
     world.enqueue(51..=100, "n % 20").await;
     world.wait_for("processed 100").await;
     world.assert_once_each_in_order(100).await;
+}
+
+#[tokio::test]
+async fn a_new_durable_that_pulls_do_not_reach_yet_is_given_time_and_then_replaced() {
+    let nats = Nats::start_with("mappings { '$JS.API.CONSUMER.MSG.NEXT.>': 'nowhere.>' }").await;
+    let world = World::on(Postgres::start().await, nats, "'orders', partitions => 1").await;
+    let _relay = Running::relay(&world.shop, world.broker());
+    let (stream, mut made_at) = (world.stream().await, BTreeSet::new());
+    let _consumer = world.run(points().on(apply));
+    eventually(true, async || {
+        made_at.extend(stream.durables().await.unwrap().iter().map(|durable| durable.created));
+        made_at.len() > 1
+    })
+    .await;
+    let lasted = made_at.pop_last().unwrap() - made_at.pop_last().unwrap();
+    assert!(lasted.num_seconds() >= 2, "{lasted}");
 }
 
 #[tokio::test]

@@ -22,6 +22,8 @@ use crate::schedule::OwnedPartition;
 pub(super) const PULL_EXPIRY: Duration = Duration::from_secs(3);
 /// A pull that the broker has not ended this long after its expiry was lost.
 const PULL_GRACE: Duration = Duration::from_secs(2);
+/// A new durable that gets none of this many pulls is gone.
+const MOST_UNHEARD_PULLS: u64 = 20;
 /// The broker must never redeliver on a timer: it cannot know how long a message waits in its lane.
 const ACK_WAIT: Duration = Duration::from_secs(48 * 3600);
 /// A stopped consumer's durables stay this long, and show its lag meanwhile.
@@ -53,6 +55,8 @@ pub(super) struct Durable {
     replies: Subscriber,
     /// How many pulls have been sent. Each one's reply subject ends with its number.
     pulls: u64,
+    /// How many of them have reached no server.
+    unheard_pulls: u64,
     /// The broker's limits on one pull: its number of messages, and its expiry.
     largest_pull: (usize, Duration),
     /// The lowest byte limit for a pull. It starts at `max_payload`, and doubles for a larger message, which can have been
@@ -88,7 +92,8 @@ impl Durable {
     ) -> Result<Self, Interruption> {
         let (after, inbox) = (cursor.progress().read(), InboxTag::new(stored.identity, stored.home));
         let name = DurableName::new(&settings.name, inbox, owned.number, owned.row.epoch);
-        // Replicas are left out, so the durable has as many as its stream.
+        // Replicas are left out, so the durable has as many as its stream. One alone would be far cheaper, but a
+        // cluster goes on placing such durables on a node that has crashed.
         let mut config = json!({
             "durable_name": name.to_string(),
             "filter_subject": subjects,
@@ -135,6 +140,7 @@ impl Durable {
             least_bytes: client.max_payload() + 4096,
             unused_bytes: None,
             pulls: 0,
+            unheard_pulls: 0,
             open_pull: None,
             deliveries: 0,
             through,
@@ -144,6 +150,12 @@ impl Durable {
 
     pub fn is_pulling(&self) -> bool {
         self.open_pull.is_some()
+    }
+
+    /// Whether it is too early to give up after a failed pull. A cluster can confirm a durable before our node has
+    /// learnt where to send its pulls.
+    pub fn may_be_too_new(&self) -> bool {
+        self.unheard_pulls == self.pulls && self.pulls <= MOST_UNHEARD_PULLS
     }
 
     pub async fn pull(&mut self, Size { messages, bytes }: Size) -> Result<(), Interruption> {
@@ -184,7 +196,9 @@ impl Durable {
             let description = message.description.unwrap_or_default();
             let says = |words| description.to_lowercase().contains(words);
             if status != StatusCode::TIMEOUT && !says("exceeds maxbytes") && !says("batch completed") {
-                let words = if status == StatusCode::NO_RESPONDERS { "its durable is gone" } else { &description };
+                let is_unheard = status == StatusCode::NO_RESPONDERS;
+                (self.open_pull, self.unheard_pulls) = (None, self.unheard_pulls + u64::from(is_unheard));
+                let words = if is_unheard { "its durable is gone" } else { &description };
                 let why = format!("the broker refused a pull: {words} ({status})");
                 return Err(Interruption::Refused(Cause::BrokerError, why));
             }

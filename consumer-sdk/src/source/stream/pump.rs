@@ -16,6 +16,7 @@ use crate::inbound::Received;
 
 /// How long the checkpoint's task gets to see in the stream's label that the queue has grown, and to end the durable.
 const GROWTH_PATIENCE: Duration = Duration::from_secs(3);
+const BETWEEN_UNHEARD_PULLS: Duration = Duration::from_millis(100);
 
 pub(super) async fn run(
     mut feed: Feed<'_>,
@@ -38,12 +39,16 @@ pub(super) async fn run(
         if durable.is_pulling() {
             let deliveries = tokio::select! {
                 biased;
-                deliveries = durable.receive() => deliveries?,
+                deliveries = durable.receive() => deliveries,
                 () = cursor.has_heads.notified() => continue,
             };
+            if deliveries.is_err() && durable.may_be_too_new() {
+                tokio::time::sleep(BETWEEN_UNHEARD_PULLS).await;
+                continue;
+            }
             let now = feed.context.ends().map_or(0, |ends| ends.may_lack_through());
             let may_lack_through = range.ends.may_lack_through().max(now);
-            for delivery in deliveries {
+            for delivery in deliveries? {
                 admit(&mut feed, delivery, range, may_lack_through, catch_up).await?;
             }
             feed.flush().await?;
