@@ -11,6 +11,10 @@ select c.id, c.name, c.queue, c.namespace, c.identity, inbox.home(), c.owner, c.
     extract(epoch from c.dead_letter_objective)::float8 as dead_letter_objective,
     extract(epoch from c.retention)::float8 as retention, extract(epoch from now() - c.created_at)::float8 as age_seconds,
     (select count(*) from inbox.instance i where i.consumer_id = c.id and i.expires_at > now()) as instances,
+    exists (
+        select from inbox.instance i
+        where i.consumer_id = c.id and i.expires_at > now() and i.joined_at > now() - interval '30 s'
+    ) as has_new_instance,
     (select format('%s: %s', a.actor, left(a.reason, 500)) from inbox.action a
      where c.paused_at is not null and a.message_id is null and a.consumer_id = c.id and a.action = 'pause'
      order by a.id + 0 desc limit 1) as paused_by,

@@ -85,6 +85,8 @@ pub struct Row {
     pub history_from: Option<DateTime<Utc>>,
     /// The time since the consumer's first start.
     pub age_seconds: f64,
+    /// Whether an instance has joined in the last 30 s, so that partitions may be moving.
+    pub has_new_instance: bool,
     /// The processes that own its partitions. It includes a `None` if a partition has no live owner.
     pub owners: Vec<Option<String>>,
     /// How many messages were claimed and then failed, and when the last of them was.

@@ -108,7 +108,8 @@ pub struct ConsumerStatus {
     /// Why there is no `lag`, though there is a stream.
     #[serde(skip)]
     pub lag_unread: Option<String>,
-    /// Why the broker did not list the durables. The checkpoints then stand in for them.
+    /// Why the broker did not list the durables. The checkpoints then stand in for them. `None` too after an instance
+    /// has joined, because a healthy cluster lists none while they are being replaced.
     #[serde(skip)]
     pub durables_unread: Option<String>,
     #[serde(skip)]

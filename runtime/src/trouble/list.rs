@@ -157,9 +157,13 @@ impl Work {
         self.failed(Cause::of_broker(error), &error.to_string());
     }
 
-    /// Reports an attempt that is slow, but has a deadline of its own. Recovery does nothing about it until it fails.
+    /// Keeps an episode with the broker going during an attempt that has a deadline of its own. Recovery does nothing
+    /// about it until it fails. A wait starts no episode, because a healthy cluster can take seconds too.
     pub fn waits_for_broker(&self, error: &BrokerError) {
-        self.failed_at(Cause::of_broker(error), &error.to_string(), Instant::now(), true);
+        let is_going_on = |entry: &Entry| entry.ended_at.is_none() && entry.cause.server() == Some(Server::Broker);
+        if self.troubles.state(Instant::now()).entries.get(&self.key).is_some_and(is_going_on) {
+            self.failed_at(Cause::of_broker(error), &error.to_string(), Instant::now(), true);
+        }
     }
 
     fn failed_at(&self, cause: Cause, error: &str, now: Instant, is_waiting: bool) {
@@ -347,6 +351,19 @@ mod tests {
             }
             fail_for(&work, Cause::BrokerError, Instant::now(), 5..=5);
             assert_eq!(troubles.wants_reconnect(Server::Broker, start), !was_idle);
+        }
+    }
+
+    #[test]
+    fn a_wait_blames_the_broker_only_after_it_has_failed() {
+        let (troubles, slow) = (Troubles::default(), BrokerError::Unavailable("slow".into()));
+        let work = troubles.work(None, "reading");
+        work.waits_for_broker(&slow);
+        assert_eq!(work.error(), None);
+        for (cause, expected) in [(Cause::DatabaseError, "no".into()), (Cause::BrokerError, slow.to_string())] {
+            work.failed(cause, "no");
+            work.waits_for_broker(&slow);
+            assert_eq!(work.error(), Some(expected));
         }
     }
 

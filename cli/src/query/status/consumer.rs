@@ -80,7 +80,7 @@ impl Context<'_> {
         };
         let mut lag = Lag::default();
         if let Some((view, progress)) = &self.broker {
-            status.durables_unread = progress.as_ref().err().cloned();
+            status.durables_unread = progress.as_ref().err().filter(|_| !inbox.has_new_instance).cloned();
             let whole = match self.outbox {
                 Some(outbox) => lag::of(outbox, self.queue, &inbox, view, places.as_ref()).await,
                 None => {

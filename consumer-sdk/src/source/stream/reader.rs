@@ -94,7 +94,7 @@ pub(crate) async fn read_partition(context: Arc<Context>, owned: Arc<OwnedPartit
     Ok(owned.number)
 }
 
-/// A cluster may take many seconds to make a durable, and this keeps the wait on the list of troubles meanwhile.
+/// A cluster may take many seconds to make a durable, and this keeps its earlier trouble on the list meanwhile.
 /// Returns once the connection is lost, because the broker's answer can then no longer arrive.
 async fn report_delay(cursor: &Cursor, work: &Work) -> BrokerError {
     loop {
