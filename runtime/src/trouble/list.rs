@@ -17,6 +17,8 @@ use crate::broker::BrokerError;
 const RECONNECT_AFTER: Duration = Duration::from_secs(3);
 /// New connections interrupt healthy work too, so they become rarer while the trouble lasts.
 const RECONNECT_AT_LEAST_EVERY: Duration = Duration::from_secs(12);
+/// For how long attempts that are under way can put off a reconnect.
+const RECONNECT_DESPITE_WAITS_AFTER: Duration = Duration::from_secs(24);
 pub const STEP_DOWN_AFTER: Duration = Duration::from_secs(8);
 /// An episode ends if its work has not failed for this long. Every retry comes sooner, so the work is no longer being
 /// tried.
@@ -132,6 +134,13 @@ impl Entry {
 }
 
 impl State {
+    /// Whether slow attempts with `server` are under way, or have just succeeded. Starting them all again because of
+    /// other work would add to the load that makes them slow.
+    fn waits_for(&self, server: Server, now: Instant) -> bool {
+        let is_recent = |entry: &Entry| now - entry.ended_at.unwrap_or(entry.failed_at) < RETRIED_WITHIN;
+        self.entries.values().any(|entry| entry.is_waiting && entry.cause.server() == Some(server) && is_recent(entry))
+    }
+
     /// Keeps the episode that `entry` replaces. A short one must not wipe out the long one before it, which is what
     /// explains the backlog.
     fn insert(&mut self, key: &Key, entry: Entry) {
@@ -252,8 +261,11 @@ impl Troubles {
 
     /// Whether work has failed for long enough on the connections to `server` that were made at `connected_at`.
     pub fn wants_reconnect(&self, server: Server, connected_at: Instant) -> bool {
-        self.state(Instant::now()).entries.values().filter(|entry| entry.cause.server() == Some(server)).any(|entry| {
-            let patience = ((entry.failed_at - entry.since) / 2).clamp(RECONNECT_AFTER, RECONNECT_AT_LEAST_EVERY);
+        let now = Instant::now();
+        let state = self.state(now);
+        let least = if state.waits_for(server, now) { RECONNECT_DESPITE_WAITS_AFTER } else { RECONNECT_AFTER };
+        state.entries.values().filter(|entry| entry.cause.server() == Some(server)).any(|entry| {
+            let patience = ((entry.failed_at - entry.since) / 2).min(RECONNECT_AT_LEAST_EVERY).max(least);
             // If one stream is refused, a single reconnect is tried. More would only go on interrupting the other
             // queues.
             let is_settled =
@@ -262,10 +274,13 @@ impl Troubles {
         })
     }
 
-    /// The length of the longest episode that is still going on with either server.
+    /// The length of the longest episode that is still going on with a server which is not just slow.
     pub fn longest(&self) -> Duration {
-        let state = self.state(Instant::now());
-        let on_servers = state.entries.values().filter(|entry| entry.cause.server().is_some());
+        let now = Instant::now();
+        let state = self.state(now);
+        let is_slow = state.waits_for(Server::Broker, now);
+        let counts = |server| server != Server::Broker || !is_slow;
+        let on_servers = state.entries.values().filter(|entry| entry.cause.server().is_some_and(counts));
         on_servers.map(|entry| entry.lasted(entry.since)).max().unwrap_or_default()
     }
 
@@ -377,6 +392,20 @@ mod tests {
         assert!(!troubles.wants_reconnect(Server::Broker, start) && troubles.longest().is_zero());
         fail_for(&work, Cause::BrokerError, start, 10..=10);
         assert!(troubles.wants_reconnect(Server::Broker, start) && troubles.longest() > STEP_DOWN_AFTER);
+    }
+
+    #[test]
+    fn other_work_that_fails_does_not_throw_away_an_attempt_that_is_under_way_but_for_a_time() {
+        let (troubles, start) = (Troubles::default(), Instant::now() - Duration::from_secs(10));
+        let (failing, waiting) = (troubles.work(None, "watching"), troubles.work(None, "reading"));
+        fail_for(&failing, Cause::BrokerError, start, 0..=10);
+        let recovery = || (troubles.wants_reconnect(Server::Broker, start), troubles.longest() > STEP_DOWN_AFTER);
+        waiting.failed_at(Cause::BrokerError, "slow", start, true);
+        assert_eq!(recovery(), (true, true), "that attempt is long over");
+        waiting.failed_at(Cause::BrokerError, "slow", start + Duration::from_secs(20), true);
+        assert_eq!(recovery(), (false, false));
+        fail_for(&failing, Cause::BrokerError, start, 11..=24);
+        assert_eq!(recovery(), (true, false));
     }
 
     #[test]

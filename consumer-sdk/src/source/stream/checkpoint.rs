@@ -153,51 +153,60 @@ impl<'a> Checkpoint<'a> {
     /// Once a tick, checks that the durable can still be trusted, and moves the checkpoint. Returns `Ok` when the whole
     /// range is settled, or the queue has grown.
     pub async fn keep_up(&mut self, cursor: &Cursor, range: &SubjectRange, work: &Work) -> Result<(), Interruption> {
-        // The sequence of a stored message that the durable has yet to deliver (or 0), and for how many ticks.
-        let mut undelivered = (0, 0);
-        let (began, mut last_end, mut watch) = (Instant::now(), None, RelayWatch::default());
+        let (began, mut watch) = (Instant::now(), Watch::default());
         loop {
             tokio::time::sleep(TICK).await;
             cursor.check_connection()?;
-            let unreachable = || BrokerError::Unavailable("the stream cannot be reached".into());
-            let ends = self.context.ends().ok_or_else(unreachable)?;
             // An answer from before this durable may show an older generation than the one just stored.
-            if ends.asked_at < began {
-                continue;
-            }
+            let Some(ends) = self.context.ends().filter(|ends| ends.asked_at >= began) else { continue };
             if ends.grown_from(self.owned.row.partitions).is_some() {
                 return Ok(());
             } else if self.stored.is_none_or(|(generation, _)| generation != ends.label.generation) {
                 return Err(Interruption::Because("the relay has repaired the stream"));
             }
-
-            let (read, settled) = marks(cursor);
-            let is_waiting = read == settled && ends.last.sequence > read.sequence;
-            if is_waiting {
-                undelivered = match self.skip_idle(cursor, range, read, &ends).await? {
-                    Some(sequence) if sequence == undelivered.0 => (sequence, undelivered.1 + 1),
-                    next => (next.unwrap_or(0), 0),
-                };
-                if undelivered.1 >= TICKS_TO_DELIVER && self.is_idle(cursor) {
-                    return Err(Interruption::Because("the durable does not deliver a stored message"));
-                }
-            }
-            cursor.progress().skip(read, past_expired(read, &ends));
-            self.compare_with_relay(cursor, &mut watch);
-
-            let stream_moved = last_end.replace(ends.last) != Some(ends.last);
-            if stream_moved || marks(cursor) != (self.verified, self.verified) || self.is_behind(cursor) {
-                self.advance(cursor).await?;
-            }
-            // A new durable that has delivered nothing, though the stream has a message for it, has proved nothing yet.
-            let has_delivered = cursor.has_delivered.load(Ordering::Relaxed) || self.owned.window.used().messages > 0;
-            if !is_waiting || undelivered.0 == 0 || has_delivered {
-                work.succeeded();
+            match self.check(cursor, range, &ends, &mut watch).await {
+                Ok(true) => work.succeeded(),
+                Ok(false) => {}
+                // No answer says nothing about the durable. All partitions would replace theirs at once, on a broker
+                // that is slow already.
+                Err(Interruption::Broker(error @ BrokerError::Unavailable(_))) => work.broker_failed(&error),
+                Err(error) => return Err(error),
             }
             if self.stored.is_some_and(|(_, stored)| stored.sequence >= range.through) {
                 return Ok(());
             }
         }
+    }
+
+    /// One tick's work. Returns whether the durable has proved that it works.
+    async fn check(
+        &mut self,
+        cursor: &Cursor,
+        range: &SubjectRange,
+        ends: &Ends,
+        watch: &mut Watch,
+    ) -> Result<bool, Interruption> {
+        let (read, settled) = marks(cursor);
+        let is_waiting = read == settled && ends.last.sequence > read.sequence;
+        if is_waiting {
+            watch.undelivered = match self.skip_idle(cursor, range, read, ends).await? {
+                Some(sequence) if sequence == watch.undelivered.0 => (sequence, watch.undelivered.1 + 1),
+                next => (next.unwrap_or(0), 0),
+            };
+            if watch.undelivered.1 >= TICKS_TO_DELIVER && self.is_idle(cursor) {
+                return Err(Interruption::Because("the durable does not deliver a stored message"));
+            }
+        }
+        cursor.progress().skip(read, past_expired(read, ends));
+        self.compare_with_relay(cursor, watch);
+
+        if watch.end != Some(ends.last) || marks(cursor) != (self.verified, self.verified) || self.is_behind(cursor) {
+            self.advance(cursor).await?;
+        }
+        watch.end = Some(ends.last);
+        // A new durable that has delivered nothing, though the stream has a message for it, has proved nothing yet.
+        let has_delivered = cursor.has_delivered.load(Ordering::Relaxed) || self.owned.window.used().messages > 0;
+        Ok(!is_waiting || watch.undelivered.0 == 0 || has_delivered)
     }
 
     fn is_idle(&self, cursor: &Cursor) -> bool {
@@ -206,7 +215,7 @@ impl<'a> Checkpoint<'a> {
 
     /// Gives the relay's answer to the pump, once the partition has read as far as the stream reached at that answer.
     /// A message that the answer names and the partition has not seen by then is missing from the stream.
-    fn compare_with_relay(&self, cursor: &Cursor, watch: &mut RelayWatch) {
+    fn compare_with_relay(&self, cursor: &Cursor, watch: &mut Watch) {
         let seen = cursor.chain().seen();
         watch.quiet_ticks = if seen == watch.seen && self.is_idle(cursor) { watch.quiet_ticks + 1 } else { 0 };
         watch.seen = seen;
@@ -271,8 +280,13 @@ impl<'a> Checkpoint<'a> {
     }
 }
 
+/// What one tick leaves for the next.
 #[derive(Default)]
-struct RelayWatch {
+struct Watch {
+    /// The sequence of a stored message that the durable has yet to deliver (or 0), and for how many ticks.
+    undelivered: (u64, u32),
+    /// The stream's last message.
+    end: Option<Mark>,
     /// An answer of the relay's that the partition has not read up to yet.
     heads: Option<Arc<Heads>>,
     /// The partition's number at the last tick, and for how many idle ticks it has stayed the same.
