@@ -462,14 +462,14 @@ begin
 end
 $$;
 
-create or replace function outbox.last_receipt(queue_id integer, after bigint, skips_gone boolean) returns bigint
+create or replace function outbox.last_receipt(queue_id integer, after bigint, only_published boolean) returns bigint
 language plpgsql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
 begin
     return (
         select max(r.position) from outbox.receipt r
-        where r.queue_id = $1 and r.position > $2 and (r.tag_offset = 0 and $3) is not true and r.first_position >= (
+        where r.queue_id = $1 and r.position > $2 and (r.sequence_block is not null or not $3) and r.first_position >= (
             select l.first_position & ~63 from outbox.packed_receipt l
-            where l.queue_id = $1 and l.first_position >= $2 & ~63 and (l.tag_offset = 0 and $3) is not true
+            where l.queue_id = $1 and l.first_position >= $2 & ~63 and (l.sequence_block is not null or not $3)
             order by l.first_position desc limit 1));
 end
 $$;
@@ -1128,9 +1128,8 @@ language plpgsql stable set search_path = pg_catalog, pg_temp set enable_seqscan
 declare
     sent bigint;
 begin
-    -- Receipts with the tag 0 do not count, because an erasure writes those for messages that the relay has not
-    -- reached.
-    select greatest(s.floor_position, outbox.last_receipt($1, s.floor_position, skips_gone => true)) into sent
+    -- An erasure writes receipts for messages that the relay has not reached.
+    select greatest(s.floor_position, outbox.last_receipt($1, s.floor_position, only_published => true)) into sent
     from outbox.state_of($1) s;
     select (select max(l.position) from outbox.message l where l.queue_id = $1) - m.position + 1,
         clock_timestamp() - m.enqueued_at
@@ -1920,7 +1919,7 @@ begin
         'function outbox.create_queue(name text, partitions integer, replicas integer, owner text, max_payload_bytes integer, outbox_retention interval, stream_retention interval, stream_max_bytes bigint, max_backlog bigint, max_age interval, max_retention interval)',
         'function outbox.receipt_at(queue_id integer, "position" bigint)',
         'function outbox.receipts_between(queue_id integer, lowest bigint, highest bigint, most integer, is_falling boolean)',
-        'function outbox.last_receipt(queue_id integer, after bigint, skips_gone boolean)',
+        'function outbox.last_receipt(queue_id integer, after bigint, only_published boolean)',
         'function outbox.add_receipts(queue_id integer, positions bigint[], sequences bigint[], tags integer[], times timestamptz[])',
         'function outbox.take_receipts(queue_id integer, positions bigint[])',
         'function outbox.move_receipts(queue_id integer, positions bigint[], sequences bigint[], tags integer[])',
@@ -1983,7 +1982,7 @@ revoke execute on function outbox.revise() from public;
 revoke execute on function outbox.create_queue(name text, partitions integer, replicas integer, owner text, max_payload_bytes integer, outbox_retention interval, stream_retention interval, stream_max_bytes bigint, max_backlog bigint, max_age interval, max_retention interval) from public;
 grant execute on function outbox.receipt_at(queue_id integer, "position" bigint) to public;
 grant execute on function outbox.receipts_between(queue_id integer, lowest bigint, highest bigint, most integer, is_falling boolean) to public;
-grant execute on function outbox.last_receipt(queue_id integer, after bigint, skips_gone boolean) to public;
+grant execute on function outbox.last_receipt(queue_id integer, after bigint, only_published boolean) to public;
 grant execute on function outbox.add_receipts(queue_id integer, positions bigint[], sequences bigint[], tags integer[], times timestamptz[]) to public;
 grant execute on function outbox.take_receipts(queue_id integer, positions bigint[]) to public;
 grant execute on function outbox.move_receipts(queue_id integer, positions bigint[], sequences bigint[], tags integer[]) to public;

@@ -46,15 +46,15 @@ begin
 end
 $$;
 
--- The highest position above `after` that has a receipt, perhaps leaving out those with the tag 0. Null if there is none.
-create function outbox.last_receipt(queue_id integer, after bigint, skips_gone boolean) returns bigint
+-- The highest position above `after` that has a receipt, perhaps only of a message that was published. Null if none has.
+create function outbox.last_receipt(queue_id integer, after bigint, only_published boolean) returns bigint
 language plpgsql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
 begin
     return (
         select max(r.position) from outbox.receipt r
-        where r.queue_id = $1 and r.position > $2 and (r.tag_offset = 0 and $3) is not true and r.first_position >= (
+        where r.queue_id = $1 and r.position > $2 and (r.sequence_block is not null or not $3) and r.first_position >= (
             select l.first_position & ~63 from outbox.packed_receipt l
-            where l.queue_id = $1 and l.first_position >= $2 & ~63 and (l.tag_offset = 0 and $3) is not true
+            where l.queue_id = $1 and l.first_position >= $2 & ~63 and (l.sequence_block is not null or not $3)
             order by l.first_position desc limit 1));
 end
 $$;

@@ -7,9 +7,8 @@ language plpgsql stable set search_path = pg_catalog, pg_temp set enable_seqscan
 declare
     sent bigint;
 begin
-    -- Receipts with the tag 0 do not count, because an erasure writes those for messages that the relay has not
-    -- reached.
-    select greatest(s.floor_position, outbox.last_receipt($1, s.floor_position, skips_gone => true)) into sent
+    -- An erasure writes receipts for messages that the relay has not reached.
+    select greatest(s.floor_position, outbox.last_receipt($1, s.floor_position, only_published => true)) into sent
     from outbox.state_of($1) s;
     select (select max(l.position) from outbox.message l where l.queue_id = $1) - m.position + 1,
         clock_timestamp() - m.enqueued_at

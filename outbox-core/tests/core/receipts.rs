@@ -43,13 +43,22 @@ async fn they_read_like_a_plain_table_after_any_changes() {
         ] {
             assert_eq!(db.rows(&listed(&packed)).await, db.rows(&listed(&plain)).await, "{packed}");
         }
-        let last = "select outbox.last_receipt(1, 0, false) = max(position),
-                        outbox.last_receipt(1, 0, true) = max(position) filter (where tag > 0) from expected";
-        assert_eq!(db.rows(last).await, "t|t");
+        assert_eq!(db.rows("select outbox.last_receipt(1, 0, false) = max(position) from expected").await, "t");
     }
     assert_eq!(db.rows("table wrong").await, "");
     assert!(
         db.number("select count(*) from outbox.packed_receipt").await
             < db.number("select count(*) from expected").await
     );
+}
+
+#[tokio::test]
+async fn the_backlog_begins_after_the_last_published_message_even_if_its_copy_is_gone() {
+    let (_postgres, db) = orders().await;
+    db.run(
+        "select outbox.enqueue('orders', 'Paid', 'Order', n::text, '{}') from generate_series(1, 10) n;
+         select outbox.add_receipts(1, '{1, 2, 3, 9}', '{1, 2, 3, null}', '{1, 0, 0, 0}', null)",
+    )
+    .await;
+    assert_eq!(db.number("select backlog from outbox.unsent(1)").await, 7);
 }

@@ -131,7 +131,7 @@ fn outbound<'a>(row: &'a PgRow, encoder: &mut Encoder<'a>) -> sqlx::Result<Outbo
 impl Store {
     pub async fn skippable(&self) -> sqlx::Result<Skippable> {
         let query = self.query(
-            "select coalesce(outbox.last_receipt($1, 0, skips_gone => false), 0) as highest_receipt,
+            "select coalesce(outbox.last_receipt($1, 0, only_published => false), 0) as highest_receipt,
                  exists (select from outbox.failure where queue_id = $1) as has_failures",
         );
         self.session().one(query).await
