@@ -12,7 +12,7 @@ use super::workers::Workers;
 use crate::{Rig, Topology};
 
 /// The standby must be able to follow after a failover.
-pub(super) const SETTINGS: [&str; 1] = ["wal_keep_size=2GB"];
+const SETTINGS: [&str; 1] = ["wal_keep_size=2GB"];
 
 /// The producer's database with the relays, or the consumer's with the consumers.
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -6,7 +6,7 @@ use jetbox_testkit::{Database, Process, eventually, sibling_binary};
 use tokio::task::block_in_place;
 use tokio::time::sleep;
 
-use super::cast::{Cast, SETTINGS, Side};
+use super::cast::{Cast, Side};
 use super::progress;
 
 impl Cast {
@@ -79,7 +79,8 @@ impl Cast {
     /// A clone of the producer's disk gets a relay and messages of its own. Their effects would count as phantoms.
     pub async fn run_a_copy(&self) {
         progress::measure(&self.rig).await;
-        let clone = self.rig.servers[0].standby(&SETTINGS, &[]).await;
+        // A real clone has a disk of its own. This one would flush all its files at startup, and stall the others' commits.
+        let clone = self.rig.servers[0].standby(&["fsync=off"], &[]).await;
         let copy = Database::at(&clone.url("producer"));
         clone.promote().await;
         copy.run("select produce(n, 5, 'Single') from generate_series(1, 50) n").await;
