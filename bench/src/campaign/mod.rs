@@ -122,6 +122,9 @@ async fn leg(flags: &Flags, topology: Topology, workers: Workers, seed: u64, mes
     let (mut fired, suspects, sampler) = (BTreeMap::new(), Suspects::default(), Sampler::new(&cast));
     // The first copy of the broker's store took a kill of every node.
     suspects.add(&[Stage::Stream]);
+    if flags.takeover {
+        suspects.add(&[Stage::Relay]);
+    }
     suspects.clear();
     // The slowest recovery, and the same for those in which lost messages were sent again.
     let (mut slowest, mut resending, mut is_resending) = (Duration::ZERO, Recovery::default(), false);

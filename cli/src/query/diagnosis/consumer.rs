@@ -189,10 +189,10 @@ fn add_lateness(queue: &QueueStatus, upstream: &Chain, status: &ConsumerStatus, 
     );
     chain.explain(clock_step(&queue.database, oldest));
     let who = format!("consumer {name}");
-    // The consumer's own trouble outranks a repair if it took most of the time. Trouble with the broker does not, since
-    // the repair may have caused it.
+    // The consumer's own trouble outranks a repair if it took most of the time. Trouble with the broker or the relay does
+    // not, since the repair may have caused it.
     let is_main = |Reported { trouble, .. }: &&Reported| {
-        let is_own = trouble.cause.server() != Some(Server::Broker);
+        let is_own = trouble.cause.server() != Some(Server::Broker) && trouble.cause != Cause::WaitsForRelay;
         is_own && trouble.seconds.min(oldest - trouble.ended_seconds_ago.unwrap_or(0.0)) > oldest / 2.0
     };
     let main: Vec<_> = status.troubles.iter().filter(is_main).cloned().collect();

@@ -171,6 +171,22 @@ fn lateness_is_charged_to_where_the_time_was_lost() {
 }
 
 #[test]
+fn a_consumer_is_not_blamed_for_waiting_for_a_relay() {
+    let waited = |ended_seconds_ago, seconds_since_repair| {
+        after(|status| {
+            let mut waiting = reported("worker", Cause::WaitsForRelay, ended_seconds_ago);
+            waiting.trouble.seconds = 25.0;
+            (status.queue.seconds_since_repair, status.consumers[0].troubles) = (seconds_since_repair, vec![waiting]);
+            let late = ended_seconds_ago.map(|_| 40.0);
+            (inbox(status).oldest_unprocessed_seconds, inbox(status).longest_wait_seconds) = (late, late);
+        })
+    };
+    assert_eq!(waited(None, None), "problem, relay waits-for-relay");
+    assert_eq!(waited(Some(3.0), None), "problem, relay catching-up");
+    assert_eq!(waited(Some(3.0), Some(5.0)), "problem, stream resending");
+}
+
+#[test]
 fn whatever_is_seen_together_nothing_stuck_or_unread_is_fine_and_each_effect_has_its_cause() {
     // Whether each one alone means that all is not well.
     type Change = (bool, fn(&mut QueueStatus));

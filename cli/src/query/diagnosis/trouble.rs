@@ -65,10 +65,11 @@ pub(super) fn advice(cause: Cause) -> (Code, &'static str) {
     }
 }
 
-/// The stage of the server that a cause is about. `program` is the stage of the program that met it.
-fn server_stage(cause: Cause, program: Stage) -> Stage {
+/// The stage that a cause is about. `program` is the stage of the program that met it.
+fn stage_of(cause: Cause, program: Stage) -> Stage {
     match (cause, cause.server()) {
         (Cause::DatabaseLogin | Cause::BrokerLogin, _) => program,
+        (Cause::WaitsForRelay, _) => Stage::Relay,
         (_, Some(Server::Broker)) => Stage::Stream,
         (_, Some(Server::Database)) if program == Stage::Relay => Stage::Producer,
         _ => program,
@@ -88,7 +89,7 @@ impl Reported {
     pub(super) fn finding(&self, program: Stage, who: &str, database: &DatabaseState) -> Finding {
         let Self { process, trouble: Trouble { task, cause, error, seconds, .. } } = self;
         let (code, remedy) = advice(*cause);
-        let stage = if code == Code::CutOff { program } else { server_stage(*cause, program) };
+        let stage = if code == Code::CutOff { program } else { stage_of(*cause, program) };
         let lock = if code == Code::DatabaseBlocked { database.lock_in_words() } else { String::new() };
         let text = format!("{who} at {process} has failed at {task} for {}: {error}{lock}", span(*seconds));
         stage.problem(code, text, remedy)
@@ -118,5 +119,5 @@ pub(super) fn catching_up(witnesses: &[Witness], seconds: f64) -> Option<Finding
     });
     let (_, trouble, program, who) = all.max_by(|a, b| a.0.total_cmp(&b.0))?;
     let text = format!("{who} is catching up after {} of trouble: {}", span(trouble.seconds), trouble.error);
-    Some(server_stage(trouble.cause, program).problem(Code::CatchingUp, text, "wait; it should pass by itself"))
+    Some(stage_of(trouble.cause, program).problem(Code::CatchingUp, text, "wait; it should pass by itself"))
 }
