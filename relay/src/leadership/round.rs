@@ -76,7 +76,7 @@ pub(super) async fn run(
         until(&stop, send_requests),
         until(&stop, pipeline::read(queue, &target, pace, row.floor_position, pages)),
         then_stop(&stop, publisher.run(next_page, confirmations)),
-        then_stop(&stop, pipeline::record(queue, row, next_confirmation)),
+        then_stop(&stop, pipeline::record(queue, row, pace, next_confirmation)),
         until(&stop, upkeep.until_change(row, &target)),
         until(&stop, upkeep.keep_measuring_consumers()),
         until(&stop, upkeep.keep_releasing_delayed()),
@@ -95,16 +95,15 @@ pub(super) async fn run(
     Ok(())
 }
 
-/// Runs `task` to its end, and then cancels `stop`.
-async fn then_stop<T>(stop: &CancellationToken, task: impl Future<Output = T>) -> T {
-    let _guard = stop.drop_guard_ref();
-    task.await
+/// Runs `task` to its end, and then cancels `stop`. An `async fn` would hold the task twice, and each queue has nine.
+fn then_stop<T>(stop: &CancellationToken, task: impl Future<Output = T>) -> impl Future<Output = T> {
+    task.inspect(|_| stop.cancel())
 }
 
 /// Like [`then_stop`], but `stop` also cancels the task, whose result is then the default.
-async fn until<T: Default>(
+fn until<T: Default>(
     stop: &CancellationToken,
     task: impl Future<Output = Result<T, Interruption>>,
-) -> Result<T, Interruption> {
-    then_stop(stop, stop.run_until_cancelled(task)).await.unwrap_or_else(|| Ok(T::default()))
+) -> impl Future<Output = Result<T, Interruption>> {
+    then_stop(stop, stop.run_until_cancelled(Box::pin(task))).map(|result| result.unwrap_or_else(|| Ok(T::default())))
 }

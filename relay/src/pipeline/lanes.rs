@@ -5,6 +5,9 @@
 
 use std::collections::{HashMap, VecDeque};
 
+/// Trimming leaves room for this many messages twice over, so that steady traffic allocates nothing.
+const SMALLEST_CAPACITY: usize = 32;
+
 pub(crate) struct Lanes<T> {
     /// All messages from the oldest one that is not stored yet, whose index is `first`.
     slots: VecDeque<Slot<T>>,
@@ -85,6 +88,16 @@ impl<T> Lanes<T> {
         }
         message
     }
+
+    /// Gives back the memory of a burst that is over. Otherwise each of a relay's queues would keep its largest.
+    pub fn trim(&mut self) {
+        let wanted = 2 * self.slots.len().max(SMALLEST_CAPACITY);
+        if self.slots.capacity() > 2 * wanted {
+            self.slots.shrink_to(wanted);
+            self.latest.shrink_to(wanted);
+            self.ready.shrink_to(wanted);
+        }
+    }
 }
 
 #[cfg(test)]
@@ -124,5 +137,19 @@ mod tests {
                 prop_assert_ne!(stored.contains(&number), is_held);
             }
         }
+    }
+
+    #[test]
+    fn a_burst_leaves_little_memory_behind_and_its_last_message_is_kept() {
+        let mut lanes = Lanes::new();
+        (0..6000).for_each(|number| lanes.push(number, number));
+        for _ in 1..6000 {
+            let (index, _) = lanes.next_to_send().unwrap();
+            lanes.answered(index);
+            lanes.stored(index);
+        }
+        lanes.trim();
+        assert!(lanes.slots.capacity() + lanes.latest.capacity() + lanes.ready.capacity() < 300);
+        assert_eq!(lanes.next_to_send(), Some((5999, &5999)));
     }
 }

@@ -84,6 +84,7 @@ impl<'a> Publisher<'a> {
             // After a message was not stored, the floor must not move again in this round.
             let is_sound = self.interruption.is_none() && self.confirmed.failures.is_empty();
             if is_sound && let Some((_, page)) = open.pop_front_if(|(end, _)| *end <= self.lanes.stored_below()) {
+                self.lanes.trim();
                 let next = Confirmed::after(self.confirmed.chain.highest.clone(), self.confirmed.heads.clone());
                 let confirmed = std::mem::replace(&mut self.confirmed, next);
                 if confirmations.send(Confirmed { floor: page.floor, has_whole_page: true, ..confirmed }).await.is_err()

@@ -1,5 +1,6 @@
 //! Writes receipts for what the broker has confirmed, after checking that it still has what it confirmed before.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
@@ -8,6 +9,7 @@ use metrics::counter;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
+use super::reader::Pace;
 use crate::queue::Queue;
 use crate::repair::anchor_holds;
 use crate::store::{Confirmed, QueueRow, Refused};
@@ -16,7 +18,10 @@ use crate::wire::{Anchor, Presence};
 /// How long confirmations are gathered, so that many share one statement and one check of the anchor. That delays no
 /// message, because the stream has them already.
 const GATHER: Duration = Duration::from_millis(50);
+/// The queues that have a backlog divide this among them, because their batches all wait for one connection. But each
+/// may gather enough to be worth a commit.
 const MOST_RECEIPTS: usize = 5000;
+const WORTH_A_COMMIT: usize = 250;
 /// Each message that must be verified costs a request to the broker, and the batch's receipts wait for all of them.
 const MOST_CHECKS: usize = 500;
 const CHECKS_AT_ONCE: usize = 64;
@@ -27,6 +32,7 @@ const QUIET_CHECK: Duration = Duration::from_secs(2);
 pub(crate) async fn record(
     queue: &Queue,
     row: &QueueRow,
+    pace: &Pace,
     mut confirmations: mpsc::Receiver<Confirmed>,
 ) -> Result<(), Interruption> {
     let (mut anchor, mut verified_state) = (row.anchor(), None);
@@ -46,7 +52,8 @@ pub(crate) async fn record(
         };
         let Some(mut batch) = next else { return Ok(()) };
         let deadline = Instant::now() + GATHER;
-        while batch.receipts.len() < MOST_RECEIPTS
+        let most_receipts = (MOST_RECEIPTS / pace.busy.load(Ordering::Relaxed).max(1)).max(WORTH_A_COMMIT);
+        while batch.receipts.len() < most_receipts
             && batch.chain.to_verify.len() < MOST_CHECKS
             && let Ok(Some(later)) = timeout_at(deadline, confirmations.recv()).await
         {
