@@ -137,6 +137,8 @@ impl Store {
 
     /// Loads the messages `ids`, each with up to `followers` messages and `follower_bytes` of those that it holds. The
     /// rows come in no order.
+    ///
+    /// A message that has failed before gets an eighth of `followers`, since they were loaded for nothing if it fails again.
     pub async fn load(&self, ids: &[String], followers: usize, follower_bytes: usize) -> sqlx::Result<Vec<LoadedRow>> {
         let query = self.session.query(
             "select asked.run, place, coalesce(due_at <= now(), place > 0 and not dead) as may_run, message_id,
@@ -154,7 +156,8 @@ impl Store {
                            where head.holds and (p.aggregate_id, p.aggregate_type, p.consumer_id)
                                    = (head.aggregate_id, head.aggregate_type, $1)
                                and (p.rank, p.arrival) > (head.rank, head.arrival)
-                           order by p.rank, p.arrival limit $3) follower
+                           order by p.rank, p.arrival
+                           limit case when head.attempts > 0 then $3 / 8 else $3 end) follower
                      window earlier as (order by rank, arrival rows unbounded preceding)
                  ) m
                  where head.message_id = asked.id and head.consumer_id = $1 and m.bytes <= $4
