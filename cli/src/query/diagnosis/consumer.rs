@@ -5,7 +5,7 @@ use jetbox_runtime::trouble::{Cause, Server};
 use super::chain::{Chain, clock_step};
 use super::handler::add_failures;
 use super::queue::resending;
-use super::trouble::{LASTING_SECONDS, REJOIN_SECONDS, catching_up, clearest};
+use super::trouble::{LASTING_SECONDS, REJOIN_SECONDS, catching_up, clearest, stage_of};
 use crate::output::{brief, counted, moment, span};
 use crate::query::Verdict;
 use crate::query::finding::{Code, Finding, Stage, if_retired};
@@ -192,7 +192,7 @@ fn add_lateness(queue: &QueueStatus, upstream: &Chain, status: &ConsumerStatus, 
     // The consumer's own trouble outranks a repair if it took most of the time. Trouble with the broker or the relay does
     // not, since the repair may have caused it.
     let is_main = |Reported { trouble, .. }: &&Reported| {
-        let is_own = trouble.cause.server() != Some(Server::Broker) && trouble.cause != Cause::WaitsForRelay;
+        let is_own = stage_of(trouble.cause, Stage::Consumer) == Stage::Consumer;
         is_own && trouble.seconds.min(oldest - trouble.ended_seconds_ago.unwrap_or(0.0)) > oldest / 2.0
     };
     let main: Vec<_> = status.troubles.iter().filter(is_main).cloned().collect();

@@ -66,7 +66,7 @@ pub(super) fn advice(cause: Cause) -> (Code, &'static str) {
 }
 
 /// The stage that a cause is about. `program` is the stage of the program that met it.
-fn stage_of(cause: Cause, program: Stage) -> Stage {
+pub(super) fn stage_of(cause: Cause, program: Stage) -> Stage {
     match (cause, cause.server()) {
         (Cause::DatabaseLogin | Cause::BrokerLogin, _) => program,
         (Cause::WaitsForRelay, _) => Stage::Relay,
