@@ -1,6 +1,6 @@
 use std::time::{Duration, Instant};
 
-use crate::statistics::median;
+use crate::statistics::Spread;
 use crate::usage::peak_megabytes;
 use crate::{Rig, Topology};
 
@@ -53,12 +53,13 @@ async fn beside_parked() -> bool {
         }
     }
 
-    let results: Vec<_> = variants.into_iter().map(|(name, _, _, rates, peak)| (name, median(rates), peak)).collect();
+    let results: Vec<_> =
+        variants.into_iter().map(|(name, _, _, rates, peak)| (name, Spread::of(rates), peak)).collect();
     let (_, base_rate, base_peak) = results[0];
     for (name, rate, peak) in &results {
-        println!("{name}: {rate:.0} messages/s ({:.0}%), {peak:.1} MB at most", 100.0 * rate / base_rate);
+        println!("{name}: {rate} messages/s, {:.0}%, {peak:.1} MB at most", 100.0 * rate.median / base_rate.median);
     }
-    results.iter().all(|(_, rate, peak)| *rate >= 0.8 * base_rate && *peak <= 1.25 * base_peak)
+    results.iter().all(|(_, rate, peak)| rate.median >= 0.8 * base_rate.median && *peak <= 1.25 * base_peak)
 }
 
 /// The rate of messages whose dead letters have been discarded, beside that of fresh ones.
@@ -92,12 +93,12 @@ async fn once_no_longer_held(event_type: &str, aggregates: i64) -> bool {
         worker.terminate().await;
         rig.consumer.run("vacuum analyze").await;
     }
-    let (fresh, parked) = (median(fresh), median(parked));
+    let (fresh, parked) = (Spread::of(fresh), Spread::of(parked));
     println!(
-        "{event_type}, {aggregates} aggregates: {parked:.0} messages/s once no longer held, {fresh:.0} fresh ({:.0}%)",
-        100.0 * parked / fresh
+        "{event_type}, {aggregates} aggregates: {parked} messages/s once no longer held, {fresh} fresh: {:.0}%",
+        100.0 * parked.median / fresh.median
     );
-    parked >= 0.5 * fresh
+    parked.median >= 0.5 * fresh.median
 }
 
 pub(super) async fn publish(rig: &Rig, produce: &str) {

@@ -3,7 +3,7 @@ use std::time::{Duration, Instant};
 
 use jetbox_testkit::sibling_binary;
 
-use crate::statistics::median;
+use crate::statistics::Spread;
 use crate::usage::peak_megabytes_of;
 use crate::{Rig, Topology};
 
@@ -66,13 +66,10 @@ pub async fn reports() -> bool {
             runs.push(run(&rig, arguments).await);
         }
         let (seconds, peak) =
-            (median(runs.iter().map(|run| run.0).collect()), runs.iter().map(|run| run.1).fold(0.0, f64::max));
+            (Spread::of(runs.iter().map(|run| run.0)), runs.iter().map(|run| run.1).fold(0.0, f64::max));
         let memory = if is_quick { String::new() } else { format!(", {peak:.1} MB at most") };
-        println!(
-            "jetbox {}: {seconds:.2} s{memory}",
-            arguments[..if is_quick { arguments.len() } else { 1 }].join(" ")
-        );
-        passed &= if is_quick { seconds < 1.0 } else { peak <= LIMIT_MEGABYTES };
+        println!("jetbox {}: {seconds} s{memory}", arguments[..if is_quick { arguments.len() } else { 1 }].join(" "));
+        passed &= if is_quick { seconds.median < 1.0 } else { peak <= LIMIT_MEGABYTES };
     }
     passed
 }

@@ -108,12 +108,11 @@ async fn even(rig: &Rig, tenants: u32) -> bool {
         rate
     });
     let rates = rates.await;
-    let (kept, without, with) =
-        (ratio(&rates[1], &rates[0]).median, median(rates[0].clone()), median(rates[1].clone()));
+    let (kept, without, with) = (ratio(&rates[1], &rates[0]), median(rates[0].clone()), median(rates[1].clone()));
     println!(
-        "{with:.0} messages/s among {tenants} tenants, and {without:.0} with no tenant header: {kept:.2} (at least 0.9)"
+        "{with:.0} messages/s among {tenants} tenants, and {without:.0} with no tenant header: {kept}, where the goal is 0.9"
     );
-    kept >= 0.9
+    kept.median >= 0.9
 }
 
 async fn webhooks(rig: &Rig) -> bool {
