@@ -187,6 +187,20 @@ fn a_consumer_is_not_blamed_for_waiting_for_a_relay() {
 }
 
 #[test]
+fn a_consumers_failed_login_outranks_a_repair_and_a_lost_broker_does_not() {
+    let during_repair = |cause| {
+        after(|status| {
+            let mut trouble = reported("worker", cause, Some(3.0));
+            trouble.trouble.seconds = 25.0;
+            (status.queue.seconds_since_repair, status.consumers[0].troubles) = (Some(5.0), vec![trouble]);
+            (inbox(status).oldest_unprocessed_seconds, inbox(status).longest_wait_seconds) = (Some(40.0), Some(40.0));
+        })
+    };
+    assert_eq!(during_repair(Cause::BrokerLogin), "problem, consumer catching-up");
+    assert_eq!(during_repair(Cause::BrokerUnreachable), "problem, stream resending");
+}
+
+#[test]
 fn whatever_is_seen_together_nothing_stuck_or_unread_is_fine_and_each_effect_has_its_cause() {
     // Whether each one alone means that all is not well.
     type Change = (bool, fn(&mut QueueStatus));
