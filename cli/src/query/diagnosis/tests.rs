@@ -170,34 +170,28 @@ fn lateness_is_charged_to_where_the_time_was_lost() {
     assert_eq!(late(1.0, after_outage), "problem, stream catching-up");
 }
 
+/// The diagnosis of a consumer with 25 s of trouble. If that has ended, it has left a message that is 40 s old.
+fn with_trouble(cause: Cause, ended_seconds_ago: Option<f64>, seconds_since_repair: Option<f64>) -> String {
+    after(|status| {
+        let mut trouble = reported("worker", cause, ended_seconds_ago);
+        trouble.trouble.seconds = 25.0;
+        (status.queue.seconds_since_repair, status.consumers[0].troubles) = (seconds_since_repair, vec![trouble]);
+        let late = ended_seconds_ago.map(|_| 40.0);
+        (inbox(status).oldest_unprocessed_seconds, inbox(status).longest_wait_seconds) = (late, late);
+    })
+}
+
 #[test]
 fn a_consumer_is_not_blamed_for_waiting_for_a_relay() {
-    let waited = |ended_seconds_ago, seconds_since_repair| {
-        after(|status| {
-            let mut waiting = reported("worker", Cause::WaitsForRelay, ended_seconds_ago);
-            waiting.trouble.seconds = 25.0;
-            (status.queue.seconds_since_repair, status.consumers[0].troubles) = (seconds_since_repair, vec![waiting]);
-            let late = ended_seconds_ago.map(|_| 40.0);
-            (inbox(status).oldest_unprocessed_seconds, inbox(status).longest_wait_seconds) = (late, late);
-        })
-    };
-    assert_eq!(waited(None, None), "problem, relay waits-for-relay");
-    assert_eq!(waited(Some(3.0), None), "problem, relay catching-up");
-    assert_eq!(waited(Some(3.0), Some(5.0)), "problem, stream resending");
+    assert_eq!(with_trouble(Cause::WaitsForRelay, None, None), "problem, relay waits-for-relay");
+    assert_eq!(with_trouble(Cause::WaitsForRelay, Some(3.0), None), "problem, relay catching-up");
+    assert_eq!(with_trouble(Cause::WaitsForRelay, Some(3.0), Some(5.0)), "problem, stream resending");
 }
 
 #[test]
 fn a_consumers_failed_login_outranks_a_repair_and_a_lost_broker_does_not() {
-    let during_repair = |cause| {
-        after(|status| {
-            let mut trouble = reported("worker", cause, Some(3.0));
-            trouble.trouble.seconds = 25.0;
-            (status.queue.seconds_since_repair, status.consumers[0].troubles) = (Some(5.0), vec![trouble]);
-            (inbox(status).oldest_unprocessed_seconds, inbox(status).longest_wait_seconds) = (Some(40.0), Some(40.0));
-        })
-    };
-    assert_eq!(during_repair(Cause::BrokerLogin), "problem, consumer catching-up");
-    assert_eq!(during_repair(Cause::BrokerUnreachable), "problem, stream resending");
+    assert_eq!(with_trouble(Cause::BrokerLogin, Some(3.0), Some(5.0)), "problem, consumer catching-up");
+    assert_eq!(with_trouble(Cause::BrokerUnreachable, Some(3.0), Some(5.0)), "problem, stream resending");
 }
 
 #[test]
