@@ -44,14 +44,17 @@ async fn a_long_run_of_bad_messages_is_probed_past_and_then_dies_as_usual() {
     }));
     world.enqueue(1..=110, "n").await;
     world.db.wait_for("select count(*) from effect", "10").await;
+    // Those that die close to the outage come back once, and only good messages in between let them die again.
     let mut last = 110;
-    jetbox_testkit::eventually(100, async || {
+    let dead_for_good = "select count(*) filter (where dead and awaited_since is null), count(*) from inbox.parked";
+    jetbox_testkit::eventually("100|100", async || {
         world.enqueue(last + 1..=last + 20, "n").await;
         last += 20;
-        world.db.number("select count(*) from inbox.message_status where status = 'dead'").await
+        world.db.rows(dead_for_good).await
     })
     .await;
-    world.wait_for(&format!("dead 100, processed {}", last - 100)).await;
+    let processed = "select count(*) from inbox.message_status where status = 'processed'";
+    world.db.wait_for(processed, &(last - 100).to_string()).await;
 }
 
 #[tokio::test]
