@@ -53,8 +53,7 @@ async fn a_long_run_of_bad_messages_is_probed_past_and_then_dies_as_usual() {
         world.db.rows(dead_for_good).await
     })
     .await;
-    let processed = "select count(*) from inbox.message_status where status = 'processed'";
-    world.db.wait_for(processed, &(last - 100).to_string()).await;
+    world.wait_for(&format!("dead 100, processed {}", last - 100)).await;
 }
 
 #[tokio::test]
